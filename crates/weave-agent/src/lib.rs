@@ -1,0 +1,1 @@
+//! The Weave agent: capabilities, the two policy guards and the lifecycle.

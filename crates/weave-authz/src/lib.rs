@@ -1,0 +1,1 @@
+//! Policy decisions and their audit log: embedded Rego, remote OPA and simple rules.

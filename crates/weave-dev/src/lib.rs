@@ -1,0 +1,1 @@
+//! Development identities and a test kit for Weave; not for production.

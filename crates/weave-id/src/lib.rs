@@ -1,0 +1,22 @@
+//! SPIFFE IDs, trust domains and peer patterns, with no async runtime.
+//!
+//! ```
+//! use weave_id::{PeerPattern, SpiffeId};
+//!
+//! let id: SpiffeId = "spiffe://example.org/agent/admin-eu".parse()?;
+//! let admins: PeerPattern = "spiffe://example.org/agent/admin-*".parse()?;
+//! assert_eq!(id.trust_domain().as_str(), "example.org");
+//! assert!(admins.matches(&id));
+//! # Ok::<(), weave_id::ParseError>(())
+//! ```
+
+mod error;
+mod id;
+mod pattern;
+mod text;
+mod trust_domain;
+
+pub use error::ParseError;
+pub use id::SpiffeId;
+pub use pattern::PeerPattern;
+pub use trust_domain::TrustDomain;

@@ -1,0 +1,104 @@
+//! IDs and patterns through the public API.
+#![cfg(test)]
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use weave_id::{ParseError, PeerPattern, SpiffeId};
+
+fn fits(pattern: &str, id: &str) -> bool {
+    pattern.parse::<PeerPattern>().unwrap().matches(&id.parse().unwrap())
+}
+
+#[test]
+fn scheme_and_trust_domain_lose_their_case_and_the_path_keeps_it() {
+    let id: SpiffeId = "SPIFFE://Example.ORG/Agent/A".parse().unwrap();
+    assert_eq!(id.as_str(), "spiffe://example.org/Agent/A");
+    assert_eq!(id.path(), "/Agent/A");
+}
+
+#[test]
+fn what_the_standard_forbids_is_refused() {
+    use ParseError::*;
+    for (text, error) in [
+        ("https://example.org/a", Scheme),
+        ("spiffe:/é", Scheme),
+        ("spiffe:///a", EmptyTrustDomain),
+        ("spiffe://example.org:8443/a", TrustDomainCharacter(':')),
+        ("spiffe://user@example.org/a", TrustDomainCharacter('@')),
+        ("spiffe://example.org/a?b", PathCharacter('?')),
+        ("spiffe://example.org/a#b", PathCharacter('#')),
+        ("spiffe://example.org/a%20b", PathCharacter('%')),
+        ("spiffe://example.org/*", PathCharacter('*')),
+        ("spiffe://example.org/a/", PathSegment),
+        ("spiffe://example.org//a", PathSegment),
+        ("spiffe://example.org/a/../b", PathSegment),
+    ] {
+        assert_eq!(text.parse::<SpiffeId>(), Err(error), "{text}");
+    }
+}
+
+#[test]
+fn an_id_may_have_2048_bytes_and_no_more() {
+    let longest = format!("spiffe://d/{}", "a".repeat(2037));
+    assert!(longest.parse::<SpiffeId>().is_ok());
+    assert_eq!(format!("{longest}a").parse::<SpiffeId>(), Err(ParseError::TooLong(2048)));
+}
+
+#[test]
+fn an_agent_name_is_one_segment() {
+    let domain = "example.org".parse().unwrap();
+    assert_eq!(SpiffeId::agent(&domain, "a").unwrap().agent_name(), Some("a"));
+    assert_eq!(SpiffeId::agent(&domain, "a/b"), Err(ParseError::PathCharacter('/')));
+    assert_eq!("spiffe://example.org/agent/a/b".parse::<SpiffeId>().unwrap().agent_name(), None);
+}
+
+#[test]
+fn a_star_stays_inside_its_segment_and_two_stars_span() {
+    assert!(fits("spiffe://example.org/agent/*", "spiffe://example.org/agent/a"));
+    assert!(!fits("spiffe://example.org/agent/*", "spiffe://example.org/agent/a/prod"));
+    assert!(!fits("spiffe://*/agent/admin*", "spiffe://other/x/y/agent/admin/z"));
+    assert!(!fits("spiffe://*.example.org/**", "spiffe://evil.test/a.example.org/b"));
+    assert!(fits("spiffe://example.org/**/prod", "spiffe://example.org/agent/a/prod"));
+    assert!(!fits("spiffe://example.org/**/prod", "spiffe://example.org/agent/a/preprod"));
+}
+
+#[test]
+fn a_pattern_that_could_mislead_is_refused() {
+    assert_eq!("spiffe://*".parse::<PeerPattern>(), Err(ParseError::PatternWithoutPath));
+    assert_eq!("spiffe://d/admin**".parse::<PeerPattern>(), Err(ParseError::PartialDoubleStar));
+    assert_eq!("spiffe://d/[ab]".parse::<PeerPattern>(), Err(ParseError::PathCharacter('[')));
+}
+
+/// The definition of matching, without regard for speed.
+fn by_definition(pattern: &[u8], text: &[u8]) -> bool {
+    match pattern {
+        [] => text.is_empty(),
+        [b'/', b'*', b'*', rest @ ..] => (0..=text.len())
+            .any(|cut| text.get(cut).is_none_or(|next| *next == b'/') && by_definition(rest, &text[cut..])),
+        [b'*', rest @ ..] => {
+            (0..=text.len()).any(|cut| !text[..cut].contains(&b'/') && by_definition(rest, &text[cut..]))
+        }
+        [first, rest @ ..] => text.first() == Some(first) && by_definition(rest, &text[1..]),
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn matching_follows_its_definition(
+        pattern in r"(/(\*\*|\*|(\*?[ab]){1,2}\*?)){1,4}",
+        path in "(/[ab]{1,3}){1,4}",
+    ) {
+        let expected = by_definition(pattern.as_bytes(), path.as_bytes());
+        prop_assert_eq!(fits(&format!("spiffe://d{pattern}"), &format!("spiffe://d{path}")), expected);
+    }
+
+    #[test]
+    fn whatever_parses_survives_json(text in "(?i:spiffe)://[a-cA-C./*é]{0,8}") {
+        if let Ok(id) = text.parse::<SpiffeId>() {
+            prop_assert_eq!(serde_json::from_value::<SpiffeId>(serde_json::json!(id)).unwrap(), id);
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! SPIFFE identity providers and the SVID verifier.

@@ -1,0 +1,1 @@
+//! The #[capabilities] attribute for Weave agents.

@@ -1,0 +1,1 @@
+//! A task engine for A2A agents, built on an append-only event log.

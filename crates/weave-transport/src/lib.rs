@@ -1,0 +1,1 @@
+//! Mutual TLS between SPIFFE identities: listener, pool, resolver, retry and breaker.

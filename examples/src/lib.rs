@@ -1,0 +1,1 @@
+//! The reference agent and small examples of Weave.

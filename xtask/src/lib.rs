@@ -1,0 +1,1 @@
+//! Repository chores: code generation, layering and interop tests.
