@@ -1,1 +1,42 @@
-//! Policy decisions and their audit log: embedded Rego, remote OPA and simple rules.
+//! Policy decisions and their audit log.
+//!
+//! An [`Authorizer`] judges a [`PolicyInput`]. An [`Enforcer`] applies the [`Mode`] to that verdict, writes
+//! it to the [`AuditLog`], and only then hands out a [`Permit`].
+//!
+//! ```
+//! use std::sync::Arc;
+//! use weave_authz::{AuditLevel, AuditLog, Direction, Enforcer, Mode, PolicyInput, Rule, Rules};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let rules = Rules::new(vec![Rule::allow(["spiffe://example.org/agent/*".parse()?])]);
+//! let enforcer = Enforcer::new(Arc::new(rules), Mode::Strict, AuditLog::stderr());
+//!
+//! let caller = "spiffe://example.org/agent/planner".parse()?;
+//! let callee = "spiffe://example.org/agent/worker".parse()?;
+//! let input = PolicyInput::new(Direction::Inbound, caller, callee, "SendMessage");
+//! let permit = enforcer.check(&input, AuditLevel::Info).await?;
+//! println!("allowed by decision {}", permit.decision_id());
+//! # Ok(())
+//! # }
+//! ```
+
+mod audit;
+mod authorizer;
+mod changes;
+mod enforcer;
+mod input;
+mod permit;
+mod rules;
+mod settings;
+mod verdict;
+
+pub use audit::{AuditLog, AuditSink};
+pub use authorizer::{AllowAll, Authorizer};
+pub use changes::Changes;
+pub use enforcer::Enforcer;
+pub use input::{AgentInfo, Direction, PolicyInput};
+pub use permit::{Permit, Refusal, RefusalKind};
+pub use rules::{Rule, Rules};
+pub use settings::{AuditLevel, Mode, UnknownSetting};
+pub use verdict::{Outcome, Verdict};

@@ -1,0 +1,339 @@
+use std::{fmt, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeStruct};
+use serde_json::{Map, Value};
+use weave_id::SpiffeId;
+
+use crate::Mode;
+
+const VERSION: u8 = 1;
+const PREVIEW_CHARACTERS: usize = 100;
+
+/// Everything that policy may know about one operation. Cheap to clone.
+///
+/// It serializes to the document that Rego reads as `input`, with every key always present.
+#[derive(Clone)]
+pub struct PolicyInput {
+    facts: Arc<Facts>,
+    timestamp: Timestamp,
+    mode: Mode,
+}
+
+/// Which end of a call is deciding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Direction {
+    /// The callee, before it serves the call.
+    Inbound,
+    /// The caller, before it sends the call.
+    Outbound,
+}
+
+/// An agent as our own configuration describes it, never as its card does. Cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct AgentInfo(Arc<Profile>);
+
+impl PolicyInput {
+    /// The input for `operation`. The action starts as the operation, and each agent's name as its whole ID.
+    pub fn new(
+        direction: Direction,
+        caller: SpiffeId,
+        callee: SpiffeId,
+        operation: impl Into<String>,
+    ) -> Self {
+        let facts = Facts {
+            direction,
+            caller,
+            callee,
+            operation: operation.into(),
+            action: None,
+            agents: None,
+            chain: Vec::new(),
+            chain_attested_by: None,
+            capabilities: Vec::new(),
+            trust: None,
+            message_preview: None,
+            message_length: 0,
+            arguments: None,
+            resource: String::new(),
+            context: Map::new(),
+        };
+        Self { facts: Arc::new(facts), timestamp: Timestamp::now(), mode: Mode::default() }
+    }
+
+    /// Names the capability that the operation concerns.
+    #[must_use]
+    pub fn with_action(self, action: impl Into<String>) -> Self {
+        self.edited(|facts| facts.action = Some(action.into()))
+    }
+
+    /// Describes the caller and the callee.
+    #[must_use]
+    pub fn with_agents(self, source: AgentInfo, target: AgentInfo) -> Self {
+        self.edited(|facts| facts.agents = Some((source, target)))
+    }
+
+    /// Keeps the first 100 characters of the message's text, and its length.
+    #[must_use]
+    pub fn with_message(self, text: &str) -> Self {
+        self.edited(|facts| {
+            facts.message_preview =
+                (!text.is_empty()).then(|| text.chars().take(PREVIEW_CHARACTERS).collect());
+            facts.message_length = text.chars().count();
+        })
+    }
+
+    /// Shares the input that the handler will get.
+    #[must_use]
+    pub fn with_arguments(self, arguments: Arc<Value>) -> Self {
+        self.edited(|facts| facts.arguments = Some(arguments))
+    }
+
+    /// What the operator granted the caller, and its trust score from 0 to 100.
+    #[must_use]
+    pub fn with_standing(self, capabilities: Vec<String>, trust: Option<u8>) -> Self {
+        self.edited(|facts| (facts.capabilities, facts.trust) = (capabilities, trust))
+    }
+
+    /// On whose behalf the caller acts, origin first, and who vouches for an origin that signed nothing.
+    #[must_use]
+    pub fn with_chain(self, chain: Vec<SpiffeId>, attested_by: Option<SpiffeId>) -> Self {
+        self.edited(|facts| (facts.chain, facts.chain_attested_by) = (chain, attested_by))
+    }
+
+    /// The resource of a handoff.
+    #[must_use]
+    pub fn with_resource(self, resource: String) -> Self {
+        self.edited(|facts| facts.resource = resource)
+    }
+
+    /// The context of a handoff.
+    #[must_use]
+    pub fn with_context(self, context: Map<String, Value>) -> Self {
+        self.edited(|facts| facts.context = context)
+    }
+
+    /// Which end is deciding.
+    pub fn direction(&self) -> Direction {
+        self.facts.direction
+    }
+
+    /// Who calls.
+    pub fn caller(&self) -> &SpiffeId {
+        &self.facts.caller
+    }
+
+    /// Who is called.
+    pub fn callee(&self) -> &SpiffeId {
+        &self.facts.callee
+    }
+
+    /// The caller's name, which is its whole ID unless it was described.
+    pub fn caller_name(&self) -> &str {
+        self.facts.agents.as_ref().map_or(self.caller().as_str(), |(source, _)| source.name())
+    }
+
+    /// The callee's name, which is its whole ID unless it was described.
+    pub fn callee_name(&self) -> &str {
+        self.facts.agents.as_ref().map_or(self.callee().as_str(), |(_, target)| target.name())
+    }
+
+    /// The A2A method name.
+    pub fn operation(&self) -> &str {
+        &self.facts.operation
+    }
+
+    /// The capability, or else the operation.
+    pub fn action(&self) -> &str {
+        self.facts.action.as_deref().unwrap_or(self.operation())
+    }
+
+    /// On whose behalf the caller acts, origin first.
+    pub fn chain(&self) -> &[SpiffeId] {
+        &self.facts.chain
+    }
+
+    /// Who vouches for an origin that signed nothing.
+    pub fn chain_attested_by(&self) -> Option<&SpiffeId> {
+        self.facts.chain_attested_by.as_ref()
+    }
+
+    /// What the operator granted the caller.
+    pub fn capabilities(&self) -> &[String] {
+        &self.facts.capabilities
+    }
+
+    /// The operator's trust in the caller, from 0 to 100.
+    pub fn trust(&self) -> Option<u8> {
+        self.facts.trust
+    }
+
+    /// The start of the message's text: the caller's claim.
+    pub fn message_preview(&self) -> Option<&str> {
+        self.facts.message_preview.as_deref()
+    }
+
+    /// The length of the message's text in characters.
+    pub fn message_length(&self) -> usize {
+        self.facts.message_length
+    }
+
+    /// The capability's input: the caller's claim.
+    pub fn arguments(&self) -> Option<&Value> {
+        self.facts.arguments.as_deref()
+    }
+
+    /// The resource of a handoff, or else empty.
+    pub fn resource(&self) -> &str {
+        &self.facts.resource
+    }
+
+    /// The context of a handoff, or else empty.
+    pub fn context(&self) -> &Map<String, Value> {
+        &self.facts.context
+    }
+
+    /// When the decision is being made.
+    pub fn timestamp(&self) -> std::time::SystemTime {
+        self.timestamp.into()
+    }
+
+    /// The mode of the enforcer that asks.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The same facts at a new moment, without copying them.
+    pub(crate) fn stamped(&self, mode: Mode) -> Self {
+        Self { facts: Arc::clone(&self.facts), timestamp: Timestamp::now(), mode }
+    }
+
+    pub(crate) fn stamp(&self) -> Timestamp {
+        self.timestamp
+    }
+
+    fn edited(mut self, edit: impl FnOnce(&mut Facts)) -> Self {
+        edit(Arc::make_mut(&mut self.facts));
+        self
+    }
+}
+
+impl Serialize for PolicyInput {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let facts = &*self.facts;
+        let (source, target) = facts.agents.clone().unwrap_or_else(|| {
+            (AgentInfo::new(facts.caller.as_str()), AgentInfo::new(facts.callee.as_str()))
+        });
+        let communication = Communication {
+            timestamp: self.timestamp,
+            message_preview: self.message_preview(),
+            message_length: facts.message_length,
+        };
+        let mut document = serializer.serialize_struct("PolicyInput", 21)?;
+        document.serialize_field("version", &VERSION)?;
+        document.serialize_field("direction", &facts.direction)?;
+        document.serialize_field("timestamp", &self.timestamp)?;
+        document.serialize_field("validation_mode", &self.mode)?;
+        document.serialize_field("operation", self.operation())?;
+        document.serialize_field("action", self.action())?;
+        document.serialize_field("caller_spiffe_id", facts.caller.as_str())?;
+        document.serialize_field("caller_trust_domain", facts.caller.trust_domain().as_str())?;
+        document.serialize_field("resource_spiffe_id", facts.callee.as_str())?;
+        document.serialize_field("callee_spiffe_id", facts.callee.as_str())?;
+        document.serialize_field("resource_trust_domain", facts.callee.trust_domain().as_str())?;
+        document.serialize_field("source_agent", &source)?;
+        document.serialize_field("target_agent", &target)?;
+        document.serialize_field("chain", &facts.chain)?;
+        document.serialize_field("chain_attested_by", &facts.chain_attested_by)?;
+        document.serialize_field("capabilities", &facts.capabilities)?;
+        document.serialize_field("trust", &facts.trust)?;
+        document.serialize_field("communication", &communication)?;
+        document.serialize_field("arguments", &facts.arguments)?;
+        document.serialize_field("resource", &facts.resource)?;
+        document.serialize_field("context", &facts.context)?;
+        document.end()
+    }
+}
+
+impl fmt::Debug for PolicyInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PolicyInput")
+            .field("direction", &self.direction())
+            .field("caller", self.caller())
+            .field("callee", self.callee())
+            .field("operation", &self.operation())
+            .field("action", &self.action())
+            .field("chain", &self.chain())
+            .finish_non_exhaustive()
+    }
+}
+
+impl AgentInfo {
+    /// An agent with a name and nothing else.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(Arc::new(Profile { name: name.into(), ..Profile::default() }))
+    }
+
+    /// Says what the agent does.
+    #[must_use]
+    pub fn with_description(mut self, description: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.0).description = description.into();
+        self
+    }
+
+    /// Says where the agent is.
+    #[must_use]
+    pub fn with_url(mut self, url: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.0).url = url.into();
+        self
+    }
+
+    /// Lists the capabilities that the agent offers.
+    #[must_use]
+    pub fn with_capabilities(mut self, capabilities: Vec<String>) -> Self {
+        Arc::make_mut(&mut self.0).capabilities = capabilities;
+        self
+    }
+
+    /// The name that policy knows the agent by.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+}
+
+#[derive(Clone)]
+struct Facts {
+    direction: Direction,
+    caller: SpiffeId,
+    callee: SpiffeId,
+    operation: String,
+    action: Option<String>,
+    agents: Option<(AgentInfo, AgentInfo)>,
+    chain: Vec<SpiffeId>,
+    chain_attested_by: Option<SpiffeId>,
+    capabilities: Vec<String>,
+    trust: Option<u8>,
+    message_preview: Option<String>,
+    message_length: usize,
+    arguments: Option<Arc<Value>>,
+    resource: String,
+    context: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+struct Profile {
+    name: String,
+    description: String,
+    url: String,
+    capabilities: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Communication<'a> {
+    timestamp: Timestamp,
+    message_preview: Option<&'a str>,
+    message_length: usize,
+}

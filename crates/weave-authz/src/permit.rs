@@ -1,0 +1,91 @@
+use std::fmt;
+
+use uuid::Uuid;
+
+use crate::Verdict;
+
+/// Proof that an operation was allowed and audited. Only an [`Enforcer`](crate::Enforcer) makes one.
+#[derive(Debug)]
+pub struct Permit {
+    pub(crate) decision_id: String,
+    pub(crate) verdict: Verdict,
+}
+
+/// Why an operation may not go ahead. `Display` and `Debug` show only what a remote caller may know.
+#[derive(Clone, thiserror::Error)]
+#[error("{} (decision {decision_id})", self.reason())]
+pub struct Refusal {
+    pub(crate) decision_id: String,
+    pub(crate) kind: RefusalKind,
+    pub(crate) verdict: Box<Verdict>,
+}
+
+/// The ways in which an operation is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RefusalKind {
+    /// Policy said no, or a check outside policy did.
+    Denied,
+    /// Policy said nothing.
+    Undefined,
+    /// Policy could not be evaluated, or not in time.
+    Failed,
+    /// No connection to the policy service was to be had.
+    Unavailable,
+    /// The decision could not be written to the audit log.
+    Unaudited,
+}
+
+impl Permit {
+    /// The key of this decision in the audit log.
+    pub fn decision_id(&self) -> &str {
+        &self.decision_id
+    }
+
+    /// The policy's stated reason, or else a fixed phrase.
+    pub fn reason(&self) -> &str {
+        self.verdict.reason().unwrap_or("allowed by policy")
+    }
+}
+
+impl Refusal {
+    /// The key of this decision in the audit log.
+    pub fn decision_id(&self) -> &str {
+        &self.decision_id
+    }
+
+    /// In which way the operation was refused.
+    pub fn kind(&self) -> RefusalKind {
+        self.kind
+    }
+
+    /// The policy's stated reason, or else a fixed phrase. Safe to send to a remote caller.
+    pub fn reason(&self) -> &str {
+        self.verdict.reason().unwrap_or(match self.kind {
+            RefusalKind::Denied => "denied by policy",
+            RefusalKind::Undefined => "the policy gave no decision",
+            RefusalKind::Failed => "the policy could not be evaluated",
+            RefusalKind::Unavailable => "the policy service is unavailable",
+            RefusalKind::Unaudited => "the decision could not be audited",
+        })
+    }
+
+    /// What went wrong, for the operator. Never send it to a remote caller.
+    pub fn detail(&self) -> Option<&str> {
+        self.verdict.detail()
+    }
+}
+
+impl fmt::Debug for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refusal")
+            .field("decision_id", &self.decision_id)
+            .field("kind", &self.kind)
+            .field("reason", &self.reason())
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn new_decision_id() -> String {
+    Uuid::new_v4().to_string()
+}

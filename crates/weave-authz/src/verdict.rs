@@ -1,0 +1,108 @@
+use std::sync::Arc;
+
+use serde::Serialize;
+
+const MAX_REASON_CHARACTERS: usize = 512;
+
+/// An authorizer's answer, before the mode is applied and the decision audited.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    outcome: Outcome,
+    reason: Option<String>,
+    detail: Option<String>,
+    revision: Option<Arc<str>>,
+}
+
+/// How asking the policy ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The policy said yes.
+    Allow,
+    /// The policy said no.
+    Denied,
+    /// The policy said nothing.
+    Undefined,
+    /// The policy could not be evaluated, or not in time.
+    Failed,
+    /// No connection to the policy service was to be had.
+    Unavailable,
+}
+
+impl Verdict {
+    /// The policy said yes.
+    pub fn allow() -> Self {
+        Self::of(Outcome::Allow, None)
+    }
+
+    /// The policy said no.
+    pub fn denied() -> Self {
+        Self::of(Outcome::Denied, None)
+    }
+
+    /// The policy said nothing.
+    pub fn undefined() -> Self {
+        Self::of(Outcome::Undefined, None)
+    }
+
+    /// The policy could not be evaluated. `detail` stays on this machine.
+    pub fn failed(detail: impl Into<String>) -> Self {
+        Self::of(Outcome::Failed, Some(detail.into()))
+    }
+
+    /// No connection to the policy service was to be had. Permissive mode lets such a call pass, so use
+    /// [`failed`](Self::failed) for anything that a caller could bring about.
+    pub fn unavailable(detail: impl Into<String>) -> Self {
+        Self::of(Outcome::Unavailable, Some(detail.into()))
+    }
+
+    /// States the policy's reason, which a remote caller may read.
+    ///
+    /// It is cut to 512 characters and control characters become spaces, since a policy may quote its input.
+    #[must_use]
+    pub fn with_reason(mut self, reason: impl AsRef<str>) -> Self {
+        let reason = reason.as_ref();
+        let one_line = reason.chars().map(|c| if c.is_control() { ' ' } else { c });
+        self.reason = (!reason.is_empty()).then(|| one_line.take(MAX_REASON_CHARACTERS).collect());
+        self
+    }
+
+    /// Adds an explanation for the operator, which no remote caller sees.
+    #[must_use]
+    pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        self.detail = Some(detail.into());
+        self
+    }
+
+    /// Names the version of the policy that decided.
+    #[must_use]
+    pub fn with_revision(mut self, revision: impl Into<Arc<str>>) -> Self {
+        self.revision = Some(revision.into());
+        self
+    }
+
+    /// How asking ended.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// The policy's stated reason.
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    /// The explanation for the operator.
+    pub fn detail(&self) -> Option<&str> {
+        self.detail.as_deref()
+    }
+
+    /// The version of the policy that decided, if known.
+    pub fn revision(&self) -> Option<&str> {
+        self.revision.as_deref()
+    }
+
+    fn of(outcome: Outcome, detail: Option<String>) -> Self {
+        Self { outcome, reason: None, detail, revision: None }
+    }
+}

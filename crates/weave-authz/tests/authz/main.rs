@@ -1,0 +1,2 @@
+#![cfg(test)]
+//! Decisions, enforcement and audit, through the public API.
