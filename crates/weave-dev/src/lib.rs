@@ -1,1 +1,19 @@
-//! Development identities and a test kit for Weave; not for production.
+//! Development identities and a test kit for Weave. **Not for production.**
+//!
+//! ```
+//! use weave_dev::DevCa;
+//!
+//! let ca = DevCa::new("example.org".parse()?)?;
+//! let (planner, _) = ca.identity(&"spiffe://example.org/agent/planner".parse()?)?;
+//! let (worker, _) = ca.identity(&"spiffe://example.org/agent/worker".parse()?)?;
+//! assert_eq!(worker.verify(planner.svid()?.chain())?.id(), planner.id());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod ca;
+mod error;
+mod manual;
+
+pub use ca::{DevCa, PemPaths};
+pub use error::DevError;
+pub use manual::ManualProvider;

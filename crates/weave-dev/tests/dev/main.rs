@@ -1,0 +1,2 @@
+#![cfg(test)]
+//! Tests of the development CA and Workload API.

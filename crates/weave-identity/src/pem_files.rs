@@ -1,0 +1,216 @@
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rustls_pki_types::CertificateDer;
+use tokio::{sync::watch, task::spawn_blocking};
+use weave_id::TrustDomain;
+
+use crate::{
+    Bundles, Credentials, IdentityError, IdentityProvider, Svid,
+    certificate::Certificate,
+    pem::{self, file_error},
+};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// An identity in PEM files, which are read again every 250 ms.
+///
+/// A certificate and key that do not make an SVID leave the last good one in use. A root is trusted as soon as it
+/// appears, and no longer once it has been missing from two reads in a row.
+#[derive(Debug, Clone)]
+pub struct PemFiles {
+    credentials: watch::Receiver<Credentials>,
+}
+
+/// The files of a [`PemFiles`] provider.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct PemFilesBuilder {
+    certificate: PathBuf,
+    private_key: PathBuf,
+    ca_cert: PathBuf,
+    federated: Vec<(TrustDomain, PathBuf)>,
+}
+
+impl PemFiles {
+    /// Names the chain (leaf first), its key, and the bundle of the leaf's trust domain.
+    pub fn builder(
+        certificate: impl Into<PathBuf>,
+        private_key: impl Into<PathBuf>,
+        ca_cert: impl Into<PathBuf>,
+    ) -> PemFilesBuilder {
+        PemFilesBuilder {
+            certificate: certificate.into(),
+            private_key: private_key.into(),
+            ca_cert: ca_cert.into(),
+            federated: Vec::new(),
+        }
+    }
+}
+
+impl IdentityProvider for PemFiles {
+    fn credentials(&self) -> watch::Receiver<Credentials> {
+        self.credentials.clone()
+    }
+}
+
+impl PemFilesBuilder {
+    /// Adds the bundle of another trust domain.
+    pub fn federated(mut self, domain: TrustDomain, path: impl Into<PathBuf>) -> Self {
+        self.federated.push((domain, path.into()));
+        self
+    }
+
+    /// Reads every file, each of which must be usable now, and follows them for as long as anyone listens.
+    pub async fn load(self) -> Result<PemFiles, IdentityError> {
+        let files = spawn_blocking(|| Files::open(self))
+            .await
+            .map_err(|error| IdentityError::Provider(error.to_string()))??;
+        let (sender, credentials) = watch::channel(files.credentials());
+        tokio::spawn(follow(files, sender));
+        Ok(PemFiles { credentials })
+    }
+}
+
+async fn follow(mut files: Files, sender: watch::Sender<Credentials>) {
+    while tokio::time::timeout(POLL_INTERVAL, sender.closed()).await.is_err() {
+        let Ok((changed, reread)) = spawn_blocking(move || (files.reread(), files)).await else { return };
+        files = reread;
+        if changed {
+            sender.send_replace(files.credentials());
+        }
+    }
+}
+
+struct Files {
+    pair: KeyPairFiles,
+    bundles: BTreeMap<TrustDomain, BundleFile>,
+}
+
+impl Files {
+    fn open(paths: PemFilesBuilder) -> Result<Self, IdentityError> {
+        let pair = KeyPairFiles::open(paths.certificate, paths.private_key)?;
+        let mut bundles =
+            BTreeMap::from([(pair.svid.id().trust_domain().clone(), BundleFile::open(paths.ca_cert)?)]);
+        for (domain, path) in paths.federated {
+            if bundles.contains_key(&domain) {
+                return Err(file_error(
+                    &path,
+                    format_args!("trust domain {domain} already has a bundle file"),
+                ));
+            }
+            bundles.insert(domain, BundleFile::open(path)?);
+        }
+        Ok(Self { pair, bundles })
+    }
+
+    fn reread(&mut self) -> bool {
+        self.bundles.values_mut().fold(self.pair.reread(), |changed, bundle| bundle.reread() | changed)
+    }
+
+    fn credentials(&self) -> Credentials {
+        let mut bundles = Bundles::default();
+        for (domain, file) in &self.bundles {
+            bundles.insert(domain.clone(), file.trusted.clone());
+        }
+        Credentials::new(self.pair.svid.clone(), bundles)
+    }
+}
+
+struct KeyPairFiles {
+    certificate: PathBuf,
+    private_key: PathBuf,
+    svid: Svid,
+    reported: Option<IdentityError>,
+}
+
+impl KeyPairFiles {
+    fn open(certificate: PathBuf, private_key: PathBuf) -> Result<Self, IdentityError> {
+        let svid = pair_with_key(pem::certificates(&certificate)?, &certificate, &private_key)?;
+        Credentials::new(svid.clone(), Bundles::default())
+            .svid()
+            .map_err(|error| file_error(&certificate, error))?;
+        Ok(Self { certificate, private_key, svid, reported: None })
+    }
+
+    fn reread(&mut self) -> bool {
+        match self.replacement() {
+            Ok(replacement) => {
+                self.reported = None;
+                let Some(svid) = replacement else { return false };
+                tracing::info!(id = %svid.id(), "loaded a new SVID");
+                self.svid = svid;
+                true
+            }
+            Err(error) => {
+                if self.reported.as_ref() != Some(&error) {
+                    tracing::warn!(%error, "keeping the last good SVID");
+                    self.reported = Some(error);
+                }
+                false
+            }
+        }
+    }
+
+    /// A chain has only one key, so the key is read only when the chain is new.
+    fn replacement(&self) -> Result<Option<Svid>, IdentityError> {
+        let chain = pem::certificates(&self.certificate)?;
+        if chain == self.svid.chain() {
+            return Ok(None);
+        }
+        pair_with_key(chain, &self.certificate, &self.private_key).map(Some)
+    }
+}
+
+fn pair_with_key(
+    chain: Vec<CertificateDer<'static>>,
+    certificate: &Path,
+    private_key: &Path,
+) -> Result<Svid, IdentityError> {
+    Svid::from_der(chain, pem::private_key(private_key)?.clone_key()).map_err(|error| match error {
+        IdentityError::InvalidSvid(_) => file_error(certificate, error),
+        IdentityError::KeyMismatch => {
+            file_error(private_key, format_args!("{error} in {}", certificate.display()))
+        }
+        _ => file_error(private_key, error),
+    })
+}
+
+/// Trusts the roots of the last two reads, so that one read in the middle of a rewrite drops no connection.
+struct BundleFile {
+    path: PathBuf,
+    last_read: Vec<CertificateDer<'static>>,
+    trusted: Vec<CertificateDer<'static>>,
+}
+
+impl BundleFile {
+    fn open(path: PathBuf) -> Result<Self, IdentityError> {
+        let roots = pem::certificates(&path)?;
+        if !roots.iter().any(|root| Certificate::parse(root).is_ok_and(|root| root.may_be_root())) {
+            return Err(file_error(&path, "none of its certificates is a CA that may sign certificates"));
+        }
+        Ok(Self { path, last_read: roots.clone(), trusted: roots })
+    }
+
+    fn reread(&mut self) -> bool {
+        let read = pem::certificates(&self.path);
+        let roots = read.clone().unwrap_or_default();
+        let mut trusted = roots.clone();
+        trusted.extend(self.last_read.drain(..).filter(|root| !roots.contains(root)));
+        self.last_read = roots;
+        if trusted == self.trusted {
+            return false;
+        }
+        match read {
+            Err(error) if trusted.is_empty() => tracing::warn!(%error, "no longer trusting this bundle"),
+            _ => {
+                tracing::info!(path = %self.path.display(), roots = trusted.len(), "loaded a changed bundle")
+            }
+        }
+        self.trusted = trusted;
+        true
+    }
+}

@@ -1,0 +1,135 @@
+//! X.509-SVID verification: SPIFFE's leaf rules, then RFC 5280 path validation by webpki.
+
+use std::{fmt, sync::Arc, time::SystemTime};
+
+use rustls_pki_types::{CertificateDer, TrustAnchor, UnixTime};
+use weave_id::{SpiffeId, TrustDomain};
+use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
+
+use crate::{Bundles, VerifyError, certificate::Certificate, jws};
+
+/// A chain that passed [`Identity::verify`](crate::Identity::verify), the only way to get one. Cheap to clone.
+///
+/// Chains are public. That the sender holds the key is shown by the TLS handshake or by [`Self::verify_jws`].
+#[derive(Clone)]
+pub struct VerifiedPeer {
+    id: SpiffeId,
+    expires_at: SystemTime,
+    chain: Arc<[CertificateDer<'static>]>,
+}
+
+impl VerifiedPeer {
+    /// The ID that the peer's trust domain vouches for.
+    pub fn id(&self) -> &SpiffeId {
+        &self.id
+    }
+
+    /// The earliest expiry on the path from the leaf to its root.
+    pub fn expires_at(&self) -> SystemTime {
+        self.expires_at
+    }
+
+    /// The certificates as presented, to verify again when bundles change.
+    pub fn chain(&self) -> &[CertificateDer<'static>] {
+        &self.chain
+    }
+
+    /// Checks that the peer's key signed `signing_input`. `algorithm` must be the one that goes with that key.
+    pub fn verify_jws(
+        &self,
+        algorithm: &str,
+        signing_input: &[u8],
+        signature_base64url: &str,
+    ) -> Result<(), VerifyError> {
+        jws::verify(
+            Certificate::leaf_of(&self.chain)?.public_key(),
+            algorithm,
+            signing_input,
+            signature_base64url,
+        )
+    }
+}
+
+impl fmt::Debug for VerifiedPeer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("VerifiedPeer")
+            .field("id", &self.id)
+            .field("expires_at", &self.expires_at)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn verify(
+    chain: &[CertificateDer<'_>],
+    bundles: &Bundles,
+    allows: impl Fn(&TrustDomain) -> bool,
+) -> Result<VerifiedPeer, VerifyError> {
+    let now = SystemTime::now();
+    let leaf = Certificate::leaf_of(chain)?;
+    let id = leaf.workload_id()?;
+    let domain = id.trust_domain();
+    if !allows(domain) {
+        return Err(VerifyError::DomainNotAllowed(domain.clone()));
+    }
+    let (anchors, anchor_expiries): (Vec<_>, Vec<_>) =
+        bundles.roots(domain).iter().filter_map(|root| usable_anchor(root, now)).unzip();
+    if anchors.is_empty() {
+        return Err(VerifyError::NoBundle(domain.clone()));
+    }
+
+    let end_entity = EndEntityCert::try_from(&chain[0]).map_err(|error| path_error(domain, &error))?;
+    let path = end_entity
+        .verify_for_usage(
+            webpki::ALL_VERIFICATION_ALGS,
+            &anchors,
+            &chain[1..],
+            UnixTime::since_unix_epoch(now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
+            // Either role will do here: the leaf rules and `check_intermediates` ask for both.
+            KeyUsage::client_auth(),
+            None,
+            Some(&check_intermediates),
+        )
+        .map_err(|error| path_error(domain, &error))?;
+
+    // A root that was renewed with the same key is in the bundle twice; the later one counts.
+    let roots = anchors.iter().zip(anchor_expiries).filter(|(anchor, _)| *anchor == path.anchor());
+    let mut expires_at = leaf.expires_at().min(roots.map(|(_, expiry)| expiry).max().unwrap_or(now));
+    for intermediate in path.intermediate_certificates() {
+        expires_at = expires_at.min(Certificate::parse(&intermediate.der())?.expires_at());
+    }
+    // webpki accepts a certificate throughout its last second, when connections are already being closed.
+    if expires_at <= now {
+        return Err(VerifyError::Expired);
+    }
+    Ok(VerifiedPeer { id, expires_at, chain: chain.iter().map(|der| der.clone().into_owned()).collect() })
+}
+
+/// webpki looks at neither the expiry nor the stated use of a root.
+fn usable_anchor<'a>(root: &'a CertificateDer<'a>, now: SystemTime) -> Option<(TrustAnchor<'a>, SystemTime)> {
+    let parsed =
+        Certificate::parse(root).ok().filter(|root| root.may_be_root() && now < root.expires_at())?;
+    Some((webpki::anchor_from_trusted_cert(root).ok()?, parsed.expires_at()))
+}
+
+/// webpki checks `cA` on intermediates, but not `keyCertSign`.
+fn check_intermediates(path: &VerifiedPath<'_>) -> Result<(), webpki::Error> {
+    let may_sign = |der: &[u8]| Certificate::parse(der).is_ok_and(|issuer| issuer.may_be_intermediate());
+    if path.intermediate_certificates().all(|issuer| may_sign(&issuer.der())) {
+        Ok(())
+    } else {
+        Err(webpki::Error::EndEntityUsedAsCa)
+    }
+}
+
+fn path_error(domain: &TrustDomain, error: &webpki::Error) -> VerifyError {
+    let problem = match error {
+        webpki::Error::CertExpired { .. } => return VerifyError::Expired,
+        webpki::Error::CertNotValidYet { .. } => return VerifyError::NotYetValid,
+        webpki::Error::UnknownIssuer | webpki::Error::InvalidSignatureForPublicKey => {
+            "it was signed by an unknown authority".to_owned()
+        }
+        webpki::Error::EndEntityUsedAsCa => "an intermediate may not sign SVIDs".to_owned(),
+        other => other.to_string(),
+    };
+    VerifyError::Untrusted { domain: domain.clone(), problem }
+}

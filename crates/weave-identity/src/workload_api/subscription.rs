@@ -1,0 +1,160 @@
+//! The task that keeps `FetchX509SVID` open and turns its messages into credentials.
+
+use std::{pin::pin, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::StreamExt;
+use rustls_pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use spiffe::{
+    WorkloadApiClient, WorkloadApiError, X509Context,
+    transport::{Endpoint, GrpcStatusCode, TransportError},
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use weave_id::SpiffeId;
+
+use super::{ANSWER_TIMEOUT, describe, is_denial};
+use crate::{Bundles, Credentials, IdentityError, Svid};
+
+const MAX_DELAY: Duration = Duration::from_secs(2);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(MAX_DELAY)
+    .with_jitter()
+    .without_max_times();
+
+pub(super) struct Subscription {
+    pub(super) id: SpiffeId,
+    pub(super) endpoint: Endpoint,
+    pub(super) credentials: watch::Sender<Credentials>,
+    /// The latest thing that went wrong, for the start-up error and to log each problem once.
+    pub(super) answers: watch::Sender<String>,
+}
+
+impl Subscription {
+    pub(super) async fn run(self) {
+        tokio::select! {
+            () = self.credentials.closed() => {}
+            () = self.keep_subscribing() => {}
+        }
+    }
+
+    async fn keep_subscribing(&self) {
+        let mut delays = BACKOFF.build();
+        loop {
+            match self.subscribe(|| delays = BACKOFF.build()).await {
+                Ok(()) => {}
+                Err(error) if is_denial(&error) => self.withdraw(describe(&error), Bundles::default()),
+                Err(error) if is_final(&error) => {
+                    let answer = describe(&error);
+                    tracing::error!(id = %self.id, answer, "the Workload API refuses our request; rotation has stopped");
+                    self.answers.send_replace(answer);
+                    return;
+                }
+                Err(error) => self.report(describe(&error)),
+            }
+            sleep(delays.next().unwrap_or(MAX_DELAY)).await;
+        }
+    }
+
+    /// Follows one stream to its end.
+    async fn subscribe(&self, mut on_valid_update: impl FnMut()) -> Result<(), WorkloadApiError> {
+        let opening = async {
+            let client = WorkloadApiClient::connect(self.endpoint.clone()).await?;
+            let mut stream = Box::pin(client.stream_x509_contexts().await?);
+            let first = stream.next().await;
+            Ok::<_, WorkloadApiError>(first.map(|first| futures::stream::iter([first]).chain(stream)))
+        };
+        let Some(stream) = timeout(ANSWER_TIMEOUT, opening).await.unwrap_or(Ok(None))? else {
+            self.report("connected, but no message came".to_owned());
+            return Ok(());
+        };
+        let mut stream = pin!(stream);
+        while let Some(message) = stream.next().await {
+            match message {
+                Ok(context) => {
+                    if self.publish(&context) {
+                        on_valid_update();
+                    }
+                }
+                Err(error) if is_denial(&error) || matches!(error, WorkloadApiError::Transport(_)) => {
+                    return Err(error);
+                }
+                Err(error) => self.report(format!("a message was discarded: {}", describe(&error))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Each message is the whole state, so its bundles apply even when it has no SVID for us.
+    fn publish(&self, context: &X509Context) -> bool {
+        let bundles = bundles_of(context);
+        let Some(ours) = context.svids().iter().find(|svid| svid.spiffe_id().to_string() == self.id.as_str())
+        else {
+            let issued: Vec<_> =
+                context.svids().iter().take(5).map(|svid| svid.spiffe_id().to_string()).collect();
+            self.withdraw(format!("SVIDs were issued only for other IDs: {}", issued.join(", ")), bundles);
+            return false;
+        };
+        match usable_credentials(ours, bundles.clone()) {
+            Ok(credentials) => {
+                tracing::debug!(id = %self.id, "received credentials from the Workload API");
+                self.answers.send_replace(String::new());
+                self.credentials.send_replace(credentials);
+                true
+            }
+            Err(error) => {
+                self.withdraw(error.to_string(), bundles);
+                false
+            }
+        }
+    }
+
+    fn withdraw(&self, reason: String, bundles: Bundles) {
+        self.report(reason.clone());
+        let withdrawn = Credentials::withdrawn(reason, bundles);
+        // Each retry is denied anew, which is no news to listeners.
+        self.credentials.send_if_modified(|current| {
+            let differs =
+                current.svid().err() != withdrawn.svid().err() || current.bundles() != withdrawn.bundles();
+            *current = withdrawn;
+            differs
+        });
+    }
+
+    fn report(&self, answer: String) {
+        if self.answers.send_replace(answer.clone()) != answer {
+            tracing::warn!(id = %self.id, endpoint = ?self.endpoint, answer, "no new SVID from the Workload API");
+        }
+    }
+}
+
+/// The Workload Endpoint specification forbids retrying these.
+fn is_final(error: &WorkloadApiError) -> bool {
+    matches!(error, WorkloadApiError::Transport(TransportError::Status(status))
+        if matches!(status.code(), GrpcStatusCode::InvalidArgument | GrpcStatusCode::Unimplemented))
+}
+
+fn usable_credentials(svid: &spiffe::X509Svid, bundles: Bundles) -> Result<Credentials, IdentityError> {
+    let key = PrivatePkcs8KeyDer::from(svid.private_key().as_bytes().to_vec());
+    let credentials = Credentials::new(Svid::from_der(owned(svid.cert_chain()), key.into())?, bundles);
+    credentials.svid()?;
+    Ok(credentials)
+}
+
+fn bundles_of(context: &X509Context) -> Bundles {
+    let mut bundles = Bundles::default();
+    for (domain, bundle) in context.bundle_set().iter() {
+        // A name that we cannot parse is in no ID that we would accept.
+        if let Ok(domain) = domain.to_string().parse() {
+            bundles.insert(domain, owned(bundle.authorities()));
+        }
+    }
+    bundles
+}
+
+fn owned(certificates: &[spiffe::Certificate]) -> Vec<CertificateDer<'static>> {
+    certificates.iter().map(|certificate| certificate.as_bytes().to_vec().into()).collect()
+}
