@@ -1,1 +1,21 @@
-//! Mutual TLS between SPIFFE identities: listener, pool, resolver, retry and breaker.
+//! HTTP over mutual TLS between SPIFFE identities.
+//!
+//! A [`Listener`] hands each request to a handler together with the verified caller. A [`Transport`] calls
+//! a peer by its SPIFFE ID, finding it through a [`Resolver`]. At both ends a connection lasts only as long
+//! as the trust behind it: it is cut when a certificate expires, a bundle goes or our identity is withdrawn.
+//!
+//! `examples/hello_mtls.rs` shows both ends.
+
+mod address;
+mod client;
+mod limits;
+mod resolve;
+mod server;
+mod socket;
+mod tls;
+mod trust;
+
+pub use address::{Address, AddressError};
+pub use client::{ClientSettings, Repeat, ResponseBody, Transport, TransportError};
+pub use resolve::{Directory, DnsTemplate, ResolveError, Resolver, TemplateError};
+pub use server::{Listener, Server, ServerSettings};

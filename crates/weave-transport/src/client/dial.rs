@@ -1,0 +1,143 @@
+//! Makes one connection to one expected identity.
+//!
+//! HTTP/2 is spoken through `h2` itself, which tells the peer's stream limit and which requests the
+//! peer never processed, and needs no task for each request.
+
+use std::{io, pin::pin, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use h2::{Ping, PingPong};
+use hyper_util::rt::TokioIo;
+use rustls::{AlertDescription, pki_types::ServerName};
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use weave_identity::Identity;
+
+use super::{
+    ClientSettings, TransportError,
+    alert::{AlertWatch, Refusal, alert_in},
+    connection::{Connection, Sender},
+    error::Endpoint,
+};
+use crate::{
+    socket,
+    tls::{self, PeerVerifier, Rejection},
+    trust::Trust,
+};
+
+const STREAM_WINDOW: u32 = 256 * 1024;
+const MAX_WINDOW: u32 = (1 << 31) - 1;
+const MAX_HEADER_BYTES: u32 = 64 * 1024;
+
+/// Owns the socket and moves its bytes. Ends with the reason if we gave up on the peer.
+pub(super) type Driver = BoxFuture<'static, Option<&'static str>>;
+
+pub(super) async fn dial(
+    identity: &Identity,
+    endpoint: &Endpoint,
+    settings: &ClientSettings,
+) -> Result<(Connection, Driver), TransportError> {
+    let establish = async {
+        let (stream, trust) = handshake(identity, endpoint, settings).await?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::HTTP2);
+        let refusal = Refusal::default();
+        let stream = AlertWatch::new(stream, refusal.clone());
+        let started = if is_http2 { start_http2(stream, settings).await } else { start_http1(stream).await };
+        let (sender, driver) = started.map_err(|error| match refusal.get() {
+            Some(alert) => endpoint.refused(*alert),
+            None => endpoint.unreachable(error),
+        })?;
+        Ok((Connection::new(endpoint.clone(), trust, sender, refusal), driver))
+    };
+    let limit = settings.connect_timeout;
+    timeout(limit, establish).await.map_err(|_| endpoint.unreachable(format!("no answer in {limit:?}")))?
+}
+
+async fn handshake(
+    identity: &Identity,
+    endpoint: &Endpoint,
+    settings: &ClientSettings,
+) -> Result<(TlsStream<TcpStream>, Trust), TransportError> {
+    let Endpoint { id: target, address } = endpoint.clone();
+    let bundles = identity.bundles();
+    let own =
+        identity.svid().map_err(|reason| TransportError::NoIdentity { target: target.clone(), reason })?;
+    let verifier = PeerVerifier::expecting(identity.clone(), target.clone());
+    let connect = async {
+        let config = tls::client_config(&own, verifier.clone()).map_err(io::Error::other)?;
+        // The name is sent for the sake of SNI routers. It plays no part in verification.
+        let name = ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?;
+        let socket = TcpStream::connect((address.host(), address.port())).await?;
+        socket::tune(&socket, settings.keep_alive_interval)?;
+        TlsConnector::from(Arc::new(config)).connect(name, socket).await
+    };
+    let stream = connect.await.map_err(|error| match (verifier.rejection(), alert_in(&error)) {
+        (Some(Rejection::Untrusted(reason)), _) => TransportError::UntrustedPeer { target, address, reason },
+        (Some(Rejection::WrongIdentity(found)), _) => {
+            TransportError::WrongIdentity { expected: target, found, address }
+        }
+        // We have not shown our certificate yet, so this is the peer's own trouble and may pass.
+        (None, Some(AlertDescription::AccessDenied | AlertDescription::InternalError)) => {
+            endpoint.unreachable(format!("the peer has no certificate to present ({error})"))
+        }
+        (None, Some(alert)) => endpoint.refused(alert),
+        (None, None) => endpoint.unreachable(error),
+    })?;
+    let peer = verifier.peer().ok_or_else(|| endpoint.unreachable("the peer was not verified"))?;
+    Ok((stream, Trust::new(identity.clone(), bundles, own, peer)))
+}
+
+async fn start_http1(stream: AlertWatch) -> io::Result<(Sender, Driver)> {
+    let (sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    Ok((Sender::Http1(sender), connection.map(|_| None).boxed()))
+}
+
+async fn start_http2(stream: AlertWatch, settings: &ClientSettings) -> io::Result<(Sender, Driver)> {
+    let streams = settings.max_streams_per_connection;
+    // Room for every stream's window, so that an unread response never stalls its neighbours.
+    let window = u32::try_from(streams).unwrap_or(u32::MAX).saturating_mul(STREAM_WINDOW).min(MAX_WINDOW);
+    let (sender, mut connection) = h2::client::Builder::new()
+        .enable_push(false)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(window)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_concurrent_reset_streams(streams)
+        .handshake(stream)
+        .await
+        .map_err(io::Error::other)?;
+    let mut pings = connection.ping_pong().ok_or_else(|| io::Error::other("HTTP/2 pings are unavailable"))?;
+
+    // The first pong proves that the peer accepted our certificate and that its limits have arrived.
+    let closed = || io::Error::other("the peer closed the connection after the handshake");
+    tokio::select! {
+        _ = &mut connection => return Err(closed()),
+        pong = pings.ping(Ping::opaque()) => pong.map_err(|_| closed())?,
+    };
+    if sender.current_max_send_streams() == 0 {
+        return Err(io::Error::other("the peer allows no streams"));
+    }
+
+    let silence = silence(pings, settings.keep_alive_interval, settings.keep_alive_timeout);
+    let driver = async move {
+        let mut connection = pin!(connection);
+        tokio::select! {
+            biased;
+            _ = &mut connection => None,
+            () = silence => Some("the peer stopped answering pings"),
+        }
+    };
+    Ok((Sender::Http2(sender), driver.boxed()))
+}
+
+async fn silence(mut pings: PingPong, interval: Duration, patience: Duration) {
+    loop {
+        sleep(interval).await;
+        if !matches!(timeout(patience, pings.ping(Ping::opaque())).await, Ok(Ok(_))) {
+            return;
+        }
+    }
+}

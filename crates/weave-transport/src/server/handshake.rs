@@ -1,0 +1,150 @@
+//! Everything that happens to a caller before it is known.
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::{self, AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    sync::oneshot,
+    time::timeout,
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+
+use super::Shared;
+use crate::{
+    socket,
+    tls::{self, PeerVerifier},
+    trust::Trust,
+};
+
+const LINGER: Duration = Duration::from_secs(2);
+const LINGER_BYTES: u64 = 8 << 20;
+
+/// The handshakes under way, oldest first.
+///
+/// When full it evicts and never refuses: otherwise callers that stall could lock everyone else out.
+pub(super) struct PendingHandshakes {
+    limit: usize,
+    queue: Mutex<Queue>,
+}
+
+#[derive(Default)]
+struct Queue {
+    issued: u64,
+    /// Dropping a sender evicts its handshake.
+    places: BTreeMap<u64, oneshot::Sender<()>>,
+}
+
+pub(super) struct Ticket {
+    pending: Arc<PendingHandshakes>,
+    number: u64,
+    evicted: oneshot::Receiver<()>,
+}
+
+impl PendingHandshakes {
+    pub(super) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, queue: Mutex::default() })
+    }
+
+    pub(super) fn admit(self: &Arc<Self>) -> Ticket {
+        let (place, evicted) = oneshot::channel();
+        let mut queue = self.queue.lock();
+        if queue.places.len() >= self.limit {
+            queue.places.pop_first();
+        }
+        queue.issued += 1;
+        let number = queue.issued;
+        queue.places.insert(number, place);
+        Ticket { pending: self.clone(), number, evicted }
+    }
+
+    pub(super) fn evict_older_half(&self) {
+        let places = &mut self.queue.lock().places;
+        for _ in 0..places.len() / 2 {
+            places.pop_first();
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.pending.queue.lock().places.remove(&self.number);
+    }
+}
+
+/// Runs the handshake, and logs why if it fails.
+pub(super) async fn accept(
+    server: &Shared,
+    socket: TcpStream,
+    remote: SocketAddr,
+    mut ticket: Ticket,
+) -> Option<(TlsStream<TcpStream>, Trust)> {
+    let outcome = tokio::select! {
+        biased;
+        outcome = timeout(server.settings.handshake_timeout, negotiate(server, socket)) => {
+            outcome.unwrap_or_else(|_| Err(Failure::because("it took too long")))
+        }
+        _ = &mut ticket.evicted => Err(Failure::because("it was the oldest of too many")),
+    };
+    match outcome {
+        Ok(established) => return Some(established),
+        Err(Failure::HungUp) => tracing::debug!(%remote, "the caller hung up during the handshake"),
+        Err(Failure::Refused { reason, alerted }) => {
+            tracing::warn!(%remote, reason, "handshake refused");
+            if let Some(socket) = alerted {
+                tokio::select! {
+                    _ = timeout(LINGER, linger(socket)) => {}
+                    _ = &mut ticket.evicted => {}
+                }
+            }
+        }
+    }
+    None
+}
+
+enum Failure {
+    /// What a TCP health check looks like, so not worth a warning.
+    HungUp,
+    Refused {
+        reason: String,
+        alerted: Option<TcpStream>,
+    },
+}
+
+impl Failure {
+    fn because(reason: impl ToString) -> Self {
+        Self::Refused { reason: reason.to_string(), alerted: None }
+    }
+}
+
+async fn negotiate(server: &Shared, socket: TcpStream) -> Result<(TlsStream<TcpStream>, Trust), Failure> {
+    socket::tune(&socket, server.settings.keep_alive_interval).map_err(|_| Failure::HungUp)?;
+    let identity = &server.identity;
+    let bundles = identity.bundles();
+    let own = identity.svid();
+    let verifier = PeerVerifier::any_trusted(identity.clone());
+    let config = tls::server_config(own.as_ref().ok(), verifier.clone()).map_err(Failure::because)?;
+    match TlsAcceptor::from(Arc::new(config)).accept(socket).into_fallible().await {
+        Ok(stream) => {
+            let peer = verifier.peer().ok_or_else(|| Failure::because("the caller was not verified"))?;
+            Ok((stream, Trust::new(identity.clone(), bundles, own.map_err(Failure::because)?, peer)))
+        }
+        Err((error, _)) if error.kind() != io::ErrorKind::InvalidData => Err(Failure::HungUp),
+        Err((error, socket)) => {
+            let reason = match (own, verifier.rejection()) {
+                (Err(missing), _) => format!("we have no identity: {missing}"),
+                (_, Some(rejection)) => rejection.to_string(),
+                _ => error.to_string(),
+            };
+            Err(Failure::Refused { reason, alerted: Some(socket) })
+        }
+    }
+}
+
+/// A TLS 1.3 client sends its request before it hears that it was refused. Closing with that unread
+/// would send a reset, which can destroy the alert.
+async fn linger(mut socket: TcpStream) -> io::Result<u64> {
+    socket.shutdown().await?;
+    io::copy(&mut socket.take(LINGER_BYTES), &mut io::sink()).await
+}
