@@ -1,13 +1,12 @@
 use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize, Serializer, ser::SerializeStruct};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use weave_id::SpiffeId;
 
 use crate::Mode;
 
-const VERSION: u8 = 1;
 const PREVIEW_CHARACTERS: usize = 100;
 
 /// Everything that policy may know about one operation. Cheap to clone.
@@ -215,46 +214,13 @@ impl PolicyInput {
         self.timestamp
     }
 
+    pub(crate) fn agents(&self) -> Option<&(AgentInfo, AgentInfo)> {
+        self.facts.agents.as_ref()
+    }
+
     fn edited(mut self, edit: impl FnOnce(&mut Facts)) -> Self {
         edit(Arc::make_mut(&mut self.facts));
         self
-    }
-}
-
-impl Serialize for PolicyInput {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let facts = &*self.facts;
-        let (source, target) = facts.agents.clone().unwrap_or_else(|| {
-            (AgentInfo::new(facts.caller.as_str()), AgentInfo::new(facts.callee.as_str()))
-        });
-        let communication = Communication {
-            timestamp: self.timestamp,
-            message_preview: self.message_preview(),
-            message_length: facts.message_length,
-        };
-        let mut document = serializer.serialize_struct("PolicyInput", 21)?;
-        document.serialize_field("version", &VERSION)?;
-        document.serialize_field("direction", &facts.direction)?;
-        document.serialize_field("timestamp", &self.timestamp)?;
-        document.serialize_field("validation_mode", &self.mode)?;
-        document.serialize_field("operation", self.operation())?;
-        document.serialize_field("action", self.action())?;
-        document.serialize_field("caller_spiffe_id", facts.caller.as_str())?;
-        document.serialize_field("caller_trust_domain", facts.caller.trust_domain().as_str())?;
-        document.serialize_field("resource_spiffe_id", facts.callee.as_str())?;
-        document.serialize_field("callee_spiffe_id", facts.callee.as_str())?;
-        document.serialize_field("resource_trust_domain", facts.callee.trust_domain().as_str())?;
-        document.serialize_field("source_agent", &source)?;
-        document.serialize_field("target_agent", &target)?;
-        document.serialize_field("chain", &facts.chain)?;
-        document.serialize_field("chain_attested_by", &facts.chain_attested_by)?;
-        document.serialize_field("capabilities", &facts.capabilities)?;
-        document.serialize_field("trust", &facts.trust)?;
-        document.serialize_field("communication", &communication)?;
-        document.serialize_field("arguments", &facts.arguments)?;
-        document.serialize_field("resource", &facts.resource)?;
-        document.serialize_field("context", &facts.context)?;
-        document.end()
     }
 }
 
@@ -329,11 +295,4 @@ struct Profile {
     description: String,
     url: String,
     capabilities: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Communication<'a> {
-    timestamp: Timestamp,
-    message_preview: Option<&'a str>,
-    message_length: usize,
 }

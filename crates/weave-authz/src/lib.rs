@@ -24,19 +24,36 @@
 mod audit;
 mod authorizer;
 mod changes;
+mod document;
 mod enforcer;
+#[cfg(any(feature = "rego", feature = "opa"))]
+mod error;
 mod input;
+#[cfg(feature = "opa")]
+mod opa;
+#[cfg(any(feature = "rego", feature = "opa"))]
+mod package;
 mod permit;
+#[cfg(feature = "rego")]
+mod rego;
 mod rules;
 mod settings;
 mod verdict;
 
+/// For implementing [`Authorizer`].
+pub use async_trait::async_trait;
 pub use audit::{AuditLog, AuditSink};
 pub use authorizer::{AllowAll, Authorizer};
 pub use changes::Changes;
 pub use enforcer::Enforcer;
+#[cfg(any(feature = "rego", feature = "opa"))]
+pub use error::PolicyError;
 pub use input::{AgentInfo, Direction, PolicyInput};
+#[cfg(feature = "opa")]
+pub use opa::{Opa, OpaBuilder};
 pub use permit::{Permit, Refusal, RefusalKind};
+#[cfg(feature = "rego")]
+pub use rego::{Rego, RegoBuilder};
 pub use rules::{Rule, Rules};
 pub use settings::{AuditLevel, Mode, UnknownSetting};
 pub use verdict::{Outcome, Verdict};

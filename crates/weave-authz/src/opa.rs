@@ -1,0 +1,248 @@
+use std::{error::Error, fmt, io, iter, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::future::join_all;
+use reqwest::{Client, Response, StatusCode, Url, header::CONTENT_TYPE, redirect};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::{
+    Authorizer, Changes, PolicyError, PolicyInput, Verdict,
+    authorizer::DEFAULT_RECHECK_INTERVAL,
+    package::{Answer, Package, Question, judge},
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REPLY_BYTES: usize = 1 << 20;
+const MAX_IDLE_CONNECTIONS: usize = 64;
+
+/// Asks an Open Policy Agent server. Decisions are never cached.
+#[derive(Clone)]
+pub struct Opa {
+    client: Client,
+    package_url: Url,
+    health_url: Url,
+    timeout: Duration,
+    recheck_interval: Duration,
+}
+
+/// The settings of an [`Opa`].
+#[derive(Clone)]
+#[must_use]
+pub struct OpaBuilder {
+    endpoint: String,
+    package: Option<String>,
+    timeout: Duration,
+    recheck_interval: Duration,
+}
+
+impl Opa {
+    /// Starts from the server's base URL, such as `http://127.0.0.1:8181`.
+    pub fn builder(endpoint: impl Into<String>) -> OpaBuilder {
+        OpaBuilder {
+            endpoint: endpoint.into(),
+            package: None,
+            timeout: DEFAULT_TIMEOUT,
+            recheck_interval: DEFAULT_RECHECK_INTERVAL,
+        }
+    }
+
+    /// Judges any document as `input`, to test a policy. Nothing is audited.
+    pub async fn evaluate(&self, input: &Value) -> Verdict {
+        self.verdict_on(input).await
+    }
+
+    async fn verdict_on(&self, input: &(impl Serialize + Sync)) -> Verdict {
+        let body = match serde_json::to_vec(&Request { input }) {
+            Ok(body) => Bytes::from(body),
+            Err(error) => return Verdict::failed(format!("cannot encode the input: {error}")),
+        };
+        tokio::time::timeout(self.timeout, self.ask_package(body))
+            .await
+            .unwrap_or_else(|_| Verdict::failed(format!("OPA gave no answer within {:?}", self.timeout)))
+    }
+
+    async fn ask_package(&self, body: Bytes) -> Verdict {
+        match self.query(self.package_url.clone(), body.clone()).await {
+            Ok(None) => Verdict::undefined().with_detail("OPA does not have the package"),
+            Ok(Some(Value::Object(mut rules))) => judge(|question| Ok(rules.remove(question.rule()))),
+            Ok(Some(_)) => Verdict::failed("the policy path names a rule, not a package"),
+            Err(Problem::NoConnection(detail)) => Verdict::unavailable(detail),
+            Err(Problem::Evaluation(_)) => self.ask_each_rule(body).await,
+            Err(Problem::Other(detail)) => Verdict::failed(detail),
+        }
+    }
+
+    /// An error in any rule fails the query for the package, even in a rule that the outcome does not need.
+    async fn ask_each_rule(&self, body: Bytes) -> Verdict {
+        let ask = async |question: Question| -> Answer {
+            let url = below(&self.package_url, [question.rule()]);
+            self.query(url, body.clone()).await.map_err(|problem| problem.to_string())
+        };
+        let answers = join_all(Question::ALL.map(ask)).await;
+        judge(|question| answers[question as usize].clone())
+    }
+
+    async fn query(&self, url: Url, body: Bytes) -> Result<Option<Value>, Problem> {
+        let response =
+            self.client.post(url).header(CONTENT_TYPE, "application/json").body(body).send().await?;
+        let status = response.status();
+        let reply = serde_json::from_slice::<Map<String, Value>>(&bounded_body(response).await?);
+        match (status, reply) {
+            (StatusCode::OK, Ok(mut reply)) => Ok(reply.remove("result")),
+            (StatusCode::OK, Err(_)) => Err(Problem::Other("OPA's reply is not a JSON object".to_owned())),
+            (StatusCode::INTERNAL_SERVER_ERROR, Ok(reply)) if reply.contains_key("errors") => {
+                Err(Problem::Evaluation(first_error(&reply["errors"][0])))
+            }
+            (status, _) => Err(Problem::Other(format!("OPA answered {status}"))),
+        }
+    }
+}
+
+#[async_trait]
+impl Authorizer for Opa {
+    async fn decide(&self, input: &PolicyInput) -> Verdict {
+        self.verdict_on(input).await
+    }
+
+    fn changes(&self) -> Changes {
+        Changes::every(self.recheck_interval)
+    }
+
+    async fn health(&self) -> Result<(), String> {
+        let response = self.client.get(self.health_url.clone()).timeout(self.timeout).send().await;
+        match response.map_err(|error| Problem::from(error).to_string())?.status() {
+            StatusCode::OK => Ok(()),
+            status => Err(format!("OPA's health check answered {status}")),
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        self.timeout.saturating_add(Duration::from_secs(1))
+    }
+}
+
+impl OpaBuilder {
+    /// The package that decides, as `a/b` or `a.b`. By default, `agentweave/authz`.
+    pub fn package(mut self, name: impl Into<String>) -> Self {
+        self.package = Some(name.into());
+        self
+    }
+
+    /// How long a decision may take before it counts as failed. By default, five seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// How often open streams ask again, since OPA announces no change. By default, every five seconds.
+    pub fn recheck_interval(mut self, interval: Duration) -> Self {
+        self.recheck_interval = interval;
+        self
+    }
+
+    /// Checks the settings. It does not contact the server.
+    pub fn build(self) -> Result<Opa, PolicyError> {
+        let invalid = |problem: &str| PolicyError::InvalidOpaSetting(problem.to_owned());
+        let endpoint = Url::parse(&self.endpoint)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none())
+            .ok_or_else(|| invalid("the endpoint must be a base URL such as http://127.0.0.1:8181"))?;
+        if self.timeout.is_zero() || self.recheck_interval.is_zero() {
+            return Err(invalid("the time-out and the re-check interval must be above zero"));
+        }
+        let package = self.package.as_deref().map(Package::parse).transpose()?.unwrap_or_default();
+        let mut package_url = below(&below(&endpoint, ["v1", "data"]), &package.0);
+        // Otherwise a builtin that fails inside `deny` is merely undefined, and the call passes.
+        package_url.set_query(Some("strict-builtin-errors=true"));
+
+        let mut client = Client::builder()
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS);
+        if endpoint.scheme() == "http" {
+            // Loading the system's roots fails in an image that has none.
+            client = client.tls_certs_only([]);
+        }
+        Ok(Opa {
+            client: client.build().map_err(|error| invalid(&Problem::from(error).to_string()))?,
+            package_url,
+            health_url: below(&endpoint, ["health"]),
+            timeout: self.timeout,
+            recheck_interval: self.recheck_interval,
+        })
+    }
+}
+
+// An endpoint may hold a password, so neither type shows it whole.
+impl fmt::Debug for Opa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Opa")
+            .field("origin", &self.package_url.origin().ascii_serialization())
+            .field("path", &self.package_url.path())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for OpaBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OpaBuilder").field("package", &self.package).finish_non_exhaustive()
+    }
+}
+
+#[derive(Serialize)]
+struct Request<'a, T> {
+    input: &'a T,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("cannot connect to OPA: {0}")]
+    NoConnection(String),
+    #[error("OPA could not evaluate the policy: {0}")]
+    Evaluation(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<reqwest::Error> for Problem {
+    /// Permissive mode passes on `NoConnection`, so a bad certificate or a want of file descriptors is not that.
+    fn from(error: reqwest::Error) -> Self {
+        use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkDown, NetworkUnreachable};
+
+        let error = error.without_url();
+        let causes = || iter::successors(Some(&error as &(dyn Error + 'static)), |&cause| cause.source());
+        let absent = causes().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|cause| {
+            matches!(cause.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable | NetworkDown)
+                || (error.is_dns() && cause.raw_os_error().is_none())
+        });
+        let detail = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        if error.is_connect() && absent { Self::NoConnection(detail) } else { Self::Other(detail) }
+    }
+}
+
+async fn bounded_body(mut response: Response) -> Result<Vec<u8>, Problem> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > MAX_REPLY_BYTES {
+            return Err(Problem::Other(format!("OPA's reply is over {MAX_REPLY_BYTES} bytes")));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// The message is left out, since it may quote the input.
+fn first_error(error: &Value) -> String {
+    let place = &error["location"];
+    format!("{} in {}, line {}", error["code"], place["file"], place["row"])
+}
+
+fn below(base: &Url, segments: impl IntoIterator<Item = impl AsRef<str>>) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(segments);
+    }
+    url
+}

@@ -1,0 +1,101 @@
+//! What a Rego package's rules mean. Both engines go through here, so that they agree.
+
+use serde_json::Value;
+
+use crate::{PolicyError, Verdict};
+
+/// The name of the package that decides.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Package(pub(crate) Vec<String>);
+
+/// The rules that a decision reads.
+#[derive(Clone, Copy)]
+pub(crate) enum Question {
+    Allow,
+    Deny,
+    Reason,
+    DenyReason,
+}
+
+/// A rule's value, nothing if it is undefined, or why it could not be evaluated.
+pub(crate) type Answer = Result<Option<Value>, String>;
+
+impl Package {
+    /// Reads `a/b` or `a.b`. A path to the `allow` rule stands for its package, so that `deny` still counts.
+    pub(crate) fn parse(name: &str) -> Result<Self, PolicyError> {
+        let all: Vec<_> = name.trim_matches('/').split(['/', '.']).collect();
+        let rooted = all.strip_prefix(&["data"]).unwrap_or(&all);
+        let segments = rooted.strip_suffix(&["allow"]).unwrap_or(rooted);
+        let is_name = |segment: &&str| {
+            !segment.is_empty()
+                && segment.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
+        };
+        if segments.is_empty() || !segments.iter().all(is_name) {
+            return Err(PolicyError::InvalidPackage(name.to_owned()));
+        }
+        Ok(Self(segments.iter().map(|&segment| segment.to_owned()).collect()))
+    }
+}
+
+impl Default for Package {
+    fn default() -> Self {
+        Self(vec!["agentweave".to_owned(), "authz".to_owned()])
+    }
+}
+
+impl Question {
+    /// In the order of their discriminants.
+    pub(crate) const ALL: [Self; 4] = [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason];
+
+    pub(crate) fn rule(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::Reason => "reason",
+            Self::DenyReason => "deny_reason",
+        }
+    }
+}
+
+/// The outcome is settled before any reason is asked for, so no reason rule can change it.
+pub(crate) fn judge(mut ask: impl FnMut(Question) -> Answer) -> Verdict {
+    let answers = ask(Question::Allow).and_then(|allow| Ok((allow, ask(Question::Deny)?)));
+    let (allow, deny) = match answers {
+        Ok((allow, deny)) => (allow, deny.filter(objects)),
+        Err(detail) => return Verdict::failed(detail),
+    };
+    let for_refusal = &[Question::DenyReason, Question::Reason][..];
+    let (verdict, explanations) = match (allow, &deny) {
+        (_, Some(_)) | (Some(Value::Bool(false)), None) => (Verdict::denied(), for_refusal),
+        (Some(Value::Bool(true)), None) => (Verdict::allow(), &[Question::Reason][..]),
+        (None, None) => (Verdict::undefined().with_detail("the package gives `allow` no value"), for_refusal),
+        (Some(_), None) => return Verdict::failed("`allow` is not a boolean"),
+    };
+    let stated = || explanations.iter().find_map(|&question| words(ask(question).ok()??));
+    match deny.and_then(words).or_else(stated) {
+        Some(reason) => verdict.with_reason(reason),
+        None => verdict,
+    }
+}
+
+fn objects(deny: &Value) -> bool {
+    match deny {
+        Value::Bool(denies) => *denies,
+        Value::Array(objections) => !objections.is_empty(),
+        Value::Object(objections) => !objections.is_empty(),
+        Value::Null | Value::Number(_) | Value::String(_) => true,
+    }
+}
+
+fn words(value: Value) -> Option<String> {
+    let text = match value {
+        Value::String(text) => text,
+        Value::Array(members) => {
+            let mut texts: Vec<_> = members.iter().filter_map(Value::as_str).collect();
+            texts.sort_unstable();
+            texts.join("; ")
+        }
+        _ => return None,
+    };
+    (!text.is_empty()).then_some(text)
+}

@@ -1,0 +1,177 @@
+mod program;
+mod reload;
+mod sources;
+mod survey;
+
+use std::{
+    fmt,
+    path::PathBuf,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use self::{
+    program::Program,
+    sources::{Source, Sources},
+};
+use crate::{Authorizer, Changes, PolicyError, PolicyInput, Verdict};
+
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_millis(500);
+/// How often open streams ask again under a policy whose answer depends on the time.
+const CLOCK_TICK: Duration = Duration::from_millis(750);
+
+/// Evaluates Rego in this process, on the calling thread.
+pub struct Rego {
+    shared: Arc<Shared>,
+    /// Dropping it ends the thread that watches the files.
+    watcher: Option<mpsc::Sender<()>>,
+}
+
+/// The settings of a [`Rego`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RegoBuilder {
+    policy_files: Vec<PathBuf>,
+    data_files: Vec<PathBuf>,
+    inline: Vec<Source>,
+    package: Option<String>,
+    rego_v0: bool,
+    time_limit: Duration,
+}
+
+impl Rego {
+    /// Starts with no policy.
+    pub fn builder() -> RegoBuilder {
+        RegoBuilder {
+            policy_files: Vec::new(),
+            data_files: Vec::new(),
+            inline: Vec::new(),
+            package: None,
+            rego_v0: false,
+            time_limit: DEFAULT_TIME_LIMIT,
+        }
+    }
+
+    /// Reloads the policy and data files whenever their contents change, until this is dropped.
+    ///
+    /// After a broken edit the last good policy goes on deciding, and [`Authorizer::health`] says what is wrong.
+    #[must_use]
+    pub fn watch(mut self) -> Self {
+        if self.watcher.is_none() {
+            match reload::start(Arc::clone(&self.shared)) {
+                Ok(watcher) => self.watcher = Some(watcher),
+                Err(error) => self.shared.report(format!("cannot watch the policy files: {error}")),
+            }
+        }
+        self
+    }
+
+    /// Judges any document as `input`, to test a policy. Nothing is audited.
+    pub fn evaluate(&self, input: &serde_json::Value) -> Verdict {
+        self.shared.program().evaluate(input.clone())
+    }
+
+    /// A digest of the policies and data in force, as audit records name it.
+    pub fn revision(&self) -> String {
+        self.shared.program().revision().to_owned()
+    }
+}
+
+#[async_trait]
+impl Authorizer for Rego {
+    async fn decide(&self, input: &PolicyInput) -> Verdict {
+        self.shared.program().decide(input)
+    }
+
+    fn changes(&self) -> Changes {
+        if self.watcher.is_none() && self.shared.program().reads_clock() {
+            return Changes::every(CLOCK_TICK);
+        }
+        Changes::announced(self.shared.announcements.subscribe())
+    }
+
+    async fn health(&self) -> Result<(), String> {
+        self.shared.problem.lock().clone().map_or(Ok(()), Err)
+    }
+}
+
+impl fmt::Debug for Rego {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rego").field("revision", &self.revision()).finish_non_exhaustive()
+    }
+}
+
+impl RegoBuilder {
+    /// Adds `.rego` files.
+    pub fn policy_files(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.policy_files.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds files that are merged at the root of `data`: JSON if the name ends in `.json`, else YAML.
+    pub fn data_files(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.data_files.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds a policy from memory. Errors call it `name`.
+    pub fn policy_source(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.inline.push(Source { name: name.into(), text: text.into() });
+        self
+    }
+
+    /// The package that decides, as `a/b` or `a.b`. By default the only one there is, else `agentweave/authz`.
+    pub fn package(mut self, name: impl Into<String>) -> Self {
+        self.package = Some(name.into());
+        self
+    }
+
+    /// Whether policies are in the syntax from before OPA 1.0.
+    pub fn rego_v0(mut self, rego_v0: bool) -> Self {
+        self.rego_v0 = rego_v0;
+        self
+    }
+
+    /// How long a decision may take before it counts as failed. By default, half a second.
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.time_limit = limit;
+        self
+    }
+
+    /// Reads and compiles everything. It blocks, and needs no async runtime.
+    pub fn load(self) -> Result<Rego, PolicyError> {
+        let program = Program::compile(&self, &Sources::read(&self)?)?;
+        let shared = Shared {
+            settings: self,
+            program: RwLock::new(Arc::new(program)),
+            problem: Mutex::new(None),
+            announcements: watch::Sender::new(()),
+        };
+        Ok(Rego { shared: Arc::new(shared), watcher: None })
+    }
+}
+
+struct Shared {
+    settings: RegoBuilder,
+    program: RwLock<Arc<Program>>,
+    /// Why the policy in force is not the one on disk.
+    problem: Mutex<Option<String>>,
+    announcements: watch::Sender<()>,
+}
+
+impl Shared {
+    fn program(&self) -> Arc<Program> {
+        Arc::clone(&self.program.read())
+    }
+
+    fn report(&self, problem: String) {
+        let earlier = self.problem.lock().replace(problem.clone());
+        if earlier.as_ref() != Some(&problem) {
+            tracing::error!(problem, "the policy was not reloaded; the last good one stays in force");
+        }
+    }
+}

@@ -1,0 +1,176 @@
+use std::{
+    fmt,
+    num::NonZeroU32,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use regorus::{Engine, LimitError, Value, utils::limits::ExecutionTimerConfig};
+
+use super::{RegoBuilder, Source, Sources, survey::Survey};
+use crate::{
+    PolicyError, PolicyInput, Verdict,
+    document::Document,
+    package::{Answer, Package, Question, judge},
+};
+
+const STEPS_BETWEEN_CLOCK_READS: NonZeroU32 = NonZeroU32::new(64).unwrap();
+
+/// One revision of a policy, ready to decide.
+///
+/// It runs on regorus's interpreter: its virtual machine takes a conflict under `not` for success.
+pub(super) struct Program {
+    /// Cloned for each decision, which shares the policy and the data.
+    engine: Engine,
+    lookups: [Lookup; 4],
+    survey: Survey,
+    revision: Arc<str>,
+    time_limit: Duration,
+}
+
+impl Program {
+    pub(super) fn compile(settings: &RegoBuilder, sources: &Sources) -> Result<Self, PolicyError> {
+        if sources.policies.is_empty() {
+            return Err(PolicyError::NoPolicy);
+        }
+        let mut engine = Engine::new();
+        engine.set_rego_v0(settings.rego_v0);
+        engine.set_strict_builtin_errors(true);
+        // Otherwise `print` would put a caller's input on standard error.
+        engine.set_gather_prints(true);
+        sources.policies.iter().try_for_each(|policy| add_policy(&mut engine, policy))?;
+        sources.data.iter().try_for_each(|data| add_data(&mut engine, data))?;
+
+        let survey = Survey::of(engine.get_modules())?;
+        let package = deciding_package(settings, &survey)?;
+        // The first query analyses the policy; clones inherit the result.
+        engine.eval_query("true".to_owned(), false).map_err(|error| PolicyError::Invalid(message(error)))?;
+        let lookups = Question::ALL.map(|question| Lookup::of(&engine, &survey, &package, question));
+        Ok(Self {
+            engine,
+            lookups,
+            survey,
+            revision: sources.revision().into(),
+            time_limit: settings.time_limit,
+        })
+    }
+
+    pub(super) fn decide(&self, input: &PolicyInput) -> Verdict {
+        match serde_json::to_value(Document { input, wanted: |key: &str| self.survey.reads_input(key) }) {
+            Ok(document) => self.evaluate(document),
+            Err(error) => Verdict::failed(format!("cannot encode the input: {error}")),
+        }
+    }
+
+    pub(super) fn evaluate(&self, input: serde_json::Value) -> Verdict {
+        let input = Value::from(input);
+        if matches!(input, Value::Undefined) {
+            return Verdict::failed("the input cannot be represented in Rego");
+        }
+        let started = Instant::now();
+        let mut engine = self.engine.clone();
+        engine.set_input(input);
+        judge(|question| self.ask(&mut engine, question, started)).with_revision(Arc::clone(&self.revision))
+    }
+
+    pub(super) fn revision(&self) -> &str {
+        &self.revision
+    }
+
+    pub(super) fn reads_clock(&self) -> bool {
+        self.survey.reads_clock()
+    }
+
+    fn ask(&self, engine: &mut Engine, question: Question, started: Instant) -> Answer {
+        let limit = self.time_limit.saturating_sub(started.elapsed());
+        engine.set_execution_timer_config(ExecutionTimerConfig {
+            limit,
+            check_interval: STEPS_BETWEEN_CLOCK_READS,
+        });
+        let value = match &self.lookups[question as usize] {
+            Lookup::Absent => return Ok(None),
+            Lookup::Rule(path) => engine.eval_rule(path.clone()),
+            Lookup::Document(path) => engine.eval_query(format!("value := {path}"), false).map(|results| {
+                results.result.first().map_or(Value::Undefined, |result| result.bindings["value"].clone())
+            }),
+        };
+        let rule = question.rule();
+        match value {
+            Ok(Value::Undefined) => Ok(None),
+            Ok(value) => {
+                serde_json::to_value(value).map(Some).map_err(|_| format!("`{rule}` has no JSON form"))
+            }
+            Err(error) => Err(match error.downcast_ref() {
+                Some(LimitError::TimeLimitExceeded { .. }) => {
+                    format!("`{rule}` ran past the time limit of {:?}", self.time_limit)
+                }
+                _ => format!("`{rule}` met an error or a conflict{}", place(&message(error))),
+            }),
+        }
+    }
+}
+
+/// How to get the value of one of the package's rules.
+enum Lookup {
+    Absent,
+    Rule(String),
+    /// Slower, for a value that is put together from rules such as `deny.late`, or from data.
+    Document(String),
+}
+
+impl Lookup {
+    fn of(engine: &Engine, survey: &Survey, package: &Package, question: Question) -> Self {
+        let segments: Vec<_> = package.0.iter().map(String::as_str).chain([question.rule()]).collect();
+        let path = segments.iter().fold("data".to_owned(), |path, segment| {
+            let is_plain = segment.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+            if is_plain { format!("{path}.{segment}") } else { format!("{path}[{segment:?}]") }
+        });
+        let in_data = segments.iter().fold(engine.get_data(), |value, &segment| value[segment].clone());
+        if engine.clone().compile_with_entrypoint(&path.as_str().into()).is_ok() {
+            Self::Rule(path)
+        } else if survey.may_define(&segments) || in_data != Value::Undefined {
+            Self::Document(path)
+        } else {
+            Self::Absent
+        }
+    }
+}
+
+fn add_policy(engine: &mut Engine, policy: &Source) -> Result<(), PolicyError> {
+    let Err(error) = engine.add_policy(policy.name.clone(), policy.clean_text()) else { return Ok(()) };
+    let mut old_engine = Engine::new();
+    old_engine.set_rego_v0(true);
+    Err(match old_engine.add_policy(policy.name.clone(), policy.clean_text()) {
+        Ok(_) => PolicyError::OldSyntax(message(error)),
+        Err(_) => PolicyError::Invalid(message(error)),
+    })
+}
+
+fn add_data(engine: &mut Engine, data: &Source) -> Result<(), PolicyError> {
+    data.parse_data()
+        .and_then(|value| engine.add_data(value.into()).map_err(message))
+        .map_err(|message| PolicyError::InvalidData { file: data.name.clone(), message })
+}
+
+fn deciding_package(settings: &RegoBuilder, survey: &Survey) -> Result<Package, PolicyError> {
+    let wanted = match (&settings.package, survey.packages()) {
+        (Some(name), _) => Package::parse(name)?,
+        (None, [only]) => only.clone(),
+        (None, _) => Package::default(),
+    };
+    if survey.packages().contains(&wanted) {
+        return Ok(wanted);
+    }
+    let defined = survey.packages().iter().map(|package| package.0.join("/")).collect();
+    Err(PolicyError::MissingPackage { wanted: wanted.0.join("/"), defined })
+}
+
+fn message(error: impl fmt::Display) -> String {
+    format!("{error:#}").trim().trim_start_matches("--> ").to_owned()
+}
+
+/// The `FILE:LINE:COLUMN` that a message starts with. The rest is left out, since it may quote the input.
+fn place(message: &str) -> String {
+    let is_place = |line: &&str| line.rsplitn(3, ':').take(2).all(|number| number.parse::<u32>().is_ok());
+    message.lines().next().filter(is_place).map(|place| format!(" at {place}")).unwrap_or_default()
+}
