@@ -1,1 +1,12 @@
-//! Repository chores: code generation, layering and interop tests.
+//! Repository chores, run as `cargo xtask COMMAND`. Each command is one module.
+
+pub mod codegen;
+pub mod layers;
+
+use std::path::Path;
+
+/// The root of the workspace.
+pub fn workspace_root() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}

@@ -16,7 +16,7 @@ use time::OffsetDateTime;
 use weave_id::{SpiffeId, TrustDomain};
 use weave_identity::{Bundles, Credentials, Identity, Svid};
 
-use crate::{DevError, ManualProvider};
+use crate::{DevError, ManualProvider, jwt::JwtKey};
 
 const ROOT_LIFETIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 const TEST_LIFETIME: Duration = Duration::from_secs(60 * 60);
@@ -30,6 +30,7 @@ const BACKDATING: Duration = Duration::from_secs(10);
 pub struct DevCa {
     trust_domain: TrustDomain,
     root: Arc<CertifiedIssuer<'static, KeyPair>>,
+    jwt_key: Arc<JwtKey>,
 }
 
 /// The files that [`DevCa::write_pem`] wrote.
@@ -51,7 +52,7 @@ impl DevCa {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let root = CertifiedIssuer::self_signed(params, new_key()?).map_err(DevError::issue)?;
-        Ok(Self { trust_domain, root: Arc::new(root) })
+        Ok(Self { trust_domain, root: Arc::new(root), jwt_key: Arc::new(JwtKey::generate()?) })
     }
 
     /// The domain that this CA vouches for.
@@ -109,6 +110,10 @@ impl DevCa {
 
     pub(crate) fn root(&self) -> &CertificateDer<'static> {
         self.root.der()
+    }
+
+    pub(crate) fn jwt_key(&self) -> &JwtKey {
+        &self.jwt_key
     }
 
     pub(crate) fn sign(&self, id: &SpiffeId, lifetime: Duration) -> Result<(Certificate, KeyPair), DevError> {

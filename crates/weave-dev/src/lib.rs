@@ -12,8 +12,11 @@
 
 mod ca;
 mod error;
+mod jwt;
 mod manual;
+mod server;
 
 pub use ca::{DevCa, PemPaths};
 pub use error::DevError;
 pub use manual::ManualProvider;
+pub use server::{WorkloadServer, WorkloadServerBuilder};

@@ -1,2 +1,16 @@
 #![cfg(test)]
 //! Tests of the development CA and Workload API.
+
+mod ca;
+mod server;
+
+use weave_dev::DevCa;
+use weave_id::SpiffeId;
+
+fn ca(domain: &str) -> DevCa {
+    DevCa::new(domain.parse().unwrap()).unwrap()
+}
+
+fn planner() -> SpiffeId {
+    "spiffe://example.org/agent/planner".parse().unwrap()
+}

@@ -1,0 +1,190 @@
+use std::{fs, os::unix::fs::symlink, path::Path, sync::Arc, time::Duration};
+
+use aws_lc_rs::{
+    encoding::{AsDer, EcPrivateKeyRfc5915Der},
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair},
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rcgen::KeyPair;
+use tempfile::TempDir;
+use weave_dev::{DevCa, PemPaths};
+use weave_identity::{Identity, IdentityError, PemFiles, PemFilesBuilder};
+
+use crate::{
+    HOUR, ca, partner,
+    pki::{Authority, as_issued},
+    planner, until, worker,
+};
+
+fn written(ca: &DevCa) -> (PemPaths, TempDir) {
+    let dir = tempfile::tempdir().unwrap();
+    (ca.write_pem(&worker(), HOUR, dir.path()).unwrap(), dir)
+}
+
+fn builder(paths: &PemPaths) -> PemFilesBuilder {
+    PemFiles::builder(&paths.certificate, &paths.private_key, &paths.ca_cert)
+}
+
+async fn load(builder: PemFilesBuilder) -> Identity {
+    Identity::new(worker(), Arc::new(builder.load().await.unwrap())).unwrap()
+}
+
+fn pem(label: &str, der: &[u8]) -> String {
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", STANDARD.encode(der))
+}
+
+fn text(path: &Path) -> String {
+    fs::read_to_string(path).unwrap()
+}
+
+fn root_count(identity: &Identity) -> usize {
+    identity.bundles().roots(worker().trust_domain()).len()
+}
+
+#[tokio::test]
+async fn a_kubernetes_symlink_swap_rotates_the_svid_and_the_bundle() {
+    let (old, new, mount) = (ca("example.org"), ca("example.org"), tempfile::tempdir().unwrap());
+    let ((paths, first), (_, second)) = (written(&old), written(&new));
+    symlink(first.path(), mount.path().join("..data")).unwrap();
+    let [certificate, key, bundle] = [paths.certificate, paths.private_key, paths.ca_cert].map(|path| {
+        let name = path.file_name().unwrap();
+        symlink(Path::new("..data").join(name), mount.path().join(name)).unwrap();
+        mount.path().join(name)
+    });
+    let identity = load(PemFiles::builder(certificate, key, bundle)).await;
+    let before = identity.svid().unwrap();
+
+    symlink(second.path(), mount.path().join("..next")).unwrap();
+    fs::rename(mount.path().join("..next"), mount.path().join("..data")).unwrap();
+    until(&identity, || identity.bundles() == new.bundles()).await;
+    identity.verify(identity.svid().unwrap().chain()).unwrap();
+    assert!(identity.verify(before.chain()).is_err());
+}
+
+#[tokio::test]
+async fn a_broken_pair_keeps_the_last_good_svid_while_bundles_still_change() {
+    let (paths, _dir) = written(&ca("example.org"));
+    let identity = load(builder(&paths)).await;
+    let good = identity.svid().unwrap();
+    let (next, _next_dir) = written(&ca("example.org"));
+    let whole = text(&next.certificate);
+
+    for certificate in [&whole[..whole.len() / 2], "", &whole] {
+        fs::write(&paths.certificate, certificate).unwrap();
+        let other = ca("example.org");
+        fs::copy(&written(&other).0.ca_cert, &paths.ca_cert).unwrap();
+        until(&identity, || identity.bundles() == other.bundles()).await;
+        assert_eq!(identity.svid().unwrap().chain(), good.chain());
+    }
+    fs::copy(&next.private_key, &paths.private_key).unwrap();
+    until(&identity, || identity.svid().unwrap().chain() != good.chain()).await;
+}
+
+#[tokio::test]
+async fn an_emptied_damaged_or_removed_bundle_withdraws_that_trust_until_it_returns() {
+    let ((paths, dir), partner_ca) = (written(&ca("example.org")), ca("partner.example"));
+    let buyer = partner_ca.issue(&partner(), HOUR).unwrap();
+    let bundle = partner_ca.write_pem(&partner(), HOUR, dir.path()).unwrap().ca_cert;
+    let domain = partner_ca.trust_domain();
+    let identity = load(builder(&paths).federated(domain.clone(), &bundle)).await;
+    let (identity, whole) = (identity.allow_trust_domains([domain.clone()]), text(&bundle));
+
+    for contents in [Some(""), Some(&whole[..100]), None] {
+        contents.map_or_else(|| fs::remove_file(&bundle), |text| fs::write(&bundle, text)).unwrap();
+        until(&identity, || identity.verify(buyer.chain()).is_err()).await;
+        assert_eq!(root_count(&identity), 1);
+        fs::write(&bundle, &whole).unwrap();
+        until(&identity, || identity.verify(buyer.chain()).is_ok()).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bundle_caught_empty_by_one_read_is_not_withdrawn() {
+    let ca = ca("example.org");
+    let (paths, dir) = written(&ca);
+    let identity = load(builder(&paths)).await;
+
+    // The clock stands still while files are read, so a new SVID marks the end of exactly one read.
+    for is_empty in [true, false, true] {
+        let mut changes = identity.changes();
+        ca.write_pem(&worker(), HOUR, dir.path()).unwrap();
+        if is_empty {
+            fs::write(&paths.ca_cert, "").unwrap();
+        }
+        changes.changed().await;
+        assert_eq!(root_count(&identity), 1);
+    }
+    tokio::time::timeout(Duration::from_millis(750), until(&identity, || root_count(&identity) == 0))
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn byte_order_marks_crlf_and_comments_change_nothing() {
+    let ((paths, _dir), (second, _second_dir)) = (written(&ca("example.org")), written(&ca("example.org")));
+    let clean = load(builder(&paths)).await.svid().unwrap();
+    for path in [&paths.certificate, &paths.private_key, &paths.ca_cert, &second.ca_cert] {
+        fs::write(path, format!("\u{feff}{}# saved by an editor\n", text(path)).replace('\n', "\r\n"))
+            .unwrap();
+    }
+    fs::write(&paths.ca_cert, text(&paths.ca_cert) + &text(&second.ca_cert)).unwrap();
+
+    let identity = load(builder(&paths)).await;
+    assert_eq!(identity.svid().unwrap().chain(), clean.chain());
+    assert_eq!(root_count(&identity), 2);
+}
+
+#[tokio::test]
+async fn sec1_and_pkcs1_keys_load_and_sign() {
+    let (root, (paths, _dir)) = (Authority::root(as_issued), written(&ca("example.org")));
+    let [ec, rsa] = [&rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_RSA_SHA256]
+        .map(|kind| KeyPair::generate_for(kind).unwrap());
+    let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, ec.serialized_der()).unwrap();
+    let sec1: EcPrivateKeyRfc5915Der = pair.private_key().as_der().unwrap();
+    // PKCS#8 puts a 26-byte header before an RSA key.
+    let pkcs1 = pem("RSA PRIVATE KEY", &rsa.serialized_der()[26..]);
+    fs::write(&paths.ca_cert, pem("CERTIFICATE", &root.der())).unwrap();
+
+    for (key, key_pem) in [(ec, pem("EC PRIVATE KEY", sec1.as_ref())), (rsa, pkcs1)] {
+        let leaf = root.intermediate(as_issued).leaf_with_key(key, as_issued);
+        fs::write(
+            &paths.certificate,
+            leaf.chain.iter().map(|der| pem("CERTIFICATE", der)).collect::<String>(),
+        )
+        .unwrap();
+        fs::write(&paths.private_key, key_pem).unwrap();
+        let identity = load(builder(&paths)).await;
+        let svid = identity.svid().unwrap();
+        let peer = identity.verify(svid.chain()).unwrap();
+        assert_eq!(peer.verify_jws(svid.jws_algorithm(), b"a.b", &svid.sign_jws(b"a.b").unwrap()), Ok(()));
+    }
+}
+
+#[tokio::test]
+async fn a_load_error_names_the_file_and_the_cause() {
+    let ca = ca("example.org");
+    let (paths, dir) = written(&ca);
+    let PemPaths { certificate, private_key: key, ca_cert: bundle, .. } = &paths;
+    let stale = ca.write_pem(&planner(), Duration::ZERO, dir.path()).unwrap();
+    let [missing, huge, encrypted] = ["missing", "huge", "encrypted"].map(|name| dir.path().join(name));
+    fs::write(&huge, "#".repeat(2 << 20)).unwrap();
+    fs::write(&encrypted, pem("ENCRYPTED PRIVATE KEY", b"secret")).unwrap();
+
+    for (files, culprit, cause) in [
+        (PemFiles::builder(&missing, key, bundle), &*missing, "No such file"),
+        (PemFiles::builder(key, key, bundle), key, "no PEM certificate"),
+        (PemFiles::builder(bundle, key, bundle), bundle, "not a valid X.509-SVID"),
+        (PemFiles::builder(&stale.certificate, &stale.private_key, bundle), &stale.certificate, "expired"),
+        (PemFiles::builder(certificate, &stale.private_key, bundle), &stale.private_key, "does not belong"),
+        (PemFiles::builder(certificate, &encrypted, bundle), &encrypted, "unencrypted"),
+        (PemFiles::builder(certificate, key, &huge), &huge, "larger than"),
+        (PemFiles::builder(certificate, key, dir.path()), dir.path(), "not a regular file"),
+        (PemFiles::builder(certificate, key, certificate), certificate, "is a CA"),
+        (builder(&paths).federated(partner().trust_domain().clone(), &missing), &missing, "No such file"),
+        (builder(&paths).federated(ca.trust_domain().clone(), bundle), bundle, "already has a bundle"),
+    ] {
+        let error = files.load().await.unwrap_err();
+        assert!(matches!(&error, IdentityError::File { path, .. } if path == culprit), "{error}");
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}

@@ -1,0 +1,5 @@
+#![cfg(test)]
+//! Tests of the repository chores.
+
+mod codegen;
+mod layers;
