@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
-use weave_identity::Identity;
+use weave_identity::{Identity, VerifyError};
 
 use super::{
     ClientSettings, TransportError,
@@ -63,8 +63,9 @@ async fn handshake(
 ) -> Result<(TlsStream<TcpStream>, Trust), TransportError> {
     let Endpoint { id: target, address } = endpoint.clone();
     let bundles = identity.bundles();
-    let own =
-        identity.svid().map_err(|reason| TransportError::NoIdentity { target: target.clone(), reason })?;
+    let own = identity
+        .svid()
+        .map_err(|error| TransportError::NoIdentity { target: target.clone(), reason: error.into() })?;
     let verifier = PeerVerifier::expecting(identity.clone(), target.clone());
     let connect = async {
         let config = tls::client_config(&own, verifier.clone()).map_err(io::Error::other)?;
@@ -84,7 +85,13 @@ async fn handshake(
             endpoint.unreachable(format!("the peer has no certificate to present ({error})"))
         }
         (None, Some(alert)) => endpoint.refused(alert),
-        (None, None) => endpoint.unreachable(error),
+        (None, None) => match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            // The chain passed, so what failed is the proof that the peer holds its key.
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                TransportError::UntrustedPeer { target, address, reason: VerifyError::Signature }
+            }
+            _ => endpoint.unreachable(error),
+        },
     })?;
     let peer = verifier.peer().ok_or_else(|| endpoint.unreachable("the peer was not verified"))?;
     Ok((stream, Trust::new(identity.clone(), bundles, own, peer)))

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use weave_id::SpiffeId;
 use weave_identity::{IdentityError, VerifyError};
@@ -71,7 +71,7 @@ pub enum TransportError {
         /// Who was called.
         target: SpiffeId,
         /// Why there is no SVID.
-        reason: IdentityError,
+        reason: Arc<IdentityError>,
     },
     /// Too many calls to the target have failed, so this one was not tried.
     #[error("the circuit to {target} is open after repeated failures; next try in {retry_after:.1?}")]
