@@ -1,2 +1,20 @@
 #![cfg(test)]
 //! Decisions, enforcement and audit, through the public API.
+
+mod audit;
+#[cfg(feature = "rego")]
+mod decisions;
+mod enforcer;
+mod fixtures;
+mod input;
+#[cfg(all(feature = "rego", feature = "opa"))]
+mod interop;
+#[cfg(feature = "rego")]
+mod loading;
+#[cfg(feature = "opa")]
+mod opa;
+#[cfg(feature = "rego")]
+mod reloading;
+mod rules;
+#[cfg(feature = "rego")]
+mod starters;

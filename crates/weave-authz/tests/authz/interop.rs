@@ -1,0 +1,84 @@
+use std::{
+    env, fs,
+    net::TcpListener,
+    path::Path,
+    process::{Child, Command, Stdio},
+};
+
+use weave_authz::{Authorizer, Opa, Outcome};
+
+use crate::{
+    decisions::{EDGE_CASES, edge_input},
+    fixtures::{PATIENCE, eventually},
+    starters::Starter,
+};
+
+struct Server {
+    process: Child,
+    endpoint: String,
+}
+
+impl Server {
+    async fn start(dir: &Path, files: impl IntoIterator<Item = &Path>) -> Self {
+        let program = env::var_os("WEAVE_TEST_OPA").expect("WEAVE_TEST_OPA must name the opa program");
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let process = Command::new(program)
+            .args(["run", "--server", "--skip-version-check", "--log-level=error"])
+            .arg(format!("--addr={address}"))
+            .args(files.into_iter().map(|file| file.file_name().unwrap()))
+            .current_dir(dir)
+            .stdin(Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut server = Self { process, endpoint: format!("http://{address}") };
+        let client = server.client("any");
+        eventually("OPA is healthy", async || {
+            assert_eq!(server.process.try_wait().unwrap(), None, "OPA ended");
+            client.health().await.is_ok()
+        })
+        .await;
+        server
+    }
+
+    fn client(&self, package: &str) -> Opa {
+        Opa::builder(&self.endpoint).package(package).timeout(PATIENCE).build().unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn every_starter_decides_on_opa_as_it_does_embedded() {
+    for starter in Starter::all() {
+        let files = starter.data.as_deref().into_iter().chain([&*starter.policy]);
+        let server = Server::start(starter.policy.parent().unwrap(), files).await;
+        let client = server.client("weave/authz");
+        for case in &starter.cases {
+            starter.assert_decided(case, &client.evaluate(&case.input).await);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn every_edge_case_decides_on_opa_as_it_does_embedded() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut files = Vec::new();
+    for (index, (rules, ..)) in EDGE_CASES.iter().enumerate() {
+        files.push(dir.path().join(format!("{index}.rego")));
+        fs::write(&files[index], format!("package edge.case{index}\n{rules}\n")).unwrap();
+    }
+    let server = Server::start(dir.path(), files.iter().map(|file| &**file)).await;
+    for (index, &(rules, outcome, reason)) in EDGE_CASES.iter().enumerate() {
+        let verdict = server.client(&format!("edge/case{index}/allow")).decide(&edge_input()).await;
+        assert_eq!((verdict.outcome(), verdict.reason()), (outcome, reason), "{rules}: {verdict:?}");
+        assert!(!format!("{verdict:?}").contains("secret"), "{verdict:?}");
+    }
+    assert_eq!(server.client("not/loaded").decide(&edge_input()).await.outcome(), Outcome::Undefined);
+}
