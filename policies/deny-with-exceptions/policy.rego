@@ -15,7 +15,8 @@ deny contains "the caller is suspended" if input.caller_spiffe_id in data.suspen
 
 deny contains "this action is restricted" if {
 	exceptions := data.restricted[input.action]
-	not input.caller_spiffe_id in exceptions
+	caller := input.caller_spiffe_id
+	not caller in exceptions
 }
 
 reason := "no restriction applies" if allow

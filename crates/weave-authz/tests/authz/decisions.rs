@@ -64,6 +64,9 @@ pub(crate) const EDGE_CASES: &[(&str, Outcome, Option<&str>)] = &[
         Denied,
         Some("r"),
     ),
+    // A missing field that is bound before it is negated.
+    ("allow if { x := input.missing; not startswith(x, \"a\") }", Undefined, None),
+    ("allow := true\ndeny if not known\nknown if input.missing in [1]", Denied, None),
     // Ways to reach the input.
     ("allow if input[\"action\"] == \"SendMessage\"", Allow, None),
     ("allow if count(input) == 21", Allow, None),
@@ -74,6 +77,13 @@ pub(crate) const EDGE_CASES: &[(&str, Outcome, Option<&str>)] = &[
     ("allow if count([1 | input.trust == null]) == 1", Allow, None),
     ("allow if { input.x == 1 with input.x as input.version }", Allow, None),
     ("allow := false if input.missing else := input.resource == \"\"", Allow, None),
+];
+
+/// Where the engines part, as the manual says: rules, the embedded outcome and OPA's.
+pub(crate) const DIFFERENCES: &[(&str, Outcome, Outcome)] = &[
+    ("allow if not startswith(input.missing, \"a\")", Allow, Undefined),
+    ("allow := true\ndeny if not input.missing in [1]", Denied, Allow),
+    ("allow := true\ndeny if { some x in input.arguments.zero; x }", Failed, Allow),
 ];
 
 pub(crate) fn edge_input() -> PolicyInput {
@@ -90,6 +100,13 @@ async fn only_a_true_allow_without_a_deny_passes() {
     for &(rules, outcome, reason) in EDGE_CASES {
         let verdict = embedded(rules).decide(&edge_input()).await;
         assert_eq!((verdict.outcome(), verdict.reason()), (outcome, reason), "{rules}: {verdict:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_embedded_engine_differs_from_opa_as_documented() {
+    for &(rules, outcome, _) in DIFFERENCES {
+        assert_eq!(embedded(rules).decide(&edge_input()).await.outcome(), outcome, "{rules}");
     }
 }
 

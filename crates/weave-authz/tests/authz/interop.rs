@@ -8,7 +8,7 @@ use std::{
 use weave_authz::{Authorizer, Opa, Outcome};
 
 use crate::{
-    decisions::{EDGE_CASES, edge_input},
+    decisions::{DIFFERENCES, EDGE_CASES, edge_input},
     fixtures::{PATIENCE, eventually},
     starters::Starter,
 };
@@ -40,6 +40,17 @@ impl Server {
         server
     }
 
+    /// Puts each text in a package `edge.caseN`. OPA has read the files by the time it is healthy.
+    async fn with_cases(cases: impl Iterator<Item = &str>) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let mut files = Vec::new();
+        for (index, rules) in cases.enumerate() {
+            files.push(dir.path().join(format!("{index}.rego")));
+            fs::write(&files[index], format!("package edge.case{index}\n{rules}\n")).unwrap();
+        }
+        Self::start(dir.path(), files.iter().map(|file| &**file)).await
+    }
+
     fn client(&self, package: &str) -> Opa {
         Opa::builder(&self.endpoint).package(package).timeout(PATIENCE).build().unwrap()
     }
@@ -68,17 +79,21 @@ async fn every_starter_decides_on_opa_as_it_does_embedded() {
 #[tokio::test]
 #[ignore = "needs OPA; run by cargo xtask interop"]
 async fn every_edge_case_decides_on_opa_as_it_does_embedded() {
-    let dir = tempfile::tempdir().unwrap();
-    let mut files = Vec::new();
-    for (index, (rules, ..)) in EDGE_CASES.iter().enumerate() {
-        files.push(dir.path().join(format!("{index}.rego")));
-        fs::write(&files[index], format!("package edge.case{index}\n{rules}\n")).unwrap();
-    }
-    let server = Server::start(dir.path(), files.iter().map(|file| &**file)).await;
+    let server = Server::with_cases(EDGE_CASES.iter().map(|case| case.0)).await;
     for (index, &(rules, outcome, reason)) in EDGE_CASES.iter().enumerate() {
         let verdict = server.client(&format!("edge/case{index}/allow")).decide(&edge_input()).await;
         assert_eq!((verdict.outcome(), verdict.reason()), (outcome, reason), "{rules}: {verdict:?}");
         assert!(!format!("{verdict:?}").contains("secret"), "{verdict:?}");
     }
     assert_eq!(server.client("not/loaded").decide(&edge_input()).await.outcome(), Outcome::Undefined);
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn opa_differs_from_the_embedded_engine_as_documented() {
+    let server = Server::with_cases(DIFFERENCES.iter().map(|case| case.0)).await;
+    for (index, &(rules, _, outcome)) in DIFFERENCES.iter().enumerate() {
+        let verdict = server.client(&format!("edge/case{index}")).decide(&edge_input()).await;
+        assert_eq!(verdict.outcome(), outcome, "{rules}");
+    }
 }
