@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use h2::{Reason, RecvStream};
+use h2::RecvStream;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Full;
 use hyper::{body::Incoming, client::conn::http1};
@@ -115,9 +115,5 @@ fn poll_http2(
         Some(Err(error)) => Some(Err(error)),
         None => ready!(stream.poll_trailers(cx)).map(|trailers| trailers.map(Frame::trailers)).transpose(),
     };
-    Poll::Ready(match next {
-        // How a server that has answered declines the rest of the request (RFC 9113 §8.1).
-        Some(Err(error)) if error.is_reset() && error.reason() == Some(Reason::NO_ERROR) => None,
-        next => next,
-    })
+    Poll::Ready(next)
 }

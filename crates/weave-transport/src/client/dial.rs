@@ -29,6 +29,8 @@ use crate::{
 };
 
 const STREAM_WINDOW: u32 = 256 * 1024;
+/// `h2` allows unread small frames a share of the connection's window, and closes the connection past it.
+const MIN_WINDOW_SHARES: usize = 64;
 const MAX_WINDOW: u32 = (1 << 31) - 1;
 const MAX_HEADER_BYTES: u32 = 64 * 1024;
 
@@ -106,7 +108,8 @@ async fn start_http1(stream: AlertWatch) -> io::Result<(Sender, Driver)> {
 async fn start_http2(stream: AlertWatch, settings: &ClientSettings) -> io::Result<(Sender, Driver)> {
     let streams = settings.max_streams_per_connection;
     // Room for every stream's window, so that an unread response never stalls its neighbours.
-    let window = u32::try_from(streams).unwrap_or(u32::MAX).saturating_mul(STREAM_WINDOW).min(MAX_WINDOW);
+    let shares = streams.max(MIN_WINDOW_SHARES);
+    let window = u32::try_from(shares).unwrap_or(u32::MAX).saturating_mul(STREAM_WINDOW).min(MAX_WINDOW);
     let (sender, mut connection) = h2::client::Builder::new()
         .enable_push(false)
         .initial_window_size(STREAM_WINDOW)

@@ -129,3 +129,28 @@ async fn a_peer_that_falls_silent_is_found_by_pings() {
     let error = send(&transport, "/", Repeat::Unsafe).await.unwrap_err();
     assert!(error.to_string().contains("stopped answering pings"), "{error}");
 }
+
+#[tokio::test]
+async fn a_body_that_is_reset_before_its_end_never_passes_for_a_whole_one() {
+    let (caller, callee) = Workload::pair();
+    let opened = Counter::default();
+    let cue = opened.clone();
+    let (address, _) = listen(server_config(&callee, Some("h2")), move |_, stream| {
+        let cue = cue.clone();
+        async move {
+            let mut connection = h2::server::handshake(stream).await.unwrap();
+            let (_request, mut reply) = connection.accept().await.unwrap().unwrap();
+            let mut body = reply.send_response(http::Response::new(()), false).unwrap();
+            body.send_data("open".into(), false).unwrap();
+            let reset = async {
+                cue.reaches(1).await;
+                body.send_reset(h2::Reason::NO_ERROR);
+            };
+            tokio::join!(connection.accept(), reset);
+        }
+    })
+    .await;
+    let stream = open_stream(&caller.calling(address, once())).await;
+    opened.add();
+    cut_reason(stream).await;
+}

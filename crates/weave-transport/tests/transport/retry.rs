@@ -17,7 +17,7 @@ const RECOVERY: Duration = Duration::from_secs(1);
 enum Mishap {
     RefusedStream,
     GoAwayBeforeTaking,
-    GoAwayAfterTaking,
+    GoAwayAfterTaking(Reason),
     HangUp,
 }
 
@@ -32,7 +32,7 @@ async fn unlucky(callee: &Workload, mishap: Mishap, times: usize) -> (SocketAddr
         while let Some(Ok((_request, mut reply))) = connection.accept().await {
             match mishap {
                 Some(Mishap::RefusedStream) => reply.send_reset(Reason::REFUSED_STREAM),
-                Some(Mishap::GoAwayAfterTaking) => connection.abrupt_shutdown(Reason::NO_ERROR),
+                Some(Mishap::GoAwayAfterTaking(reason)) => connection.abrupt_shutdown(reason),
                 Some(_) => return,
                 None => drop(reply.send_response(Response::new(()), true)),
             }
@@ -87,7 +87,8 @@ async fn free_retries_have_a_bound() {
 #[tokio::test]
 async fn a_request_that_may_have_run_is_repeated_only_if_safe() {
     let (caller, callee) = Workload::pair();
-    for mishap in [Mishap::HangUp, Mishap::GoAwayAfterTaking] {
+    let go_aways = [Reason::NO_ERROR, Reason::INTERNAL_ERROR].map(Mishap::GoAwayAfterTaking);
+    for mishap in go_aways.into_iter().chain([Mishap::HangUp]) {
         let (address, dialled) = unlucky(&callee, mishap, 3).await;
         let transport = caller.calling(address, quick_retries());
         let outcome = send(&transport, "/", Repeat::Unsafe).await;

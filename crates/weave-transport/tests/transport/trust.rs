@@ -3,10 +3,10 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use futures::FutureExt;
 use http::{Request, Response};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Empty};
 use tokio::time::{Instant, sleep};
 use weave_identity::Bundles;
-use weave_transport::{ServerSettings, TransportError};
+use weave_transport::{Listener, ServerSettings, TransportError};
 
 use crate::{fixture::*, foreign::*};
 
@@ -200,4 +200,24 @@ async fn steady_calls_see_no_error_across_rotations_and_expiries() {
     tokio::join!(callers, rotations);
     assert_eq!(site.seen.requests.get(), calls.get());
     assert!(relay.dialled.get() >= 2);
+}
+
+#[tokio::test]
+async fn a_request_that_has_already_arrived_is_not_served_once_trust_has_gone() {
+    let (caller, callee) = Workload::pair();
+    let listener =
+        Listener::bind("127.0.0.1:0".parse().unwrap(), callee.identity.clone(), ServerSettings::default());
+    let served = Counter::default();
+    let counter = served.clone();
+    let server = listener.await.unwrap().serve(move |_, _| {
+        counter.add();
+        callee.trust(Bundles::default());
+        async { Response::new(Empty::<Bytes>::new()) }
+    });
+    let sender = dial_http2(server.local_addr(), &caller).await;
+    let [_first, second] = [(); 2].map(|()| {
+        sender.clone().send_request(Request::get("https://callee/").body(()).unwrap(), true).unwrap().0
+    });
+    assert!(soon(second).await.is_err());
+    assert_eq!(served.get(), 1);
 }
