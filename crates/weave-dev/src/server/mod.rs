@@ -2,11 +2,13 @@
 mod proto {
     include!("../generated/workload.rs");
 }
+mod authority;
 mod service;
 mod socket;
 
 use std::{fmt, path::Path, time::Duration, time::SystemTime};
 
+use futures::TryStreamExt;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use weave_id::SpiffeId;
@@ -99,7 +101,10 @@ impl WorkloadServerBuilder {
         let service = Service { registration, state: state.subscribe(), stop: stop.clone() };
         let serving = tonic::transport::Server::builder()
             .add_service(SpiffeWorkloadApiServer::with_interceptor(service, require_header))
-            .serve_with_incoming_shutdown(connections, stop.clone().cancelled_owned());
+            .serve_with_incoming_shutdown(
+                connections.map_ok(authority::normalize),
+                stop.clone().cancelled_owned(),
+            );
         tokio::spawn(async move {
             if let Err(error) = serving.await {
                 tracing::error!(%error, "the development Workload API stopped");

@@ -1,6 +1,7 @@
 #![cfg(test)]
 //! Tests of the development CA and Workload API.
 
+mod c_core;
 mod ca;
 mod server;
 
