@@ -1,1 +1,43 @@
 //! A task engine for A2A agents, built on an append-only event log.
+//!
+//! An [`Engine`] is a [`Handler`](weave_a2a::Handler). It gives each new task to your [`Executor`] and
+//! saves every event to a [`TaskLog`] before anyone hears of it. Answers, streams and resumed streams
+//! are all reads of that log, always under the task's owner.
+//!
+//! ```
+//! use weave_a2a::{Artifact, Call, Handler, Message, Request, Response, async_trait};
+//! use weave_tasks::{Engine, Executor, Limits, MemoryStore, Outcome, Run};
+//!
+//! struct Shout;
+//!
+//! #[async_trait]
+//! impl Executor for Shout {
+//!     type Caller = String;
+//!
+//!     async fn execute(&self, _: String, run: Run) -> Outcome {
+//!         Outcome::completed().with_artifact(Artifact::new("loud", run.message().text().to_uppercase()))
+//!     }
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), weave_a2a::Error> {
+//! let engine = Engine::new(Shout, std::sync::Arc::new(MemoryStore::default()), Limits::default());
+//! let send = Request::SendMessage(Message::user("hello").into());
+//! let Response::Reply(reply) = engine.handle(Call::new("alice".to_owned()), send).await? else { panic!() };
+//! assert_eq!(reply.output(), "HELLO");
+//! # Ok(()) }
+//! ```
+
+mod engine;
+mod executor;
+mod limits;
+pub mod log;
+mod record;
+mod run;
+mod signals;
+mod tasks;
+
+pub use engine::{Engine, Origin};
+pub use executor::{Caller, Executor, Outcome};
+pub use limits::Limits;
+pub use log::{MemoryStore, StoreError, TaskLog};
+pub use run::{Run, RunError};

@@ -1,0 +1,100 @@
+mod endpoint;
+mod jsonrpc;
+mod remote;
+mod resume;
+
+use std::sync::Arc;
+
+pub use remote::{HttpClient, Remote, RemoteSettings, Repeat};
+
+use crate::{
+    AgentCard, Call, CancelTask, Error, EventStream, GetTask, Handler, ListTasks, Reply, Request, Response,
+    SendMessage, Task, TaskId, TaskPage,
+};
+
+/// Typed calls to one agent, through any [`Handler`] that needs no proof of who calls.
+#[derive(Clone)]
+pub struct Client {
+    handler: Arc<dyn Handler<()>>,
+    call: Call<()>,
+}
+
+/// Makes a request and takes the one kind of response that fits it.
+macro_rules! ask {
+    ($client:ident, $request:expr, $kind:ident) => {
+        match $client.handler.handle($client.call.clone(), $request).await? {
+            Response::$kind(answer) => Ok(answer),
+            _ => Err(Error::invalid_response("the answer does not fit the request")),
+        }
+    };
+}
+
+impl Client {
+    /// A client of `handler`, usually a [`Remote`].
+    pub fn new(handler: impl Handler<()>) -> Self {
+        Self { handler: Arc::new(handler), call: Call::default() }
+    }
+
+    /// A client whose sends carry this key, so that repeating one, even from another process, gives the
+    /// same task. Without it a [`Remote`] makes a key for each send.
+    pub fn with_idempotency_key(&self, key: impl Into<String>) -> Self {
+        let mut client = self.clone();
+        client.call.idempotency_key = Some(key.into());
+        client
+    }
+
+    /// The agent's public card.
+    pub async fn card(&self) -> Result<Arc<AgentCard>, Error> {
+        ask!(self, Request::GetAgentCard, Card)
+    }
+
+    /// Sends a message and, unless it says otherwise, waits until the task ends or needs something.
+    pub async fn send_message(&self, send: impl Into<SendMessage>) -> Result<Reply, Error> {
+        ask!(self, Request::SendMessage(send.into()), Reply)
+    }
+
+    /// Sends a message and streams the task's events until it ends or needs input.
+    pub async fn send_streaming_message(&self, send: impl Into<SendMessage>) -> Result<EventStream, Error> {
+        ask!(self, Request::SendStreamingMessage(send.into()), Stream)
+    }
+
+    /// Reads a task.
+    pub async fn get_task(&self, get: impl Into<GetTask>) -> Result<Task, Error> {
+        ask!(self, Request::GetTask(get.into()), Task)
+    }
+
+    /// Lists our tasks at the agent.
+    pub async fn list_tasks(&self, list: ListTasks) -> Result<TaskPage, Error> {
+        ask!(self, Request::ListTasks(list), Tasks)
+    }
+
+    /// Cancels a task.
+    pub async fn cancel_task(&self, cancel: impl Into<CancelTask>) -> Result<Task, Error> {
+        ask!(self, Request::CancelTask(cancel.into()), Task)
+    }
+
+    /// Streams the task as it stands, then its events until it ends.
+    pub async fn subscribe(&self, task: TaskId) -> Result<EventStream, Error> {
+        ask!(self, Request::SubscribeToTask(task.into()), Stream)
+    }
+
+    /// Streams exactly the events after `sequence`, even if the task has ended.
+    pub async fn subscribe_after(&self, task: TaskId, sequence: u64) -> Result<EventStream, Error> {
+        let mut client = self.clone();
+        client.call.last_event_id = Some(sequence);
+        client.subscribe(task).await
+    }
+}
+
+#[crate::async_trait]
+impl Handler<()> for Client {
+    async fn handle(&self, call: Call<()>, request: Request) -> Result<Response, Error> {
+        self.handler.handle(call, request).await
+    }
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}

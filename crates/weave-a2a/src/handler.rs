@@ -1,0 +1,182 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+use crate::{
+    AgentCard, CancelTask, Error, Event, GetExtendedAgentCard, GetTask, ListPushConfigs, ListTasks,
+    PushConfig, PushConfigName, PushConfigPage, Reply, SendMessage, SubscribeToTask, Task, TaskId, TaskPage,
+};
+
+/// Anything that answers A2A requests: an engine, a guard around one, or a client of a remote agent.
+///
+/// `C` is who calls, in whatever form the handler demands as proof. All operations pass through one
+/// method, so a wrapper cannot forget to check one.
+#[async_trait]
+pub trait Handler<C>: Send + Sync + 'static {
+    /// Answers one request with the kind of [`Response`] that its variant names.
+    async fn handle(&self, call: Call<C>, request: Request) -> Result<Response, Error>;
+}
+
+#[async_trait]
+impl<C: Send + 'static, H: Handler<C> + ?Sized> Handler<C> for Arc<H> {
+    async fn handle(&self, call: Call<C>, request: Request) -> Result<Response, Error> {
+        (**self).handle(call, request).await
+    }
+}
+
+/// Events in order. An error is the last item.
+pub type EventStream = BoxStream<'static, Result<Event, Error>>;
+
+/// Who makes a request, and what travels beside it in headers.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Call<C> {
+    /// The caller.
+    pub caller: C,
+    /// Makes a send safe to repeat: the same caller, key and content give the same task.
+    pub idempotency_key: Option<String>,
+    /// Makes a subscription start after this event, with no opening snapshot.
+    pub last_event_id: Option<u64>,
+}
+
+impl<C> Call<C> {
+    /// A call with no headers.
+    pub fn new(caller: C) -> Self {
+        Self { caller, idempotency_key: None, last_event_id: None }
+    }
+
+    /// The same call on behalf of another kind of caller, to pass to an inner handler.
+    pub fn with_caller<D>(self, caller: D) -> Call<D> {
+        Call { caller, idempotency_key: self.idempotency_key, last_event_id: self.last_event_id }
+    }
+}
+
+/// An operation with its parameters.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Request {
+    /// Reads the public card. Gives [`Response::Card`].
+    GetAgentCard,
+    /// Gives [`Response::Reply`].
+    SendMessage(SendMessage),
+    /// Gives [`Response::Stream`].
+    SendStreamingMessage(SendMessage),
+    /// Gives [`Response::Task`].
+    GetTask(GetTask),
+    /// Gives [`Response::Tasks`].
+    ListTasks(ListTasks),
+    /// Gives [`Response::Task`].
+    CancelTask(CancelTask),
+    /// Gives [`Response::Stream`].
+    SubscribeToTask(SubscribeToTask),
+    /// Gives [`Response::PushConfig`].
+    CreatePushConfig(PushConfig),
+    /// Gives [`Response::PushConfig`].
+    GetPushConfig(PushConfigName),
+    /// Gives [`Response::PushConfigs`].
+    ListPushConfigs(ListPushConfigs),
+    /// Gives [`Response::Empty`].
+    DeletePushConfig(PushConfigName),
+    /// Gives [`Response::Card`].
+    GetExtendedAgentCard(GetExtendedAgentCard),
+}
+
+impl Request {
+    /// The A2A 1.0 method name.
+    pub fn operation(&self) -> &'static str {
+        match self {
+            Self::GetAgentCard => "GetAgentCard",
+            Self::SendMessage(_) => "SendMessage",
+            Self::SendStreamingMessage(_) => "SendStreamingMessage",
+            Self::GetTask(_) => "GetTask",
+            Self::ListTasks(_) => "ListTasks",
+            Self::CancelTask(_) => "CancelTask",
+            Self::SubscribeToTask(_) => "SubscribeToTask",
+            Self::CreatePushConfig(_) => "CreateTaskPushNotificationConfig",
+            Self::GetPushConfig(_) => "GetTaskPushNotificationConfig",
+            Self::ListPushConfigs(_) => "ListTaskPushNotificationConfigs",
+            Self::DeletePushConfig(_) => "DeleteTaskPushNotificationConfig",
+            Self::GetExtendedAgentCard(_) => "GetExtendedAgentCard",
+        }
+    }
+
+    /// The existing task that the request is about.
+    pub fn task_id(&self) -> Option<&TaskId> {
+        match self {
+            Self::SendMessage(send) | Self::SendStreamingMessage(send) => send.message.task_id.as_ref(),
+            Self::GetTask(GetTask { id, .. })
+            | Self::CancelTask(CancelTask { id, .. })
+            | Self::SubscribeToTask(SubscribeToTask { id, .. }) => Some(id),
+            Self::CreatePushConfig(config) => config.task_id.as_ref(),
+            Self::GetPushConfig(name) | Self::DeletePushConfig(name) => Some(&name.task_id),
+            Self::ListPushConfigs(list) => Some(&list.task_id),
+            Self::GetAgentCard | Self::ListTasks(_) | Self::GetExtendedAgentCard(_) => None,
+        }
+    }
+
+    /// The parameters, if this is either kind of send.
+    pub fn as_send(&self) -> Option<&SendMessage> {
+        match self {
+            Self::SendMessage(send) | Self::SendStreamingMessage(send) => Some(send),
+            _ => None,
+        }
+    }
+
+    /// Whether the answer is a stream.
+    pub fn is_streaming(&self) -> bool {
+        matches!(self, Self::SendStreamingMessage(_) | Self::SubscribeToTask(_))
+    }
+
+    pub(crate) fn tenant_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::GetAgentCard => None,
+            Self::SendMessage(send) | Self::SendStreamingMessage(send) => Some(&mut send.tenant),
+            Self::GetTask(GetTask { tenant, .. })
+            | Self::ListTasks(ListTasks { tenant, .. })
+            | Self::CancelTask(CancelTask { tenant, .. })
+            | Self::SubscribeToTask(SubscribeToTask { tenant, .. })
+            | Self::CreatePushConfig(PushConfig { tenant, .. })
+            | Self::GetPushConfig(PushConfigName { tenant, .. })
+            | Self::DeletePushConfig(PushConfigName { tenant, .. })
+            | Self::ListPushConfigs(ListPushConfigs { tenant, .. })
+            | Self::GetExtendedAgentCard(GetExtendedAgentCard { tenant }) => Some(tenant),
+        }
+    }
+}
+
+/// The answer to a [`Request`].
+#[non_exhaustive]
+pub enum Response {
+    /// An agent's card.
+    Card(Arc<AgentCard>),
+    /// The answer to a send.
+    Reply(Reply),
+    /// Events as they happen.
+    Stream(EventStream),
+    /// One task.
+    Task(Task),
+    /// A page of tasks.
+    Tasks(TaskPage),
+    /// One push config.
+    PushConfig(PushConfig),
+    /// A page of push configs.
+    PushConfigs(PushConfigPage),
+    /// Success, with nothing to say.
+    Empty,
+}
+
+impl std::fmt::Debug for Response {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Card(card) => card.fmt(f),
+            Self::Reply(reply) => reply.fmt(f),
+            Self::Stream(_) => f.write_str("Stream(..)"),
+            Self::Task(task) => task.fmt(f),
+            Self::Tasks(page) => page.fmt(f),
+            Self::PushConfig(config) => config.fmt(f),
+            Self::PushConfigs(page) => page.fmt(f),
+            Self::Empty => f.write_str("Empty"),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+use http::{HeaderMap, HeaderName, request::Parts};
+
+use crate::{
+    Call, Error, ErrorKind, validate,
+    wire::{self, A2A_JSON, IDEMPOTENCY_KEY, JSON, LAST_EVENT_ID, VERSION},
+};
+
+pub(super) fn call<C>(caller: C, headers: &HeaderMap) -> Result<Call<C>, Error> {
+    let mut call = Call::new(caller);
+    if let Some(key) = text(headers, &IDEMPOTENCY_KEY)? {
+        validate::check_id("Idempotency-Key", key)?;
+        call.idempotency_key = Some(key.to_owned());
+    }
+    if let Some(id) = text(headers, &LAST_EVENT_ID)? {
+        let id =
+            id.parse().map_err(|_| Error::invalid_field("Last-Event-ID", "expected an event's number"))?;
+        call.last_event_id = Some(id);
+    }
+    Ok(call)
+}
+
+/// The protocol version as `major.minor`. Silence means 0.3 (§3.6).
+pub(super) fn version(head: &Parts) -> Result<&str, Error> {
+    let in_query = || head.uri.query()?.split('&').find_map(|pair| pair.strip_prefix("A2A-Version="));
+    Ok(text(&head.headers, &VERSION)?
+        .or_else(in_query)
+        .filter(|v| !v.is_empty())
+        .map_or("0.3", wire::major_minor))
+}
+
+pub(super) fn require_json(headers: &HeaderMap) -> Result<(), Error> {
+    if wire::has_media_type(headers, JSON) || wire::has_media_type(headers, A2A_JSON) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::ContentTypeNotSupported, format!("Content-Type must be {JSON}")))
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a str>, Error> {
+    let value = headers.get(name).map(|value| value.to_str()).transpose();
+    Ok(value
+        .map_err(|_| Error::invalid_field(name.as_str(), "must be ASCII"))?
+        .filter(|text| !text.is_empty()))
+}

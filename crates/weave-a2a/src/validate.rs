@@ -1,0 +1,108 @@
+//! What makes a request invalid whichever binding brought it.
+
+use serde_json::Value;
+
+use crate::{Content, Error, Message, Metadata, Part, Request, Role, SendMessage};
+
+const MAX_ID_BYTES: usize = 256;
+/// Leaves room for the envelopes around a value within the 128 levels that JSON readers commonly allow.
+const MAX_DEPTH: usize = 64;
+
+impl Request {
+    /// Checks required members and limits. The error names the member at fault.
+    pub fn validate(&self) -> Result<(), Error> {
+        match self {
+            Self::SendMessage(send) | Self::SendStreamingMessage(send) => check_send(send),
+            Self::GetTask(get) => check_id("id", get.id.as_str()).and(check_history(get.history_length)),
+            Self::CancelTask(cancel) => check_id("id", cancel.id.as_str()),
+            Self::SubscribeToTask(subscribe) => check_id("id", subscribe.id.as_str()),
+            Self::ListTasks(list) if list.page_size.is_some_and(|size| !(1..=100).contains(&size)) => {
+                Err(Error::invalid_field("pageSize", "must be from 1 to 100"))
+            }
+            Self::ListTasks(list) => {
+                list.context_id.iter().try_for_each(|id| check_id("contextId", id.as_str()))?;
+                check_history(list.history_length)
+            }
+            Self::CreatePushConfig(config) => {
+                check_id("taskId", config.task_id.as_ref().map_or("", |id| id.as_str()))
+            }
+            Self::GetPushConfig(name) | Self::DeletePushConfig(name) => {
+                check_id("taskId", name.task_id.as_str()).and(check_id("id", &name.id))
+            }
+            Self::ListPushConfigs(list) => check_id("taskId", list.task_id.as_str()),
+            Self::GetAgentCard | Self::GetExtendedAgentCard(_) => Ok(()),
+        }
+    }
+}
+
+impl Part {
+    /// Whether its values nest shallowly enough for any peer to read them back.
+    pub fn is_within_depth_limit(&self) -> bool {
+        let data_fits = !matches!(&self.content, Content::Data(data) if !fits(data, MAX_DEPTH));
+        data_fits && metadata_fits(&self.metadata)
+    }
+}
+
+fn check_send(send: &SendMessage) -> Result<(), Error> {
+    check_message(&send.message)?;
+    if !metadata_fits(&send.metadata) {
+        return Err(too_deep("metadata"));
+    }
+    check_history(send.configuration.history_length)
+}
+
+fn check_message(message: &Message) -> Result<(), Error> {
+    if *message == Message::default() {
+        return Err(Error::invalid_field("message", "is required"));
+    }
+    check_id("message.messageId", &message.message_id)?;
+    message.task_id.iter().try_for_each(|id| check_id("message.taskId", id.as_str()))?;
+    message.context_id.iter().try_for_each(|id| check_id("message.contextId", id.as_str()))?;
+    if message.role != Role::User {
+        return Err(Error::invalid_field("message.role", "must be ROLE_USER"));
+    }
+    if message.parts.is_empty() {
+        return Err(Error::invalid_field("message.parts", "needs at least one part"));
+    }
+    if let Some(index) = message.parts.iter().position(|part| !part.is_within_depth_limit()) {
+        return Err(too_deep(format!("message.parts[{index}]")));
+    }
+    if !metadata_fits(&message.metadata) {
+        return Err(too_deep("message.metadata"));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_id(field: &str, id: &str) -> Result<(), Error> {
+    match id.len() {
+        0 => Err(Error::invalid_field(field, "is required")),
+        length if length > MAX_ID_BYTES => {
+            Err(Error::invalid_field(field, format!("is over {MAX_ID_BYTES} bytes")))
+        }
+        _ if id.contains(char::is_control) => Err(Error::invalid_field(field, "holds a control character")),
+        _ => Ok(()),
+    }
+}
+
+fn check_history(length: Option<i32>) -> Result<(), Error> {
+    match length {
+        Some(..0) => Err(Error::invalid_field("historyLength", "must not be negative")),
+        _ => Ok(()),
+    }
+}
+
+fn too_deep(field: impl Into<String>) -> Error {
+    Error::invalid_field(field, format!("nests deeper than {MAX_DEPTH} levels"))
+}
+
+fn metadata_fits(metadata: &Metadata) -> bool {
+    metadata.values().all(|value| fits(value, MAX_DEPTH - 1))
+}
+
+fn fits(value: &Value, depth: usize) -> bool {
+    match value {
+        Value::Array(items) => depth > 0 && items.iter().all(|item| fits(item, depth - 1)),
+        Value::Object(members) => depth > 0 && members.values().all(|member| fits(member, depth - 1)),
+        _ => true,
+    }
+}

@@ -1,0 +1,2 @@
+//! The protocol crate through its public API.
+#![cfg(test)]

@@ -1,0 +1,190 @@
+//! Taking a message: a new task, a further turn of one, or a repeat of either.
+
+use aws_lc_rs::digest::{Context, SHA256};
+use futures::StreamExt;
+use serde_json::json;
+use weave_a2a::{
+    Call, ContextId, Error, ErrorKind, Event, EventStream, Message, Reply, SendMessage, TaskId, TaskState,
+    Update,
+};
+
+use super::{Engine, stream};
+use crate::{
+    Caller, Executor,
+    log::{Claim, Head, Write},
+    record::Record,
+};
+
+/// A new task has taken its message once it has that entry and SUBMITTED.
+const LENGTH_WHEN_SUBMITTED: u64 = 2;
+
+/// A task, and how many entries it had once it took the message. The answer starts from there.
+struct Accepted {
+    head: Head,
+    length: u64,
+}
+
+struct Key {
+    key: String,
+    digest: [u8; 32],
+}
+
+impl<E: Executor> Engine<E> {
+    pub(super) async fn send(&self, call: Call<E::Caller>, send: SendMessage) -> Result<Reply, Error> {
+        if let Some(reply) = self.direct_reply(&call.caller, &send.message) {
+            return Ok(Reply::Message(reply));
+        }
+        let (history_length, blocks) =
+            (send.configuration.history_length, !send.configuration.return_immediately);
+        let Accepted { head, .. } = self.accept(call, send).await?;
+        let length = head.length;
+        let mut cursor = self.0.tasks.cursor(head, 0);
+        let (mut task, _) = cursor.snapshot(length).await?;
+        while blocks && !task.status.state.is_settled() {
+            task.apply(cursor.next().await?.record.into_update(&cursor.head));
+        }
+        Ok(Reply::Task(task.with_history_length(history_length)))
+    }
+
+    pub(super) async fn send_streaming(
+        &self,
+        call: Call<E::Caller>,
+        send: SendMessage,
+    ) -> Result<EventStream, Error> {
+        if let Some(reply) = self.direct_reply(&call.caller, &send.message) {
+            return Ok(futures::stream::iter([Ok(Event::new(None, Update::Message(reply)))]).boxed());
+        }
+        let history_length = send.configuration.history_length;
+        let Accepted { head, length } = self.accept(call, send).await?;
+        stream::after_send(&self.0.tasks, head, length, history_length).await
+    }
+
+    fn direct_reply(&self, caller: &E::Caller, message: &Message) -> Option<Message> {
+        let reply = message.task_id.is_none().then(|| self.0.executor.reply(caller, message))??;
+        Some(reply.with_context(message.context_id.clone().unwrap_or_else(ContextId::generate)))
+    }
+
+    async fn accept(&self, call: Call<E::Caller>, send: SendMessage) -> Result<Accepted, Error> {
+        if send.configuration.task_push_notification_config.is_some() {
+            return Err(Error::new(ErrorKind::PushNotificationNotSupported, "this agent has no webhooks"));
+        }
+        let engine = self.clone();
+        self.to_completion(async move {
+            let key = call.idempotency_key.map(|key| Key { key, digest: digest(&send) });
+            match send.message.task_id.clone() {
+                Some(task) => {
+                    engine.continue_task(call.caller.owner(), &task, send.message, key.as_ref()).await
+                }
+                None => engine.create_task(call.caller, send.message, key.as_ref()).await,
+            }
+        })
+        .await
+    }
+
+    async fn create_task(
+        &self,
+        caller: E::Caller,
+        message: Message,
+        key: Option<&Key>,
+    ) -> Result<Accepted, Error> {
+        let tasks = &self.0.tasks;
+        let context = message.context_id.clone().unwrap_or_else(ContextId::generate);
+        let head = Head::new(caller.owner(), context.clone(), caller.action());
+        let message = message.with_task(head.id.clone()).with_context(context);
+        loop {
+            if let Some(repeat) = self.repeat(&head.owner, key).await? {
+                return Ok(repeat);
+            }
+            if tasks.draining.is_cancelled() {
+                return Err(Error::new(ErrorKind::Unavailable, "the agent is stopping; try again"));
+            }
+            let slot = self.0.slots.take(&head.owner)?;
+            let listener = tasks.signals.listen(&head.id);
+            let write = head.appending(vec![
+                Record::Message(message.clone()),
+                Record::status(&head, TaskState::Submitted, None),
+                Record::status(&head, TaskState::Working, None),
+            ])?;
+            if let Some(head) = self.commit_message(write, key, LENGTH_WHEN_SUBMITTED).await? {
+                self.start(caller, head.clone(), message, listener, slot);
+                return Ok(Accepted { head, length: LENGTH_WHEN_SUBMITTED });
+            }
+        }
+    }
+
+    async fn continue_task(
+        &self,
+        owner: &str,
+        task: &TaskId,
+        message: Message,
+        key: Option<&Key>,
+    ) -> Result<Accepted, Error> {
+        loop {
+            // The head comes first: if it shows what an earlier try did, the claim is there to find.
+            let head = self.0.tasks.head(owner, task).await?;
+            if let Some(repeat) = self.repeat(owner, key).await? {
+                return Ok(repeat);
+            }
+            if message.context_id.as_ref().is_some_and(|context| *context != head.context) {
+                return Err(Error::invalid_field("message.contextId", "is not the task's context"));
+            }
+            if head.state.is_terminal() {
+                let problem = format!("the task is {} and takes no more messages", head.state);
+                return Err(Error::new(ErrorKind::UnsupportedOperation, problem));
+            }
+            let mut records = vec![Record::Message(message.clone().with_context(head.context.clone()))];
+            if head.state == TaskState::InputRequired {
+                records.push(Record::status(&head, TaskState::Working, None));
+            }
+            let write = head.appending(records)?;
+            let length = write.head.length;
+            if let Some(head) = self.commit_message(write, key, length).await? {
+                return Ok(Accepted { head, length });
+            }
+        }
+    }
+
+    async fn commit_message(
+        &self,
+        mut write: Write,
+        key: Option<&Key>,
+        length: u64,
+    ) -> Result<Option<Head>, Error> {
+        let limit = self.0.tasks.limits.max_task_bytes;
+        if write.head.bytes > limit {
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format!("the task would outgrow its limit of {limit} bytes"),
+            ));
+        }
+        write.claim = key.map(|key| Claim {
+            key: key.key.clone(),
+            digest: key.digest,
+            task: write.head.id.clone(),
+            length,
+        });
+        Ok(self.0.tasks.commit(write).await?)
+    }
+
+    async fn repeat(&self, owner: &str, key: Option<&Key>) -> Result<Option<Accepted>, Error> {
+        let Some(key) = key else { return Ok(None) };
+        let Some(claim) = self.0.tasks.log.claim(owner, &key.key).await? else { return Ok(None) };
+        if claim.digest != key.digest {
+            return Err(Error::invalid_field("Idempotency-Key", "was already used for other content"));
+        }
+        Ok(Some(Accepted { head: self.0.tasks.head(owner, &claim.task).await?, length: claim.length }))
+    }
+}
+
+/// Covers what the message asks for. Its ID is left out, since clients make a new one for each try.
+fn digest(send: &SendMessage) -> [u8; 32] {
+    let mut message = send.message.clone();
+    message.message_id.clear();
+    let mut content = json!([message, send.metadata]);
+    content.sort_all_objects();
+    let mut hasher = Context::new(&SHA256);
+    hasher.update(content.to_string().as_bytes());
+    let mut digest = [0; 32];
+    digest.copy_from_slice(hasher.finish().as_ref());
+    digest
+}

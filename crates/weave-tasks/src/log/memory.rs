@@ -1,0 +1,148 @@
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use weave_a2a::{TaskId, async_trait};
+
+use super::{Claim, Head, Listing, Query, StoreError, TaskLog, Write, Written};
+
+/// A store that lives and dies with the process.
+///
+/// It makes room by forgetting the tasks that ended longest ago. It never forgets one that has not
+/// ended; when those fill it, it refuses.
+pub struct MemoryStore {
+    max_finished: usize,
+    max_bytes: u64,
+    contents: Mutex<Contents>,
+}
+
+#[derive(Default)]
+struct Contents {
+    tasks: HashMap<TaskId, Stored>,
+    claims: HashMap<(Arc<str>, String), Claim>,
+    finished: VecDeque<TaskId>,
+    bytes: u64,
+}
+
+struct Stored {
+    head: Head,
+    entries: Vec<Bytes>,
+    keys: Vec<String>,
+}
+
+impl MemoryStore {
+    /// A store that keeps at most `max_finished` ended tasks, and `max_bytes` of entries in all.
+    pub fn new(max_finished: usize, max_bytes: u64) -> Self {
+        Self { max_finished, max_bytes, contents: Mutex::default() }
+    }
+}
+
+/// 10,000 ended tasks and 256 MiB.
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new(10_000, 256 << 20)
+    }
+}
+
+#[async_trait]
+impl TaskLog for MemoryStore {
+    async fn write(&self, Write { replaces, head, entries, claim }: Write) -> Result<Written, StoreError> {
+        let contents = &mut *self.contents.lock();
+        let before = contents.tasks.get(&head.id).map(|stored| &stored.head);
+        let claim = claim.map(|claim| ((head.owner.clone(), claim.key.clone()), claim));
+        if before.map_or(0, Head::version) != replaces
+            || before.is_some_and(|before| before.owner != head.owner)
+            || claim.as_ref().is_some_and(|(name, _)| contents.claims.contains_key(name))
+        {
+            return Ok(Written::Conflict);
+        }
+
+        let growth = head.bytes - before.map_or(0, |before| before.bytes);
+        let ends = head.state.is_terminal() && !before.is_some_and(|before| before.state.is_terminal());
+        while contents.bytes + growth > self.max_bytes || ends && contents.finished.len() >= self.max_finished
+        {
+            if !contents.forget_oldest_finished(&head.id) {
+                // A task must be able to end, since that is what makes room.
+                if !ends {
+                    return Err(StoreError::Full);
+                }
+                break;
+            }
+        }
+
+        contents.bytes += growth;
+        contents.finished.extend(ends.then(|| head.id.clone()));
+        let stored = contents.tasks.entry(head.id.clone());
+        let stored =
+            stored.or_insert_with(|| Stored { head: head.clone(), entries: Vec::new(), keys: Vec::new() });
+        stored.head = head;
+        stored.entries.extend(entries);
+        if let Some((name, claim)) = claim {
+            stored.keys.push(claim.key.clone());
+            contents.claims.insert(name, claim);
+        }
+        Ok(Written::Saved)
+    }
+
+    async fn head(&self, owner: &str, task: &TaskId) -> Result<Option<Head>, StoreError> {
+        Ok(self.contents.lock().owned(owner, task).map(|stored| stored.head.clone()))
+    }
+
+    async fn read(
+        &self,
+        owner: &str,
+        task: &TaskId,
+        skip: u64,
+        limit: usize,
+    ) -> Result<Option<Vec<Bytes>>, StoreError> {
+        let contents = self.contents.lock();
+        let entries = contents.owned(owner, task).map(|stored| stored.entries.iter());
+        Ok(entries.map(|entries| entries.skip(skip as usize).take(limit).cloned().collect()))
+    }
+
+    async fn claim(&self, owner: &str, key: &str) -> Result<Option<Claim>, StoreError> {
+        Ok(self.contents.lock().claims.get(&(owner.into(), key.to_owned())).cloned())
+    }
+
+    async fn list(&self, owner: &str, query: &Query) -> Result<Listing, StoreError> {
+        let contents = self.contents.lock();
+        let mut heads: Vec<_> = (contents.tasks.values().map(|stored| &stored.head))
+            .filter(|head| head.owner() == owner)
+            .filter(|head| query.context.as_ref().is_none_or(|context| *context == head.context))
+            .filter(|head| query.state.is_none_or(|state| state == head.state))
+            .filter(|head| query.since.is_none_or(|since| since <= head.status_time))
+            .collect();
+        let total = heads.len() as u64;
+        heads.retain(|head| query.below.as_ref().is_none_or(|(time, id)| head.list_position() < (*time, id)));
+        heads.sort_unstable_by_key(|head| Reverse(head.list_position()));
+        Ok(Listing::new(heads.into_iter().take(query.limit).cloned().collect(), total))
+    }
+}
+
+impl std::fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MemoryStore").field("max_bytes", &self.max_bytes).finish_non_exhaustive()
+    }
+}
+
+impl Contents {
+    fn owned(&self, owner: &str, task: &TaskId) -> Option<&Stored> {
+        self.tasks.get(task).filter(|stored| stored.head.owner() == owner)
+    }
+
+    fn forget_oldest_finished(&mut self, being_written: &TaskId) -> bool {
+        let oldest = self.finished.pop_front_if(|oldest| oldest != being_written);
+        let Some(Stored { head, keys, .. }) = oldest.and_then(|id| self.tasks.remove(&id)) else {
+            return false;
+        };
+        self.bytes -= head.bytes;
+        for key in keys {
+            self.claims.remove(&(head.owner.clone(), key));
+        }
+        true
+    }
+}

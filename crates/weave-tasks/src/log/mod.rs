@@ -1,0 +1,131 @@
+//! Where tasks are kept: the [`TaskLog`] trait and what passes through it.
+
+mod head;
+mod memory;
+
+use bytes::Bytes;
+pub use head::Head;
+pub use memory::MemoryStore;
+use weave_a2a::{BoxError, ContextId, ErrorKind, TaskId, TaskState, Timestamp, async_trait};
+
+/// For each task, a [`Head`] and an append-only sequence of opaque entries.
+///
+/// Every read names the owner, and finds nothing of another's.
+#[async_trait]
+pub trait TaskLog: Send + Sync + 'static {
+    /// Applies the whole of `write` or none of it, and returns only once it is safe.
+    async fn write(&self, write: Write) -> Result<Written, StoreError>;
+
+    /// The task's head.
+    async fn head(&self, owner: &str, task: &TaskId) -> Result<Option<Head>, StoreError>;
+
+    /// Up to `limit` entries after the first `skip`, or `None` if there is no such task.
+    async fn read(
+        &self,
+        owner: &str,
+        task: &TaskId,
+        skip: u64,
+        limit: usize,
+    ) -> Result<Option<Vec<Bytes>>, StoreError>;
+
+    /// What an idempotency key was first used for. A claim lasts as long as its task.
+    async fn claim(&self, owner: &str, key: &str) -> Result<Option<Claim>, StoreError>;
+
+    /// The heads that fit `query`, by falling [`Head::list_position`].
+    async fn list(&self, owner: &str, query: &Query) -> Result<Listing, StoreError>;
+}
+
+/// A new head, with the entries that led to it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Write {
+    /// The [`Head::version`] that this replaces; 0 for a new task.
+    pub replaces: u64,
+    /// The new head.
+    pub head: Head,
+    /// Entries to append.
+    pub entries: Vec<Bytes>,
+    /// An idempotency key to take, under the head's owner.
+    pub claim: Option<Claim>,
+}
+
+/// What became of a [`Write`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Written {
+    /// It is saved.
+    Saved,
+    /// The stored version was not the one to replace, or the key was taken. Nothing changed.
+    Conflict,
+}
+
+/// The first use of an idempotency key.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Claim {
+    pub(crate) key: String,
+    pub(crate) task: TaskId,
+    /// Of the message's content, to tell a repeat from a misuse of the key.
+    pub(crate) digest: [u8; 32],
+    /// How many entries the task had once it took the message.
+    pub(crate) length: u64,
+}
+
+impl Claim {
+    /// The key, unique within its owner.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+}
+
+/// Which tasks to list.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Query {
+    /// Only of this conversation.
+    pub context: Option<ContextId>,
+    /// Only in this state.
+    pub state: Option<TaskState>,
+    /// Only with a status that began at or after this moment.
+    pub since: Option<Timestamp>,
+    /// Only with a [`Head::list_position`] below this. It does not narrow the total.
+    pub below: Option<(Timestamp, TaskId)>,
+    /// At most this many.
+    pub limit: usize,
+}
+
+/// The answer to a [`Query`].
+#[derive(Debug, Clone)]
+pub struct Listing {
+    pub(crate) heads: Vec<Head>,
+    pub(crate) total: u64,
+}
+
+impl Listing {
+    /// One page of `total` tasks.
+    pub fn new(heads: Vec<Head>, total: u64) -> Self {
+        Self { heads, total }
+    }
+}
+
+/// Why a store could not do as asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// It has no room.
+    #[error("the task store is full")]
+    Full,
+    /// It cannot be reached or written now, and may be later.
+    #[error("the task store is unavailable")]
+    Unavailable(#[source] BoxError),
+    /// What it holds cannot be read.
+    #[error("the task store holds something unreadable")]
+    Corrupt(#[source] BoxError),
+}
+
+impl From<StoreError> for weave_a2a::Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Corrupt(_) => Self::internal(error),
+            _ => Self::new(ErrorKind::Unavailable, format!("{error}; try again")).with_source(error),
+        }
+    }
+}

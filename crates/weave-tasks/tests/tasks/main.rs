@@ -1,0 +1,2 @@
+//! The engine through its public API.
+#![cfg(test)]
