@@ -1,1 +1,32 @@
-//! The Weave agent: capabilities, the two policy guards and the lifecycle.
+//! The Weave agent: capabilities behind an inbound guard, and calls to other agents behind an outbound one.
+//!
+//! ```text
+//! in:   mTLS listener -> binding -> inbound guard -> task engine -> capability
+//! out:  Context::call -> outbound guard -> client -> resolver -> mTLS pool
+//! ```
+//!
+//! Start with [`Capability`] and [`AgentBuilder`]. The `weave-sdk` crate builds the same agent from a
+//! config file.
+
+mod builder;
+mod capability;
+mod card;
+mod context;
+mod error;
+mod executor;
+mod health;
+mod inbound;
+mod outbound;
+mod roster;
+mod running;
+mod vigil;
+
+pub use builder::{AgentBuilder, StartError};
+pub use capability::{Capabilities, Capability, CapabilityInfo, NoInput};
+pub use context::Context;
+pub use error::{Error, Result};
+pub use health::{Health, HealthStatus};
+pub use outbound::{CallError, Outbound, OutboundSettings, PendingCall, Side};
+pub use roster::Roster;
+pub use running::RunningAgent;
+pub use weave_authz::AuditLevel;

@@ -243,6 +243,13 @@ impl AgentInfo {
         Self(Arc::new(Profile { name: name.into(), ..Profile::default() }))
     }
 
+    /// The same agent under another name.
+    #[must_use]
+    pub fn with_name(mut self, name: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.0).name = name.into();
+        self
+    }
+
     /// Says what the agent does.
     #[must_use]
     pub fn with_description(mut self, description: impl Into<String>) -> Self {

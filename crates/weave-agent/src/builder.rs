@@ -1,0 +1,236 @@
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use http::Uri;
+use weave_authz::Enforcer;
+use weave_id::SpiffeId;
+use weave_identity::{Identity, IdentityError};
+use weave_tasks::{Engine, Limits, MemoryStore, TaskLog};
+use weave_transport::{Listener, ServerSettings, Transport};
+
+use crate::{
+    Capabilities, Capability, Outbound, OutboundSettings, Roster, RunningAgent,
+    capability::Registry,
+    card::{self, Profile},
+    executor::Capable,
+    inbound::Guard,
+};
+
+/// An agent that has not started. What security rests on is given to [`new`](Self::new); the rest has defaults.
+#[must_use]
+pub struct AgentBuilder {
+    profile: Profile,
+    identity: Identity,
+    enforcer: Enforcer,
+    transport: Transport,
+    roster: Roster,
+    capabilities: Vec<Capability>,
+    address: SocketAddr,
+    public_url: Option<String>,
+    server_settings: ServerSettings,
+    max_body_bytes: Option<usize>,
+    body_timeout: Option<Duration>,
+    task_log: Arc<dyn TaskLog>,
+    task_limits: Limits,
+    drain_timeout: Duration,
+    outbound_settings: OutboundSettings,
+}
+
+/// Why an agent did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// Two capabilities share a name.
+    #[error("two capabilities are named `{0}`")]
+    DuplicateCapability(String),
+    /// A capability cannot be offered as declared.
+    #[error("capability {name:?}: {problem}")]
+    #[non_exhaustive]
+    InvalidCapability {
+        /// Its name.
+        name: String,
+        /// What is wrong.
+        problem: String,
+    },
+    /// The public URL is not a scheme and an authority.
+    #[error("the public URL {0:?} must be like https://host:port; TLS ends at the agent, so it has no path")]
+    PublicUrl(String),
+    /// The roster was made for another agent.
+    #[error("the roster belongs to {0}, not to this agent")]
+    ForeignRoster(SpiffeId),
+    /// The agent has no valid SVID.
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
+    /// The port could not be opened.
+    #[error("cannot listen on {0}")]
+    Listen(SocketAddr, #[source] io::Error),
+}
+
+impl AgentBuilder {
+    /// An agent that is `identity`, asks `enforcer` about every call, and calls others through `transport`.
+    pub fn new(
+        name: impl Into<String>,
+        identity: Identity,
+        enforcer: Enforcer,
+        transport: Transport,
+    ) -> Self {
+        Self {
+            profile: Profile { name: name.into(), description: String::new(), version: "1.0.0".into() },
+            roster: Roster::new(identity.id().clone()),
+            identity,
+            enforcer,
+            transport,
+            capabilities: Vec::new(),
+            address: (Ipv4Addr::LOCALHOST, 0).into(),
+            public_url: None,
+            server_settings: ServerSettings::default(),
+            max_body_bytes: None,
+            body_timeout: None,
+            task_log: Arc::new(MemoryStore::default()),
+            task_limits: Limits::default(),
+            drain_timeout: Duration::from_secs(30),
+            outbound_settings: OutboundSettings::default(),
+        }
+    }
+
+    /// Says what the agent does, on its card.
+    pub fn description(mut self, description: impl Into<String>) -> Self {
+        self.profile.description = description.into();
+        self
+    }
+
+    /// The version on its card; `1.0.0` by default.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.profile.version = version.into();
+        self
+    }
+
+    /// Adds a capability.
+    pub fn capability(mut self, capability: Capability) -> Self {
+        self.capabilities.push(capability);
+        self
+    }
+
+    /// Adds several capabilities.
+    pub fn capabilities(mut self, capabilities: impl Capabilities) -> Self {
+        self.capabilities.extend(capabilities.into_capabilities());
+        self
+    }
+
+    /// The names and standing of other agents.
+    pub fn roster(self, roster: Roster) -> Self {
+        Self { roster, ..self }
+    }
+
+    /// Where to listen; a free port on loopback by default.
+    pub fn listen(self, address: SocketAddr) -> Self {
+        Self { address, ..self }
+    }
+
+    /// Where callers reach the agent, for its card; by default where it listens.
+    pub fn public_url(self, url: impl Into<String>) -> Self {
+        Self { public_url: Some(url.into()), ..self }
+    }
+
+    /// Limits on connections.
+    pub fn server_settings(self, server_settings: ServerSettings) -> Self {
+        Self { server_settings, ..self }
+    }
+
+    /// The largest request body; 4 MiB by default.
+    pub fn max_body_bytes(self, limit: usize) -> Self {
+        Self { max_body_bytes: Some(limit), ..self }
+    }
+
+    /// How long a request body may take to arrive; ten seconds by default.
+    pub fn body_timeout(self, limit: Duration) -> Self {
+        Self { body_timeout: Some(limit), ..self }
+    }
+
+    /// Where tasks are kept; in memory by default.
+    pub fn task_log(self, task_log: Arc<dyn TaskLog>) -> Self {
+        Self { task_log, ..self }
+    }
+
+    /// Limits on tasks.
+    pub fn task_limits(self, task_limits: Limits) -> Self {
+        Self { task_limits, ..self }
+    }
+
+    /// How long a stop waits for running tasks; 30 seconds by default.
+    pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
+        Self { drain_timeout, ..self }
+    }
+
+    /// Limits on calls to other agents.
+    pub fn outbound_settings(self, outbound_settings: OutboundSettings) -> Self {
+        Self { outbound_settings, ..self }
+    }
+
+    /// Checks the capabilities and the identity, then listens.
+    pub async fn start(self) -> Result<RunningAgent, StartError> {
+        let id = self.identity.id();
+        if self.roster.own_id() != id {
+            return Err(StartError::ForeignRoster(self.roster.own_id().clone()));
+        }
+        let registry = Arc::new(Registry::new(self.capabilities)?);
+        let public_url = self.public_url.map(origin).transpose()?;
+        self.identity.svid()?;
+        let listener = (Listener::bind(self.address, self.identity.clone(), self.server_settings).await)
+            .map_err(|error| StartError::Listen(self.address, error))?;
+        let url = public_url.unwrap_or_else(|| url_of(listener.local_addr()));
+
+        let outbound =
+            Outbound::new(self.enforcer.clone(), self.transport, self.roster, self.outbound_settings);
+        let guard = Arc::new(Guard {
+            card: Arc::new(card::build(&self.profile, id, &url, &registry)),
+            engine: Engine::new(Capable { outbound: outbound.clone() }, self.task_log, self.task_limits),
+            enforcer: self.enforcer,
+            roster: outbound.roster().clone(),
+            registry,
+        });
+        let mut bindings = weave_a2a::Server::new(guard.clone());
+        if let Some(limit) = self.max_body_bytes {
+            bindings = bindings.max_body_bytes(limit);
+        }
+        if let Some(limit) = self.body_timeout {
+            bindings = bindings.body_timeout(limit);
+        }
+        let bindings = Arc::new(bindings);
+        let server = listener.serve(move |peer, request| {
+            let bindings = bindings.clone();
+            async move { bindings.respond(peer, request).await }
+        });
+        tracing::info!(address = %server.local_addr(), spiffe_id = %id, "listening");
+        Ok(RunningAgent::new(self.identity, guard, outbound, server, self.drain_timeout))
+    }
+}
+
+impl std::fmt::Debug for AgentBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AgentBuilder").field("id", self.identity.id()).finish_non_exhaustive()
+    }
+}
+
+fn origin(url: String) -> Result<String, StartError> {
+    let is_origin = url.parse::<Uri>().is_ok_and(|uri| {
+        matches!(uri.scheme_str(), Some("https" | "http"))
+            && uri.path() == "/"
+            && !url.contains(['?', '#', '@'])
+    });
+    if is_origin { Ok(url.trim_end_matches('/').to_owned()) } else { Err(StartError::PublicUrl(url)) }
+}
+
+fn url_of(address: SocketAddr) -> String {
+    if !address.ip().is_unspecified() {
+        return format!("https://{address}");
+    }
+    tracing::warn!(
+        "no public URL is set, so the card says localhost; clients that follow it need server.public_url"
+    );
+    format!("https://localhost:{}", address.port())
+}

@@ -1,0 +1,73 @@
+use serde::Serialize;
+use serde_json::Value;
+use weave_authz::AuditLevel;
+use weave_id::{PeerPattern, SpiffeId};
+
+/// A capability's name, rules and schemas.
+#[derive(Debug, Clone, Serialize)]
+pub struct CapabilityInfo {
+    pub(super) name: String,
+    pub(super) description: String,
+    pub(super) tags: Vec<String>,
+    #[serde(rename = "requires_peer_patterns")]
+    pub(super) peers: Vec<PeerPattern>,
+    pub(super) audit_level: AuditLevel,
+    #[serde(rename = "default")]
+    pub(super) is_default: bool,
+    input_schema: Value,
+    output_schema: Value,
+}
+
+impl CapabilityInfo {
+    pub(super) fn new(name: String, input_schema: Value, output_schema: Value) -> Self {
+        Self {
+            name,
+            description: String::new(),
+            tags: Vec::new(),
+            peers: Vec::new(),
+            audit_level: AuditLevel::default(),
+            is_default: false,
+            input_schema,
+            output_schema,
+        }
+    }
+
+    /// Its `skillId`, and policy's `action`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it does.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// Its keywords.
+    pub fn tags(&self) -> &[String] {
+        &self.tags
+    }
+
+    /// A caller must fit one of these, if there are any.
+    pub fn peers(&self) -> &[PeerPattern] {
+        &self.peers
+    }
+
+    /// The level of its audit records.
+    pub fn audit_level(&self) -> AuditLevel {
+        self.audit_level
+    }
+
+    /// The JSON Schema of its input.
+    pub fn input_schema(&self) -> &Value {
+        &self.input_schema
+    }
+
+    /// The JSON Schema of its output.
+    pub fn output_schema(&self) -> &Value {
+        &self.output_schema
+    }
+
+    pub(crate) fn admits(&self, caller: &SpiffeId) -> bool {
+        self.peers.is_empty() || self.peers.iter().any(|pattern| pattern.matches(caller))
+    }
+}

@@ -1,0 +1,51 @@
+//! From a message to a handler's input. Policy and the handler both get the one value made here.
+
+use jsonschema::{Validator, error::ValidationErrorKind, paths::LocationSegment};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use weave_a2a::{Error, Message};
+
+/// The input of a capability that needs none.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+pub struct NoInput {}
+
+pub(super) fn arguments(schema: &Value, message: &Message) -> Value {
+    let has_text = || message.parts.iter().any(|part| part.text().is_some());
+    match schema["type"].as_str() {
+        Some("string") if has_text() => message.text().into(),
+        // Chat clients can send only text, and a capability with no required member does not mind.
+        Some("object") => message.data().filter(|data| !data.is_null()).unwrap_or_else(|| json!({})),
+        Some("null") => Value::Null,
+        _ => message.value(),
+    }
+}
+
+/// Serde alone would read `[1, 2]` as a struct, behind the back of a policy that looks at its members.
+pub(super) fn check(schema: &Validator, arguments: &Value) -> Result<(), Error> {
+    schema.validate(arguments).map_err(|error| {
+        let mut field = String::from("input");
+        for segment in error.instance_path() {
+            field += &match segment {
+                LocationSegment::Property(name) => format!(".{name}"),
+                LocationSegment::Index(index) => format!("[{index}]"),
+            };
+        }
+        match error.kind() {
+            ValidationErrorKind::Required { property: Value::String(name) } => {
+                Error::invalid_field(format!("{field}.{name}"), "is required")
+            }
+            _ => Error::invalid_field(field, error.masked().to_string()),
+        }
+    })
+}
+
+pub(super) fn parse<I: DeserializeOwned>(arguments: &Value) -> Result<I, Error> {
+    serde_path_to_error::deserialize(arguments).map_err(|error| {
+        let field = match error.path().iter().len() {
+            0 => "input".to_owned(),
+            _ => format!("input.{}", error.path()),
+        };
+        Error::invalid_field(field, error.inner().to_string())
+    })
+}

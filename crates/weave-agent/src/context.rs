@@ -1,0 +1,115 @@
+use std::sync::Arc;
+
+use serde::{Serialize, de::DeserializeOwned};
+use weave_a2a::{Artifact, Client, ContextId, Message, Part, TaskId};
+use weave_authz::Permit;
+use weave_id::SpiffeId;
+use weave_tasks::Run;
+
+use crate::{CallError, Outbound, PendingCall, Result};
+
+pub(crate) const OUTPUT_ARTIFACT: &str = "output";
+
+/// A capability's view of its task: who asked, and ways to answer, to wait and to call others.
+///
+/// When the task is canceled, the capability's future is dropped.
+#[derive(Clone)]
+pub struct Context(Arc<Shared>);
+
+struct Shared {
+    caller: SpiffeId,
+    permit: Permit,
+    run: Run,
+    outbound: Outbound,
+}
+
+impl Context {
+    pub(crate) fn new(caller: SpiffeId, permit: Permit, run: Run, outbound: Outbound) -> Self {
+        Self(Arc::new(Shared { caller, permit, run, outbound }))
+    }
+
+    /// Who called, as its certificate says.
+    pub fn caller(&self) -> &SpiffeId {
+        &self.0.caller
+    }
+
+    /// On whose behalf the caller has proved to act, origin first. Callers have no way to prove that, so
+    /// each acts as itself and this is empty.
+    pub fn chain(&self) -> &[SpiffeId] {
+        &[]
+    }
+
+    /// Who we are.
+    pub fn agent_id(&self) -> &SpiffeId {
+        self.0.outbound.id()
+    }
+
+    /// The audit ID of the decision that let this task start.
+    pub fn decision_id(&self) -> &str {
+        self.0.permit.decision_id()
+    }
+
+    /// The task.
+    pub fn task_id(&self) -> &TaskId {
+        self.0.run.task_id()
+    }
+
+    /// Its conversation. Callers choose these, so it is unique only together with [`caller`](Self::caller).
+    pub fn context_id(&self) -> &ContextId {
+        self.0.run.context_id()
+    }
+
+    /// The message that started the task. All of it is the caller's claim.
+    pub fn message(&self) -> &Message {
+        self.0.run.message()
+    }
+
+    /// Tells the caller how the work is going.
+    pub async fn progress(&self, note: impl Into<Part>) -> Result<()> {
+        Ok(self.0.run.report(Message::agent(note)).await?)
+    }
+
+    /// Streams the next chunk of the output. A capability that does this returns `()`.
+    pub async fn chunk(&self, chunk: impl Into<Part>, last: bool) -> Result<()> {
+        self.artifact(Artifact::new(OUTPUT_ARTIFACT, chunk), last).await
+    }
+
+    /// Adds an artifact beside the output, or the next chunk of the one with that ID.
+    pub async fn artifact(&self, artifact: Artifact, last: bool) -> Result<()> {
+        Ok(self.0.run.artifact(artifact, last).await?)
+    }
+
+    /// Asks the caller a question, and waits in INPUT_REQUIRED for the answer.
+    pub async fn ask(&self, question: impl Into<Part>) -> Result<Message> {
+        Ok(self.0.run.ask(Message::agent(question)).await?)
+    }
+
+    /// Waits, still WORKING, for the caller's next message. Each comes once, in order.
+    pub async fn next_message(&self) -> Result<Message> {
+        Ok(self.0.run.next_message().await?)
+    }
+
+    /// Calls a capability of another agent, by its name under `peers` or its SPIFFE ID.
+    pub fn call<I: Serialize + ?Sized, O: DeserializeOwned>(
+        &self,
+        target: &str,
+        capability: &str,
+        input: &I,
+    ) -> PendingCall<O> {
+        self.0.outbound.call(target, capability, input)
+    }
+
+    /// Every A2A operation on another agent, under the same outbound policy.
+    pub fn client(&self, target: &str) -> Result<Client, CallError> {
+        self.0.outbound.client(target)
+    }
+}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context")
+            .field("caller", self.caller())
+            .field("task", self.task_id())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,87 @@
+use std::fmt;
+
+use weave_a2a::BoxError;
+use weave_tasks::{Outcome, RunError};
+
+use crate::CallError;
+
+/// What a capability returns.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a capability gave up.
+///
+/// Any error becomes one through `?`. Its text then goes to the agent's log, and the caller reads only
+/// "internal error". To tell the caller more, use [`failed`](Self::failed) or [`rejected`](Self::rejected).
+pub struct Error(Cause);
+
+enum Cause {
+    Failed(String),
+    Rejected(String),
+    Internal(BoxError),
+}
+
+impl Error {
+    /// Fails the task with a reason that the caller reads.
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self(Cause::Failed(reason.into()))
+    }
+
+    /// Declines the task with a reason that the caller reads.
+    pub fn rejected(reason: impl Into<String>) -> Self {
+        Self(Cause::Rejected(reason.into()))
+    }
+
+    /// Fails the task for a reason that stays in the agent's log.
+    pub fn internal(cause: impl Into<BoxError>) -> Self {
+        Self(Cause::Internal(cause.into()))
+    }
+
+    /// The error that this one was made from, if it is an `E`.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        match &self.0 {
+            Cause::Internal(cause) => cause.downcast_ref(),
+            Cause::Failed(_) | Cause::Rejected(_) => None,
+        }
+    }
+
+    pub(crate) fn into_outcome(self) -> Outcome {
+        match self.0 {
+            Cause::Failed(reason) => Outcome::failed(reason),
+            Cause::Rejected(reason) => Outcome::rejected(reason),
+            Cause::Internal(ref cause) => {
+                tracing::warn!(error = ?format!("{self:#}"), "the capability failed");
+                let public = (cause.downcast_ref().map(CallError::for_our_caller))
+                    .or_else(|| cause.downcast_ref().map(RunError::to_string));
+                Outcome::failed(public.unwrap_or_else(|| "internal error".into()))
+            }
+        }
+    }
+}
+
+impl<E: std::error::Error + Send + Sync + 'static> From<E> for Error {
+    fn from(cause: E) -> Self {
+        Self::internal(cause)
+    }
+}
+
+/// `{:#}` adds the chain of causes.
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Cause::Failed(reason) | Cause::Rejected(reason) => f.write_str(reason),
+            Cause::Internal(cause) => {
+                write!(f, "{cause}")?;
+                let mut causes =
+                    std::iter::successors(cause.source().filter(|_| f.alternate()), |c| c.source());
+                causes.try_for_each(|cause| write!(f, ": {cause}"))
+            }
+        }
+    }
+}
+
+/// Readable, because `main` prints its error this way.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:#}")
+    }
+}

@@ -1,0 +1,36 @@
+use serde_json::Value;
+use weave_a2a::{Artifact, Message, async_trait};
+use weave_tasks::{Executor, Outcome, Run};
+
+use crate::{Context, Error, Outbound, context::OUTPUT_ARTIFACT, inbound::Admitted};
+
+/// Runs the capability that the guard admitted a caller to.
+pub(crate) struct Capable {
+    pub(crate) outbound: Outbound,
+}
+
+#[async_trait]
+impl Executor for Capable {
+    type Caller = Admitted;
+
+    async fn execute(&self, admitted: Admitted, run: Run) -> Outcome {
+        let (caller, permit, Some((registered, job))) = admitted.into_parts() else {
+            return Error::internal("a task was started with no capability").into_outcome();
+        };
+        let job = job(Context::new(caller, permit, run, self.outbound.clone()));
+        let result = match registered.capability.timeout {
+            Some(limit) => (tokio::time::timeout(limit, job).await)
+                .unwrap_or_else(|_| Err(Error::failed(format!("the task did not end within {limit:?}")))),
+            None => job.await,
+        };
+        match result {
+            Ok(Value::Null) => Outcome::completed(),
+            Ok(output) => Outcome::completed().with_artifact(Artifact::new(OUTPUT_ARTIFACT, output)),
+            Err(error) => error.into_outcome(),
+        }
+    }
+
+    fn reply(&self, admitted: &Admitted, message: &Message) -> Option<Message> {
+        admitted.capability()?.capability.direct_reply.as_ref()?(message)
+    }
+}

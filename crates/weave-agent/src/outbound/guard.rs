@@ -1,0 +1,131 @@
+//! The outbound guard: our own policy decides before anything is sent.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use moka::sync::Cache;
+use serde_json::Value;
+use weave_a2a::{Call, Error, Handler, Remote, Reply, Request, Response, TaskId, Update, async_trait};
+use weave_authz::{AuditLevel, Direction};
+use weave_id::SpiffeId;
+
+use super::Shared;
+use crate::{
+    capability::Registry,
+    card,
+    vigil::{Subject, Vigil, refused},
+};
+
+const REMEMBERED_BYTES: u64 = 8 << 20;
+
+pub(super) struct Guard {
+    pub(super) outbound: Arc<Shared>,
+    pub(super) target: SpiffeId,
+    pub(super) remote: Remote,
+}
+
+/// What our recent tasks at other agents were started for, so that policy sees it on later operations.
+#[derive(Clone)]
+pub(super) struct Subjects(Cache<(SpiffeId, TaskId), Subject>);
+
+#[async_trait]
+impl Handler<()> for Guard {
+    async fn handle(&self, call: Call<()>, request: Request) -> Result<Response, Error> {
+        if request == Request::GetAgentCard {
+            return self.remote.handle(call, request).await;
+        }
+        let Shared { enforcer, roster, .. } = &*self.outbound;
+        let subject = self.subject(&request).await?;
+        let level = AuditLevel::default();
+
+        let mut input = roster.input(
+            Direction::Outbound,
+            roster.own_id().clone(),
+            self.target.clone(),
+            request.operation(),
+        );
+        if let Some(subject) = &subject {
+            input = subject.describe(input);
+        }
+        if let Some(send) = request.as_send() {
+            input = input.with_message(&send.message.text());
+        }
+        let vigil =
+            Vigil { enforcer: enforcer.clone(), changes: enforcer.changes(), input: input.clone(), level };
+        if let Some(follow_up) = request.as_send().filter(|send| send.message.task_id.is_some()) {
+            input = input.with_arguments(Arc::new(follow_up.message.value()));
+        }
+        enforcer.check(&input, level).await.map_err(refused)?;
+
+        let subject = subject.filter(|_| request.task_id().is_none());
+        let response = vigil.keep(self.remote.handle(call, request)).await?;
+        Ok(match subject {
+            Some(subject) => self.remember(subject, response),
+            None => response,
+        })
+    }
+}
+
+impl Guard {
+    async fn subject(&self, request: &Request) -> Result<Option<Subject>, Error> {
+        let known = request
+            .task_id()
+            .and_then(|task| self.outbound.subjects.0.get(&(self.target.clone(), task.clone())));
+        let Some(message) = request.as_send().map(|send| &send.message) else { return Ok(known) };
+        if let Some(known) = known {
+            Registry::check_follow_up(message, &known.action)?;
+            return Ok(Some(known));
+        }
+        let action = match message.skill()? {
+            Some(skill) => skill.into(),
+            None if message.task_id.is_some() => request.operation().into(),
+            // Leaving the name out must not be a way round a rule about the default capability.
+            None => {
+                let card = weave_a2a::Client::new(self.remote.clone()).card().await?;
+                card::default_skill(&card).unwrap_or(request.operation()).into()
+            }
+        };
+        Ok(Some(Subject { action, arguments: Arc::new(message.value()) }))
+    }
+
+    fn remember(&self, subject: Subject, response: Response) -> Response {
+        let (subjects, target) = (self.outbound.subjects.clone(), self.target.clone());
+        let remember =
+            move |task: &TaskId| subjects.0.insert((target.clone(), task.clone()), subject.clone());
+        match response {
+            Response::Reply(Reply::Task(ref task)) => {
+                remember(&task.id);
+                response
+            }
+            Response::Stream(events) => Response::Stream(Box::pin(events.inspect(move |event| {
+                if let Ok(Update::Task(task)) = event.as_ref().map(|event| &event.update) {
+                    remember(&task.id);
+                }
+            }))),
+            other => other,
+        }
+    }
+}
+
+impl Default for Subjects {
+    fn default() -> Self {
+        let cache = Cache::builder()
+            .max_capacity(REMEMBERED_BYTES)
+            .eviction_policy(moka::policy::EvictionPolicy::lru())
+            .weigher(|(_, task): &(SpiffeId, TaskId), subject: &Subject| {
+                (256 + task.as_str().len() + weight(&subject.arguments)).try_into().unwrap_or(u32::MAX)
+            });
+        Self(cache.build())
+    }
+}
+
+/// Roughly the bytes that a value holds.
+fn weight(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(weight).sum(),
+            Value::Object(members) => members.iter().map(|(name, member)| name.len() + weight(member)).sum(),
+            _ => 0,
+        }
+}

@@ -1,0 +1,39 @@
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use weave_a2a::{Body, BoxError, Error, ErrorKind, HttpClient, Repeat, async_trait};
+use weave_id::SpiffeId;
+use weave_transport::{Transport, TransportError};
+
+/// Carries A2A requests to one SPIFFE ID.
+pub(super) struct MutualTls {
+    pub(super) transport: Transport,
+    pub(super) target: SpiffeId,
+}
+
+#[async_trait]
+impl HttpClient for MutualTls {
+    async fn send(
+        &self,
+        request: http::Request<Bytes>,
+        repeat: Repeat,
+    ) -> Result<http::Response<Body>, Error> {
+        let repeat = match repeat {
+            Repeat::Safe => weave_transport::Repeat::Safe,
+            Repeat::Unsafe => weave_transport::Repeat::Unsafe,
+        };
+        match self.transport.send(&self.target, request, repeat).await {
+            Ok(response) => Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync())),
+            Err(error) => Err(Error::new(kind(&error), error.to_string())),
+        }
+    }
+}
+
+fn kind(error: &TransportError) -> ErrorKind {
+    match error {
+        TransportError::ConnectionLost { .. } => ErrorKind::ConnectionLost,
+        TransportError::WrongIdentity { .. }
+        | TransportError::UntrustedPeer { .. }
+        | TransportError::Refused { .. } => ErrorKind::Untrusted,
+        _ => ErrorKind::Unreachable,
+    }
+}

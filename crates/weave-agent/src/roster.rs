@@ -1,0 +1,90 @@
+use std::collections::HashMap;
+
+use weave_authz::{AgentInfo, Direction, PolicyInput};
+use weave_id::SpiffeId;
+
+use crate::CallError;
+
+/// What the operator says about agents: their names and their standing.
+///
+/// Policy learns names from here and from verified IDs, never from a card.
+#[derive(Debug, Clone)]
+pub struct Roster {
+    own_id: SpiffeId,
+    own: Option<AgentInfo>,
+    peers: HashMap<SpiffeId, AgentInfo>,
+    names: HashMap<String, SpiffeId>,
+    standing: HashMap<SpiffeId, (Vec<String>, Option<u8>)>,
+}
+
+impl Roster {
+    /// A roster that knows only who we are.
+    pub fn new(own_id: SpiffeId) -> Self {
+        Self { own_id, own: None, peers: HashMap::new(), names: HashMap::new(), standing: HashMap::new() }
+    }
+
+    /// Describes us to our own policy.
+    pub fn with_own(mut self, info: AgentInfo) -> Self {
+        self.own = Some(info);
+        self
+    }
+
+    /// Reserves `info`'s name for `id`, in calls and in policy.
+    pub fn with_peer(mut self, id: SpiffeId, info: AgentInfo) -> Self {
+        if let Some(displaced) = self.names.insert(info.name().to_owned(), id.clone()) {
+            self.peers.remove(&displaced);
+        }
+        self.peers.insert(id, info);
+        self
+    }
+
+    /// Grants `id` capabilities and a trust score, which policy reads when `id` calls.
+    pub fn with_standing(mut self, id: SpiffeId, capabilities: Vec<String>, trust: Option<u8>) -> Self {
+        self.standing.insert(id, (capabilities, trust));
+        self
+    }
+
+    /// Who we are.
+    pub fn own_id(&self) -> &SpiffeId {
+        &self.own_id
+    }
+
+    /// The ID meant by a peer's name, a SPIFFE ID, or the name of an agent in our own trust domain.
+    pub fn resolve(&self, target: &str) -> Result<SpiffeId, CallError> {
+        let id = match self.names.get(target) {
+            Some(id) => Ok(id.clone()),
+            None if target.contains(['/', ':']) => target.parse(),
+            None => SpiffeId::agent(self.own_id.trust_domain(), target),
+        };
+        id.map_err(|reason| CallError::UnknownTarget { target: target.to_owned(), reason })
+    }
+
+    /// The policy input for an operation, with names and the caller's standing filled in.
+    pub fn input(
+        &self,
+        direction: Direction,
+        caller: SpiffeId,
+        callee: SpiffeId,
+        operation: &str,
+    ) -> PolicyInput {
+        let (source, target) = (self.describe(&caller), self.describe(&callee));
+        let (capabilities, trust) = self.standing.get(&caller).cloned().unwrap_or_default();
+        PolicyInput::new(direction, caller, callee, operation)
+            .with_agents(source, target)
+            .with_standing(capabilities, trust)
+    }
+
+    fn describe(&self, id: &SpiffeId) -> AgentInfo {
+        if let Some(peer) = self.peers.get(id) {
+            return peer.clone();
+        }
+        let name = (id.agent_name())
+            .filter(|name| id.trust_domain() == self.own_id.trust_domain() && !self.names.contains_key(*name))
+            .unwrap_or(id.as_str());
+        match &self.own {
+            Some(own) if *id == self.own_id && own.name() == name => own.clone(),
+            Some(own) if *id == self.own_id => own.clone().with_name(name),
+            _ => AgentInfo::new(name),
+        }
+    }
+}

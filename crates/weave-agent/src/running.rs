@@ -1,0 +1,131 @@
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::signal::unix::{SignalKind, signal};
+use weave_a2a::AgentCard;
+use weave_id::SpiffeId;
+use weave_identity::Identity;
+use weave_transport::Server;
+
+use crate::{CapabilityInfo, Health, Outbound, PendingCall, inbound::Guard};
+
+/// Once every task has ended, this is how long its last words have to reach the callers.
+const FLUSH_TIME: Duration = Duration::from_secs(2);
+
+/// An agent that is serving. Dropping it stops it at once; [`stop`](Self::stop) drains first.
+#[must_use = "dropping a running agent stops it"]
+pub struct RunningAgent {
+    identity: Identity,
+    guard: Arc<Guard>,
+    outbound: Outbound,
+    address: SocketAddr,
+    server: Mutex<Option<Server>>,
+    drain_timeout: Duration,
+}
+
+impl RunningAgent {
+    pub(crate) fn new(
+        identity: Identity,
+        guard: Arc<Guard>,
+        outbound: Outbound,
+        server: Server,
+        drain_timeout: Duration,
+    ) -> Self {
+        Self {
+            identity,
+            guard,
+            outbound,
+            address: server.local_addr(),
+            server: Mutex::new(Some(server)),
+            drain_timeout,
+        }
+    }
+
+    /// Who the agent is.
+    pub fn id(&self) -> &SpiffeId {
+        self.identity.id()
+    }
+
+    /// Where it listens.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// What it can do.
+    pub fn capabilities(&self) -> impl Iterator<Item = &CapabilityInfo> {
+        self.guard.registry.infos()
+    }
+
+    /// Its public card.
+    pub fn card(&self) -> Arc<AgentCard> {
+        self.guard.card.clone()
+    }
+
+    /// Its way to other agents.
+    pub fn outbound(&self) -> &Outbound {
+        &self.outbound
+    }
+
+    /// Calls a capability of another agent. See [`Outbound::call`].
+    pub fn call<I: Serialize + ?Sized, O: DeserializeOwned>(
+        &self,
+        target: &str,
+        capability: &str,
+        input: &I,
+    ) -> PendingCall<O> {
+        self.outbound.call(target, capability, input)
+    }
+
+    /// Asks each component how it is.
+    pub async fn health(&self) -> Health {
+        let checks = [
+            ("identity", self.identity.svid().map(drop).map_err(|error| error.to_string())),
+            ("authorization", self.guard.enforcer.health().await),
+            ("audit", self.guard.enforcer.audit().health()),
+        ];
+        Health::of(self.id().clone(), self.server.lock().as_ref().is_some_and(Server::is_running), checks)
+    }
+
+    /// Takes no more calls, lets running tasks end within the drain timeout, then closes every connection.
+    pub async fn stop(&self) {
+        let Some(server) = self.server.lock().take() else { return };
+        server.stop_accepting();
+        self.guard.engine.drain(self.drain_timeout).await;
+        server.shutdown(FLUSH_TIME).await;
+        self.outbound.transport().close();
+        tracing::info!(spiffe_id = %self.id(), "stopped");
+    }
+
+    /// Serves until SIGINT or SIGTERM, then [stops](Self::stop). A second signal cuts the drain short.
+    pub async fn run_until_signal(&self) -> io::Result<()> {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut next_signal = async || {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        };
+        next_signal().await;
+        let mut stopping = std::pin::pin!(self.stop());
+        tokio::select! {
+            () = &mut stopping => return Ok(()),
+            () = next_signal() => self.guard.engine.halt(),
+        }
+        stopping.await;
+        Ok(())
+    }
+}
+
+impl Drop for RunningAgent {
+    fn drop(&mut self) {
+        self.guard.engine.halt();
+    }
+}
+
+impl std::fmt::Debug for RunningAgent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RunningAgent")
+            .field("id", self.id())
+            .field("address", &self.address)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,2 @@
+//! Agents calling each other over loopback TLS.
+#![cfg(test)]
