@@ -1,0 +1,102 @@
+//! Which kind of failure each error of a call is, and how to mend it.
+
+use std::time::Duration;
+
+use weave::{
+    SetupError,
+    a2a::{self, ErrorKind},
+    agent::{CallError, Side},
+};
+
+use crate::failure::{End, Failure, Kind};
+
+const IDENTITY_HINT: &str = "check `identity` in the config: a Workload API must be serving this SPIFFE ID at \
+    identity.spiffe_endpoint or SPIFFE_ENDPOINT_SOCKET, or the PEM files must hold it";
+
+pub(super) fn no_identity_within(timeout: Duration) -> Failure {
+    Failure::new(Kind::NoIdentity, format!("no identity within {timeout:?}")).hint(IDENTITY_HINT)
+}
+
+pub(super) fn no_result_within(timeout: Duration) -> Failure {
+    Failure::new(Kind::TimedOut, format!("no result within {timeout:?}")).hint(
+        "the task may still be running; raise --timeout, and use --idempotency-key to make a repeat safe",
+    )
+}
+
+impl From<SetupError> for Failure {
+    fn from(error: SetupError) -> Self {
+        match error {
+            SetupError::Config(error) => error.into(),
+            error => Self::of(Kind::NoIdentity, &error).hint(IDENTITY_HINT),
+        }
+    }
+}
+
+impl From<a2a::Error> for Failure {
+    fn from(error: a2a::Error) -> Self {
+        CallError::from(error).into()
+    }
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Denied { side, decision_id, reason, .. } => denied(side, decision_id, &reason),
+            CallError::Unreachable(error) => unreachable(&error),
+            CallError::Protocol(error) => refused(&error),
+            CallError::UnknownTarget { .. } => Self::of(Kind::Usage, &error).hint(
+                "give a name under `peers` in the config, or an ID such as spiffe://example.org/agent/worker",
+            ),
+            _ => Self::of(Kind::Protocol, &error),
+        }
+    }
+}
+
+fn denied(side: Side, decision_id: Option<String>, reason: &str) -> Failure {
+    let (end, hint) = match side {
+        Side::Caller => {
+            (End::Caller, "`weave authz check --direction outbound --json` shows what this policy sees")
+        }
+        Side::Callee => (End::Callee, "the callee's operator can find this decision in its audit log"),
+    };
+    let mut failure = Failure::new(Kind::Denied, format!("denied by {side}: {reason}")).hint(hint);
+    failure.subject.decision_id = decision_id;
+    failure.subject.denied_by = Some(end);
+    failure
+}
+
+fn unreachable(error: &a2a::Error) -> Failure {
+    let (kind, hint) = match error.kind() {
+        ErrorKind::Untrusted => (
+            Kind::Untrusted,
+            "check the peer's spiffe_id under `peers`, and that each side trusts the other's CA and trust domain",
+        ),
+        ErrorKind::Unavailable => (Kind::Unreachable, "the agent is full or stopping; try again"),
+        ErrorKind::ConnectionLost => {
+            (Kind::Unreachable, "the agent may have acted; use --idempotency-key to make a repeat safe")
+        }
+        _ => (
+            Kind::Unreachable,
+            "check that the agent is running, and its address under `peers` in the config",
+        ),
+    };
+    Failure::of(kind, error).hint(hint)
+}
+
+fn refused(error: &a2a::Error) -> Failure {
+    let (kind, hint) = match error.kind() {
+        ErrorKind::InvalidParams | ErrorKind::ContentTypeNotSupported => {
+            (Kind::Usage, "check the capability's name and input against the agent's card")
+        }
+        ErrorKind::TaskNotFound => {
+            (Kind::Usage, "--task-id takes a task that this identity started at this agent")
+        }
+        ErrorKind::TooLarge => (Kind::Usage, "send less, or have the agent's operator raise its limit"),
+        ErrorKind::Unauthenticated => (Kind::Denied, "the agent wants credentials besides a certificate"),
+        ErrorKind::UnsupportedOperation => {
+            (Kind::Protocol, "if the task has ended, leave out --task-id to start another")
+        }
+        _ => (Kind::Protocol, "the agent's log may say more"),
+    };
+    Failure::new(kind, "the agent did not take the call").because(error).hint(hint)
+}

@@ -1,0 +1,96 @@
+//! The `weave` command.
+
+mod authz;
+mod call;
+mod config;
+mod data;
+mod demo;
+mod escape;
+mod failure;
+mod output;
+mod status;
+mod validate;
+
+use std::{env, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use crate::{
+    config::ConfigFile,
+    failure::{Failure, Kind},
+    output::Output,
+    status::Status,
+};
+
+/// Runs and calls agents that do not trust each other.
+#[derive(Parser)]
+#[command(name = "weave", version, after_help = status::HELP)]
+struct Cli {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Print one JSON value on standard output and nothing else
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show calls between agents being allowed, denied and refused, with no set-up
+    Demo,
+    /// Check a config and its policy, offline
+    Validate(validate::Args),
+    /// Call a capability of another agent and follow its task
+    Call(call::Args),
+    /// Work with policy
+    #[command(subcommand)]
+    Authz(authz::Command),
+    #[command(subcommand, name = demo::ROLE_COMMAND, hide = true)]
+    DemoRole(demo::Role),
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => Ok(cli),
+        Err(error) if error.use_stderr() && mentions_json() => Err(Failure::usage(&error)),
+        Err(error) => error.exit(),
+    };
+    let mut out = match Output::take_stdout(cli.as_ref().map_or(true, |cli| cli.json)) {
+        Ok(out) => out,
+        Err(error) => {
+            output::note(format_args!("error: cannot use standard output: {error}"));
+            return Status::Failed.into();
+        }
+    };
+    let status = cli.and_then(|cli| run(cli, &mut out)).unwrap_or_else(|failure| {
+        out.failure(&failure);
+        failure.status()
+    });
+    status.into()
+}
+
+fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Failure> {
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Failure::of(Kind::Internal, &error))?;
+    // The demo chooses for itself what to show of the libraries' logs.
+    if !matches!(command, Command::Demo | Command::DemoRole(_)) {
+        output::show_warnings();
+    }
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Demo => demo::run(out).await,
+            Command::Validate(args) => validate::run(&args, out),
+            Command::Call(args) => call::run(&args, &config, out).await,
+            Command::Authz(command) => authz::run(command, &config, out).await,
+            Command::DemoRole(role) => role.play(&config, out).await,
+        }
+    });
+    // Dropping it would wait for blocked threads, such as one that reads standard input.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// A command line that does not parse still gets its error in the form that it asked for.
+fn mentions_json() -> bool {
+    env::args_os().any(|argument| argument == "--json")
+}

@@ -1,0 +1,122 @@
+//! Everything that a command prints passes through here, and is escaped on the way.
+
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, Write},
+    os::fd::AsFd,
+};
+
+use serde::Serialize;
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::{
+    escape,
+    failure::{Failure, Kind},
+};
+
+/// Standard output, which carries either text or one JSON value.
+///
+/// A command gives its result in both forms, and only the one that was asked for is printed.
+pub(crate) struct Output {
+    stdout: File,
+    json: bool,
+    mid_line: bool,
+    closed: bool,
+}
+
+impl Output {
+    /// Takes standard output for itself. Whatever else writes there, such as an audit log whose
+    /// destination is `stdout`, goes to standard error from now on.
+    pub(crate) fn take_stdout(json: bool) -> io::Result<Self> {
+        let stdout = io::stdout().as_fd().try_clone_to_owned()?.into();
+        rustix::stdio::dup2_stdout(io::stderr())?;
+        Ok(Self { stdout, json, mid_line: false, closed: false })
+    }
+
+    pub(crate) fn text(&mut self, text: &str) -> Result<(), Failure> {
+        if self.json || text.is_empty() {
+            return Ok(());
+        }
+        self.mid_line = !text.ends_with('\n');
+        self.write(&escape::text(text))
+    }
+
+    pub(crate) fn line(&mut self, line: impl Display) -> Result<(), Failure> {
+        self.end_line()?;
+        self.text(&format!("{line}\n"))
+    }
+
+    pub(crate) fn end_line(&mut self) -> Result<(), Failure> {
+        if self.mid_line { self.text("\n") } else { Ok(()) }
+    }
+
+    /// Shows a value as part of the text form.
+    pub(crate) fn data(&mut self, value: &impl Serialize) -> Result<(), Failure> {
+        self.line(to_json(value)?)
+    }
+
+    /// Gives the JSON form. A command does this once, last.
+    pub(crate) fn json(&mut self, value: &impl Serialize) -> Result<(), Failure> {
+        if self.json { self.write(&(to_json(value)? + "\n")) } else { Ok(()) }
+    }
+
+    pub(crate) fn failure(&mut self, failure: &Failure) {
+        let printed = self.end_line().and_then(|()| self.json(failure));
+        if !self.json || printed.is_err() || self.closed {
+            note(failure);
+        }
+    }
+
+    /// Whether the reader has gone. That is no error, and what is printed afterwards is dropped.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    fn write(&mut self, text: &str) -> Result<(), Failure> {
+        match self.stdout.write_all(text.as_bytes()) {
+            Ok(()) => {}
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.closed = true,
+            Err(error) => {
+                return Err(Failure::new(Kind::Internal, "cannot write to standard output").because(&error));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Tells the person something on standard error.
+pub(crate) fn note(line: impl Display) {
+    // There is nowhere left to report a failure to.
+    let _ = EscapedStderr.write_all(format!("{line}\n").as_bytes());
+}
+
+/// Shows the libraries' warnings on standard error.
+pub(crate) fn show_warnings() {
+    tracing_subscriber::fmt()
+        .with_max_level(LevelFilter::WARN)
+        .with_writer(|| EscapedStderr)
+        .with_ansi(false)
+        .with_target(false)
+        .without_time()
+        .log_internal_errors(false)
+        .init();
+}
+
+fn to_json(value: &impl Serialize) -> Result<String, Failure> {
+    let json = serde_json::to_string_pretty(value).map_err(|error| Failure::of(Kind::Internal, &error))?;
+    Ok(escape::json(&json))
+}
+
+struct EscapedStderr;
+
+impl Write for EscapedStderr {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        io::stderr().write_all(escape::text(&String::from_utf8_lossy(line)).as_bytes())?;
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

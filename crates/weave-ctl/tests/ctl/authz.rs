@@ -1,0 +1,83 @@
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use weave::{
+    authz::{Authorizer, PolicyInput, Verdict, async_trait},
+    prelude::*,
+};
+
+use crate::fixture::{PLANNER, Ran, WORKER, World};
+
+async fn check(world: &World, caller: &str, action: &str, more: &[&str]) -> Ran {
+    world
+        .run(
+            &[&["authz", "check", "--caller", caller, "--callee", WORKER, "--action", action], more].concat(),
+        )
+        .await
+}
+
+#[tokio::test]
+async fn it_prints_the_outcome_and_reason_and_exits_0_or_3() {
+    let world = World::new().await;
+    assert_eq!(
+        check(&world, PLANNER, "echo", &[]).await.exits(0).stdout,
+        "allowed: the planner is welcome\n"
+    );
+    assert_eq!(check(&world, PLANNER, "guarded", &[]).await.exits(3).stdout, "denied: not for you\n");
+    check(&world, PLANNER, "guarded", &["--direction", "outbound"]).await.exits(0);
+    check(&world, PLANNER, "echo", &["--data", r#"{"secret": "x"}"#]).await.exits(3);
+    check(&world, "spiffe://elsewhere.example/agent/planner", "echo", &[]).await.exits(3);
+    check(&world, "planner", "echo", &[]).await.exits(2).says("--caller");
+}
+
+#[tokio::test]
+async fn a_policy_with_no_answer_is_told_apart_from_a_denial() {
+    let world = World::new().await;
+    world.write("policy.rego", "package test\nallow if input.action == \"other\"\n");
+    assert_eq!(check(&world, PLANNER, "echo", &["--json"]).await.exits(3).json()["outcome"], "undefined");
+}
+
+#[tokio::test]
+async fn it_needs_no_identity_and_leaves_no_audit_record() {
+    let mut world = World::new().await;
+    world.planner["identity"] =
+        json!({"spiffe_endpoint": format!("unix://{}/absent", world.dir.path().display())});
+    check(&world, PLANNER, "echo", &[]).await.exits(0);
+    assert!(!world.dir.path().join("planner.jsonl").exists());
+}
+
+struct Recorder(Arc<Mutex<Value>>);
+
+#[async_trait]
+impl Authorizer for Recorder {
+    async fn decide(&self, input: &PolicyInput) -> Verdict {
+        *self.0.lock().unwrap() = json!(input);
+        Verdict::denied()
+    }
+}
+
+#[tokio::test]
+async fn its_input_is_the_one_that_the_runtime_builds() {
+    let mut world = World::new().await;
+    world.planner["agent"]["description"] = "Plans".into();
+    world.planner["authorization"]["mode"] = "permissive".into();
+    world.planner["standing"] = json!({PLANNER: {"capabilities": ["delegate"], "trust": 60}});
+    world.planner["server"] = json!({"host": "127.0.0.1", "port": 0});
+    world.planner["tasks"] = json!({"store": "memory"});
+    let seen = Arc::new(Mutex::default());
+    let agent = Agent::from_file(world.write("agent.json", world.planner.to_string())).unwrap();
+    let planner = agent.authorizer(Arc::new(Recorder(seen.clone()))).start().await.unwrap();
+
+    for data in [json!({"a": 1}), json!("some text")] {
+        planner.call::<_, Value>("worker", "mirror", &data).await.unwrap_err();
+        let mut real = seen.lock().unwrap().take();
+        let (data, operation) = (data.to_string(), real["operation"].as_str().unwrap());
+        let flags = ["--json", "--direction", "outbound", "--data", &data, "--operation", operation];
+        let mut shown = check(&world, PLANNER, "mirror", &flags).await.exits(0).json()["input"].take();
+        for input in [&mut real, &mut shown] {
+            input["timestamp"].take();
+            input["communication"]["timestamp"].take();
+        }
+        assert_eq!(shown, real);
+    }
+}

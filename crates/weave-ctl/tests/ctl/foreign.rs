@@ -1,0 +1,82 @@
+//! Agents that behave in ways that a Weave capability cannot be made to.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use weave::{
+    a2a::{
+        self, AgentCard, AgentInterface, Artifact, Call, Event, Handler, Message, Reply, Request, Response,
+        Task, TaskState, TaskStatus, Update, async_trait,
+    },
+    transport::{Listener, ServerSettings},
+};
+
+use crate::fixture::{Ran, World};
+
+enum Script {
+    /// Sends this, and keeps the stream open.
+    Streams(Update),
+    DoesNotStream(Task),
+}
+
+#[async_trait]
+impl Handler<()> for Script {
+    async fn handle(&self, _: Call<()>, request: Request) -> Result<Response, a2a::Error> {
+        match (request, self) {
+            (Request::GetAgentCard, _) => {
+                let mut card = AgentCard::default();
+                card.supported_interfaces = vec![AgentInterface::new("https://127.0.0.1/", "JSONRPC", "1.0")];
+                card.capabilities.streaming = Some(matches!(self, Self::Streams(_)));
+                Ok(Response::Card(card.into()))
+            }
+            (Request::SendStreamingMessage(_), Self::Streams(update)) => {
+                let first = stream::iter([Ok(Event::new(None, update.clone()))]);
+                Ok(Response::Stream(first.chain(stream::pending()).boxed()))
+            }
+            (Request::SendMessage(_), Self::DoesNotStream(task)) => {
+                Ok(Response::Reply(Reply::Task(task.clone())))
+            }
+            (request, _) => Err(a2a::Error::unsupported(&request)),
+        }
+    }
+}
+
+async fn call(script: Script) -> Ran {
+    let mut world = World::new().await;
+    let (identity, _provider) = world.ca.identity(world.worker.id()).unwrap();
+    let listener = Listener::bind("127.0.0.1:0".parse().unwrap(), identity, ServerSettings::default()).await;
+    let agent = Arc::new(a2a::Server::new(script));
+    let server = listener.unwrap().serve(move |_, request| {
+        let agent = agent.clone();
+        async move { agent.respond((), request).await }
+    });
+    world.planner["peers"]["worker"]["address"] = server.local_addr().to_string().into();
+    world.run(&["call", "worker", "deploy"]).await
+}
+
+fn task(id: &str, state: TaskState) -> Task {
+    Task::new(id.into(), "context".into(), TaskStatus::new(state, None))
+}
+
+#[tokio::test]
+async fn a_task_that_waits_for_approval_exits_5_though_its_stream_stays_open() {
+    let waiting = Update::Task(task("t-1", TaskState::AuthRequired));
+    call(Script::Streams(waiting)).await.exits(5).says("waits for approval").says("--task-id t-1");
+}
+
+#[tokio::test]
+async fn a_task_id_that_a_shell_would_interpret_stays_out_of_the_advised_command() {
+    call(Script::DoesNotStream(task("a; b", TaskState::InputRequired))).await.exits(5).says("--task-id ID ");
+}
+
+#[tokio::test]
+async fn an_agent_that_does_not_stream_is_called_plainly_and_each_artifact_gets_a_line() {
+    let mut done = task("t-1", TaskState::Completed);
+    done.artifacts = vec![Artifact::new("a", "first"), Artifact::new("b", "second")];
+    assert_eq!(call(Script::DoesNotStream(done)).await.exits(0).stdout, "first\nsecond\n");
+}
+
+#[tokio::test]
+async fn a_direct_answer_is_printed() {
+    assert_eq!(call(Script::Streams(Update::Message(Message::agent("hi")))).await.exits(0).stdout, "hi\n");
+}
