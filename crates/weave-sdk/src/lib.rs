@@ -1,1 +1,54 @@
-//! Zero-trust agents: SPIFFE identity, Rego policy and A2A in one crate.
+//! Agents that do not trust each other: every call carries a SPIFFE identity over mutual TLS, passes policy at
+//! both ends and speaks A2A.
+//!
+//! ```no_run
+//! use weave::prelude::*;
+//!
+//! struct Greeter;
+//!
+//! #[capabilities]
+//! impl Greeter {
+//!     /// Greets a person by name.
+//!     #[capability(peer = "spiffe://example.org/agent/*")]
+//!     async fn greet(&self, _: Context, name: String) -> Result<String> {
+//!         Ok(format!("Hello, {name}"))
+//!     }
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//!     Agent::from_file("weave.yaml")?.capabilities(Greeter).run().await
+//! }
+//! ```
+//!
+//! The features `rego` (embedded policy), `opa` (remote policy) and `workload-api` are on by default.
+
+mod config;
+mod configured;
+mod error;
+
+pub use config::Config;
+pub use configured::Agent;
+pub use error::{ConfigError, SetupError};
+pub use weave_a2a as a2a;
+pub use weave_agent as agent;
+pub use weave_agent::{
+    AuditLevel, CallError, Capabilities, Capability, Context, Error, NoInput, Result, RunningAgent,
+};
+pub use weave_authz as authz;
+pub use weave_id as id;
+pub use weave_identity as identity;
+pub use weave_macros::{capabilities, capability};
+pub use weave_tasks as tasks;
+pub use weave_transport as transport;
+
+/// What a program that writes an agent needs.
+pub mod prelude {
+    pub use crate::{
+        Agent, AuditLevel, CallError, Capabilities, Capability, Config, Context, Error, NoInput, Result,
+        RunningAgent,
+        a2a::{Artifact, Message, Part},
+        capabilities, capability,
+        id::SpiffeId,
+    };
+}

@@ -1,0 +1,63 @@
+//! The three file formats, told apart by the file's extension.
+
+use std::{fs, path::Path};
+
+use figment::{Figment, providers::Format, value::Dict};
+use serde::de::{DeserializeOwned, Error as _};
+use serde_saphyr::figment::Yaml;
+
+use crate::config::problem::{Checked, Problem};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+pub(super) fn read(path: &Path) -> Checked<Dict> {
+    let metadata =
+        fs::metadata(path).map_err(|error| Problem::new("", format!("cannot read it: {error}")))?;
+    if !metadata.is_file() {
+        return Err(Problem::new("", "not a regular file"));
+    }
+    if metadata.len() > MAX_BYTES {
+        return Err(Problem::new("", "larger than the limit of 1 MiB"));
+    }
+    let figment = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("json" | "jsonc") => Figment::from(Json::file_exact(path)),
+        Some("toml") => Figment::from(Toml::file_exact(path)),
+        _ => Figment::from(Yaml::file_exact(path)),
+    };
+    let document: Dict = figment.extract()?;
+    if document.is_empty() {
+        return Err(Problem::new("", "the file is empty; it needs `agent.name` and `agent.trust_domain`"));
+    }
+    Ok(document)
+}
+
+struct Json;
+
+impl Format for Json {
+    type Error = <Yaml as Format>::Error;
+
+    const NAME: &'static str = "JSON";
+
+    /// JSON is also YAML, whose parser refuses a repeated key where `serde_json` would keep the last.
+    fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Self::Error> {
+        let stripped = std::io::read_to_string(json_comments::StripComments::new(text.as_bytes()))
+            .map_err(|_| Self::Error::custom("a string or a comment is malformed or never closed"))?;
+        Yaml::from_str(&stripped)
+    }
+}
+
+struct Toml;
+
+impl Format for Toml {
+    type Error = toml::de::Error;
+
+    const NAME: &'static str = "TOML";
+
+    /// The parser's own message quotes the line, which may hold a secret.
+    fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Self::Error> {
+        toml::from_str(text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            Self::Error::custom(format!("{} at line {}", error.message(), before.split('\n').count()))
+        })
+    }
+}

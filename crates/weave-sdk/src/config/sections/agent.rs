@@ -1,0 +1,90 @@
+//! `agent`: who this agent is.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use weave_agent::AgentBuilder;
+use weave_authz::AgentInfo;
+use weave_id::{SpiffeId, TrustDomain};
+
+use super::capabilities::Declarations;
+use crate::config::{
+    problem::{Checked, Problem},
+    value::choice,
+};
+
+const MAX_LABEL_BYTES: usize = 63;
+
+choice!(Environment { Development = "development", Staging = "staging", Production = "production" });
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Agent {
+    pub(crate) name: String,
+    trust_domain: String,
+    description: Option<String>,
+    version: Option<String>,
+    environment: Option<Environment>,
+    spiffe_id: Option<SpiffeId>,
+    data_dir: Option<PathBuf>,
+    pub(crate) capabilities: Declarations,
+}
+
+impl Agent {
+    pub(crate) fn data_dir(&self, directory: &Path) -> PathBuf {
+        directory.join(self.data_dir.clone().unwrap_or_else(|| Path::new(".weave").join(&self.name)))
+    }
+
+    pub(crate) fn info(&self) -> AgentInfo {
+        AgentInfo::new(&self.name)
+            .with_description(self.description.clone().unwrap_or_default())
+            .with_capabilities(self.capabilities.names())
+    }
+
+    pub(crate) fn configure(&self, builder: AgentBuilder) -> AgentBuilder {
+        let builder = self.description.iter().fold(builder, AgentBuilder::description);
+        self.version.iter().fold(builder, AgentBuilder::version)
+    }
+
+    pub(super) fn is_production(&self) -> bool {
+        self.environment.is_none_or(|environment| environment == Environment::Production)
+    }
+
+    pub(super) fn validate(&self) -> Checked<SpiffeId> {
+        for (key, value) in [("agent.name", &self.name), ("agent.trust_domain", &self.trust_domain)] {
+            if value.is_empty() {
+                return Err(Problem::new(key, "this key is required"));
+            }
+        }
+        if !is_name(&self.name, '-') {
+            let rule = "must start with a lower-case letter and have only those, digits and dashes";
+            return Err(Problem::new("agent.name", rule));
+        }
+        self.capabilities.validate()?;
+
+        let domain = self.domain()?;
+        match &self.spiffe_id {
+            None => SpiffeId::agent(&domain, &self.name).map_err(|error| Problem::new("agent.name", error)),
+            Some(id) if *id.trust_domain() == domain && !id.path().is_empty() => Ok(id.clone()),
+            Some(_) => {
+                Err(Problem::new("agent.spiffe_id", format!("must be a path under spiffe://{domain}/")))
+            }
+        }
+    }
+
+    fn domain(&self) -> Checked<TrustDomain> {
+        let is_label = |label: &str| {
+            (1..=MAX_LABEL_BYTES).contains(&label.len())
+                && label.trim_matches('-') == label
+                && label.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+        };
+        let rule = "must be a lower-case DNS name such as example.org, with labels of at most 63 characters";
+        let domain = self.trust_domain.parse().ok().filter(|_| self.trust_domain.split('.').all(is_label));
+        domain.ok_or_else(|| Problem::new("agent.trust_domain", rule))
+    }
+}
+
+pub(super) fn is_name(text: &str, joiner: char) -> bool {
+    text.starts_with(|c: char| c.is_ascii_lowercase())
+        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == joiner)
+}

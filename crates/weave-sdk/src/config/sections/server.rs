@@ -1,0 +1,88 @@
+//! `server`: where this agent listens, and what it takes from a caller.
+
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    str::FromStr,
+};
+
+use http::Uri;
+use serde::Deserialize;
+use weave_agent::AgentBuilder;
+
+use crate::config::{
+    problem::{Checked, Problem},
+    value::{Count, Parsed, Seconds, choice},
+};
+
+const DEFAULT_PORT: u16 = 8443;
+
+choice!(Protocol { A2a = "a2a" } refuse {
+    "grpc" => "there is no gRPC binding; use `a2a`, which is JSON-RPC over mutual TLS",
+});
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Server {
+    host: Option<Parsed<Host>>,
+    port: Option<Count<0, 65_535>>,
+    #[serde(rename = "protocol")]
+    _protocol: Option<Protocol>,
+    pub(crate) public_url: Option<String>,
+    max_body_bytes: Option<Count>,
+    request_timeout_seconds: Option<Seconds>,
+    graceful_shutdown_seconds: Option<Seconds<0>>,
+}
+
+struct Host(IpAddr);
+
+impl Server {
+    pub(crate) fn configure(&self, builder: AgentBuilder) -> AgentBuilder {
+        let port = self.port.map_or(DEFAULT_PORT, |port| port.0 as u16);
+        let mut builder = builder.listen((self.ip(), port).into());
+        if let Some(url) = &self.public_url {
+            builder = builder.public_url(url);
+        }
+        if let Some(limit) = self.max_body_bytes {
+            builder = builder.max_body_bytes(limit.size());
+        }
+        if let Some(timeout) = self.request_timeout_seconds {
+            builder = builder.body_timeout(timeout.0);
+        }
+        if let Some(timeout) = self.graceful_shutdown_seconds {
+            builder = builder.drain_timeout(timeout.0);
+        }
+        builder
+    }
+
+    pub(super) fn validate(&self) -> Checked {
+        let is_plain_https = |url: &str| {
+            !url.contains(['@', '?', '#'])
+                && url.parse::<Uri>().is_ok_and(|url| {
+                    url.scheme_str() == Some("https")
+                        && url.path() == "/"
+                        && url.host().is_some_and(|host| !host.is_empty())
+                })
+        };
+        if self.public_url.as_deref().is_some_and(|url| !is_plain_https(url)) {
+            let rule = "must be like https://planner.internal:8443; TLS ends at the agent, so it has no path";
+            return Err(Problem::new("server.public_url", rule));
+        }
+        Ok(())
+    }
+
+    fn ip(&self) -> IpAddr {
+        self.host.as_ref().map_or(Ipv4Addr::UNSPECIFIED.into(), |Parsed(Host(ip))| *ip)
+    }
+}
+
+impl FromStr for Host {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.eq_ignore_ascii_case("localhost") {
+            return Ok(Self(Ipv4Addr::LOCALHOST.into()));
+        }
+        let rule = "must be an IP address or `localhost`; the name that peers use is `server.public_url`";
+        text.parse().map(Self).map_err(|_| rule)
+    }
+}

@@ -1,0 +1,116 @@
+//! `transport`: how other agents are found and called.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use weave_agent::OutboundSettings;
+use weave_id::TrustDomain;
+use weave_transport::{ClientSettings, Directory, DnsTemplate};
+
+use crate::config::{
+    problem::{Checked, Problem},
+    value::{Count, Parsed, Seconds, choice, section},
+};
+
+const DEFAULT_BACKOFF_BASE: Duration = Duration::from_millis(100);
+const DEFAULT_BACKOFF_MAX: Duration = Duration::from_secs(30);
+const DEFAULT_FAILURE_THRESHOLD: u32 = 5;
+const DEFAULT_RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
+
+choice!(TlsVersion { V13 = "1.3" } refuse {
+    "1.2" => "TLS 1.2 is not offered: it sends certificates, and so identities, in the clear; use 1.3",
+});
+choice!(PeerVerification { Strict = "strict" } refuse {
+    "log-only" => "`log-only` is not offered: policy, ownership and audit all rest on a verified peer",
+});
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Transport {
+    #[serde(rename = "tls_min_version")]
+    _tls_min_version: Option<TlsVersion>,
+    #[serde(rename = "peer_verification")]
+    _peer_verification: Option<PeerVerification>,
+    timeout_seconds: Option<Seconds>,
+    dns_template: Option<Parsed<DnsTemplate>>,
+    #[serde(deserialize_with = "section")]
+    connection_pool: Pool,
+    #[serde(deserialize_with = "section")]
+    circuit_breaker: Breaker,
+    #[serde(deserialize_with = "section")]
+    retry: Retry,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Pool {
+    max_connections: Option<Count<1, 10_000>>,
+    idle_timeout_seconds: Option<Seconds<1000>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Breaker {
+    failure_threshold: Option<Count>,
+    recovery_timeout_seconds: Option<Seconds<1000>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Retry {
+    max_attempts: Option<Count<1, 10>>,
+    backoff_base_seconds: Option<Seconds<100>>,
+    backoff_max_seconds: Option<Seconds<1000>>,
+}
+
+impl Transport {
+    pub(crate) fn client_settings(&self) -> ClientSettings {
+        let Self { connection_pool: pool, circuit_breaker: breaker, retry, .. } = self;
+        let (base, max) = retry.backoff();
+        let mut settings = ClientSettings::default().backoff(base, max).breaker(
+            breaker.failure_threshold.map_or(DEFAULT_FAILURE_THRESHOLD, |count| count.0),
+            breaker.recovery_timeout_seconds.map_or(DEFAULT_RECOVERY_TIMEOUT, |timeout| timeout.0),
+        );
+        if let Some(limit) = pool.max_connections {
+            settings = settings.max_connections(limit.size());
+        }
+        if let Some(timeout) = pool.idle_timeout_seconds {
+            settings = settings.idle_timeout(timeout.0);
+        }
+        if let Some(attempts) = retry.max_attempts {
+            settings = settings.max_attempts(attempts.0);
+        }
+        settings
+    }
+
+    pub(crate) fn outbound_settings(&self) -> OutboundSettings {
+        let settings = OutboundSettings::default();
+        self.timeout_seconds.iter().fold(settings, |settings, timeout| settings.call_timeout(timeout.0))
+    }
+
+    /// A directory that lists no peer yet.
+    pub(crate) fn directory(&self, own: &TrustDomain) -> Directory {
+        match &self.dns_template {
+            Some(Parsed(template)) => Directory::default().with_template(template.clone(), own.clone()),
+            None => Directory::default(),
+        }
+    }
+
+    pub(super) fn validate(&self) -> Checked {
+        let (base, max) = self.retry.backoff();
+        if base > max {
+            let message = format!("must not be above `backoff_max_seconds`, which is {}", max.as_secs_f64());
+            return Err(Problem::new("transport.retry.backoff_base_seconds", message));
+        }
+        Ok(())
+    }
+}
+
+impl Retry {
+    fn backoff(&self) -> (Duration, Duration) {
+        (
+            self.backoff_base_seconds.map_or(DEFAULT_BACKOFF_BASE, |base| base.0),
+            self.backoff_max_seconds.map_or(DEFAULT_BACKOFF_MAX, |max| max.0),
+        )
+    }
+}

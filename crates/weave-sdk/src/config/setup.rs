@@ -1,0 +1,98 @@
+//! Puts the sections' providers together into an enforcer, a client or an agent.
+
+use std::sync::Arc;
+
+use weave_agent::{AgentBuilder, Capability, Outbound};
+use weave_authz::{AuditLog, Authorizer, Enforcer};
+use weave_identity::{Identity, IdentityProvider};
+use weave_tasks::TaskLog;
+use weave_transport::{Resolver, Transport};
+
+use super::{Config, sections::Sections};
+use crate::{ConfigError, SetupError};
+
+/// Providers that stand in for the configured ones, which are then never made.
+#[derive(Default)]
+pub(crate) struct Injected {
+    pub(crate) identity_provider: Option<Arc<dyn IdentityProvider>>,
+    pub(crate) authorizer: Option<Arc<dyn Authorizer>>,
+    pub(crate) audit_log: Option<AuditLog>,
+    pub(crate) resolver: Option<Arc<dyn Resolver>>,
+    pub(crate) task_log: Option<Arc<dyn TaskLog>>,
+}
+
+impl Config {
+    /// The configured policy, mode and audit log. This opens the audit file.
+    pub fn enforcer(&self) -> Result<Enforcer, ConfigError> {
+        self.enforcer_from(None, None)
+    }
+
+    /// The configured policy and mode, with decisions written to `audit`.
+    pub fn enforcer_with(&self, audit: AuditLog) -> Result<Enforcer, ConfigError> {
+        self.enforcer_from(None, Some(audit))
+    }
+
+    /// A client that calls other agents with this identity and under this policy. Nothing listens.
+    pub async fn outbound(&self) -> Result<Outbound, SetupError> {
+        let enforcer = self.enforcer()?;
+        let transport = self.transport(self.identity(None).await?, None);
+        Ok(Outbound::new(enforcer, transport, self.roster(), self.sections.transport.outbound_settings()))
+    }
+
+    pub(crate) fn install_logging(&self) {
+        self.sections.observability.install_logging();
+    }
+
+    pub(crate) async fn agent(
+        &self,
+        capabilities: Vec<Capability>,
+        injected: Injected,
+    ) -> Result<AgentBuilder, SetupError> {
+        let Sections { agent, authorization, server, tasks, transport: calls, .. } = &*self.sections;
+        // Mistakes in the settings come first, so that nobody waits for an identity to hear of them.
+        let capabilities = self.blamed(agent.capabilities.apply(capabilities))?;
+        let is_own_policy = injected.authorizer.is_none();
+        let enforcer = self.enforcer_from(injected.authorizer, injected.audit_log)?;
+        for warning in authorization.warnings().into_iter().filter(|_| is_own_policy) {
+            tracing::warn!("{}", self.source.blame(warning));
+        }
+        let identity = self.identity(injected.identity_provider).await?;
+        let transport = self.transport(identity.clone(), injected.resolver);
+
+        let builder = AgentBuilder::new(self.name(), identity, enforcer, transport)
+            .roster(self.roster())
+            .outbound_settings(calls.outbound_settings())
+            .task_log(injected.task_log.unwrap_or_else(|| tasks.log()))
+            .task_limits(tasks.limits());
+        let builder = server.configure(agent.configure(builder));
+        Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))
+    }
+
+    fn enforcer_from(
+        &self,
+        authorizer: Option<Arc<dyn Authorizer>>,
+        audit: Option<AuditLog>,
+    ) -> Result<Enforcer, ConfigError> {
+        let section = &self.sections.authorization;
+        let authorizer = authorizer.map_or_else(|| self.blamed(section.authorizer(self.directory())), Ok)?;
+        let audit =
+            audit.map_or_else(|| self.blamed(section.audit.open(self.directory(), &self.data_dir())), Ok)?;
+        Ok(Enforcer::new(authorizer, section.mode(), audit))
+    }
+
+    async fn identity(&self, injected: Option<Arc<dyn IdentityProvider>>) -> Result<Identity, SetupError> {
+        let section = &self.sections.identity;
+        let provider = match injected {
+            Some(provider) => provider,
+            None => self.blamed(section.prepare(&self.id, self.directory()))?.open().await?,
+        };
+        Ok(Identity::new(self.id.clone(), provider)?.allow_trust_domains(section.other_domains().to_vec()))
+    }
+
+    fn transport(&self, identity: Identity, injected: Option<Arc<dyn Resolver>>) -> Transport {
+        let Sections { transport, peers, .. } = &*self.sections;
+        let own = self.id.trust_domain();
+        let resolver = injected.unwrap_or_else(|| Arc::new(peers.list(transport.directory(own), own)));
+        Transport::new(identity, resolver, transport.client_settings())
+    }
+}

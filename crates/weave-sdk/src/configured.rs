@@ -1,0 +1,103 @@
+use std::{fmt, path::Path, sync::Arc};
+
+use weave_agent::{Capabilities, Capability, RunningAgent};
+use weave_authz::{AuditLog, Authorizer};
+use weave_identity::IdentityProvider;
+use weave_tasks::TaskLog;
+use weave_transport::Resolver;
+
+use crate::{Config, ConfigError, SetupError, config::Injected};
+
+/// An agent that has its configuration and has not started yet.
+///
+/// A provider given here replaces the configured one, which is then never contacted or opened.
+#[must_use = "an agent does nothing until it is started or run"]
+pub struct Agent {
+    config: Config,
+    capabilities: Vec<Capability>,
+    injected: Injected,
+}
+
+impl Agent {
+    /// An agent configured by [`Config::from_file`].
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        Config::from_file(path).map(Self::from_config)
+    }
+
+    /// An agent configured by [`Config::from_value`].
+    pub fn from_value(value: serde_json::Value) -> Result<Self, ConfigError> {
+        Config::from_value(value).map(Self::from_config)
+    }
+
+    /// An agent with no capabilities yet.
+    pub fn from_config(config: Config) -> Self {
+        Self { config, capabilities: Vec::new(), injected: Injected::default() }
+    }
+
+    /// The agent's settings.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Adds a capability. Two of one name are an error at the start.
+    pub fn capability(mut self, capability: Capability) -> Self {
+        self.capabilities.push(capability);
+        self
+    }
+
+    /// Adds the capabilities of a value, such as one with a [`#[capabilities]`](crate::capabilities) block.
+    pub fn capabilities(mut self, capabilities: impl Capabilities) -> Self {
+        self.capabilities.extend(capabilities.into_capabilities());
+        self
+    }
+
+    /// Takes SVIDs from `provider`. They must still have the configured ID.
+    pub fn identity_provider(mut self, provider: Arc<dyn IdentityProvider>) -> Self {
+        self.injected.identity_provider = Some(provider);
+        self
+    }
+
+    /// Lets `authorizer` decide calls. The configured mode still applies.
+    pub fn authorizer(mut self, authorizer: Arc<dyn Authorizer>) -> Self {
+        self.injected.authorizer = Some(authorizer);
+        self
+    }
+
+    /// Writes decisions to `log`.
+    pub fn audit_log(mut self, log: AuditLog) -> Self {
+        self.injected.audit_log = Some(log);
+        self
+    }
+
+    /// Finds peers' addresses through `resolver`. Their names still come from the configuration.
+    pub fn resolver(mut self, resolver: Arc<dyn Resolver>) -> Self {
+        self.injected.resolver = Some(resolver);
+        self
+    }
+
+    /// Keeps tasks in `log`.
+    pub fn task_log(mut self, log: Arc<dyn TaskLog>) -> Self {
+        self.injected.task_log = Some(log);
+        self
+    }
+
+    /// Loads the policy, gets the identity and begins to serve.
+    pub async fn start(self) -> Result<RunningAgent, SetupError> {
+        Ok(self.config.agent(self.capabilities, self.injected).await?.start().await?)
+    }
+
+    /// Serves until SIGINT or SIGTERM, then drains and stops.
+    ///
+    /// It logs to standard error as `observability.logging` says, unless a `tracing` subscriber is installed.
+    pub async fn run(self) -> crate::Result<()> {
+        self.config.install_logging();
+        self.start().await?.run_until_signal().await?;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent").field("config", &self.config).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,2 @@
+//! Tests of the configuration, the macro and the configured agent.
+#![cfg(test)]
