@@ -127,6 +127,10 @@ where
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
+pub(crate) fn integer_or_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i32, D::Error> {
+    Ok(Option::<i32>::read(deserializer)?.unwrap_or_default())
+}
+
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -144,7 +148,13 @@ pub(crate) fn parameters<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
         return Err(Error::invalid_field("params", "expected an object"));
     }
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
-        .map_err(|error| Error::invalid_field(error.path().to_string(), error.inner().to_string()))
+        .map_err(|error| Error::invalid_field(error.path().to_string(), without_value(error.inner())))
+}
+
+/// Serde quotes a value of the wrong type, which may be a payload or a credential.
+fn without_value(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    text.rsplit_once(", expected ").map(|(_, wanted)| format!("expected {wanted}")).unwrap_or(text)
 }
 
 /// Reads what a peer answered. The error gives the place but not the text, which may be a payload.

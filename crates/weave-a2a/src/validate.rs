@@ -39,13 +39,20 @@ impl Part {
     /// Whether its values nest shallowly enough for any peer to read them back.
     pub fn is_within_depth_limit(&self) -> bool {
         let data_fits = !matches!(&self.content, Content::Data(data) if !fits(data, MAX_DEPTH));
-        data_fits && metadata_fits(&self.metadata)
+        data_fits && self.metadata.is_within_depth_limit()
+    }
+}
+
+impl Metadata {
+    /// Whether its values nest shallowly enough for any peer to read them back.
+    pub fn is_within_depth_limit(&self) -> bool {
+        self.values().all(|value| fits(value, MAX_DEPTH - 1))
     }
 }
 
 fn check_send(send: &SendMessage) -> Result<(), Error> {
     check_message(&send.message)?;
-    if !metadata_fits(&send.metadata) {
+    if !send.metadata.is_within_depth_limit() {
         return Err(too_deep("metadata"));
     }
     check_history(send.configuration.history_length)
@@ -67,7 +74,7 @@ fn check_message(message: &Message) -> Result<(), Error> {
     if let Some(index) = message.parts.iter().position(|part| !part.is_within_depth_limit()) {
         return Err(too_deep(format!("message.parts[{index}]")));
     }
-    if !metadata_fits(&message.metadata) {
+    if !message.metadata.is_within_depth_limit() {
         return Err(too_deep("message.metadata"));
     }
     Ok(())
@@ -93,10 +100,6 @@ fn check_history(length: Option<i32>) -> Result<(), Error> {
 
 fn too_deep(field: impl Into<String>) -> Error {
     Error::invalid_field(field, format!("nests deeper than {MAX_DEPTH} levels"))
-}
-
-fn metadata_fits(metadata: &Metadata) -> bool {
-    metadata.values().all(|value| fits(value, MAX_DEPTH - 1))
 }
 
 fn fits(value: &Value, depth: usize) -> bool {

@@ -58,7 +58,7 @@ impl Outcome {
         Self { state: TaskState::Rejected, ..Self::failed(reason) }
     }
 
-    /// Adds a last artifact, saved in one write with the final status.
+    /// Adds a last artifact, saved in one write with the final status. It replaces any with its ID.
     pub fn with_artifact(mut self, artifact: Artifact) -> Self {
         self.artifact = Some(artifact);
         self

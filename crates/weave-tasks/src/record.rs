@@ -53,14 +53,14 @@ impl Record {
 
     /// Whether any reader could parse it back.
     pub(crate) fn is_within_depth_limit(&self) -> bool {
-        let parts = match self {
+        let (parts, metadata) = match self {
             Self::Message(message) | Self::Status(TaskStatus { message: Some(message), .. }) => {
-                &message.parts
+                (&message.parts, &message.metadata)
             }
-            Self::Artifact { artifact, .. } => &artifact.parts,
+            Self::Artifact { artifact, .. } => (&artifact.parts, &artifact.metadata),
             Self::Status(_) => return true,
         };
-        parts.iter().all(|part| part.is_within_depth_limit())
+        metadata.is_within_depth_limit() && parts.iter().all(|part| part.is_within_depth_limit())
     }
 
     pub(crate) fn into_update(self, head: &Head) -> Update {

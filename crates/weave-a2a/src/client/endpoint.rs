@@ -37,7 +37,9 @@ impl Endpoint {
             .map_err(|_| Error::invalid_response("the card's interface URL is not valid"))?;
         Ok(Self {
             link,
-            path: url.path().to_owned(),
+            path: url
+                .query()
+                .map_or_else(|| url.path().to_owned(), |query| format!("{}?{query}", url.path())),
             tenant: interface.tenant.clone(),
             resumable: card.extension(WEAVE_EXTENSION).is_some(),
         })

@@ -8,7 +8,9 @@ use futures::StreamExt;
 use tokio::time::Instant;
 
 use super::{endpoint::Endpoint, remote::Repeat};
-use crate::{Call, Error, ErrorKind, EventStream, Request, Response, SubscribeToTask, TaskState, Update};
+use crate::{
+    Call, Error, ErrorKind, EventStream, Request, Response, SubscribeToTask, TaskState, Update, validate,
+};
 
 /// A try that lasted this long had reached the agent, so the outage before it is over.
 const SETTLED_IN: Duration = Duration::from_secs(2);
@@ -24,6 +26,7 @@ pub(super) async fn call(
     if !endpoint.resumable && call.last_event_id.is_some() {
         return Err(Error::new(ErrorKind::UnsupportedOperation, "the agent cannot replay a task's events"));
     }
+    call.idempotency_key.iter().try_for_each(|key| validate::check_id("Idempotency-Key", key))?;
     if endpoint.resumable && request.as_send().is_some() {
         call.idempotency_key.get_or_insert_with(|| uuid::Uuid::new_v4().to_string());
     }
@@ -43,6 +46,7 @@ struct Attempt {
 
 struct Outage {
     began: Instant,
+    cause: Error,
     pauses: ExponentialBackoff,
 }
 
@@ -64,10 +68,12 @@ impl Attempt {
         let resumed = async_stream::try_stream! {
             let mut opened = Instant::now();
             let mut state = None;
+            let mut may_be_empty = !is_send && self.call.last_event_id.is_some();
             loop {
                 let error = match events.next().await {
                     Some(Ok(event)) => {
                         self.outage = None;
+                        may_be_empty = false;
                         if let (Some(task), Some(sequence)) = (event.update.task_id(), event.sequence) {
                             let tenant = self.endpoint.tenant.clone();
                             self.request = Request::SubscribeToTask(SubscribeToTask { id: task.clone(), tenant });
@@ -86,7 +92,7 @@ impl Attempt {
                     }
                     Some(Err(error)) => error,
                     // Nothing seen and a clean end: the subscription began after the task's last event.
-                    None if state.is_none() && !is_send => return,
+                    None if may_be_empty => return,
                     None if !self.endpoint.resumable && state.is_some_and(TaskState::is_settled) => return,
                     None => Error::new(ErrorKind::ConnectionLost, "the stream ended before the task did"),
                 };
@@ -114,6 +120,7 @@ impl Attempt {
         }
         let outage = self.outage.get_or_insert_with(|| Outage {
             began: Instant::now(),
+            cause: error.clone(),
             pauses: ExponentialBuilder::new()
                 .with_min_delay(Duration::from_millis(20))
                 .with_max_delay(Duration::from_millis(500))
@@ -126,7 +133,8 @@ impl Attempt {
             .next()
             .filter(|_| outage.began.elapsed() < self.endpoint.link.settings.resume_window)
         else {
-            return Err(error);
+            // The latest failure may say that the agent got nothing, although an earlier try reached it.
+            return Err(outage.cause.clone().with_source(error));
         };
         tracing::debug!(%error, operation = self.request.operation(), "resuming a call");
         tokio::time::sleep(pause).await;

@@ -1,6 +1,8 @@
+use serde::{Deserialize, Serialize};
+
 use crate::{
     ContextId, Message, Metadata, PushConfig, Task, TaskId, TaskState, Timestamp,
-    json::{plainly_optional, record},
+    json::{integer_or_zero, null_as_default, plainly_optional, record},
 };
 
 record! {
@@ -148,24 +150,23 @@ record! {
     }
 }
 
-record! {
-    /// One page of tasks.
-    pub struct TaskPage {
-        always {
-            /// The tasks.
-            tasks: Vec<Task>,
-            /// Fetches the next page; empty on the last.
-            #[serde(alias = "next_page_token")]
-            next_page_token: String,
-            /// The page size that was used.
-            #[serde(alias = "page_size")]
-            page_size: i32,
-            /// How many tasks fit the filters, over all pages.
-            #[serde(alias = "total_size")]
-            total_size: i32,
-        }
-        when_set {}
-    }
+/// One page of tasks.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+#[non_exhaustive]
+pub struct TaskPage {
+    /// The tasks.
+    #[serde(deserialize_with = "null_as_default")]
+    pub tasks: Vec<Task>,
+    /// Fetches the next page; empty on the last.
+    #[serde(alias = "next_page_token", deserialize_with = "null_as_default")]
+    pub next_page_token: String,
+    /// The page size that was used.
+    #[serde(alias = "page_size", deserialize_with = "integer_or_zero")]
+    pub page_size: i32,
+    /// How many tasks fit the filters, over all pages.
+    #[serde(alias = "total_size", deserialize_with = "integer_or_zero")]
+    pub total_size: i32,
 }
 
 record! {

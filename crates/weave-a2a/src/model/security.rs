@@ -6,22 +6,23 @@ use crate::json::{plainly_optional, record};
 
 /// A way to authenticate to an agent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "OneOf")]
 #[non_exhaustive]
 pub enum SecurityScheme {
     /// A key in a header, query or cookie.
-    #[serde(rename = "apiKeySecurityScheme", alias = "api_key_security_scheme")]
+    #[serde(rename = "apiKeySecurityScheme")]
     ApiKey(ApiKeyScheme),
     /// The `Authorization` header.
-    #[serde(rename = "httpAuthSecurityScheme", alias = "http_auth_security_scheme")]
+    #[serde(rename = "httpAuthSecurityScheme")]
     HttpAuth(HttpAuthScheme),
     /// OAuth 2.0.
-    #[serde(rename = "oauth2SecurityScheme", alias = "oauth2_security_scheme")]
+    #[serde(rename = "oauth2SecurityScheme")]
     OAuth2(Box<OAuth2Scheme>),
     /// OpenID Connect.
-    #[serde(rename = "openIdConnectSecurityScheme", alias = "open_id_connect_security_scheme")]
+    #[serde(rename = "openIdConnectSecurityScheme")]
     OpenIdConnect(OpenIdConnectScheme),
     /// A client certificate.
-    #[serde(rename = "mtlsSecurityScheme", alias = "mtls_security_scheme")]
+    #[serde(rename = "mtlsSecurityScheme")]
     MutualTls(MutualTlsScheme),
 }
 
@@ -173,3 +174,34 @@ record! {
 }
 
 plainly_optional!(Option<OAuthFlow>);
+
+/// A oneof is read as a struct, so that unknown and null members beside the chosen one are ignored.
+#[derive(Deserialize)]
+struct OneOf {
+    #[serde(alias = "apiKeySecurityScheme")]
+    api_key_security_scheme: Option<ApiKeyScheme>,
+    #[serde(alias = "httpAuthSecurityScheme")]
+    http_auth_security_scheme: Option<HttpAuthScheme>,
+    #[serde(alias = "oauth2SecurityScheme")]
+    oauth2_security_scheme: Option<Box<OAuth2Scheme>>,
+    #[serde(alias = "openIdConnectSecurityScheme")]
+    open_id_connect_security_scheme: Option<OpenIdConnectScheme>,
+    #[serde(alias = "mtlsSecurityScheme")]
+    mtls_security_scheme: Option<MutualTlsScheme>,
+}
+
+impl TryFrom<OneOf> for SecurityScheme {
+    type Error = &'static str;
+
+    fn try_from(members: OneOf) -> Result<Self, Self::Error> {
+        let schemes = [
+            members.api_key_security_scheme.map(Self::ApiKey),
+            members.http_auth_security_scheme.map(Self::HttpAuth),
+            members.oauth2_security_scheme.map(Self::OAuth2),
+            members.open_id_connect_security_scheme.map(Self::OpenIdConnect),
+            members.mtls_security_scheme.map(Self::MutualTls),
+        ];
+        let mut present = schemes.into_iter().flatten();
+        present.next().filter(|_| present.next().is_none()).ok_or("expected exactly one kind of scheme")
+    }
+}

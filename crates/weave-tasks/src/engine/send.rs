@@ -1,5 +1,7 @@
 //! Taking a message: a new task, a further turn of one, or a repeat of either.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use aws_lc_rs::digest::{Context, SHA256};
 use futures::StreamExt;
 use serde_json::json;
@@ -31,7 +33,7 @@ struct Key {
 
 impl<E: Executor> Engine<E> {
     pub(super) async fn send(&self, call: Call<E::Caller>, send: SendMessage) -> Result<Reply, Error> {
-        if let Some(reply) = self.direct_reply(&call.caller, &send.message) {
+        if let Some(reply) = self.direct_reply(&call.caller, &send.message)? {
             return Ok(Reply::Message(reply));
         }
         let (history_length, blocks) =
@@ -51,7 +53,7 @@ impl<E: Executor> Engine<E> {
         call: Call<E::Caller>,
         send: SendMessage,
     ) -> Result<EventStream, Error> {
-        if let Some(reply) = self.direct_reply(&call.caller, &send.message) {
+        if let Some(reply) = self.direct_reply(&call.caller, &send.message)? {
             return Ok(futures::stream::iter([Ok(Event::new(None, Update::Message(reply)))]).boxed());
         }
         let history_length = send.configuration.history_length;
@@ -59,9 +61,14 @@ impl<E: Executor> Engine<E> {
         stream::after_send(&self.0.tasks, head, length, history_length).await
     }
 
-    fn direct_reply(&self, caller: &E::Caller, message: &Message) -> Option<Message> {
-        let reply = message.task_id.is_none().then(|| self.0.executor.reply(caller, message))??;
-        Some(reply.with_context(message.context_id.clone().unwrap_or_else(ContextId::generate)))
+    fn direct_reply(&self, caller: &E::Caller, message: &Message) -> Result<Option<Message>, Error> {
+        if message.task_id.is_some() {
+            return Ok(None);
+        }
+        let reply = catch_unwind(AssertUnwindSafe(|| self.0.executor.reply(caller, message)))
+            .map_err(|_| Error::internal("the direct reply panicked"))?;
+        Ok(reply
+            .map(|reply| reply.with_context(message.context_id.clone().unwrap_or_else(ContextId::generate))))
     }
 
     async fn accept(&self, call: Call<E::Caller>, send: SendMessage) -> Result<Accepted, Error> {

@@ -36,7 +36,7 @@ pub trait TaskLog: Send + Sync + 'static {
 }
 
 /// A new head, with the entries that led to it.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Write {
     /// The [`Head::version`] that this replaces; 0 for a new task.
@@ -47,6 +47,17 @@ pub struct Write {
     pub entries: Vec<Bytes>,
     /// An idempotency key to take, under the head's owner.
     pub claim: Option<Claim>,
+}
+
+/// Entries hold payloads, so only their count is shown.
+impl std::fmt::Debug for Write {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Write")
+            .field("replaces", &self.replaces)
+            .field("head", &self.head)
+            .field("entries", &self.entries.len())
+            .finish_non_exhaustive()
+    }
 }
 
 /// What became of a [`Write`].

@@ -1,0 +1,205 @@
+//! An engine whose work the test does by hand, over a log that can hold or fail writes.
+//!
+//! Tests run on a paused clock, which moves only when nothing else can. So `settle` waits for exactly that.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::{Mutex, RwLock, mpsc, oneshot};
+use weave_a2a::*;
+use weave_tasks::{log::*, *};
+
+/// A task at work. Dropping it makes the executor panic.
+pub(crate) struct Job {
+    pub(crate) run: Run,
+    pub(crate) outcome: oneshot::Sender<Outcome>,
+}
+
+impl Job {
+    pub(crate) fn id(&self) -> TaskId {
+        self.run.task_id().clone()
+    }
+
+    pub(crate) async fn chunk(&self, text: &str, last: bool) {
+        self.run.artifact(Artifact::new("out", text), last).await.unwrap();
+    }
+
+    pub(crate) async fn end(self, outcome: Outcome) -> TaskId {
+        let id = self.id();
+        self.outcome.send(outcome).unwrap();
+        settle().await;
+        id
+    }
+
+    pub(crate) async fn complete(self) -> TaskId {
+        self.end(Outcome::completed()).await
+    }
+}
+
+pub(crate) struct ByHand(mpsc::UnboundedSender<Job>);
+
+#[async_trait]
+impl Executor for ByHand {
+    type Caller = String;
+
+    async fn execute(&self, _: String, run: Run) -> Outcome {
+        let (outcome, decided) = oneshot::channel();
+        self.0.send(Job { run, outcome }).ok();
+        decided.await.expect("secret-detail")
+    }
+
+    fn reply(&self, _: &String, message: &Message) -> Option<Message> {
+        assert_ne!(message.text(), "panic at once", "secret-detail");
+        (message.text() == "ping").then(|| Message::agent("pong"))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Log {
+    store: MemoryStore,
+    /// Writes queue in order while a test holds this for writing.
+    pub(crate) gate: RwLock<()>,
+    pub(crate) failing: AtomicBool,
+    pub(crate) last_write: parking_lot::Mutex<Option<Write>>,
+}
+
+#[async_trait]
+impl TaskLog for Log {
+    async fn write(&self, write: Write) -> Result<Written, StoreError> {
+        let _open = self.gate.read().await;
+        if self.failing.load(SeqCst) {
+            return Err(StoreError::Unavailable("secret-detail".into()));
+        }
+        *self.last_write.lock() = Some(write.clone());
+        self.store.write(write).await
+    }
+
+    async fn head(&self, owner: &str, task: &TaskId) -> Result<Option<Head>, StoreError> {
+        let head = self.store.head(owner, task).await;
+        // As with a database, the answer may be stale by the time it arrives.
+        tokio::task::yield_now().await;
+        head
+    }
+
+    async fn read(
+        &self,
+        owner: &str,
+        task: &TaskId,
+        skip: u64,
+        limit: usize,
+    ) -> Result<Option<Vec<Bytes>>, StoreError> {
+        let entries = self.store.read(owner, task, skip, limit).await;
+        tokio::task::yield_now().await;
+        entries
+    }
+
+    async fn claim(&self, owner: &str, key: &str) -> Result<Option<Claim>, StoreError> {
+        self.store.claim(owner, key).await
+    }
+
+    async fn list(&self, owner: &str, query: &Query) -> Result<Listing, StoreError> {
+        self.store.list(owner, query).await
+    }
+}
+
+struct Acting(Engine<ByHand>, &'static str);
+
+#[async_trait]
+impl Handler<()> for Acting {
+    async fn handle(&self, call: Call<()>, request: Request) -> Result<Response, Error> {
+        if request != Request::GetAgentCard {
+            return self.0.handle(call.with_caller(self.1.to_owned()), request).await;
+        }
+        let card = serde_json::json!({
+            "supportedInterfaces": [AgentInterface::new("https://agent.test/", "JSONRPC", "1.0")],
+            "capabilities": {"extensions": [{"uri": WEAVE_EXTENSION}]},
+        });
+        Ok(Response::Card(serde_json::from_value(card).unwrap()))
+    }
+}
+
+pub(crate) struct Agent {
+    pub(crate) engine: Engine<ByHand>,
+    pub(crate) log: Arc<Log>,
+    pub(crate) alice: Client,
+    pub(crate) bob: Client,
+    jobs: Mutex<mpsc::UnboundedReceiver<Job>>,
+}
+
+impl Agent {
+    pub(crate) fn new() -> Self {
+        Self::with(MemoryStore::default(), Limits::default())
+    }
+
+    pub(crate) fn with(store: MemoryStore, limits: Limits) -> Self {
+        let (sender, jobs) = mpsc::unbounded_channel();
+        let log = Arc::new(Log { store, ..Log::default() });
+        let engine = Engine::new(ByHand(sender), log.clone(), limits);
+        let [alice, bob] = ["alice", "bob"].map(|owner| Client::new(Acting(engine.clone(), owner)));
+        Self { engine, log, alice, bob, jobs: Mutex::new(jobs) }
+    }
+
+    pub(crate) async fn job(&self) -> Job {
+        soon(self.jobs.lock().await.recv()).await.unwrap()
+    }
+
+    pub(crate) async fn has_no_new_job(&self) -> bool {
+        settle().await;
+        self.jobs.lock().await.is_empty()
+    }
+
+    pub(crate) async fn start(&self) -> Job {
+        submit(&self.alice, go()).await.unwrap();
+        self.job().await
+    }
+
+    pub(crate) async fn get(&self, task: &TaskId) -> Task {
+        self.alice.get_task(task.clone()).await.unwrap()
+    }
+}
+
+pub(crate) fn go() -> Message {
+    Message::user("go")
+}
+
+pub(crate) async fn submit(client: &Client, message: Message) -> Result<Task, Error> {
+    Ok(client.send_message(SendMessage::from(message).returning_immediately()).await?.into_task().unwrap())
+}
+
+pub(crate) async fn settle() {
+    tokio::time::sleep(Duration::from_millis(1)).await;
+}
+
+/// Turns a hang into a failure.
+pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(600), work).await.expect("it never finished")
+}
+
+pub(crate) async fn is_silent(events: &mut EventStream) -> bool {
+    tokio::time::timeout(Duration::from_secs(10), events.next()).await.is_err()
+}
+
+/// Each remaining event as its number and gist.
+pub(crate) async fn told(events: EventStream) -> Vec<String> {
+    let line = |event: Event| {
+        let gist = match event.update {
+            Update::Task(task) => format!("task {}", task.status.state),
+            Update::StatusUpdate(update) => update.status.state.to_string(),
+            Update::ArtifactUpdate(update) => update.artifact.text(),
+            other => panic!("{other:?}"),
+        };
+        format!("{} {gist}", event.sequence.unwrap())
+    };
+    soon(events.map_ok(line).try_collect()).await.unwrap()
+}
+
+pub(crate) fn kind<T>(outcome: Result<T, Error>) -> ErrorKind {
+    outcome.err().expect("it succeeded").kind()
+}

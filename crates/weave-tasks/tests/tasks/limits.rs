@@ -1,0 +1,79 @@
+use serde_json::json;
+use weave_a2a::*;
+use weave_tasks::*;
+
+use crate::fixtures::*;
+
+fn bulky(bytes: usize) -> Message {
+    Message::user("x".repeat(bytes))
+}
+
+#[tokio::test(start_paused = true)]
+async fn running_tasks_are_limited_for_each_owner_and_in_all() {
+    let agent =
+        Agent::with(MemoryStore::default(), Limits::default().max_running(3).max_running_per_owner(2));
+    let (first, second) = (agent.start().await, agent.start().await);
+    assert_eq!(kind(submit(&agent.alice, go()).await), ErrorKind::Unavailable);
+    submit(&agent.bob, go()).await.unwrap();
+    assert_eq!(kind(submit(&agent.bob, go()).await), ErrorKind::Unavailable);
+
+    agent.alice.cancel_task(second.id()).await.unwrap();
+    first.complete().await;
+    submit(&agent.alice, go()).await.unwrap();
+    submit(&agent.alice, go()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_store_forgets_the_task_that_ended_first_with_its_key() {
+    let agent = Agent::with(MemoryStore::new(2, u64::MAX), Limits::default());
+    let (running, keyed) = (agent.start().await, agent.alice.with_idempotency_key("k"));
+    submit(&keyed, go()).await.unwrap();
+    let oldest = agent.job().await.complete().await;
+    let kept = [running.id(), agent.start().await.complete().await, agent.start().await.complete().await];
+    assert_eq!(kind(agent.alice.get_task(oldest.clone()).await), ErrorKind::TaskNotFound);
+    for id in kept {
+        assert_eq!(agent.get(&id).await.id, id);
+    }
+    assert_ne!(submit(&keyed, go()).await.unwrap().id, oldest);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_full_of_running_tasks_refuses_until_one_ends() {
+    let agent = Agent::with(MemoryStore::new(100, 10_000), Limits::default());
+    submit(&agent.alice, bulky(6000)).await.unwrap();
+    let job = agent.job().await;
+    let error = submit(&agent.alice, bulky(6000)).await.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.message()),
+        (ErrorKind::Unavailable, "the task store is full; try again")
+    );
+
+    let id = job.end(Outcome::completed().with_artifact(Artifact::new("a", "x".repeat(6000)))).await;
+    assert_eq!(agent.get(&id).await.status.state, TaskState::Completed);
+    submit(&agent.alice, bulky(6000)).await.unwrap();
+    assert_eq!(kind(agent.alice.get_task(id).await), ErrorKind::TaskNotFound);
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_messages_nor_output_take_a_task_past_its_size() {
+    let agent = Agent::with(MemoryStore::default(), Limits::default().max_task_bytes(2000));
+    assert_eq!(kind(submit(&agent.alice, bulky(2000)).await), ErrorKind::TooLarge);
+    let (job, big) = (agent.start().await, Artifact::new("a", "x".repeat(2000)));
+    assert_eq!(kind(submit(&agent.alice, bulky(2000).with_task(job.id())).await), ErrorKind::TooLarge);
+    assert!(matches!(job.run.artifact(big.clone(), false).await, Err(RunError::TooLarge(2000))));
+    let task = agent.get(&job.end(Outcome::completed().with_artifact(big)).await).await;
+    assert_eq!((task.status.state, task.artifacts.len()), (TaskState::Failed, 0));
+    assert_eq!(task.status.text(), "the task has outgrown its limit of 2000 bytes");
+}
+
+#[tokio::test(start_paused = true)]
+async fn output_too_deep_to_read_back_fails_the_task_and_leaves_it_readable() {
+    let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+    let mut in_metadata = Artifact::new("a", "shallow");
+    in_metadata.metadata.insert("deep".into(), deep.clone());
+    let agent = Agent::new();
+    for artifact in [Artifact::new("a", deep), in_metadata] {
+        let id = agent.start().await.end(Outcome::completed().with_artifact(artifact)).await;
+        assert_eq!(agent.get(&id).await.status.text(), "the task's output nests too deeply");
+    }
+}
