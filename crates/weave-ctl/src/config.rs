@@ -1,6 +1,6 @@
 //! Finding and loading the config that a command acts under.
 
-use std::path::{Path, PathBuf};
+use std::{ffi::OsString, path::Path};
 
 use weave::{Config, ConfigError};
 
@@ -10,16 +10,17 @@ use crate::failure::{Failure, Kind};
 pub(crate) struct ConfigFile {
     /// The config that gives the command its identity, policy and peers
     #[arg(long = "config", id = "config", value_name = "FILE", env = "WEAVE_CONFIG", global = true)]
-    path: Option<PathBuf>,
+    path: Option<OsString>,
 }
 
 impl ConfigFile {
     pub(crate) fn load(&self) -> Result<Config, Failure> {
-        let path = self.path.as_deref().ok_or_else(|| {
+        // An empty variable counts as unset.
+        let path = self.path.as_deref().filter(|path| !path.is_empty()).ok_or_else(|| {
             Failure::new(Kind::Usage, "this command needs a config")
                 .hint("pass --config FILE, or set WEAVE_CONFIG")
         })?;
-        load(path)
+        load(Path::new(path))
     }
 }
 

@@ -30,6 +30,7 @@ async fn bad_usage_exits_2_with_an_error_object() {
 #[tokio::test]
 async fn a_missing_config_says_how_to_give_one() {
     run(&mut weave(&["call", "worker", "echo"])).await.exits(2).says("--config FILE").says("WEAVE_CONFIG");
+    run(weave(&["call", "worker", "echo"]).env("WEAVE_CONFIG", "")).await.exits(2).says("needs a config");
 }
 
 #[tokio::test]
