@@ -25,10 +25,11 @@ const LAYERS: &[(&str, MayUse)] = &[
     ("ai", MayUse::Only(&["agent"])),
     ("hub", MayUse::Only(&["agent", "id", "identity", "authz", "transport", "a2a", "tasks"])),
     ("telemetry", MayUse::Only(&[])),
-    ("dev", MayUse::AllBut(&["ctl", "examples"])),
-    ("sdk", MayUse::AllBut(&["dev", "ctl", "examples"])),
-    ("ctl", MayUse::AllBut(&[])),
-    ("examples", MayUse::AllBut(&[])),
+    ("dev", MayUse::AllBut(&["ctl", "examples", "interop"])),
+    ("sdk", MayUse::AllBut(&["dev", "ctl", "examples", "interop"])),
+    ("ctl", MayUse::AllBut(&["interop"])),
+    ("examples", MayUse::AllBut(&["interop"])),
+    ("interop", MayUse::AllBut(&[])),
 ];
 
 /// Fails with every dependency in the workspace at `root` that the table does not allow.

@@ -1,7 +1,11 @@
 //! Repository chores, run as `cargo xtask COMMAND`. Each command is one module.
 
 pub mod codegen;
+pub mod deny;
+pub mod install;
+pub mod interop;
 pub mod layers;
+mod process;
 
 use std::path::Path;
 

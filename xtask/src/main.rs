@@ -1,7 +1,9 @@
 //! The command line of `cargo xtask`.
 
+use std::process::ExitCode;
+
 use clap::Parser;
-use xtask::{codegen, layers, workspace_root};
+use xtask::{codegen, deny, interop, layers, workspace_root};
 
 /// Repository chores.
 #[derive(Parser)]
@@ -9,13 +11,26 @@ use xtask::{codegen, layers, workspace_root};
 enum Command {
     /// Regenerate the checked-in Rust code for the files in proto/.
     Codegen,
+    /// Check the dependencies' licences and sources, and that none is banned.
+    Deny,
+    /// Install outside programs, check the Python code and run the tests that need them.
+    Interop {
+        /// Run only the tests whose names contain this.
+        filter: Option<String>,
+    },
     /// Check that each crate depends only on the layers below it.
     Layers,
 }
 
-fn main() -> anyhow::Result<()> {
-    match Command::parse() {
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
         Command::Codegen => codegen::run(workspace_root()),
+        Command::Deny => deny::run(workspace_root()),
+        Command::Interop { filter } => interop::run(workspace_root(), filter.as_deref()),
         Command::Layers => layers::run(workspace_root()),
-    }
+    };
+    // The cause is in the message or the output above it; a backtrace would bury both.
+    outcome
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

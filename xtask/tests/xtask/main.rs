@@ -2,4 +2,6 @@
 //! Tests of the repository chores.
 
 mod codegen;
+mod install;
+mod interop;
 mod layers;

@@ -1,0 +1,85 @@
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use weave_dev::DevCa;
+
+use super::{Process, id};
+
+const LIFETIME: Duration = Duration::from_secs(60 * 60);
+
+const POLICY: &str = r#"
+package weave.authz
+
+allow if input.caller_trust_domain == "example.org"
+
+deny if input.action == "whoami"
+
+reason := "whoami is closed" if deny
+"#;
+
+/// The trust domain `example.org` with its files. Its policy allows members everything but `whoami`.
+pub(crate) struct Domain {
+    ca: DevCa,
+    dir: TempDir,
+}
+
+/// A process that listens on loopback.
+pub(crate) struct Server {
+    pub(crate) address: SocketAddr,
+    _process: Process,
+}
+
+impl Domain {
+    pub(crate) fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("policy.rego"), POLICY).unwrap();
+        Self { ca: DevCa::new("example.org".parse().unwrap()).unwrap(), dir }
+    }
+
+    /// A new certificate, its key and the CA's certificate, in the order that scripts take them.
+    pub(crate) fn pem_files(&self, name: &str) -> [PathBuf; 3] {
+        let paths = self.ca.write_pem(&id(name), LIFETIME, self.dir.path()).unwrap();
+        [paths.certificate, paths.private_key, paths.ca_cert]
+    }
+
+    /// Writes a config file for the agent `name`, with `sections` beside its identity and policy.
+    pub(crate) fn config(&self, name: &str, mut sections: Value) -> PathBuf {
+        let [certificate, key, ca] = self.pem_files(name);
+        sections["agent"] = json!({"name": name, "trust_domain": "example.org"});
+        sections["identity"] = json!({
+            "provider": "mtls-static",
+            "certificate_path": certificate,
+            "private_key_path": key,
+            "ca_cert_path": ca,
+        });
+        sections["authorization"] = json!({"policy_files": ["policy.rego"]});
+        let path = self.dir.path().join(Path::new(name).with_extension("json"));
+        fs::write(&path, sections.to_string()).unwrap();
+        path
+    }
+
+    pub(crate) async fn reference_agent(&self) -> Server {
+        let config = self.config("reference", json!({"server": {"host": "127.0.0.1", "port": 0}}));
+        let mut process = Process::start(Process::binary("reference-agent").arg(config));
+        let address = process.wait_for(listening_address).await;
+        Server { address, _process: process }
+    }
+
+    /// Starts a script that takes PEM files and reports its `address`.
+    pub(crate) async fn python_agent(&self, script: &str, name: &str) -> Server {
+        let mut process = Process::start(Process::python(script).args(self.pem_files(name)));
+        let address = process.report().await["address"].as_str().unwrap().parse().unwrap();
+        Server { address, _process: process }
+    }
+}
+
+fn listening_address(log_line: &str) -> Option<SocketAddr> {
+    let mut words = log_line.split([' ', '=', '"']);
+    log_line.contains("listening").then(|| words.find_map(|word| word.parse().ok()))?
+}

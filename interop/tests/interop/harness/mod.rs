@@ -1,0 +1,35 @@
+//! Starts the programs on each side of a test. They listen on loopback and are killed when dropped.
+
+mod domain;
+mod process;
+
+use std::{path::Path, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+use weave::id::SpiffeId;
+
+pub(crate) use domain::{Domain, Server};
+pub(crate) use process::Process;
+
+/// Allows for a cold Python start on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The ID of an agent in the tests' trust domain.
+pub(crate) fn id(name: &str) -> SpiffeId {
+    format!("spiffe://example.org/agent/{name}").parse().unwrap()
+}
+
+pub(crate) fn workspace_root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Bytes that a script reported in base64.
+pub(crate) fn bytes(value: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap()
+}
+
+/// Fails the test instead of letting it hang.
+pub(crate) async fn in_time<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.expect("timed out")
+}

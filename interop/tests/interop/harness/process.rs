@@ -1,0 +1,87 @@
+use std::{
+    env,
+    io::{self, BufRead, BufReader, Write},
+    process::{Child, Command, Stdio},
+    thread,
+};
+
+use serde_json::{Map, Value};
+use tokio::sync::mpsc;
+
+use super::{in_time, workspace_root};
+
+const UNREAD_LINES: usize = 1024;
+
+/// A child process. Everything that it prints is shown if the test fails.
+pub(crate) struct Process {
+    child: Child,
+    lines: mpsc::Receiver<String>,
+}
+
+impl Process {
+    /// The command for a script in `interop/python`.
+    pub(crate) fn python(script: &str) -> Command {
+        let interpreter =
+            env::var_os("WEAVE_TEST_PYTHON").expect("WEAVE_TEST_PYTHON is set by cargo xtask interop");
+        let mut command = Command::new(interpreter);
+        command.arg("-B").arg(workspace_root().join("interop/python").join(script));
+        command
+    }
+
+    /// The command for a binary of this workspace, out of reach of settings in the environment.
+    pub(crate) fn binary(name: &str) -> Command {
+        let this_test = env::current_exe().unwrap();
+        let mut command = Command::new(this_test.ancestors().nth(2).unwrap().join(name));
+        command.env_clear();
+        command
+    }
+
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let (reader, writer) = io::pipe().unwrap();
+        let child = command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer).spawn();
+        let child = child.unwrap_or_else(|error| panic!("could not start {command:?}: {error}"));
+        // The command holds the pipe's other end, which would hide the child's exit.
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+
+        let (sender, lines) = mpsc::channel(UNREAD_LINES);
+        let pid = child.id();
+        thread::spawn(move || {
+            for line in BufReader::new(reader).lines().map_while(Result::ok) {
+                eprintln!("[{pid}] {line}");
+                // A server whose log nobody reads any more must not stall.
+                sender.try_send(line).ok();
+            }
+        });
+        Self { child, lines }
+    }
+
+    /// Waits for the first line of output that `pick` can use.
+    pub(crate) async fn wait_for<T>(&mut self, pick: impl Fn(&str) -> Option<T>) -> T {
+        in_time(async {
+            loop {
+                if let Some(picked) = pick(&self.lines.recv().await.expect("the process ended early")) {
+                    return picked;
+                }
+            }
+        })
+        .await
+    }
+
+    /// Waits for a script's next JSON object.
+    pub(crate) async fn report(&mut self) -> Value {
+        self.wait_for(|line| serde_json::from_str::<Map<_, _>>(line).ok()).await.into()
+    }
+
+    /// Sends a script a command and waits for its report.
+    pub(crate) async fn ask(&mut self, command: Value) -> Value {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{command}").unwrap();
+        self.report().await
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}

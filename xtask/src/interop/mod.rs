@@ -1,0 +1,82 @@
+//! Runs the tests that need outside programs. Each test finds its program through an environment variable.
+
+mod python;
+
+use std::{
+    env,
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    install::{self, Program},
+    process,
+};
+
+const PROGRAMS: &[(&str, Program)] =
+    &[("WEAVE_TEST_OPA", Program { name: "opa", version: "1.17", version_argument: "version" })];
+
+/// Our own programs that the tests start.
+const BINARIES: &[&str] = &["reference-agent"];
+
+/// The test binaries whose ignored tests are all to be run here.
+const SUITES: &[&str] = &["authz", "interop"];
+
+/// Installs what is missing, checks the Python code, and runs the tests whose names contain `filter`.
+pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
+    let folder = install::folder(root)?;
+    let mut variables = Vec::new();
+    for (variable, program) in PROGRAMS {
+        variables.push((*variable, program.provide(&env::var_os("PATH").unwrap_or_default(), &folder)?));
+    }
+    for environment in python::ENVIRONMENTS {
+        variables.push((environment.variable, environment.provide(root, &folder)?));
+    }
+    python::lint(root, &folder)?;
+
+    // With the suites beside them, the binaries get the features of `cargo test --workspace` and share its build.
+    process::run(
+        process::cargo()
+            .args(["build", "--workspace"])
+            .args(flags("--bin", BINARIES))
+            .args(flags("--test", SUITES)),
+    )?;
+    check_report(&test(variables, filter)?, filter)
+}
+
+/// Fails if cargo's test `report` shows that nothing ran: in any one suite or, with a filter, in all of them.
+pub fn check_report(report: &str, filter: Option<&str>) -> Result<()> {
+    let passed =
+        report.lines().filter_map(|line| line.strip_prefix("test result: ok. ")?.split_once(" passed"));
+    let suites_run = passed.filter(|(count, _)| *count != "0").count();
+    match filter {
+        Some(filter) => ensure!(suites_run > 0, "no interop test has {filter:?} in its name"),
+        None => ensure!(suites_run == SUITES.len(), "one of the suites {SUITES:?} ran no test"),
+    }
+    Ok(())
+}
+
+/// Shows the report as it comes, and returns it if no test failed.
+fn test(variables: Vec<(&str, PathBuf)>, filter: Option<&str>) -> Result<String> {
+    let mut cargo = process::cargo()
+        .args(["test", "--workspace", "--no-fail-fast"])
+        .args(flags("--test", SUITES))
+        .args(["--", "--ignored", "--color=never"])
+        .args(filter)
+        .envs(variables)
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut report = Vec::new();
+    for line in BufReader::new(cargo.stdout.take().context("cargo has no output")?).lines() {
+        report.push(line.inspect(|line| println!("{line}"))?);
+    }
+    ensure!(cargo.wait()?.success(), "the interop tests failed");
+    Ok(report.join("\n"))
+}
+
+fn flags<'a>(flag: &'a str, values: &'a [&str]) -> impl Iterator<Item = &'a str> {
+    values.iter().flat_map(move |value| [flag, value])
+}

@@ -1,0 +1,87 @@
+//! The virtual environments, and the checks on the repository's Python code.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{install, process};
+
+/// A virtual environment, made from the `requirements.txt` beside the scripts that run in it.
+pub(super) struct Environment {
+    /// Tells the tests where its interpreter is.
+    pub(super) variable: &'static str,
+    name: &'static str,
+    scripts: &'static str,
+}
+
+/// Holds ruff and mypy as well.
+const MAIN: Environment =
+    Environment { variable: "WEAVE_TEST_PYTHON", name: "python", scripts: "interop/python" };
+
+/// A file is type-checked against the last of these whose folder holds it, else against the main one.
+pub(super) const ENVIRONMENTS: &[Environment] = &[MAIN];
+
+/// Runs ruff and strict mypy on every Python file under `root`.
+pub(super) fn lint(root: &Path, folder: &Path) -> Result<()> {
+    let module = |name: &str| {
+        let mut command = Command::new(MAIN.interpreter(folder));
+        command.args(["-m", name]).current_dir(root);
+        command
+    };
+    let ruff = |arguments: &[&str]| {
+        let mut command = module("ruff");
+        command.args(arguments).args(["--no-cache", "--config", "interop/python/ruff.toml"]);
+        command
+    };
+    process::run(&mut ruff(&["check"]))?;
+    process::run(&mut ruff(&["format", "--check"]))?;
+
+    let listing = process::output(&mut ruff(&["check", "--show-files"]))?;
+    let root = root.canonicalize()?;
+    for environment in ENVIRONMENTS {
+        let files: Vec<_> = listing.lines().filter(|file| owner(&root, file) == environment.name).collect();
+        ensure!(!files.is_empty(), "there is no Python file in {}", environment.scripts);
+        process::run(
+            module("mypy")
+                .args(["--strict", "--python-executable"])
+                .arg(environment.interpreter(folder))
+                .arg("--cache-dir")
+                .arg(folder.join(environment.name).join("mypy-cache"))
+                .args(files),
+        )?;
+    }
+    Ok(())
+}
+
+impl Environment {
+    /// The interpreter, with the pinned packages installed.
+    pub(super) fn provide(&self, root: &Path, folder: &Path) -> Result<PathBuf> {
+        let requirements = root.join(self.scripts).join("requirements.txt");
+        let pins = fs::read_to_string(&requirements)
+            .with_context(|| format!("reading {}", requirements.display()))?;
+        let (prefix, interpreter) = (folder.join(self.name), self.interpreter(folder));
+        install::once(&prefix, &pins, || {
+            process::run(Command::new("python3").args(["-m", "venv"]).arg(&prefix))
+                .context("Python 3.11 or later is needed, as `python3` on PATH and with its venv module")?;
+            process::run(
+                Command::new(&interpreter)
+                    .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"])
+                    .arg(&requirements),
+            )
+        })?;
+        Ok(interpreter)
+    }
+
+    fn interpreter(&self, folder: &Path) -> PathBuf {
+        folder.join(self.name).join("bin/python")
+    }
+}
+
+fn owner(root: &Path, file: &str) -> &'static str {
+    let holds_it = |environment: &&Environment| Path::new(file).starts_with(root.join(environment.scripts));
+    ENVIRONMENTS.iter().rfind(holds_it).unwrap_or(&MAIN).name
+}
