@@ -46,8 +46,13 @@ impl Endpoint {
     }
 
     /// One try at one request.
-    pub(super) async fn exchange(&self, call: &Call<()>, request: &Request) -> Result<Response, Error> {
-        jsonrpc::exchange(self, call, request).await
+    pub(super) async fn exchange(
+        &self,
+        call: &Call<()>,
+        request: &Request,
+        repeat: Repeat,
+    ) -> Result<Response, Error> {
+        jsonrpc::exchange(self, call, request, repeat).await
     }
 
     /// Starts an HTTP request with the headers that every binding sends.

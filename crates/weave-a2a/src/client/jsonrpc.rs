@@ -4,7 +4,7 @@ use http::{
     header::{ACCEPT, CONTENT_TYPE},
 };
 
-use super::endpoint::Endpoint;
+use super::{endpoint::Endpoint, remote::Repeat};
 use crate::{
     Call, Error, Event, Request, Response, json,
     jsonrpc::{self, Params},
@@ -16,6 +16,7 @@ pub(super) async fn exchange(
     endpoint: &Endpoint,
     call: &Call<()>,
     request: &Request,
+    repeat: Repeat,
 ) -> Result<Response, Error> {
     let outgoing = endpoint
         .http_request(call)
@@ -25,7 +26,7 @@ pub(super) async fn exchange(
         .header(ACCEPT, if request.is_streaming() { EVENT_STREAM } else { JSON })
         .body(jsonrpc::write_request(request.operation(), Params(request))?.into())
         .map_err(Error::internal)?;
-    let (head, body) = endpoint.link.http.send(outgoing, endpoint.repeat(request)).await?.into_parts();
+    let (head, body) = endpoint.link.http.send(outgoing, repeat).await?.into_parts();
 
     if request.is_streaming() && head.status.is_success() && wire::has_media_type(&head.headers, EVENT_STREAM)
     {

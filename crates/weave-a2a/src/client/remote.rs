@@ -35,6 +35,8 @@ pub enum Repeat {
     Safe,
     /// Twice might do the work twice.
     Unsafe,
+    /// Safe, and the client is picking up a broken call on its own schedule: try once, whatever failed before.
+    Resuming,
 }
 
 /// Limits of a [`Remote`].
@@ -46,12 +48,12 @@ pub struct RemoteSettings {
 
 impl Default for RemoteSettings {
     fn default() -> Self {
-        Self { max_reply_bytes: 16 << 20, resume_window: Duration::from_secs(60) }
+        Self { max_reply_bytes: 32 << 20, resume_window: Duration::from_secs(60) }
     }
 }
 
 impl RemoteSettings {
-    /// The largest answer or event to read; 16 MiB by default, since a task holds several messages.
+    /// The largest answer or event to read; 32 MiB by default, the size to which a Weave task may grow.
     pub fn max_reply_bytes(mut self, limit: usize) -> Self {
         self.max_reply_bytes = limit;
         self

@@ -54,7 +54,9 @@ impl Attempt {
     async fn until_answered(&mut self) -> Result<Response, Error> {
         loop {
             let started = Instant::now();
-            match self.endpoint.exchange(&self.call, &self.request).await {
+            let repeat =
+                if self.outage.is_some() { Repeat::Resuming } else { self.endpoint.repeat(&self.request) };
+            match self.endpoint.exchange(&self.call, &self.request, repeat).await {
                 Ok(response) => return Ok(response),
                 Err(error) => self.pause_or_give_up(error, started).await?,
             }

@@ -2,7 +2,6 @@ use std::{marker::PhantomData, time::Duration};
 
 use futures::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
 use weave_a2a::{Client, Message, Reply, SendMessage, TaskState};
 
 use super::CallError;

@@ -19,6 +19,7 @@ impl HttpClient for MutualTls {
     ) -> Result<http::Response<Body>, Error> {
         let repeat = match repeat {
             Repeat::Safe => weave_transport::Repeat::Safe,
+            Repeat::Resuming => weave_transport::Repeat::Resuming,
             Repeat::Unsafe => weave_transport::Repeat::Unsafe,
         };
         match self.transport.send(&self.target, request, repeat).await {

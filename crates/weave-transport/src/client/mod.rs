@@ -41,6 +41,10 @@ pub enum Repeat {
     Safe,
     /// It may: retry only when the peer provably did not act on it.
     Unsafe,
+    /// It does none, and the caller is picking up a broken call on a schedule of its own. The request is
+    /// tried once, and the circuit neither stops it nor counts its failure, so that a peer's short restart
+    /// does not cost a whole recovery period.
+    Resuming,
 }
 
 /// Calls peers by SPIFFE ID over pooled mutual TLS. Clones share the pool.
@@ -75,6 +79,9 @@ impl Transport {
         repeat: Repeat,
     ) -> Result<Response<ResponseBody>, TransportError> {
         exchange::normalize(&mut request);
+        if repeat == Repeat::Resuming {
+            return self.attempt(target, &request).await;
+        }
         let mut pass = self.breakers.admit(target)?;
         let settings = &self.pool.settings;
         let retries = if pass.is_probe() { 0 } else { settings.max_attempts - 1 };

@@ -165,3 +165,16 @@ async fn one_probe_at_a_time_decides_and_a_cancelled_one_makes_way() {
     assert!(!is_open(&transport).await);
     assert_eq!(tokio::join!(is_open(&transport), is_open(&transport)), (false, false));
 }
+
+#[tokio::test]
+async fn a_resumed_call_neither_opens_the_circuit_nor_waits_for_it() {
+    let (caller, callee) = Workload::pair();
+    let site = callee.serve(ServerSettings::default()).await;
+    let transport = caller.calling(site.address, once().breaker(1, HOUR));
+    send(&transport, "/503", Repeat::Resuming).await.unwrap();
+    assert!(!is_open(&transport).await);
+
+    call(&transport, "/503").await.unwrap();
+    assert!(is_open(&transport).await);
+    send(&transport, "/", Repeat::Resuming).await.unwrap();
+}

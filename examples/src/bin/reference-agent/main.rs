@@ -1,0 +1,20 @@
+//! `reference-agent CONFIG`: the agent that conformance, fault and speed runs use.
+
+mod reference;
+
+use weave::prelude::*;
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let path = std::env::args_os().nth(1).ok_or_else(|| Error::failed("usage: reference-agent CONFIG"))?;
+    let config = weave::Config::from_file(path)?;
+    let admins = format!("spiffe://{}/agent/admin-*", config.spiffe_id().trust_domain());
+
+    // The macro takes literal patterns; this one depends on the config, so it uses the builder.
+    let admin = Capability::new("admin", |_, _: NoInput| async { Ok(serde_json::json!({"ok": true})) })
+        .description("Answers only administrators.")
+        .peer(&admins)
+        .audit(AuditLevel::Warning);
+
+    Agent::from_config(config).capabilities(reference::Reference).capability(admin).run().await
+}

@@ -1,0 +1,98 @@
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use weave::prelude::*;
+
+pub(crate) struct Reference;
+
+#[capabilities]
+impl Reference {
+    /// Answers with the same text.
+    #[capability(default)]
+    async fn echo(&self, _: Context, text: String) -> Result<String> {
+        Ok(text)
+    }
+
+    /// Adds two 64-bit integers.
+    #[capability]
+    async fn add(&self, _: Context, Terms { a, b }: Terms) -> Result<Sum> {
+        a.checked_add(b)
+            .map(|sum| Sum { sum })
+            .ok_or_else(|| Error::failed("the sum does not fit in 64 bits"))
+    }
+
+    /// Says who called, and on whose behalf.
+    #[capability]
+    async fn whoami(&self, ctx: Context) -> Result<Who> {
+        Ok(Who {
+            caller: ctx.caller().to_string(),
+            chain: ctx.chain().iter().map(ToString::to_string).collect(),
+        })
+    }
+
+    /// Streams the numbers from 1, one chunk each.
+    #[capability]
+    async fn count(&self, ctx: Context, Count { to, delay_ms }: Count) -> Result<()> {
+        for number in 1..=to {
+            if delay_ms > 0 {
+                tokio::time::sleep(Duration::from_millis(delay_ms)).await;
+            }
+            ctx.chunk(number.to_string(), number == to).await?;
+        }
+        Ok(())
+    }
+
+    /// Fails with a detail that the caller must never see.
+    #[capability]
+    async fn fail(&self, _: Context, how: Failure) -> Result<()> {
+        assert!(!how.panic, "secret-detail");
+        Err(Error::internal("secret-detail"))
+    }
+
+    /// Calls another agent and returns its output.
+    #[capability]
+    async fn relay(&self, ctx: Context, relay: Relay) -> Result<Value> {
+        Ok(ctx.call(&relay.target, &relay.capability, &relay.input).await?)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Terms {
+    a: i64,
+    b: i64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Sum {
+    sum: i64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Who {
+    caller: String,
+    chain: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Count {
+    to: u64,
+    #[serde(default)]
+    delay_ms: u64,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Failure {
+    #[serde(default)]
+    panic: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Relay {
+    /// A peer's name or a SPIFFE ID.
+    target: String,
+    capability: String,
+    #[serde(default)]
+    input: Value,
+}

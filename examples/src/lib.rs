@@ -1,1 +1,0 @@
-//! The reference agent and small examples of Weave.

@@ -1,0 +1,45 @@
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use weave::prelude::*;
+
+use crate::fleet::{Fleet, PATIENCE, id};
+
+#[tokio::test]
+async fn each_capability_does_as_documented() {
+    let mut fleet = Fleet::new(Duration::from_secs(600));
+    let _agents = (fleet.serve("back").await, fleet.serve("front").await);
+    let (alice, admin) = (fleet.caller("alice").await, fleet.caller("admin-1").await);
+    let call = |capability, input: Value| alice.call::<_, Value>("front", capability, &input);
+
+    assert_eq!(call("echo", json!("héllo")).await.unwrap(), "héllo");
+    assert_eq!(call("add", json!({"a": i64::MAX - 1, "b": 1})).await.unwrap(), json!({"sum": i64::MAX}));
+    assert!(matches!(call("add", json!({"a": i64::MAX, "b": 1})).await, Err(CallError::Failed(_))));
+    assert_eq!(call("whoami", json!({})).await.unwrap(), json!({"caller": id("alice"), "chain": []}));
+    assert_eq!(call("count", json!({"to": 3})).await.unwrap(), "123");
+
+    assert!(matches!(call("admin", json!({})).await, Err(CallError::Denied { .. })));
+    assert_eq!(admin.call::<_, Value>("front", "admin", &()).await.unwrap(), json!({"ok": true}));
+
+    for panic in [false, true] {
+        let Err(CallError::Failed(task)) = call("fail", json!({"panic": panic})).await else { panic!() };
+        assert_eq!(task.status.text(), "internal error");
+    }
+    let relayed =
+        call("relay", json!({"target": "back", "capability": "whoami", "input": {}})).await.unwrap();
+    assert_eq!(relayed["caller"], id("front").as_str());
+}
+
+#[tokio::test]
+async fn sigterm_lets_a_running_task_end_and_exits_cleanly() {
+    let mut fleet = Fleet::new(Duration::from_secs(600));
+    let mut agent = fleet.serve("worker").await;
+    let client = fleet.caller("alice").await.client("worker").unwrap();
+    let count = Message::user(json!({"to": 3, "delay_ms": 100})).with_skill("count");
+    let events = client.send_streaming_message(count).await.unwrap();
+
+    kill_process(Pid::from_raw(agent.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+    assert_eq!(crate::trust::read_to_end(events).await.output(), "123");
+    assert!(tokio::time::timeout(PATIENCE, agent.wait()).await.unwrap().unwrap().success());
+}
