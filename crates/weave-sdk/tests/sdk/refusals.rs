@@ -1,0 +1,155 @@
+use crate::fixture::{MINIMAL, Site};
+
+const PEM_FILES: &str = "provider: mtls-static, certificate_path: a, private_key_path: b, ca_cert_path: c";
+const RULES: &str = "rules: [{callers: ['spiffe://*/**']}]";
+
+/// Each case is the sections, the key at fault and a part of the reason.
+#[track_caller]
+fn assert_refused(cases: &[(&str, &str, &str)]) {
+    let site = Site::new();
+    for (sections, key, reason) in cases {
+        let error = site.refusal(sections);
+        let message = error.to_string();
+        assert_eq!(error.key(), Some(*key), "{message}");
+        assert!(message.contains(&format!("weave.yaml: `{key}`: ")) && message.contains(reason), "{message}");
+    }
+}
+
+fn agent(keys: &str) -> String {
+    format!("agent: {{name: worker, trust_domain: example.org, {keys}}}")
+}
+
+#[test]
+fn an_unknown_key_names_the_nearest_valid_one() {
+    assert_refused(&[
+        ("autorization: {}", "autorization", "`authorization`"),
+        ("server: {prot: 1}", "server.prot", "`server.port`"),
+        ("transport: {retry: {attempts: 1}}", "transport.retry.attempts", "`transport.retry.max_attempts`"),
+        ("peers: {a.b: {adress: 'a:1'}}", "peers.a.b.adress", "`peers.a.b.address`"),
+        (
+            "authorization: {rules: [{caller: []}]}",
+            "authorization.rules.0.caller",
+            "`authorization.rules.0.callers`",
+        ),
+        ("agent: {nmae: a}", "agent.nmae", "`agent.name`"),
+        ("ai: {model: m}", "ai", "unknown key"),
+        ("sidecar: {upstream: u}", "sidecar", "unknown key"),
+    ]);
+}
+
+#[test]
+fn a_setting_that_could_have_no_effect_is_an_error() {
+    let same_id = "peers: {a: {}, b: {spiffe_id: 'spiffe://example.org/agent/a'}}";
+    let files = |key| format!("identity: {{{PEM_FILES}, {key}}}");
+    assert_refused(&[
+        (
+            "authorization: {policy_files: [p], opa_endpoint: 'http://a'}",
+            "authorization.opa_endpoint",
+            "`rego`",
+        ),
+        (&format!("authorization: {{policy_files: [p], {RULES}}}"), "authorization.policy_files", "`rules`"),
+        (&format!("authorization: {{provider: opa, {RULES}}}"), "authorization.rules", "no effect"),
+        ("authorization: {rego_version: v0}", "authorization.rego_version", "`opa`"),
+        ("identity: {certificate_path: a}", "identity.certificate_path", "`provider: mtls-static`"),
+        (&files("startup_timeout_seconds: 1"), "identity.startup_timeout_seconds", "no effect"),
+        (
+            &files("federated_bundles: {b.org: b}"),
+            "identity.federated_bundles.b.org",
+            "allowed_trust_domains",
+        ),
+        (
+            &files("federated_bundles: {example.org: b}"),
+            "identity.federated_bundles.example.org",
+            "ca_cert_path",
+        ),
+        ("peers: {a: {spiffe_id: 'spiffe://b.org/a'}}", "peers.a.spiffe_id", "allowed_trust_domains"),
+        (same_id, "peers.b.spiffe_id", "already the peer `a`"),
+        ("standing: {'spiffe://b.org/a': {trust: 1}}", "standing.spiffe://b.org/a", "allowed_trust_domains"),
+        ("tasks: {max_running: 1, max_running_per_caller: 2}", "tasks.max_running_per_caller", "no effect"),
+    ]);
+}
+
+#[test]
+fn what_is_not_offered_is_refused_with_the_reason() {
+    let audit = |to| format!("authorization: {{audit: {{destination: '{to}'}}}}");
+    assert_refused(&[
+        ("transport: {tls_min_version: 1.2}", "transport.tls_min_version", "in the clear"),
+        ("transport: {tls_min_version: '1.2'}", "transport.tls_min_version", "in the clear"),
+        ("transport: {peer_verification: log-only}", "transport.peer_verification", "verified peer"),
+        ("authorization: {default_action: log-only}", "authorization.default_action", "always refused"),
+        (&audit("syslog://logs"), "authorization.audit.destination", "not offered"),
+        (&audit("https://logs"), "authorization.audit.destination", "not offered"),
+        (&audit("file://audit.log"), "authorization.audit.destination", "absolute path"),
+        ("observability: {tracing: {exporter: zipkin}}", "observability.tracing.exporter", "OTLP"),
+        ("observability: {tracing: {enabled: true}}", "observability.tracing", "no traces"),
+        ("observability: {metrics: {port: 9090}}", "observability.metrics", "no metrics"),
+        ("server: {protocol: grpc}", "server.protocol", "no gRPC"),
+        ("tasks: {store: sqlite}", "tasks.store", "`memory`"),
+    ]);
+}
+
+#[test]
+fn production_is_the_default_and_refuses_to_go_without_policy_or_audit() {
+    for (section, key) in [
+        ("authorization: {provider: allow-all}", "authorization.provider"),
+        ("authorization: {mode: disabled}", "authorization.mode"),
+        ("authorization: {audit: {enabled: false}}", "authorization.audit.enabled"),
+    ] {
+        assert_refused(&[(section, key, "refused in production")]);
+        assert!(Site::new().load(&format!("{}\n{section}", agent("environment: staging"))).is_ok());
+    }
+}
+
+#[test]
+fn a_value_out_of_its_range_says_what_would_fit() {
+    let twice = agent("capabilities: [{name: a, description: b}, {name: a, description: c}]");
+    assert_refused(&[
+        ("agent: {name: worker}", "agent.trust_domain", "required"),
+        ("agent: {name: My_Agent, trust_domain: a}", "agent.name", "lower-case"),
+        ("agent: {name: a, trust_domain: 'spiffe://a'}", "agent.trust_domain", "DNS name"),
+        (&agent("spiffe_id: 'spiffe://b.org/a'"), "agent.spiffe_id", "spiffe://example.org/"),
+        (&agent("environment: 0"), "agent.environment", "a word"),
+        (&agent("environment: prod"), "agent.environment", "development, staging, production"),
+        (&agent("version: 1.10"), "agent.version", "quotes"),
+        (&agent("capabilities: [{name: a}]"), "agent.capabilities.0.description", "required"),
+        (&twice, "agent.capabilities.1.name", "twice"),
+        ("identity: {provider: mtls-static}", "identity.certificate_path", "needs"),
+        ("identity: {spiffe_endpoint: /run/agent.sock}", "identity.spiffe_endpoint", "unix://"),
+        ("authorization: [allow-all]", "authorization", "a section"),
+        ("authorization:\n  rules:\n  # - callers: []", "authorization.rules", "empty"),
+        ("authorization: {policy_files: p.rego}", "authorization.policy_files", "a list"),
+        ("authorization: {policy_files: [absent.rego]}", "authorization.policy_files", "absent.rego"),
+        ("authorization: {opa_endpoint: 'ftp://a'}", "authorization.opa_endpoint", "base URL"),
+        ("transport: {retry: {max_attempts: 11}}", "transport.retry.max_attempts", "1 to 10"),
+        ("transport: {retry: {backoff_base_seconds: 31}}", "transport.retry.backoff_base_seconds", "above"),
+        ("transport: {timeout_seconds: 1e300}", "transport.timeout_seconds", "seconds"),
+        ("transport: {timeout_seconds: -1}", "transport.timeout_seconds", "seconds"),
+        ("transport: {dns_template: 'a:1'}", "transport.dns_template", "{name}"),
+        ("server: {port: 80.5}", "server.port", "whole number from 0 to 65535"),
+        ("server: {host: worker.internal}", "server.host", "IP address"),
+        ("server: {public_url: 'http://a'}", "server.public_url", "https://"),
+        ("peers: {a: {address: a}}", "peers.a.address", "host:port"),
+        ("peers: {'a/b': {spiffe_id: 'spiffe://example.org/c'}}", "peers.a/b", "only letters"),
+        (
+            "standing: {'spiffe://example.org/a': {trust: 101}}",
+            "standing.spiffe://example.org/a.trust",
+            "0 to 100",
+        ),
+    ]);
+}
+
+#[test]
+fn passwords_and_control_characters_stay_out_of_errors_and_debug() {
+    let site = Site::new();
+    for sections in [
+        "tasks: {store: 'postgres://me:hunter2@db'}",
+        "tasks: 'postgres://me:hunter2@db'",
+        "authorization: {audit: {destination: 'https://me:hunter2@logs'}}",
+        "\"\\e[2J\": 1",
+    ] {
+        let message = site.refusal(sections).to_string();
+        assert!(!message.contains("hunter2") && !message.contains('\x1b'), "{message:?}");
+    }
+    let config = site.load(&format!("{MINIMAL}authorization: {{opa_endpoint: 'http://me:hunter2@opa'}}"));
+    assert!(!format!("{:?}", config.unwrap()).contains("hunter2"));
+}
