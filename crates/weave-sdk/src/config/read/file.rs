@@ -3,8 +3,8 @@
 use std::{fs, path::Path};
 
 use figment::{Figment, providers::Format, value::Dict};
-use serde::de::{DeserializeOwned, Error as _};
-use serde_saphyr::figment::Yaml;
+use serde::de::{DeserializeOwned, Error as _, value::Error};
+use serde_saphyr::{UserMessageFormatter, figment::Yaml as Parser};
 
 use crate::config::problem::{Checked, Problem};
 
@@ -31,17 +31,38 @@ pub(super) fn read(path: &Path) -> Checked<Dict> {
     Ok(document)
 }
 
+/// YAML, with errors worded for whoever wrote the file rather than for a caller of the parser.
+pub(super) struct Yaml;
+
+impl Format for Yaml {
+    type Error = Error;
+
+    const NAME: &'static str = "YAML";
+
+    fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
+        Parser::from_str(text).map_err(reworded)
+    }
+
+    fn from_path<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+        Parser::from_path(path).map_err(reworded)
+    }
+}
+
+fn reworded(error: serde_saphyr::Error) -> Error {
+    Error::custom(error.render_with_formatter(&UserMessageFormatter))
+}
+
 struct Json;
 
 impl Format for Json {
-    type Error = <Yaml as Format>::Error;
+    type Error = Error;
 
     const NAME: &'static str = "JSON";
 
     /// JSON is also YAML, whose parser refuses a repeated key where `serde_json` would keep the last.
-    fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Self::Error> {
+    fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
         let stripped = std::io::read_to_string(json_comments::StripComments::new(text.as_bytes()))
-            .map_err(|_| Self::Error::custom("a string or a comment is malformed or never closed"))?;
+            .map_err(|_| Error::custom("a string or a comment is malformed or never closed"))?;
         Yaml::from_str(&stripped)
     }
 }
@@ -49,15 +70,15 @@ impl Format for Json {
 struct Toml;
 
 impl Format for Toml {
-    type Error = toml::de::Error;
+    type Error = Error;
 
     const NAME: &'static str = "TOML";
 
     /// The parser's own message quotes the line, which may hold a secret.
-    fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Self::Error> {
+    fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
         toml::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            Self::Error::custom(format!("{} at line {}", error.message(), before.split('\n').count()))
+            Error::custom(format!("{} at line {}", error.message(), before.split('\n').count()))
         })
     }
 }

@@ -6,8 +6,8 @@ use figment::{
     providers::Format,
     value::{Dict, Empty, Value},
 };
-use serde_saphyr::figment::Yaml;
 
+use super::file::Yaml;
 use crate::config::problem::{Checked, Problem};
 
 const PREFIX: &str = "WEAVE_";
