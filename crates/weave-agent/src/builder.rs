@@ -16,8 +16,10 @@ use crate::{
     Capabilities, Capability, Outbound, OutboundSettings, Roster, RunningAgent,
     capability::Registry,
     card::{self, Profile},
+    checkpoint::Checkpoint,
     executor::Capable,
     inbound::Guard,
+    running::StopSignals,
 };
 
 /// An agent that has not started. What security rests on is given to [`new`](Self::new); the rest has defaults.
@@ -65,6 +67,9 @@ pub enum StartError {
     /// The agent has no valid SVID.
     #[error(transparent)]
     Identity(#[from] IdentityError),
+    /// The process may not catch signals.
+    #[error("cannot catch SIGINT and SIGTERM")]
+    Signals(#[source] io::Error),
     /// The port could not be opened.
     #[error("cannot listen on {0}")]
     Listen(SocketAddr, #[source] io::Error),
@@ -171,13 +176,21 @@ impl AgentBuilder {
         Self { outbound_settings, ..self }
     }
 
+    /// Starts, and serves [until a signal](RunningAgent::run_until_signal).
+    pub async fn run(self) -> Result<(), StartError> {
+        // Caught first, so that a signal sent as soon as the port is open still drains.
+        let signals = StopSignals::catch().map_err(StartError::Signals)?;
+        self.start().await?.run_until(signals).await;
+        Ok(())
+    }
+
     /// Checks the capabilities and the identity, then listens.
     pub async fn start(self) -> Result<RunningAgent, StartError> {
         let id = self.identity.id();
         if self.roster.own_id() != id {
             return Err(StartError::ForeignRoster(self.roster.own_id().clone()));
         }
-        let registry = Arc::new(Registry::new(self.capabilities)?);
+        let registry = Registry::new(self.capabilities)?;
         let public_url = self.public_url.map(origin).transpose()?;
         self.identity.svid()?;
         let listener = (Listener::bind(self.address, self.identity.clone(), self.server_settings).await)
@@ -189,9 +202,11 @@ impl AgentBuilder {
         let guard = Arc::new(Guard {
             card: Arc::new(card::build(&self.profile, id, &url, &registry)),
             engine: Engine::new(Capable { outbound: outbound.clone() }, self.task_log, self.task_limits),
-            enforcer: self.enforcer,
-            roster: outbound.roster().clone(),
-            registry,
+            checkpoint: Arc::new(Checkpoint {
+                enforcer: self.enforcer,
+                roster: outbound.roster().clone(),
+                registry,
+            }),
         });
         let mut bindings = weave_a2a::Server::new(guard.clone());
         if let Some(limit) = self.max_body_bytes {
@@ -218,9 +233,7 @@ impl std::fmt::Debug for AgentBuilder {
 
 fn origin(url: String) -> Result<String, StartError> {
     let is_origin = url.parse::<Uri>().is_ok_and(|uri| {
-        matches!(uri.scheme_str(), Some("https" | "http"))
-            && uri.path() == "/"
-            && !url.contains(['?', '#', '@'])
+        uri.scheme_str() == Some("https") && uri.path() == "/" && !url.contains(['?', '#', '@'])
     });
     if is_origin { Ok(url.trim_end_matches('/').to_owned()) } else { Err(StartError::PublicUrl(url)) }
 }

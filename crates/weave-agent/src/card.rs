@@ -1,6 +1,6 @@
 //! The card, built from the registry.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 use weave_a2a::{
     AgentCard, AgentExtension, AgentInterface, AgentSkill, MutualTlsScheme, Scopes, SecurityRequirement,
     SecurityScheme, WEAVE_EXTENSION,
@@ -55,6 +55,12 @@ pub(crate) fn default_skill(card: &AgentCard) -> Option<&str> {
     }
 }
 
+/// Whether a card says that a skill reads a message's text and not its data.
+pub(crate) fn takes_text(card: &AgentCard, skill: &str) -> bool {
+    let schemas = card.extension(WEAVE_EXTENSION).and_then(|extension| extension.params.get("skills"));
+    schemas.is_some_and(|schemas| schemas[skill]["inputSchema"]["type"] == "string")
+}
+
 fn extension(id: &SpiffeId, registry: &Registry) -> AgentExtension {
     let schemas = |info: &CapabilityInfo| json!({"inputSchema": info.input_schema(), "outputSchema": info.output_schema()});
     let skills: Map<_, _> = registry.infos().map(|info| (info.name().to_owned(), schemas(info))).collect();
@@ -68,18 +74,13 @@ fn extension(id: &SpiffeId, registry: &Registry) -> AgentExtension {
 }
 
 fn skill(info: &CapabilityInfo) -> AgentSkill {
-    let modes = |schema: &Value| match schema["type"].as_str() {
-        Some("string") => vec![TEXT.to_owned()],
-        Some("null") | None => Vec::new(),
-        Some(_) => vec![JSON.to_owned()],
-    };
     let mut skill = AgentSkill::default();
     skill.id = info.name().into();
     skill.name = info.name().into();
     skill.description = or_name(info.description(), info.name());
     skill.tags = if info.tags().is_empty() { vec![info.name().into()] } else { info.tags().into() };
-    skill.input_modes = modes(info.input_schema());
-    skill.output_modes = modes(info.output_schema());
+    skill.input_modes = info.input_modes().into();
+    skill.output_modes = info.output_modes().into();
     skill
 }
 

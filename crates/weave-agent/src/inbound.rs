@@ -2,23 +2,21 @@
 
 use std::sync::Arc;
 
-use weave_a2a::{AgentCard, Call, Error, Handler, Request, Response, async_trait};
-use weave_authz::{Direction, Enforcer, Permit};
+use weave_a2a::{AgentCard, Call, Error, ErrorKind, Handler, Request, Response, TaskPage, async_trait};
+use weave_authz::Permit;
 use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
 use weave_tasks::{Caller, Engine};
 
 use crate::{
-    Roster,
     capability::{Job, Registered, Registry},
+    checkpoint::Checkpoint,
     executor::Capable,
-    vigil::{Subject, Vigil, refused},
+    vigil::Subject,
 };
 
 pub(crate) struct Guard {
-    pub(crate) enforcer: Enforcer,
-    pub(crate) roster: Arc<Roster>,
-    pub(crate) registry: Arc<Registry>,
+    pub(crate) checkpoint: Arc<Checkpoint>,
     pub(crate) card: Arc<AgentCard>,
     pub(crate) engine: Engine<Capable>,
 }
@@ -38,66 +36,57 @@ impl Handler<VerifiedPeer> for Guard {
         }
         let caller = call.caller.id().clone();
         let subject = self.subject(&caller, &request).await?;
-        let capability = subject.as_ref().and_then(|subject| self.registry.get(&subject.action));
-        let level = capability.map(|capability| capability.info().audit_level()).unwrap_or_default();
+        let mut vigil = self.checkpoint.vigil(&caller, request.operation(), subject.as_ref()).await?;
+        let permit = vigil.decide(&request).await?;
 
-        let own_id = self.roster.own_id().clone();
-        let mut input = self.roster.input(Direction::Inbound, caller.clone(), own_id, request.operation());
-        if let Some(subject) = &subject {
-            input = subject.describe(input);
-        }
-        if let Some(send) = request.as_send() {
-            input = input.with_message(&send.message.text());
-        }
-        let vigil = Vigil {
-            enforcer: self.enforcer.clone(),
-            changes: self.enforcer.changes(),
-            input: input.clone(),
-            level,
-        };
-        if let Some(follow_up) = request.as_send().filter(|send| send.message.task_id.is_some()) {
-            input = input.with_arguments(Arc::new(follow_up.message.value()));
-        }
-
-        if capability.is_some_and(|capability| !capability.info().admits(&caller)) {
-            let reason = "the caller fits none of the capability's peer patterns";
-            return Err(refused(self.enforcer.refuse(&input, level, reason).await));
-        }
-        let permit = self.enforcer.check(&input, level).await.map_err(refused)?;
-
-        let work = match (capability, subject) {
-            (Some(capability), Some(subject)) if request.task_id().is_none() => {
+        // Only a permitted caller learns what else is wrong with its message.
+        let work = match (request.as_send(), subject) {
+            (Some(send), Some(subject)) if send.message.task_id.is_some() => {
+                Registry::check_follow_up(&send.message, &subject.action)?;
+                None
+            }
+            (Some(send), Some(subject)) => {
+                let capability = self.checkpoint.registry.select(&send.message)?;
                 Some((capability.clone(), capability.prepare(&subject.arguments)?))
             }
             _ => None,
         };
-        vigil.keep(self.engine.handle(call.with_caller(Admitted { caller, permit, work }), request)).await
+        let admitted = Admitted { caller: caller.clone(), permit, work };
+        match vigil.keep(self.engine.handle(call.with_caller(admitted), request)).await? {
+            Response::Tasks(page) => self.permitted_tasks(&caller, page).await.map(Response::Tasks),
+            other => Ok(other),
+        }
     }
 }
 
 impl Guard {
     /// Looks a task up under its caller before policy is asked, so that another's looks exactly like none.
     async fn subject(&self, caller: &SpiffeId, request: &Request) -> Result<Option<Subject>, Error> {
-        let message = request.as_send().map(|send| &send.message);
-        let (action, arguments) = match (request.task_id(), message) {
-            (Some(task), _) => {
-                let origin = self.engine.origin(caller.as_str(), task).await?;
-                if let Some(follow_up) = message {
-                    Registry::check_follow_up(follow_up, &origin.action)?;
-                }
-                let arguments = match self.registry.get(&origin.action) {
-                    Some(capability) => capability.arguments(&origin.message),
-                    None => origin.message.value(),
-                };
-                (origin.action, arguments)
+        if let Some(task) = request.task_id() {
+            let origin = self.engine.origin(caller.as_str(), task).await?;
+            return Ok(Some(self.checkpoint.subject(origin.action, &origin.message)));
+        }
+        Ok(request.as_send().map(|send| {
+            let action = self.checkpoint.registry.action(&send.message).unwrap_or(request.operation());
+            self.checkpoint.subject(action.into(), &send.message)
+        }))
+    }
+
+    /// A listing must not show a task whose capability is now closed to the caller.
+    async fn permitted_tasks(&self, caller: &SpiffeId, mut page: TaskPage) -> Result<TaskPage, Error> {
+        for task in std::mem::take(&mut page.tasks) {
+            let check = async {
+                let origin = self.engine.origin(caller.as_str(), &task.id).await?;
+                self.checkpoint.check_task(caller, "ListTasks", &origin).await
+            };
+            match check.await {
+                Ok(()) => page.tasks.push(task),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::TaskNotFound) => {}
+                Err(error) => return Err(error),
             }
-            (None, Some(message)) => {
-                let capability = self.registry.select(message)?;
-                (capability.info().name().into(), capability.arguments(message))
-            }
-            (None, None) => return Ok(None),
-        };
-        Ok(Some(Subject { action, arguments: Arc::new(arguments) }))
+        }
+        Ok(page)
     }
 }
 

@@ -11,6 +11,7 @@
 mod builder;
 mod capability;
 mod card;
+mod checkpoint;
 mod context;
 mod error;
 mod executor;

@@ -2,7 +2,7 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use weave_a2a::AgentCard;
 use weave_id::SpiffeId;
 use weave_identity::Identity;
@@ -54,7 +54,7 @@ impl RunningAgent {
 
     /// What it can do.
     pub fn capabilities(&self) -> impl Iterator<Item = &CapabilityInfo> {
-        self.guard.registry.infos()
+        self.guard.checkpoint.registry.infos()
     }
 
     /// Its public card.
@@ -81,8 +81,8 @@ impl RunningAgent {
     pub async fn health(&self) -> Health {
         let checks = [
             ("identity", self.identity.svid().map(drop).map_err(|error| error.to_string())),
-            ("authorization", self.guard.enforcer.health().await),
-            ("audit", self.guard.enforcer.audit().health()),
+            ("authorization", self.guard.checkpoint.enforcer.health().await),
+            ("audit", self.guard.checkpoint.enforcer.audit().health()),
         ];
         Health::of(self.id().clone(), self.server.lock().as_ref().is_some_and(Server::is_running), checks)
     }
@@ -99,19 +99,33 @@ impl RunningAgent {
 
     /// Serves until SIGINT or SIGTERM, then [stops](Self::stop). A second signal cuts the drain short.
     pub async fn run_until_signal(&self) -> io::Result<()> {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut next_signal = async || {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        };
-        next_signal().await;
+        self.run_until(StopSignals::catch()?).await;
+        Ok(())
+    }
+
+    pub(crate) async fn run_until(&self, mut signals: StopSignals) {
+        signals.next().await;
         let mut stopping = std::pin::pin!(self.stop());
         tokio::select! {
-            () = &mut stopping => return Ok(()),
-            () = next_signal() => self.guard.engine.halt(),
+            () = &mut stopping => return,
+            () = signals.next() => self.guard.engine.halt(),
         }
         stopping.await;
-        Ok(())
+    }
+}
+
+pub(crate) struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl StopSignals {
+    pub(crate) fn catch() -> io::Result<Self> {
+        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! { _ = self.interrupt.recv() => {}, _ = self.terminate.recv() => {} }
     }
 }
 

@@ -1,21 +1,66 @@
-//! Trust is not checked once: while a call is open, each change of policy decides it again.
+//! What both guards do with a call: decide it, then decide it again at each change of policy while it is open.
 
 use std::sync::Arc;
 
 use futures::StreamExt;
-use weave_a2a::{Error, EventStream, Response};
-use weave_authz::{AuditLevel, Changes, Enforcer, PolicyInput, Refusal};
+use serde_json::Value;
+use weave_a2a::{Error, EventStream, Message, Request, Response};
+use weave_authz::{AuditLevel, Changes, Enforcer, Permit, PolicyInput, Refusal};
 
-/// Watches over one permitted call.
+/// Watches over one call.
 pub(crate) struct Vigil {
-    pub(crate) enforcer: Enforcer,
+    enforcer: Enforcer,
     /// Taken before the first decision, so that no change falls in between.
-    pub(crate) changes: Changes,
-    pub(crate) input: PolicyInput,
-    pub(crate) level: AuditLevel,
+    changes: Changes,
+    input: PolicyInput,
+    level: AuditLevel,
+}
+
+/// The capability that a request concerns, and the input that its task began with.
+#[derive(Clone)]
+pub(crate) struct Subject {
+    pub(crate) action: Arc<str>,
+    pub(crate) arguments: Arc<Value>,
 }
 
 impl Vigil {
+    pub(crate) fn new(
+        enforcer: &Enforcer,
+        input: PolicyInput,
+        subject: Option<&Subject>,
+        level: AuditLevel,
+    ) -> Self {
+        let input = match subject {
+            Some(subject) => input.with_action(&*subject.action).with_arguments(subject.arguments.clone()),
+            None => input,
+        };
+        Self { enforcer: enforcer.clone(), changes: enforcer.changes(), input, level }
+    }
+
+    pub(crate) async fn decide(&mut self, request: &Request) -> Result<Permit, Error> {
+        let Some(message) = request.as_send().map(|send| &send.message) else { return self.check().await };
+        if message.task_id.is_none() {
+            let text =
+                self.input.arguments().and_then(Value::as_str).map_or_else(|| message.text(), str::to_owned);
+            self.input = self.input.clone().with_message(&text);
+            return self.check().await;
+        }
+        // A handler may read a follow-up as data or as text, so one part must not hide the other.
+        if is_both_data_and_text(message) {
+            self.check_reading(message.text().into(), message).await?;
+        }
+        self.check_reading(message.value(), message).await
+    }
+
+    pub(crate) async fn check(&self) -> Result<Permit, Error> {
+        self.enforcer.check(&self.input, self.level).await.map_err(refused)
+    }
+
+    /// Audits a refusal that is not policy's.
+    pub(crate) async fn refuse(&self, reason: &str) -> Error {
+        refused(self.enforcer.refuse(&self.input, self.level, reason).await)
+    }
+
     /// Gives up on the answer, or on the rest of its stream, once policy refuses. The task goes on.
     pub(crate) async fn keep(
         mut self,
@@ -25,6 +70,12 @@ impl Vigil {
             Response::Stream(events) => Response::Stream(self.keep_stream(events)),
             unary => unary,
         })
+    }
+
+    async fn check_reading(&self, reading: Value, message: &Message) -> Result<Permit, Error> {
+        let text = reading.as_str().map_or_else(|| message.text(), str::to_owned);
+        let input = self.input.clone().with_message(&text).with_arguments(Arc::new(reading));
+        self.enforcer.check(&input, self.level).await.map_err(refused)
     }
 
     fn keep_stream(mut self, mut events: EventStream) -> EventStream {
@@ -42,7 +93,7 @@ impl Vigil {
                 biased;
                 () = self.changes.changed() => {
                     // Boxed, so that idle streams do not each carry the room for a decision.
-                    Box::pin(self.enforcer.check(&self.input, self.level)).await.map_err(refused)?;
+                    Box::pin(self.check()).await.map_err(|refusal| refusal.with_metadata("revoked", "true"))?;
                 }
                 done = &mut work => return Ok(done),
             }
@@ -50,20 +101,11 @@ impl Vigil {
     }
 }
 
+pub(crate) fn is_both_data_and_text(message: &Message) -> bool {
+    message.parts.iter().any(|part| part.text().is_some()) && message.data().is_some()
+}
+
 /// What a caller learns of a refusal. The refusal itself stays behind as the source.
-pub(crate) fn refused(refusal: Refusal) -> Error {
+fn refused(refusal: Refusal) -> Error {
     Error::denied(refusal.reason(), refusal.decision_id()).with_source(refusal)
-}
-
-/// The capability that a request concerns, and the input that its task began with.
-#[derive(Clone)]
-pub(crate) struct Subject {
-    pub(crate) action: Arc<str>,
-    pub(crate) arguments: Arc<serde_json::Value>,
-}
-
-impl Subject {
-    pub(crate) fn describe(&self, input: PolicyInput) -> PolicyInput {
-        input.with_action(&*self.action).with_arguments(self.arguments.clone())
-    }
 }

@@ -5,6 +5,10 @@ use uuid::Uuid;
 use crate::Verdict;
 
 /// Proof that an operation was allowed and audited. Only an [`Enforcer`](crate::Enforcer) makes one.
+///
+/// ```compile_fail,E0451
+/// let forged = weave_authz::Permit { decision_id: String::new(), verdict: weave_authz::Verdict::allow() };
+/// ```
 #[derive(Debug)]
 pub struct Permit {
     pub(crate) decision_id: String,

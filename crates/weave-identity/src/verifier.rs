@@ -11,6 +11,13 @@ use crate::{Bundles, VerifyError, certificate::Certificate, jws};
 /// A chain that passed [`Identity::verify`](crate::Identity::verify), the only way to get one. Cheap to clone.
 ///
 /// Chains are public. That the sender holds the key is shown by the TLS handshake or by [`Self::verify_jws`].
+///
+/// ```compile_fail,E0451
+/// # use weave_identity::VerifiedPeer;
+/// fn forge(id: weave_id::SpiffeId, real: VerifiedPeer) -> VerifiedPeer {
+///     VerifiedPeer { id, ..real }
+/// }
+/// ```
 #[derive(Clone)]
 pub struct VerifiedPeer {
     id: SpiffeId,

@@ -91,8 +91,13 @@ impl Agent {
     /// It logs to standard error as `observability.logging` says, unless a `tracing` subscriber is installed.
     pub async fn run(self) -> crate::Result<()> {
         self.config.install_logging();
-        self.start().await?.run_until_signal().await?;
-        Ok(())
+        Ok(self
+            .config
+            .agent(self.capabilities, self.injected)
+            .await?
+            .run()
+            .await
+            .map_err(SetupError::from)?)
     }
 }
 

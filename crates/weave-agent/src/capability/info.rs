@@ -14,6 +14,8 @@ pub struct CapabilityInfo {
     pub(super) audit_level: AuditLevel,
     #[serde(rename = "default")]
     pub(super) is_default: bool,
+    pub(super) input_modes: Vec<String>,
+    pub(super) output_modes: Vec<String>,
     input_schema: Value,
     output_schema: Value,
 }
@@ -27,6 +29,8 @@ impl CapabilityInfo {
             peers: Vec::new(),
             audit_level: AuditLevel::default(),
             is_default: false,
+            input_modes: modes(&input_schema),
+            output_modes: modes(&output_schema),
             input_schema,
             output_schema,
         }
@@ -57,6 +61,16 @@ impl CapabilityInfo {
         self.audit_level
     }
 
+    /// The media types that it takes; empty if it takes both text and data.
+    pub fn input_modes(&self) -> &[String] {
+        &self.input_modes
+    }
+
+    /// The media types that it gives; empty if its type does not say.
+    pub fn output_modes(&self) -> &[String] {
+        &self.output_modes
+    }
+
     /// The JSON Schema of its input.
     pub fn input_schema(&self) -> &Value {
         &self.input_schema
@@ -69,5 +83,13 @@ impl CapabilityInfo {
 
     pub(crate) fn admits(&self, caller: &SpiffeId) -> bool {
         self.peers.is_empty() || self.peers.iter().any(|pattern| pattern.matches(caller))
+    }
+}
+
+fn modes(schema: &Value) -> Vec<String> {
+    match schema["type"].as_str() {
+        Some("string") => vec!["text/plain".into()],
+        Some("null") | None => Vec::new(),
+        Some(_) => vec!["application/json".into()],
     }
 }

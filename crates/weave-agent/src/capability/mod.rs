@@ -95,6 +95,18 @@ impl Capability {
         self
     }
 
+    /// Names the media types that it takes, on the card, in place of the one that its input type implies.
+    pub fn input_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.info.input_modes = modes.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Names the media types that it gives, on the card, in place of the one that its output type implies.
+    pub fn output_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.info.output_modes = modes.into_iter().map(Into::into).collect();
+        self
+    }
+
     /// Admits only callers that fit this [`PeerPattern`](weave_id::PeerPattern) or another one given.
     /// Policy must allow them too. With a pattern that does not parse, the agent does not start.
     pub fn peer(mut self, pattern: &str) -> Self {

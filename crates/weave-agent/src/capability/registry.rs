@@ -56,6 +56,11 @@ impl Registry {
         self.entries.iter().find(|entry| entry.info().name() == name)
     }
 
+    /// The name that [`select`](Self::select) goes by, if it could be a capability's.
+    pub(crate) fn action<'a>(&'a self, message: &'a Message) -> Option<&'a str> {
+        message.skill().ok()?.or(self.default_name()).filter(|name| name.len() <= MAX_NAME_BYTES)
+    }
+
     /// The capability that a task's first message asks for.
     pub(crate) fn select(&self, message: &Message) -> Result<&Arc<Registered>, Error> {
         let (found, problem) = match message.skill()? {

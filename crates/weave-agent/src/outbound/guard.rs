@@ -5,7 +5,9 @@ use std::sync::Arc;
 use futures::StreamExt;
 use moka::sync::Cache;
 use serde_json::Value;
-use weave_a2a::{Call, Error, Handler, Remote, Reply, Request, Response, TaskId, Update, async_trait};
+use weave_a2a::{
+    Call, Client, Error, Handler, Remote, Reply, Request, Response, TaskId, Update, async_trait,
+};
 use weave_authz::{AuditLevel, Direction};
 use weave_id::SpiffeId;
 
@@ -13,7 +15,7 @@ use super::Shared;
 use crate::{
     capability::Registry,
     card,
-    vigil::{Subject, Vigil, refused},
+    vigil::{Subject, Vigil, is_both_data_and_text},
 };
 
 const REMEMBERED_BYTES: u64 = 8 << 20;
@@ -36,26 +38,14 @@ impl Handler<()> for Guard {
         }
         let Shared { enforcer, roster, .. } = &*self.outbound;
         let subject = self.subject(&request).await?;
-        let level = AuditLevel::default();
-
-        let mut input = roster.input(
+        let input = roster.input(
             Direction::Outbound,
             roster.own_id().clone(),
             self.target.clone(),
             request.operation(),
         );
-        if let Some(subject) = &subject {
-            input = subject.describe(input);
-        }
-        if let Some(send) = request.as_send() {
-            input = input.with_message(&send.message.text());
-        }
-        let vigil =
-            Vigil { enforcer: enforcer.clone(), changes: enforcer.changes(), input: input.clone(), level };
-        if let Some(follow_up) = request.as_send().filter(|send| send.message.task_id.is_some()) {
-            input = input.with_arguments(Arc::new(follow_up.message.value()));
-        }
-        enforcer.check(&input, level).await.map_err(refused)?;
+        let mut vigil = Vigil::new(enforcer, input, subject.as_ref(), AuditLevel::default());
+        vigil.decide(&request).await?;
 
         let subject = subject.filter(|_| request.task_id().is_none());
         let response = vigil.keep(self.remote.handle(call, request)).await?;
@@ -76,16 +66,23 @@ impl Guard {
             Registry::check_follow_up(message, &known.action)?;
             return Ok(Some(known));
         }
-        let action = match message.skill()? {
-            Some(skill) => skill.into(),
-            None if message.task_id.is_some() => request.operation().into(),
-            // Leaving the name out must not be a way round a rule about the default capability.
-            None => {
-                let card = weave_a2a::Client::new(self.remote.clone()).card().await?;
-                card::default_skill(&card).unwrap_or(request.operation()).into()
-            }
+        let skill = message.skill()?;
+        let mut subject = Subject {
+            action: skill.unwrap_or(request.operation()).into(),
+            arguments: Arc::new(message.value()),
         };
-        Ok(Some(Subject { action, arguments: Arc::new(message.value()) }))
+        // Neither leaving the name out nor adding a decoy part may be a way round a rule, so where the
+        // message leaves room for doubt, the card says how the callee will read it.
+        if message.task_id.is_none() && (skill.is_none() || is_both_data_and_text(message)) {
+            let card = Client::new(self.remote.clone()).card().await?;
+            if let Some(default) = card::default_skill(&card).filter(|_| skill.is_none()) {
+                subject.action = default.into();
+            }
+            if is_both_data_and_text(message) && card::takes_text(&card, &subject.action) {
+                subject.arguments = Arc::new(message.text().into());
+            }
+        }
+        Ok(Some(subject))
     }
 
     fn remember(&self, subject: Subject, response: Response) -> Response {

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use weave_a2a::{ErrorKind, ListTasks, Message, TaskId};
+use weave_a2a::{Content, ErrorKind, ListTasks, Message, Part, TaskId};
 use weave_agent::{CallError, Roster, Side};
 use weave_authz::{AgentInfo, Direction, Mode, Verdict};
 
@@ -231,4 +231,55 @@ fn a_name_comes_from_the_verified_id_and_a_peer_reserves_its_own() {
     let triage = input(id("triage").as_str());
     assert_eq!([&triage["capabilities"], &triage["trust"]], [&json!(["delegate"]), &json!(60)]);
     assert_eq!([&triage["target_agent"]["name"], &triage["target_agent"]["description"]], ["me", "Plans."]);
+}
+
+#[tokio::test]
+async fn a_listing_leaves_out_tasks_of_a_capability_that_is_now_denied() {
+    let world = World::new();
+    let worker = world.member("worker");
+    let _agent = worker.serve().await;
+    let client = world.member("alice").outbound().client("worker").unwrap();
+    let echoed = task(client.send_message(Message::user("hi")).await);
+    client.send_message(ask("add", json!({"a": 1, "b": 2}))).await.unwrap();
+
+    worker.policy.set(|input| if input.action() == "add" { Verdict::denied() } else { Verdict::allow() });
+    let listed = client.list_tasks(ListTasks::default()).await.unwrap().tasks;
+    assert_eq!(listed.iter().map(|task| &task.id).collect::<Vec<_>>(), [&echoed.id]);
+}
+
+#[tokio::test]
+async fn no_arrangement_of_parts_hides_a_text_from_policy_at_either_end() {
+    let as_data = vec![Part::new(Content::Data(json!("secret")))];
+    let behind_a_decoy = vec![Part::from(json!({})), Part::from("secret")];
+    for (side, parts) in
+        [Side::Caller, Side::Callee].into_iter().flat_map(|side| [(side, &as_data), (side, &behind_a_decoy)])
+    {
+        let world = World::new();
+        let (worker, alice) = (world.member("worker"), world.member("alice"));
+        let _agent = worker.serve().await;
+        let client = alice.outbound().client("worker").unwrap();
+        let waiting = task(client.send_message(ask("greet", json!({}))).await);
+        let policy = if side == Side::Caller { &alice.policy } else { &worker.policy };
+        policy.set(|input| match (input.arguments(), input.message_preview()) {
+            (Some(arguments), Some("secret")) if arguments == "secret" => Verdict::denied(),
+            _ => Verdict::allow(),
+        });
+
+        for mut message in [Message::user("").with_skill("echo"), Message::user("").with_task(waiting.id)] {
+            message.parts.clone_from(parts);
+            assert_eq!(client.send_message(message).await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_denied_caller_that_probes_for_capabilities_is_refused_and_audited() {
+    let world = World::new();
+    let worker = world.member("worker");
+    let _agent = worker.serve().await;
+    worker.policy.deny_all();
+
+    let error = world.member("alice").outbound().call::<_, ()>("worker", "zzz", &()).await.unwrap_err();
+    assert!(matches!(error, CallError::Denied { .. }), "{error:?}");
+    assert_eq!(worker.audit.records()[0]["action"], "zzz");
 }

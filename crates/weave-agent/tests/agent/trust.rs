@@ -50,7 +50,8 @@ async fn a_blocking_send_ends_when_policy_stops_allowing_it() {
         worker.policy.deny_all();
     };
     let (reply, ()) = tokio::join!(client.send_message(ask("gated", json!(1))), revoke);
-    assert_eq!(reply.unwrap_err().kind(), ErrorKind::PermissionDenied);
+    let error = reply.unwrap_err();
+    assert_eq!((error.kind(), error.metadata()["revoked"].as_str()), (ErrorKind::PermissionDenied, "true"));
 }
 
 #[tokio::test]

@@ -72,6 +72,7 @@ fn a_pattern_that_could_mislead_is_refused() {
 fn by_definition(pattern: &[u8], text: &[u8]) -> bool {
     match pattern {
         [] => text.is_empty(),
+        [b'/', ..] if text.first().is_some_and(|next| *next != b'/') => false,
         [b'/', b'*', b'*', rest @ ..] => (0..=text.len())
             .any(|cut| text.get(cut).is_none_or(|next| *next == b'/') && by_definition(rest, &text[cut..])),
         [b'*', rest @ ..] => {

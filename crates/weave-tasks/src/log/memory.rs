@@ -12,8 +12,8 @@ use super::{Claim, Head, Listing, Query, StoreError, TaskLog, Write, Written};
 
 /// A store that lives and dies with the process.
 ///
-/// It makes room by forgetting the tasks that ended longest ago. It never forgets one that has not
-/// ended; when those fill it, it refuses.
+/// It makes room by forgetting ended tasks, oldest first, from the owner that holds the most. It never
+/// forgets a task that has not ended, and refuses an owner whose open tasks would fill over a quarter of it.
 pub struct MemoryStore {
     max_finished: usize,
     max_bytes: u64,
@@ -24,8 +24,17 @@ pub struct MemoryStore {
 struct Contents {
     tasks: HashMap<TaskId, Stored>,
     claims: HashMap<(Arc<str>, String), Claim>,
-    finished: VecDeque<TaskId>,
+    shares: HashMap<Arc<str>, Share>,
+    finished: usize,
     bytes: u64,
+}
+
+/// What one owner holds.
+#[derive(Default)]
+struct Share {
+    open_bytes: u64,
+    finished_bytes: u64,
+    finished: VecDeque<TaskId>,
 }
 
 struct Stored {
@@ -61,21 +70,39 @@ impl TaskLog for MemoryStore {
             return Ok(Written::Conflict);
         }
 
-        let growth = head.bytes - before.map_or(0, |before| before.bytes);
-        let ends = head.state.is_terminal() && !before.is_some_and(|before| before.state.is_terminal());
-        while contents.bytes + growth > self.max_bytes || ends && contents.finished.len() >= self.max_finished
-        {
-            if !contents.forget_oldest_finished(&head.id) {
+        let (bytes_before, had_ended) =
+            before.map_or((0, false), |before| (before.bytes, before.state.is_terminal()));
+        let growth = head.bytes - bytes_before;
+        let ends = head.state.is_terminal() && !had_ended;
+        let open_bytes = contents.shares.get(&head.owner).map_or(0, |share| share.open_bytes);
+        if !head.state.is_terminal() && open_bytes + growth > self.max_bytes / 4 {
+            return Err(StoreError::Full);
+        }
+        while contents.bytes + growth > self.max_bytes {
+            if !contents.forget_one(&head, |share| share.finished_bytes) {
                 // A task must be able to end, since that is what makes room.
-                if !ends {
-                    return Err(StoreError::Full);
+                if ends {
+                    break;
                 }
-                break;
+                return Err(StoreError::Full);
             }
+        }
+        if ends && contents.finished >= self.max_finished {
+            contents.forget_one(&head, |share| share.finished.len() as u64);
         }
 
         contents.bytes += growth;
-        contents.finished.extend(ends.then(|| head.id.clone()));
+        let share = contents.shares.entry(head.owner.clone()).or_default();
+        if ends {
+            share.open_bytes -= bytes_before;
+            share.finished_bytes += head.bytes;
+            share.finished.push_back(head.id.clone());
+            contents.finished += 1;
+        } else if had_ended {
+            share.finished_bytes += growth;
+        } else {
+            share.open_bytes += growth;
+        }
         let stored = contents.tasks.entry(head.id.clone());
         let stored =
             stored.or_insert_with(|| Stored { head: head.clone(), entries: Vec::new(), keys: Vec::new() });
@@ -134,11 +161,22 @@ impl Contents {
         self.tasks.get(task).filter(|stored| stored.head.owner() == owner)
     }
 
-    fn forget_oldest_finished(&mut self, being_written: &TaskId) -> bool {
-        let oldest = self.finished.pop_front_if(|oldest| oldest != being_written);
-        let Some(Stored { head, keys, .. }) = oldest.and_then(|id| self.tasks.remove(&id)) else {
+    fn forget_one(&mut self, being_written: &Head, weight: fn(&Share) -> u64) -> bool {
+        let candidates = self
+            .shares
+            .values_mut()
+            .filter(|share| share.finished.front().is_some_and(|id| *id != being_written.id));
+        let Some(share) = candidates.max_by_key(|share| weight(share)) else { return false };
+        let Some(Stored { head, keys, .. }) =
+            share.finished.pop_front().and_then(|id| self.tasks.remove(&id))
+        else {
             return false;
         };
+        share.finished_bytes -= head.bytes;
+        if share.finished.is_empty() && share.open_bytes == 0 {
+            self.shares.remove(&head.owner);
+        }
+        self.finished -= 1;
         self.bytes -= head.bytes;
         for key in keys {
             self.claims.remove(&(head.owner.clone(), key));

@@ -38,20 +38,27 @@ async fn the_store_forgets_the_task_that_ended_first_with_its_key() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_store_full_of_running_tasks_refuses_until_one_ends() {
-    let agent = Agent::with(MemoryStore::new(100, 10_000), Limits::default());
-    submit(&agent.alice, bulky(6000)).await.unwrap();
+async fn one_owner_can_neither_fill_the_store_nor_push_out_anothers_tasks() {
+    let agent = Agent::with(MemoryStore::new(4, 40_000), Limits::default());
+    let bobs = submit(&agent.bob, go()).await.unwrap().id;
     let job = agent.job().await;
-    let error = submit(&agent.alice, bulky(6000)).await.unwrap_err();
-    assert_eq!(
-        (error.kind(), error.message()),
-        (ErrorKind::Unavailable, "the task store is full; try again")
-    );
+    job.end(Outcome::completed()).await;
 
-    let id = job.end(Outcome::completed().with_artifact(Artifact::new("a", "x".repeat(6000)))).await;
-    assert_eq!(agent.get(&id).await.status.state, TaskState::Completed);
-    submit(&agent.alice, bulky(6000)).await.unwrap();
-    assert_eq!(kind(agent.alice.get_task(id).await), ErrorKind::TaskNotFound);
+    let mut alices = Vec::new();
+    for _ in 0..8 {
+        submit(&agent.alice, bulky(6000)).await.unwrap();
+        let job = agent.job().await;
+        let error = submit(&agent.alice, bulky(6000)).await.unwrap_err();
+        assert_eq!(
+            (error.kind(), error.message()),
+            (ErrorKind::Unavailable, "the task store is full; try again")
+        );
+        alices.push(job.end(Outcome::completed().with_artifact(Artifact::new("a", "x".repeat(9000)))).await);
+    }
+    assert_eq!(agent.get(&alices[7]).await.status.state, TaskState::Completed);
+    assert_eq!(kind(agent.alice.get_task(alices[0].clone()).await), ErrorKind::TaskNotFound);
+    assert_eq!(agent.bob.get_task(bobs).await.unwrap().status.state, TaskState::Completed);
+    submit(&agent.bob, bulky(6000)).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,16 +3,13 @@
 use std::collections::HashSet;
 
 use serde::Deserialize;
-use serde_json::Value;
 use weave_agent::{Capability, CapabilityInfo};
 
 use super::agent::is_name;
 use crate::config::{
     problem::{Checked, Problem},
-    value::{Seconds, choice},
+    value::Seconds,
 };
-
-choice!(MediaType { Json = "application/json", Text = "text/plain" });
 
 #[derive(Default, Deserialize)]
 #[serde(transparent)]
@@ -23,8 +20,8 @@ pub(crate) struct Declarations(Option<Vec<Declaration>>);
 struct Declaration {
     name: String,
     description: String,
-    input_modes: Option<Vec<MediaType>>,
-    output_modes: Option<Vec<MediaType>>,
+    input_modes: Option<Vec<String>>,
+    output_modes: Option<Vec<String>>,
     timeout_seconds: Option<Seconds>,
 }
 
@@ -68,28 +65,30 @@ impl Declarations {
 }
 
 impl Declaration {
-    /// The card takes its modes from the code's types, so a declaration may not promise others.
+    /// A declaration may add modes, but not leave out those that the code uses.
     fn check_modes(&self, index: usize, info: &CapabilityInfo) -> Checked {
-        let check = |key, declared: &Option<Vec<MediaType>>, schema: &Value| {
-            let (actual, name) = match schema["type"].as_str() {
-                Some("string") => (MediaType::Text, "text/plain"),
-                Some("null") | None => return Ok(()),
-                Some(_) => (MediaType::Json, "application/json"),
-            };
-            match declared {
-                Some(modes) if *modes != [actual] => {
-                    Err(problem(index, key, &format!("the type in the agent's code makes this [{name}]")))
-                }
-                _ => Ok(()),
+        let check = |key, declared: &Option<Vec<String>>, actual: &[String]| match actual
+            .iter()
+            .find(|mode| declared.as_ref().is_some_and(|declared| !declared.contains(mode)))
+        {
+            Some(mode) => {
+                Err(problem(index, key, &format!("must include {mode}, which the agent's code uses")))
             }
+            None => Ok(()),
         };
-        check("input_modes", &self.input_modes, info.input_schema())?;
-        check("output_modes", &self.output_modes, info.output_schema())
+        check("input_modes", &self.input_modes, info.input_modes())?;
+        check("output_modes", &self.output_modes, info.output_modes())
     }
 
     fn complete(&self, mut capability: Capability) -> Capability {
         if capability.info().description().is_empty() {
             capability = capability.description(&self.description);
+        }
+        if let Some(modes) = &self.input_modes {
+            capability = capability.input_modes(modes);
+        }
+        if let Some(modes) = &self.output_modes {
+            capability = capability.output_modes(modes);
         }
         self.timeout_seconds.iter().fold(capability, |capability, limit| capability.timeout(limit.0))
     }
