@@ -4,8 +4,9 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use crate::{
-    AgentCard, CancelTask, Error, Event, GetExtendedAgentCard, GetTask, ListPushConfigs, ListTasks,
-    PushConfig, PushConfigName, PushConfigPage, Reply, SendMessage, SubscribeToTask, Task, TaskId, TaskPage,
+    Activation, AgentCard, CancelTask, Error, Event, GetExtendedAgentCard, GetTask, ListPushConfigs,
+    ListTasks, PushConfig, PushConfigName, PushConfigPage, Reply, SendMessage, SubscribeToTask, Task, TaskId,
+    TaskPage,
 };
 
 /// Anything that answers A2A requests: an engine, a guard around one, or a client of a remote agent.
@@ -38,17 +39,28 @@ pub struct Call<C> {
     pub idempotency_key: Option<String>,
     /// Makes a subscription start after this event, with no opening snapshot.
     pub last_event_id: Option<u64>,
+    /// The extensions asked for, and where the handler notes those that it takes up.
+    pub extensions: Activation,
+    /// Whether the request came in A2A 0.3, whose webhooks expect that version too.
+    pub is_v0_3: bool,
 }
 
 impl<C> Call<C> {
     /// A call with no headers.
     pub fn new(caller: C) -> Self {
-        Self { caller, idempotency_key: None, last_event_id: None }
+        Self {
+            caller,
+            idempotency_key: None,
+            last_event_id: None,
+            extensions: Activation::default(),
+            is_v0_3: false,
+        }
     }
 
     /// The same call on behalf of another kind of caller, to pass to an inner handler.
     pub fn with_caller<D>(self, caller: D) -> Call<D> {
-        Call { caller, idempotency_key: self.idempotency_key, last_event_id: self.last_event_id }
+        let Self { idempotency_key, last_event_id, extensions, is_v0_3, .. } = self;
+        Call { caller, idempotency_key, last_event_id, extensions, is_v0_3 }
     }
 }
 

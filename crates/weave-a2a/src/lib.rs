@@ -26,20 +26,30 @@
 //! # Ok(()) }
 //! ```
 
+mod activation;
+mod card;
 mod client;
 mod error;
+mod extension;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod handler;
 mod json;
 mod jsonrpc;
 mod model;
+mod rest;
 mod server;
 mod sse;
+mod v0_3;
 mod validate;
 mod wire;
 
+pub use activation::Activation;
 pub use async_trait::async_trait;
-pub use client::{Client, HttpClient, Remote, RemoteSettings, Repeat};
+pub use card::*;
+pub use client::{Binding, Client, HttpClient, InterfacePort, Remote, RemoteSettings, Repeat};
 pub use error::{Error, ErrorKind};
+pub use extension::*;
 pub use handler::{Call, EventStream, Handler, Request, Response};
 pub use model::*;
 pub use server::Server;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Content, Error, Message, Metadata, Part, Request, Role, SendMessage};
+use crate::{Content, Error, Message, Metadata, Part, PushConfig, Request, Role, SendMessage};
 
 const MAX_ID_BYTES: usize = 256;
 /// Leaves room for the envelopes around a value within the 128 levels that JSON readers commonly allow.
@@ -25,6 +25,7 @@ impl Request {
             }
             Self::CreatePushConfig(config) => {
                 check_id("taskId", config.task_id.as_ref().map_or("", |id| id.as_str()))
+                    .and(check_push(config))
             }
             Self::GetPushConfig(name) | Self::DeletePushConfig(name) => {
                 check_id("taskId", name.task_id.as_str()).and(check_id("id", &name.id))
@@ -52,10 +53,18 @@ impl Metadata {
 
 fn check_send(send: &SendMessage) -> Result<(), Error> {
     check_message(&send.message)?;
+    send.configuration.task_push_notification_config.iter().try_for_each(check_push)?;
     if !send.metadata.is_within_depth_limit() {
         return Err(too_deep("metadata"));
     }
     check_history(send.configuration.history_length)
+}
+
+fn check_push(config: &PushConfig) -> Result<(), Error> {
+    if config.url.is_empty() {
+        return Err(Error::invalid_field("url", "is required"));
+    }
+    if config.id.is_empty() { Ok(()) } else { check_id("id", &config.id) }
 }
 
 fn check_message(message: &Message) -> Result<(), Error> {

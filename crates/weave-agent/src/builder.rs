@@ -13,12 +13,13 @@ use weave_tasks::{Engine, Limits, MemoryStore, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
 
 use crate::{
-    Capabilities, Capability, Outbound, OutboundSettings, Roster, RunningAgent,
+    Capabilities, Capability, Outbound, OutboundSettings, PushSettings, Roster, RunningAgent,
     capability::Registry,
     card::{self, Profile},
     checkpoint::Checkpoint,
     executor::Capable,
     inbound::Guard,
+    push::HttpWebhooks,
     running::StopSignals,
 };
 
@@ -35,6 +36,9 @@ pub struct AgentBuilder {
     public_url: Option<String>,
     server_settings: ServerSettings,
     max_body_bytes: Option<usize>,
+    v0_3_card: bool,
+    agentvault: bool,
+    push: Option<PushSettings>,
     body_timeout: Option<Duration>,
     task_log: Arc<dyn TaskLog>,
     task_limits: Limits,
@@ -94,6 +98,9 @@ impl AgentBuilder {
             public_url: None,
             server_settings: ServerSettings::default(),
             max_body_bytes: None,
+            v0_3_card: false,
+            agentvault: false,
+            push: Some(PushSettings::default()),
             body_timeout: None,
             task_log: Arc::new(MemoryStore::default()),
             task_limits: Limits::default(),
@@ -156,6 +163,21 @@ impl AgentBuilder {
         Self { body_timeout: Some(limit), ..self }
     }
 
+    /// Adds to the card the members that A2A 0.3 clients need, and that strict 1.0 readers refuse.
+    pub fn v0_3_card(self, v0_3_card: bool) -> Self {
+        Self { v0_3_card, ..self }
+    }
+
+    /// Also serves AgentVault's dialect.
+    pub fn agentvault(self, agentvault: bool) -> Self {
+        Self { agentvault, ..self }
+    }
+
+    /// Where webhooks may point; by default, public HTTPS addresses. `None` turns push notifications off.
+    pub fn push(self, push: Option<PushSettings>) -> Self {
+        Self { push, ..self }
+    }
+
     /// Where tasks are kept; in memory by default.
     pub fn task_log(self, task_log: Arc<dyn TaskLog>) -> Self {
         Self { task_log, ..self }
@@ -199,16 +221,20 @@ impl AgentBuilder {
 
         let outbound =
             Outbound::new(self.enforcer.clone(), self.transport, self.roster, self.outbound_settings);
+        let checkpoint =
+            Arc::new(Checkpoint { enforcer: self.enforcer, roster: outbound.roster().clone(), registry });
+        let card = Arc::new(card::build(&self.profile, id, &url, &checkpoint.registry));
+        let executor = Capable {
+            outbound: outbound.clone(),
+            webhooks: self.push.map(|push| HttpWebhooks::new(push, checkpoint.clone())),
+        };
         let guard = Arc::new(Guard {
-            card: Arc::new(card::build(&self.profile, id, &url, &registry)),
-            engine: Engine::new(Capable { outbound: outbound.clone() }, self.task_log, self.task_limits),
-            checkpoint: Arc::new(Checkpoint {
-                enforcer: self.enforcer,
-                roster: outbound.roster().clone(),
-                registry,
-            }),
+            card,
+            engine: Engine::new(executor, self.task_log, self.task_limits),
+            checkpoint,
         });
-        let mut bindings = weave_a2a::Server::new(guard.clone());
+        let mut bindings =
+            weave_a2a::Server::new(guard.clone()).v0_3_card(self.v0_3_card).agentvault(self.agentvault);
         if let Some(limit) = self.max_body_bytes {
             bindings = bindings.max_body_bytes(limit);
         }

@@ -1,12 +1,13 @@
 use serde_json::Value;
 use weave_a2a::{Artifact, Message, async_trait};
-use weave_tasks::{Executor, Outcome, Run};
+use weave_tasks::{Executor, Outcome, Run, Webhooks};
 
-use crate::{Context, Error, Outbound, context::OUTPUT_ARTIFACT, inbound::Admitted};
+use crate::{Context, Error, Outbound, context::OUTPUT_ARTIFACT, inbound::Admitted, push::HttpWebhooks};
 
 /// Runs the capability that the guard admitted a caller to.
 pub(crate) struct Capable {
     pub(crate) outbound: Outbound,
+    pub(crate) webhooks: Option<HttpWebhooks>,
 }
 
 #[async_trait]
@@ -28,6 +29,10 @@ impl Executor for Capable {
             Ok(output) => Outcome::completed().with_artifact(Artifact::new(OUTPUT_ARTIFACT, output)),
             Err(error) => error.into_outcome(),
         }
+    }
+
+    fn webhooks(&self) -> Option<&dyn Webhooks> {
+        self.webhooks.as_ref().map(|webhooks| webhooks as _)
     }
 
     fn reply(&self, admitted: &Admitted, message: &Message) -> Option<Message> {

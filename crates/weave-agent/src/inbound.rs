@@ -12,6 +12,7 @@ use crate::{
     capability::{Job, Registered, Registry},
     checkpoint::Checkpoint,
     executor::Capable,
+    push,
     vigil::Subject,
 };
 
@@ -38,6 +39,11 @@ impl Handler<VerifiedPeer> for Guard {
         let subject = self.subject(&caller, &request).await?;
         let mut vigil = self.checkpoint.vigil(&caller, request.operation(), subject.as_ref()).await?;
         let permit = vigil.decide(&request).await?;
+
+        // A webhook that comes with a message needs the same right as one that comes alone.
+        if request.as_send().is_some_and(|send| send.configuration.task_push_notification_config.is_some()) {
+            self.checkpoint.vigil(&caller, push::OPERATION, subject.as_ref()).await?.check().await?;
+        }
 
         // Only a permitted caller learns what else is wrong with its message.
         let work = match (request.as_send(), subject) {

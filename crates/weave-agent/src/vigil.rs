@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use serde_json::Value;
 use weave_a2a::{Error, EventStream, Message, Request, Response};
-use weave_authz::{AuditLevel, Changes, Enforcer, Permit, PolicyInput, Refusal};
+use weave_authz::{AuditLevel, Changes, Enforcer, Permit, PolicyInput, Refusal, RefusalKind};
 
 /// Watches over one call.
 pub(crate) struct Vigil {
@@ -108,4 +108,10 @@ pub(crate) fn is_both_data_and_text(message: &Message) -> bool {
 /// What a caller learns of a refusal. The refusal itself stays behind as the source.
 fn refused(refusal: Refusal) -> Error {
     Error::denied(refusal.reason(), refusal.decision_id()).with_source(refusal)
+}
+
+/// Whether policy said no, as opposed to being unable to say.
+pub(crate) fn is_denial(error: &Error) -> bool {
+    let refusal = std::error::Error::source(error).and_then(|source| source.downcast_ref::<Refusal>());
+    refusal.is_some_and(|refusal| matches!(refusal.kind(), RefusalKind::Denied | RefusalKind::Undefined))
 }

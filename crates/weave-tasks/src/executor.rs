@@ -1,6 +1,6 @@
 use weave_a2a::{Artifact, Message, TaskState, async_trait};
 
-use crate::Run;
+use crate::{Run, Webhooks};
 
 /// Who makes a request, as far as the engine needs to know.
 pub trait Caller: Send + Sync + 'static {
@@ -27,6 +27,11 @@ pub trait Executor: Send + Sync + 'static {
 
     /// Does one task. The future is dropped if the task is canceled; a panic fails the task.
     async fn execute(&self, caller: Self::Caller, run: Run) -> Outcome;
+
+    /// How to post push notifications. With `None` the engine refuses their configs.
+    fn webhooks(&self) -> Option<&dyn Webhooks> {
+        None
+    }
 
     /// Answers a message directly, so that no task is made.
     fn reply(&self, _caller: &Self::Caller, _message: &Message) -> Option<Message> {

@@ -35,9 +35,11 @@ mod record;
 mod run;
 mod signals;
 mod tasks;
+mod webhooks;
 
 pub use engine::{Engine, Origin};
 pub use executor::{Caller, Executor, Outcome};
 pub use limits::Limits;
 pub use log::{MemoryStore, StoreError, TaskLog};
 pub use run::{Run, RunError};
+pub use webhooks::{Delivery, Notification, Webhooks};

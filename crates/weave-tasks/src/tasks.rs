@@ -50,6 +50,22 @@ impl Tasks {
         Ok(Some(head))
     }
 
+    /// Changes a task's head and adds no entry.
+    pub(crate) async fn amend(
+        &self,
+        owner: &str,
+        task: &TaskId,
+        change: impl Fn(&mut Head) -> Result<(), Error>,
+    ) -> Result<Head, Error> {
+        loop {
+            let mut write = self.head(owner, task).await?.appending(Vec::new())?;
+            change(&mut write.head)?;
+            if let Some(head) = self.commit(write).await? {
+                return Ok(head);
+            }
+        }
+    }
+
     pub(crate) fn cursor(self: &Arc<Self>, head: Head, position: u64) -> Cursor {
         Cursor { tasks: self.clone(), head, position, fetched: VecDeque::new(), listener: None }
     }

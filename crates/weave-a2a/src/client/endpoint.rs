@@ -1,70 +1,149 @@
 use std::sync::Arc;
 
-use http::Uri;
+use bytes::Bytes;
+use http::{HeaderValue, Uri};
 
 use super::{
     jsonrpc,
     remote::{Link, Repeat},
+    rest, v0_3,
 };
 use crate::{
-    AgentCard, Call, Error, ErrorKind, Request, Response, WEAVE_EXTENSION,
+    AgentCard, AgentInterface, Body, Call, Error, ErrorKind, Request, Response, WEAVE_EXTENSION,
     wire::{self, IDEMPOTENCY_KEY, LAST_EVENT_ID, VERSION},
 };
+
+/// A binding and version that the client speaks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Binding {
+    /// A2A 1.0 over JSON-RPC.
+    JsonRpc,
+    /// A2A 1.0 over HTTP+JSON.
+    Rest,
+    /// A2A 1.0 over gRPC.
+    #[cfg(feature = "grpc")]
+    Grpc,
+    /// A2A 0.3 over JSON-RPC.
+    JsonRpcV0_3,
+}
+
+/// In a request's extensions, the port of an agent that serves gRPC apart from its card. The host stays the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct InterfacePort(pub u16);
 
 /// The interface of a card that we call, and what the card promises about it.
 pub(super) struct Endpoint {
     pub(super) link: Arc<Link>,
+    binding: Binding,
+    /// With the query, if any.
     pub(super) path: String,
+    port: Option<InterfacePort>,
     pub(super) tenant: String,
     /// Whether the agent honours `Idempotency-Key` and `Last-Event-ID`.
     pub(super) resumable: bool,
 }
 
+/// One try at one request, for a binding to translate.
+#[derive(Clone, Copy)]
+pub(super) struct Exchange<'a> {
+    pub(super) endpoint: &'a Endpoint,
+    pub(super) call: &'a Call<()>,
+    pub(super) request: &'a Request,
+    pub(super) repeat: Repeat,
+}
+
+impl AgentInterface {
+    /// How the client would speak to this interface, if it can.
+    pub fn binding(&self) -> Option<Binding> {
+        match (self.protocol_binding.to_ascii_uppercase().as_str(), wire::major_minor(&self.protocol_version))
+        {
+            _ if self.url.parse::<Uri>().is_err() => None,
+            ("JSONRPC", "1.0") => Some(Binding::JsonRpc),
+            ("HTTP+JSON", "1.0") => Some(Binding::Rest),
+            #[cfg(feature = "grpc")]
+            ("GRPC", "1.0") => Some(Binding::Grpc),
+            // 0.2 has the same methods and messages.
+            ("JSONRPC", "0.3" | "0.2") => Some(Binding::JsonRpcV0_3),
+            _ => None,
+        }
+    }
+
+    fn port(&self) -> Option<u16> {
+        self.url.parse::<Uri>().ok()?.port_u16()
+    }
+}
+
+impl AgentCard {
+    /// The interface that the client would call: the first that it speaks, with 1.0 before 0.3.
+    /// A card without one is readable but not callable.
+    pub fn callable_interface(&self) -> Option<&AgentInterface> {
+        let spoken = self.supported_interfaces.iter().filter(|offer| offer.binding().is_some());
+        spoken.min_by_key(|offer| offer.binding() == Some(Binding::JsonRpcV0_3))
+    }
+}
+
+impl Exchange<'_> {
+    pub(super) async fn run(self) -> Result<Response, Error> {
+        match self.endpoint.binding {
+            Binding::JsonRpc => jsonrpc::exchange(self).await,
+            Binding::Rest => rest::exchange(self).await,
+            #[cfg(feature = "grpc")]
+            Binding::Grpc => Box::pin(super::grpc::exchange(self)).await,
+            Binding::JsonRpcV0_3 => v0_3::exchange(self).await,
+        }
+    }
+
+    /// Sends a binding's request with the headers that all bindings share.
+    pub(super) async fn send(self, mut request: http::Request<Bytes>) -> Result<http::Response<Body>, Error> {
+        let Self { endpoint, call, repeat, .. } = self;
+        let headers = request.headers_mut();
+        if endpoint.binding != Binding::JsonRpcV0_3 {
+            headers.insert(VERSION, HeaderValue::from_static("1.0"));
+        }
+        if let Some(key) = &call.idempotency_key {
+            let key = HeaderValue::try_from(key)
+                .map_err(|_| Error::invalid_field("Idempotency-Key", "must be ASCII"))?;
+            headers.insert(IDEMPOTENCY_KEY, key);
+        }
+        headers.extend(call.last_event_id.map(|sequence| (LAST_EVENT_ID, sequence.into())));
+        call.extensions.write_request(headers)?;
+        if let Some(port) = endpoint.port {
+            request.extensions_mut().insert(port);
+        }
+        let response = endpoint.link.http.send(request, repeat).await?;
+        call.extensions.read_answer(response.headers());
+        Ok(response)
+    }
+}
+
 impl Endpoint {
     pub(super) fn choose(link: Arc<Link>, card: &AgentCard) -> Result<Self, Error> {
-        let interface = card
-            .supported_interfaces
-            .iter()
-            .find(|offer| {
-                offer.protocol_binding == "JSONRPC" && wire::major_minor(&offer.protocol_version) == "1.0"
-            })
-            .ok_or_else(|| {
-                Error::new(ErrorKind::VersionNotSupported, "the agent's card has no interface that we speak")
-            })?;
-        let url: Uri = interface
-            .url
-            .parse()
-            .map_err(|_| Error::invalid_response("the card's interface URL is not valid"))?;
+        let offers = &card.supported_interfaces;
+        let interface = match link.settings.binding {
+            Some(wanted) => offers.iter().find(|offer| offer.binding() == Some(wanted)),
+            None => card.callable_interface(),
+        };
+        let Some((interface, binding, url)) =
+            interface.and_then(|offer| Some((offer, offer.binding()?, offer.url.parse::<Uri>().ok()?)))
+        else {
+            return Err(Error::new(
+                ErrorKind::VersionNotSupported,
+                "the agent's card has no interface that we speak",
+            ));
+        };
+        let is_grpc = |offer: &AgentInterface| offer.protocol_binding.eq_ignore_ascii_case("GRPC");
+        let is_apart = is_grpc(interface)
+            && offers.iter().all(|other| is_grpc(other) || other.port() != interface.port());
+        let path = if url.path().is_empty() { "/" } else { url.path() };
         Ok(Self {
             link,
-            path: url
-                .query()
-                .map_or_else(|| url.path().to_owned(), |query| format!("{}?{query}", url.path())),
+            binding,
+            path: url.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}")),
+            port: interface.port().filter(|_| is_apart).map(InterfacePort),
             tenant: interface.tenant.clone(),
             resumable: card.extension(WEAVE_EXTENSION).is_some(),
         })
-    }
-
-    /// One try at one request.
-    pub(super) async fn exchange(
-        &self,
-        call: &Call<()>,
-        request: &Request,
-        repeat: Repeat,
-    ) -> Result<Response, Error> {
-        jsonrpc::exchange(self, call, request, repeat).await
-    }
-
-    /// Starts an HTTP request with the headers that every binding sends.
-    pub(super) fn http_request(&self, call: &Call<()>) -> http::request::Builder {
-        let mut builder = http::Request::builder().header(VERSION, "1.0");
-        if let Some(key) = &call.idempotency_key {
-            builder = builder.header(IDEMPOTENCY_KEY, key);
-        }
-        if let Some(sequence) = call.last_event_id {
-            builder = builder.header(LAST_EVENT_ID, sequence);
-        }
-        builder
     }
 
     pub(super) fn repeat(&self, request: &Request) -> Repeat {

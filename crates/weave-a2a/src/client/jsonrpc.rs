@@ -4,29 +4,24 @@ use http::{
     header::{ACCEPT, CONTENT_TYPE},
 };
 
-use super::{endpoint::Endpoint, remote::Repeat};
+use super::endpoint::Exchange;
 use crate::{
-    Call, Error, Event, Request, Response, json,
+    Error, Event, Response, json,
     jsonrpc::{self, Params},
     sse,
     wire::{self, EVENT_STREAM, JSON},
 };
 
-pub(super) async fn exchange(
-    endpoint: &Endpoint,
-    call: &Call<()>,
-    request: &Request,
-    repeat: Repeat,
-) -> Result<Response, Error> {
-    let outgoing = endpoint
-        .http_request(call)
+pub(super) async fn exchange(exchange: Exchange<'_>) -> Result<Response, Error> {
+    let Exchange { endpoint, request, .. } = exchange;
+    let outgoing = http::Request::builder()
         .method(Method::POST)
         .uri(&endpoint.path)
         .header(CONTENT_TYPE, JSON)
         .header(ACCEPT, if request.is_streaming() { EVENT_STREAM } else { JSON })
         .body(jsonrpc::write_request(request.operation(), Params(request))?.into())
         .map_err(Error::internal)?;
-    let (head, body) = endpoint.link.http.send(outgoing, repeat).await?.into_parts();
+    let (head, body) = exchange.send(outgoing).await?.into_parts();
 
     if request.is_streaming() && head.status.is_success() && wire::has_media_type(&head.headers, EVENT_STREAM)
     {

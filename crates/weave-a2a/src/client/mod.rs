@@ -1,15 +1,21 @@
 mod endpoint;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod jsonrpc;
 mod remote;
+mod rest;
 mod resume;
+mod v0_3;
 
 use std::sync::Arc;
 
+pub use endpoint::{Binding, InterfacePort};
 pub use remote::{HttpClient, Remote, RemoteSettings, Repeat};
 
 use crate::{
-    AgentCard, Call, CancelTask, Error, EventStream, GetTask, Handler, ListTasks, Reply, Request, Response,
-    SendMessage, Task, TaskId, TaskPage,
+    Activation, AgentCard, Call, CancelTask, Error, EventStream, GetTask, Handler, ListPushConfigs,
+    ListTasks, PushConfig, PushConfigName, PushConfigPage, Reply, Request, Response, SendMessage, Task,
+    TaskId, TaskPage,
 };
 
 /// Typed calls to one agent, through any [`Handler`] that needs no proof of who calls.
@@ -43,6 +49,18 @@ impl Client {
         client
     }
 
+    /// A client that asks for these extensions. Keep a clone of `extensions` to see which were taken up.
+    pub fn with_extensions(&self, extensions: Activation) -> Self {
+        let mut client = self.clone();
+        client.call.extensions = extensions;
+        client
+    }
+
+    /// The agent's card as it is for us.
+    pub async fn extended_card(&self) -> Result<Arc<AgentCard>, Error> {
+        ask!(self, Request::GetExtendedAgentCard(Default::default()), Card)
+    }
+
     /// The agent's public card.
     pub async fn card(&self) -> Result<Arc<AgentCard>, Error> {
         ask!(self, Request::GetAgentCard, Card)
@@ -71,6 +89,31 @@ impl Client {
     /// Cancels a task.
     pub async fn cancel_task(&self, cancel: impl Into<CancelTask>) -> Result<Task, Error> {
         ask!(self, Request::CancelTask(cancel.into()), Task)
+    }
+
+    /// Has the task's later events posted to a webhook. The answer has the config's ID.
+    pub async fn create_push_config(
+        &self,
+        task: TaskId,
+        mut config: PushConfig,
+    ) -> Result<PushConfig, Error> {
+        config.task_id = Some(task);
+        ask!(self, Request::CreatePushConfig(config), PushConfig)
+    }
+
+    /// Reads a push config.
+    pub async fn get_push_config(&self, name: PushConfigName) -> Result<PushConfig, Error> {
+        ask!(self, Request::GetPushConfig(name), PushConfig)
+    }
+
+    /// Lists a task's push configs.
+    pub async fn list_push_configs(&self, list: impl Into<ListPushConfigs>) -> Result<PushConfigPage, Error> {
+        ask!(self, Request::ListPushConfigs(list.into()), PushConfigs)
+    }
+
+    /// Deletes a push config, if there is one of that name.
+    pub async fn delete_push_config(&self, name: PushConfigName) -> Result<(), Error> {
+        self.handler.handle(self.call.clone(), Request::DeletePushConfig(name)).await.map(drop)
     }
 
     /// Streams the task as it stands, then its events until it ends.

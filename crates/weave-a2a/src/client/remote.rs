@@ -6,8 +6,11 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{endpoint::Endpoint, resume};
-use crate::{AgentCard, Body, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response, json};
+use super::{
+    endpoint::{Binding, Endpoint},
+    resume,
+};
+use crate::{AgentCard, Body, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response};
 
 const CARD_LIFETIME: Duration = Duration::from_secs(300);
 const CARD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -44,11 +47,12 @@ pub enum Repeat {
 pub struct RemoteSettings {
     pub(super) max_reply_bytes: usize,
     pub(super) resume_window: Duration,
+    pub(super) binding: Option<Binding>,
 }
 
 impl Default for RemoteSettings {
     fn default() -> Self {
-        Self { max_reply_bytes: 32 << 20, resume_window: Duration::from_secs(60) }
+        Self { max_reply_bytes: 32 << 20, resume_window: Duration::from_secs(60), binding: None }
     }
 }
 
@@ -56,6 +60,12 @@ impl RemoteSettings {
     /// The largest answer or event to read; 32 MiB by default, the size to which a Weave task may grow.
     pub fn max_reply_bytes(mut self, limit: usize) -> Self {
         self.max_reply_bytes = limit;
+        self
+    }
+
+    /// Speaks only this binding, in place of the card's first.
+    pub fn binding(mut self, binding: Binding) -> Self {
+        self.binding = Some(binding);
         self
     }
 
@@ -139,7 +149,7 @@ impl Link {
             let kind = ErrorKind::from_http_status(head.status).unwrap_or(ErrorKind::InvalidAgentResponse);
             return Err(Error::new(kind, format!("the agent answered HTTP {} for its card", head.status)));
         }
-        json::answer(&self.read(body).await?).map(Arc::new)
+        AgentCard::read(&self.read(body).await?).map(Arc::new)
     }
 
     pub(super) async fn read(&self, mut body: Body) -> Result<Vec<u8>, Error> {

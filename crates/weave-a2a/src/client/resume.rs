@@ -7,7 +7,10 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::StreamExt;
 use tokio::time::Instant;
 
-use super::{endpoint::Endpoint, remote::Repeat};
+use super::{
+    endpoint::{Endpoint, Exchange},
+    remote::Repeat,
+};
 use crate::{
     Call, Error, ErrorKind, EventStream, Request, Response, SubscribeToTask, TaskState, Update, validate,
 };
@@ -56,7 +59,10 @@ impl Attempt {
             let started = Instant::now();
             let repeat =
                 if self.outage.is_some() { Repeat::Resuming } else { self.endpoint.repeat(&self.request) };
-            match self.endpoint.exchange(&self.call, &self.request, repeat).await {
+            match (Exchange { endpoint: &self.endpoint, call: &self.call, request: &self.request, repeat })
+                .run()
+                .await
+            {
                 Ok(response) => return Ok(response),
                 Err(error) => self.pause_or_give_up(error, started).await?,
             }

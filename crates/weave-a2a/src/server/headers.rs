@@ -1,12 +1,13 @@
 use http::{HeaderMap, HeaderName, request::Parts};
 
 use crate::{
-    Call, Error, ErrorKind, validate,
+    Activation, Call, Error, ErrorKind, validate,
     wire::{self, A2A_JSON, IDEMPOTENCY_KEY, JSON, LAST_EVENT_ID, VERSION},
 };
 
 pub(super) fn call<C>(caller: C, headers: &HeaderMap) -> Result<Call<C>, Error> {
     let mut call = Call::new(caller);
+    call.extensions = Activation::read_request(headers)?;
     if let Some(key) = text(headers, &IDEMPOTENCY_KEY)? {
         validate::check_id("Idempotency-Key", key)?;
         call.idempotency_key = Some(key.to_owned());

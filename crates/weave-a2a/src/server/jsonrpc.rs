@@ -1,37 +1,34 @@
-use bytes::Bytes;
 use futures::StreamExt;
-use http::{HeaderValue, StatusCode, header::CACHE_CONTROL, request::Parts};
+use http::StatusCode;
 use serde_json::Value;
 
-use super::{Server, headers, typed};
+use super::{Incoming, Server, event_stream, headers, typed};
 use crate::{
     Body, Error, ErrorKind, EventStream, Response,
     jsonrpc::{self, Envelope, Unary},
     sse,
-    wire::{self, EVENT_STREAM, JSON},
+    wire::{self, JSON},
 };
 
 pub(super) async fn respond<C: Send + 'static>(
     server: &Server<C>,
-    caller: C,
-    head: &Parts,
-    body: Result<Bytes, Error>,
+    Incoming { head, accepted }: Incoming<C>,
 ) -> http::Response<Body> {
     let mut id = Value::Null;
     let outcome = async {
-        let body = body?;
+        let (call, body) = accepted?;
         headers::require_json(&head.headers)?;
         let envelope = Envelope::parse(&body)?;
         id = envelope.id();
         let method = envelope.method()?;
-        let request = match headers::version(head)? {
+        let request = match headers::version(&head)? {
             "1.0" => jsonrpc::read_request(method, envelope.params())?,
             other => {
                 let message = format!("A2A version {other} is not offered; send the header A2A-Version: 1.0");
                 return Err(Error::new(ErrorKind::VersionNotSupported, message));
             }
         };
-        match server.dispatch(headers::call(caller, &head.headers)?, request).await? {
+        match server.dispatch(call, request).await? {
             Response::Stream(events) => Ok(stream(id.clone(), events)),
             unary => Ok(typed(StatusCode::OK, JSON, wire::whole(jsonrpc::write_result(&id, Unary(&unary))?))),
         }
@@ -48,7 +45,5 @@ fn stream(id: Value, events: EventStream) -> http::Response<Body> {
         });
         item.unwrap_or_else(|error| sse::Item { id: None, data: jsonrpc::write_error(&id, &error) }).framed()
     });
-    let mut response = typed(StatusCode::OK, EVENT_STREAM, sse::write(frames));
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response
+    event_stream(frames)
 }

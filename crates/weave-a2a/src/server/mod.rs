@@ -1,44 +1,76 @@
 //! HTTP requests in, calls of a [`Handler`] out. Nothing here decides who may do what.
 
+mod agentvault;
 mod body;
+mod card;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod headers;
 mod jsonrpc;
+mod rest;
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
-use serde_json::json;
-
-use crate::{
-    Body, BoxError, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response, json,
-    jsonrpc::Unary,
-    wire::{self, JSON},
+use futures::Stream;
+use http::{
+    HeaderValue, Method, StatusCode,
+    header::{CACHE_CONTROL, CONTENT_TYPE},
+    request::Parts,
 };
 
-/// Serves a [`Handler`] over HTTP: the card at [`CARD_PATH`] and JSON-RPC at `/`.
+use crate::{
+    Body, BoxError, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response, sse, wire::EVENT_STREAM,
+};
+
+/// Serves a [`Handler`] over HTTP, every binding on one port: the card at [`CARD_PATH`], JSON-RPC 1.0 and
+/// 0.3 at `/`, REST beside it, and gRPC by its content type.
 pub struct Server<C> {
     handler: Arc<dyn Handler<C>>,
     max_body_bytes: usize,
     body_timeout: Duration,
+    v0_3_card: bool,
+    agentvault: bool,
+    started: std::time::SystemTime,
+}
+
+/// A request for a binding to translate. Each reports a bad header or body in its own way.
+struct Incoming<C> {
+    head: Parts,
+    accepted: Result<(Call<C>, Bytes), Error>,
 }
 
 impl<C: Send + 'static> Server<C> {
     /// A server that takes bodies of up to 4 MiB that arrive within ten seconds.
     pub fn new(handler: impl Handler<C>) -> Self {
-        Self { handler: Arc::new(handler), max_body_bytes: 4 << 20, body_timeout: Duration::from_secs(10) }
+        Self {
+            handler: Arc::new(handler),
+            max_body_bytes: 4 << 20,
+            body_timeout: Duration::from_secs(10),
+            v0_3_card: false,
+            agentvault: false,
+            started: std::time::SystemTime::now(),
+        }
     }
 
     /// A larger body gets HTTP 413.
-    pub fn max_body_bytes(mut self, limit: usize) -> Self {
-        self.max_body_bytes = limit;
-        self
+    pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
+        Self { max_body_bytes, ..self }
     }
 
     /// A slower body gets HTTP 408.
-    pub fn body_timeout(mut self, limit: Duration) -> Self {
-        self.body_timeout = limit;
-        self
+    pub fn body_timeout(self, body_timeout: Duration) -> Self {
+        Self { body_timeout, ..self }
+    }
+
+    /// Adds to the card the members that 0.3 clients need, and that strict 1.0 readers refuse.
+    pub fn v0_3_card(self, v0_3_card: bool) -> Self {
+        Self { v0_3_card, ..self }
+    }
+
+    /// Also serves AgentVault's dialect at `/a2a`, with its card at `/agent-card.json`.
+    pub fn agentvault(self, agentvault: bool) -> Self {
+        Self { agentvault, ..self }
     }
 
     /// Answers one HTTP request. `caller` must come from the connection, never from the request.
@@ -48,25 +80,27 @@ impl<C: Send + 'static> Server<C> {
     {
         let (head, body) = request.into_parts();
         let body = body::read(body, self.max_body_bytes, self.body_timeout).await;
-        let outcome = match (&head.method, head.uri.path()) {
-            (&Method::POST, "/") => return jsonrpc::respond(self, caller, &head, body).await,
-            (&Method::GET, CARD_PATH) => self.card(caller).await,
-            _ => Err(Error::new(
-                ErrorKind::MethodNotFound,
-                format!("no such route; the card is at {CARD_PATH}"),
-            )),
-        };
-        outcome.unwrap_or_else(|error| {
-            let status = error.kind().http_status();
-            let error =
-                json!({"code": status.as_u16(), "message": error.message(), "details": error.details()});
-            typed(status, JSON, wire::whole(json!({"error": error}).to_string()))
-        })
+        let accepted = body.and_then(|body| Ok((headers::call(caller, &head.headers)?, body)));
+        let extensions = accepted.as_ref().map(|(call, _)| call.extensions.clone()).unwrap_or_default();
+        let mut response = self.route(Incoming { head, accepted }).await;
+        extensions.write_answer(response.headers_mut());
+        response
     }
 
-    async fn card(&self, caller: C) -> Result<http::Response<Body>, Error> {
-        let card = self.dispatch(Call::new(caller), Request::GetAgentCard).await?;
-        Ok(typed(StatusCode::OK, JSON, wire::whole(json::to_vec(&Unary(&card))?)))
+    async fn route(&self, incoming: Incoming<C>) -> http::Response<Body> {
+        #[cfg(feature = "grpc")]
+        if grpc::is_grpc(&incoming.head) {
+            return Box::pin(grpc::respond(self, incoming)).await;
+        }
+        match (&incoming.head.method, incoming.head.uri.path()) {
+            (&Method::POST, "/") => jsonrpc::respond(self, incoming).await,
+            (&Method::GET | &Method::HEAD, CARD_PATH) => card::respond(self, incoming).await,
+            (&Method::GET, "/agent-card.json") if self.agentvault => agentvault::card(self, incoming).await,
+            (&Method::POST, "/a2a" | "/a2a/") if self.agentvault => {
+                Box::pin(agentvault::respond(self, incoming)).await
+            }
+            _ => rest::respond(self, incoming).await,
+        }
     }
 
     /// The one way from any binding to the handler.
@@ -91,5 +125,11 @@ fn typed(status: StatusCode, media_type: &'static str, body: Body) -> http::Resp
     let mut response = http::Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
+fn event_stream(frames: impl Stream<Item = Bytes> + Send + Unpin + 'static) -> http::Response<Body> {
+    let mut response = typed(StatusCode::OK, EVENT_STREAM, sse::write(frames));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }

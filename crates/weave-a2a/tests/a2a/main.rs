@@ -1,11 +1,17 @@
 //! The protocol crate through its public API.
 #![cfg(test)]
 
+mod agentvault;
 mod bodies;
+mod cards;
 mod client;
+mod extensions;
 mod fixtures;
+mod grpc;
 mod jsonrpc;
 mod protojson;
+mod rest;
 mod round_trip;
 mod secrecy;
 mod sse;
+mod v0_3;

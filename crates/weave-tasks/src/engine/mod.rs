@@ -1,4 +1,6 @@
+mod deliver;
 mod list;
+mod push;
 mod send;
 mod slots;
 mod stream;
@@ -6,6 +8,7 @@ mod supervise;
 
 use std::{sync::Arc, time::Duration};
 
+use dashmap::DashSet;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use weave_a2a::{
     Call, Error, ErrorKind, Handler, Message, Request, Response, Task, TaskId, TaskState, async_trait,
@@ -21,6 +24,8 @@ struct Shared<E> {
     executor: E,
     tasks: Arc<Tasks>,
     slots: Slots,
+    /// The webhooks that are being delivered to, by task and config.
+    delivering: DashSet<(TaskId, String)>,
     /// Everything that must finish although its request is dropped.
     work: TaskTracker,
     /// Cancelled when the time to drain is up.
@@ -43,6 +48,7 @@ impl<E: Executor> Engine<E> {
         Self(Arc::new(Shared {
             executor,
             slots: Slots::new(&limits),
+            delivering: DashSet::new(),
             tasks: Arc::new(Tasks {
                 log,
                 limits,
@@ -129,6 +135,16 @@ impl<E: Executor> Handler<E::Caller> for Engine<E> {
             Request::SubscribeToTask(subscribe) => {
                 let head = tasks.head(owner, &subscribe.id).await?;
                 stream::subscribe(tasks, head, call.last_event_id).await.map(Response::Stream)
+            }
+            Request::CreatePushConfig(config) => {
+                self.create_push_config(owner, config, call.is_v0_3).await.map(Response::PushConfig)
+            }
+            Request::GetPushConfig(name) => self.get_push_config(owner, name).await.map(Response::PushConfig),
+            Request::ListPushConfigs(list) => {
+                self.list_push_configs(owner, list).await.map(Response::PushConfigs)
+            }
+            Request::DeletePushConfig(name) => {
+                self.delete_push_config(owner, name).await.map(|()| Response::Empty)
             }
             other => Err(Error::unsupported(&other)),
         }

@@ -13,7 +13,7 @@ use weave_a2a::{
 use super::{Engine, stream};
 use crate::{
     Caller, Executor,
-    log::{Claim, Head, Write},
+    log::{Claim, Head, Webhook, Write},
     record::Record,
 };
 
@@ -24,6 +24,12 @@ const LENGTH_WHEN_SUBMITTED: u64 = 2;
 struct Accepted {
     head: Head,
     length: u64,
+}
+
+/// What is saved in one write with a message.
+struct Extras {
+    key: Option<Key>,
+    webhook: Option<Webhook>,
 }
 
 struct Key {
@@ -71,18 +77,16 @@ impl<E: Executor> Engine<E> {
             .map(|reply| reply.with_context(message.context_id.clone().unwrap_or_else(ContextId::generate))))
     }
 
-    async fn accept(&self, call: Call<E::Caller>, send: SendMessage) -> Result<Accepted, Error> {
-        if send.configuration.task_push_notification_config.is_some() {
-            return Err(Error::new(ErrorKind::PushNotificationNotSupported, "this agent has no webhooks"));
-        }
+    async fn accept(&self, call: Call<E::Caller>, mut send: SendMessage) -> Result<Accepted, Error> {
+        let webhook = send.configuration.task_push_notification_config.take();
+        let webhook = webhook.map(|config| self.webhook(config, call.is_v0_3)).transpose()?;
         let engine = self.clone();
         self.to_completion(async move {
             let key = call.idempotency_key.map(|key| Key { key, digest: digest(&send) });
+            let extras = Extras { key, webhook };
             match send.message.task_id.clone() {
-                Some(task) => {
-                    engine.continue_task(call.caller.owner(), &task, send.message, key.as_ref()).await
-                }
-                None => engine.create_task(call.caller, send.message, key.as_ref()).await,
+                Some(task) => engine.continue_task(call.caller.owner(), &task, send.message, &extras).await,
+                None => engine.create_task(call.caller, send.message, &extras).await,
             }
         })
         .await
@@ -92,14 +96,14 @@ impl<E: Executor> Engine<E> {
         &self,
         caller: E::Caller,
         message: Message,
-        key: Option<&Key>,
+        extras: &Extras,
     ) -> Result<Accepted, Error> {
         let tasks = &self.0.tasks;
         let context = message.context_id.clone().unwrap_or_else(ContextId::generate);
         let head = Head::new(caller.owner(), context.clone(), caller.action());
         let message = message.with_task(head.id.clone()).with_context(context);
         loop {
-            if let Some(repeat) = self.repeat(&head.owner, key).await? {
+            if let Some(repeat) = self.repeat(&head.owner, extras).await? {
                 return Ok(repeat);
             }
             if tasks.draining.is_cancelled() {
@@ -112,7 +116,7 @@ impl<E: Executor> Engine<E> {
                 Record::status(&head, TaskState::Submitted, None),
                 Record::status(&head, TaskState::Working, None),
             ])?;
-            if let Some(head) = self.commit_message(write, key, LENGTH_WHEN_SUBMITTED).await? {
+            if let Some(head) = self.commit_message(write, extras, LENGTH_WHEN_SUBMITTED).await? {
                 self.start(caller, head.clone(), message, listener, slot);
                 return Ok(Accepted { head, length: LENGTH_WHEN_SUBMITTED });
             }
@@ -124,12 +128,12 @@ impl<E: Executor> Engine<E> {
         owner: &str,
         task: &TaskId,
         message: Message,
-        key: Option<&Key>,
+        extras: &Extras,
     ) -> Result<Accepted, Error> {
         loop {
             // The head comes first: if it shows what an earlier try did, the claim is there to find.
             let head = self.0.tasks.head(owner, task).await?;
-            if let Some(repeat) = self.repeat(owner, key).await? {
+            if let Some(repeat) = self.repeat(owner, extras).await? {
                 return Ok(repeat);
             }
             if message.context_id.as_ref().is_some_and(|context| *context != head.context) {
@@ -145,7 +149,7 @@ impl<E: Executor> Engine<E> {
             }
             let write = head.appending(records)?;
             let length = write.head.length;
-            if let Some(head) = self.commit_message(write, key, length).await? {
+            if let Some(head) = self.commit_message(write, extras, length).await? {
                 return Ok(Accepted { head, length });
             }
         }
@@ -154,7 +158,7 @@ impl<E: Executor> Engine<E> {
     async fn commit_message(
         &self,
         mut write: Write,
-        key: Option<&Key>,
+        extras: &Extras,
         length: u64,
     ) -> Result<Option<Head>, Error> {
         let limit = self.0.tasks.limits.max_task_bytes;
@@ -164,17 +168,20 @@ impl<E: Executor> Engine<E> {
                 format!("the task would outgrow its limit of {limit} bytes"),
             ));
         }
-        write.claim = key.map(|key| Claim {
+        write.claim = extras.key.as_ref().map(|key| Claim {
             key: key.key.clone(),
             digest: key.digest,
             task: write.head.id.clone(),
             length,
         });
-        Ok(self.0.tasks.commit(write).await?)
+        if let Some(webhook) = &extras.webhook {
+            write.head.register(webhook.clone(), length)?;
+        }
+        Ok(self.0.tasks.commit(write).await?.inspect(|head| self.deliver_all(head)))
     }
 
-    async fn repeat(&self, owner: &str, key: Option<&Key>) -> Result<Option<Accepted>, Error> {
-        let Some(key) = key else { return Ok(None) };
+    async fn repeat(&self, owner: &str, extras: &Extras) -> Result<Option<Accepted>, Error> {
+        let Some(key) = &extras.key else { return Ok(None) };
         let Some(claim) = self.0.tasks.log.claim(owner, &key.key).await? else { return Ok(None) };
         if claim.digest != key.digest {
             return Err(Error::invalid_field("Idempotency-Key", "was already used for other content"));

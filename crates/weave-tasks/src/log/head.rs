@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weave_a2a::{ContextId, TaskId, TaskState, Timestamp};
+use weave_a2a::{ContextId, PushConfig, TaskId, TaskState, Timestamp};
 
 /// What a task's entries add up to. A store keeps it whole, by serde, and indexes it by its accessors.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,17 @@ pub struct Head {
     /// How many of the entries are the caller's messages.
     pub(crate) messages: u64,
     pub(crate) bytes: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) webhooks: Vec<Webhook>,
+}
+
+/// A push config, and how far its deliveries have come.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Webhook {
+    pub(crate) config: PushConfig,
+    pub(crate) is_v0_3: bool,
+    /// How many of the task's entries need no more delivery.
+    pub(crate) position: u64,
 }
 
 impl Head {
@@ -36,6 +47,7 @@ impl Head {
             sequence: 0,
             messages: 0,
             bytes: 0,
+            webhooks: Vec::new(),
         }
     }
 

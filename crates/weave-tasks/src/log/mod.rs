@@ -5,6 +5,7 @@ mod memory;
 
 use bytes::Bytes;
 pub use head::Head;
+pub(crate) use head::Webhook;
 pub use memory::MemoryStore;
 use weave_a2a::{BoxError, ContextId, ErrorKind, TaskId, TaskState, Timestamp, async_trait};
 
