@@ -1,9 +1,9 @@
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use weave_authz::{AgentInfo, Direction, PolicyInput};
 use weave_id::SpiffeId;
 
-use crate::CallError;
+use crate::{CallError, ExternalPeer};
 
 /// What the operator says about agents: their names and their standing.
 ///
@@ -14,13 +14,21 @@ pub struct Roster {
     own: Option<AgentInfo>,
     peers: HashMap<SpiffeId, AgentInfo>,
     names: HashMap<String, SpiffeId>,
+    externals: HashMap<SpiffeId, Arc<ExternalPeer>>,
     standing: HashMap<SpiffeId, (Vec<String>, Option<u8>)>,
 }
 
 impl Roster {
     /// A roster that knows only who we are.
     pub fn new(own_id: SpiffeId) -> Self {
-        Self { own_id, own: None, peers: HashMap::new(), names: HashMap::new(), standing: HashMap::new() }
+        Self {
+            own_id,
+            own: None,
+            peers: HashMap::new(),
+            names: HashMap::new(),
+            externals: HashMap::new(),
+            standing: HashMap::new(),
+        }
     }
 
     /// Describes us to our own policy.
@@ -33,9 +41,17 @@ impl Roster {
     pub fn with_peer(mut self, id: SpiffeId, info: AgentInfo) -> Self {
         if let Some(displaced) = self.names.insert(info.name().to_owned(), id.clone()) {
             self.peers.remove(&displaced);
+            self.externals.remove(&displaced);
         }
         self.peers.insert(id, info);
         self
+    }
+
+    /// Adds a peer that has no SPIFFE identity. Policy reads `info`, with the peer's own name and URL.
+    pub fn with_external(self, peer: ExternalPeer, info: AgentInfo) -> Self {
+        let mut roster = self.with_peer(peer.id().clone(), info.with_name(peer.name()).with_url(peer.url()));
+        roster.externals.insert(peer.id().clone(), Arc::new(peer));
+        roster
     }
 
     /// Grants `id` capabilities and a trust score, which policy reads when `id` calls.
@@ -57,6 +73,11 @@ impl Roster {
             None => SpiffeId::agent(self.own_id.trust_domain(), target),
         };
         id.map_err(|reason| CallError::UnknownTarget { target: target.to_owned(), reason })
+    }
+
+    /// The external peer that `id` stands for, if any.
+    pub fn external(&self, id: &SpiffeId) -> Option<&Arc<ExternalPeer>> {
+        self.externals.get(id)
     }
 
     /// The policy input for an operation, with names and the caller's standing filled in.

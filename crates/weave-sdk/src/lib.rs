@@ -21,7 +21,7 @@
 //! }
 //! ```
 //!
-//! The features `rego` (embedded policy), `opa` (remote policy) and `workload-api` are on by default.
+//! The features `grpc`, `rego` (embedded policy), `opa` (remote policy) and `workload-api` are on by default.
 
 mod config;
 mod configured;

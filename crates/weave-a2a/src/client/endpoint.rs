@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A binding and version that the client speaks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Binding {
     /// A2A 1.0 over JSON-RPC.

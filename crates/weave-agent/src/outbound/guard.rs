@@ -11,7 +11,7 @@ use weave_a2a::{
 use weave_authz::{AuditLevel, Direction};
 use weave_id::SpiffeId;
 
-use super::Shared;
+use super::{Route, Shared};
 use crate::{
     capability::Registry,
     card,
@@ -22,7 +22,7 @@ const REMEMBERED_BYTES: u64 = 8 << 20;
 
 pub(super) struct Guard {
     pub(super) outbound: Arc<Shared>,
-    pub(super) target: SpiffeId,
+    pub(super) route: Route,
     pub(super) remote: Remote,
 }
 
@@ -41,14 +41,18 @@ impl Handler<()> for Guard {
         let input = roster.input(
             Direction::Outbound,
             roster.own_id().clone(),
-            self.target.clone(),
+            self.route.target.clone(),
             request.operation(),
         );
         let mut vigil = Vigil::new(enforcer, input, subject.as_ref(), AuditLevel::default());
         vigil.decide(&request).await?;
 
         let subject = subject.filter(|_| request.task_id().is_none());
-        let response = vigil.keep(self.remote.handle(call, request)).await?;
+        let answer = async {
+            let detour = self.outbound.detour(&self.route, &self.remote).await?;
+            detour.as_ref().unwrap_or(&self.remote).handle(call, request).await
+        };
+        let response = vigil.keep(answer).await?;
         Ok(match subject {
             Some(subject) => self.remember(subject, response),
             None => response,
@@ -60,7 +64,7 @@ impl Guard {
     async fn subject(&self, request: &Request) -> Result<Option<Subject>, Error> {
         let known = request
             .task_id()
-            .and_then(|task| self.outbound.subjects.0.get(&(self.target.clone(), task.clone())));
+            .and_then(|task| self.outbound.subjects.0.get(&(self.route.target.clone(), task.clone())));
         let Some(message) = request.as_send().map(|send| &send.message) else { return Ok(known) };
         if let Some(known) = known {
             Registry::check_follow_up(message, &known.action)?;
@@ -86,7 +90,7 @@ impl Guard {
     }
 
     fn remember(&self, subject: Subject, response: Response) -> Response {
-        let (subjects, target) = (self.outbound.subjects.clone(), self.target.clone());
+        let (subjects, target) = (self.outbound.subjects.clone(), self.route.target.clone());
         let remember =
             move |task: &TaskId| subjects.0.insert((target.clone(), task.clone()), subject.clone());
         match response {

@@ -1,6 +1,6 @@
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use weave_a2a::{Body, BoxError, Error, ErrorKind, HttpClient, Repeat, async_trait};
+use weave_a2a::{Body, BoxError, Error, ErrorKind, HttpClient, InterfacePort, Repeat, async_trait};
 use weave_id::SpiffeId;
 use weave_transport::{Transport, TransportError};
 
@@ -22,14 +22,15 @@ impl HttpClient for MutualTls {
             Repeat::Resuming => weave_transport::Repeat::Resuming,
             Repeat::Unsafe => weave_transport::Repeat::Unsafe,
         };
-        match self.transport.send(&self.target, request, repeat).await {
+        let apart = request.extensions().get().map(|InterfacePort(port)| self.transport.on_port(*port));
+        match apart.as_ref().unwrap_or(&self.transport).send(&self.target, request, repeat).await {
             Ok(response) => Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync())),
             Err(error) => Err(Error::new(kind(&error), error.to_string())),
         }
     }
 }
 
-fn kind(error: &TransportError) -> ErrorKind {
+pub(super) fn kind(error: &TransportError) -> ErrorKind {
     match error {
         TransportError::ConnectionLost { .. } => ErrorKind::ConnectionLost,
         TransportError::WrongIdentity { .. }

@@ -1,24 +1,29 @@
 mod call;
 mod error;
+mod external;
 mod guard;
 mod link;
+mod route;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use moka::sync::Cache;
 use serde::{Serialize, de::DeserializeOwned};
-use weave_a2a::{Client, Remote, RemoteSettings};
+use weave_a2a::{Binding, Client, Error, ErrorKind, Remote, RemoteSettings};
 use weave_authz::Enforcer;
 use weave_id::SpiffeId;
+use weave_identity::{Identity, VerifiedPeer};
 use weave_transport::Transport;
 
 pub use self::{
     call::PendingCall,
     error::{CallError, Side},
+    external::{ExternalError, ExternalPeer, SecretSource},
 };
 use self::{
     guard::{Guard, Subjects},
-    link::MutualTls,
+    route::Route,
 };
 use crate::Roster;
 
@@ -34,7 +39,7 @@ struct Shared {
     roster: Arc<Roster>,
     settings: OutboundSettings,
     /// Kept for the cards that they hold.
-    remotes: Cache<SpiffeId, Remote>,
+    remotes: Cache<Route, Remote>,
     subjects: Subjects,
 }
 
@@ -43,11 +48,16 @@ struct Shared {
 pub struct OutboundSettings {
     call_timeout: Duration,
     remote: RemoteSettings,
+    bindings: HashMap<SpiffeId, Binding>,
 }
 
 impl Default for OutboundSettings {
     fn default() -> Self {
-        Self { call_timeout: Duration::from_secs(30), remote: RemoteSettings::default() }
+        Self {
+            call_timeout: Duration::from_secs(30),
+            remote: RemoteSettings::default(),
+            bindings: HashMap::new(),
+        }
     }
 }
 
@@ -60,6 +70,12 @@ impl OutboundSettings {
     /// Limits on replies and on resuming.
     pub fn remote(self, remote: RemoteSettings) -> Self {
         Self { remote, ..self }
+    }
+
+    /// Speaks only `binding` to `peer`, in place of the first on its card.
+    pub fn binding(mut self, peer: SpiffeId, binding: Binding) -> Self {
+        self.bindings.insert(peer, binding);
+        self
     }
 }
 
@@ -81,6 +97,11 @@ impl Outbound {
         self.0.roster.own_id()
     }
 
+    /// Our SVID and the trust bundles.
+    pub fn identity(&self) -> &Identity {
+        self.0.transport.identity()
+    }
+
     /// The names of other agents.
     pub fn roster(&self) -> &Arc<Roster> {
         &self.0.roster
@@ -100,12 +121,40 @@ impl Outbound {
 
     /// Every A2A operation on `target`. These wait as long as the task takes; bound them as you see fit.
     pub fn client(&self, target: &str) -> Result<Client, CallError> {
+        Ok(self.guarded(self.route(target)?))
+    }
+
+    /// Like [`client`](Self::client), but speaks only `binding`, whatever the settings or the card prefer.
+    pub fn client_with(&self, target: &str, binding: Binding) -> Result<Client, CallError> {
+        Ok(self.guarded(Route { binding: Some(binding), ..self.route(target)? }))
+    }
+
+    /// The public card of `target`, fresh and as published, so that its signatures can be checked.
+    pub async fn card_bytes(&self, target: &str) -> Result<Bytes, CallError> {
+        Ok(self.0.remote(&self.route(target)?).card_bytes().await?)
+    }
+
+    /// Proves that `target` is there, is who it should be and accepts our identity. No A2A request is made.
+    ///
+    /// An external peer has no identity to prove, so it is an error.
+    pub async fn ping(&self, target: &str) -> Result<VerifiedPeer, CallError> {
         let target = self.0.roster.resolve(target)?;
-        let remote = self.0.remotes.get_with_by_ref(&target, || {
-            let link = MutualTls { transport: self.0.transport.clone(), target: target.clone() };
-            Remote::new(link, self.0.settings.remote.clone())
-        });
-        Ok(Client::new(Guard { outbound: self.0.clone(), target, remote }))
+        if let Some(peer) = self.0.roster.external(&target) {
+            let problem =
+                format!("`{}` is an external peer, with no SPIFFE identity; ask for its card", peer.name());
+            return Err(Error::new(ErrorKind::UnsupportedOperation, problem).into());
+        }
+        let connected = self.0.transport.connect(&target).await;
+        connected.map_err(|error| Error::new(link::kind(&error), error.to_string()).into())
+    }
+
+    fn route(&self, target: &str) -> Result<Route, CallError> {
+        let target = self.0.roster.resolve(target)?;
+        Ok(Route { binding: self.0.settings.bindings.get(&target).copied(), target })
+    }
+
+    fn guarded(&self, route: Route) -> Client {
+        Client::new(Guard { outbound: self.0.clone(), remote: self.0.remote(&route), route })
     }
 
     pub(crate) fn transport(&self) -> &Transport {

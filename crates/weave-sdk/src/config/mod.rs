@@ -1,5 +1,6 @@
 //! A checked configuration, and the providers that it describes.
 
+mod card;
 mod problem;
 mod read;
 mod sections;
@@ -47,12 +48,13 @@ impl Config {
     ///
     /// It opens no socket and writes no file.
     pub fn check(&self) -> Result<Vec<String>, ConfigError> {
-        let Sections { identity, authorization, .. } = &*self.sections;
+        let Sections { identity, authorization, peers, .. } = &*self.sections;
         self.blamed(identity.prepare(&self.id, self.directory()))?;
         self.blamed(authorization.authorizer(self.directory()))?;
 
         let mut warnings = identity.warnings(self.id.trust_domain(), self.directory());
         warnings.extend(authorization.warnings());
+        warnings.extend(peers.warnings(self.directory()));
         Ok(warnings.into_iter().map(|warning| self.source.blame(warning).to_string()).collect())
     }
 
@@ -76,7 +78,7 @@ impl Config {
         let Sections { agent, server, peers, standing, .. } = &*self.sections;
         let own = agent.info().with_url(server.public_url.clone().unwrap_or_default());
         let roster = Roster::new(self.id.clone()).with_own(own);
-        standing.enrol(peers.enrol(roster, self.id.trust_domain()))
+        standing.enrol(peers.enrol(roster, self.id.trust_domain(), self.directory()))
     }
 
     fn validated((sections, source): (Sections, Source)) -> Result<Self, ConfigError> {

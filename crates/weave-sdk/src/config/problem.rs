@@ -6,6 +6,9 @@ use figment::error::{Actual, Kind};
 
 pub(crate) type Checked<T = ()> = Result<T, Problem>;
 
+#[cfg(not(feature = "grpc"))]
+pub(super) const NEEDS_GRPC: &str = "gRPC needs the Cargo feature `grpc` of weave-sdk, which is off";
+
 #[derive(Debug)]
 pub(crate) struct Problem {
     /// Dotted; empty for the document as a whole.

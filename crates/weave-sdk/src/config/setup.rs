@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weave_agent::{AgentBuilder, Capability, Outbound};
+use weave_agent::{AgentBuilder, Capability, Outbound, OutboundSettings};
 use weave_authz::{AuditLog, Authorizer, Enforcer};
 use weave_identity::{Identity, IdentityProvider};
 use weave_tasks::TaskLog;
@@ -36,7 +36,7 @@ impl Config {
     pub async fn outbound(&self) -> Result<Outbound, SetupError> {
         let enforcer = self.enforcer()?;
         let transport = self.transport(self.identity(None).await?, None);
-        Ok(Outbound::new(enforcer, transport, self.roster(), self.sections.transport.outbound_settings()))
+        Ok(Outbound::new(enforcer, transport, self.roster(), self.outbound_settings()))
     }
 
     pub(crate) fn install_logging(&self) {
@@ -48,7 +48,7 @@ impl Config {
         capabilities: Vec<Capability>,
         injected: Injected,
     ) -> Result<AgentBuilder, SetupError> {
-        let Sections { agent, authorization, server, tasks, transport: calls, .. } = &*self.sections;
+        let Sections { agent, authorization, push, server, tasks, .. } = &*self.sections;
         // Mistakes in the settings come first, so that nobody waits for an identity to hear of them.
         let capabilities = self.blamed(agent.capabilities.apply(capabilities))?;
         let is_own_policy = injected.authorizer.is_none();
@@ -61,11 +61,17 @@ impl Config {
 
         let builder = AgentBuilder::new(self.name(), identity, enforcer, transport)
             .roster(self.roster())
-            .outbound_settings(calls.outbound_settings())
+            .outbound_settings(self.outbound_settings())
+            .push(push.settings())
             .task_log(injected.task_log.unwrap_or_else(|| tasks.log()))
             .task_limits(tasks.limits());
         let builder = server.configure(agent.configure(builder));
         Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))
+    }
+
+    fn outbound_settings(&self) -> OutboundSettings {
+        let Sections { transport, peers, .. } = &*self.sections;
+        peers.bind(transport.outbound_settings(), self.id.trust_domain())
     }
 
     fn enforcer_from(

@@ -83,7 +83,6 @@ fn what_is_not_offered_is_refused_with_the_reason() {
         ("observability: {tracing: {exporter: zipkin}}", "observability.tracing.exporter", "OTLP"),
         ("observability: {tracing: {enabled: true}}", "observability.tracing", "no traces"),
         ("observability: {metrics: {port: 9090}}", "observability.metrics", "no metrics"),
-        ("server: {protocol: grpc}", "server.protocol", "no gRPC"),
         ("tasks: {store: sqlite}", "tasks.store", "`memory`"),
     ]);
 }

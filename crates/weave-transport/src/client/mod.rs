@@ -56,6 +56,7 @@ pub struct Transport {
     resolver: Arc<dyn Resolver>,
     breakers: Arc<Breakers>,
     close_on_drop: Arc<DropGuard>,
+    port: Option<u16>,
 }
 
 type Outcome = Result<Response<ResponseBody>, TransportError>;
@@ -65,7 +66,14 @@ impl Transport {
     pub fn new(identity: Identity, resolver: Arc<dyn Resolver>, settings: ClientSettings) -> Self {
         let breakers = Arc::new(Breakers::new(&settings));
         let pool = Pool::new(identity, settings);
-        Self { close_on_drop: Arc::new(pool.closed.clone().drop_guard()), pool, resolver, breakers }
+        Self { close_on_drop: Arc::new(pool.closed.clone().drop_guard()), pool, resolver, breakers, port: None }
+    }
+
+    /// A clone that dials each target's resolved host on `port`, for a peer with a second listener.
+    /// Whoever answers there must prove the target's identity all the same.
+    #[must_use]
+    pub fn on_port(&self, port: u16) -> Self {
+        Self { port: Some(port), ..self.clone() }
     }
 
     /// Sends `request` to `target` and waits for the response's headers.
@@ -118,6 +126,11 @@ impl Transport {
         Ok(response.map_err(|_| endpoint.unreachable("no answer in time"))??.body().peer().clone())
     }
 
+    /// Who calls are made as.
+    pub fn identity(&self) -> &Identity {
+        &self.pool.identity
+    }
+
     /// Cuts every connection, for all clones. Later calls fail with [`TransportError::Closed`].
     pub fn close(&self) {
         self.pool.closed.cancel();
@@ -144,7 +157,11 @@ impl Transport {
             .await
             .unwrap_or_else(|elapsed| Err(ResolveError::unavailable(elapsed)))
             .map_err(|reason| TransportError::Unresolved { target: target.clone(), reason })?;
-        Ok(Endpoint { id: target.clone(), address })
+        let mut endpoint = Endpoint { id: target.clone(), address };
+        if let Some(port) = self.port {
+            endpoint.address = endpoint.address.with_port(port).map_err(|error| endpoint.unreachable(error))?;
+        }
+        Ok(endpoint)
     }
 }
 

@@ -7,7 +7,7 @@ use weave_agent::AgentBuilder;
 use weave_authz::AgentInfo;
 use weave_id::{SpiffeId, TrustDomain};
 
-use super::capabilities::Declarations;
+use super::{capabilities::Declarations, external::refuse_reserved};
 use crate::config::{
     problem::{Checked, Problem},
     value::choice,
@@ -22,8 +22,8 @@ choice!(Environment { Development = "development", Staging = "staging", Producti
 pub(crate) struct Agent {
     pub(crate) name: String,
     trust_domain: String,
-    description: Option<String>,
-    version: Option<String>,
+    pub(crate) description: Option<String>,
+    pub(crate) version: Option<String>,
     environment: Option<Environment>,
     spiffe_id: Option<SpiffeId>,
     data_dir: Option<PathBuf>,
@@ -63,6 +63,7 @@ impl Agent {
         self.capabilities.validate()?;
 
         let domain = self.domain()?;
+        refuse_reserved("agent.trust_domain", &domain)?;
         match &self.spiffe_id {
             None => SpiffeId::agent(&domain, &self.name).map_err(|error| Problem::new("agent.name", error)),
             Some(id) if *id.trust_domain() == domain && !id.path().is_empty() => Ok(id.clone()),

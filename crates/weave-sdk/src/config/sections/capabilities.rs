@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use serde::Deserialize;
+use weave_a2a::AgentSkill;
 use weave_agent::{Capability, CapabilityInfo};
 
 use super::agent::is_name;
@@ -39,6 +40,11 @@ impl Declarations {
             registered.insert(position, completed);
         }
         Ok(registered)
+    }
+
+    /// The skills as the card will list them, as far as that is known without the code.
+    pub(crate) fn skills(&self) -> Vec<AgentSkill> {
+        self.iter().map(Declaration::skill).collect()
     }
 
     pub(super) fn names(&self) -> Vec<String> {
@@ -78,6 +84,21 @@ impl Declaration {
         };
         check("input_modes", &self.input_modes, info.input_modes())?;
         check("output_modes", &self.output_modes, info.output_modes())
+    }
+
+    fn skill(&self) -> AgentSkill {
+        let mut skill = AgentSkill::default();
+        skill.id.clone_from(&self.name);
+        skill.name.clone_from(&self.name);
+        skill.description.clone_from(if self.description.is_empty() {
+            &self.name
+        } else {
+            &self.description
+        });
+        skill.tags = vec![self.name.clone()];
+        skill.input_modes = self.input_modes.clone().unwrap_or_default();
+        skill.output_modes = self.output_modes.clone().unwrap_or_default();
+        skill
     }
 
     fn complete(&self, mut capability: Capability) -> Capability {

@@ -12,6 +12,7 @@ use weave_identity::{IdentityError, IdentityProvider, PemFiles, PemFilesBuilder}
 #[cfg(feature = "workload-api")]
 use weave_identity::{WorkloadApi, WorkloadApiBuilder};
 
+use super::external::refuse_reserved;
 use crate::config::{
     problem::{Checked, Problem, refuse_unused},
     value::{Seconds, choice, section},
@@ -104,6 +105,9 @@ impl Identity {
             }
         }
 
+        for domain in self.other_domains() {
+            refuse_reserved("identity.allowed_trust_domains", domain)?;
+        }
         let domains = Domains { own, others: self.other_domains() };
         for domain in self.federated_bundles.keys() {
             let key = format!("identity.federated_bundles.{domain}");
@@ -167,6 +171,7 @@ impl Prepared {
 impl Domains<'_> {
     /// Refuses the setting at `key` if it concerns a domain whose workloads could never connect.
     pub(super) fn require(&self, key: &str, domain: &TrustDomain) -> Checked {
+        refuse_reserved(key, domain)?;
         if domain == self.own || self.others.contains(domain) {
             return Ok(());
         }

@@ -4,9 +4,11 @@ mod agent;
 mod audit;
 mod authorization;
 mod capabilities;
+mod external;
 mod identity;
 mod observability;
 mod peers;
+mod push;
 mod server;
 mod standing;
 mod store;
@@ -34,6 +36,8 @@ pub(super) struct Sections {
     #[serde(deserialize_with = "section")]
     pub(super) peers: peers::Peers,
     #[serde(deserialize_with = "section")]
+    pub(super) push: push::Push,
+    #[serde(deserialize_with = "section")]
     pub(super) standing: standing::Standing,
     #[serde(deserialize_with = "section")]
     pub(super) tasks: tasks::Tasks,
@@ -50,6 +54,7 @@ impl Sections {
         self.transport.validate()?;
         self.server.validate()?;
         self.peers.validate(&domains)?;
+        self.push.validate()?;
         self.standing.validate(&domains)?;
         self.tasks.validate()?;
         self.observability.validate()?;

@@ -1,18 +1,29 @@
 //! `peers`: the agents that are known by name.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+};
 
-use serde::Deserialize;
-use weave_agent::Roster;
+use serde::{Deserialize, Deserializer};
+use weave_a2a::Binding;
+use weave_agent::{ExternalPeer, OutboundSettings, Roster};
 use weave_authz::AgentInfo;
 use weave_id::{SpiffeId, TrustDomain};
 use weave_transport::{Address, Directory};
 
-use super::identity::Domains;
+use super::{external::External, identity::Domains};
 use crate::config::{
-    problem::{Checked, Problem},
-    value::{Parsed, section},
+    problem::{Checked, Problem, refuse_unused},
+    value::{Parsed, choice, section},
 };
+
+#[cfg(feature = "grpc")]
+choice!(Spoken { JsonRpc = "jsonrpc", Rest = "rest", Grpc = "grpc", JsonRpcV0_3 = "jsonrpc-0.3" });
+#[cfg(not(feature = "grpc"))]
+choice!(Spoken { JsonRpc = "jsonrpc", Rest = "rest", JsonRpcV0_3 = "jsonrpc-0.3" } refuse {
+    "grpc" => crate::config::problem::NEEDS_GRPC,
+});
 
 #[derive(Default, Deserialize)]
 #[serde(transparent)]
@@ -30,16 +41,37 @@ struct Peer {
     description: Option<String>,
     url: Option<String>,
     capabilities: Option<Vec<String>>,
+    binding: Option<Spoken>,
+    #[serde(deserialize_with = "present")]
+    external: Option<External>,
 }
 
 impl Peers {
-    pub(crate) fn enrol(&self, roster: Roster, own: &TrustDomain) -> Roster {
+    pub(crate) fn enrol(&self, roster: Roster, own: &TrustDomain, directory: &Path) -> Roster {
         self.identified(own).fold(roster, |roster, (name, id, peer)| {
             let info = AgentInfo::new(name)
                 .with_description(peer.description.clone().unwrap_or_default())
                 .with_url(peer.url.clone().unwrap_or_default())
                 .with_capabilities(peer.capabilities.clone().unwrap_or_default());
-            roster.with_peer(id, info)
+            match peer.external(name, directory) {
+                Some(external) => roster.with_external(external, info),
+                None => roster.with_peer(id, info),
+            }
+        })
+    }
+
+    pub(crate) fn bind(&self, settings: OutboundSettings, own: &TrustDomain) -> OutboundSettings {
+        self.identified(own).fold(settings, |settings, (_, id, peer)| match peer.binding {
+            Some(spoken) => settings.binding(id, spoken.into()),
+            None => settings,
+        })
+    }
+
+    /// A missing secret is no error here: it is often mounted only where the agent runs.
+    pub(crate) fn warnings(&self, directory: &Path) -> impl Iterator<Item = Problem> {
+        self.0.iter().filter_map(move |(name, Entry(peer))| {
+            let error = peer.external(name, directory)?.check().err()?;
+            Some(Problem::new(format!("peers.{name}.external"), error))
         })
     }
 
@@ -54,6 +86,10 @@ impl Peers {
         let mut names = HashMap::new();
         for (name, Entry(peer)) in &self.0 {
             let id = peer.id(name, domains.own)?;
+            if peer.external.is_some() {
+                peer.validate_external(name)?;
+                continue;
+            }
             let key = format!("peers.{name}.spiffe_id");
             if id.path().is_empty() {
                 return Err(Problem::new(key, "must name a workload, not just a trust domain"));
@@ -84,6 +120,45 @@ impl Peer {
                 "a name has only letters, digits, dots, dashes and underscores",
             )
         })?;
-        Ok(self.spiffe_id.clone().unwrap_or(by_name))
+        match &self.external {
+            Some(external) => Ok(external.peer(name, Path::new(""))?.id().clone()),
+            None => Ok(self.spiffe_id.clone().unwrap_or(by_name)),
+        }
     }
+
+    fn external(&self, name: &str, directory: &Path) -> Option<ExternalPeer> {
+        self.external.as_ref()?.peer(name, directory).ok()
+    }
+
+    fn validate_external(&self, name: &str) -> Checked {
+        let keys = [
+            ("spiffe_id", self.spiffe_id.is_some()),
+            ("address", self.address.is_some()),
+            ("url", self.url.is_some()),
+        ];
+        refuse_unused(&format!("peers.{name}"), &keys, "beside `external`")?;
+        #[cfg(feature = "grpc")]
+        if self.binding == Some(Spoken::Grpc) {
+            let rule = "an external peer can be called over JSON-RPC or REST only";
+            return Err(Problem::new(format!("peers.{name}.binding"), rule));
+        }
+        Ok(())
+    }
+}
+
+impl From<Spoken> for Binding {
+    fn from(spoken: Spoken) -> Self {
+        match spoken {
+            Spoken::JsonRpc => Self::JsonRpc,
+            Spoken::Rest => Self::Rest,
+            #[cfg(feature = "grpc")]
+            Spoken::Grpc => Self::Grpc,
+            Spoken::JsonRpcV0_3 => Self::JsonRpcV0_3,
+        }
+    }
+}
+
+/// An `external` whose keys were all commented out lacks its URL. It does not become a workload of ours.
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<External>, D::Error> {
+    section(deserializer).map(Some)
 }

@@ -1,7 +1,7 @@
 //! `server`: where this agent listens, and what it takes from a caller.
 
 use std::{
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     str::FromStr,
 };
 
@@ -16,9 +16,11 @@ use crate::config::{
 
 const DEFAULT_PORT: u16 = 8443;
 
-choice!(Protocol { A2a = "a2a" } refuse {
-    "grpc" => "there is no gRPC binding; use `a2a`, which is JSON-RPC over mutual TLS",
-});
+// Every binding is served, so the two mean the same.
+#[cfg(feature = "grpc")]
+choice!(Protocol { A2a = "a2a", Grpc = "grpc" });
+#[cfg(not(feature = "grpc"))]
+choice!(Protocol { A2a = "a2a" } refuse { "grpc" => crate::config::problem::NEEDS_GRPC });
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,6 +30,8 @@ pub(crate) struct Server {
     #[serde(rename = "protocol")]
     _protocol: Option<Protocol>,
     pub(crate) public_url: Option<String>,
+    v0_3_card: Option<bool>,
+    agentvault: Option<bool>,
     max_body_bytes: Option<Count>,
     request_timeout_seconds: Option<Seconds>,
     graceful_shutdown_seconds: Option<Seconds<0>>,
@@ -37,8 +41,10 @@ struct Host(IpAddr);
 
 impl Server {
     pub(crate) fn configure(&self, builder: AgentBuilder) -> AgentBuilder {
-        let port = self.port.map_or(DEFAULT_PORT, |port| port.0 as u16);
-        let mut builder = builder.listen((self.ip(), port).into());
+        let mut builder = builder
+            .listen(self.address())
+            .v0_3_card(self.v0_3_card.unwrap_or(false))
+            .agentvault(self.agentvault.unwrap_or(false));
         if let Some(url) = &self.public_url {
             builder = builder.public_url(url);
         }
@@ -52,6 +58,17 @@ impl Server {
             builder = builder.drain_timeout(timeout.0);
         }
         builder
+    }
+
+    /// Where the card says that the agent is.
+    pub(crate) fn url(&self) -> String {
+        match (&self.public_url, self.address()) {
+            (Some(url), _) => url.trim_end_matches('/').to_owned(),
+            (None, address) if address.ip().is_unspecified() => {
+                format!("https://localhost:{}", address.port())
+            }
+            (None, address) => format!("https://{address}"),
+        }
     }
 
     pub(super) fn validate(&self) -> Checked {
@@ -70,8 +87,9 @@ impl Server {
         Ok(())
     }
 
-    fn ip(&self) -> IpAddr {
-        self.host.as_ref().map_or(Ipv4Addr::UNSPECIFIED.into(), |Parsed(Host(ip))| *ip)
+    fn address(&self) -> SocketAddr {
+        let ip = self.host.as_ref().map_or(Ipv4Addr::UNSPECIFIED.into(), |Parsed(Host(ip))| *ip);
+        SocketAddr::new(ip, self.port.map_or(DEFAULT_PORT, |port| port.0 as u16))
     }
 }
 

@@ -1,0 +1,165 @@
+//! Agents that have no SPIFFE identity, reached over ordinary HTTPS.
+
+mod credential;
+mod https;
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use http::{HeaderName, header};
+use reqwest::{Certificate, Url};
+use weave_id::SpiffeId;
+
+use self::credential::Credential;
+pub use self::credential::SecretSource;
+pub(super) use self::https::Https;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// An agent that has no SPIFFE identity, for [`Roster::with_external`](crate::Roster::with_external).
+///
+/// It proves its host name with an ordinary certificate, and is never shown our SVID.
+///
+/// ```
+/// use weave_agent::{ExternalPeer, SecretSource};
+///
+/// let peer = ExternalPeer::new("translator", "https://agents.example.com/translator")?
+///     .bearer_token(SecretSource::file("/run/secrets/translator"));
+/// assert_eq!(peer.id().as_str(), "spiffe://external.invalid/peer/translator");
+/// # Ok::<(), weave_agent::ExternalError>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct ExternalPeer {
+    name: String,
+    id: SpiffeId,
+    url: Url,
+    credential: Option<Credential>,
+    ca_cert_path: Option<PathBuf>,
+}
+
+/// Why an external peer cannot be called as described. No message holds a credential.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ExternalError {
+    /// The name cannot be part of an ID.
+    #[error("a name has only letters, digits, dots, dashes and underscores")]
+    Name,
+    /// The URL is not one that a credential may go to.
+    #[error("the URL {0}")]
+    Url(&'static str),
+    /// The header cannot carry an API key.
+    #[error("the header must be one such as X-API-Key, which HTTP and A2A do not use themselves")]
+    Header,
+    /// The token or key cannot be had.
+    #[error("no credential: {0}")]
+    Credential(String),
+    /// The file of CA certificates cannot be used.
+    #[error("no CA certificates: {0}")]
+    Roots(String),
+}
+
+impl ExternalPeer {
+    /// The trust domain of every external peer's ID. No workload may have it.
+    pub const TRUST_DOMAIN: &str = "external.invalid";
+
+    /// The agent whose card is beneath the `https` URL `url`. It gets no credential unless given one.
+    pub fn new(name: &str, url: &str) -> Result<Self, ExternalError> {
+        let id = format!("spiffe://{}/peer/{name}", Self::TRUST_DOMAIN).parse().ok();
+        Ok(Self {
+            name: name.to_owned(),
+            id: id.filter(|_| !name.contains('/')).ok_or(ExternalError::Name)?,
+            url: base_url(url).map_err(ExternalError::Url)?,
+            credential: None,
+            ca_cert_path: None,
+        })
+    }
+
+    /// Sends `Authorization: Bearer TOKEN`, in place of any other credential.
+    #[must_use]
+    pub fn bearer_token(self, token: SecretSource) -> Self {
+        let credential = Credential { header: header::AUTHORIZATION, prefix: "Bearer ", secret: token };
+        Self { credential: Some(credential), ..self }
+    }
+
+    /// Sends `key` as the value of `header`, in place of any other credential.
+    pub fn api_key(self, header: &str, key: SecretSource) -> Result<Self, ExternalError> {
+        let header = HeaderName::try_from(header).ok().filter(is_free).ok_or(ExternalError::Header)?;
+        Ok(Self { credential: Some(Credential { header, prefix: "", secret: key }), ..self })
+    }
+
+    /// Trusts only the CA certificates in this PEM file, in place of the system's.
+    #[must_use]
+    pub fn ca_cert_path(self, path: impl Into<PathBuf>) -> Self {
+        Self { ca_cert_path: Some(path.into()), ..self }
+    }
+
+    /// What stands for it in policy and audit: `spiffe://external.invalid/peer/NAME`.
+    pub fn id(&self) -> &SpiffeId {
+        &self.id
+    }
+
+    /// Its name in calls and in policy.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its URL, normalised and with no slash at the end.
+    pub fn url(&self) -> &str {
+        self.url.as_str().trim_end_matches('/')
+    }
+
+    /// Reads the credential and the CA certificates as a call would, but opens no socket.
+    pub fn check(&self) -> Result<(), ExternalError> {
+        self.credential.as_ref().map(Credential::read).transpose()?;
+        self.roots().map(drop)
+    }
+
+    fn roots(&self) -> Result<Option<Vec<Certificate>>, ExternalError> {
+        let Some(path) = &self.ca_cert_path else { return Ok(None) };
+        let pem = read_text(path).map_err(ExternalError::Roots)?;
+        match Certificate::from_pem_bundle(pem.as_bytes()) {
+            Ok(roots) if !roots.is_empty() => Ok(Some(roots)),
+            _ => Err(ExternalError::Roots(format!("{} is not a PEM file of certificates", path.display()))),
+        }
+    }
+}
+
+fn base_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).map_err(|_| "must be like https://agents.example.com/translator")?;
+    if url.scheme() != "https" {
+        return Err("must start with https://, since anything else would expose the calls");
+    }
+    if !url.username().is_empty() || url.password().is_some() || url.query().or(url.fragment()).is_some() {
+        return Err("must have no user, password, query or fragment, since policy and audit read it");
+    }
+    if url.path().contains("/.well-known/") {
+        return Err("must be the agent's, not its card's: leave out /.well-known/ and what follows");
+    }
+    Ok(url)
+}
+
+fn is_free(header: &HeaderName) -> bool {
+    let name = header.as_str();
+    let is_taken = matches!(
+        name,
+        "host" | "accept" | "connection" | "te" | "transfer-encoding" | "idempotency-key" | "last-event-id"
+    );
+    !is_taken && !["content-", "a2a-", "x-a2a-"].iter().any(|family| name.starts_with(family))
+}
+
+/// The text of a small file, without a byte-order mark.
+fn read_text(path: &Path) -> Result<String, String> {
+    let read = || {
+        // Checked before opening, which would wait for ever on a pipe.
+        let metadata = fs::metadata(path)?;
+        if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+            return Err(io::Error::other("not a regular file of at most 1 MiB"));
+        }
+        io::read_to_string(File::open(path)?)
+    };
+    let text = read().map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,89 @@
+//! `peers.NAME.external`: a peer that has no SPIFFE identity.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use weave_agent::{ExternalPeer, SecretSource};
+use weave_id::TrustDomain;
+
+use crate::config::problem::{Checked, Problem, refuse_unused};
+
+const DEFAULT_API_KEY_HEADER: &str = "X-API-Key";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct External {
+    url: Option<String>,
+    bearer_token_file: Option<PathBuf>,
+    bearer_token_env: Option<String>,
+    api_key_header: Option<String>,
+    api_key_file: Option<PathBuf>,
+    api_key_env: Option<String>,
+    ca_cert_path: Option<PathBuf>,
+}
+
+impl External {
+    /// Reads no file.
+    pub(super) fn peer(&self, name: &str, directory: &Path) -> Checked<ExternalPeer> {
+        let section = format!("peers.{name}.external");
+        let problem =
+            |key, message: &dyn std::fmt::Display| Problem::new(format!("{section}.{key}"), message);
+        self.validate_credential(&section)?;
+
+        let url = self.url.as_ref().ok_or_else(|| problem("url", &"this key is required"))?;
+        let mut peer = ExternalPeer::new(name, url).map_err(|error| problem("url", &error))?;
+        if let Some(path) = &self.ca_cert_path {
+            peer = peer.ca_cert_path(directory.join(path));
+        }
+        let source = |file: &Option<PathBuf>, variable: &Option<String>| {
+            let file = file.as_ref().map(|path| SecretSource::file(directory.join(path)));
+            file.or_else(|| variable.as_ref().map(SecretSource::env))
+        };
+        if let Some(token) = source(&self.bearer_token_file, &self.bearer_token_env) {
+            peer = peer.bearer_token(token);
+        }
+        if let Some(key) = source(&self.api_key_file, &self.api_key_env) {
+            let header = self.api_key_header.as_deref().unwrap_or(DEFAULT_API_KEY_HEADER);
+            peer = peer.api_key(header, key).map_err(|error| problem("api_key_header", &error))?;
+        }
+        Ok(peer)
+    }
+
+    fn validate_credential(&self, section: &str) -> Checked {
+        let sources = [
+            ("bearer_token_file", self.bearer_token_file.is_some()),
+            ("bearer_token_env", self.bearer_token_env.is_some()),
+            ("api_key_file", self.api_key_file.is_some()),
+            ("api_key_env", self.api_key_env.is_some()),
+        ];
+        if let Some(first) = sources.iter().position(|(_, is_set)| *is_set) {
+            let circumstance = format!("beside `{}`; a peer gets one credential", sources[first].0);
+            refuse_unused(section, &sources[first + 1..], &circumstance)?;
+        }
+        let lacks_key = self.api_key_file.is_none() && self.api_key_env.is_none();
+        let header = [("api_key_header", lacks_key && self.api_key_header.is_some())];
+        refuse_unused(section, &header, "without `api_key_file` or `api_key_env`")?;
+
+        let is_name =
+            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        for (key, name) in [("bearer_token_env", &self.bearer_token_env), ("api_key_env", &self.api_key_env)]
+        {
+            if name.as_deref().is_some_and(|name| !is_name(name)) {
+                let rule = "must be the name of a variable, such as PARTNER_TOKEN, not its value";
+                return Err(Problem::new(format!("{section}.{key}"), rule));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Keeps workloads out of the external peers' domain, so that policy can tell the two apart.
+pub(super) fn refuse_reserved(key: &str, domain: &TrustDomain) -> Checked {
+    if domain.as_str() == ExternalPeer::TRUST_DOMAIN {
+        return Err(Problem::new(
+            key,
+            format!("{domain} is reserved for peers that have no SPIFFE identity"),
+        ));
+    }
+    Ok(())
+}
