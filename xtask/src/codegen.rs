@@ -3,6 +3,7 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail};
+use tonic_prost_build::Builder;
 
 /// A file in `proto/` and the code made from it.
 pub struct Target {
@@ -10,18 +11,32 @@ pub struct Target {
     pub proto: &'static str,
     /// Where the code goes, from the workspace root.
     pub output: &'static str,
-    client: bool,
-    /// Messages that hold secrets, and so get no derived `Debug`.
-    secret: &'static [&'static str],
+    configure: fn(Builder) -> Builder,
 }
 
 /// Everything that is generated.
-pub const TARGETS: &[Target] = &[Target {
-    proto: "workload.proto",
-    output: "crates/weave-dev/src/generated/workload.rs",
-    client: false,
-    secret: &[".X509SVID", ".X509SVIDResponse", ".JWTSVID", ".JWTSVIDResponse", ".ValidateJWTSVIDRequest"],
-}];
+pub const TARGETS: &[Target] = &[
+    Target {
+        proto: "workload.proto",
+        output: "crates/weave-dev/src/generated/workload.rs",
+        // These hold secrets.
+        configure: |builder| {
+            builder.skip_debug([
+                ".X509SVID",
+                ".X509SVIDResponse",
+                ".JWTSVID",
+                ".JWTSVIDResponse",
+                ".ValidateJWTSVIDRequest",
+            ])
+        },
+    },
+    Target {
+        proto: "a2a.proto",
+        output: "crates/weave-a2a/src/grpc/generated/a2a.rs",
+        // Messages alone, and no `Debug`: nearly all can hold a payload or a credential.
+        configure: |builder| builder.build_server(false).skip_debug(["."]).btree_map(".").bytes("."),
+    },
+];
 
 /// Rewrites every output.
 pub fn run(root: &Path) -> Result<()> {
@@ -53,11 +68,10 @@ impl Target {
         let descriptors = protox::compile([self.proto], [root.join("proto")])
             .with_context(|| format!("compiling {}", self.proto))?;
         let scratch = tempfile::tempdir()?;
-        tonic_prost_build::configure()
-            .build_client(self.client)
+        (self.configure)(tonic_prost_build::configure())
+            .build_client(false)
             .build_transport(false)
             .emit_rerun_if_changed(false)
-            .skip_debug(self.secret)
             .out_dir(scratch.path())
             .compile_fds(descriptors)?;
         let files = fs::read_dir(scratch.path())?.collect::<Result<Vec<_>, _>>()?;

@@ -48,6 +48,10 @@ impl Address {
         self.port
     }
 
+    pub(crate) fn with_port(&self, port: u16) -> Result<Self, AddressError> {
+        format!("{}:{port}", self.authority.host()).parse()
+    }
+
     pub(crate) fn authority(&self) -> &Authority {
         &self.authority
     }

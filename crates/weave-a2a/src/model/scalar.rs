@@ -72,7 +72,7 @@ pub(crate) fn random_id() -> String {
 /// A moment, written in UTC.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 #[serde(transparent)]
-pub struct Timestamp(jiff::Timestamp);
+pub struct Timestamp(pub(crate) jiff::Timestamp);
 
 impl Timestamp {
     /// The present, to the millisecond.

@@ -66,7 +66,13 @@ impl Transport {
     pub fn new(identity: Identity, resolver: Arc<dyn Resolver>, settings: ClientSettings) -> Self {
         let breakers = Arc::new(Breakers::new(&settings));
         let pool = Pool::new(identity, settings);
-        Self { close_on_drop: Arc::new(pool.closed.clone().drop_guard()), pool, resolver, breakers, port: None }
+        Self {
+            close_on_drop: Arc::new(pool.closed.clone().drop_guard()),
+            pool,
+            resolver,
+            breakers,
+            port: None,
+        }
     }
 
     /// A clone that dials each target's resolved host on `port`, for a peer with a second listener.
@@ -159,7 +165,8 @@ impl Transport {
             .map_err(|reason| TransportError::Unresolved { target: target.clone(), reason })?;
         let mut endpoint = Endpoint { id: target.clone(), address };
         if let Some(port) = self.port {
-            endpoint.address = endpoint.address.with_port(port).map_err(|error| endpoint.unreachable(error))?;
+            endpoint.address =
+                endpoint.address.with_port(port).map_err(|error| endpoint.unreachable(error))?;
         }
         Ok(endpoint)
     }

@@ -153,3 +153,19 @@ async fn a_federated_peer_is_verified_against_its_own_domain_only() {
     assert!(matches!(error, TransportError::UntrustedPeer { reason: VerifyError::Untrusted { .. }, .. }));
     assert_eq!(impostor.seen.requests.get(), 0);
 }
+
+#[tokio::test]
+async fn another_port_of_the_resolved_host_must_prove_the_same_identity() {
+    let (caller, callee) = Workload::pair();
+    let first = callee.serve(ServerSettings::default()).await;
+    let second = callee.serve(ServerSettings::default()).await;
+    let other = caller.serve(ServerSettings::default()).await;
+    let transport = caller.calling(first.address, once());
+
+    call(&transport.on_port(second.address.port()), "/").await.unwrap();
+    let error = call(&transport.on_port(other.address.port()), "/").await.unwrap_err();
+    assert!(matches!(error, TransportError::WrongIdentity { .. }), "{error}");
+    assert_eq!([&first, &second, &other].map(|site| site.seen.requests.get()), [0, 1, 0]);
+    call(&transport, "/").await.unwrap();
+    assert_eq!(first.seen.requests.get(), 1);
+}
