@@ -7,11 +7,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use weave_a2a::*;
 
-trait Sample {
+pub(crate) trait Sample {
     fn sample(rng: &mut Rng) -> Self;
 }
 
-fn any<T: Sample>(rng: &mut Rng) -> T {
+pub(crate) fn any<T: Sample>(rng: &mut Rng) -> T {
     T::sample(rng)
 }
 
