@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// Declares a protocol message. Members under `always` are written even when empty, those under
 /// `when_set` only when they differ from their default. `null` and absence both read as the default.
@@ -76,6 +76,29 @@ macro_rules! enumeration {
 }
 pub(crate) use enumeration;
 
+/// Declares shapes of an older dialect that are only read. `null` and absence both read as the default.
+macro_rules! lenient {
+    ($(struct $name:ident { $($member:ident: $kind:ty,)* })*) => {$(
+        #[derive(Default, serde::Deserialize)]
+        #[serde(rename_all = "camelCase", expecting = "an object")]
+        pub(super) struct $name {
+            $(#[serde(default, deserialize_with = "crate::json::null_as_default")] $member: $kind,)*
+        }
+    )*};
+}
+pub(crate) use lenient;
+
+/// Builds an object of an older dialect. Members after the semicolon are left out when null or empty.
+macro_rules! object {
+    ($($always:tt: $value:expr),*; $($optional:tt: $maybe:expr,)*) => {{
+        let mut members = serde_json::Map::new();
+        $(members.insert($always.into(), serde_json::json!($value));)*
+        $(members.extend(crate::json::unless_blank(serde_json::json!($maybe)).map(|set| ($optional.into(), set)));)*
+        serde_json::Value::Object(members)
+    }};
+}
+pub(crate) use object;
+
 /// A member that may be left out. In protobuf an empty ID is no ID.
 pub(crate) trait Optional: Sized {
     fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error>;
@@ -135,6 +158,22 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+pub(crate) fn unless_blank(value: serde_json::Value) -> Option<serde_json::Value> {
+    let is_empty = value == ""
+        || value.as_array().is_some_and(Vec::is_empty)
+        || value.as_object().is_some_and(serde_json::Map::is_empty);
+    (!value.is_null() && !is_empty).then_some(value)
+}
+
+/// A body that was saved by an editor may begin with a byte order mark.
+pub(crate) fn without_bom(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
+}
+
+pub(crate) fn not_json(error: serde_json::Error) -> Error {
+    Error::new(ErrorKind::Parse, format!("the body is not valid JSON: {error}"))
+}
+
 /// ProtoJSON lets an integer arrive as a string or as a whole double.
 pub(crate) fn integer(value: &serde_json::Value) -> Option<i32> {
     let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
@@ -152,7 +191,7 @@ pub(crate) fn parameters<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
 }
 
 /// Serde quotes a value of the wrong type, which may be a payload or a credential.
-fn without_value(error: &serde_json::Error) -> String {
+pub(crate) fn without_value(error: &serde_json::Error) -> String {
     let text = error.to_string();
     text.rsplit_once(", expected ").map(|(_, wanted)| format!("expected {wanted}")).unwrap_or(text)
 }

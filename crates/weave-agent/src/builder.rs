@@ -6,6 +6,7 @@ use std::{
 };
 
 use http::Uri;
+use weave_a2a::Extension;
 use weave_authz::Enforcer;
 use weave_id::SpiffeId;
 use weave_identity::{Identity, IdentityError};
@@ -18,9 +19,11 @@ use crate::{
     card::{self, Profile},
     checkpoint::Checkpoint,
     executor::Capable,
+    extensions::{Extensions, Offer},
     inbound::Guard,
     push::HttpWebhooks,
     running::StopSignals,
+    signing::OwnCard,
 };
 
 /// An agent that has not started. What security rests on is given to [`new`](Self::new); the rest has defaults.
@@ -32,6 +35,7 @@ pub struct AgentBuilder {
     transport: Transport,
     roster: Roster,
     capabilities: Vec<Capability>,
+    extensions: Vec<Offer>,
     address: SocketAddr,
     public_url: Option<String>,
     server_settings: ServerSettings,
@@ -62,6 +66,12 @@ pub enum StartError {
         /// What is wrong.
         problem: String,
     },
+    /// Two extensions share a URI.
+    #[error("two extensions have the URI {0}")]
+    DuplicateExtension(String),
+    /// No caller could name an extension in a header.
+    #[error("the extension URI {0:?} must have a scheme, and be ASCII with no space or comma")]
+    ExtensionUri(String),
     /// The public URL is not a scheme and an authority.
     #[error("the public URL {0:?} must be like https://host:port; TLS ends at the agent, so it has no path")]
     PublicUrl(String),
@@ -94,6 +104,7 @@ impl AgentBuilder {
             enforcer,
             transport,
             capabilities: Vec::new(),
+            extensions: Vec::new(),
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             public_url: None,
             server_settings: ServerSettings::default(),
@@ -130,6 +141,12 @@ impl AgentBuilder {
     /// Adds several capabilities.
     pub fn capabilities(mut self, capabilities: impl Capabilities) -> Self {
         self.capabilities.extend(capabilities.into_capabilities());
+        self
+    }
+
+    /// Offers an extension on the card, for callers to activate.
+    pub fn extension(mut self, extension: impl Extension) -> Self {
+        self.extensions.push(Offer::new(extension));
         self
     }
 
@@ -213,6 +230,7 @@ impl AgentBuilder {
             return Err(StartError::ForeignRoster(self.roster.own_id().clone()));
         }
         let registry = Registry::new(self.capabilities)?;
+        let extensions = Extensions::new(self.extensions)?;
         let public_url = self.public_url.map(origin).transpose()?;
         self.identity.svid()?;
         let listener = (Listener::bind(self.address, self.identity.clone(), self.server_settings).await)
@@ -223,13 +241,15 @@ impl AgentBuilder {
             Outbound::new(self.enforcer.clone(), self.transport, self.roster, self.outbound_settings);
         let checkpoint =
             Arc::new(Checkpoint { enforcer: self.enforcer, roster: outbound.roster().clone(), registry });
-        let card = Arc::new(card::build(&self.profile, id, &url, &checkpoint.registry));
+        let card =
+            card::build(&self.profile, id, &url, &checkpoint.registry, &extensions, self.push.is_some());
         let executor = Capable {
             outbound: outbound.clone(),
             webhooks: self.push.map(|push| HttpWebhooks::new(push, checkpoint.clone())),
         };
         let guard = Arc::new(Guard {
-            card,
+            card: OwnCard::new(card, self.identity.clone()),
+            extensions,
             engine: Engine::new(executor, self.task_log, self.task_limits),
             checkpoint,
         });

@@ -1,17 +1,18 @@
 //! The card, built from the registry.
 
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 use weave_a2a::{
     AgentCard, AgentExtension, AgentInterface, AgentSkill, MutualTlsScheme, Scopes, SecurityRequirement,
     SecurityScheme, WEAVE_EXTENSION,
 };
 use weave_id::SpiffeId;
 
-use crate::{CapabilityInfo, capability::Registry};
+use crate::{CapabilityInfo, capability::Registry, extensions::Extensions};
 
 const TEXT: &str = "text/plain";
 const JSON: &str = "application/json";
 const SCHEME: &str = "spiffe";
+const SCHEMAS: &str = "skills";
 const DEFAULT_SKILL: &str = "defaultSkill";
 
 /// How an agent presents itself.
@@ -23,14 +24,24 @@ pub(crate) struct Profile {
 }
 
 /// The protocol requires descriptions and tags, so missing ones fall back to the name.
-pub(crate) fn build(profile: &Profile, id: &SpiffeId, url: &str, registry: &Registry) -> AgentCard {
+pub(crate) fn build(
+    profile: &Profile,
+    id: &SpiffeId,
+    origin: &str,
+    registry: &Registry,
+    extensions: &Extensions,
+    has_push: bool,
+) -> AgentCard {
     let mut card = AgentCard::default();
     card.name.clone_from(&profile.name);
     card.description = or_name(&profile.description, &profile.name);
     card.version.clone_from(&profile.version);
-    card.supported_interfaces = vec![AgentInterface::new(format!("{url}/"), "JSONRPC", "1.0")];
+    card.supported_interfaces = interfaces(origin);
     card.capabilities.streaming = Some(true);
+    card.capabilities.push_notifications = Some(has_push);
+    card.capabilities.extended_agent_card = Some(true);
     card.capabilities.extensions = vec![extension(id, registry)];
+    card.capabilities.extensions.extend(extensions.declarations());
     card.default_input_modes = vec![JSON.into(), TEXT.into()];
     card.default_output_modes = card.default_input_modes.clone();
     card.skills = registry.infos().map(skill).collect();
@@ -47,6 +58,19 @@ pub(crate) fn build(profile: &Profile, id: &SpiffeId, url: &str, registry: &Regi
     card
 }
 
+/// The card with no trace of any skill but these.
+pub(crate) fn narrowed(card: &AgentCard, skills: &[&str]) -> AgentCard {
+    let mut card = card.clone();
+    card.skills.retain(|skill| skills.contains(&skill.id.as_str()));
+    if let Some(ours) = card.capabilities.extensions.iter_mut().find(|found| found.uri == WEAVE_EXTENSION) {
+        if let Some(Value::Object(schemas)) = ours.params.get_mut(SCHEMAS) {
+            schemas.retain(|name, _| skills.contains(&name.as_str()));
+        }
+        ours.params.retain(|key, name| key != DEFAULT_SKILL || skills.iter().any(|skill| name == skill));
+    }
+    card
+}
+
 /// The skill that a card says will run when a message names none.
 pub(crate) fn default_skill(card: &AgentCard) -> Option<&str> {
     match card.skills.as_slice() {
@@ -57,8 +81,26 @@ pub(crate) fn default_skill(card: &AgentCard) -> Option<&str> {
 
 /// Whether a card says that a skill reads a message's text and not its data.
 pub(crate) fn takes_text(card: &AgentCard, skill: &str) -> bool {
-    let schemas = card.extension(WEAVE_EXTENSION).and_then(|extension| extension.params.get("skills"));
+    let schemas = card.extension(WEAVE_EXTENSION).and_then(|extension| extension.params.get(SCHEMAS));
     schemas.is_some_and(|schemas| schemas[skill]["inputSchema"]["type"] == "string")
+}
+
+/// Clients take the first that they speak. They append paths to the REST address as plain text.
+fn interfaces(origin: &str) -> Vec<AgentInterface> {
+    let json_rpc = |version| AgentInterface::new(format!("{origin}/"), "JSONRPC", version);
+    let mut interfaces = vec![json_rpc("1.0"), AgentInterface::new(origin, "HTTP+JSON", "1.0")];
+    if cfg!(feature = "grpc")
+        && let Ok(url) = origin.parse::<http::Uri>()
+        && let Some(host) = url.host()
+    {
+        interfaces.push(AgentInterface::new(
+            format!("{host}:{}", url.port_u16().unwrap_or(443)),
+            "GRPC",
+            "1.0",
+        ));
+    }
+    interfaces.push(json_rpc("0.3"));
+    interfaces
 }
 
 fn extension(id: &SpiffeId, registry: &Registry) -> AgentExtension {
@@ -68,7 +110,7 @@ fn extension(id: &SpiffeId, registry: &Registry) -> AgentExtension {
     extension.uri = WEAVE_EXTENSION.into();
     extension.description = "SPIFFE ID, skill schemas, idempotent sends and resumable streams.".into();
     extension.params.insert("spiffeId".into(), id.as_str().into());
-    extension.params.insert("skills".into(), skills.into());
+    extension.params.insert(SCHEMAS.into(), skills.into());
     extension.params.extend(registry.default_name().map(|name| (DEFAULT_SKILL.into(), name.into())));
     extension
 }

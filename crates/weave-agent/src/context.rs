@@ -1,12 +1,12 @@
 use std::sync::Arc;
 
 use serde::{Serialize, de::DeserializeOwned};
-use weave_a2a::{Artifact, Client, ContextId, Message, Part, TaskId};
+use weave_a2a::{Artifact, Client, ContextId, Extension, Message, Part, TaskId};
 use weave_authz::Permit;
 use weave_id::SpiffeId;
 use weave_tasks::Run;
 
-use crate::{CallError, Outbound, PendingCall, Result};
+use crate::{CallError, Outbound, PendingCall, Result, extensions::Active};
 
 pub(crate) const OUTPUT_ARTIFACT: &str = "output";
 
@@ -19,13 +19,20 @@ pub struct Context(Arc<Shared>);
 struct Shared {
     caller: SpiffeId,
     permit: Permit,
+    extensions: Active,
     run: Run,
     outbound: Outbound,
 }
 
 impl Context {
-    pub(crate) fn new(caller: SpiffeId, permit: Permit, run: Run, outbound: Outbound) -> Self {
-        Self(Arc::new(Shared { caller, permit, run, outbound }))
+    pub(crate) fn new(
+        caller: SpiffeId,
+        permit: Permit,
+        extensions: Active,
+        run: Run,
+        outbound: Outbound,
+    ) -> Self {
+        Self(Arc::new(Shared { caller, permit, extensions, run, outbound }))
     }
 
     /// Who called, as its certificate says.
@@ -62,6 +69,17 @@ impl Context {
     /// The message that started the task. All of it is the caller's claim.
     pub fn message(&self) -> &Message {
         self.0.run.message()
+    }
+
+    /// Whether the send that started the task activated this extension.
+    pub fn is_active<E: Extension>(&self) -> bool {
+        self.0.extensions.contains(&E::URI)
+    }
+
+    /// An extension's data on the first message. Data of an inactive one was never checked, and is not given.
+    pub fn extension_data<E: Extension>(&self) -> Option<E::Data> {
+        // The guard has refused data that does not fit.
+        self.is_active::<E>().then(|| self.message().extension_data::<E>().ok()?)?
     }
 
     /// Tells the caller how the work is going.

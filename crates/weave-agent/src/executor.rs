@@ -15,10 +15,10 @@ impl Executor for Capable {
     type Caller = Admitted;
 
     async fn execute(&self, admitted: Admitted, run: Run) -> Outcome {
-        let (caller, permit, Some((registered, job))) = admitted.into_parts() else {
+        let (caller, permit, extensions, Some((registered, job))) = admitted.into_parts() else {
             return Error::internal("a task was started with no capability").into_outcome();
         };
-        let job = job(Context::new(caller, permit, run, self.outbound.clone()));
+        let job = job(Context::new(caller, permit, extensions, run, self.outbound.clone()));
         let result = match registered.capability.timeout {
             Some(limit) => (tokio::time::timeout(limit, job).await)
                 .unwrap_or_else(|_| Err(Error::failed(format!("the task did not end within {limit:?}")))),

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use weave_a2a::{AgentCard, Call, Error, ErrorKind, Handler, Request, Response, TaskPage, async_trait};
+use weave_a2a::{
+    AgentCard, Call, Error, ErrorKind, Handler, Message, Request, Response, TaskPage, async_trait,
+};
 use weave_authz::Permit;
 use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
@@ -10,15 +12,19 @@ use weave_tasks::{Caller, Engine};
 
 use crate::{
     capability::{Job, Registered, Registry},
+    card,
     checkpoint::Checkpoint,
     executor::Capable,
+    extensions::{Active, Extensions},
     push,
+    signing::{OwnCard, sign_card},
     vigil::Subject,
 };
 
 pub(crate) struct Guard {
     pub(crate) checkpoint: Arc<Checkpoint>,
-    pub(crate) card: Arc<AgentCard>,
+    pub(crate) card: OwnCard,
+    pub(crate) extensions: Extensions,
     pub(crate) engine: Engine<Capable>,
 }
 
@@ -26,6 +32,7 @@ pub(crate) struct Guard {
 pub(crate) struct Admitted {
     caller: SpiffeId,
     permit: Permit,
+    extensions: Active,
     work: Option<(Arc<Registered>, Job)>,
 }
 
@@ -33,7 +40,7 @@ pub(crate) struct Admitted {
 impl Handler<VerifiedPeer> for Guard {
     async fn handle(&self, call: Call<VerifiedPeer>, request: Request) -> Result<Response, Error> {
         if request == Request::GetAgentCard {
-            return Ok(Response::Card(self.card.clone()));
+            return self.card.signed().map(Response::Card).map_err(Error::internal);
         }
         let caller = call.caller.id().clone();
         let subject = self.subject(&caller, &request).await?;
@@ -46,6 +53,10 @@ impl Handler<VerifiedPeer> for Guard {
         }
 
         // Only a permitted caller learns what else is wrong with its message.
+        let extensions = self.extensions.activate(&caller, &call.extensions, request.as_send())?;
+        if matches!(request, Request::GetExtendedAgentCard(_)) {
+            return Ok(Response::Card(self.extended_card(&caller).await?.into()));
+        }
         let work = match (request.as_send(), subject) {
             (Some(send), Some(subject)) if send.message.task_id.is_some() => {
                 Registry::check_follow_up(&send.message, &subject.action)?;
@@ -57,7 +68,7 @@ impl Handler<VerifiedPeer> for Guard {
             }
             _ => None,
         };
-        let admitted = Admitted { caller: caller.clone(), permit, work };
+        let admitted = Admitted { caller: caller.clone(), permit, extensions, work };
         match vigil.keep(self.engine.handle(call.with_caller(admitted), request)).await? {
             Response::Tasks(page) => self.permitted_tasks(&caller, page).await.map(Response::Tasks),
             other => Ok(other),
@@ -76,6 +87,20 @@ impl Guard {
             let action = self.checkpoint.registry.action(&send.message).unwrap_or(request.operation());
             self.checkpoint.subject(action.into(), &send.message)
         }))
+    }
+
+    /// Asks, for each skill, about a send with no input.
+    async fn extended_card(&self, caller: &SpiffeId) -> Result<AgentCard, Error> {
+        let mut open = Vec::new();
+        for info in self.checkpoint.registry.infos() {
+            let subject = self.checkpoint.subject(info.name().into(), &Message::default());
+            let check =
+                async { self.checkpoint.vigil(caller, "SendMessage", Some(&subject)).await?.check().await };
+            if check.await.is_ok() {
+                open.push(info.name());
+            }
+        }
+        sign_card(card::narrowed(&self.card.unsigned, &open), &self.card.identity).map_err(Error::internal)
     }
 
     /// A listing must not show a task whose capability is now closed to the caller.
@@ -101,8 +126,8 @@ impl Admitted {
         self.work.as_ref().map(|(capability, _)| &**capability)
     }
 
-    pub(crate) fn into_parts(self) -> (SpiffeId, Permit, Option<(Arc<Registered>, Job)>) {
-        (self.caller, self.permit, self.work)
+    pub(crate) fn into_parts(self) -> (SpiffeId, Permit, Active, Option<(Arc<Registered>, Job)>) {
+        (self.caller, self.permit, self.extensions, self.work)
     }
 }
 

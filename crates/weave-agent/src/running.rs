@@ -57,9 +57,9 @@ impl RunningAgent {
         self.guard.checkpoint.registry.infos()
     }
 
-    /// Its public card.
+    /// Its public card, signed unless the agent has no valid SVID.
     pub fn card(&self) -> Arc<AgentCard> {
-        self.guard.card.clone()
+        self.guard.card.signed().unwrap_or_else(|_| self.guard.card.unsigned.clone())
     }
 
     /// Its way to other agents.

@@ -1,6 +1,9 @@
-impl crate::AgentCard {
-    /// Reads a card of any generation.
-    pub fn read(json: &[u8]) -> Result<Self, crate::Error> {
-        crate::json::answer(json)
-    }
-}
+//! Cards as they are published: reading any generation, writing 0.3, and signatures.
+
+mod read;
+mod security;
+mod signature;
+mod strict;
+mod v0_3;
+
+pub use signature::{CardSigner, SignatureClaim, SignedCard};

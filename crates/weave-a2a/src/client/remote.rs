@@ -2,6 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header::CACHE_CONTROL};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -12,7 +13,11 @@ use super::{
 };
 use crate::{AgentCard, Body, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response};
 
-const CARD_LIFETIME: Duration = Duration::from_secs(300);
+/// Where cards were before A2A 0.3.
+const OLD_CARD_PATH: &str = "/.well-known/agent.json";
+const MIN_CARD_AGE: Duration = Duration::from_secs(1);
+const USUAL_CARD_AGE: Duration = Duration::from_secs(300);
+const MAX_CARD_AGE: Duration = Duration::from_secs(3600);
 const CARD_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Carries HTTP requests to one agent.
@@ -104,15 +109,19 @@ impl Remote {
         }))
     }
 
+    /// Fetches the card afresh and gives it as published, which is what a signature is checked on.
+    pub async fn card_bytes(&self) -> Result<Bytes, Error> {
+        Ok(self.0.link.fetch_card().await?.0)
+    }
+
     async fn card(&self) -> Result<Arc<AgentCard>, Error> {
         let known = self.0.known.lock().clone();
-        if let Some((_, card)) = known.filter(|(fetched, _)| fetched.elapsed() < CARD_LIFETIME) {
+        if let Some((_, card)) = known.filter(|(stale_at, _)| Instant::now() < *stale_at) {
             return Ok(card);
         }
-        let card = tokio::time::timeout(CARD_TIMEOUT, self.0.link.fetch_card())
-            .await
-            .map_err(|_| Error::new(ErrorKind::Unreachable, "the agent did not send its card in time"))??;
-        *self.0.known.lock() = Some((Instant::now(), card.clone()));
+        let (json, max_age) = self.0.link.fetch_card().await?;
+        let card = Arc::new(AgentCard::read(&json)?);
+        *self.0.known.lock() = Some((Instant::now() + card.lifetime(max_age), card.clone()));
         Ok(card)
     }
 }
@@ -142,14 +151,32 @@ impl std::fmt::Debug for Remote {
 }
 
 impl Link {
-    async fn fetch_card(&self) -> Result<Arc<AgentCard>, Error> {
-        let request = http::Request::get(CARD_PATH).body(Bytes::new()).map_err(Error::internal)?;
-        let (head, body) = self.http.send(request, Repeat::Safe).await?.into_parts();
-        if !head.status.is_success() {
-            let kind = ErrorKind::from_http_status(head.status).unwrap_or(ErrorKind::InvalidAgentResponse);
-            return Err(Error::new(kind, format!("the agent answered HTTP {} for its card", head.status)));
-        }
-        AgentCard::read(&self.read(body).await?).map(Arc::new)
+    /// The card as published, and how long the agent lets us keep it.
+    async fn fetch_card(&self) -> Result<(Bytes, Duration), Error> {
+        let fetching = async {
+            let mut response = self.get(CARD_PATH).await?;
+            if response.status() == StatusCode::NOT_FOUND {
+                drop(response);
+                response = self.get(OLD_CARD_PATH).await?;
+            }
+            let (head, body) = response.into_parts();
+            if !head.status.is_success() {
+                let kind =
+                    ErrorKind::from_http_status(head.status).unwrap_or(ErrorKind::InvalidAgentResponse);
+                return Err(Error::new(
+                    kind,
+                    format!("the agent answered HTTP {} for its card", head.status),
+                ));
+            }
+            Ok((self.read(body).await?.into(), max_age(&head.headers)))
+        };
+        (tokio::time::timeout(CARD_TIMEOUT, fetching).await)
+            .map_err(|_| Error::new(ErrorKind::Unreachable, "the agent did not send its card in time"))?
+    }
+
+    async fn get(&self, path: &str) -> Result<http::Response<Body>, Error> {
+        let request = http::Request::get(path).body(Bytes::new()).map_err(Error::internal)?;
+        self.http.send(request, Repeat::Safe).await
     }
 
     pub(super) async fn read(&self, mut body: Body) -> Result<Vec<u8>, Error> {
@@ -168,6 +195,17 @@ impl Link {
         }
         Ok(whole)
     }
+}
+
+fn max_age(headers: &HeaderMap) -> Duration {
+    let lists = headers.get_all(CACHE_CONTROL).iter().filter_map(|list| list.to_str().ok());
+    let ages = lists.flat_map(|list| list.split(',')).filter_map(|directive| {
+        match directive.trim().to_ascii_lowercase().as_str() {
+            "no-store" | "no-cache" => Some(0),
+            other => other.strip_prefix("max-age=")?.trim_matches('"').parse().ok(),
+        }
+    });
+    ages.min().map_or(USUAL_CARD_AGE, Duration::from_secs).clamp(MIN_CARD_AGE, MAX_CARD_AGE)
 }
 
 fn hints_at_a_new_card(kind: ErrorKind) -> bool {

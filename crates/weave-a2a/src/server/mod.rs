@@ -31,7 +31,7 @@ pub struct Server<C> {
     body_timeout: Duration,
     v0_3_card: bool,
     agentvault: bool,
-    started: std::time::SystemTime,
+    last_card: parking_lot::Mutex<Option<card::Edition>>,
 }
 
 /// A request for a binding to translate. Each reports a bad header or body in its own way.
@@ -49,7 +49,7 @@ impl<C: Send + 'static> Server<C> {
             body_timeout: Duration::from_secs(10),
             v0_3_card: false,
             agentvault: false,
-            started: std::time::SystemTime::now(),
+            last_card: Default::default(),
         }
     }
 
@@ -76,6 +76,7 @@ impl<C: Send + 'static> Server<C> {
     /// Answers one HTTP request. `caller` must come from the connection, never from the request.
     pub async fn respond<B>(&self, caller: C, request: http::Request<B>) -> http::Response<Body>
     where
+        C: Clone,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
         let (head, body) = request.into_parts();
@@ -87,7 +88,10 @@ impl<C: Send + 'static> Server<C> {
         response
     }
 
-    async fn route(&self, incoming: Incoming<C>) -> http::Response<Body> {
+    async fn route(&self, incoming: Incoming<C>) -> http::Response<Body>
+    where
+        C: Clone,
+    {
         #[cfg(feature = "grpc")]
         if grpc::is_grpc(&incoming.head) {
             return Box::pin(grpc::respond(self, incoming)).await;

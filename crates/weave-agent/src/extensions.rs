@@ -1,0 +1,72 @@
+//! The extensions that an agent offers, and what they ask of a call.
+
+use weave_a2a::{Activation, AgentExtension, Error, ErrorKind, Extension, SendMessage, WEAVE_EXTENSION};
+use weave_id::SpiffeId;
+
+use crate::StartError;
+
+/// An agent's extensions, fixed at its start.
+pub(crate) struct Extensions(Vec<Offer>);
+
+/// One extension, with its types put away.
+pub(crate) struct Offer {
+    uri: &'static str,
+    declaration: AgentExtension,
+    check: Check,
+}
+
+type Check = Box<dyn Fn(&SpiffeId, &SendMessage) -> Result<(), Error> + Send + Sync>;
+
+/// The URIs of the extensions that a call has activated.
+pub(crate) type Active = Vec<&'static str>;
+
+impl Offer {
+    pub(crate) fn new<E: Extension>(extension: E) -> Self {
+        Self {
+            uri: E::URI,
+            declaration: AgentExtension::declaring(&extension),
+            check: Box::new(move |caller, send| {
+                extension.check_send(caller.as_str(), send, send.message.extension_data::<E>()?)
+            }),
+        }
+    }
+}
+
+impl Extensions {
+    pub(crate) fn new(offers: Vec<Offer>) -> Result<Self, StartError> {
+        for (index, Offer { uri, .. }) in offers.iter().enumerate() {
+            if !uri.contains(':') || !uri.chars().all(|c| c.is_ascii_graphic() && c != ',') {
+                return Err(StartError::ExtensionUri((*uri).to_owned()));
+            }
+            if *uri == WEAVE_EXTENSION || offers[..index].iter().any(|earlier| earlier.uri == *uri) {
+                return Err(StartError::DuplicateExtension((*uri).to_owned()));
+            }
+        }
+        Ok(Self(offers))
+    }
+
+    pub(crate) fn declarations(&self) -> impl Iterator<Item = AgentExtension> {
+        self.0.iter().map(|offer| offer.declaration.clone())
+    }
+
+    /// Takes up those that the caller asks for and, on a send, lets each of them refuse.
+    pub(crate) fn activate(
+        &self,
+        caller: &SpiffeId,
+        asked: &Activation,
+        send: Option<&SendMessage>,
+    ) -> Result<Active, Error> {
+        asked.activate(WEAVE_EXTENSION);
+        let (active, left_out): (Vec<_>, Vec<_>) = self.0.iter().partition(|offer| asked.activate(offer.uri));
+        if let Some(send) = send {
+            if let Some(Offer { uri, .. }) = left_out.iter().find(|offer| offer.declaration.required) {
+                let problem = format!("this agent requires the extension {uri}; name it in A2A-Extensions");
+                return Err(
+                    Error::new(ErrorKind::ExtensionSupportRequired, problem).with_metadata("uri", *uri)
+                );
+            }
+            active.iter().try_for_each(|offer| (offer.check)(caller, send))?;
+        }
+        Ok(active.iter().map(|offer| offer.uri).collect())
+    }
+}
