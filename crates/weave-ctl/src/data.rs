@@ -31,7 +31,8 @@ pub(crate) fn parse(argument: &str) -> Result<Value, Failure> {
     })
 }
 
-fn read(path: &str) -> io::Result<String> {
+/// A text file of bounded size.
+pub(crate) fn read(path: &str) -> io::Result<String> {
     let mut file = File::open(path)?.take((MAX_FILE_MIB << 20) + 1);
     let text = io::read_to_string(&mut file);
     if file.limit() == 0 { Err(io::ErrorKind::FileTooLarge.into()) } else { text }

@@ -5,6 +5,11 @@ pub(crate) fn text(text: &str) -> String {
     replaced(text, |character| character.escape_default().to_string())
 }
 
+/// The text with line breaks and tabs written out, so that it cannot pass for another row or field.
+pub(crate) fn inline(text: &str) -> String {
+    text.replace('\n', "\\n").replace('\t', "\\t")
+}
+
 /// The same JSON value with the steering characters that JSON allows in strings, such as CSI, escaped.
 pub(crate) fn json(json: &str) -> String {
     replaced(json, |character| format!("\\u{:04x}", u32::from(character)))

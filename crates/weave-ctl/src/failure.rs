@@ -43,6 +43,7 @@ pub(crate) enum Kind {
     Untrusted,
     TimedOut,
     Protocol,
+    Unverified,
     Interrupted,
     Internal,
 }
@@ -81,7 +82,7 @@ impl Failure {
 
     pub(crate) fn status(&self) -> Status {
         match self.kind {
-            Kind::Protocol | Kind::Interrupted | Kind::Internal => Status::Failed,
+            Kind::Protocol | Kind::Unverified | Kind::Interrupted | Kind::Internal => Status::Failed,
             Kind::Usage | Kind::Config => Status::Usage,
             Kind::Denied => Status::Denied,
             Kind::NoIdentity | Kind::Unreachable | Kind::Untrusted | Kind::TimedOut => Status::Unreachable,

@@ -2,13 +2,19 @@
 
 mod authz;
 mod call;
+mod card;
 mod config;
 mod data;
+mod deadline;
 mod demo;
 mod escape;
 mod failure;
 mod output;
+mod ping;
+mod proxy;
 mod status;
+mod target;
+mod task;
 mod validate;
 
 use std::{env, process::ExitCode};
@@ -43,6 +49,16 @@ enum Command {
     Validate(validate::Args),
     /// Call a capability of another agent and follow its task
     Call(call::Args),
+    /// Read, list, follow and cancel tasks at another agent
+    #[command(subcommand)]
+    Task(task::Command),
+    /// Check that an agent answers and is who it should be
+    Ping(ping::Args),
+    /// Show, generate and verify agent cards
+    #[command(subcommand)]
+    Card(card::Command),
+    /// Give a plain local client this identity, for calls to one agent
+    Proxy(proxy::Args),
     /// Work with policy
     #[command(subcommand)]
     Authz(authz::Command),
@@ -81,6 +97,10 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Demo => demo::run(out).await,
             Command::Validate(args) => validate::run(&args, out),
             Command::Call(args) => call::run(&args, &config, out).await,
+            Command::Task(command) => task::run(command, &config, out).await,
+            Command::Ping(args) => ping::run(&args, &config, out).await,
+            Command::Card(command) => card::run(command, &config, out).await,
+            Command::Proxy(args) => proxy::run(&args, &config, out).await,
             Command::Authz(command) => authz::run(command, &config, out).await,
             Command::DemoRole(role) => role.play(&config, out).await,
         }

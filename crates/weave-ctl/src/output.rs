@@ -47,6 +47,12 @@ impl Output {
         self.text(&format!("{line}\n"))
     }
 
+    /// Shows a labelled value on one line, unless it is empty.
+    pub(crate) fn field(&mut self, label: &str, value: impl Display) -> Result<(), Failure> {
+        let value = escape::inline(&value.to_string());
+        if value.is_empty() { Ok(()) } else { self.line(format_args!("{label:12} {value}")) }
+    }
+
     pub(crate) fn end_line(&mut self) -> Result<(), Failure> {
         if self.mid_line { self.text("\n") } else { Ok(()) }
     }
@@ -103,7 +109,7 @@ pub(crate) fn show_warnings() {
         .init();
 }
 
-fn to_json(value: &impl Serialize) -> Result<String, Failure> {
+pub(crate) fn to_json(value: &impl Serialize) -> Result<String, Failure> {
     let json = serde_json::to_string_pretty(value).map_err(|error| Failure::of(Kind::Internal, &error))?;
     Ok(escape::json(&json))
 }

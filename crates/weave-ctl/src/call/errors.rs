@@ -13,14 +13,13 @@ use crate::failure::{End, Failure, Kind};
 const IDENTITY_HINT: &str = "check `identity` in the config: a Workload API must be serving this SPIFFE ID at \
     identity.spiffe_endpoint or SPIFFE_ENDPOINT_SOCKET, or the PEM files must hold it";
 
-pub(super) fn no_identity_within(timeout: Duration) -> Failure {
+pub(crate) fn no_identity_within(timeout: Duration) -> Failure {
     Failure::new(Kind::NoIdentity, format!("no identity within {timeout:?}")).hint(IDENTITY_HINT)
 }
 
-pub(super) fn no_result_within(timeout: Duration) -> Failure {
-    Failure::new(Kind::TimedOut, format!("no result within {timeout:?}")).hint(
-        "the task may still be running; raise --timeout, and use --idempotency-key to make a repeat safe",
-    )
+pub(crate) fn no_result_within(timeout: Duration) -> Failure {
+    Failure::new(Kind::TimedOut, format!("no result within {timeout:?}"))
+        .hint("raise --timeout to wait longer")
 }
 
 impl From<SetupError> for Failure {
@@ -88,13 +87,18 @@ fn refused(error: &a2a::Error) -> Failure {
         ErrorKind::InvalidParams | ErrorKind::ContentTypeNotSupported => {
             (Kind::Usage, "check the capability's name and input against the agent's card")
         }
-        ErrorKind::TaskNotFound => {
-            (Kind::Usage, "--task-id takes a task that this identity started at this agent")
+        ErrorKind::TaskNotFound => (
+            Kind::Usage,
+            "give a task that this identity started at this agent; `weave task list` shows them",
+        ),
+        ErrorKind::TaskNotCancelable => (Kind::Protocol, "`weave task get` shows how the task ended"),
+        ErrorKind::VersionNotSupported => {
+            (Kind::Protocol, "`weave card show` lists the bindings that the agent offers")
         }
         ErrorKind::TooLarge => (Kind::Usage, "send less, or have the agent's operator raise its limit"),
         ErrorKind::Unauthenticated => (Kind::Denied, "the agent wants credentials besides a certificate"),
         ErrorKind::UnsupportedOperation => {
-            (Kind::Protocol, "if the task has ended, leave out --task-id to start another")
+            (Kind::Protocol, "the agent does not offer this, or the task has ended")
         }
         _ => (Kind::Protocol, "the agent's log may say more"),
     };

@@ -1,5 +1,6 @@
 //! Shows a task as its events arrive: results on standard output, progress on standard error.
 
+use serde::Serialize;
 use weave::a2a::{Content, Part, Reply, Task, TaskStatus, Update};
 
 use crate::{
@@ -7,26 +8,35 @@ use crate::{
     output::{Output, note},
 };
 
-/// The whole task is kept, to be printed at the end.
-const MAX_STREAM_MIB: usize = 256;
+const MAX_KEPT_MIB: usize = 256;
+
+/// Bounds what a command keeps of an agent's answers, to print at the end.
+#[derive(Default)]
+pub(crate) struct Allowance {
+    spent_bytes: usize,
+}
+
+impl Allowance {
+    pub(crate) fn spend(&mut self, answer: &impl Serialize) -> Result<(), Failure> {
+        self.spent_bytes += serde_json::to_vec(answer).map_or(0, |json| json.len());
+        if self.spent_bytes > MAX_KEPT_MIB << 20 {
+            return Err(Failure::new(Kind::Protocol, format!("the agent sent more than {MAX_KEPT_MIB} MiB")));
+        }
+        Ok(())
+    }
+}
 
 #[derive(Default)]
-pub(super) struct Transcript {
+pub(crate) struct Transcript {
     reply: Option<Reply>,
-    bytes: usize,
+    allowance: Allowance,
     /// The artifact whose text was printed last, which a further chunk continues.
     open_artifact: Option<String>,
 }
 
 impl Transcript {
-    pub(super) fn show(&mut self, update: Update, out: &mut Output) -> Result<(), Failure> {
-        self.bytes += serde_json::to_vec(&update).map_or(0, |json| json.len());
-        if self.bytes > MAX_STREAM_MIB << 20 {
-            return Err(Failure::new(
-                Kind::Protocol,
-                format!("the agent sent more than {MAX_STREAM_MIB} MiB"),
-            ));
-        }
+    pub(crate) fn show(&mut self, update: Update, out: &mut Output) -> Result<(), Failure> {
+        self.allowance.spend(&update)?;
         match &update {
             Update::Task(task) => {
                 for artifact in &task.artifacts {
@@ -49,7 +59,14 @@ impl Transcript {
         Ok(())
     }
 
-    pub(super) fn into_reply(self) -> Option<Reply> {
+    pub(crate) fn task(&self) -> Option<&Task> {
+        match &self.reply {
+            Some(Reply::Task(task)) => Some(task),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn into_reply(self) -> Option<Reply> {
         self.reply
     }
 
@@ -71,7 +88,7 @@ impl Transcript {
     }
 
     fn parts_seen(&self, id: &str) -> usize {
-        let Some(Reply::Task(task)) = &self.reply else { return 0 };
+        let Some(task) = self.task() else { return 0 };
         task.artifacts.iter().find(|known| known.artifact_id == id).map_or(0, |known| known.parts.len())
     }
 

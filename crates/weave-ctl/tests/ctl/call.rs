@@ -85,3 +85,14 @@ async fn the_same_idempotency_key_gives_the_same_task() {
     assert_eq!(ids[0], ids[1]);
     assert_ne!(ids[0], ids[2]);
 }
+
+#[tokio::test]
+async fn every_binding_gives_the_same_result() {
+    let world = World::new().await;
+    for binding in ["jsonrpc", "rest", "grpc", "jsonrpc-0.3"] {
+        assert_eq!(
+            world.run(&["call", "worker", "count", "--binding", binding]).await.exits(0).stdout,
+            "123\n"
+        );
+    }
+}

@@ -17,6 +17,8 @@ enum Script {
     /// Sends this, and keeps the stream open.
     Streams(Update),
     DoesNotStream(Task),
+    /// Gives the same page token for ever.
+    ListsInCircles,
 }
 
 #[async_trait]
@@ -36,12 +38,22 @@ impl Handler<()> for Script {
             (Request::SendMessage(_), Self::DoesNotStream(task)) => {
                 Ok(Response::Reply(Reply::Task(task.clone())))
             }
+            (Request::ListTasks(_), Self::ListsInCircles) => {
+                let mut page = a2a::TaskPage::default();
+                page.next_page_token = "again".into();
+                Ok(Response::Tasks(page))
+            }
+            (Request::GetTask(_), Self::DoesNotStream(task)) => Ok(Response::Task(task.clone())),
             (request, _) => Err(a2a::Error::unsupported(&request)),
         }
     }
 }
 
 async fn call(script: Script) -> Ran {
+    run(script, &["call", "worker", "deploy"]).await
+}
+
+async fn run(script: Script, arguments: &[&str]) -> Ran {
     let mut world = World::new().await;
     let (identity, _provider) = world.ca.identity(world.worker.id()).unwrap();
     let listener = Listener::bind("127.0.0.1:0".parse().unwrap(), identity, ServerSettings::default()).await;
@@ -51,7 +63,7 @@ async fn call(script: Script) -> Ran {
         async move { agent.respond((), request).await }
     });
     world.planner["peers"]["worker"]["address"] = server.local_addr().to_string().into();
-    world.run(&["call", "worker", "deploy"]).await
+    world.run(arguments).await
 }
 
 fn task(id: &str, state: TaskState) -> Task {
@@ -79,4 +91,21 @@ async fn an_agent_that_does_not_stream_is_called_plainly_and_each_artifact_gets_
 #[tokio::test]
 async fn a_direct_answer_is_printed() {
     assert_eq!(call(Script::Streams(Update::Message(Message::agent("hi")))).await.exits(0).stdout, "hi\n");
+}
+
+#[tokio::test]
+async fn a_binding_that_the_agent_lacks_is_not_swapped_for_another() {
+    let script = Script::Streams(Update::Message(Message::agent("hi")));
+    run(script, &["call", "worker", "deploy", "--binding", "grpc"]).await.exits(1).says("weave card show");
+}
+
+#[tokio::test]
+async fn pages_that_never_end_stop_the_list() {
+    run(Script::ListsInCircles, &["task", "list", "worker"]).await.exits(1).says("circle");
+}
+
+#[tokio::test]
+async fn a_task_id_cannot_forge_a_row() {
+    let script = Script::DoesNotStream(task("t-1\nt-2", TaskState::Working));
+    assert_eq!(run(script, &["task", "get", "worker", "t-1"]).await.exits(0).stdout.lines().count(), 1);
 }

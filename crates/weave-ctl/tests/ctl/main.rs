@@ -3,9 +3,14 @@
 
 mod authz;
 mod call;
+mod card;
 mod demo;
 mod errors;
 mod fixture;
 mod foreign;
 mod output;
+mod ping;
+mod plain;
+mod proxy;
+mod task;
 mod validate;

@@ -1,0 +1,61 @@
+//! `--timeout`: one limit over all that a command waits for.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+use weave::{Config, agent::Outbound};
+
+use crate::{call::errors, failure::Failure};
+
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline {
+    at: Instant,
+    timeout: Duration,
+}
+
+/// The flag of a command that expects a prompt answer.
+#[derive(clap::Args)]
+pub(crate) struct Timeout {
+    /// Give up after this long
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    timeout: Duration,
+}
+
+impl Timeout {
+    pub(crate) fn start(&self) -> Deadline {
+        Deadline::after(self.timeout)
+    }
+}
+
+impl Deadline {
+    pub(crate) fn after(timeout: Duration) -> Self {
+        Self { at: Instant::now() + timeout, timeout }
+    }
+
+    /// Waits for the config's identity.
+    pub(crate) async fn outbound(self, config: &Config) -> Result<Outbound, Failure> {
+        Ok(timeout_at(self.at, config.outbound())
+            .await
+            .map_err(|_| errors::no_identity_within(self.timeout))??)
+    }
+
+    pub(crate) async fn bound<T, E: Into<Failure>>(
+        self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Failure> {
+        timeout_at(self.at, work)
+            .await
+            .map_err(|_| errors::no_result_within(self.timeout))?
+            .map_err(Into::into)
+    }
+}
+
+pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .filter(|timeout| !timeout.is_zero() && *timeout <= LONGEST_TIMEOUT)
+        .ok_or("expected a number of seconds, above zero and at most a year")
+}

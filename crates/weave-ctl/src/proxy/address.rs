@@ -1,0 +1,48 @@
+//! Where a proxy may listen: only where no other machine can reach it.
+
+use std::{fmt, net::SocketAddr, path::PathBuf, str::FromStr};
+
+#[derive(Debug, Clone)]
+pub(super) enum Address {
+    Loopback(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl Address {
+    pub(super) fn port(&self) -> Option<u16> {
+        match self {
+            Self::Loopback(address) => Some(address.port()),
+            Self::Unix(_) => None,
+        }
+    }
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_path = (text.contains('/') || text.ends_with(".sock")) && !text.contains("://");
+        if let Some(path) = text.strip_prefix("unix:").or(is_path.then_some(text)) {
+            return match path.trim_start_matches('/') {
+                "" => Err("expected the path of a socket"),
+                _ => Ok(Self::Unix(path.into())),
+            };
+        }
+        // No name is looked up, so none can turn out to be another interface.
+        let numeric = text.strip_prefix("localhost:").map(|port| format!("127.0.0.1:{port}"));
+        match numeric.as_deref().unwrap_or(text).parse::<SocketAddr>() {
+            Ok(address) if address.ip().is_loopback() => Ok(Self::Loopback(address)),
+            _ => Err("whoever reaches the proxy borrows its identity, so it listens only on a loopback \
+                address such as 127.0.0.1:8080, or on a Unix socket given as unix:PATH"),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Loopback(address) => write!(f, "http://{address}"),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}

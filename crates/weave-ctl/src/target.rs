@@ -1,0 +1,60 @@
+//! The agent that a command talks to.
+
+use weave::{
+    a2a::{Binding, Client},
+    agent::Outbound,
+};
+
+use crate::{config::ConfigFile, deadline::Deadline, failure::Failure};
+
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    /// A peer's name or a SPIFFE ID
+    #[arg(value_name = "TARGET", id = "target")]
+    pub(crate) name: String,
+    /// Speak this binding to the agent, whatever the config and its card prefer
+    #[arg(long)]
+    binding: Option<BindingName>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum BindingName {
+    Jsonrpc,
+    Rest,
+    Grpc,
+    #[value(name = "jsonrpc-0.3")]
+    JsonrpcV0_3,
+}
+
+impl Target {
+    pub(crate) async fn client(&self, config: &ConfigFile, deadline: Deadline) -> Result<Client, Failure> {
+        let outbound = outbound(&self.name, config, deadline).await?;
+        Ok(match self.binding {
+            Some(binding) => outbound.client_with(&self.name, binding.into())?,
+            None => outbound.client(&self.name)?,
+        })
+    }
+}
+
+/// The config's way out, for talking to `target`.
+pub(crate) async fn outbound(
+    target: &str,
+    config: &ConfigFile,
+    deadline: Deadline,
+) -> Result<Outbound, Failure> {
+    let config = config.load()?;
+    // A mistyped name should not have to wait for an identity.
+    config.roster().resolve(target)?;
+    deadline.outbound(&config).await
+}
+
+impl From<BindingName> for Binding {
+    fn from(name: BindingName) -> Self {
+        match name {
+            BindingName::Jsonrpc => Self::JsonRpc,
+            BindingName::Rest => Self::Rest,
+            BindingName::Grpc => Self::Grpc,
+            BindingName::JsonrpcV0_3 => Self::JsonRpcV0_3,
+        }
+    }
+}
