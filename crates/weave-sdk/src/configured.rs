@@ -1,6 +1,7 @@
 use std::{fmt, path::Path, sync::Arc};
 
-use weave_agent::{Capabilities, Capability, RunningAgent};
+use weave_a2a::Extension;
+use weave_agent::{AgentBuilder, Capabilities, Capability, RunningAgent};
 use weave_authz::{AuditLog, Authorizer};
 use weave_identity::IdentityProvider;
 use weave_tasks::TaskLog;
@@ -15,8 +16,11 @@ use crate::{Config, ConfigError, SetupError, config::Injected};
 pub struct Agent {
     config: Config,
     capabilities: Vec<Capability>,
+    extensions: Vec<AddExtension>,
     injected: Injected,
 }
+
+type AddExtension = Box<dyn FnOnce(AgentBuilder) -> AgentBuilder + Send + Sync>;
 
 impl Agent {
     /// An agent configured by [`Config::from_file`].
@@ -31,7 +35,7 @@ impl Agent {
 
     /// An agent with no capabilities yet.
     pub fn from_config(config: Config) -> Self {
-        Self { config, capabilities: Vec::new(), injected: Injected::default() }
+        Self { config, capabilities: Vec::new(), extensions: Vec::new(), injected: Injected::default() }
     }
 
     /// The agent's settings.
@@ -48,6 +52,12 @@ impl Agent {
     /// Adds the capabilities of a value, such as one with a [`#[capabilities]`](crate::capabilities) block.
     pub fn capabilities(mut self, capabilities: impl Capabilities) -> Self {
         self.capabilities.extend(capabilities.into_capabilities());
+        self
+    }
+
+    /// Declares an A2A extension on the card, and applies it to the calls that activate it.
+    pub fn extension(mut self, extension: impl Extension) -> Self {
+        self.extensions.push(Box::new(|builder| builder.extension(extension)));
         self
     }
 
@@ -83,7 +93,7 @@ impl Agent {
 
     /// Loads the policy, gets the identity and begins to serve.
     pub async fn start(self) -> Result<RunningAgent, SetupError> {
-        Ok(self.config.agent(self.capabilities, self.injected).await?.start().await?)
+        Ok(self.builder().await?.start().await?)
     }
 
     /// Serves until SIGINT or SIGTERM, then drains and stops.
@@ -91,13 +101,12 @@ impl Agent {
     /// It logs to standard error as `observability.logging` says, unless a `tracing` subscriber is installed.
     pub async fn run(self) -> crate::Result<()> {
         self.config.install_logging();
-        Ok(self
-            .config
-            .agent(self.capabilities, self.injected)
-            .await?
-            .run()
-            .await
-            .map_err(SetupError::from)?)
+        Ok(self.builder().await?.run().await.map_err(SetupError::from)?)
+    }
+
+    async fn builder(self) -> Result<AgentBuilder, SetupError> {
+        let builder = self.config.agent(self.capabilities, self.injected).await?;
+        Ok(self.extensions.into_iter().fold(builder, |builder, add| add(builder)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The card that a configuration alone can describe.
 
+use http::Uri;
 use weave_a2a::{
     AgentCard, AgentExtension, AgentInterface, MutualTlsScheme, Scopes, SecurityRequirement, SecurityScheme,
     WEAVE_EXTENSION,
@@ -22,12 +23,14 @@ impl Config {
         card.supported_interfaces = interfaces(&server.url());
         card.capabilities.streaming = Some(true);
         card.capabilities.push_notifications = Some(push.is_enabled());
+        card.capabilities.extended_agent_card = Some(true);
         card.default_input_modes = vec!["application/json".into(), "text/plain".into()];
         card.default_output_modes = card.default_input_modes.clone();
         card.skills = agent.capabilities.skills();
 
         let mut extension = AgentExtension::default();
         extension.uri = WEAVE_EXTENSION.into();
+        extension.description = "SPIFFE ID, skill schemas, idempotent sends and resumable streams.".into();
         extension.params.insert("spiffeId".into(), self.id.as_str().into());
         card.capabilities.extensions = vec![extension];
 
@@ -44,11 +47,11 @@ impl Config {
 }
 
 fn interfaces(url: &str) -> Vec<AgentInterface> {
-    vec![
-        AgentInterface::new(format!("{url}/"), "JSONRPC", "1.0"),
-        AgentInterface::new(url, "HTTP+JSON", "1.0"),
-        #[cfg(feature = "grpc")]
-        AgentInterface::new(url, "GRPC", "1.0"),
-        AgentInterface::new(format!("{url}/"), "JSONRPC", "0.3"),
-    ]
+    let json_rpc = |version| AgentInterface::new(format!("{url}/"), "JSONRPC", version);
+    let grpc = url.parse::<Uri>().ok().filter(|_| cfg!(feature = "grpc")).and_then(|url| {
+        let target = format!("{}:{}", url.host()?, url.port_u16().unwrap_or(443));
+        Some(AgentInterface::new(target, "GRPC", "1.0"))
+    });
+    let rest = AgentInterface::new(url, "HTTP+JSON", "1.0");
+    [json_rpc("1.0"), rest].into_iter().chain(grpc).chain([json_rpc("0.3")]).collect()
 }

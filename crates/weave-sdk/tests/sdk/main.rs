@@ -5,6 +5,7 @@ mod agent;
 mod environment;
 mod files;
 mod fixture;
+mod protocol;
 mod providers;
 mod refusals;
 mod sugar;

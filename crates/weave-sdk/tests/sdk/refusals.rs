@@ -138,12 +138,59 @@ fn a_value_out_of_its_range_says_what_would_fit() {
 }
 
 #[test]
+fn an_external_peer_is_https_with_one_credential_and_nothing_of_a_workload() {
+    let at = |url| format!("peers: {{a: {{external: {{url: '{url}'}}}}}}");
+    let with = |keys| format!("peers: {{a: {{external: {{url: 'https://a.test', {keys}}}}}}}");
+    let beside = |key| format!("peers: {{a: {{{key}, external: {{url: 'https://a.test'}}}}}}");
+    assert_refused(&[
+        ("peers:\n  a:\n    external:\n    # url: x", "peers.a.external.url", "required"),
+        (&at("http://localhost"), "peers.a.external.url", "https://"),
+        (&at("a.test"), "peers.a.external.url", "https://"),
+        (&at("https://a.test/?key=1"), "peers.a.external.url", "query"),
+        (&at("https://a.test/.well-known/agent-card.json"), "peers.a.external.url", "not its card's"),
+        (&with("bearer_token_file: a, api_key_env: B"), "peers.a.external.api_key_env", "one credential"),
+        (&with("api_key_header: X-Key"), "peers.a.external.api_key_header", "no effect"),
+        (&with("api_key_header: Host, api_key_env: A"), "peers.a.external.api_key_header", "X-API-Key"),
+        (&with("bearer_token_env: $TOKEN"), "peers.a.external.bearer_token_env", "name of a variable"),
+        (&beside("address: 'a:1'"), "peers.a.address", "no effect"),
+        (&beside("spiffe_id: 'spiffe://example.org/a'"), "peers.a.spiffe_id", "no effect"),
+        (&beside("binding: grpc"), "peers.a.binding", "JSON-RPC or REST"),
+    ]);
+}
+
+#[test]
+fn no_workload_may_be_in_the_trust_domain_of_external_peers() {
+    assert_refused(&[
+        ("agent: {name: a, trust_domain: external.invalid}", "agent.trust_domain", "reserved"),
+        (
+            "identity: {allowed_trust_domains: [external.invalid]}",
+            "identity.allowed_trust_domains",
+            "reserved",
+        ),
+        ("peers: {a: {spiffe_id: 'spiffe://external.invalid/peer/a'}}", "peers.a.spiffe_id", "reserved"),
+    ]);
+}
+
+#[test]
+fn webhook_rules_that_would_not_mean_what_they_say_are_refused() {
+    assert_refused(&[
+        ("push: {allowed_hosts: []}", "push.allowed_hosts", "empty"),
+        ("push:\n  allowed_hosts:\n  # - a.test", "push.allowed_hosts", "empty"),
+        ("push: {allowed_hosts: ['https://a.test']}", "push.allowed_hosts.0", "no scheme"),
+        ("push: {allowed_networks: [10.0.0.0/33]}", "push.allowed_networks.0", "10.0.0.0/8"),
+        ("push: {enabled: false, allowed_hosts: [a.test]}", "push.allowed_hosts", "no effect"),
+    ]);
+}
+
+#[test]
 fn passwords_and_control_characters_stay_out_of_errors_and_debug() {
     let site = Site::new();
     for sections in [
         "tasks: {store: 'postgres://me:hunter2@db'}",
         "tasks: 'postgres://me:hunter2@db'",
         "authorization: {audit: {destination: 'https://me:hunter2@logs'}}",
+        "peers: {a: {external: {url: 'https://me:hunter2@a.test'}}}",
+        "peers: {a: {external: {url: 'https://a.test', bearer_token_env: sk-hunter2}}}",
         "\"\\e[2J\": 1",
     ] {
         let message = site.refusal(sections).to_string();

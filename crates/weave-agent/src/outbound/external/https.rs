@@ -31,7 +31,7 @@ impl HttpClient for Https {
 
         let (mut head, body) = request.into_parts();
         head.headers.extend(credential);
-        let request = client.request(head.method.clone(), self.url(&head)).headers(head.headers).body(body);
+        let request = client.request(head.method.clone(), self.url(&head)?).headers(head.headers).body(body);
         let response = request.send().await.map_err(|error| self.failure(error))?;
         match response.status() {
             // The body is dropped, since it may repeat the credential.
@@ -57,14 +57,19 @@ impl Https {
     }
 
     /// Only the path and the query come from the request. Joining URLs would let `//host` change the origin.
-    fn url(&self, head: &Parts) -> Url {
+    fn url(&self, head: &Parts) -> Result<Url, Error> {
         let path = head.uri.path();
+        // `Url` would resolve these, and so turn a task named `..` into another operation than policy saw.
+        let dotted = path.to_ascii_lowercase().replace("%2e", ".");
+        if dotted.split(['/', '\\']).any(|segment| matches!(segment, "." | "..")) {
+            return Err(self.error(ErrorKind::InvalidParams, "`.` and `..` cannot be part of a path"));
+        }
         let is_card = head.method == Method::GET && path.starts_with("/.well-known/");
         let base = if is_card { self.peer.url.path().trim_end_matches('/') } else { "" };
         let mut url = self.peer.url.clone();
         url.set_path(&format!("{base}{path}"));
         url.set_query(head.uri.query());
-        url
+        Ok(url)
     }
 
     /// Reads files away from the runtime's threads.
