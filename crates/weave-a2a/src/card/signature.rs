@@ -69,7 +69,7 @@ struct Header {
 impl AgentCard {
     /// The card with `signer`'s signatures in place of any others.
     ///
-    /// The official SDKs drop every empty value before they verify. A card that has one gets a second
+    /// The Python SDK drops every empty value before it verifies. A card that has one gets a second
     /// signature over that form, marked so that [`SignedCard`] never takes it for the first.
     pub fn signed(mut self, signer: &impl CardSigner) -> Result<Self, Error> {
         self.signatures.clear();
