@@ -26,9 +26,9 @@ pub(crate) struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     pub(crate) fn parse(body: &'a [u8]) -> Result<Self, Error> {
-        let broken = |error| Error::new(ErrorKind::Parse, format!("the body is not valid JSON: {error}"));
+        let body = json::without_bom(body);
         if !body.trim_ascii_start().starts_with(b"{") {
-            serde_json::from_slice::<serde::de::IgnoredAny>(body).map_err(broken)?;
+            serde_json::from_slice::<serde::de::IgnoredAny>(body).map_err(json::not_json)?;
             return Err(Error::new(
                 ErrorKind::InvalidRequest,
                 "expected one request object; batches are not offered",
@@ -36,7 +36,7 @@ impl<'a> Envelope<'a> {
         }
         serde_json::from_slice(body).map_err(|error| match error.is_data() {
             true => Error::new(ErrorKind::InvalidRequest, error.to_string()),
-            false => broken(error),
+            false => json::not_json(error),
         })
     }
 
@@ -76,6 +76,10 @@ pub(crate) fn read_request(method: &str, params: &str) -> Result<Request, Error>
         "GetExtendedAgentCard" => Request::GetExtendedAgentCard(parameters(params)?),
         _ => return Err(Error::new(ErrorKind::MethodNotFound, format!("no method {method:?}"))),
     })
+}
+
+pub(crate) fn is_method(method: &str) -> bool {
+    read_request(method, "{}").is_ok()
 }
 
 /// Serializes as the request's parameters.
@@ -154,9 +158,8 @@ pub(crate) fn write_result(id: &Value, result: impl Serialize) -> Result<Vec<u8>
     json::to_vec(&Success { jsonrpc: "2.0", id, result })
 }
 
-pub(crate) fn write_error(id: &Value, error: &Error) -> Vec<u8> {
-    let error =
-        json!({"code": error.kind().jsonrpc_code(), "message": error.message(), "data": error.details()});
+pub(crate) fn write_error(id: &Value, code: i64, error: &Error) -> Vec<u8> {
+    let error = json!({"code": code, "message": error.message(), "data": error.details()});
     json!({"jsonrpc": "2.0", "id": id, "error": error}).to_string().into_bytes()
 }
 

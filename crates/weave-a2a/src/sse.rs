@@ -27,6 +27,11 @@ impl Item {
     }
 }
 
+/// An event with a name. The data is compact JSON.
+pub(crate) fn named(name: &str, data: &[u8]) -> Bytes {
+    [b"event: ", name.as_bytes(), b"\ndata: ", data, b"\n\n"].concat().into()
+}
+
 /// A body of framed events, with a comment whenever they pause.
 pub(crate) fn write(frames: impl Stream<Item = Bytes> + Send + Unpin + 'static) -> Body {
     let frames = futures::stream::unfold(frames, |mut frames| async move {

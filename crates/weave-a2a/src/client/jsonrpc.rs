@@ -1,6 +1,6 @@
-use futures::StreamExt;
+use futures::{StreamExt, stream::BoxStream};
 use http::{
-    Method, StatusCode,
+    StatusCode,
     header::{ACCEPT, CONTENT_TYPE},
 };
 
@@ -12,24 +12,37 @@ use crate::{
     wire::{self, EVENT_STREAM, JSON},
 };
 
+/// What came back, in either version, with the envelopes still on.
+pub(super) enum Answer {
+    Whole(StatusCode, Vec<u8>),
+    Stream(BoxStream<'static, Result<sse::Item, Error>>),
+}
+
 pub(super) async fn exchange(exchange: Exchange<'_>) -> Result<Response, Error> {
+    let request = exchange.request;
+    match post(exchange, jsonrpc::write_request(request.operation(), Params(request))?).await? {
+        Answer::Whole(status, body) => jsonrpc::read_result(request, jsonrpc::open_answer(status, &body)?),
+        Answer::Stream(items) => {
+            let events = items.map(|item| {
+                let item = item?;
+                Ok(Event::new(item.id, json::answer(jsonrpc::open_answer(StatusCode::OK, &item.data)?)?))
+            });
+            Ok(Response::Stream(events.boxed()))
+        }
+    }
+}
+
+pub(super) async fn post(exchange: Exchange<'_>, envelope: Vec<u8>) -> Result<Answer, Error> {
     let Exchange { endpoint, request, .. } = exchange;
-    let outgoing = http::Request::builder()
-        .method(Method::POST)
-        .uri(&endpoint.path)
+    let outgoing = http::Request::post(&endpoint.path)
         .header(CONTENT_TYPE, JSON)
         .header(ACCEPT, if request.is_streaming() { EVENT_STREAM } else { JSON })
-        .body(jsonrpc::write_request(request.operation(), Params(request))?.into())
+        .body(envelope.into())
         .map_err(Error::internal)?;
     let (head, body) = exchange.send(outgoing).await?.into_parts();
-
     if request.is_streaming() && head.status.is_success() && wire::has_media_type(&head.headers, EVENT_STREAM)
     {
-        let events = sse::read(body, endpoint.link.settings.max_reply_bytes).map(|item| {
-            let item = item?;
-            Ok(Event::new(item.id, json::answer(jsonrpc::open_answer(StatusCode::OK, &item.data)?)?))
-        });
-        return Ok(Response::Stream(events.boxed()));
+        return Ok(Answer::Stream(sse::read(body, endpoint.link.settings.max_reply_bytes).boxed()));
     }
-    jsonrpc::read_result(request, jsonrpc::open_answer(head.status, &endpoint.link.read(body).await?)?)
+    Ok(Answer::Whole(head.status, endpoint.link.read(body).await?))
 }

@@ -86,6 +86,15 @@ impl Error {
         self
     }
 
+    /// The same error for a dialect that has another name for the member at fault.
+    pub(crate) fn with_field_renamed(mut self, name: String) -> Self {
+        if let Some(problem) = self.field().and_then(|field| self.message().strip_prefix(field)) {
+            self.0.message = shortened(format!("{name}{problem}"));
+        }
+        self.0.field = Some(name);
+        self
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

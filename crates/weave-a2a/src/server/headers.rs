@@ -1,4 +1,4 @@
-use http::{HeaderMap, HeaderName, request::Parts};
+use http::{HeaderMap, HeaderName, header::ACCEPT, request::Parts};
 
 use crate::{
     Activation, Call, Error, ErrorKind, validate,
@@ -22,11 +22,29 @@ pub(super) fn call<C>(caller: C, headers: &HeaderMap) -> Result<Call<C>, Error> 
 
 /// The protocol version as `major.minor`. Silence means 0.3 (§3.6).
 pub(super) fn version(head: &Parts) -> Result<&str, Error> {
-    let in_query = || head.uri.query()?.split('&').find_map(|pair| pair.strip_prefix("A2A-Version="));
+    let in_query = || {
+        let mut pairs = head.uri.query()?.split('&').filter_map(|pair| pair.split_once('='));
+        pairs.find(|(name, _)| name.eq_ignore_ascii_case(VERSION.as_str())).map(|(_, version)| version)
+    };
     Ok(text(&head.headers, &VERSION)?
         .or_else(in_query)
         .filter(|v| !v.is_empty())
         .map_or("0.3", wire::major_minor))
+}
+
+pub(super) fn version_not_offered(version: &str) -> Error {
+    let message = format!("A2A version {version} is not offered here; send the header A2A-Version: 1.0");
+    Error::new(ErrorKind::VersionNotSupported, message)
+}
+
+/// Whether `Accept` names this very type; a wildcard does not count.
+pub(super) fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
+    let lists = headers.get_all(ACCEPT).into_iter().filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).any(|range| {
+        let mut pieces = range.split(';').map(str::trim);
+        pieces.next().is_some_and(|name| name.eq_ignore_ascii_case(media_type))
+            && !pieces.any(|piece| piece.strip_prefix("q=").is_some_and(|weight| weight.parse() == Ok(0.0)))
+    })
 }
 
 pub(super) fn require_json(headers: &HeaderMap) -> Result<(), Error> {
