@@ -11,7 +11,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
-use weave::{agent::RunningAgent, id::SpiffeId, prelude::*};
+use weave::{a2a::Extension, agent::RunningAgent, id::SpiffeId, prelude::*};
 use weave_dev::DevCa;
 
 pub(crate) const PLANNER: &str = "spiffe://example.org/agent/planner";
@@ -40,6 +40,14 @@ pub(crate) struct World {
     pub(crate) worker: RunningAgent,
 }
 
+/// An optional extension of the worker's.
+pub(crate) struct Stamp;
+
+impl Extension for Stamp {
+    const URI: &'static str = "urn:example:stamp";
+    type Data = String;
+}
+
 pub(crate) struct Ran {
     pub(crate) status: i32,
     pub(crate) stdout: String,
@@ -55,7 +63,7 @@ impl World {
         worker["server"] = json!({"host": "127.0.0.1", "port": 0});
         worker["tasks"] = json!({"store": "memory"});
         fs::write(dir.path().join("worker.json"), worker.to_string()).unwrap();
-        let agent = Agent::from_file(dir.path().join("worker.json")).unwrap();
+        let agent = Agent::from_file(dir.path().join("worker.json")).unwrap().extension(Stamp);
         let worker = capabilities().into_iter().fold(agent, Agent::capability).start().await.unwrap();
         let mut planner = config(&ca, dir.path(), PLANNER);
         planner["peers"] =

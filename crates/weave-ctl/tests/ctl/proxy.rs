@@ -10,10 +10,10 @@ use tokio::{
     net::{TcpStream, UnixListener, UnixStream},
     time::timeout,
 };
-use weave::a2a::{Binding, CARD_PATH, ErrorKind, Event, Message, TaskState};
+use weave::a2a::{Binding, CARD_PATH, ErrorKind, Event, Extension, Message, TaskState};
 
 use crate::{
-    fixture::{PATIENCE, PLANNER, World},
+    fixture::{PATIENCE, PLANNER, Stamp, World},
     plain::{Proxy, json_of, send_http1, send_http2},
 };
 
@@ -73,6 +73,16 @@ async fn idempotency_keys_and_event_ids_pass() {
 
     let rest = client.subscribe_after(task, events[1].sequence.unwrap()).await.unwrap();
     assert_eq!(rest.try_collect::<Vec<_>>().await.unwrap(), events[2..]);
+}
+
+#[tokio::test]
+async fn extensions_are_asked_of_the_agent_and_its_answer_comes_back() {
+    let world = World::new().await;
+    let proxy = Proxy::start(&world, ANY_PORT, &[]).await;
+    let request = Request::builder()
+        .header("host", proxy.address().to_string())
+        .header("a2a-extensions", format!("urn:example:unknown, {}", Stamp::URI));
+    assert_eq!(proxy.send(echo(request)).await.headers()["a2a-extensions"], Stamp::URI);
 }
 
 #[tokio::test]
