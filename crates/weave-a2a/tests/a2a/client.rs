@@ -108,7 +108,7 @@ async fn the_card_chooses_the_path_and_tenant_but_never_the_host() {
         let url = format!("https://elsewhere.test/{binding}/{version}?a=b");
         json!({"url": url, "protocolBinding": binding, "protocolVersion": version, "tenant": "blue"})
     };
-    let offers = [offer("GRPC", "1.0"), offer("JSONRPC", "0.3"), offer("JSONRPC", "1.0.1")];
+    let offers = [offer("SOAP", "1.0"), offer("JSONRPC", "0.3"), offer("JSONRPC", "1.0.1")];
     let agent = Scripted::new(json!({"supportedInterfaces": offers}), [done()]);
     agent.client().send_message(Message::user("hi")).await.unwrap();
     assert_eq!(agent.headers("a2a-version"), ["1.0"]);
@@ -116,7 +116,7 @@ async fn the_card_chooses_the_path_and_tenant_but_never_the_host() {
     assert_eq!(request.uri().to_string(), "/JSONRPC/1.0.1?a=b");
     assert_eq!(serde_json::from_slice::<Value>(request.body()).unwrap()["params"]["tenant"], "blue");
 
-    let client = Scripted::new(json!({"supportedInterfaces": offers[..2]}), []).client();
+    let client = Scripted::new(json!({"supportedInterfaces": offers[..1]}), []).client();
     assert_eq!(
         client.send_message(Message::user("hi")).await.unwrap_err().kind(),
         ErrorKind::VersionNotSupported

@@ -68,7 +68,7 @@ async fn deep_nesting_is_refused_wherever_it_is() {
 }
 
 #[tokio::test]
-async fn only_version_one_is_served_whatever_its_patch_number() {
+async fn a_method_of_version_one_needs_that_version_whatever_its_patch_number() {
     let head = |uri| http::Request::post(uri).header("content-type", "application/json");
     for version in ["1.0", "1.0.1"] {
         assert_eq!(code_with(head("/").header("A2A-Version", version)).await, Value::Null);
