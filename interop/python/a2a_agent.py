@@ -1,28 +1,29 @@
-"""Usage: a2a_agent.py CERTIFICATE KEY CA. An agent on the official SDK, behind uvicorn with mutual TLS.
+"""Usage: a2a_agent.py BINDING CERTIFICATE KEY CA. An agent on the official SDK, behind mutual TLS.
 
-It reports the loopback `address` that it listens on. The skill `shout` answers in capitals, `spell` sends a
-chunk for each character, `greet` asks for a name first, and `wait` works until it is canceled.
+Its card offers BINDING alone. The skill `shout` answers in capitals, `spell` sends a chunk for each
+character, `greet` asks for a name first, and `wait` works until it is canceled.
 """
 
 import asyncio
-import socket
-import ssl
 import sys
+from pathlib import Path
 
-import uvicorn
+import grpc
 from a2a.helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
-from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill, Part
+from a2a.types.a2a_pb2_grpc import add_A2AServiceServicer_to_server
 from starlette.applications import Starlette
+from starlette.routing import BaseRoute
 
-from lines import report
+from serving import serve
 
 # Not the root, so that a client has to take the path from the card.
-RPC_PATH = "/python/rpc"
+PATH = "/python/a2a"
 
 
 class Executor(AgentExecutor):
@@ -60,13 +61,16 @@ class Executor(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
-def application(address: str) -> Starlette:
-    url = f"https://{address}{RPC_PATH}"
+def grpc_credentials(certificate: str, key: str, ca: str) -> grpc.ServerCredentials:
+    identity = (Path(key).read_bytes(), Path(certificate).read_bytes())
+    return grpc.ssl_server_credentials([identity], Path(ca).read_bytes(), require_client_auth=True)
+
+
+async def main(binding: str, certificate: str, key: str, ca: str) -> None:
     card = AgentCard(
         name="python",
         description="An agent on the official Python SDK",
         version="1.0.0",
-        supported_interfaces=[AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")],
         capabilities=AgentCapabilities(streaming=True),
         default_input_modes=["text/plain"],
         default_output_modes=["text/plain"],
@@ -76,25 +80,32 @@ def application(address: str) -> Starlette:
         ],
     )
     handler = DefaultRequestHandler(Executor(), InMemoryTaskStore(), card)
-    return Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, RPC_PATH)])
+    routes: list[BaseRoute] = []
+    grpc_address = None
+    match binding:
+        case "JSONRPC":
+            routes += create_jsonrpc_routes(handler, PATH)
+        case "HTTP+JSON":
+            routes += create_rest_routes(handler, path_prefix=PATH)
+        case "GRPC":
+            # grpcio cannot share uvicorn's port.
+            server = grpc.aio.server()
+            add_A2AServiceServicer_to_server(GrpcHandler(handler), server)  # type: ignore[no-untyped-call]
+            port = server.add_secure_port("127.0.0.1:0", grpc_credentials(certificate, key, ca))
+            grpc_address = f"127.0.0.1:{port}"
+            await server.start()
+        case _:
+            raise ValueError(f"unknown binding {binding}")
 
+    def application(base_url: str) -> Starlette:
+        url = grpc_address or base_url + PATH
+        card.supported_interfaces.append(
+            AgentInterface(url=url, protocol_binding=binding, protocol_version="1.0")
+        )
+        return Starlette(routes=[*create_agent_card_routes(card), *routes])
 
-def main(certificate: str, key: str, ca: str) -> None:
-    listener = socket.create_server(("127.0.0.1", 0))
-    address = "{}:{}".format(*listener.getsockname())
-    config = uvicorn.Config(
-        application(address),
-        ssl_certfile=certificate,
-        ssl_keyfile=key,
-        ssl_ca_certs=ca,
-        ssl_cert_reqs=ssl.CERT_REQUIRED,
-        log_level="warning",
-    )
-    config.load()
-    # The socket already listens, so an early connection waits in its backlog.
-    report(address=address)
-    uvicorn.Server(config).run([listener])
+    await serve(application, certificate, key, ca)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    asyncio.run(main(*sys.argv[1:]))

@@ -13,7 +13,7 @@ enum Command {
     Codegen,
     /// Check the dependencies' licences and sources, and that none is banned.
     Deny,
-    /// Install outside programs, check the Python code and run the tests that need them.
+    /// Install outside programs, check the scripts and run the tests that need them.
     Interop {
         /// Run only the tests whose names contain this.
         filter: Option<String>,

@@ -13,6 +13,12 @@ async fn workload_proto_matches_the_spiffe_package() {
     assert_same_wire("workload.proto", "spiffe._proto.workload_pb2").await;
 }
 
+#[tokio::test]
+#[ignore = "needs Python; run by cargo xtask interop"]
+async fn a2a_proto_matches_the_sdk() {
+    assert_same_wire("a2a.proto", "a2a.types.a2a_pb2").await;
+}
+
 async fn assert_same_wire(proto: &str, python_module: &str) {
     let files = protox::compile([proto], [workspace_root().join("proto")]).unwrap().file;
     let ours = facts(files.iter().find(|file| file.name() == proto).unwrap());

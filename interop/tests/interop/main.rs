@@ -1,8 +1,11 @@
 #![cfg(test)]
 //! Weave against other people's programs. `cargo xtask interop` installs them and runs these tests.
 
+mod agentvault;
+mod clients;
 mod descriptors;
 mod harness;
 mod sdk_agent;
 mod sdk_client;
+mod signed_card;
 mod workload_api;

@@ -1,4 +1,7 @@
-//! Our client, with policy and SPIFFE verification on, calls an agent built on the official SDK.
+//! Our client, with policy and SPIFFE verification on, calls agents built on the official SDK.
+//! Each agent offers one binding, which the client has to find in its card.
+
+use std::process::Command;
 
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
@@ -8,9 +11,9 @@ use weave::{
     agent::{CallError, Outbound},
 };
 
-use crate::harness::{Domain, Server, id, in_time};
+use crate::harness::{Domain, Process, Server, id, in_time};
 
-/// `a2a_agent.py`, which our config knows as the peer `python`.
+/// A Python agent, which our config knows as the peer `python`.
 struct Callee {
     outbound: Outbound,
     client: Client,
@@ -19,9 +22,9 @@ struct Callee {
 }
 
 impl Callee {
-    async fn start(real_name: &str) -> Self {
+    async fn start(script: Command, real_name: &str) -> Self {
         let domain = Domain::new();
-        let agent = domain.python_agent("a2a_agent.py", real_name).await;
+        let agent = domain.python_agent(script, real_name).await;
         let peers = json!({"python": {"spiffe_id": id("python").as_str(), "address": agent.address}});
         let config = Config::from_file(domain.config("caller", json!({"peers": peers}))).unwrap();
         let outbound = config.outbound().await.unwrap();
@@ -39,8 +42,53 @@ impl Callee {
 
 #[tokio::test]
 #[ignore = "needs Python; run by cargo xtask interop"]
-async fn our_client_sends_to_an_sdk_agent_and_gets_the_task_again() {
-    let callee = Callee::start("python").await;
+async fn our_client_calls_an_sdk_agent_over_jsonrpc() {
+    check(v1("JSONRPC")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python; run by cargo xtask interop"]
+async fn our_client_calls_an_sdk_agent_over_rest() {
+    check(v1("HTTP+JSON")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python; run by cargo xtask interop"]
+async fn our_client_calls_an_sdk_agent_over_grpc() {
+    check(v1("GRPC")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python; run by cargo xtask interop"]
+async fn our_client_calls_a_v0_3_sdk_agent() {
+    check(Process::python("v0_3/agent.py")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python; run by cargo xtask interop"]
+async fn our_client_refuses_an_sdk_agent_with_another_id() {
+    let callee = Callee::start(v1("JSONRPC"), "impostor").await;
+    let error =
+        in_time(callee.client.send_message(Message::user("hi").with_skill("shout"))).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Untrusted, "{error:?}");
+    assert!(format!("{error:?}").contains("/agent/impostor"), "{error:?}");
+}
+
+fn v1(binding: &str) -> Command {
+    let mut script = Process::python("a2a_agent.py");
+    script.arg(binding);
+    script
+}
+
+async fn check(script: Command) {
+    let callee = Callee::start(script, "python").await;
+    sends_and_gets_the_task_again(&callee).await;
+    streams(&callee).await;
+    continues_a_task_that_asks_for_input(&callee).await;
+    cancels_a_task_and_its_subscription_ends(&callee).await;
+}
+
+async fn sends_and_gets_the_task_again(callee: &Callee) {
     let task = callee.send(Message::user("héllo").with_skill("shout")).await;
     assert_eq!((task.status.state, task.output()), (TaskState::Completed, json!("HÉLLO")));
     assert_eq!(in_time(callee.client.get_task(task.id.clone())).await.unwrap(), task);
@@ -50,10 +98,7 @@ async fn our_client_sends_to_an_sdk_agent_and_gets_the_task_again() {
     assert!(matches!(denied, CallError::Denied { .. }), "{denied:?}");
 }
 
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn our_client_streams_from_an_sdk_agent() {
-    let callee = Callee::start("python").await;
+async fn streams(callee: &Callee) {
     let stream = in_time(callee.client.send_streaming_message(Message::user("wea\n✓").with_skill("spell")));
     let events: Vec<_> = in_time(stream.await.unwrap().try_collect()).await.unwrap();
     assert!(matches!(events[0].update, Update::Task(_)), "{events:?}");
@@ -69,10 +114,7 @@ async fn our_client_streams_from_an_sdk_agent() {
     assert_eq!((task.status.state, task.output()), (TaskState::Completed, json!("wea\n✓")));
 }
 
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn our_client_continues_a_task_that_asks_for_input() {
-    let callee = Callee::start("python").await;
+async fn continues_a_task_that_asks_for_input(callee: &Callee) {
     let asking = callee.send(Message::user("knock").with_skill("greet")).await;
     assert_eq!((asking.status.state, &*asking.status.text()), (TaskState::InputRequired, "Who is there?"));
 
@@ -81,10 +123,7 @@ async fn our_client_continues_a_task_that_asks_for_input() {
     assert_eq!((done.id, done.context_id), (asking.id, asking.context_id));
 }
 
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn our_client_cancels_a_task_and_its_subscription_ends() {
-    let callee = Callee::start("python").await;
+async fn cancels_a_task_and_its_subscription_ends(callee: &Callee) {
     let task =
         callee.send(SendMessage::from(Message::user("on").with_skill("wait")).returning_immediately()).await;
     let mut events = in_time(callee.client.subscribe(task.id.clone())).await.unwrap();
@@ -98,14 +137,4 @@ async fn our_client_cancels_a_task_and_its_subscription_ends() {
     let done = callee.send(Message::user("hi").with_skill("shout")).await;
     let too_late = in_time(callee.client.cancel_task(done.id)).await.unwrap_err();
     assert_eq!(too_late.kind(), ErrorKind::TaskNotCancelable, "{too_late:?}");
-}
-
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn our_client_refuses_an_sdk_agent_with_another_id() {
-    let callee = Callee::start("impostor").await;
-    let error =
-        in_time(callee.client.send_message(Message::user("hi").with_skill("shout"))).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Untrusted, "{error:?}");
-    assert!(format!("{error:?}").contains("/agent/impostor"), "{error:?}");
 }

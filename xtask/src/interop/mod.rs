@@ -1,6 +1,8 @@
 //! Runs the tests that need outside programs. Each test finds its program through an environment variable.
 
+mod node;
 mod python;
+mod rust;
 
 use std::{
     env,
@@ -20,12 +22,12 @@ const PROGRAMS: &[(&str, Program)] =
     &[("WEAVE_TEST_OPA", Program { name: "opa", version: "1.17", version_argument: "version" })];
 
 /// Our own programs that the tests start.
-const BINARIES: &[&str] = &["reference-agent"];
+const BINARIES: &[&str] = &["reference-agent", "weave"];
 
 /// The test binaries whose ignored tests are all to be run here.
 const SUITES: &[&str] = &["authz", "interop"];
 
-/// Installs what is missing, checks the Python code, and runs the tests whose names contain `filter`.
+/// Installs what is missing, checks the scripts, and runs the tests whose names contain `filter`.
 pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     let folder = install::folder(root)?;
     let mut variables = Vec::new();
@@ -35,7 +37,11 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     for environment in python::ENVIRONMENTS {
         variables.push((environment.variable, environment.provide(root, &folder)?));
     }
+    variables.push(("WEAVE_TEST_NODE", node::provide(root)?));
+    variables.push(("WEAVE_TEST_RUST_CLIENT", rust::provide(root, &folder)?));
     python::lint(root, &folder)?;
+    node::lint(root)?;
+    rust::lint(root, &folder)?;
 
     // With the suites beside them, the binaries get the features of `cargo test --workspace` and share its build.
     process::run(

@@ -18,12 +18,20 @@ pub(super) struct Environment {
     scripts: &'static str,
 }
 
-/// Holds ruff and mypy as well.
+/// Holds ruff and mypy as well. Scripts of every environment may import the modules in its folder.
 const MAIN: Environment =
     Environment { variable: "WEAVE_TEST_PYTHON", name: "python", scripts: "interop/python" };
 
 /// A file is type-checked against the last of these whose folder holds it, else against the main one.
-pub(super) const ENVIRONMENTS: &[Environment] = &[MAIN];
+pub(super) const ENVIRONMENTS: &[Environment] = &[
+    MAIN,
+    Environment { variable: "WEAVE_TEST_PYTHON_V0_3", name: "python-v0_3", scripts: "interop/python/v0_3" },
+    Environment {
+        variable: "WEAVE_TEST_PYTHON_VAULT",
+        name: "python-vault",
+        scripts: "interop/python/vault",
+    },
+];
 
 /// Runs ruff and strict mypy on every Python file under `root`.
 pub(super) fn lint(root: &Path, folder: &Path) -> Result<()> {
@@ -47,7 +55,7 @@ pub(super) fn lint(root: &Path, folder: &Path) -> Result<()> {
         ensure!(!files.is_empty(), "there is no Python file in {}", environment.scripts);
         process::run(
             module("mypy")
-                .args(["--strict", "--python-executable"])
+                .args(["--strict", "--config-file", "interop/python/mypy.ini", "--python-executable"])
                 .arg(environment.interpreter(folder))
                 .arg("--cache-dir")
                 .arg(folder.join(environment.name).join("mypy-cache"))
@@ -65,8 +73,9 @@ impl Environment {
             .with_context(|| format!("reading {}", requirements.display()))?;
         let (prefix, interpreter) = (folder.join(self.name), self.interpreter(folder));
         install::once(&prefix, &pins, || {
-            process::run(Command::new("python3").args(["-m", "venv"]).arg(&prefix))
-                .context("Python 3.11 or later is needed, as `python3` on PATH and with its venv module")?;
+            // agentvault installs on nothing newer.
+            process::run(Command::new("python3.11").args(["-m", "venv"]).arg(&prefix))
+                .context("Python 3.11 is needed, as `python3.11` on PATH and with its venv module")?;
             process::run(
                 Command::new(&interpreter)
                     .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"])

@@ -2,6 +2,7 @@ use std::{
     fs,
     net::SocketAddr,
     path::{Path, PathBuf},
+    process::Command,
     time::Duration,
 };
 
@@ -32,6 +33,7 @@ pub(crate) struct Domain {
 /// A process that listens on loopback.
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
+    pub(crate) url: String,
     _process: Process,
 }
 
@@ -59,23 +61,53 @@ impl Domain {
             "ca_cert_path": ca,
         });
         sections["authorization"] = json!({"policy_files": ["policy.rego"]});
-        let path = self.dir.path().join(Path::new(name).with_extension("json"));
+        let path = self.config_path(name);
         fs::write(&path, sections.to_string()).unwrap();
         path
     }
 
-    pub(crate) async fn reference_agent(&self) -> Server {
-        let config = self.config("reference", json!({"server": {"host": "127.0.0.1", "port": 0}}));
+    /// Starts the reference agent, with the server's setting `switch` on.
+    pub(crate) async fn reference_agent(&self, switch: Option<&str>) -> Server {
+        let mut server = json!({"host": "127.0.0.1", "port": 0});
+        if let Some(switch) = switch {
+            server[switch] = true.into();
+        }
+        let config = self.config("reference", json!({"server": server}));
         let mut process = Process::start(Process::binary("reference-agent").arg(config));
         let address = process.wait_for(listening_address).await;
-        Server { address, _process: process }
+        Server { address, url: format!("https://{address}"), _process: process }
+    }
+
+    /// Starts `weave proxy` in front of the reference agent.
+    pub(crate) async fn proxy(&self, agent: &Server, flags: &[&str]) -> Server {
+        let peer = json!({"spiffe_id": id("reference").as_str(), "address": agent.address});
+        let config = self.config("proxy", json!({"peers": {"reference": peer}}));
+        let mut process = Process::start(
+            Process::binary("weave")
+                .arg("--config")
+                .arg(config)
+                .args(["proxy", "--listen", "127.0.0.1:0", "reference"])
+                .args(flags),
+        );
+        let address = process.wait_for(|line| line.strip_prefix("listening on http://")?.parse().ok()).await;
+        Server { address, url: format!("http://{address}"), _process: process }
     }
 
     /// Starts a script that takes PEM files and reports its `address`.
-    pub(crate) async fn python_agent(&self, script: &str, name: &str) -> Server {
-        let mut process = Process::start(Process::python(script).args(self.pem_files(name)));
+    pub(crate) async fn python_agent(&self, mut script: Command, name: &str) -> Server {
+        let mut process = Process::start(script.args(self.pem_files(name)));
         let address = process.report().await["address"].as_str().unwrap().parse().unwrap();
-        Server { address, _process: process }
+        Server { address, url: format!("https://{address}"), _process: process }
+    }
+
+    /// The certificate in the config file of the agent `name`.
+    pub(crate) fn certificate(&self, name: &str) -> PathBuf {
+        let config: Value = serde_json::from_slice(&fs::read(self.config_path(name)).unwrap()).unwrap();
+        config["identity"]["certificate_path"].as_str().unwrap().into()
+    }
+
+    fn config_path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(Path::new(name).with_extension("json"))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Starts the programs on each side of a test. They listen on loopback and are killed when dropped.
 
+mod caller;
 mod domain;
 mod process;
 
@@ -9,6 +10,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use weave::id::SpiffeId;
 
+pub(crate) use caller::{Caller, chunks, output};
 pub(crate) use domain::{Domain, Server};
 pub(crate) use process::Process;
 

@@ -19,13 +19,27 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// The command for a script in `interop/python`.
+    /// The command for a script under `interop/python`, in the environment of its folder.
     pub(crate) fn python(script: &str) -> Command {
-        let interpreter =
-            env::var_os("WEAVE_TEST_PYTHON").expect("WEAVE_TEST_PYTHON is set by cargo xtask interop");
-        let mut command = Command::new(interpreter);
-        command.arg("-B").arg(workspace_root().join("interop/python").join(script));
+        let mut command = match script.split_once('/') {
+            Some((folder, _)) => provided(&format!("WEAVE_TEST_PYTHON_{}", folder.to_uppercase())),
+            None => provided("WEAVE_TEST_PYTHON"),
+        };
+        let scripts = workspace_root().join("interop/python");
+        command.arg("-B").arg(scripts.join(script)).env("PYTHONPATH", scripts);
         command
+    }
+
+    /// The command for the client in `interop/node`.
+    pub(crate) fn node_client() -> Command {
+        let mut command = provided("WEAVE_TEST_NODE");
+        command.arg(workspace_root().join("interop/node/client.js"));
+        command
+    }
+
+    /// The command for the client in `interop/rust`.
+    pub(crate) fn rust_client() -> Command {
+        provided("WEAVE_TEST_RUST_CLIENT")
     }
 
     /// The command for a binary of this workspace, out of reach of settings in the environment.
@@ -84,4 +98,12 @@ impl Drop for Process {
         self.child.kill().ok();
         self.child.wait().ok();
     }
+}
+
+/// The program that `variable` names, out of reach of any HTTP proxy in the environment.
+fn provided(variable: &str) -> Command {
+    let program = env::var_os(variable).unwrap_or_else(|| panic!("{variable} is set by cargo xtask interop"));
+    let mut command = Command::new(program);
+    command.env("no_proxy", "127.0.0.1,localhost").env("NO_PROXY", "127.0.0.1,localhost");
+    command
 }
