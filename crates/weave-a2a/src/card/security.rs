@@ -58,7 +58,7 @@ pub(super) fn authentication(card: &mut Object) {
     }
     rename(&mut block, "type", "schemes");
     let (mut schemes, mut requirements) = (Object::new(), Vec::new());
-    for name in list(&mut block, "schemes").iter().filter_map(Value::as_str) {
+    for name in list(&mut block, "schemes").iter().filter_map(Value::as_str).map(str::trim) {
         if ["public", "none"].iter().any(|open| open.eq_ignore_ascii_case(name)) {
             requirements.push(json!({}));
             continue;

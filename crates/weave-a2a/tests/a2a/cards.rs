@@ -54,7 +54,7 @@ fn a_first_generation_card_is_readable_but_not_callable() {
         json!({"Bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}})
     );
     assert!(!json!(card).to_string().contains("hush"));
-    assert!(card_with(json!({"authentication": {"schemes": ["public"]}})).security_requirements.is_empty());
+    assert!(card_with(json!({"authentication": {"schemes": [" Public "]}})).security_requirements.is_empty());
 }
 
 #[test]
