@@ -116,7 +116,7 @@ impl Client {
         self.handler.handle(self.call.clone(), Request::DeletePushConfig(name)).await.map(drop)
     }
 
-    /// Streams the task as it stands, then its events until it ends.
+    /// Streams the task as it stands, then its events until it ends. A 0.3 agent may leave out the task.
     pub async fn subscribe(&self, task: TaskId) -> Result<EventStream, Error> {
         ask!(self, Request::SubscribeToTask(task.into()), Stream)
     }
