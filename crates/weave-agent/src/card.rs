@@ -32,19 +32,37 @@ pub(crate) fn build(
     extensions: &Extensions,
     has_push: bool,
 ) -> AgentCard {
-    let mut card = AgentCard::default();
+    let mut card = base_card(id, origin);
     card.name.clone_from(&profile.name);
     card.description = or_name(&profile.description, &profile.name);
     card.version.clone_from(&profile.version);
+    card.capabilities.push_notifications = Some(has_push);
+    card.skills = registry.infos().map(skill).collect();
+
+    let schemas = |info: &CapabilityInfo| json!({"inputSchema": info.input_schema(), "outputSchema": info.output_schema()});
+    let skills: Map<_, _> = registry.infos().map(|info| (info.name().to_owned(), schemas(info))).collect();
+    for ours in &mut card.capabilities.extensions {
+        ours.params.insert(SCHEMAS.into(), skills.clone().into());
+        ours.params.extend(registry.default_name().map(|name| (DEFAULT_SKILL.into(), name.into())));
+    }
+    card.capabilities.extensions.extend(extensions.declarations());
+    card
+}
+
+/// What the card of any agent with that ID at `origin` says: its bindings, and how to authenticate.
+pub fn base_card(id: &SpiffeId, origin: &str) -> AgentCard {
+    let mut ours = AgentExtension::default();
+    ours.uri = WEAVE_EXTENSION.into();
+    ours.description = "SPIFFE ID, skill schemas, idempotent sends and resumable streams.".into();
+    ours.params.insert("spiffeId".into(), id.as_str().into());
+
+    let mut card = AgentCard::default();
     card.supported_interfaces = interfaces(origin);
     card.capabilities.streaming = Some(true);
-    card.capabilities.push_notifications = Some(has_push);
     card.capabilities.extended_agent_card = Some(true);
-    card.capabilities.extensions = vec![extension(id, registry)];
-    card.capabilities.extensions.extend(extensions.declarations());
+    card.capabilities.extensions = vec![ours];
     card.default_input_modes = vec![JSON.into(), TEXT.into()];
     card.default_output_modes = card.default_input_modes.clone();
-    card.skills = registry.infos().map(skill).collect();
 
     // Some SDKs drop empty values before they check a signature, so neither of these may be empty.
     let mut scheme = MutualTlsScheme::default();
@@ -101,18 +119,6 @@ fn interfaces(origin: &str) -> Vec<AgentInterface> {
     }
     interfaces.push(json_rpc("0.3"));
     interfaces
-}
-
-fn extension(id: &SpiffeId, registry: &Registry) -> AgentExtension {
-    let schemas = |info: &CapabilityInfo| json!({"inputSchema": info.input_schema(), "outputSchema": info.output_schema()});
-    let skills: Map<_, _> = registry.infos().map(|info| (info.name().to_owned(), schemas(info))).collect();
-    let mut extension = AgentExtension::default();
-    extension.uri = WEAVE_EXTENSION.into();
-    extension.description = "SPIFFE ID, skill schemas, idempotent sends and resumable streams.".into();
-    extension.params.insert("spiffeId".into(), id.as_str().into());
-    extension.params.insert(SCHEMAS.into(), skills.into());
-    extension.params.extend(registry.default_name().map(|name| (DEFAULT_SKILL.into(), name.into())));
-    extension
 }
 
 fn skill(info: &CapabilityInfo) -> AgentSkill {

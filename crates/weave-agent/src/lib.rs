@@ -27,6 +27,7 @@ mod vigil;
 
 pub use builder::{AgentBuilder, StartError};
 pub use capability::{Capabilities, Capability, CapabilityInfo, NoInput};
+pub use card::base_card;
 pub use context::Context;
 pub use error::{Error, Result};
 pub use health::{Health, HealthStatus};

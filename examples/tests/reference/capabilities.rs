@@ -1,8 +1,12 @@
 use std::time::Duration;
 
+use futures::StreamExt;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use weave::prelude::*;
+use weave::{
+    a2a::{SendMessage, Task, TaskState},
+    prelude::*,
+};
 
 use crate::fleet::{Fleet, PATIENCE, id};
 
@@ -29,6 +33,33 @@ async fn each_capability_does_as_documented() {
     let relayed =
         call("relay", json!({"target": "back", "capability": "whoami", "input": {}})).await.unwrap();
     assert_eq!(relayed["caller"], id("front").as_str());
+}
+
+#[tokio::test]
+async fn greet_and_chat_take_further_messages() {
+    let mut fleet = Fleet::new(Duration::from_secs(600));
+    let _agent = fleet.serve("worker").await;
+    let alice = fleet.caller("alice").await;
+    let client = alice.client("worker").unwrap();
+
+    let Err(CallError::Waiting(task)) = alice.call::<_, String>("worker", "greet", &()).await else {
+        panic!()
+    };
+    assert_eq!(
+        client.send_message(Message::user("Ada").with_task(task.id)).await.unwrap().output(),
+        "Hello, Ada"
+    );
+
+    let mut events = client.send_streaming_message(Message::user("one").with_skill("chat")).await.unwrap();
+    let mut chat = Task::default();
+    for expected in ["history: 1", "history: 2"] {
+        while chat.status.text() != expected {
+            chat.apply(tokio::time::timeout(PATIENCE, events.next()).await.unwrap().unwrap().unwrap().update);
+        }
+        let more = SendMessage::from(Message::user("more").with_task(chat.id.clone()));
+        client.send_message(more.returning_immediately()).await.unwrap();
+    }
+    assert_eq!(client.cancel_task(chat.id).await.unwrap().status.state, TaskState::Canceled);
 }
 
 #[tokio::test]

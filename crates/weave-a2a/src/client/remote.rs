@@ -133,6 +133,9 @@ impl Handler<()> for Remote {
         if request == Request::GetAgentCard {
             return Ok(Response::Card(card));
         }
+        if request.is_streaming() && card.capabilities.streaming == Some(false) {
+            return Err(Error::unsupported(&request));
+        }
         let outcome = match Endpoint::choose(self.0.link.clone(), &card) {
             Ok(endpoint) => resume::call(endpoint, call, request).await,
             Err(error) => Err(error),

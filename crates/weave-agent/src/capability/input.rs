@@ -13,7 +13,7 @@ pub struct NoInput {}
 pub(super) fn arguments(schema: &Value, message: &Message) -> Value {
     let has_text = || message.parts.iter().any(|part| part.text().is_some());
     match schema["type"].as_str() {
-        Some("string") if has_text() => message.text().into(),
+        Some("string") if has_text() || message.data().is_none() => message.text().into(),
         // Chat clients can send only text, and a capability with no required member does not mind.
         Some("object") => message.data().filter(|data| !data.is_null()).unwrap_or_else(|| json!({})),
         Some("null") => Value::Null,

@@ -96,7 +96,7 @@ fn refused(error: &a2a::Error) -> Failure {
             (Kind::Protocol, "`weave card show` lists the bindings that the agent offers")
         }
         ErrorKind::TooLarge => (Kind::Usage, "send less, or have the agent's operator raise its limit"),
-        ErrorKind::Unauthenticated => (Kind::Denied, "the agent wants credentials besides a certificate"),
+        ErrorKind::Unauthenticated => (Kind::Denied, "the agent wants other credentials"),
         ErrorKind::UnsupportedOperation => {
             (Kind::Protocol, "the agent does not offer this, or the task has ended")
         }

@@ -1,5 +1,6 @@
 //! `reference-agent CONFIG`: the agent that conformance, fault and speed runs use.
 
+mod conformance;
 mod reference;
 
 use weave::prelude::*;
@@ -16,5 +17,10 @@ async fn main() -> Result<()> {
         .peer(&admins)
         .audit(AuditLevel::Warning);
 
-    Agent::from_config(config).capabilities(reference::Reference).capability(admin).run().await
+    Agent::from_config(config)
+        .capability(conformance::echo())
+        .capabilities(reference::Reference)
+        .capability(admin)
+        .run()
+        .await
 }

@@ -9,12 +9,6 @@ pub(crate) struct Reference;
 
 #[capabilities]
 impl Reference {
-    /// Answers with the same text.
-    #[capability(default)]
-    async fn echo(&self, _: Context, text: String) -> Result<String> {
-        Ok(text)
-    }
-
     /// Adds two 64-bit integers.
     #[capability]
     async fn add(&self, _: Context, Terms { a, b }: Terms) -> Result<Sum> {
@@ -49,6 +43,22 @@ impl Reference {
     async fn fail(&self, _: Context, how: Failure) -> Result<()> {
         assert!(!how.panic, "secret-detail");
         Err(Error::internal("secret-detail"))
+    }
+
+    /// Asks for a name, then greets it.
+    #[capability]
+    async fn greet(&self, ctx: Context) -> Result<String> {
+        Ok(format!("Hello, {}", ctx.ask("What is your name?").await?.text()))
+    }
+
+    /// Answers each message with how many it has had, until it is canceled.
+    #[capability]
+    async fn chat(&self, ctx: Context, _: String) -> Result<()> {
+        for messages in 1_u64.. {
+            ctx.progress(format!("history: {messages}")).await?;
+            ctx.next_message().await?;
+        }
+        Ok(())
     }
 
     /// Calls another agent and returns its output.

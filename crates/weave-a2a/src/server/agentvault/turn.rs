@@ -1,11 +1,12 @@
 //! The client sends first and subscribes second, and does so again for each follow-up. So a subscription
-//! shows the present turn from its start: all that came after the last question that has been answered.
+//! shows the present turn from its start: all that came after what the agent said before the
+//! caller's latest message.
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
 use super::{Server, misfit, shapes};
-use crate::{Call, Error, ErrorKind, Event, EventStream, Request, Response, TaskId, TaskState, Update};
+use crate::{Call, Error, ErrorKind, Event, EventStream, Request, Response, Role, TaskId, TaskState, Update};
 
 /// Twice the size to which a Weave task may grow.
 const MAX_TURN_BYTES: usize = 64 << 20;
@@ -31,7 +32,7 @@ pub(super) async fn follow<C: Clone + Send + 'static>(
         _ => None,
     };
     let past = match replay {
-        Some((events, present)) => present_turn(&task, events, present).await?,
+        Some((events, present)) => present_turn(&task, events, present, answered(&snapshot.update)).await?,
         None => shapes::events(&task, &snapshot.update),
     };
     let mut is_over = ends_turn(&snapshot.update);
@@ -67,7 +68,12 @@ async fn subscribe<C: Send + 'static>(
 }
 
 /// Reads a replay up to the event numbered `present`, keeping its last turn.
-async fn present_turn(task: &TaskId, mut replay: EventStream, present: u64) -> Result<Bytes, Error> {
+async fn present_turn(
+    task: &TaskId,
+    mut replay: EventStream,
+    present: u64,
+    mut answered: usize,
+) -> Result<Bytes, Error> {
     let mut frames = Vec::new();
     let mut was_asking = false;
     while let Some(event) = replay.try_next().await? {
@@ -78,6 +84,12 @@ async fn present_turn(task: &TaskId, mut replay: EventStream, present: u64) -> R
             was_asking = state == TaskState::InputRequired;
         }
         frames.extend_from_slice(&shapes::events(task, &event.update));
+        if answered > 0
+            && matches!(&event.update, Update::StatusUpdate(update) if update.status.message.is_some())
+        {
+            answered -= 1;
+            frames.clear();
+        }
         if frames.len() > MAX_TURN_BYTES {
             return Err(Error::invalid_response(format!(
                 "the turn is over {MAX_TURN_BYTES} bytes; get the task"
@@ -88,6 +100,13 @@ async fn present_turn(task: &TaskId, mut replay: EventStream, present: u64) -> R
         }
     }
     Ok(frames.into())
+}
+
+/// How many of the agent's messages came before the caller's latest.
+fn answered(snapshot: &Update) -> usize {
+    let Update::Task(task) = snapshot else { return 0 };
+    let before_latest = task.history.iter().rev().skip_while(|message| message.role != Role::User);
+    before_latest.filter(|message| message.role == Role::Agent).count()
 }
 
 fn ends_turn(update: &Update) -> bool {
