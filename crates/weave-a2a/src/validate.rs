@@ -30,6 +30,9 @@ impl Request {
             Self::GetPushConfig(name) | Self::DeletePushConfig(name) => {
                 check_id("taskId", name.task_id.as_str()).and(check_id("id", &name.id))
             }
+            Self::ListPushConfigs(list) if list.page_size.is_some_and(|size| size < 0) => {
+                Err(Error::invalid_field("pageSize", "must not be negative"))
+            }
             Self::ListPushConfigs(list) => check_id("taskId", list.task_id.as_str()),
             Self::GetAgentCard | Self::GetExtendedAgentCard(_) => Ok(()),
         }

@@ -64,6 +64,7 @@ impl Handler<VerifiedPeer> for Guard {
             }
             (Some(send), Some(subject)) => {
                 let capability = self.checkpoint.registry.select(&send.message)?;
+                capability.check_files(&send.message)?;
                 Some((capability.clone(), capability.prepare(&subject.arguments)?))
             }
             _ => None,

@@ -36,7 +36,7 @@ pub(super) async fn post(exchange: Exchange<'_>, envelope: Vec<u8>) -> Result<An
     let Exchange { endpoint, request, .. } = exchange;
     let outgoing = http::Request::post(&endpoint.path)
         .header(CONTENT_TYPE, JSON)
-        .header(ACCEPT, if request.is_streaming() { EVENT_STREAM } else { JSON })
+        .header(ACCEPT, if request.is_streaming() { "text/event-stream, application/json" } else { JSON })
         .body(envelope.into())
         .map_err(Error::internal)?;
     let (head, body) = exchange.send(outgoing).await?.into_parts();

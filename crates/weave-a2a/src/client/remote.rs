@@ -133,7 +133,7 @@ impl Handler<()> for Remote {
         if request == Request::GetAgentCard {
             return Ok(Response::Card(card));
         }
-        if request.is_streaming() && card.capabilities.streaming == Some(false) {
+        if request.is_streaming() && card.capabilities.streaming != Some(true) {
             return Err(Error::unsupported(&request));
         }
         let outcome = match Endpoint::choose(self.0.link.clone(), &card) {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures::StreamExt;
-use http::StatusCode;
+use http::{StatusCode, header::ACCEPT};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use crate::{
     Body, Call, Error, ErrorKind, EventStream, Response, StatusUpdate, TaskState, Update,
     jsonrpc::{self, Envelope, Unary},
     sse, v0_3,
-    wire::{self, JSON},
+    wire::{self, EVENT_STREAM, JSON},
 };
 
 /// Answers one request under its ID, with the error codes of its version.
@@ -26,6 +26,7 @@ pub(super) async fn respond<C: Send + 'static>(
     Incoming { head, accepted }: Incoming<C>,
 ) -> http::Response<Body> {
     let mut responder = Responder { id: Value::Null, code: ErrorKind::jsonrpc_code };
+    let wants_only_events = head.headers.get(ACCEPT).is_some_and(|accept| accept == EVENT_STREAM);
     let outcome = async {
         let (call, body) = accepted?;
         headers::require_json(&head.headers)?;
@@ -43,7 +44,13 @@ pub(super) async fn respond<C: Send + 'static>(
             )),
             "0.3" => {
                 responder.code = v0_3::error::code;
-                respond_in_v0_3(server, responder.clone(), call, method, params).await
+                match respond_in_v0_3(server, responder.clone(), call, method, params).await {
+                    // 0.3's clients discard the answer to a streaming request unless it is a stream.
+                    Err(error) if wants_only_events && jsonrpc::error_status(&error).is_success() => {
+                        Ok(stream(responder.clone(), futures::stream::iter([Err(error)]).boxed()))
+                    }
+                    outcome => outcome,
+                }
             }
             other => Err(headers::version_not_offered(other)),
         }

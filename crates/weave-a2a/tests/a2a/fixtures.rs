@@ -84,7 +84,7 @@ pub(crate) fn json_answer(status: u16, text: &str) -> Step {
 pub(crate) fn card(resumable: bool) -> Value {
     json!({
         "supportedInterfaces": [{"url": "https://agent.test/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
-        "capabilities": {"extensions": [{"uri": if resumable { WEAVE_EXTENSION } else { "urn:other" }}]},
+        "capabilities": {"streaming": true, "extensions": [{"uri": if resumable { WEAVE_EXTENSION } else { "urn:other" }}]},
     })
 }
 

@@ -4,7 +4,7 @@ use jsonschema::{Validator, error::ValidationErrorKind, paths::LocationSegment};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use weave_a2a::{Error, Message};
+use weave_a2a::{Content, Error, ErrorKind, Message, Part};
 
 /// The input of a capability that needs none.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +18,27 @@ pub(super) fn arguments(schema: &Value, message: &Message) -> Value {
         Some("object") => message.data().filter(|data| !data.is_null()).unwrap_or_else(|| json!({})),
         Some("null") => Value::Null,
         _ => message.value(),
+    }
+}
+
+/// A file of a type that the capability does not declare would be dropped unread. With no declared type, any passes.
+pub(super) fn check_files(modes: &[String], message: &Message) -> Result<(), Error> {
+    let takes = |media_type: &str| {
+        let essence = media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+        let covers =
+            |mode: &str| mode.strip_suffix('*').map_or(mode == essence, |family| essence.starts_with(family));
+        modes.is_empty() || modes.iter().any(|mode| mode == "*/*" || covers(&mode.to_ascii_lowercase()))
+    };
+    let is_file = |part: &Part| matches!(part.content, Content::Raw(_) | Content::Url(_));
+    match message.parts.iter().position(|part| is_file(part) && !takes(&part.media_type)) {
+        Some(index) => {
+            let problem = format!(
+                "message.parts[{index}] is not of a type that the capability takes: {}",
+                modes.join(", ")
+            );
+            Err(Error::new(ErrorKind::ContentTypeNotSupported, problem))
+        }
+        None => Ok(()),
     }
 }
 

@@ -96,6 +96,7 @@ impl Capability {
     }
 
     /// Names the media types that it takes, on the card, in place of the one that its input type implies.
+    /// A first message with a file of another type is refused. `image/*` and `*/*` stand for many.
     pub fn input_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.info.input_modes = modes.into_iter().map(Into::into).collect();
         self

@@ -112,6 +112,10 @@ impl Registered {
         input::arguments(self.info().input_schema(), message)
     }
 
+    pub(crate) fn check_files(&self, message: &Message) -> Result<(), Error> {
+        input::check_files(self.info().input_modes(), message)
+    }
+
     pub(crate) fn prepare(&self, arguments: &Value) -> Result<Job, Error> {
         input::check(&self.schema, arguments)?;
         (self.capability.prepare)(arguments)

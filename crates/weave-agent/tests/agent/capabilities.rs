@@ -156,3 +156,54 @@ async fn the_card_gives_the_id_the_schemas_and_the_public_url() {
     let with_path = worker.builder().public_url("https://gateway.internal/worker").start().await;
     assert!(matches!(with_path, Err(StartError::PublicUrl(_))));
 }
+
+#[tokio::test]
+async fn a_file_passes_only_if_the_capability_declares_its_type() {
+    let world = World::new();
+    let worker = world.member("worker");
+    let builder = worker
+        .builder()
+        .capabilities(worker.capabilities())
+        .capability(named("look").input_modes(["image/*"]));
+    let _agent = worker.start(builder).await;
+    let client = world.member("alice").outbound().client("worker").unwrap();
+
+    for (capability, media_type, passes) in [
+        ("look", "IMAGE/png; a=b", true),
+        ("look", "audio/ogg", false),
+        ("look", "", false),
+        ("echo", "image/png", false),
+    ] {
+        let file = weave_a2a::Part::new(weave_a2a::Content::Raw("bytes".into())).with_file("a", media_type);
+        let refusal = client.send_message(Message::user(file).with_skill(capability)).await.err();
+        assert_eq!(
+            refusal.map(|error| error.kind()),
+            (!passes).then_some(ErrorKind::ContentTypeNotSupported)
+        );
+    }
+    assert_eq!(client.list_tasks(ListTasks::default()).await.unwrap().total_size, 1);
+}
+
+#[tokio::test]
+async fn a_0_3_client_that_reads_only_events_gets_its_error_as_one() {
+    use http_body_util::BodyExt;
+
+    let world = World::new();
+    let _agent = world.member("worker").serve().await;
+    let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tasks/resubscribe", "params": {"id": "none"}});
+    let request = http::Request::post("/")
+        .header("content-type", "application/json")
+        .header("accept", "text/event-stream");
+    let request = request.body(body.to_string().into()).unwrap();
+    let answer = world
+        .member("alice")
+        .transport()
+        .send(&id("worker"), request, weave_transport::Repeat::Safe)
+        .await
+        .unwrap();
+
+    assert_eq!(answer.headers()["content-type"], "text/event-stream");
+    let events = answer.into_body().collect().await.unwrap().to_bytes();
+    let event: Value = serde_json::from_slice(events.strip_prefix(b"data:").unwrap()).unwrap();
+    assert_eq!(event["error"]["code"], -32001);
+}

@@ -68,7 +68,8 @@ fn unreachable(error: &a2a::Error) -> Failure {
     let (kind, hint) = match error.kind() {
         ErrorKind::Untrusted => (
             Kind::Untrusted,
-            "check the peer's spiffe_id under `peers`, and that each side trusts the other's CA and trust domain",
+            "check the peer's spiffe_id under `peers`, and that each side trusts the other's CA and trust domain; \
+             for an external peer, its url and ca_cert_path",
         ),
         ErrorKind::Unavailable => (Kind::Unreachable, "the agent is full or stopping; try again"),
         ErrorKind::ConnectionLost => {
@@ -100,7 +101,15 @@ fn refused(error: &a2a::Error) -> Failure {
         ErrorKind::UnsupportedOperation => {
             (Kind::Protocol, "the agent does not offer this, or the task has ended")
         }
-        _ => (Kind::Protocol, "the agent's log may say more"),
+        ErrorKind::ExtensionSupportRequired => (
+            Kind::Protocol,
+            "`weave card show` lists the required extensions; activate each with --extension URI",
+        ),
+        _ => {
+            let hint =
+                "the agent may have acted: `weave task list` shows its tasks, and its log may say more";
+            return Failure::new(Kind::Protocol, "the agent gave no usable answer").because(error).hint(hint);
+        }
     };
     Failure::new(kind, "the agent did not take the call").because(error).hint(hint)
 }

@@ -46,12 +46,19 @@ pub(crate) struct Args {
     /// Make the call safe to repeat: the same key and input give the same task
     #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
     idempotency_key: Option<String>,
+    /// Activate this extension; may be repeated
+    #[arg(long, value_name = "URI", value_parser = NonEmptyStringValueParser::new())]
+    extension: Vec<String>,
 }
 
 pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let deadline = Deadline::after(args.timeout);
     let message = args.message()?;
-    let mut client = args.target.client(config, deadline).await?;
+    let mut client = args
+        .target
+        .client(config, deadline)
+        .await?
+        .with_extensions(a2a::Activation::requesting(&args.extension));
     if let Some(key) = &args.idempotency_key {
         client = client.with_idempotency_key(key);
     }

@@ -52,6 +52,12 @@ impl<E: Executor> Engine<E> {
     ) -> Result<PushConfigPage, Error> {
         self.webhooks()?;
         let head = self.0.tasks.head(owner, &list.task_id).await?;
+        if !list.page_token.is_empty() && head.webhook(&list.page_token).is_none() {
+            return Err(Error::invalid_field(
+                "pageToken",
+                "is not one that this agent gave out, or its config is gone",
+            ));
+        }
         let mut page = PushConfigPage::default();
         let from_token = head.webhooks.iter().filter(|webhook| webhook.config.id >= list.page_token);
         page.configs = from_token.map(|webhook| shown(webhook, &head.id)).collect();

@@ -119,7 +119,7 @@ impl Handler<()> for Acting {
         }
         let card = serde_json::json!({
             "supportedInterfaces": [AgentInterface::new("https://agent.test/", "JSONRPC", "1.0")],
-            "capabilities": {"extensions": [{"uri": WEAVE_EXTENSION}]},
+            "capabilities": {"streaming": true, "extensions": [{"uri": WEAVE_EXTENSION}]},
         });
         Ok(Response::Card(serde_json::from_value(card).unwrap()))
     }

@@ -16,6 +16,8 @@ pub(crate) fn echo() -> Capability {
         }
     })
     .description("Answers with the same text.")
+    // The kit sends a file of an unknown type and expects success.
+    .input_modes(["text/plain", "*/*"])
     .output_modes(["text/plain"])
     .as_default()
     .direct_reply(|message| {

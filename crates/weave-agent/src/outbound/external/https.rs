@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 use weave_a2a::{Body, BoxError, Error, ErrorKind, HttpClient, Repeat, async_trait};
 use weave_identity::Identity;
 
-use super::{Credential, ExternalError, ExternalPeer};
+use super::{Credential, ExternalError, ExternalPeer, mask::masked};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_IDLE_CONNECTIONS: usize = 8;
@@ -29,6 +29,9 @@ impl HttpClient for Https {
         let client = self.client.get_or_try_init(|| self.load(client)).await?;
         let credential = self.load(|peer| peer.credential.as_ref().map(Credential::read).transpose()).await?;
 
+        let secret = credential.as_ref().map_or(&[][..], |(_, value)| value.as_bytes());
+        let secret = Bytes::copy_from_slice(secret.strip_prefix(b"Bearer ").unwrap_or(secret));
+
         let (mut head, body) = request.into_parts();
         head.headers.extend(credential);
         let request = client.request(head.method.clone(), self.url(&head)?).headers(head.headers).body(body);
@@ -46,7 +49,8 @@ impl HttpClient for Https {
                 ErrorKind::InvalidAgentResponse,
                 format_args!("it answered HTTP {status}, and redirects are not followed"),
             )),
-            _ => Ok(http::Response::from(response).map(|body| body.map_err(BoxError::from).boxed_unsync())),
+            _ => Ok(http::Response::from(response)
+                .map(|body| masked(body.map_err(BoxError::from).boxed_unsync(), secret))),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod credential;
 mod https;
+mod mask;
 
 use std::{
     fs::{self, File},
