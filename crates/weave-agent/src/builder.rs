@@ -10,7 +10,7 @@ use weave_a2a::Extension;
 use weave_authz::Enforcer;
 use weave_id::SpiffeId;
 use weave_identity::{Identity, IdentityError};
-use weave_tasks::{Engine, Limits, MemoryStore, TaskLog};
+use weave_tasks::{Engine, Limits, MemoryRecords, MemoryStore, Records, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
 
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
     capability::Registry,
     card::{self, Profile},
     checkpoint::Checkpoint,
+    context::Services,
     executor::Capable,
     extensions::{Extensions, Offer},
     inbound::Guard,
@@ -45,6 +46,7 @@ pub struct AgentBuilder {
     push: Option<PushSettings>,
     body_timeout: Option<Duration>,
     task_log: Arc<dyn TaskLog>,
+    records: Arc<dyn Records>,
     task_limits: Limits,
     drain_timeout: Duration,
     outbound_settings: OutboundSettings,
@@ -114,6 +116,7 @@ impl AgentBuilder {
             push: Some(PushSettings::default()),
             body_timeout: None,
             task_log: Arc::new(MemoryStore::default()),
+            records: Arc::new(MemoryRecords::default()),
             task_limits: Limits::default(),
             drain_timeout: Duration::from_secs(30),
             outbound_settings: OutboundSettings::default(),
@@ -200,6 +203,11 @@ impl AgentBuilder {
         Self { task_log, ..self }
     }
 
+    /// Where the agent's memory is kept; in this process by default.
+    pub fn records(self, records: Arc<dyn Records>) -> Self {
+        Self { records, ..self }
+    }
+
     /// Limits on tasks.
     pub fn task_limits(self, task_limits: Limits) -> Self {
         Self { task_limits, ..self }
@@ -244,7 +252,11 @@ impl AgentBuilder {
         let card =
             card::build(&self.profile, id, &url, &checkpoint.registry, &extensions, self.push.is_some());
         let executor = Capable {
-            outbound: outbound.clone(),
+            services: Arc::new(Services {
+                outbound: outbound.clone(),
+                checkpoint: checkpoint.clone(),
+                records: self.records,
+            }),
             webhooks: self.push.map(|push| HttpWebhooks::new(push, checkpoint.clone())),
         };
         let guard = Arc::new(Guard {

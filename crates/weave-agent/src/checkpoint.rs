@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use weave_a2a::{Error, Message};
-use weave_authz::{Direction, Enforcer};
+use weave_authz::{Direction, Enforcer, Permit};
 use weave_id::SpiffeId;
-use weave_tasks::Origin;
+use weave_tasks::{Origin, Outcome};
 
 use crate::{
     Roster,
     capability::Registry,
-    vigil::{Subject, Vigil},
+    vigil::{Subject, Vigil, is_denial},
 };
 
 /// Shared by the guard and by tasks, which ask again long after their request has gone.
@@ -52,6 +52,25 @@ impl Checkpoint {
     ) -> Result<(), Error> {
         let subject = self.subject(origin.action.clone(), &origin.message);
         self.vigil(caller, operation, Some(&subject)).await?.check().await.map(drop)
+    }
+
+    /// Whether the send that started a task would be allowed now. `None` if policy cannot say.
+    pub(crate) async fn readmit(
+        &self,
+        caller: &SpiffeId,
+        operation: &str,
+        action: &str,
+        message: &Message,
+    ) -> Option<Result<Permit, Outcome>> {
+        let subject = self.subject(action.into(), message);
+        match async { self.vigil(caller, operation, Some(&subject)).await?.decide_start(message).await }.await
+        {
+            Ok(permit) => Some(Ok(permit)),
+            Err(refusal) => is_denial(&refusal).then(|| {
+                let decision = refusal.decision_id().unwrap_or_default();
+                Err(Outcome::failed(format!("the task may not go on: {refusal} (decision {decision})")))
+            }),
+        }
     }
 
     pub(crate) fn subject(&self, action: Arc<str>, first_message: &Message) -> Subject {

@@ -45,15 +45,44 @@ impl Error {
     }
 
     pub(crate) fn into_outcome(self) -> Outcome {
-        match self.0 {
-            Cause::Failed(reason) => Outcome::failed(reason),
-            Cause::Rejected(reason) => Outcome::rejected(reason),
+        if let Cause::Internal(_) = self.0 {
+            tracing::warn!(error = ?format!("{self:#}"), "the capability failed");
+        }
+        match RecordedError::of(self) {
+            RecordedError::Failed(reason) => Outcome::failed(reason),
+            RecordedError::Rejected(reason) => Outcome::rejected(reason),
+            RecordedError::Internal(_) => Outcome::failed("internal error"),
+        }
+    }
+}
+
+/// An error as a journal keeps it: its text, and who may read that.
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RecordedError {
+    Failed(String),
+    Rejected(String),
+    Internal(String),
+}
+
+impl RecordedError {
+    pub(crate) fn of(error: Error) -> Self {
+        match error.0 {
+            Cause::Failed(reason) => Self::Failed(reason),
+            Cause::Rejected(reason) => Self::Rejected(reason),
             Cause::Internal(ref cause) => {
-                tracing::warn!(error = ?format!("{self:#}"), "the capability failed");
                 let public = (cause.downcast_ref().map(CallError::for_our_caller))
                     .or_else(|| cause.downcast_ref().map(RunError::to_string));
-                Outcome::failed(public.unwrap_or_else(|| "internal error".into()))
+                public.map_or_else(|| Self::Internal(format!("{error:#}")), Self::Failed)
             }
+        }
+    }
+
+    pub(crate) fn into_error(self) -> Error {
+        match self {
+            Self::Failed(reason) => Error::failed(reason),
+            Self::Rejected(reason) => Error::rejected(reason),
+            Self::Internal(text) => Error::internal(text),
         }
     }
 }

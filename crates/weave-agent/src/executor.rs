@@ -1,12 +1,19 @@
+use std::sync::Arc;
+
 use serde_json::Value;
 use weave_a2a::{Artifact, Message, async_trait};
-use weave_tasks::{Executor, Outcome, Run, Webhooks};
+use weave_tasks::{Child, Executor, Origin, Outcome, Readmission, Run, Webhooks};
 
-use crate::{Context, Error, Outbound, context::OUTPUT_ARTIFACT, inbound::Admitted, push::HttpWebhooks};
+use crate::{
+    Context, Error,
+    context::{OUTPUT_ARTIFACT, Services},
+    inbound::Admitted,
+    push::HttpWebhooks,
+};
 
 /// Runs the capability that the guard admitted a caller to.
 pub(crate) struct Capable {
-    pub(crate) outbound: Outbound,
+    pub(crate) services: Arc<Services>,
     pub(crate) webhooks: Option<HttpWebhooks>,
 }
 
@@ -15,20 +22,22 @@ impl Executor for Capable {
     type Caller = Admitted;
 
     async fn execute(&self, admitted: Admitted, run: Run) -> Outcome {
-        let (caller, permit, extensions, Some((registered, job))) = admitted.into_parts() else {
+        let (pass, Some((registered, job))) = admitted.into_parts() else {
             return Error::internal("a task was started with no capability").into_outcome();
         };
-        let job = job(Context::new(caller, permit, extensions, run, self.outbound.clone()));
-        let result = match registered.capability.timeout {
-            Some(limit) => (tokio::time::timeout(limit, job).await)
-                .unwrap_or_else(|_| Err(Error::failed(format!("the task did not end within {limit:?}")))),
-            None => job.await,
-        };
-        match result {
+        match job(Context::new(pass, registered, run, self.services.clone())).await {
             Ok(Value::Null) => Outcome::completed(),
             Ok(output) => Outcome::completed().with_artifact(Artifact::new(OUTPUT_ARTIFACT, output)),
             Err(error) => error.into_outcome(),
         }
+    }
+
+    async fn readmit(&self, owner: &str, origin: &Origin) -> Readmission<Admitted> {
+        Admitted::again(&self.services.checkpoint, owner, origin).await
+    }
+
+    async fn cancel_child(&self, child: &Child) -> Result<(), weave_a2a::Error> {
+        self.services.outbound.cancel_child(child).await
     }
 
     fn webhooks(&self) -> Option<&dyn Webhooks> {

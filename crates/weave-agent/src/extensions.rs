@@ -18,7 +18,7 @@ pub(crate) struct Offer {
 type Check = Box<dyn Fn(&SpiffeId, &SendMessage) -> Result<(), Error> + Send + Sync>;
 
 /// The URIs of the extensions that a call has activated.
-pub(crate) type Active = Vec<&'static str>;
+pub(crate) type Active = Vec<String>;
 
 impl Offer {
     pub(crate) fn new<E: Extension>(extension: E) -> Self {
@@ -67,6 +67,6 @@ impl Extensions {
             }
             active.iter().try_for_each(|offer| (offer.check)(caller, send))?;
         }
-        Ok(active.iter().map(|offer| offer.uri).collect())
+        Ok(active.iter().map(|offer| offer.uri.to_owned()).collect())
     }
 }

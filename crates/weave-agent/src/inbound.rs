@@ -1,14 +1,15 @@
 //! The inbound guard: the only way from a verified peer to the task engine.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use serde::{Deserialize, Serialize};
 use weave_a2a::{
     AgentCard, Call, Error, ErrorKind, Handler, Message, Request, Response, TaskPage, async_trait,
 };
 use weave_authz::Permit;
 use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
-use weave_tasks::{Caller, Engine};
+use weave_tasks::{Caller, Engine, Origin, Outcome, Readmission};
 
 use crate::{
     capability::{Job, Registered, Registry},
@@ -30,10 +31,23 @@ pub(crate) struct Guard {
 
 /// A caller whose request was permitted. Its fields are private, so only the guard can make one.
 pub(crate) struct Admitted {
-    caller: SpiffeId,
-    permit: Permit,
-    extensions: Active,
+    pass: Pass,
     work: Option<(Arc<Registered>, Job)>,
+}
+
+/// Who was let in, by which decision, and for what.
+pub(crate) struct Pass {
+    pub(crate) caller: SpiffeId,
+    pub(crate) permit: Permit,
+    pub(crate) memo: Memo,
+}
+
+/// What is stored with a task, to make its pass anew.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Memo {
+    pub(crate) operation: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) extensions: Active,
 }
 
 #[async_trait]
@@ -69,7 +83,14 @@ impl Handler<VerifiedPeer> for Guard {
             }
             _ => None,
         };
-        let admitted = Admitted { caller: caller.clone(), permit, extensions, work };
+        let admitted = Admitted {
+            pass: Pass {
+                caller: caller.clone(),
+                permit,
+                memo: Memo { operation: request.operation().into(), extensions },
+            },
+            work,
+        };
         match vigil.keep(self.engine.handle(call.with_caller(admitted), request)).await? {
             Response::Tasks(page) => self.permitted_tasks(&caller, page).await.map(Response::Tasks),
             other => Ok(other),
@@ -123,21 +144,60 @@ impl Guard {
 }
 
 impl Admitted {
+    /// Puts a durable task's first message through the guard again, before its handler runs again.
+    pub(crate) async fn again(checkpoint: &Checkpoint, owner: &str, origin: &Origin) -> Readmission<Self> {
+        let refused =
+            |reason| Readmission::Refused(Outcome::failed(format!("the task cannot be resumed: {reason}")));
+        let Some(registered) =
+            checkpoint.registry.get(&origin.action).filter(|found| found.capability.is_durable)
+        else {
+            return refused("the agent has no durable capability of its name");
+        };
+        let (Ok(caller), Ok(memo)) = (owner.parse(), Memo::deserialize(&origin.memo)) else {
+            return refused("its caller cannot be read");
+        };
+        let permit = match checkpoint.readmit(&caller, &memo.operation, &origin.action, &origin.message).await
+        {
+            Some(Ok(permit)) => permit,
+            Some(Err(outcome)) => return Readmission::Refused(outcome),
+            None => return Readmission::Later,
+        };
+        match registered.prepare(&registered.arguments(&origin.message)) {
+            Ok(job) => Readmission::Admitted(Self {
+                pass: Pass { caller, permit, memo },
+                work: Some((registered.clone(), job)),
+            }),
+            Err(_) => refused("its input does not fit the capability as it is now"),
+        }
+    }
+
     pub(crate) fn capability(&self) -> Option<&Registered> {
         self.work.as_ref().map(|(capability, _)| &**capability)
     }
 
-    pub(crate) fn into_parts(self) -> (SpiffeId, Permit, Active, Option<(Arc<Registered>, Job)>) {
-        (self.caller, self.permit, self.extensions, self.work)
+    pub(crate) fn into_parts(self) -> (Pass, Option<(Arc<Registered>, Job)>) {
+        (self.pass, self.work)
     }
 }
 
 impl Caller for Admitted {
     fn owner(&self) -> &str {
-        self.caller.as_str()
+        self.pass.caller.as_str()
     }
 
     fn action(&self) -> &str {
         self.capability().map_or("", |capability| capability.info().name())
+    }
+
+    fn is_durable(&self) -> bool {
+        self.capability().is_some_and(|registered| registered.capability.is_durable)
+    }
+
+    fn time_limit(&self) -> Option<Duration> {
+        self.capability()?.capability.timeout
+    }
+
+    fn memo(&self) -> serde_json::Value {
+        serde_json::json!(self.pass.memo)
     }
 }

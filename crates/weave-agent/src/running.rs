@@ -82,6 +82,7 @@ impl RunningAgent {
         let checks = [
             ("identity", self.identity.svid().map(drop).map_err(|error| error.to_string())),
             ("authorization", self.guard.checkpoint.enforcer.health().await),
+            ("tasks", self.guard.engine.health()),
             ("audit", self.guard.checkpoint.enforcer.audit().health()),
         ];
         Health::of(self.id().clone(), self.server.lock().as_ref().is_some_and(Server::is_running), checks)

@@ -40,16 +40,21 @@ impl Vigil {
     pub(crate) async fn decide(&mut self, request: &Request) -> Result<Permit, Error> {
         let Some(message) = request.as_send().map(|send| &send.message) else { return self.check().await };
         if message.task_id.is_none() {
-            let text =
-                self.input.arguments().and_then(Value::as_str).map_or_else(|| message.text(), str::to_owned);
-            self.input = self.input.clone().with_message(&text);
-            return self.check().await;
+            return self.decide_start(message).await;
         }
         // A handler may read a follow-up as data or as text, so one part must not hide the other.
         if is_both_data_and_text(message) {
             self.check_reading(message.text().into(), message).await?;
         }
         self.check_reading(message.value(), message).await
+    }
+
+    /// Decides a task's first message.
+    pub(crate) async fn decide_start(&mut self, message: &Message) -> Result<Permit, Error> {
+        let text =
+            self.input.arguments().and_then(Value::as_str).map_or_else(|| message.text(), str::to_owned);
+        self.input = self.input.clone().with_message(&text);
+        self.check().await
     }
 
     pub(crate) async fn check(&self) -> Result<Permit, Error> {

@@ -69,6 +69,7 @@ impl Method {
         };
         let description = self.description.iter();
         let audit = self.options.audit.iter();
+        let durable = self.options.durable.then(|| quote!(.durable()));
         let default = self.options.default.then(|| quote!(.as_default()));
         quote! {
             #(#conditions)*
@@ -80,6 +81,7 @@ impl Method {
                     #(.tag(#tags))*
                     #(.audit(#weave::AuditLevel::#audit))*
                     #default
+                    #durable
             }
         }
     }

@@ -11,6 +11,7 @@ pub(crate) struct Options {
     /// A variant of `AuditLevel`.
     pub(crate) audit: Option<Ident>,
     pub(crate) default: bool,
+    pub(crate) durable: bool,
 }
 
 impl Options {
@@ -29,6 +30,8 @@ impl Options {
             "description" => self.description.replace(option.value()?.parse()?).is_some(),
             "audit" => self.audit.replace(audit_level(&option.value()?.parse()?)?).is_some(),
             "default" if option.input.peek(Token![=]) => return Err(option.error("`default` takes no value")),
+            "durable" if option.input.peek(Token![=]) => return Err(option.error("`durable` takes no value")),
+            "durable" => std::mem::replace(&mut self.durable, true),
             "default" => std::mem::replace(&mut self.default, true),
             "peer" => {
                 let patterns = texts(option)?;
@@ -43,7 +46,7 @@ impl Options {
                 false
             }
             _ => {
-                let known = "`name`, `description`, `peer`, `tags`, `audit` or `default`";
+                let known = "`name`, `description`, `peer`, `tags`, `audit`, `default` or `durable`";
                 return Err(option.error(format!("unknown option `{key}`; expected {known}")));
             }
         };

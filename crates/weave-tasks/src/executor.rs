@@ -1,6 +1,10 @@
-use weave_a2a::{Artifact, Message, TaskState, async_trait};
+use std::time::Duration;
 
-use crate::{Run, Webhooks};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use weave_a2a::{Artifact, Error, Message, TaskId, TaskState, async_trait};
+
+use crate::{Origin, Run, Webhooks};
 
 /// Who makes a request, as far as the engine needs to know.
 pub trait Caller: Send + Sync + 'static {
@@ -10,6 +14,21 @@ pub trait Caller: Send + Sync + 'static {
     /// A label for a task that this caller starts, which [`Origin`](crate::Origin) gives back.
     fn action(&self) -> &str {
         ""
+    }
+
+    /// Whether a task that this caller starts is journaled, and runs again after an interruption or a long wait.
+    fn is_durable(&self) -> bool {
+        false
+    }
+
+    /// How long such a task may take, waits and restarts included.
+    fn time_limit(&self) -> Option<Duration> {
+        None
+    }
+
+    /// What [`Executor::readmit`] needs to know of this caller beside its owner.
+    fn memo(&self) -> Value {
+        Value::Null
     }
 }
 
@@ -28,6 +47,16 @@ pub trait Executor: Send + Sync + 'static {
     /// Does one task. The future is dropped if the task is canceled; a panic fails the task.
     async fn execute(&self, caller: Self::Caller, run: Run) -> Outcome;
 
+    /// Makes the caller anew for a durable task that is about to run again, if it still may.
+    async fn readmit(&self, _owner: &str, _origin: &Origin) -> Readmission<Self::Caller> {
+        Readmission::Refused(Outcome::failed("the agent cannot resume tasks"))
+    }
+
+    /// Cancels a child that an ended task [adopted](Run::adopt). After an error it is tried again.
+    async fn cancel_child(&self, _child: &Child) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// How to post push notifications. With `None` the engine refuses their configs.
     fn webhooks(&self) -> Option<&dyn Webhooks> {
         None
@@ -39,23 +68,54 @@ pub trait Executor: Send + Sync + 'static {
     }
 }
 
+/// Whether a durable task may run again.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Readmission<C> {
+    /// Yes, for this caller.
+    Admitted(C),
+    /// No: it ends so.
+    Refused(Outcome),
+    /// That cannot be said now. The engine asks again shortly.
+    Later,
+}
+
+/// A task at another agent.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Child {
+    /// The agent.
+    pub agent: String,
+    /// What it was asked to do.
+    pub action: String,
+    /// The task.
+    pub task: TaskId,
+}
+
+impl Child {
+    /// The task that `agent` made for `action`.
+    pub fn new(agent: impl Into<String>, action: impl Into<String>, task: TaskId) -> Self {
+        Self { agent: agent.into(), action: action.into(), task }
+    }
+}
+
 /// How a task ends.
 #[derive(Debug, Clone)]
 pub struct Outcome {
     pub(crate) state: TaskState,
-    pub(crate) message: Option<Message>,
-    pub(crate) artifact: Option<Artifact>,
+    pub(crate) reason: Option<String>,
+    pub(crate) artifact: Option<Box<Artifact>>,
 }
 
 impl Outcome {
     /// The work is done.
     pub fn completed() -> Self {
-        Self { state: TaskState::Completed, message: None, artifact: None }
+        Self { state: TaskState::Completed, reason: None, artifact: None }
     }
 
     /// The work went wrong. The caller reads `reason`.
     pub fn failed(reason: impl Into<String>) -> Self {
-        Self { state: TaskState::Failed, message: Some(Message::agent(reason.into())), artifact: None }
+        Self { state: TaskState::Failed, reason: Some(reason.into()), artifact: None }
     }
 
     /// The agent declines the work. The caller reads `reason`.
@@ -65,7 +125,7 @@ impl Outcome {
 
     /// Adds a last artifact, saved in one write with the final status. It replaces any with its ID.
     pub fn with_artifact(mut self, artifact: Artifact) -> Self {
-        self.artifact = Some(artifact);
+        self.artifact = Some(Box::new(artifact));
         self
     }
 }

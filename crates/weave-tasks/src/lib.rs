@@ -27,19 +27,25 @@
 //! # Ok(()) }
 //! ```
 
+mod condition;
+mod digest;
 mod engine;
 mod executor;
+mod hold;
 mod limits;
 pub mod log;
 mod record;
+pub mod records;
 mod run;
 mod signals;
 mod tasks;
 mod webhooks;
 
-pub use engine::{Engine, Origin};
-pub use executor::{Caller, Executor, Outcome};
+pub use digest::short as fingerprint;
+pub use engine::{Engine, OpenApproval, Origin};
+pub use executor::{Caller, Child, Executor, Outcome, Readmission};
 pub use limits::Limits;
 pub use log::{MemoryStore, StoreError, TaskLog};
-pub use run::{Run, RunError};
+pub use records::{MemoryRecords, Records};
+pub use run::{ApprovalStatus, Run, RunError, Step};
 pub use webhooks::{Delivery, Notification, Webhooks};

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use crate::{RunError, log::Head};
+
 /// Bounds on what an [`Engine`](crate::Engine) takes on.
 #[derive(Debug, Clone)]
 pub struct Limits {
@@ -7,6 +9,8 @@ pub struct Limits {
     pub(crate) max_running_per_owner: usize,
     pub(crate) max_task_bytes: u64,
     pub(crate) input_timeout: Duration,
+    pub(crate) lease: Duration,
+    pub(crate) retention: Option<Duration>,
 }
 
 impl Default for Limits {
@@ -16,6 +20,8 @@ impl Default for Limits {
             max_running_per_owner: 12_500,
             max_task_bytes: 32 << 20,
             input_timeout: Duration::from_secs(24 * 60 * 60),
+            lease: Duration::from_secs(10),
+            retention: Some(Duration::from_secs(7 * 24 * 60 * 60)),
         }
     }
 }
@@ -43,5 +49,21 @@ impl Limits {
     pub fn input_timeout(mut self, timeout: Duration) -> Self {
         self.input_timeout = timeout;
         self
+    }
+
+    /// How long an engine may be silent before others take its tasks; ten seconds by default.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = lease.max(Duration::from_millis(100));
+        self
+    }
+
+    /// How long an ended task is kept; a week by default. `None` keeps them all.
+    pub fn retention(mut self, retention: Option<Duration>) -> Self {
+        self.retention = retention;
+        self
+    }
+
+    pub(crate) fn check_size(&self, head: &Head) -> Result<(), RunError> {
+        if head.bytes > self.max_task_bytes { Err(RunError::TooLarge(self.max_task_bytes)) } else { Ok(()) }
     }
 }

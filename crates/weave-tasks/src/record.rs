@@ -1,13 +1,14 @@
 //! What the entries of a task's log say.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
 use weave_a2a::{
     Artifact, ArtifactUpdate, Message, Role, StatusUpdate, Task, TaskState, TaskStatus, Timestamp, Update,
 };
 
 use crate::{
-    StoreError,
-    log::{Head, Write},
+    RunError, StoreError,
+    log::{Head, Standing, Write},
 };
 
 /// One entry of the log.
@@ -15,6 +16,12 @@ use crate::{
 pub(crate) struct Entry {
     /// The number of the latest stream event so far. Callers see these, so they have no gaps.
     pub(crate) sequence: u64,
+    /// The step of a durable task that wrote it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) step: Option<String>,
+    /// On the first entry, the caller's [memo](crate::Caller::memo).
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub(crate) memo: Value,
     pub(crate) record: Record,
 }
 
@@ -29,9 +36,26 @@ pub(crate) enum Record {
         append: bool,
         last_chunk: bool,
     },
+    /// What a step gave.
+    Result(Box<RawValue>),
+    /// How an approval request was closed.
+    Approval {
+        id: String,
+        standing: Standing,
+    },
+}
+
+impl From<Record> for Entry {
+    fn from(record: Record) -> Self {
+        Self { sequence: 0, step: None, memo: Value::Null, record }
+    }
 }
 
 impl Entry {
+    pub(crate) fn of_step(key: String, record: Record) -> Self {
+        Self { step: Some(key), ..record.into() }
+    }
+
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
         serde_json::from_slice(bytes).map_err(|error| StoreError::Corrupt(error.into()))
     }
@@ -51,21 +75,24 @@ impl Record {
         matches!(self, Self::Status(_) | Self::Artifact { .. })
     }
 
-    /// Whether any reader could parse it back.
-    pub(crate) fn is_within_depth_limit(&self) -> bool {
-        let (parts, metadata) = match self {
+    /// Refuses what a reader could not parse back.
+    pub(crate) fn within_depth_limit(self) -> Result<Self, RunError> {
+        let (parts, metadata) = match &self {
             Self::Message(message) | Self::Status(TaskStatus { message: Some(message), .. }) => {
                 (&message.parts, &message.metadata)
             }
             Self::Artifact { artifact, .. } => (&artifact.parts, &artifact.metadata),
-            Self::Status(_) => return true,
+            _ => return Ok(self),
         };
-        metadata.is_within_depth_limit() && parts.iter().all(|part| part.is_within_depth_limit())
+        let fits = metadata.is_within_depth_limit() && parts.iter().all(|part| part.is_within_depth_limit());
+        if fits { Ok(self) } else { Err(RunError::TooDeep) }
     }
 
-    pub(crate) fn into_update(self, head: &Head) -> Update {
+    /// What the task's owner may see of it.
+    pub(crate) fn into_update(self, head: &Head) -> Option<Update> {
         let (task, context) = (head.id.clone(), head.context.clone());
-        match self {
+        Some(match self {
+            Self::Result(_) | Self::Approval { .. } => return None,
             Self::Message(message) => Update::Message(message),
             Self::Status(status) => Update::StatusUpdate(StatusUpdate::new(task, context, status)),
             Self::Artifact { artifact, append, last_chunk } => {
@@ -73,7 +100,7 @@ impl Record {
                 (update.append, update.last_chunk) = (append, last_chunk);
                 Update::ArtifactUpdate(update)
             }
-        }
+        })
     }
 }
 
@@ -83,27 +110,35 @@ impl Head {
         Task::new(self.id.clone(), self.context.clone(), TaskStatus::default())
     }
 
-    /// The write that adds `records` to this head.
-    pub(crate) fn appending(&self, records: Vec<Record>) -> Result<Write, StoreError> {
+    /// The write that adds `entries` to this head.
+    pub(crate) fn appending(&self, entries: impl IntoIterator<Item = Entry>) -> Result<Write, StoreError> {
         let mut head = self.clone();
         head.version += 1;
-        let mut entries = Vec::with_capacity(records.len());
-        for record in records {
-            match &record {
-                Record::Message(_) => head.messages += 1,
-                Record::Status(status) => {
-                    head.state = status.state;
-                    head.status_time = status.timestamp.unwrap_or_else(Timestamp::now);
-                }
-                Record::Artifact { .. } => {}
-            }
-            head.sequence += u64::from(record.is_event());
-            let entry = serde_json::to_vec(&Entry { sequence: head.sequence, record })
-                .map_err(|error| StoreError::Corrupt(error.into()))?;
-            head.length += 1;
+        let encode = |mut entry: Entry| {
+            head.take_in(&entry.record);
+            entry.sequence = head.sequence;
+            let entry = serde_json::to_vec(&entry).map_err(|error| StoreError::Corrupt(error.into()))?;
             head.bytes += entry.len() as u64;
-            entries.push(entry.into_boxed_slice().into());
-        }
+            Ok(entry.into_boxed_slice().into())
+        };
+        let entries = entries.into_iter().map(encode).collect::<Result<_, StoreError>>()?;
         Ok(Write { replaces: self.version, head, entries, claim: None })
+    }
+
+    fn take_in(&mut self, record: &Record) {
+        self.length += 1;
+        self.sequence += u64::from(record.is_event());
+        self.entry_time = Timestamp::now();
+        match record {
+            Record::Message(_) => (self.messages, self.parked_until) = (self.messages + 1, None),
+            Record::Status(status) => {
+                self.state = status.state;
+                self.status_time = status.timestamp.unwrap_or(self.entry_time);
+                if status.state.is_terminal() {
+                    (self.approvals, self.parked_until) = (Vec::new(), None);
+                }
+            }
+            _ => {}
+        }
     }
 }

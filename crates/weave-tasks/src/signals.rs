@@ -7,20 +7,31 @@ use dashmap::DashMap;
 use tokio::sync::watch;
 use weave_a2a::TaskId;
 
-/// For each task that someone waits on, whether it is known to have ended.
+use crate::log::Head;
+
+/// A channel for each task that someone waits on.
 #[derive(Clone, Default)]
 pub(crate) struct Signals(Arc<DashMap<TaskId, Channel>>);
 
 #[derive(Default)]
 struct Channel {
-    ended: watch::Sender<bool>,
+    news: watch::Sender<News>,
     listeners: usize,
+}
+
+#[derive(Default)]
+struct News {
+    /// The latest head that this process wrote.
+    head: Option<Head>,
+    /// How many writes of other processes were announced.
+    rumours: u64,
 }
 
 pub(crate) struct Listener {
     signals: Signals,
     task: TaskId,
-    ended: watch::Receiver<bool>,
+    news: watch::Receiver<News>,
+    rumours: u64,
 }
 
 impl Signals {
@@ -28,24 +39,41 @@ impl Signals {
     pub(crate) fn listen(&self, task: &TaskId) -> Listener {
         let mut channel = self.0.entry(task.clone()).or_default();
         channel.listeners += 1;
-        Listener { signals: self.clone(), task: task.clone(), ended: channel.ended.subscribe() }
+        let news = channel.news.subscribe();
+        let rumours = news.borrow().rumours;
+        Listener { signals: self.clone(), task: task.clone(), news, rumours }
     }
 
-    pub(crate) fn announce(&self, task: &TaskId, has_ended: bool) {
-        if let Some(channel) = self.0.get(task) {
-            channel.ended.send_modify(|ended| *ended |= has_ended);
+    pub(crate) fn announce(&self, head: &Head) {
+        if let Some(channel) = self.0.get(&head.id) {
+            channel.news.send_modify(|news| {
+                if news.head.as_ref().is_none_or(|known| known.version < head.version) {
+                    news.head = Some(head.clone());
+                }
+            });
         }
+    }
+
+    /// The task may have changed in a way that only the store knows.
+    pub(crate) fn rumour(&self, task: &TaskId) {
+        if let Some(channel) = self.0.get(task) {
+            channel.news.send_modify(|news| news.rumours += 1);
+        }
+    }
+
+    pub(crate) fn rumour_all(&self) {
+        self.0.iter().for_each(|channel| channel.news.send_modify(|news| news.rumours += 1));
     }
 }
 
-// The sender lives as long as any listener, so neither wait below can fail.
 impl Listener {
-    pub(crate) async fn changed(&mut self) {
-        self.ended.changed().await.ok();
-    }
-
-    pub(crate) async fn ended(&mut self) {
-        self.ended.wait_for(|ended| *ended).await.ok();
+    /// Waits for a write. Gives the new head if it is known without asking the store.
+    pub(crate) async fn changed(&mut self) -> Option<Head> {
+        // The sender lives as long as any listener, so this cannot fail.
+        self.news.changed().await.ok();
+        let news = self.news.borrow_and_update();
+        let is_whole_story = std::mem::replace(&mut self.rumours, news.rumours) == news.rumours;
+        news.head.as_ref().filter(|_| is_whole_story).cloned()
     }
 }
 

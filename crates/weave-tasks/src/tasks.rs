@@ -3,11 +3,13 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use weave_a2a::{Error, Task, TaskId};
+use weave_a2a::{Error, ErrorKind, Task, TaskId};
 
 use crate::{
     Limits, StoreError, TaskLog,
+    condition::Condition,
     log::{Head, Write, Written},
     record::Entry,
     signals::{Listener, Signals},
@@ -22,6 +24,9 @@ pub(crate) struct Tasks {
     pub(crate) signals: Signals,
     /// Cancelled once the engine takes no new work.
     pub(crate) draining: CancellationToken,
+    /// Cancelled when the time to drain is up.
+    pub(crate) halted: CancellationToken,
+    pub(crate) condition: Mutex<Condition>,
 }
 
 /// A place in one task's log.
@@ -33,6 +38,8 @@ pub(crate) struct Cursor {
     pub(crate) position: u64,
     fetched: VecDeque<Bytes>,
     listener: Option<Listener>,
+    /// Whether nothing lay beyond it when the listener last heard of the task.
+    is_at_end: bool,
 }
 
 impl Tasks {
@@ -43,31 +50,28 @@ impl Tasks {
     /// Saves, then publishes. Gives the new head, or `None` on a conflict.
     pub(crate) async fn commit(&self, write: Write) -> Result<Option<Head>, StoreError> {
         let head = write.head.clone();
-        if self.log.write(write).await? == Written::Conflict {
+        let written = self.log.write(write).await.inspect_err(|error| {
+            if let StoreError::Unavailable(_) = error {
+                self.condition.lock().note_failed_write(error);
+                self.signals.rumour(&head.id);
+            }
+        });
+        if written? == Written::Conflict {
             return Ok(None);
         }
-        self.signals.announce(&head.id, head.state.is_terminal());
+        self.signals.announce(&head);
         Ok(Some(head))
     }
 
-    /// Changes a task's head and adds no entry.
-    pub(crate) async fn amend(
-        &self,
-        owner: &str,
-        task: &TaskId,
-        change: impl Fn(&mut Head) -> Result<(), Error>,
-    ) -> Result<Head, Error> {
-        loop {
-            let mut write = self.head(owner, task).await?.appending(Vec::new())?;
-            change(&mut write.head)?;
-            if let Some(head) = self.commit(write).await? {
-                return Ok(head);
-            }
-        }
-    }
-
     pub(crate) fn cursor(self: &Arc<Self>, head: Head, position: u64) -> Cursor {
-        Cursor { tasks: self.clone(), head, position, fetched: VecDeque::new(), listener: None }
+        Cursor {
+            tasks: self.clone(),
+            head,
+            position,
+            fetched: VecDeque::new(),
+            listener: None,
+            is_at_end: false,
+        }
     }
 
     /// The task as `head` describes it.
@@ -84,9 +88,19 @@ impl Cursor {
         while self.position < length {
             let entry = self.next().await?;
             sequence = entry.sequence;
-            task.apply(entry.record.into_update(&self.head));
+            task.extend(entry.record.into_update(&self.head));
         }
         Ok((task, sequence))
+    }
+
+    /// Like [`next`](Self::next), for a caller whose request has been acted on and who should come back.
+    pub(crate) async fn follow(&mut self) -> Result<Entry, Error> {
+        self.next().await.map_err(|error| match error.kind() {
+            ErrorKind::Unavailable => {
+                Error::new(ErrorKind::ConnectionLost, error.message()).with_source(error)
+            }
+            _ => error,
+        })
     }
 
     /// The next entry, waiting for it to be written if need be.
@@ -98,11 +112,13 @@ impl Cursor {
             }
             let Self { tasks, head, .. } = self;
             let listener = self.listener.get_or_insert_with(|| tasks.signals.listen(&head.id));
+            if self.is_at_end {
+                self.is_at_end = listener.changed().await.is_some_and(|head| head.length <= self.position);
+                continue;
+            }
             let entries = tasks.log.read(&head.owner, &head.id, self.position, ENTRIES_PER_READ).await?;
             self.fetched = entries.ok_or_else(Error::task_not_found)?.into();
-            if self.fetched.is_empty() {
-                listener.changed().await;
-            }
+            self.is_at_end = self.fetched.is_empty();
         }
     }
 }

@@ -75,7 +75,8 @@ kinds! {
 }
 
 impl ErrorKind {
-    pub(crate) fn from_reason(reason: &str) -> Option<Self> {
+    /// The kind with that [`reason`](Self::reason).
+    pub fn from_reason(reason: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|kind| kind.reason() == reason)
     }
 

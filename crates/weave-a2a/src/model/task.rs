@@ -187,3 +187,10 @@ impl Task {
         self
     }
 }
+
+/// [Applies](Task::apply) each update in turn.
+impl Extend<Update> for Task {
+    fn extend<I: IntoIterator<Item = Update>>(&mut self, updates: I) {
+        updates.into_iter().for_each(|update| self.apply(update));
+    }
+}

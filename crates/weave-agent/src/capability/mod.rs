@@ -34,6 +34,7 @@ type DirectReply = Box<dyn Fn(&Message) -> Option<Message> + Send + Sync>;
 pub struct Capability {
     pub(crate) info: CapabilityInfo,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) is_durable: bool,
     pub(crate) direct_reply: Option<DirectReply>,
     prepare: Prepare,
     bad_pattern: Option<(String, ParseError)>,
@@ -77,6 +78,7 @@ impl Capability {
         Self {
             info: CapabilityInfo::new(name.into(), input_schema.to_value(), output_schema.to_value()),
             timeout: None,
+            is_durable: false,
             direct_reply: None,
             prepare: Box::new(prepare),
             bad_pattern: None,
@@ -130,7 +132,15 @@ impl Capability {
         self
     }
 
-    /// Fails a task that has not ended after this long.
+    /// Lets its tasks survive crashes, deploys and long waits. The handler then runs again from its start and
+    /// gets recorded results from its [`Context`], so it must do the same for the same results, and keep its
+    /// effects in [steps](Context::step).
+    pub fn durable(mut self) -> Self {
+        self.is_durable = true;
+        self
+    }
+
+    /// Fails a task that has not ended after this long, waits and restarts included, and cancels its calls.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self

@@ -44,6 +44,9 @@ pub enum CallError {
     /// The agent answered with an error, such as for input that does not fit.
     #[error(transparent)]
     Protocol(weave_a2a::Error),
+    /// The calling task could not record the call.
+    #[error(transparent)]
+    Journal(#[from] weave_tasks::RunError),
     /// The input cannot be written as JSON.
     #[error("the input cannot be written as JSON")]
     Input(#[source] serde_json::Error),
@@ -75,6 +78,7 @@ impl CallError {
             Self::Unreachable(_) | Self::UnknownTarget { .. } => "could not reach it".into(),
             Self::Failed(task) | Self::Waiting(task) => format!("left its task {}", task.status.state),
             Self::Protocol(error) => format!("was refused with {}", error.kind().reason()),
+            Self::Journal(error) => format!("could not be recorded: {error}"),
             Self::Input(_) | Self::Output { .. } => "failed".into(),
         };
         format!("a call to another agent {what}")

@@ -108,6 +108,13 @@ impl Guard {
     }
 }
 
+impl Subjects {
+    /// For a task that an earlier process started. What this one knows already stands.
+    pub(super) fn remember(&self, target: &SpiffeId, task: &TaskId, subject: Subject) {
+        self.0.entry((target.clone(), task.clone())).or_insert(subject);
+    }
+}
+
 impl Default for Subjects {
     fn default() -> Self {
         let cache = Cache::builder()

@@ -1,8 +1,10 @@
 mod call;
+mod child;
 mod error;
 mod external;
 mod guard;
 mod link;
+mod recorded;
 mod route;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -116,7 +118,7 @@ impl Outbound {
         capability: &str,
         input: &I,
     ) -> PendingCall<O> {
-        PendingCall::new(self.client(target), capability, input, self.0.settings.call_timeout)
+        PendingCall::new(self, target, capability, input)
     }
 
     /// Every A2A operation on `target`. These wait as long as the task takes; bound them as you see fit.

@@ -104,7 +104,7 @@ async fn a_capability_can_reject_time_out_or_answer_directly() {
     assert_eq!((rejected.state, rejected.text().as_str()), (TaskState::Rejected, "not today"));
     assert_eq!(
         task(client.send_message(ask("slow", json!({}))).await).status.text(),
-        "the task did not end within 10ms"
+        "the task did not end by its deadline"
     );
     assert!(
         matches!(client.send_message(ask("quick", json!({}))).await, Ok(Reply::Message(reply)) if reply.text() == "at once")

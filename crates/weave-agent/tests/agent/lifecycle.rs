@@ -17,7 +17,7 @@ async fn health_names_the_component_that_is_unwell() {
         json!({
             "status": "healthy",
             "spiffe_id": "spiffe://example.org/agent/worker",
-            "components": {"identity": "healthy", "authorization": "healthy", "audit": "healthy", "server": "running"},
+            "components": {"identity": "healthy", "authorization": "healthy", "audit": "healthy", "tasks": "healthy", "server": "running"},
         })
     );
 

@@ -1,3 +1,5 @@
+mod approvals;
+mod attend;
 mod deliver;
 mod list;
 mod push;
@@ -5,90 +7,126 @@ mod send;
 mod slots;
 mod stream;
 mod supervise;
+mod upkeep;
 
 use std::{sync::Arc, time::Duration};
 
-use dashmap::DashSet;
+use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use weave_a2a::{
     Call, Error, ErrorKind, Handler, Message, Request, Response, Task, TaskId, TaskState, async_trait,
 };
 
+pub use self::approvals::OpenApproval;
 use self::slots::Slots;
-use crate::{Caller, Executor, Limits, TaskLog, record::Record, signals::Signals, tasks::Tasks};
+use crate::{
+    Caller, Executor, Limits, TaskLog,
+    record::{Entry, Record},
+    signals::Signals,
+    tasks::Tasks,
+};
+
+/// In a drain, a durable task that ends this soon saves its caller a reconnection.
+const BEFORE_HANDOVER: Duration = Duration::from_secs(1);
+/// Once halted, work has only its last write left, which a stalled store must not hold up for ever.
+const LAST_WRITES: Duration = Duration::from_secs(3);
 
 /// Answers A2A's task operations by running an [`Executor`] over a [`TaskLog`].
+///
+/// Several engines may share one log. Each serves every task, and each task runs under one's lease.
 pub struct Engine<E>(Arc<Shared<E>>);
 
 struct Shared<E> {
     executor: E,
     tasks: Arc<Tasks>,
     slots: Slots,
-    /// The webhooks that are being delivered to, by task and config.
-    delivering: DashSet<(TaskId, String)>,
+    /// Our name in leases. It dies with this engine.
+    runner: Arc<str>,
+    /// Cancelled once we have tried to register; a lease under an unknown name looks lapsed.
+    registered: CancellationToken,
+    /// Cancelled when work that another engine can take over should be left to it.
+    handing_over: CancellationToken,
     /// Everything that must finish although its request is dropped.
     work: TaskTracker,
-    /// Cancelled when the time to drain is up.
-    halted: CancellationToken,
 }
 
 /// How a task began.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Origin {
     /// The [`Caller::action`] that it was started under.
     pub action: Arc<str>,
     /// Its first message.
     pub message: Message,
+    /// Its caller's [`Caller::memo`].
+    pub memo: serde_json::Value,
 }
 
 impl<E: Executor> Engine<E> {
-    /// An engine that takes work at once.
+    /// An engine that takes work at once, what the log holds too, and runs until it is drained or halted.
+    /// It needs a Tokio runtime.
     pub fn new(executor: E, log: Arc<dyn TaskLog>, limits: Limits) -> Self {
-        Self(Arc::new(Shared {
+        let halted = CancellationToken::new();
+        let engine = Self(Arc::new(Shared {
             executor,
             slots: Slots::new(&limits),
-            delivering: DashSet::new(),
+            runner: TaskId::generate().as_str().into(),
+            registered: CancellationToken::new(),
+            handing_over: halted.child_token(),
+            work: TaskTracker::new(),
             tasks: Arc::new(Tasks {
                 log,
                 limits,
                 signals: Signals::default(),
-                draining: CancellationToken::new(),
+                draining: halted.child_token(),
+                halted,
+                condition: Default::default(),
             }),
-            work: TaskTracker::new(),
-            halted: CancellationToken::new(),
-        }))
+        }));
+        tokio::spawn(engine.clone().keep_up());
+        engine
     }
 
     /// How one of `owner`'s tasks began, for whoever must decide on a later operation.
     pub async fn origin(&self, owner: &str, task: &TaskId) -> Result<Origin, Error> {
-        let head = self.0.tasks.head(owner, task).await?;
-        let action = head.action.clone();
-        let (task, _) = self.0.tasks.cursor(head, 0).snapshot(1).await?;
-        let message =
-            task.history.into_iter().next().ok_or_else(|| Error::internal("a task has no first message"))?;
-        Ok(Origin { action, message })
-    }
-
-    /// Takes no new tasks, and gives running ones `grace` to end. The rest fail with the reason.
-    pub async fn drain(&self, grace: Duration) {
-        self.0.tasks.draining.cancel();
-        self.0.work.close();
-        if tokio::time::timeout(grace, self.0.work.wait()).await.is_err() {
-            self.0.halted.cancel();
-            self.0.work.wait().await;
+        let action = self.0.tasks.head(owner, task).await?.action;
+        let first = self.0.tasks.log.read(owner, task, 0, 1).await?.and_then(|mut entries| entries.pop());
+        match Entry::decode(&first.ok_or_else(Error::task_not_found)?)? {
+            Entry { record: Record::Message(message), memo, .. } => Ok(Origin { action, message, memo }),
+            _ => Err(Error::internal("a task has no first message")),
         }
     }
 
-    /// Stops all work now, without waiting for it to be marked as failed.
+    /// What has lately gone wrong with the store, if anything.
+    pub fn health(&self) -> Result<(), String> {
+        self.0.tasks.condition.lock().health()
+    }
+
+    /// Takes no new tasks, and gives running ones `grace` to end. On a persistent store, durable ones are
+    /// left to the next engine as soon as no step of theirs is in flight. The rest fail with the reason.
+    pub async fn drain(&self, grace: Duration) {
+        let Shared { tasks, work, .. } = &*self.0;
+        tasks.draining.cancel();
+        work.close();
+        timeout(grace.min(BEFORE_HANDOVER), work.wait()).await.ok();
+        if tasks.log.is_persistent() {
+            self.0.handing_over.cancel();
+        }
+        timeout(grace.saturating_sub(BEFORE_HANDOVER), work.wait()).await.ok();
+        self.halt();
+        timeout(LAST_WRITES, work.wait()).await.ok();
+        timeout(LAST_WRITES, tasks.log.renew(&self.0.runner, Duration::ZERO)).await.ok();
+    }
+
+    /// Stops all work now, without waiting for it to be handed over or marked as failed.
     pub fn halt(&self) {
-        self.0.tasks.draining.cancel();
-        self.0.halted.cancel();
+        self.0.tasks.halted.cancel();
     }
 
     async fn cancel(&self, owner: &str, task: &TaskId) -> Result<Task, Error> {
-        let (tasks, owner, task) = (self.0.tasks.clone(), owner.to_owned(), task.clone());
+        let (engine, owner, task) = (self.clone(), owner.to_owned(), task.clone());
         self.to_completion(async move {
+            let tasks = &engine.0.tasks;
             loop {
                 let head = tasks.head(&owner, &task).await?;
                 if head.state.is_terminal() {
@@ -97,8 +135,8 @@ impl<E: Executor> Engine<E> {
                         format!("the task is {}", head.state),
                     ));
                 }
-                let write = head.appending(vec![Record::status(&head, TaskState::Canceled, None)])?;
-                if let Some(head) = tasks.commit(write).await? {
+                let write = head.appending([Record::status(&head, TaskState::Canceled, None).into()])?;
+                if let Some(head) = engine.commit(write).await? {
                     return tasks.task(head).await;
                 }
             }
@@ -148,6 +186,12 @@ impl<E: Executor> Handler<E::Caller> for Engine<E> {
             }
             other => Err(Error::unsupported(&other)),
         }
+    }
+}
+
+impl std::fmt::Debug for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Origin").field("action", &self.action).finish_non_exhaustive()
     }
 }
 

@@ -21,17 +21,10 @@ impl<E: Executor> Engine<E> {
     ) -> Result<PushConfig, Error> {
         let task = config.task_id.clone().unwrap_or_default();
         let webhook = self.webhook(config, is_v0_3)?;
-        let (engine, owner) = (self.clone(), owner.to_owned());
-        self.to_completion(async move {
-            let head = engine
-                .0
-                .tasks
-                .amend(&owner, &task, |head| head.register(webhook.clone(), head.length))
-                .await?;
-            engine.deliver_all(&head);
-            Ok(shown(&webhook, &head.id))
-        })
-        .await
+        let answer = shown(&webhook, &task);
+        self.amend(owner, task, move |head| head.register(webhook.clone(), head.length))
+            .await
+            .map(|()| answer)
     }
 
     pub(super) async fn get_push_config(
@@ -71,11 +64,30 @@ impl<E: Executor> Engine<E> {
 
     pub(super) async fn delete_push_config(&self, owner: &str, name: PushConfigName) -> Result<(), Error> {
         self.webhooks()?;
-        let delete = |head: &mut Head| {
+        let delete = move |head: &mut Head| {
             head.webhooks.retain(|webhook| webhook.config.id != name.id);
             Ok(())
         };
-        self.0.tasks.amend(owner, &name.task_id, delete).await.map(drop)
+        self.amend(owner, name.task_id, delete).await
+    }
+
+    async fn amend(
+        &self,
+        owner: &str,
+        task: TaskId,
+        change: impl Fn(&mut Head) -> Result<(), Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let (engine, owner) = (self.clone(), owner.to_owned());
+        self.to_completion(async move {
+            loop {
+                let mut write = engine.0.tasks.head(&owner, &task).await?.appending([])?;
+                change(&mut write.head)?;
+                if engine.commit(write).await?.is_some() {
+                    return Ok(());
+                }
+            }
+        })
+        .await
     }
 
     /// Checks a config and gives it an ID.

@@ -2,7 +2,6 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use aws_lc_rs::digest::{Context, SHA256};
 use futures::StreamExt;
 use serde_json::json;
 use weave_a2a::{
@@ -14,7 +13,7 @@ use super::{Engine, stream};
 use crate::{
     Caller, Executor,
     log::{Claim, Head, Webhook, Write},
-    record::Record,
+    record::{Entry, Record},
 };
 
 /// A new task has taken its message once it has that entry and SUBMITTED.
@@ -49,7 +48,7 @@ impl<E: Executor> Engine<E> {
         let mut cursor = self.0.tasks.cursor(head, 0);
         let (mut task, _) = cursor.snapshot(length).await?;
         while blocks && !task.status.state.is_settled() {
-            task.apply(cursor.next().await?.record.into_update(&cursor.head));
+            task.extend(cursor.follow().await?.record.into_update(&cursor.head));
         }
         Ok(Reply::Task(task.with_history_length(history_length)))
     }
@@ -100,8 +99,11 @@ impl<E: Executor> Engine<E> {
     ) -> Result<Accepted, Error> {
         let tasks = &self.0.tasks;
         let context = message.context_id.clone().unwrap_or_else(ContextId::generate);
-        let head = Head::new(caller.owner(), context.clone(), caller.action());
+        let mut head = Head::new(caller.owner(), context.clone(), caller.action());
+        head.is_durable = caller.is_durable();
+        head.deadline = caller.time_limit().map(|limit| head.status_time.after(limit));
         let message = message.with_task(head.id.clone()).with_context(context);
+        let (memo, mut start) = (caller.memo(), Some((caller, message.clone())));
         loop {
             if let Some(repeat) = self.repeat(&head.owner, extras).await? {
                 return Ok(repeat);
@@ -110,14 +112,13 @@ impl<E: Executor> Engine<E> {
                 return Err(Error::new(ErrorKind::Unavailable, "the agent is stopping; try again"));
             }
             let slot = self.0.slots.take(&head.owner)?;
-            let listener = tasks.signals.listen(&head.id);
-            let write = head.appending(vec![
-                Record::Message(message.clone()),
-                Record::status(&head, TaskState::Submitted, None),
-                Record::status(&head, TaskState::Working, None),
+            let write = head.appending([
+                Entry { memo: memo.clone(), ..Record::Message(message.clone()).into() },
+                Record::status(&head, TaskState::Submitted, None).into(),
+                Record::status(&head, TaskState::Working, None).into(),
             ])?;
-            if let Some(head) = self.commit_message(write, extras, LENGTH_WHEN_SUBMITTED).await? {
-                self.start(caller, head.clone(), message, listener, slot);
+            let write = self.with_extras(write, extras, LENGTH_WHEN_SUBMITTED)?;
+            if let Some(head) = self.commit_with_lease(write, slot, &mut start).await? {
                 return Ok(Accepted { head, length: LENGTH_WHEN_SUBMITTED });
             }
         }
@@ -145,22 +146,18 @@ impl<E: Executor> Engine<E> {
             }
             let mut records = vec![Record::Message(message.clone().with_context(head.context.clone()))];
             if head.state == TaskState::InputRequired {
-                records.push(Record::status(&head, TaskState::Working, None));
+                let state = if head.awaits_approval() { TaskState::AuthRequired } else { TaskState::Working };
+                records.push(Record::status(&head, state, None));
             }
-            let write = head.appending(records)?;
+            let write = head.appending(records.into_iter().map(Entry::from))?;
             let length = write.head.length;
-            if let Some(head) = self.commit_message(write, extras, length).await? {
+            if let Some(head) = self.commit(self.with_extras(write, extras, length)?).await? {
                 return Ok(Accepted { head, length });
             }
         }
     }
 
-    async fn commit_message(
-        &self,
-        mut write: Write,
-        extras: &Extras,
-        length: u64,
-    ) -> Result<Option<Head>, Error> {
+    fn with_extras(&self, mut write: Write, extras: &Extras, length: u64) -> Result<Write, Error> {
         let limit = self.0.tasks.limits.max_task_bytes;
         if write.head.bytes > limit {
             return Err(Error::new(
@@ -177,7 +174,7 @@ impl<E: Executor> Engine<E> {
         if let Some(webhook) = &extras.webhook {
             write.head.register(webhook.clone(), length)?;
         }
-        Ok(self.0.tasks.commit(write).await?.inspect(|head| self.deliver_all(head)))
+        Ok(write)
     }
 
     async fn repeat(&self, owner: &str, extras: &Extras) -> Result<Option<Accepted>, Error> {
@@ -194,11 +191,5 @@ impl<E: Executor> Engine<E> {
 fn digest(send: &SendMessage) -> [u8; 32] {
     let mut message = send.message.clone();
     message.message_id.clear();
-    let mut content = json!([message, send.metadata]);
-    content.sort_all_objects();
-    let mut hasher = Context::new(&SHA256);
-    hasher.update(content.to_string().as_bytes());
-    let mut digest = [0; 32];
-    digest.copy_from_slice(hasher.finish().as_ref());
-    digest
+    crate::digest::of_json(json!([message, send.metadata]))
 }

@@ -33,13 +33,23 @@ impl Slots {
     }
 
     pub(super) fn take(&self, owner: &Arc<str>) -> Result<Slot, Error> {
+        let slot = self.take_within(owner, self.max_per_owner);
+        slot.ok_or_else(|| Error::new(ErrorKind::Unavailable, "too many tasks are running; try again"))
+    }
+
+    /// For work that was accepted earlier. One owner's backlog must not block the queue of what is due.
+    pub(super) fn take_spare(&self, owner: &Arc<str>) -> Option<Slot> {
+        self.take_within(owner, usize::MAX)
+    }
+
+    fn take_within(&self, owner: &Arc<str>, share: usize) -> Option<Slot> {
         let mut taken = self.taken.lock();
-        if taken.total >= self.max_total || taken.by_owner.get(owner).unwrap_or(&0) >= &self.max_per_owner {
-            return Err(Error::new(ErrorKind::Unavailable, "too many tasks are running; try again"));
+        if taken.total >= self.max_total || *taken.by_owner.get(owner).unwrap_or(&0) >= share {
+            return None;
         }
         taken.total += 1;
         *taken.by_owner.entry(owner.clone()).or_default() += 1;
-        Ok(Slot { owner: owner.clone(), taken: self.taken.clone() })
+        Some(Slot { owner: owner.clone(), taken: self.taken.clone() })
     }
 }
 

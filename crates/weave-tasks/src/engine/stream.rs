@@ -60,9 +60,8 @@ async fn with_snapshot(
 fn events(mut cursor: Cursor, after: u64, ends: fn(TaskState) -> bool) -> EventStream {
     Box::pin(async_stream::try_stream! {
         loop {
-            let entry = cursor.next().await?;
-            if entry.sequence > after && entry.record.is_event() {
-                let update = entry.record.into_update(&cursor.head);
+            let entry = cursor.follow().await?;
+            if entry.sequence > after && entry.record.is_event() && let Some(update) = entry.record.into_update(&cursor.head) {
                 let is_last = update.state().is_some_and(ends);
                 yield Event::new(Some(entry.sequence), update);
                 if is_last {

@@ -1,72 +1,163 @@
-use std::{panic::AssertUnwindSafe, time::Duration};
+//! One run of an executor: until it ends, parks, is handed over or loses its task.
 
-use backon::{ExponentialBuilder, Retryable};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
 use futures::FutureExt;
-use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
-use weave_a2a::{ErrorKind, Message};
+use weave_a2a::{Message, Timestamp};
 
-use super::{Engine, slots::Slot};
-use crate::{Executor, Outcome, Run, RunError, log::Head, signals::Listener};
+use super::{Engine, attend::Start};
+use crate::{
+    Executor, Outcome, Readmission, Run, RunError,
+    hold::{Hold, Watch},
+    log::Head,
+    record::{Entry, Record},
+    run::{Journal, Wait},
+};
 
-/// How long an outage of the store may last before a task's outcome is lost.
-const SAVE_PATIENCE: Duration = Duration::from_secs(300);
+/// A task that takes its process down with it must not do so for ever.
+const MAX_LAPSES: u8 = 20;
+const READMISSION_PAUSE: Duration = Duration::from_secs(2);
+
+enum Stop {
+    Ended(Outcome),
+    Parked(Vec<Wait>),
+    Postponed,
+    /// Whatever comes next needs no write of this run's.
+    Dropped,
+}
 
 impl<E: Executor> Engine<E> {
-    /// Runs a saved task to its end, whatever becomes of the request that made it.
-    pub(super) fn start(
+    /// Gives the head as the run leaves it.
+    pub(super) async fn run(
         &self,
-        caller: E::Caller,
+        hold: &Arc<Hold>,
+        watch: &mut Watch<'_>,
         head: Head,
-        message: Message,
-        mut listener: Listener,
-        slot: Slot,
-    ) {
-        let span = tracing::info_span!("task", id = %head.id, action = &*head.action);
-        let engine = self.0.clone();
-        let run = Run::new(engine.tasks.clone(), head, message);
-        let work = async move {
-            let execution = AssertUnwindSafe(engine.executor.execute(caller, run.clone())).catch_unwind();
-            let outcome = tokio::select! {
-                biased;
-                () = listener.ended() => return,
-                () = engine.halted.cancelled() => Outcome::failed("the agent stopped before the task was done"),
-                outcome = execution => outcome.unwrap_or_else(|_| {
+        start: Option<Start<E>>,
+    ) -> Result<Head, RunError> {
+        let stop = match start {
+            Some((caller, message)) => {
+                self.execute(Run::new(hold.clone(), &head, message, Journal::default()), caller, watch, &head)
+                    .await?
+            }
+            None => Box::pin(self.resume(hold, watch, &head)).await?,
+        };
+        match stop {
+            Stop::Ended(outcome) => match finish(hold, &outcome).await {
+                Err(error @ (RunError::TooLarge(_) | RunError::TooDeep)) => {
+                    finish(hold, &Outcome::failed(error.to_string())).await
+                }
+                other => other,
+            },
+            Stop::Parked(waits) => park(hold, &waits, waits.iter().map(|wait| wait.until).min()).await,
+            Stop::Postponed => park(hold, &[], Some(Timestamp::now().after(READMISSION_PAUSE))).await,
+            Stop::Dropped => watch.current().await,
+        }
+    }
+
+    async fn resume(&self, hold: &Arc<Hold>, watch: &mut Watch<'_>, head: &Head) -> Result<Stop, RunError> {
+        let failed = |reason: &str| Ok(Stop::Ended(Outcome::failed(reason)));
+        if !head.is_durable {
+            return failed("the agent stopped while the task was running, and its work is not durable");
+        }
+        if head.lapses > MAX_LAPSES {
+            return failed("the task was interrupted again and again without making progress");
+        }
+        let origin = hold.patiently(|| self.origin(&head.owner, &head.id)).await?;
+        let caller = match self.0.executor.readmit(&head.owner, &origin).await {
+            Readmission::Admitted(caller) => caller,
+            Readmission::Refused(outcome) => return Ok(Stop::Ended(outcome)),
+            Readmission::Later if head.deadline.is_some_and(|deadline| deadline <= Timestamp::now()) => {
+                return Ok(Stop::Ended(late()));
+            }
+            Readmission::Later => return Ok(Stop::Postponed),
+        };
+        // Not the watched head: the journal must hold all that an earlier run under this lease wrote.
+        let head = hold.watch().current().await?;
+        let run = Run::new(hold.clone(), &head, origin.message, Journal::load(hold, &head).await?);
+        self.execute(run, caller, watch, &head).await
+    }
+
+    async fn execute(
+        &self,
+        run: Run,
+        caller: E::Caller,
+        watch: &mut Watch<'_>,
+        head: &Head,
+    ) -> Result<Stop, RunError> {
+        let can_hand_over = self.can_hand_over(head);
+        let execution = AssertUnwindSafe(self.0.executor.execute(caller, run.clone())).catch_unwind();
+        let stop = tokio::select! {
+            biased;
+            ended = watch.until(|head| head.state.is_terminal()) => ended.map(|_| Stop::Dropped),
+            () = self.0.tasks.halted.cancelled() => Ok(match can_hand_over {
+                true => Stop::Dropped,
+                false => Stop::Ended(Outcome::failed("the agent stopped before the task was done")),
+            }),
+            () = passing(head.deadline) => Ok(Stop::Ended(late())),
+            () = async { self.0.handing_over.cancelled().await; run.between_effects().await }, if can_hand_over => Ok(Stop::Dropped),
+            outcome = execution => Ok(Stop::Ended(match outcome {
+                Ok(outcome) => run.leftovers().unwrap_or(outcome),
+                Err(_) => {
                     tracing::error!("the task panicked");
                     Outcome::failed("internal error")
-                }),
-            };
-            drop(slot);
-            finish(&run, outcome, &engine.halted).await;
+                }
+            })),
+            outcome = run.aborted() => Ok(Stop::Ended(outcome)),
+            waits = run.idle(), if head.is_durable => Ok(Stop::Parked(waits)),
         };
-        self.0.work.spawn(work.instrument(span));
+        run.retire();
+        stop
     }
 }
 
-async fn finish(run: &Run, outcome: Outcome, halted: &CancellationToken) {
-    let result = match save(run, outcome, halted).await {
-        Err(error @ (RunError::TooLarge(_) | RunError::TooDeep)) => {
-            save(run, Outcome::failed(error.to_string()), halted).await
+/// Ends the task, unless a cancel came first.
+async fn finish(hold: &Hold, Outcome { state, reason, artifact }: &Outcome) -> Result<Head, RunError> {
+    hold.write(|head| {
+        if head.state.is_terminal() {
+            return Ok(None);
         }
-        other => other,
-    };
-    if let Err(error @ RunError::Store(_)) = &result {
-        tracing::error!(error = error as &dyn std::error::Error, "the task's end could not be saved");
+        let last = artifact.clone().map(|artifact| Record::Artifact {
+            artifact: *artifact,
+            append: false,
+            last_chunk: true,
+        });
+        let records =
+            last.into_iter().chain([Record::status(head, *state, reason.clone().map(Message::agent))]);
+        let entries = records.map(|record| record.within_depth_limit().map(Entry::from));
+        let mut write = head.appending(entries.collect::<Result<Vec<_>, _>>()?)?;
+        if artifact.is_some() {
+            hold.tasks.limits.check_size(&write.head)?;
+        }
+        write.head.lease.take_if(|_| head.webhooks.is_empty() && head.children.is_empty());
+        Ok(Some(write))
+    })
+    .await
+}
+
+/// Parks the task, unless what it waits for has come meanwhile.
+async fn park(hold: &Hold, waits: &[Wait], until: Option<Timestamp>) -> Result<Head, RunError> {
+    hold.write(|head| {
+        if head.state.is_terminal() || waits.iter().any(|wait| wait.is_met(head)) {
+            return Ok(None);
+        }
+        let mut write = head.appending([])?;
+        write.head.parked_until = until.into_iter().chain(head.deadline).min();
+        write.head.lapses = 0;
+        write.head.lease.take_if(|_| !head.has_errands());
+        Ok(Some(write))
+    })
+    .await
+}
+
+async fn passing(deadline: Option<Timestamp>) {
+    match deadline.map(Timestamp::remaining) {
+        Some(Duration::ZERO) => {}
+        Some(remaining) => tokio::time::sleep(remaining).await,
+        None => std::future::pending().await,
     }
 }
 
-/// Nobody else would try again, and the task would look as if it ran for ever.
-async fn save(run: &Run, outcome: Outcome, halted: &CancellationToken) -> Result<(), RunError> {
-    let pauses = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(20))
-        .with_max_delay(Duration::from_millis(500))
-        .with_total_delay(Some(SAVE_PATIENCE))
-        .with_jitter()
-        .without_max_times();
-    let may_pass =
-        |error: &RunError| matches!(error, RunError::Store(cause) if cause.kind() == ErrorKind::Unavailable);
-    (|| run.finish(outcome.clone()))
-        .retry(pauses)
-        .when(|error| may_pass(error) && !halted.is_cancelled())
-        .await
+fn late() -> Outcome {
+    Outcome::failed("the task did not end by its deadline")
 }

@@ -1,10 +1,15 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use weave_a2a::{ContextId, PushConfig, TaskId, TaskState, Timestamp};
 
-/// What a task's entries add up to. A store keeps it whole, by serde, and indexes it by its accessors.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+use crate::Child;
+
+/// What a task's entries add up to, and who works on it.
+///
+/// A store keeps it whole, by serde, and indexes it by its accessors.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     pub(crate) id: TaskId,
     pub(crate) owner: Arc<str>,
@@ -12,6 +17,8 @@ pub struct Head {
     pub(crate) action: Arc<str>,
     pub(crate) state: TaskState,
     pub(crate) status_time: Timestamp,
+    /// When the latest entry was written.
+    pub(crate) entry_time: Timestamp,
     pub(crate) version: u64,
     pub(crate) length: u64,
     /// How many of the entries are events of the task's stream.
@@ -19,12 +26,36 @@ pub struct Head {
     /// How many of the entries are the caller's messages.
     pub(crate) messages: u64,
     pub(crate) bytes: u64,
+    pub(crate) is_durable: bool,
+    /// Marks the lease holder's latest write, so that it can tell whether one whose answer was lost is saved.
+    pub(crate) stamp: u32,
+    /// How many leases have lapsed since the executor last got anything done.
+    pub(crate) lapses: u8,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lease: Option<Lease>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) deadline: Option<Timestamp>,
+    /// Set while the executor need not run. A message or a decision clears it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) parked_until: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) webhooks: Vec<Webhook>,
+    /// Tasks at other agents that end with this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) children: Vec<Child>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) approvals: Vec<Approval>,
+}
+
+/// The right to work on a task. It lasts while its runner renews; the epoch fences an earlier holder.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    pub(crate) runner: Arc<str>,
+    pub(crate) epoch: u64,
 }
 
 /// A push config, and how far its deliveries have come.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Webhook {
     pub(crate) config: PushConfig,
     pub(crate) is_v0_3: bool,
@@ -32,22 +63,49 @@ pub(crate) struct Webhook {
     pub(crate) position: u64,
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Approval {
+    pub(crate) id: String,
+    pub(crate) expires_at: Timestamp,
+    pub(crate) standing: Standing,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Standing {
+    /// Holds the request.
+    Open(Arc<Value>),
+    /// Holds the decision.
+    Decided(Arc<Value>),
+    Expired,
+}
+
 impl Head {
     /// The head of a task that is not yet saved.
     pub(crate) fn new(owner: &str, context: ContextId, action: &str) -> Self {
+        let now = Timestamp::now();
         Self {
             id: TaskId::generate(),
             owner: owner.into(),
             context,
             action: action.into(),
             state: TaskState::Submitted,
-            status_time: Timestamp::now(),
+            status_time: now,
+            entry_time: now,
             version: 0,
             length: 0,
             sequence: 0,
             messages: 0,
             bytes: 0,
+            is_durable: false,
+            stamp: 0,
+            lapses: 0,
+            lease: None,
+            deadline: None,
+            parked_until: None,
             webhooks: Vec::new(),
+            children: Vec::new(),
+            approvals: Vec::new(),
         }
     }
 
@@ -84,5 +142,53 @@ impl Head {
     /// How many entries it has.
     pub fn length(&self) -> u64 {
         self.length
+    }
+
+    /// The runner that holds its lease.
+    pub fn runner(&self) -> Option<&str> {
+        self.lease.as_ref().map(|lease| &*lease.runner)
+    }
+
+    /// When a runner should take it up, if none has it.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        match self.parked_until {
+            _ if self.lease.is_some() => None,
+            _ if self.has_errands() => Some(self.entry_time),
+            _ if self.state.is_terminal() => None,
+            until => until.or(Some(self.entry_time)),
+        }
+    }
+
+    /// Whether someone has yet to decide a request of its.
+    pub fn awaits_approval(&self) -> bool {
+        self.approvals.iter().any(|approval| matches!(approval.standing, Standing::Open(_)))
+    }
+
+    /// When it ended, once nothing is left to do for it.
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        (self.state.is_terminal() && self.lease.is_none() && !self.has_errands()).then_some(self.status_time)
+    }
+
+    pub(crate) fn is_runnable(&self) -> bool {
+        !self.state.is_terminal() && self.parked_until.is_none_or(|until| until <= Timestamp::now())
+    }
+
+    /// Whether there is work for it beside its executor's.
+    pub(crate) fn has_errands(&self) -> bool {
+        self.webhooks.iter().any(|webhook| webhook.position < self.length)
+            || self.state.is_terminal() && !self.children.is_empty()
+    }
+}
+
+/// Approvals and webhooks hold payloads and secrets, so they are left out.
+impl std::fmt::Debug for Head {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Head")
+            .field("id", &self.id)
+            .field("owner", &self.owner)
+            .field("state", &self.state)
+            .field("version", &self.version)
+            .field("lease", &self.lease)
+            .finish_non_exhaustive()
     }
 }

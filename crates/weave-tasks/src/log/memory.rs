@@ -1,12 +1,13 @@
 use std::{
     cmp::Reverse,
-    collections::{HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use weave_a2a::{TaskId, async_trait};
+use weave_a2a::{TaskId, Timestamp, async_trait};
 
 use super::{Claim, Head, Listing, Query, StoreError, TaskLog, Write, Written};
 
@@ -26,7 +27,16 @@ struct Contents {
     claims: HashMap<(Arc<str>, String), Claim>,
     shares: HashMap<Arc<str>, Share>,
     finished: usize,
+    timers: BTreeSet<(Timestamp, TaskId)>,
+    awaiting_approval: BTreeSet<TaskId>,
+    runners: HashMap<String, Runner>,
     bytes: u64,
+}
+
+#[derive(Default)]
+struct Runner {
+    alive_until: Timestamp,
+    tasks: HashSet<TaskId>,
 }
 
 /// What one owner holds.
@@ -103,6 +113,10 @@ impl TaskLog for MemoryStore {
         } else {
             share.open_bytes += growth;
         }
+        if let Some(before) = contents.tasks.get(&head.id).map(|stored| stored.head.clone()) {
+            contents.unindex(&before);
+        }
+        contents.index(&head);
         let stored = contents.tasks.entry(head.id.clone());
         let stored =
             stored.or_insert_with(|| Stored { head: head.clone(), entries: Vec::new(), keys: Vec::new() });
@@ -148,6 +162,43 @@ impl TaskLog for MemoryStore {
         heads.sort_unstable_by_key(|head| Reverse(head.list_position()));
         Ok(Listing::new(heads.into_iter().take(query.limit).cloned().collect(), total))
     }
+
+    async fn renew(&self, runner: &str, lease: Duration) -> Result<(), StoreError> {
+        let (runners, now) = (&mut self.contents.lock().runners, Timestamp::now());
+        runners.entry(runner.to_owned()).or_default().alive_until = now.after(lease);
+        runners.retain(|_, runner| runner.alive_until > now || !runner.tasks.is_empty());
+        Ok(())
+    }
+
+    async fn due(&self, limit: usize) -> Result<Vec<Head>, StoreError> {
+        let (contents, now) = (self.contents.lock(), Timestamp::now());
+        let lapsed = contents
+            .runners
+            .values()
+            .filter(|runner| runner.alive_until <= now)
+            .flat_map(|runner| &runner.tasks);
+        let woken = contents.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, task)| task);
+        Ok(contents.heads(lapsed.chain(woken).take(limit)))
+    }
+
+    async fn awaiting_approval(&self, from: &TaskId, limit: usize) -> Result<Vec<Head>, StoreError> {
+        let contents = self.contents.lock();
+        Ok(contents.heads(contents.awaiting_approval.range(from..).take(limit)))
+    }
+
+    async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError> {
+        let contents = &mut *self.contents.lock();
+        let is_old = |task: &TaskId| contents.tasks[task].head.ended_at().is_some_and(|ended| ended < before);
+        let old =
+            contents.shares.values().flat_map(|share| share.finished.iter().filter(|task| is_old(task)));
+        let old: Vec<_> = old.take(limit).cloned().collect();
+        old.iter().for_each(|task| contents.forget(task));
+        Ok(old.len())
+    }
+
+    fn is_persistent(&self) -> bool {
+        false
+    }
 }
 
 impl std::fmt::Debug for MemoryStore {
@@ -161,26 +212,50 @@ impl Contents {
         self.tasks.get(task).filter(|stored| stored.head.owner() == owner)
     }
 
+    fn heads<'a>(&self, tasks: impl Iterator<Item = &'a TaskId>) -> Vec<Head> {
+        tasks.filter_map(|task| Some(self.tasks.get(task)?.head.clone())).collect()
+    }
+
+    fn index(&mut self, head: &Head) {
+        self.timers.extend(head.wake_at().map(|at| (at, head.id.clone())));
+        self.awaiting_approval.extend(head.awaits_approval().then(|| head.id.clone()));
+        if let Some(runner) = head.runner() {
+            self.runners.entry(runner.to_owned()).or_default().tasks.insert(head.id.clone());
+        }
+    }
+
+    fn unindex(&mut self, head: &Head) {
+        if let Some(at) = head.wake_at() {
+            self.timers.remove(&(at, head.id.clone()));
+        }
+        self.awaiting_approval.remove(&head.id);
+        if let Some(runner) = head.runner().and_then(|runner| self.runners.get_mut(runner)) {
+            runner.tasks.remove(&head.id);
+        }
+    }
+
     fn forget_one(&mut self, being_written: &Head, weight: fn(&Share) -> u64) -> bool {
-        let candidates = self
-            .shares
-            .values_mut()
-            .filter(|share| share.finished.front().is_some_and(|id| *id != being_written.id));
-        let Some(share) = candidates.max_by_key(|share| weight(share)) else { return false };
-        let Some(Stored { head, keys, .. }) =
-            share.finished.pop_front().and_then(|id| self.tasks.remove(&id))
-        else {
-            return false;
-        };
-        share.finished_bytes -= head.bytes;
-        if share.finished.is_empty() && share.open_bytes == 0 {
-            self.shares.remove(&head.owner);
+        let oldest = self.shares.values().filter_map(|share| Some((weight(share), share.finished.front()?)));
+        let heaviest =
+            oldest.filter(|(_, task)| **task != being_written.id).max().map(|(_, task)| task.clone());
+        heaviest.inspect(|task| self.forget(task)).is_some()
+    }
+
+    /// The task must have ended.
+    fn forget(&mut self, task: &TaskId) {
+        let Some(Stored { head, keys, .. }) = self.tasks.remove(task) else { return };
+        self.unindex(&head);
+        if let Some(share) = self.shares.get_mut(&head.owner) {
+            share.finished.iter().position(|id| id == task).and_then(|index| share.finished.remove(index));
+            share.finished_bytes -= head.bytes;
+            if share.finished.is_empty() && share.open_bytes == 0 {
+                self.shares.remove(&head.owner);
+            }
         }
         self.finished -= 1;
         self.bytes -= head.bytes;
         for key in keys {
             self.claims.remove(&(head.owner.clone(), key));
         }
-        true
     }
 }

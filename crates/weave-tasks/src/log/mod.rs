@@ -3,15 +3,19 @@
 mod head;
 mod memory;
 
+use std::time::Duration;
+
 use bytes::Bytes;
+use futures::stream::BoxStream;
 pub use head::Head;
-pub(crate) use head::Webhook;
+pub(crate) use head::{Approval, Lease, Standing, Webhook};
 pub use memory::MemoryStore;
 use weave_a2a::{BoxError, ContextId, ErrorKind, TaskId, TaskState, Timestamp, async_trait};
 
 /// For each task, a [`Head`] and an append-only sequence of opaque entries.
 ///
-/// Every read names the owner, and finds nothing of another's.
+/// A read that names an owner finds nothing of another's. The rest serve the engine itself, and must cost the
+/// same however many other tasks there are.
 #[async_trait]
 pub trait TaskLog: Send + Sync + 'static {
     /// Applies the whole of `write` or none of it, and returns only once it is safe.
@@ -34,6 +38,36 @@ pub trait TaskLog: Send + Sync + 'static {
 
     /// The heads that fit `query`, by falling [`Head::list_position`].
     async fn list(&self, owner: &str, query: &Query) -> Result<Listing, StoreError>;
+
+    /// Counts `runner` as alive for `lease` from now, by the store's clock. A zero lease retires it.
+    async fn renew(&self, runner: &str, lease: Duration) -> Result<(), StoreError>;
+
+    /// Up to `limit` heads whose [`Head::runner`] is not alive or whose [`Head::wake_at`] has come.
+    async fn due(&self, limit: usize) -> Result<Vec<Head>, StoreError>;
+
+    /// Up to `limit` heads that [await approval](Head::awaits_approval), by rising ID from `from` on.
+    async fn awaiting_approval(&self, from: &TaskId, limit: usize) -> Result<Vec<Head>, StoreError>;
+
+    /// Forgets up to `limit` tasks whose [`Head::ended_at`] is before `before`, and says how many.
+    async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError>;
+
+    /// Whether what is written outlives this process, so that work can be left to the next.
+    fn is_persistent(&self) -> bool;
+
+    /// Announces the writes of other processes. A store that only one process uses has none.
+    fn changes(&self) -> BoxStream<'static, Change> {
+        Box::pin(futures::stream::empty())
+    }
+}
+
+/// News of a write by another process.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// This task was written.
+    Task(TaskId),
+    /// Announcements may have been lost, so any task may have changed.
+    Missed,
 }
 
 /// A new head, with the entries that led to it.
@@ -122,10 +156,10 @@ impl Listing {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
-    /// It has no room.
+    /// It has no room, and waiting will not make any. A full disk is [`Unavailable`](Self::Unavailable).
     #[error("the task store is full")]
     Full,
-    /// It cannot be reached or written now, and may be later.
+    /// It cannot be reached or written now, and may be later. A write that fails so may have been saved.
     #[error("the task store is unavailable")]
     Unavailable(#[source] BoxError),
     /// What it holds cannot be read.

@@ -107,6 +107,26 @@ impl TaskLog for Log {
     async fn list(&self, owner: &str, query: &Query) -> Result<Listing, StoreError> {
         self.store.list(owner, query).await
     }
+
+    async fn renew(&self, runner: &str, lease: std::time::Duration) -> Result<(), StoreError> {
+        self.store.renew(runner, lease).await
+    }
+
+    async fn due(&self, limit: usize) -> Result<Vec<Head>, StoreError> {
+        self.store.due(limit).await
+    }
+
+    async fn awaiting_approval(&self, from: &TaskId, limit: usize) -> Result<Vec<Head>, StoreError> {
+        self.store.awaiting_approval(from, limit).await
+    }
+
+    async fn prune(&self, before: weave_a2a::Timestamp, limit: usize) -> Result<usize, StoreError> {
+        self.store.prune(before, limit).await
+    }
+
+    fn is_persistent(&self) -> bool {
+        false
+    }
 }
 
 struct Acting(Engine<ByHand>, &'static str);

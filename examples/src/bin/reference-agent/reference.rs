@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weave::prelude::*;
 
+/// A relayed task may wait days for its approval.
+const RELAY_PATIENCE: Duration = Duration::from_secs(4 * 24 * 60 * 60);
+
 pub(crate) struct Reference;
 
 #[capabilities]
@@ -46,13 +49,13 @@ impl Reference {
     }
 
     /// Asks for a name, then greets it.
-    #[capability]
+    #[capability(durable)]
     async fn greet(&self, ctx: Context) -> Result<String> {
         Ok(format!("Hello, {}", ctx.ask("What is your name?").await?.text()))
     }
 
     /// Answers each message with how many it has had, until it is canceled.
-    #[capability]
+    #[capability(durable)]
     async fn chat(&self, ctx: Context, _: String) -> Result<()> {
         for messages in 1_u64.. {
             ctx.progress(format!("history: {messages}")).await?;
@@ -62,9 +65,9 @@ impl Reference {
     }
 
     /// Calls another agent and returns its output.
-    #[capability]
+    #[capability(durable)]
     async fn relay(&self, ctx: Context, relay: Relay) -> Result<Value> {
-        Ok(ctx.call(&relay.target, &relay.capability, &relay.input).await?)
+        Ok(ctx.call(&relay.target, &relay.capability, &relay.input).timeout(RELAY_PATIENCE).await?)
     }
 }
 

@@ -1,12 +1,15 @@
+mod durable;
+
 use std::sync::Arc;
 
 use serde::{Serialize, de::DeserializeOwned};
 use weave_a2a::{Artifact, Client, ContextId, Extension, Message, Part, TaskId};
-use weave_authz::Permit;
 use weave_id::SpiffeId;
-use weave_tasks::Run;
+use weave_tasks::{Records, Run};
 
-use crate::{CallError, Outbound, PendingCall, Result, extensions::Active};
+use crate::{
+    CallError, Outbound, PendingCall, Result, capability::Registered, checkpoint::Checkpoint, inbound::Pass,
+};
 
 pub(crate) const OUTPUT_ARTIFACT: &str = "output";
 
@@ -17,27 +20,27 @@ pub(crate) const OUTPUT_ARTIFACT: &str = "output";
 pub struct Context(Arc<Shared>);
 
 struct Shared {
-    caller: SpiffeId,
-    permit: Permit,
-    extensions: Active,
+    pass: Pass,
+    capability: Arc<Registered>,
     run: Run,
-    outbound: Outbound,
+    services: Arc<Services>,
+}
+
+/// What all of an agent's tasks share.
+pub(crate) struct Services {
+    pub(crate) outbound: Outbound,
+    pub(crate) checkpoint: Arc<Checkpoint>,
+    pub(crate) records: Arc<dyn Records>,
 }
 
 impl Context {
-    pub(crate) fn new(
-        caller: SpiffeId,
-        permit: Permit,
-        extensions: Active,
-        run: Run,
-        outbound: Outbound,
-    ) -> Self {
-        Self(Arc::new(Shared { caller, permit, extensions, run, outbound }))
+    pub(crate) fn new(pass: Pass, capability: Arc<Registered>, run: Run, services: Arc<Services>) -> Self {
+        Self(Arc::new(Shared { pass, capability, run, services }))
     }
 
     /// Who called, as its certificate says.
     pub fn caller(&self) -> &SpiffeId {
-        &self.0.caller
+        &self.0.pass.caller
     }
 
     /// On whose behalf the caller has proved to act, origin first. Callers have no way to prove that, so
@@ -48,12 +51,12 @@ impl Context {
 
     /// Who we are.
     pub fn agent_id(&self) -> &SpiffeId {
-        self.0.outbound.id()
+        self.0.services.outbound.id()
     }
 
-    /// The audit ID of the decision that let this task start.
+    /// The audit ID of the decision that let this run of the task start.
     pub fn decision_id(&self) -> &str {
-        self.0.permit.decision_id()
+        self.0.pass.permit.decision_id()
     }
 
     /// The task.
@@ -73,7 +76,7 @@ impl Context {
 
     /// Whether the send that started the task activated this extension.
     pub fn is_active<E: Extension>(&self) -> bool {
-        self.0.extensions.contains(&E::URI)
+        self.0.pass.memo.extensions.iter().any(|uri| uri == E::URI)
     }
 
     /// An extension's data on the first message. Data of an inactive one was never checked, and is not given.
@@ -108,18 +111,21 @@ impl Context {
     }
 
     /// Calls a capability of another agent, by its name under `peers` or its SPIFFE ID.
+    ///
+    /// The call waits while its task waits for approval, and cancels that task if it times out or if ours ends
+    /// first. In a durable capability it is journaled, and a replay attaches to the same task.
     pub fn call<I: Serialize + ?Sized, O: DeserializeOwned>(
         &self,
         target: &str,
         capability: &str,
         input: &I,
     ) -> PendingCall<O> {
-        self.0.outbound.call(target, capability, input)
+        self.0.services.outbound.call(target, capability, input).child_of(self.0.run.clone())
     }
 
-    /// Every A2A operation on another agent, under the same outbound policy.
+    /// Every A2A operation on another agent, under the same outbound policy. These are not journaled.
     pub fn client(&self, target: &str) -> Result<Client, CallError> {
-        self.0.outbound.client(target)
+        self.0.services.outbound.client(target)
     }
 }
 

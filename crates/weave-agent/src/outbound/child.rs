@@ -1,0 +1,195 @@
+//! A call made by a task. Its task at the other agent is a child: found again after a restart, and canceled
+//! with its parent.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::time::timeout;
+use weave_a2a::{Error, ErrorKind, EventStream, GetTask, Reply, Task, TaskId, TaskState, Timestamp, Update};
+use weave_tasks::{Child, Run, Step, fingerprint};
+
+use super::{
+    CallError, Outbound,
+    call::{Prepared, output},
+    recorded::Recorded,
+};
+use crate::vigil::Subject;
+
+/// A durable parent streams its child this long, then asks now and then and holds nothing in between.
+const STAY_ATTACHED: Duration = Duration::from_secs(60);
+const POLL_PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(30));
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// A stream has no end to its size; past this the child is asked for its whole task, which has one.
+const MAX_STREAMED_BYTES: usize = 32 << 20;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Start {
+    Child { task: TaskId, at: Timestamp },
+    Over(Recorded),
+}
+
+enum Opened {
+    Child(Box<Task>, Option<EventStream>),
+    Answered(Box<Reply>),
+}
+
+impl Prepared {
+    pub(super) async fn run_as_child(self, parent: &Run, limit: Duration) -> Result<Value, CallError> {
+        // The input is in the name, so that parallel calls to one capability cannot get each other's results.
+        let Subject { action, arguments } = &self.subject;
+        let step = parent.step(&format!("call {} {action} {}", self.target, fingerprint(arguments)));
+        let mut stream = None;
+        let start = match step.recorded().await {
+            Some(start) => start,
+            None => {
+                let at = Timestamp::now();
+                // Spawned, so that a child made just as its parent is dropped is still adopted or canceled.
+                let opening =
+                    tokio::spawn(timeout(limit, self.clone().open(parent.clone(), step.idempotency_key())));
+                let opened =
+                    opening.await.map_err(Error::internal)?.unwrap_or(Err(CallError::TimedOut(limit)));
+                let start = match opened {
+                    Ok(Opened::Child(task, events)) => {
+                        let start = Start::Child { task: task.id.clone(), at };
+                        stream = events.map(|events| (*task, events));
+                        start
+                    }
+                    Ok(Opened::Answered(reply)) => Start::Over(output(*reply).try_into()?),
+                    Err(error) => Start::Over(Err(error).try_into()?),
+                };
+                step.record(start).await?
+            }
+        };
+        let (child, began) = match start {
+            Start::Over(result) => return result.into(),
+            Start::Child { task, at } => (self.child(task), at),
+        };
+
+        let end = step.then("end");
+        if let Some(result) = end.recorded::<Recorded>().await {
+            return result.into();
+        }
+        end.attached();
+        let streamed = match stream {
+            Some((task, events)) => {
+                let attached = if parent.is_durable() { limit.min(STAY_ATTACHED) } else { limit };
+                timeout(began.after(attached).remaining(), fold(task, events)).await.ok().flatten()
+            }
+            None => None,
+        };
+        let task = match streamed {
+            Some(task) => Ok(task),
+            None => self.poll(&child, &end, began, limit).await,
+        };
+        let has_ended = match &task {
+            Ok(task) => task.status.state.is_terminal(),
+            Err(_) => self.outbound.cancel_child(&child).await.is_ok(),
+        };
+        let result = Recorded::try_from(task.and_then(|task| output(Reply::Task(task))))?;
+        if has_ended { end.record_end_of(&child, result).await? } else { end.record(result).await? }.into()
+    }
+
+    async fn open(self, parent: Run, key: String) -> Result<Opened, CallError> {
+        let client = self.client.with_idempotency_key(key);
+        let (reply, events) = match client.send_streaming_message(self.send()).await {
+            Ok(mut events) => match events.next().await.transpose()?.map(|event| event.update) {
+                Some(Update::Task(task)) => (Reply::Task(task), Some(events)),
+                Some(Update::Message(message)) => (Reply::Message(message), None),
+                // Some servers skip the opening task. Asking for it then loses nothing.
+                other => {
+                    let mut task = Task::default();
+                    task.id = other.as_ref().and_then(Update::task_id).cloned().unwrap_or_default();
+                    (Reply::Task(task), None)
+                }
+            },
+            Err(error) if error.kind() == ErrorKind::UnsupportedOperation => {
+                (client.send_message(self.send().returning_immediately()).await?, None)
+            }
+            Err(error) => return Err(error.into()),
+        };
+        match reply {
+            Reply::Task(task) if !task.status.state.is_terminal() => {
+                let child = self.child(task.id.clone());
+                if !parent.adopt(&child).await? {
+                    self.outbound.cancel_child(&child).await?;
+                }
+                Ok(Opened::Child(Box::new(task), events))
+            }
+            answered => Ok(Opened::Answered(Box::new(answered))),
+        }
+    }
+
+    /// Asks until the child is over. An outage of its agent only uses up the time.
+    async fn poll(
+        &self,
+        child: &Child,
+        step: &Step,
+        began: Timestamp,
+        limit: Duration,
+    ) -> Result<Task, CallError> {
+        let mut get = GetTask::from(child.task.clone());
+        get.history_length = Some(0);
+        loop {
+            self.outbound.0.subjects.remember(&self.target, &child.task, self.subject.clone());
+            match timeout(REQUEST_TIMEOUT, self.client.get_task(get.clone()))
+                .await
+                .map(|got| got.map_err(CallError::from))
+            {
+                Ok(Ok(task)) if is_over(&task) => return Ok(task),
+                Ok(Ok(_) | Err(CallError::Unreachable(_))) | Err(_) => {}
+                Ok(Err(error)) => return Err(error),
+            }
+            let (now, deadline) = (Timestamp::now(), began.after(limit));
+            if now >= deadline {
+                return Err(CallError::TimedOut(limit));
+            }
+            let age = Duration::from_millis(now.unix_millis().abs_diff(began.unix_millis()));
+            step.wait_until(now.after((age / 20).clamp(POLL_PAUSES.0, POLL_PAUSES.1)).min(deadline)).await;
+        }
+    }
+
+    fn child(&self, task: TaskId) -> Child {
+        Child::new(self.target.as_str(), &*self.subject.action, task)
+    }
+}
+
+impl Outbound {
+    /// Fails only if trying again might help.
+    pub(crate) async fn cancel_child(&self, child: &Child) -> Result<(), Error> {
+        let route = self.route(&child.agent).map_err(Error::internal)?;
+        let subject = Subject { action: child.action.as_str().into(), arguments: Default::default() };
+        self.0.subjects.remember(&route.target, &child.task, subject);
+        let canceled = timeout(REQUEST_TIMEOUT, self.guarded(route).cancel_task(child.task.clone())).await;
+        match canceled
+            .map_err(|_| Error::new(ErrorKind::Unreachable, "no answer in time"))?
+            .map_err(CallError::from)
+        {
+            Err(CallError::Unreachable(error)) => Err(error),
+            Err(denied @ CallError::Denied { .. }) => {
+                tracing::warn!(?child, %denied, "a child task could not be canceled");
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// `None` if the stream gave out first.
+async fn fold(mut task: Task, mut events: EventStream) -> Option<Task> {
+    let mut room = MAX_STREAMED_BYTES;
+    while !is_over(&task) {
+        let update = events.next().await?.ok()?.update;
+        room = room.checked_sub(serde_json::to_vec(&update).ok()?.len())?;
+        task.apply(update);
+        task.history.clear();
+    }
+    Some(task)
+}
+
+/// Somebody else settles an approval, but a question is for us, and a call has no answer to give.
+fn is_over(task: &Task) -> bool {
+    task.status.state.is_terminal() || task.status.state == TaskState::InputRequired
+}

@@ -1,0 +1,65 @@
+//! A call's result as a journal keeps it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use weave_a2a::{Error, ErrorKind, Reply, Task};
+
+use super::{CallError, Side, call::output};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Recorded {
+    Output(Value),
+    NotCompleted(Box<Task>),
+    TimedOut { millis: u64 },
+    Denied { by_caller: bool, decision_id: Option<String>, reason: String },
+    Error { reason: String, message: String, field: Option<String> },
+}
+
+/// Fails for errors that say nothing about the call, such as our own task's end.
+impl TryFrom<Result<Value, CallError>> for Recorded {
+    type Error = CallError;
+
+    fn try_from(result: Result<Value, CallError>) -> Result<Self, CallError> {
+        Ok(match result {
+            Ok(output) => Self::Output(output),
+            Err(CallError::Failed(task) | CallError::Waiting(task)) => Self::NotCompleted(task),
+            Err(CallError::TimedOut(limit)) => {
+                Self::TimedOut { millis: limit.as_millis().try_into().unwrap_or(u64::MAX) }
+            }
+            Err(CallError::Denied { side, decision_id, reason }) => {
+                Self::Denied { by_caller: side == Side::Caller, decision_id, reason }
+            }
+            Err(CallError::Unreachable(error) | CallError::Protocol(error)) => Self::Error {
+                reason: error.kind().reason().into(),
+                message: error.message().into(),
+                field: error.field().map(str::to_owned),
+            },
+            Err(other) => return Err(other),
+        })
+    }
+}
+
+impl From<Recorded> for Result<Value, CallError> {
+    fn from(recorded: Recorded) -> Self {
+        Err(match recorded {
+            Recorded::Output(value) => return Ok(value),
+            Recorded::NotCompleted(task) => return output(Reply::Task(*task)),
+            Recorded::TimedOut { millis } => CallError::TimedOut(Duration::from_millis(millis)),
+            Recorded::Denied { by_caller, decision_id, reason } => CallError::Denied {
+                side: if by_caller { Side::Caller } else { Side::Callee },
+                decision_id,
+                reason,
+            },
+            Recorded::Error { message, field: Some(field), .. } => {
+                Error::invalid_field(&field, message.strip_prefix(&format!("{field}: ")).unwrap_or(&message))
+                    .into()
+            }
+            Recorded::Error { reason, message, field: None } => {
+                Error::new(ErrorKind::from_reason(&reason).unwrap_or(ErrorKind::Internal), message).into()
+            }
+        })
+    }
+}

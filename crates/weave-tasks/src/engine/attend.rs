@@ -1,0 +1,140 @@
+//! A task's time under one lease: its executor, its webhooks and its children, until nothing is left to do.
+
+use std::{sync::Arc, time::Duration};
+
+use backon::{ExponentialBuilder, Retryable};
+use futures::future::join_all;
+use tracing::Instrument;
+use weave_a2a::{Error, Message};
+
+use super::{Engine, slots::Slot};
+use crate::{
+    Executor, RunError, StoreError,
+    hold::{Hold, Watch},
+    log::{Head, Lease, Write},
+    signals::Listener,
+};
+
+/// A task's first run, whose caller is at hand.
+pub(super) type Start<E> = (<E as Executor>::Caller, Message);
+
+impl<E: Executor> Engine<E> {
+    /// Saves a write from outside the lease. If that makes work and nobody holds the task, this engine takes it.
+    pub(super) async fn commit(&self, write: Write) -> Result<Option<Head>, Error> {
+        let is_due = write.head.lease.is_none() && (write.head.is_runnable() || write.head.has_errands());
+        match is_due.then(|| self.spare_slot(&write.head)).flatten() {
+            Some(slot) => self.commit_with_lease(write, slot, &mut None).await,
+            None => Ok(self.0.tasks.commit(write).await?),
+        }
+    }
+
+    /// Takes `start` only if the write is saved.
+    pub(super) async fn commit_with_lease(
+        &self,
+        mut write: Write,
+        slot: Slot,
+        start: &mut Option<Start<E>>,
+    ) -> Result<Option<Head>, Error> {
+        self.0.registered.cancelled().await;
+        let lease = Lease { runner: self.0.runner.clone(), epoch: write.head.version };
+        write.head.lease = Some(lease.clone());
+        let (listener, attempted) = (self.0.tasks.signals.listen(&write.head.id), write.head.clone());
+        let saved = self.0.tasks.commit(write).await;
+        match &saved {
+            Ok(Some(head)) => {
+                let span = tracing::info_span!("task", id = %head.id, action = &*head.action);
+                self.0
+                    .work
+                    .spawn(self.clone().attend(head.clone(), listener, slot, start.take()).instrument(span));
+            }
+            Err(StoreError::Unavailable(_)) => self.settle_doubt(attempted, slot, start.take()),
+            _ => {}
+        }
+        Ok(saved?)
+    }
+
+    pub(super) fn spare_slot(&self, head: &Head) -> Option<Slot> {
+        (!self.0.tasks.draining.is_cancelled()).then(|| self.0.slots.take_spare(&head.owner)).flatten()
+    }
+
+    /// A write whose answer was lost may be saved all the same. Its lease would then be ours, with nobody at work.
+    fn settle_doubt(&self, attempted: Head, slot: Slot, start: Option<Start<E>>) {
+        let engine = self.clone();
+        self.0.work.spawn(async move {
+            let hold = Hold::new(engine.0.tasks.clone(), attempted);
+            engine.0.tasks.halted.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await;
+            let listener = engine.0.tasks.signals.listen(&hold.id);
+            if let Ok(head) = hold.watch().current().await {
+                engine.attend(head, listener, slot, start).await;
+            }
+        });
+    }
+
+    async fn attend(self, head: Head, listener: Listener, _slot: Slot, start: Option<Start<E>>) {
+        let hold = Arc::new(Hold::new(self.0.tasks.clone(), head.clone()));
+        let webhooks = hold.watch_from(self.0.tasks.signals.listen(&head.id), head.clone());
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.work(&hold, hold.watch_from(listener, head), start) => outcome,
+            outcome = self.deliver_all(&hold, webhooks) => outcome,
+        };
+        if let Err(error @ RunError::Store(_)) = &outcome {
+            tracing::error!(error = error as &dyn std::error::Error, "the task is left as last saved");
+        }
+    }
+
+    async fn work(
+        &self,
+        hold: &Arc<Hold>,
+        mut watch: Watch<'_>,
+        mut start: Option<Start<E>>,
+    ) -> Result<(), RunError> {
+        let handing_over = &self.0.handing_over;
+        loop {
+            let head = watch.current().await?;
+            let is_leaving = handing_over.is_cancelled();
+            let after = if head.is_runnable() && !(is_leaving && self.can_hand_over(&head)) {
+                self.run(hold, &mut watch, head, start.take()).await?
+            } else if is_leaving || !head.has_errands() {
+                let release = |now: &Head| {
+                    let mut write = now.appending([])?;
+                    write.head.lease = None;
+                    Ok(Some(write).filter(|_| is_leaving || !(now.is_runnable() || now.has_errands())))
+                };
+                hold.write(release).await?
+            } else if head.state.is_terminal() && !head.children.is_empty() {
+                let Some(()) = handing_over.run_until_cancelled(self.cancel_children(&head)).await else {
+                    continue;
+                };
+                hold.amend(|head| head.children.clear()).await?
+            } else {
+                let timer = head.parked_until.map_or(Duration::MAX, |until| until.remaining());
+                let changed = tokio::time::timeout(timer, watch.until(|now| now.version > head.version));
+                handing_over.run_until_cancelled(changed).await;
+                continue;
+            };
+            if after.lease.is_none() {
+                return Ok(());
+            }
+            watch.saw(after);
+        }
+    }
+
+    pub(super) fn can_hand_over(&self, head: &Head) -> bool {
+        head.is_durable && self.0.tasks.log.is_persistent()
+    }
+
+    /// Tries for about two minutes; a child that cannot be told by then runs to its own end.
+    async fn cancel_children(&self, head: &Head) {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(500))
+            .with_max_times(8)
+            .with_jitter();
+        let cancels = head.children.iter().map(|child| async move {
+            if let Err(error) = (|| self.0.executor.cancel_child(child)).retry(pauses).await {
+                tracing::warn!(?child, %error, "a child task could not be canceled");
+            }
+        });
+        join_all(cancels).await;
+    }
+}

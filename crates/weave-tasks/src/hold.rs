@@ -1,0 +1,157 @@
+//! Reading and writing a task as its lease holder, who waits out an outage of the store.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::Mutex;
+use weave_a2a::{ErrorKind, TaskId};
+
+use crate::{
+    RunError, StoreError,
+    log::{Head, Lease, Write},
+    signals::Listener,
+    tasks::Tasks,
+};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+pub(crate) struct Hold {
+    pub(crate) tasks: Arc<Tasks>,
+    pub(crate) id: TaskId,
+    pub(crate) owner: Arc<str>,
+    lease: Option<Lease>,
+    /// The latest head that the holder has seen. Locking it keeps the holder's writes in order.
+    head: Mutex<Head>,
+}
+
+/// Follows a held task's head.
+pub(crate) struct Watch<'a> {
+    hold: &'a Hold,
+    listener: Listener,
+    /// `None` if the store must be asked.
+    head: Option<Head>,
+}
+
+impl Hold {
+    /// Holds the lease that `head` shows.
+    pub(crate) fn new(tasks: Arc<Tasks>, head: Head) -> Self {
+        Self {
+            tasks,
+            id: head.id.clone(),
+            owner: head.owner.clone(),
+            lease: head.lease.clone(),
+            head: Mutex::new(head),
+        }
+    }
+
+    /// Saves what `change` makes of the current head, if anything, unless the lease has passed to another.
+    pub(crate) async fn write(
+        &self,
+        change: impl Fn(&Head) -> Result<Option<Write>, RunError>,
+    ) -> Result<Head, RunError> {
+        let mut head = self.head.lock().await;
+        let stamp = fastrand::u32(1..);
+        loop {
+            self.check_lease(&head)?;
+            let Some(mut write) = change(&head)? else { return Ok(head.clone()) };
+            write.head.stamp = stamp;
+            match self.tasks.commit(write).await {
+                Ok(Some(saved)) => {
+                    *head = saved;
+                    return Ok(head.clone());
+                }
+                Ok(None) => {}
+                Err(error @ StoreError::Unavailable(_)) => self.pause(error.into()).await?,
+                Err(error) => return Err(error.into()),
+            }
+            *head = self.read().await?;
+            if head.stamp == stamp {
+                self.tasks.signals.announce(&head);
+                return Ok(head.clone());
+            }
+        }
+    }
+
+    /// Changes the head and adds no entry.
+    pub(crate) async fn amend(&self, change: impl Fn(&mut Head)) -> Result<Head, RunError> {
+        self.write(|head| {
+            let mut write = head.appending([])?;
+            change(&mut write.head);
+            Ok(Some(write))
+        })
+        .await
+    }
+
+    pub(crate) fn watch(&self) -> Watch<'_> {
+        Watch { hold: self, listener: self.tasks.signals.listen(&self.id), head: None }
+    }
+
+    /// Saves a read: `listener` must date from before `head` was written.
+    pub(crate) fn watch_from(&self, listener: Listener, head: Head) -> Watch<'_> {
+        Watch { hold: self, listener, head: Some(head) }
+    }
+
+    /// Runs a read again and again while the store is unavailable.
+    pub(crate) async fn patiently<T, F>(&self, read: impl Fn() -> F) -> Result<T, RunError>
+    where
+        F: Future<Output = Result<T, weave_a2a::Error>>,
+    {
+        loop {
+            match read().await {
+                Ok(found) => return Ok(found),
+                Err(error) => self.pause(error).await?,
+            }
+        }
+    }
+
+    /// Waits before another try, if `error` may pass and the engine has time.
+    pub(crate) async fn pause(&self, error: weave_a2a::Error) -> Result<(), RunError> {
+        match error.kind() {
+            ErrorKind::TaskNotFound => Err(RunError::Ended),
+            ErrorKind::Unavailable => {
+                let pause = tokio::time::sleep(RETRY_PAUSE.mul_f32(0.5 + fastrand::f32()));
+                self.tasks.halted.run_until_cancelled(pause).await.ok_or(RunError::Store(error))
+            }
+            _ => Err(RunError::Store(error)),
+        }
+    }
+
+    pub(crate) async fn read(&self) -> Result<Head, RunError> {
+        self.patiently(|| self.tasks.head(&self.owner, &self.id)).await
+    }
+
+    fn check_lease(&self, head: &Head) -> Result<(), RunError> {
+        if head.lease == self.lease { Ok(()) } else { Err(RunError::Ended) }
+    }
+}
+
+/// All of these are cancel-safe, and fail once the lease is lost.
+impl Watch<'_> {
+    pub(crate) async fn current(&mut self) -> Result<Head, RunError> {
+        let head = match &self.head {
+            Some(head) => head.clone(),
+            None => self.head.insert(self.hold.read().await?).clone(),
+        };
+        self.hold.check_lease(&head).map(|()| head)
+    }
+
+    pub(crate) async fn until(&mut self, condition: impl Fn(&Head) -> bool) -> Result<Head, RunError> {
+        loop {
+            let head = self.current().await?;
+            if condition(&head) {
+                return Ok(head);
+            }
+            self.head = self
+                .listener
+                .changed()
+                .await
+                .map(|news| if news.version > head.version { news } else { head });
+        }
+    }
+
+    /// Takes note of the holder's own write.
+    pub(crate) fn saw(&mut self, head: Head) {
+        if self.head.as_ref().is_some_and(|known| known.version < head.version) {
+            self.head = Some(head);
+        }
+    }
+}

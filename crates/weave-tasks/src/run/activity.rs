@@ -1,0 +1,117 @@
+//! What a run's open steps are doing, which tells the engine when the executor's future can be dropped.
+
+use std::{collections::HashMap, time::Duration};
+
+use weave_a2a::Timestamp;
+
+use super::Run;
+use crate::{
+    Outcome,
+    log::{Head, Standing},
+};
+
+/// A quick answer finds the run still in memory, and saves a replay.
+const LINGER: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub(super) struct Activity {
+    steps: HashMap<u64, Doing>,
+    opened: u64,
+    aborted: Option<Outcome>,
+}
+
+#[derive(Clone)]
+pub(super) enum Doing {
+    /// To drop it now might make its effect happen twice.
+    Effect,
+    /// It must stay in memory to make progress, but loses nothing if it is dropped.
+    Attached,
+    Waiting(Wait),
+}
+
+/// Something that the head will show, and the moment at which to stop waiting for it.
+#[derive(Clone)]
+pub(crate) struct Wait {
+    pub(super) awaited: Awaited,
+    pub(crate) until: Timestamp,
+}
+
+#[derive(Clone)]
+pub(super) enum Awaited {
+    Time,
+    MessagesOver(u64),
+    Decision(String),
+}
+
+impl Wait {
+    pub(crate) fn is_met(&self, head: &Head) -> bool {
+        match &self.awaited {
+            Awaited::Time => false,
+            Awaited::MessagesOver(taken) => head.messages > *taken,
+            Awaited::Decision(id) => {
+                !matches!(head.approval(id).map(|found| &found.standing), Some(Standing::Open(_)))
+            }
+        }
+    }
+}
+
+impl Activity {
+    pub(super) fn open(&mut self) -> u64 {
+        self.opened += 1;
+        self.steps.insert(self.opened, Doing::Effect);
+        self.opened
+    }
+
+    pub(super) fn set(&mut self, step: u64, doing: Doing) {
+        self.steps.insert(step, doing);
+    }
+
+    pub(super) fn close(&mut self, step: u64) {
+        self.steps.remove(&step);
+    }
+
+    pub(super) fn abort(&mut self, outcome: Outcome) {
+        self.aborted.get_or_insert(outcome);
+    }
+
+    /// What the run waits for, if it does nothing else.
+    fn waits(&self) -> Option<Vec<Wait>> {
+        let wait = |doing: &Doing| if let Doing::Waiting(wait) = doing { Some(wait.clone()) } else { None };
+        self.steps.values().map(wait).collect::<Option<Vec<_>>>().filter(|waits| !waits.is_empty())
+    }
+}
+
+// The sender lives as long as the run, so none of these waits can fail.
+impl Run {
+    pub(crate) async fn aborted(&self) -> Outcome {
+        let mut activity = self.0.activity.subscribe();
+        loop {
+            if let Some(outcome) = activity.borrow_and_update().aborted.clone() {
+                return outcome;
+            }
+            activity.changed().await.ok();
+        }
+    }
+
+    /// Returns once the run has done nothing but wait for a moment.
+    pub(crate) async fn idle(&self) -> Vec<Wait> {
+        let mut activity = self.0.activity.subscribe();
+        loop {
+            let waits = activity.borrow_and_update().waits();
+            match waits {
+                Some(waits) if tokio::time::timeout(LINGER, activity.changed()).await.is_err() => {
+                    return waits;
+                }
+                Some(_) => {}
+                None => drop(activity.changed().await),
+            }
+        }
+    }
+
+    /// Returns at a moment when dropping the run would repeat nothing.
+    pub(crate) async fn between_effects(&self) {
+        let is_quiet =
+            |activity: &Activity| !activity.steps.values().any(|doing| matches!(doing, Doing::Effect));
+        self.0.activity.subscribe().wait_for(is_quiet).await.ok();
+    }
+}

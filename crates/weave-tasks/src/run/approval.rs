@@ -1,0 +1,103 @@
+//! Requests that someone other than the caller decides. Who may, and what the values mean, is the executor's affair.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use weave_a2a::{Message, Part, TaskState, Timestamp};
+
+use super::{Run, RunError, Wait, activity::Awaited};
+use crate::{
+    digest,
+    log::{Approval, Head, Standing},
+    record::Record,
+};
+
+const MAX_PER_TASK: usize = 256;
+
+/// Where an approval request stands.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ApprovalStatus {
+    /// Nobody has decided yet.
+    Pending,
+    /// What was given to [`Engine::decide`](crate::Engine::decide).
+    Decided(Value),
+    /// Nobody decided in time, and now nobody can.
+    Expired,
+}
+
+impl Run {
+    /// Opens a request and puts the task in AUTH_REQUIRED, with the status message that `note` makes of the
+    /// request's ID. The ID holds a digest of `request`, so it names that request and no other: a replay that
+    /// brings another request fails the task.
+    pub async fn request_approval(
+        &self,
+        request: Value,
+        expires_in: Duration,
+        note: impl Fn(&str) -> Message,
+    ) -> Result<String, RunError> {
+        if !Part::from(json!([request])).is_within_depth_limit() {
+            return Err(RunError::TooDeep);
+        }
+        let step = self.step(&format!("approval {}", digest::short(&request)));
+        if let Some(id) = step.recorded().await {
+            return Ok(id);
+        }
+        let id = format!("{}.{}", self.task_id(), digest::short(&json!([step.idempotency_key(), request])));
+        let approval = Approval {
+            id: id.clone(),
+            expires_at: Timestamp::now().after(expires_in),
+            standing: Standing::Open(Arc::new(request)),
+        };
+        let status = |head: &Head| match head.approvals.len() {
+            MAX_PER_TASK.. => Err(RunError::TooMany("approval requests", MAX_PER_TASK)),
+            _ if head.state == TaskState::InputRequired => Ok(Vec::new()),
+            _ => Ok(vec![
+                Record::status(head, TaskState::AuthRequired, Some(note(&approval.id)))
+                    .within_depth_limit()?,
+            ]),
+        };
+        step.record_with(id, status, |head| head.approvals.push(approval.clone())).await
+    }
+
+    /// Waits until the request is decided or expires, or for `patience` if that is shorter. With no patience
+    /// at all, it says where the request stands now.
+    pub async fn await_approval(&self, id: &str, patience: Duration) -> Result<ApprovalStatus, RunError> {
+        let start = self.step("wait for approval");
+        let until: Timestamp = match start.recorded().await {
+            Some(until) => until,
+            None => start.record(Timestamp::now().after(patience)).await?,
+        };
+        let end = start.then("end");
+        if let Some(status) = end.recorded().await {
+            return Ok(status);
+        }
+        let hold = &self.0.hold;
+        let expires_at =
+            hold.watch().current().await?.approval(id).ok_or(RunError::UnknownApproval)?.expires_at;
+        let wait = Wait { awaited: Awaited::Decision(id.to_owned()), until: until.min(expires_at) };
+        let head = match end.wait_for(wait).await? {
+            None if until < expires_at => return end.record(ApprovalStatus::Pending).await,
+            // A decision that gets in ahead of this write stands.
+            None => hold.write(|head| Ok(head.closing_approval(id, Standing::Expired)?)).await?,
+            Some(head) => head,
+        };
+        end.record(match head.approval(id).map(|approval| &approval.standing) {
+            Some(Standing::Decided(decision)) => ApprovalStatus::Decided(Value::clone(decision)),
+            _ => ApprovalStatus::Expired,
+        })
+        .await
+    }
+}
+
+impl std::fmt::Debug for ApprovalStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Pending => "Pending",
+            Self::Decided(_) => "Decided(..)",
+            Self::Expired => "Expired",
+        })
+    }
+}

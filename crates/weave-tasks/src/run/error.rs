@@ -1,0 +1,40 @@
+use crate::StoreError;
+
+/// Why a [`Run`](crate::Run) could not go on. The text is fit for the caller to read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RunError {
+    /// The task was canceled, or has passed to another run.
+    #[error("the task has ended")]
+    Ended,
+    /// The engine is draining and the run, which is not durable, was waiting.
+    #[error("the agent stopped while the task was waiting")]
+    Stopping,
+    /// The caller's next message did not come in time.
+    #[error("the task waited too long for a message")]
+    InputTimeout,
+    /// The task's log would pass its limit.
+    #[error("the task has outgrown its limit of {0} bytes")]
+    TooLarge(u64),
+    /// The task has too many of something.
+    #[error("the task has over {1} {0}")]
+    TooMany(&'static str, usize),
+    /// A value nests too deeply for peers to read.
+    #[error("the task's output nests too deeply")]
+    TooDeep,
+    /// A step's result cannot be written as JSON and read back.
+    #[error("a step's result cannot be recorded")]
+    Unrecordable(#[source] serde_json::Error),
+    /// The task made no approval request with that ID.
+    #[error("the task has no such approval request")]
+    UnknownApproval,
+    /// The store failed.
+    #[error("the task could not be saved or read")]
+    Store(#[source] weave_a2a::Error),
+}
+
+impl From<StoreError> for RunError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error.into())
+    }
+}

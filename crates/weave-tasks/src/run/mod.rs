@@ -1,0 +1,157 @@
+mod activity;
+mod approval;
+mod error;
+mod inbox;
+mod journal;
+mod output;
+mod step;
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::sync::{Mutex, watch};
+use weave_a2a::{ContextId, Message, TaskId, Timestamp};
+
+use self::{activity::Activity, inbox::Inbox};
+pub(crate) use self::{activity::Wait, journal::Journal};
+pub use self::{approval::ApprovalStatus, error::RunError, step::Step};
+use crate::{
+    Child, Outcome,
+    hold::Hold,
+    log::{Head, Write},
+};
+
+const MAX_CHILDREN: usize = 1024;
+
+/// An executor's hold on its task. Each method returns once what it wrote is saved.
+///
+/// For a durable task each method is journaled: when the executor runs again, it gets the recorded
+/// results, and nothing is written twice.
+#[derive(Clone)]
+pub struct Run(Arc<Shared>);
+
+struct Shared {
+    hold: Arc<Hold>,
+    context: ContextId,
+    message: Message,
+    is_durable: bool,
+    /// Set once the executor's future is dropped, so that a task which it spawned can write no more.
+    is_over: AtomicBool,
+    journal: watch::Sender<Journal>,
+    activity: watch::Sender<Activity>,
+    /// Artifacts that have had their first chunk and not their last.
+    open_artifacts: Mutex<HashSet<String>>,
+    inbox: Mutex<Inbox>,
+}
+
+impl Run {
+    pub(crate) fn new(hold: Arc<Hold>, head: &Head, message: Message, mut journal: Journal) -> Self {
+        Self(Arc::new(Shared {
+            context: head.context.clone(),
+            message,
+            is_durable: head.is_durable,
+            is_over: AtomicBool::new(false),
+            inbox: Mutex::new(Inbox::new(hold.tasks.cursor(head.clone(), 1))),
+            open_artifacts: Mutex::new(std::mem::take(&mut journal.open_artifacts)),
+            journal: watch::Sender::new(journal),
+            activity: watch::Sender::default(),
+            hold,
+        }))
+    }
+
+    /// The task.
+    pub fn task_id(&self) -> &TaskId {
+        &self.0.hold.id
+    }
+
+    /// Its conversation. Callers choose these, so two owners may use the same.
+    pub fn context_id(&self) -> &ContextId {
+        &self.0.context
+    }
+
+    /// The message that started the task.
+    pub fn message(&self) -> &Message {
+        &self.0.message
+    }
+
+    /// Whether the task is journaled.
+    pub fn is_durable(&self) -> bool {
+        self.0.is_durable
+    }
+
+    /// Whether recorded results are still being given back.
+    pub fn is_replaying(&self) -> bool {
+        self.0.journal.borrow().unreplayed().is_some()
+    }
+
+    /// Waits that long from the first time that the task got here. A durable task parks meanwhile.
+    pub async fn sleep(&self, duration: Duration) -> Result<(), RunError> {
+        let start = self.step("sleep");
+        let until = match start.recorded().await {
+            Some(until) => until,
+            None => start.record(Timestamp::now().after(duration)).await?,
+        };
+        let end = start.then("end");
+        if end.recorded::<()>().await.is_none() {
+            end.wait_until(until).await;
+            end.record(()).await?;
+        }
+        Ok(())
+    }
+
+    /// Has `child` canceled if this task ends first. False if it has ended already, so nobody will.
+    pub async fn adopt(&self, child: &Child) -> Result<bool, RunError> {
+        let adopt = |head: &Head| {
+            if head.state.is_terminal() {
+                return Err(RunError::Ended);
+            }
+            if head.children.len() >= MAX_CHILDREN {
+                return Err(RunError::TooMany("open calls", MAX_CHILDREN));
+            }
+            let mut write = head.appending([])?;
+            write.head.children.push(child.clone());
+            Ok(Some(write).filter(|_| !head.children.contains(child)))
+        };
+        let hold = &self.0.hold;
+        match hold.write(adopt).await {
+            Err(RunError::Ended) if hold.read().await?.state.is_terminal() => Ok(false),
+            written => written.map(|_| true),
+        }
+    }
+
+    /// Ends the task from within, past any error handling of the executor's. It never returns.
+    pub async fn abort<T>(&self, outcome: Outcome) -> T {
+        self.0.activity.send_modify(|activity| activity.abort(outcome));
+        std::future::pending().await
+    }
+
+    pub(crate) fn retire(&self) {
+        self.0.is_over.store(true, Ordering::Relaxed);
+    }
+
+    async fn write(&self, change: impl Fn(&Head) -> Result<Write, RunError>) -> Result<Head, RunError> {
+        let hold = &self.0.hold;
+        hold.write(|head| {
+            if head.state.is_terminal() || self.0.is_over.load(Ordering::Relaxed) {
+                return Err(RunError::Ended);
+            }
+            let mut write = change(head)?;
+            write.head.lapses = 0;
+            hold.tasks.limits.check_size(&write.head)?;
+            Ok(Some(write))
+        })
+        .await
+    }
+}
+
+impl std::fmt::Debug for Run {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Run").field("task", self.task_id()).finish_non_exhaustive()
+    }
+}

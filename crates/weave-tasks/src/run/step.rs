@@ -1,0 +1,231 @@
+use std::time::Duration;
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::value::to_raw_value;
+use weave_a2a::{TaskId, Timestamp};
+
+use super::{
+    Run, RunError, Wait,
+    activity::{Awaited, Doing},
+};
+use crate::{
+    Outcome,
+    log::{Head, Write},
+    record::{Entry, Record},
+};
+
+/// Replay does no real work, so one that stands still this long has met code that asks for other steps.
+const REPLAY_STALL: Duration = Duration::from_secs(3);
+/// Below this, parking and replaying would cost more than staying in memory.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
+
+tokio::task_local! {
+    /// The task one of whose steps is being performed.
+    static PERFORMING: TaskId;
+}
+
+/// One occurrence of something that a task must not do again once it is recorded.
+///
+/// Ask for its [`recorded`](Self::recorded) result first. If there is none, do the work and
+/// [`record`](Self::record) it. In a task that is not durable nothing is ever recorded.
+pub struct Step {
+    run: Run,
+    /// The name and occurrence; `None` if the step is not journaled.
+    key: Option<String>,
+    number: u64,
+}
+
+impl Run {
+    /// The next step of that name.
+    pub fn step(&self, name: &str) -> Step {
+        // A replay skips a recorded step's inside, so it would never ask for steps that were taken there.
+        let is_nested = PERFORMING.try_with(|task| task == self.task_id()).unwrap_or(false);
+        let mut key = None;
+        if self.0.is_durable && !is_nested {
+            self.0.journal.send_if_modified(|journal| {
+                key = Some(journal.next_key(name));
+                false
+            });
+        }
+        self.open_step(key)
+    }
+
+    fn open_step(&self, key: Option<String>) -> Step {
+        let mut number = 0;
+        if key.is_some() {
+            self.0.activity.send_modify(|activity| number = activity.open());
+        }
+        Step { run: self.clone(), key, number }
+    }
+
+    /// Fails an executor that ended well without asking for everything that it had recorded.
+    pub(crate) fn leftovers(&self) -> Option<Outcome> {
+        let journal = self.0.journal.borrow();
+        journal
+            .earliest_unreplayed()
+            .map(|skipped| mismatch(format!("it ended without reaching `{skipped}`")))
+    }
+}
+
+impl Step {
+    /// The same for every try of this step, and for no other. Give it to whatever has the effect.
+    pub fn idempotency_key(&self) -> String {
+        let Some(key) = &self.key else { return TaskId::generate().to_string() };
+        let digest = crate::digest::sha256(key.as_bytes());
+        format!(
+            "{}-{:016x}",
+            self.run.task_id(),
+            u64::from_be_bytes(std::array::from_fn(|index| digest[index]))
+        )
+    }
+
+    /// What an earlier run recorded. Gives `None` only once all other recorded steps have been replayed,
+    /// so that changed code fails its task before it has any new effect.
+    pub async fn recorded<T: DeserializeOwned>(&self) -> Option<T> {
+        let key = self.key.as_ref()?;
+        let mut found = None;
+        self.run.0.journal.send_if_modified(|journal| {
+            found = journal.take_result(key);
+            found.is_some()
+        });
+        // Lets every branch of a race name its step before one of them wins.
+        tokio::task::yield_now().await;
+        let problem = match found.map(|value| serde_json::from_str(value.get()).ok()) {
+            Some(Some(value)) => return Some(value),
+            Some(None) => format!("the recorded result of `{key}` is of another type"),
+            None => format!("it asks for `{key}` without reaching `{}`", self.stalled_replay().await?),
+        };
+        self.run.abort(mismatch(problem)).await
+    }
+
+    /// Does the step's work. What the run is asked to do inside is part of this step, and not journaled apart.
+    pub async fn perform<F: Future>(&self, work: F) -> F::Output {
+        PERFORMING.scope(self.run.task_id().clone(), work).await
+    }
+
+    /// Saves the result, and gives it back as a replay would.
+    pub async fn record<T: Serialize + DeserializeOwned>(&self, result: T) -> Result<T, RunError> {
+        if self.key.is_none() {
+            return Ok(result);
+        }
+        self.record_with(result, |_| Ok(Vec::new()), |_| ()).await
+    }
+
+    /// Like [`record`](Self::record), and in the same write gives up an [adopted](Run::adopt) child.
+    pub async fn record_end_of<T: Serialize + DeserializeOwned>(
+        &self,
+        child: &crate::Child,
+        result: T,
+    ) -> Result<T, RunError> {
+        self.record_with(result, |_| Ok(Vec::new()), |head| head.children.retain(|other| other != child))
+            .await
+    }
+
+    /// A later part of the same work, recorded apart.
+    pub fn then(self, part: &str) -> Self {
+        self.run.open_step(self.key.as_ref().map(|key| format!("{key}/{part}")))
+    }
+
+    /// Says that from here on the step only watches something, so that a drain need not wait for it.
+    pub fn attached(&self) {
+        self.set(Doing::Attached);
+    }
+
+    /// Returns at that moment. A durable task may park meanwhile, and then comes here by a replay.
+    pub async fn wait_until(&self, moment: Timestamp) {
+        let remaining = moment.remaining();
+        self.set(match remaining < SHORT_WAIT {
+            true => Doing::Attached,
+            false => Doing::Waiting(Wait { awaited: Awaited::Time, until: moment }),
+        });
+        tokio::time::sleep(remaining).await;
+        self.set(Doing::Attached);
+    }
+
+    /// Gives the head that shows what is awaited, or `None` when the time is up.
+    pub(super) async fn wait_for(&self, wait: Wait) -> Result<Option<Head>, RunError> {
+        let hold = &self.run.0.hold;
+        let mut watch = hold.watch();
+        // Read first, so that what came in time counts even if the task wakes late.
+        watch.current().await?;
+        self.set(Doing::Waiting(wait.clone()));
+        let met = watch.until(|head| wait.is_met(head) || head.state.is_terminal());
+        let outcome = tokio::select! {
+            biased;
+            met = tokio::time::timeout(wait.until.remaining(), met) => met.ok().transpose(),
+            () = hold.tasks.draining.cancelled(), if !self.run.0.is_durable => Err(RunError::Stopping),
+        };
+        self.set(Doing::Effect);
+        match outcome? {
+            Some(head) if head.state.is_terminal() => Err(RunError::Ended),
+            head => Ok(head),
+        }
+    }
+
+    pub(super) async fn record_with<T: Serialize + DeserializeOwned>(
+        &self,
+        result: T,
+        records: impl Fn(&Head) -> Result<Vec<Record>, RunError>,
+        change: impl Fn(&mut Head),
+    ) -> Result<T, RunError> {
+        self.set(Doing::Effect);
+        let value = to_raw_value(&result).map_err(RunError::Unrecordable)?;
+        let result = serde_json::from_str(value.get()).map_err(RunError::Unrecordable)?;
+        let write = |head: &Head| {
+            let own = self.key.clone().map(|key| Entry::of_step(key, Record::Result(value.clone())));
+            let mut write =
+                head.appending(own.into_iter().chain(records(head)?.into_iter().map(Entry::from)))?;
+            change(&mut write.head);
+            Ok::<Write, RunError>(write)
+        };
+        self.run.write(write).await?;
+        Ok(result)
+    }
+
+    /// Writes something that callers see, unless an earlier run did. True if it was written now.
+    pub(super) async fn output(&self, record: impl Fn(&Head) -> Record) -> Result<bool, RunError> {
+        if self.key.as_ref().is_some_and(|key| self.run.0.journal.borrow().has_output(key)) {
+            return Ok(false);
+        }
+        let write = |head: &Head| {
+            let record = record(head).within_depth_limit()?;
+            Ok(head.appending([Entry { step: self.key.clone(), ..record.into() }])?)
+        };
+        self.run.write(write).await.map(|_| true)
+    }
+
+    /// Waits for the replay to end. If it stands still, gives the step that it never reached.
+    async fn stalled_replay(&self) -> Option<String> {
+        let mut journal = self.run.0.journal.subscribe();
+        while journal.borrow_and_update().unreplayed().is_some() {
+            if tokio::time::timeout(REPLAY_STALL, journal.changed()).await.is_err() {
+                return journal.borrow().earliest_unreplayed().map(str::to_owned);
+            }
+        }
+        None
+    }
+
+    fn set(&self, doing: Doing) {
+        if self.key.is_some() {
+            self.run.0.activity.send_modify(|activity| activity.set(self.number, doing));
+        }
+    }
+}
+
+impl Drop for Step {
+    fn drop(&mut self) {
+        if self.key.is_some() {
+            self.run.0.activity.send_modify(|activity| activity.close(self.number));
+        }
+    }
+}
+
+impl std::fmt::Debug for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Step").field("key", &self.key).finish_non_exhaustive()
+    }
+}
+
+fn mismatch(problem: String) -> Outcome {
+    Outcome::failed(format!("the task's journal does not fit the agent's code: {problem}"))
+}
