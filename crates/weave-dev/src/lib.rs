@@ -11,6 +11,7 @@
 //! ```
 
 mod ca;
+pub mod contract;
 mod error;
 mod jwt;
 mod manual;

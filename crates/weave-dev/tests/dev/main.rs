@@ -1,8 +1,9 @@
 #![cfg(test)]
-//! Tests of the development CA and Workload API.
+//! Tests of the development CA, the Workload API and the contract suites.
 
 mod c_core;
 mod ca;
+mod contract;
 mod server;
 
 use weave_dev::DevCa;

@@ -84,6 +84,13 @@ pub struct Write {
     pub claim: Option<Claim>,
 }
 
+impl Write {
+    /// A write of `head` in place of the version before it, with no claim.
+    pub fn new(head: Head, entries: Vec<Bytes>) -> Self {
+        Self { replaces: head.version.saturating_sub(1), head, entries, claim: None }
+    }
+}
+
 /// Entries hold payloads, so only their count is shown.
 impl std::fmt::Debug for Write {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -149,6 +156,16 @@ impl Listing {
     /// One page of `total` tasks.
     pub fn new(heads: Vec<Head>, total: u64) -> Self {
         Self { heads, total }
+    }
+
+    /// The page.
+    pub fn heads(&self) -> &[Head] {
+        &self.heads
+    }
+
+    /// How many tasks fit the query, on any page.
+    pub fn total(&self) -> u64 {
+        self.total
     }
 }
 
