@@ -1,6 +1,7 @@
+mod approval;
 mod durable;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use serde::{Serialize, de::DeserializeOwned};
 use weave_a2a::{Artifact, Client, ContextId, Extension, Message, Part, TaskId};
@@ -8,7 +9,8 @@ use weave_id::SpiffeId;
 use weave_tasks::{Records, Run};
 
 use crate::{
-    CallError, Outbound, PendingCall, Result, capability::Registered, checkpoint::Checkpoint, inbound::Pass,
+    CallError, Memory, Outbound, PendingCall, Result, Scope, State, capability::Registered,
+    checkpoint::Checkpoint, pass::Pass,
 };
 
 pub(crate) const OUTPUT_ARTIFACT: &str = "output";
@@ -24,18 +26,21 @@ struct Shared {
     capability: Arc<Registered>,
     run: Run,
     services: Arc<Services>,
+    /// Whether the task has written its state. A replay sets it again.
+    has_state: AtomicBool,
 }
 
 /// What all of an agent's tasks share.
 pub(crate) struct Services {
     pub(crate) outbound: Outbound,
+    pub(crate) approval_webhook: Option<crate::ApprovalWebhook>,
     pub(crate) checkpoint: Arc<Checkpoint>,
     pub(crate) records: Arc<dyn Records>,
 }
 
 impl Context {
     pub(crate) fn new(pass: Pass, capability: Arc<Registered>, run: Run, services: Arc<Services>) -> Self {
-        Self(Arc::new(Shared { pass, capability, run, services }))
+        Self(Arc::new(Shared { pass, capability, run, services, has_state: AtomicBool::new(false) }))
     }
 
     /// Who called, as its certificate says.
@@ -110,6 +115,16 @@ impl Context {
         Ok(self.0.run.next_message().await?)
     }
 
+    /// What the agent remembers in that scope.
+    pub fn memory(&self, scope: Scope) -> Memory {
+        Memory::new(self.clone(), scope)
+    }
+
+    /// The task's state. A task has one, so ask for the same type each time.
+    pub fn state<T: Serialize + DeserializeOwned + Default>(&self) -> State<T> {
+        State::new(self.clone())
+    }
+
     /// Calls a capability of another agent, by its name under `peers` or its SPIFFE ID.
     ///
     /// The call waits while its task waits for approval, and cancels that task if it times out or if ours ends
@@ -126,6 +141,14 @@ impl Context {
     /// Every A2A operation on another agent, under the same outbound policy. These are not journaled.
     pub fn client(&self, target: &str) -> Result<Client, CallError> {
         self.0.services.outbound.client(target)
+    }
+
+    pub(crate) fn records(&self) -> &dyn Records {
+        &*self.0.services.records
+    }
+
+    pub(crate) fn has_state(&self) -> &AtomicBool {
+        &self.0.has_state
     }
 }
 

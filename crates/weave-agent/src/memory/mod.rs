@@ -1,0 +1,146 @@
+//! What a capability remembers: typed values under keys, journaled in a durable task.
+
+mod error;
+mod scope;
+mod slot;
+mod state;
+
+use std::{any::type_name, time::Duration};
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+use weave_tasks::fingerprint;
+
+use self::{error::MemoryError, slot::Slot};
+pub use self::{scope::Scope, state::State};
+use crate::{Context, Result};
+
+/// With a scope's prefix, this stays within the store's limit on keys.
+const MAX_KEY_BYTES: usize = 512;
+const MAX_VALUE_BYTES: usize = 256 << 10;
+const PAGE_SIZE: usize = 100;
+
+/// The values of one [`Scope`], from [`Context::memory`].
+///
+/// A key has 1 to 512 bytes and no NUL. A value has at most 256 KiB as JSON. In a durable capability every
+/// operation is journaled, so a replay reads what it read before and writes nothing again.
+#[derive(Debug, Clone)]
+pub struct Memory {
+    context: Context,
+    area: &'static str,
+    prefix: String,
+    ttl: Option<Duration>,
+}
+
+impl Memory {
+    /// A handle on the same values whose writes last that long, in place of the scope's default.
+    #[must_use]
+    pub fn ttl(&self, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self.clone() }
+    }
+
+    /// The key's value, unless it has none or that has expired.
+    pub async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let json = self.journaled("get", key, |_| async { self.slot(key)?.read().await }).await?;
+        Ok(json.as_deref().map(decode).transpose()?)
+    }
+
+    /// Replaces the key's value, and starts its time to live afresh.
+    pub async fn set<T: Serialize + ?Sized>(&self, key: &str, value: &T) -> Result<()> {
+        let write = |writer: String| async move {
+            let json = encode(value)?;
+            self.slot(key)?.write(&writer, self.ttl, |_| Ok(json.clone())).await.map(drop)
+        };
+        self.journaled("set", key, write).await
+    }
+
+    /// Changes the key's value atomically, starting from the default if it has none, and gives the new value.
+    ///
+    /// `change` runs again whenever another writer got there first, and not at all in a replay, so it must
+    /// only change the value. An update that was in flight at a crash may be applied twice, but only if the
+    /// key was written by someone else, or expired, before the task resumed.
+    pub async fn update<T>(&self, key: &str, change: impl Fn(&mut T)) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned + Default,
+    {
+        self.update_or(key, || Ok(T::default()), change).await
+    }
+
+    /// Forgets the key's value, if it has one.
+    pub async fn remove(&self, key: &str) -> Result<()> {
+        self.journaled("remove", key, |_| async { self.slot(key)?.clear().await }).await
+    }
+
+    /// Up to 100 keys that start with `prefix`, in the order of their bytes. For the next page, pass the last
+    /// one as `after`. An empty page is the end.
+    pub async fn keys(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>> {
+        let list = |_| async {
+            let (prefix, after) = (self.stored_key(prefix)?, self.stored_key(after.unwrap_or_default())?);
+            let page = slot::patiently(|| self.context.records().scan(&prefix, &after, PAGE_SIZE)).await?;
+            Ok(page.iter().filter_map(|(key, _)| key.strip_prefix(&self.prefix)).map(str::to_owned).collect())
+        };
+        self.journaled("keys", prefix, list).await
+    }
+
+    pub(crate) fn new(context: Context, scope: Scope) -> Self {
+        Self::in_area(context, scope, scope.name())
+    }
+
+    fn in_area(context: Context, scope: Scope, area: &'static str) -> Self {
+        let prefix = format!("memory/{area}/{}/", scope.owner(&context));
+        Self { context, area, prefix, ttl: scope.default_ttl() }
+    }
+
+    async fn update_or<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        absent: impl Fn() -> Result<T, MemoryError>,
+        change: impl Fn(&mut T),
+    ) -> Result<T> {
+        let apply = |current: Option<&str>| {
+            let mut value = current.map_or_else(&absent, decode)?;
+            change(&mut value);
+            let json = encode(&value)?;
+            // A value that cannot be read back, such as a NaN, would fail every later update.
+            decode::<T>(&json).map(|_| json)
+        };
+        let write = |writer: String| async move { self.slot(key)?.write(&writer, self.ttl, apply).await };
+        Ok(decode(&self.journaled("update", key, write).await?)?)
+    }
+
+    /// Values are journaled as JSON text, so that one of the wrong type is an error and not a broken journal.
+    async fn journaled<T, F>(&self, verb: &str, key: &str, work: impl FnOnce(String) -> F) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T, MemoryError>>,
+    {
+        // A caller may read a step's name in the reason for a failure, so the key is not spelled out.
+        let name = format!("memory {verb} {} {}", self.area, fingerprint(&json!(key)));
+        let work = |writer| async { work(writer).await.map_err(MemoryError::for_handler) };
+        self.context.journaled(&name, work).await
+    }
+
+    fn slot(&self, key: &str) -> Result<Slot<'_>, MemoryError> {
+        if key.is_empty() {
+            return Err(MemoryError::BadKey);
+        }
+        Ok(Slot::new(self.context.records(), self.stored_key(key)?))
+    }
+
+    fn stored_key(&self, key: &str) -> Result<String, MemoryError> {
+        if key.len() > MAX_KEY_BYTES || key.contains('\0') {
+            return Err(MemoryError::BadKey);
+        }
+        Ok(format!("{}{key}", self.prefix))
+    }
+}
+
+fn encode<T: Serialize + ?Sized>(value: &T) -> Result<String, MemoryError> {
+    let json = serde_json::to_string(value).map_err(MemoryError::NotJson)?;
+    if json.len() > MAX_VALUE_BYTES { Err(MemoryError::TooLarge(json.len())) } else { Ok(json) }
+}
+
+fn decode<T: DeserializeOwned>(json: &str) -> Result<T, MemoryError> {
+    // Serde's own message quotes the value, which must stay out of logs.
+    serde_json::from_str(json).map_err(|_| MemoryError::WrongType(type_name::<T>()))
+}
