@@ -4,7 +4,7 @@ use weave_a2a::Extension;
 use weave_agent::{AgentBuilder, Capabilities, Capability, RunningAgent};
 use weave_authz::{AuditLog, Authorizer};
 use weave_identity::IdentityProvider;
-use weave_tasks::TaskLog;
+use weave_tasks::{Records, TaskLog};
 use weave_transport::Resolver;
 
 use crate::{Config, ConfigError, SetupError, config::Injected};
@@ -85,13 +85,19 @@ impl Agent {
         self
     }
 
-    /// Keeps tasks in `log`.
+    /// Keeps tasks in `log`. The configured store is still opened, unless [`records`](Self::records) are given too.
     pub fn task_log(mut self, log: Arc<dyn TaskLog>) -> Self {
         self.injected.task_log = Some(log);
         self
     }
 
-    /// Loads the policy, gets the identity and begins to serve.
+    /// Keeps the agent's memory in `records`.
+    pub fn records(mut self, records: Arc<dyn Records>) -> Self {
+        self.injected.records = Some(records);
+        self
+    }
+
+    /// Loads the policy, gets the identity, opens the store and begins to serve.
     pub async fn start(self) -> Result<RunningAgent, SetupError> {
         Ok(self.builder().await?.start().await?)
     }

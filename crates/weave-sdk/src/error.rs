@@ -21,6 +21,9 @@ pub enum SetupError {
     /// The configured identity cannot be had.
     #[error(transparent)]
     Identity(#[from] IdentityError),
+    /// The configured store cannot be opened.
+    #[error("`tasks.store` cannot be opened")]
+    Store(#[source] weave_a2a::BoxError),
     /// The agent could not start.
     #[error(transparent)]
     Start(#[from] StartError),

@@ -21,7 +21,8 @@
 //! }
 //! ```
 //!
-//! The features `grpc`, `rego` (embedded policy), `opa` (remote policy) and `workload-api` are on by default.
+//! The features `grpc`, `rego` (embedded policy), `opa` (remote policy), `workload-api`, `sqlite` and `postgres`
+//! are on by default.
 
 mod config;
 mod configured;
@@ -33,7 +34,8 @@ pub use error::{ConfigError, SetupError};
 pub use weave_a2a as a2a;
 pub use weave_agent as agent;
 pub use weave_agent::{
-    AuditLevel, CallError, Capabilities, Capability, Context, Error, NoInput, Result, RunningAgent,
+    Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Context, Decision, Error,
+    NoInput, Result, RunningAgent, Scope,
 };
 pub use weave_authz as authz;
 pub use weave_id as id;
@@ -45,8 +47,8 @@ pub use weave_transport as transport;
 /// What a program that writes an agent needs.
 pub mod prelude {
     pub use crate::{
-        Agent, AuditLevel, CallError, Capabilities, Capability, Config, Context, Error, NoInput, Result,
-        RunningAgent,
+        Agent, Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Config, Context,
+        Decision, Error, NoInput, Result, RunningAgent, Scope,
         a2a::{Artifact, Message, Part},
         capabilities, capability,
         id::SpiffeId,

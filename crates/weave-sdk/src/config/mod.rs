@@ -48,13 +48,15 @@ impl Config {
     ///
     /// It opens no socket and writes no file.
     pub fn check(&self) -> Result<Vec<String>, ConfigError> {
-        let Sections { identity, authorization, peers, .. } = &*self.sections;
+        let Sections { identity, authorization, peers, tasks, approvals, .. } = &*self.sections;
         self.blamed(identity.prepare(&self.id, self.directory()))?;
         self.blamed(authorization.authorizer(self.directory()))?;
 
         let mut warnings = identity.warnings(self.id.trust_domain(), self.directory());
         warnings.extend(authorization.warnings());
         warnings.extend(peers.warnings(self.directory()));
+        warnings.extend(tasks.warnings());
+        warnings.extend(approvals.webhook(self.directory()).err());
         Ok(warnings.into_iter().map(|warning| self.source.blame(warning).to_string()).collect())
     }
 

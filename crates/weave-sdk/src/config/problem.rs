@@ -21,7 +21,6 @@ impl Problem {
         Self { key: key.into(), message: message.to_string() }
     }
 
-    #[cfg(not(all(feature = "rego", feature = "opa", feature = "workload-api")))]
     pub(super) fn needs_feature(key: &str, feature: &str) -> Self {
         Self::new(
             key,

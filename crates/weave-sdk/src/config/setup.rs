@@ -5,7 +5,7 @@ use std::sync::Arc;
 use weave_agent::{AgentBuilder, Capability, Outbound, OutboundSettings};
 use weave_authz::{AuditLog, Authorizer, Enforcer};
 use weave_identity::{Identity, IdentityProvider};
-use weave_tasks::TaskLog;
+use weave_tasks::{Records, TaskLog};
 use weave_transport::{Resolver, Transport};
 
 use super::{Config, sections::Sections};
@@ -19,6 +19,7 @@ pub(crate) struct Injected {
     pub(crate) audit_log: Option<AuditLog>,
     pub(crate) resolver: Option<Arc<dyn Resolver>>,
     pub(crate) task_log: Option<Arc<dyn TaskLog>>,
+    pub(crate) records: Option<Arc<dyn Records>>,
 }
 
 impl Config {
@@ -48,9 +49,10 @@ impl Config {
         capabilities: Vec<Capability>,
         injected: Injected,
     ) -> Result<AgentBuilder, SetupError> {
-        let Sections { agent, authorization, push, server, tasks, .. } = &*self.sections;
+        let Sections { agent, approvals, authorization, push, server, tasks, .. } = &*self.sections;
         // Mistakes in the settings come first, so that nobody waits for an identity to hear of them.
         let capabilities = self.blamed(agent.capabilities.apply(capabilities))?;
+        let webhook = self.blamed(approvals.webhook(self.directory()))?;
         let is_own_policy = injected.authorizer.is_none();
         let enforcer = self.enforcer_from(injected.authorizer, injected.audit_log)?;
         for warning in authorization.warnings().into_iter().filter(|_| is_own_policy) {
@@ -58,13 +60,23 @@ impl Config {
         }
         let identity = self.identity(injected.identity_provider).await?;
         let transport = self.transport(identity.clone(), injected.resolver);
+        // After the identity: a process that cannot show that it is this agent leaves its tasks alone.
+        let (task_log, records) = match (injected.task_log, injected.records) {
+            (Some(task_log), Some(records)) => (task_log, records),
+            (task_log, records) => {
+                let configured = tasks.open(self).await?;
+                (task_log.unwrap_or(configured.0), records.unwrap_or(configured.1))
+            }
+        };
 
         let builder = AgentBuilder::new(self.name(), identity, enforcer, transport)
             .roster(self.roster())
             .outbound_settings(self.outbound_settings())
             .push(push.settings())
-            .task_log(injected.task_log.unwrap_or_else(|| tasks.log()))
+            .task_log(task_log)
+            .records(records)
             .task_limits(tasks.limits());
+        let builder = webhook.into_iter().fold(builder, AgentBuilder::approval_webhook);
         let builder = server.configure(agent.configure(builder));
         Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))
     }

@@ -19,6 +19,10 @@ pub(super) struct Count<const MIN: u32 = 1, const MAX: u32 = MAX_COUNT>(pub(supe
 #[derive(Clone, Copy)]
 pub(super) struct Seconds<const MIN_MILLISECONDS: u32 = 1>(pub(super) Duration);
 
+/// [`Seconds`] from one up, or `forever`.
+#[derive(Clone, Copy)]
+pub(super) struct Lifetime(pub(super) Option<Duration>);
+
 /// Text that parses as a `T`.
 #[derive(Clone)]
 pub(super) struct Parsed<T>(pub(super) T);
@@ -82,6 +86,17 @@ impl<'de, const MIN_MILLISECONDS: u32> Deserialize<'de> for Seconds<MIN_MILLISEC
     }
 }
 
+impl<'de> Deserialize<'de> for Lifetime {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Word(word) = Word::deserialize(deserializer)?;
+        match word.parse() {
+            Ok(seconds @ 1.0..=MAX_SECONDS) => Ok(Self(Some(Duration::from_secs_f64(seconds)))),
+            _ if word == "forever" => Ok(Self(None)),
+            _ => Err(de::Error::custom(format!("must be from 1 to {MAX_SECONDS} seconds, or `forever`"))),
+        }
+    }
+}
+
 impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map(Self).map_err(de::Error::custom)
@@ -127,6 +142,14 @@ impl Visitor<'_> for WordVisitor {
 
     fn visit_str<E>(self, word: &str) -> Result<String, E> {
         Ok(word.trim().to_ascii_lowercase())
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<String, E> {
+        Ok(number.to_string())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<String, E> {
+        Ok(number.to_string())
     }
 
     fn visit_f64<E>(self, number: f64) -> Result<String, E> {

@@ -2,10 +2,12 @@
 #![cfg(test)]
 
 mod agent;
+mod approvals;
 mod environment;
 mod files;
 mod fixture;
 mod protocol;
 mod providers;
 mod refusals;
+mod stores;
 mod sugar;

@@ -6,7 +6,7 @@ use weave::{
     authz::{AuditLog, Rule, Rules},
     identity::IdentityError,
     prelude::*,
-    tasks::{MemoryStore, TaskLog},
+    tasks::{MemoryRecords, MemoryStore, TaskLog},
     transport::Directory,
 };
 
@@ -29,6 +29,7 @@ async fn injected_providers_replace_the_configured_ones() {
         .identity_provider(site.provider("worker"))
         .audit_log(AuditLog::file(site.path("injected.log")).unwrap())
         .task_log(tasks.clone())
+        .records(Arc::new(MemoryRecords::default()))
         .capability(Capability::new("task", |context: Context, _: NoInput| async move {
             Ok(context.task_id().to_string())
         }));

@@ -83,7 +83,7 @@ fn what_is_not_offered_is_refused_with_the_reason() {
         ("observability: {tracing: {exporter: zipkin}}", "observability.tracing.exporter", "OTLP"),
         ("observability: {tracing: {enabled: true}}", "observability.tracing", "no traces"),
         ("observability: {metrics: {port: 9090}}", "observability.metrics", "no metrics"),
-        ("tasks: {store: sqlite}", "tasks.store", "`memory`"),
+        ("tasks: {store: 'redis://cache'}", "tasks.store", "`memory`"),
     ]);
 }
 
@@ -107,7 +107,7 @@ fn a_value_out_of_its_range_says_what_would_fit() {
         ("agent: {name: My_Agent, trust_domain: a}", "agent.name", "lower-case"),
         ("agent: {name: a, trust_domain: 'spiffe://a'}", "agent.trust_domain", "DNS name"),
         (&agent("spiffe_id: 'spiffe://b.org/a'"), "agent.spiffe_id", "spiffe://example.org/"),
-        (&agent("environment: 0"), "agent.environment", "a word"),
+        (&agent("environment: [a]"), "agent.environment", "a word"),
         (&agent("environment: prod"), "agent.environment", "development, staging, production"),
         (&agent("version: 1.10"), "agent.version", "quotes"),
         (&agent("capabilities: [{name: a}]"), "agent.capabilities.0.description", "required"),
@@ -183,10 +183,42 @@ fn webhook_rules_that_would_not_mean_what_they_say_are_refused() {
 }
 
 #[test]
+fn keys_that_the_store_would_ignore_are_refused() {
+    assert_refused(&[
+        ("tasks: {max_finished: 5}", "tasks.max_finished", "no effect without `store: memory`"),
+        ("tasks: {store: 'postgres://db', max_store_bytes: 5}", "tasks.max_store_bytes", "no effect"),
+        ("tasks: {store: memory, lease_seconds: 5}", "tasks.lease_seconds", "no effect"),
+        ("tasks: {lease_seconds: 0}", "tasks.lease_seconds", "from 0.1"),
+        ("tasks: {retention_seconds: 0}", "tasks.retention_seconds", "`forever`"),
+        ("tasks: {retention_seconds: never}", "tasks.retention_seconds", "`forever`"),
+    ]);
+}
+
+#[test]
+fn an_approval_webhook_needs_a_private_url_and_one_secret() {
+    let webhook = |keys| format!("approvals: {{webhook: {{{keys}}}}}");
+    assert_refused(&[
+        (&webhook("secret_env: A"), "approvals.webhook.url", "required"),
+        (&webhook("url: 'http://a.test', secret_env: A"), "approvals.webhook.url", "https"),
+        (&webhook("url: 'https://a.test'"), "approvals.webhook", "`secret_file` or `secret_env`"),
+        (&webhook("url: 'https://a.test', secret_env: a-b"), "approvals.webhook.secret_env", "not its value"),
+        (
+            &webhook("url: 'https://a.test', secret_file: a, secret_env: A"),
+            "approvals.webhook.secret_env",
+            "no effect",
+        ),
+    ]);
+}
+
+#[test]
 fn passwords_and_control_characters_stay_out_of_errors_and_debug() {
     let site = Site::new();
     for sections in [
-        "tasks: {store: 'postgres://me:hunter2@db'}",
+        "tasks: {store: 'mysql://me:hunter2@db'}",
+        "tasks: {store: 'postgres://me:hunter2@db', max_finished: 1}",
+        "tasks: {store: 'postgres://me:hunter2@db}",
+        "tasks:\n  store: postgres://me:hunter2@db\n lease_seconds: 1",
+        "tasks: {retention_seconds: 'postgres://me:hunter2@db'}",
         "tasks: 'postgres://me:hunter2@db'",
         "authorization: {audit: {destination: 'https://me:hunter2@logs'}}",
         "peers: {a: {external: {url: 'https://me:hunter2@a.test'}}}",

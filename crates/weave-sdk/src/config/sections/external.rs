@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use weave_agent::{ExternalPeer, SecretSource};
+use weave_agent::ExternalPeer;
 use weave_id::TrustDomain;
 
+use super::secret;
 use crate::config::problem::{Checked, Problem, refuse_unused};
 
 const DEFAULT_API_KEY_HEADER: &str = "X-API-Key";
@@ -35,14 +36,10 @@ impl External {
         if let Some(path) = &self.ca_cert_path {
             peer = peer.ca_cert_path(directory.join(path));
         }
-        let source = |file: &Option<PathBuf>, variable: &Option<String>| {
-            let file = file.as_ref().map(|path| SecretSource::file(directory.join(path)));
-            file.or_else(|| variable.as_ref().map(SecretSource::env))
-        };
-        if let Some(token) = source(&self.bearer_token_file, &self.bearer_token_env) {
+        if let Some(token) = secret::source(directory, &self.bearer_token_file, &self.bearer_token_env) {
             peer = peer.bearer_token(token);
         }
-        if let Some(key) = source(&self.api_key_file, &self.api_key_env) {
+        if let Some(key) = secret::source(directory, &self.api_key_file, &self.api_key_env) {
             let header = self.api_key_header.as_deref().unwrap_or(DEFAULT_API_KEY_HEADER);
             peer = peer.api_key(header, key).map_err(|error| problem("api_key_header", &error))?;
         }
@@ -64,16 +61,8 @@ impl External {
         let header = [("api_key_header", lacks_key && self.api_key_header.is_some())];
         refuse_unused(section, &header, "without `api_key_file` or `api_key_env`")?;
 
-        let is_name =
-            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        for (key, name) in [("bearer_token_env", &self.bearer_token_env), ("api_key_env", &self.api_key_env)]
-        {
-            if name.as_deref().is_some_and(|name| !is_name(name)) {
-                let rule = "must be the name of a variable, such as PARTNER_TOKEN, not its value";
-                return Err(Problem::new(format!("{section}.{key}"), rule));
-            }
-        }
-        Ok(())
+        secret::validate_variable(&format!("{section}.bearer_token_env"), &self.bearer_token_env)?;
+        secret::validate_variable(&format!("{section}.api_key_env"), &self.api_key_env)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The shape of the configuration. Each section has a file, with its checks and the providers that it makes.
 
 mod agent;
+mod approvals;
 mod audit;
 mod authorization;
 mod capabilities;
@@ -9,6 +10,7 @@ mod identity;
 mod observability;
 mod peers;
 mod push;
+mod secret;
 mod server;
 mod standing;
 mod store;
@@ -42,6 +44,8 @@ pub(super) struct Sections {
     #[serde(deserialize_with = "section")]
     pub(super) tasks: tasks::Tasks,
     #[serde(deserialize_with = "section")]
+    pub(super) approvals: approvals::Approvals,
+    #[serde(deserialize_with = "section")]
     pub(super) observability: observability::Observability,
 }
 
@@ -57,6 +61,7 @@ impl Sections {
         self.push.validate()?;
         self.standing.validate(&domains)?;
         self.tasks.validate()?;
+        self.approvals.validate()?;
         self.observability.validate()?;
         Ok(id)
     }

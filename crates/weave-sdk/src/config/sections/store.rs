@@ -1,27 +1,65 @@
-//! `tasks.store`: where tasks are kept.
+//! `tasks.store`: where tasks and records are kept.
 
 use std::{str::FromStr, sync::Arc};
 
-use weave_tasks::{MemoryStore, TaskLog};
+use weave_tasks::{MemoryRecords, MemoryStore, Records, TaskLog};
+
+use crate::{Config, SetupError, config::problem::Problem};
 
 const DEFAULT_MAX_FINISHED: usize = 10_000;
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 
-#[derive(Clone, Default)]
+/// It has no `Debug`, since a database URL holds a password.
 pub(super) enum Store {
-    #[default]
     Memory,
+    Sqlite,
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "only the driver reads the URL"))]
+    Postgres(String),
 }
 
+pub(crate) type Stores = (Arc<dyn TaskLog>, Arc<dyn Records>);
+
 impl Store {
-    pub(super) fn open(&self, max_finished: Option<usize>, max_bytes: Option<u64>) -> Arc<dyn TaskLog> {
+    /// The limits are those of the store in memory.
+    pub(super) async fn open(
+        &self,
+        config: &Config,
+        max_finished: Option<usize>,
+        max_bytes: Option<u64>,
+    ) -> Result<Stores, SetupError> {
+        if let Some(problem) = self.missing_feature() {
+            return Err(config.source.blame(problem).into());
+        }
         match self {
-            Self::Memory => Arc::new(MemoryStore::new(
-                max_finished.unwrap_or(DEFAULT_MAX_FINISHED),
-                max_bytes.unwrap_or(DEFAULT_MAX_BYTES),
-            )),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite => both(weave_tasks::SqliteStore::open(config.data_dir().join("tasks.db")).await),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(url) => {
+                both(weave_tasks::PostgresStore::connect(url, config.spiffe_id().as_str()).await)
+            }
+            _ => {
+                let max_finished = max_finished.unwrap_or(DEFAULT_MAX_FINISHED);
+                let log = MemoryStore::new(max_finished, max_bytes.unwrap_or(DEFAULT_MAX_BYTES));
+                Ok((Arc::new(log), Arc::new(MemoryRecords::default())))
+            }
         }
     }
+
+    /// Not a fault of reading, since a client, or an agent with stores of its own, needs no driver.
+    pub(super) fn missing_feature(&self) -> Option<Problem> {
+        let feature = match self {
+            Self::Sqlite if cfg!(not(feature = "sqlite")) => "sqlite",
+            Self::Postgres(_) if cfg!(not(feature = "postgres")) => "postgres",
+            _ => return None,
+        };
+        Some(Problem::needs_feature("tasks.store", feature))
+    }
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+fn both(opened: Result<impl TaskLog + Records, weave_tasks::OpenError>) -> Result<Stores, SetupError> {
+    let store = Arc::new(opened.map_err(|error| SetupError::Store(error.into()))?);
+    Ok((store.clone(), store))
 }
 
 impl FromStr for Store {
@@ -29,9 +67,11 @@ impl FromStr for Store {
 
     /// The text is never repeated in the error, since a database URL holds a password.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            "memory" => Ok(Self::Memory),
-            _ => Err("the only store is `memory`"),
+        match text.split_once("://") {
+            None if text == "memory" => Ok(Self::Memory),
+            None if text == "sqlite" => Ok(Self::Sqlite),
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(text.to_owned())),
+            _ => Err("must be `sqlite` (a file in `agent.data_dir`), `memory` or a postgres:// URL"),
         }
     }
 }

@@ -1,20 +1,23 @@
 //! `tasks`: the store, and the bounds on the work that is taken on.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
-use weave_tasks::{Limits, TaskLog};
+use weave_tasks::Limits;
 
-use super::store::Store;
-use crate::config::{
-    problem::{Checked, Problem},
-    value::{Count, Parsed, Seconds},
+use super::store::{Store, Stores};
+use crate::{
+    Config, SetupError,
+    config::{
+        problem::{Checked, Problem, refuse_unused},
+        value::{Count, Lifetime, Parsed, Seconds},
+    },
 };
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Tasks {
     store: Option<Parsed<Store>>,
+    retention_seconds: Option<Lifetime>,
+    lease_seconds: Option<Seconds<100>>,
     max_finished: Option<Count>,
     max_store_bytes: Option<Count>,
     max_running: Option<Count>,
@@ -24,9 +27,13 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
-    pub(crate) fn log(&self) -> Arc<dyn TaskLog> {
-        let store = self.store.clone().map(|store| store.0).unwrap_or_default();
-        store.open(self.max_finished.map(Count::size), self.max_store_bytes.map(|bytes| bytes.0.into()))
+    pub(crate) async fn open(&self, config: &Config) -> Result<Stores, SetupError> {
+        let max_bytes = self.max_store_bytes.map(|bytes| bytes.0.into());
+        self.store().open(config, self.max_finished.map(Count::size), max_bytes).await
+    }
+
+    pub(crate) fn warnings(&self) -> Option<Problem> {
+        self.store().missing_feature()
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -43,15 +50,42 @@ impl Tasks {
         if let Some(timeout) = self.input_timeout_seconds {
             limits = limits.input_timeout(timeout.0);
         }
+        if let Some(lease) = self.lease_seconds {
+            limits = limits.lease(lease.0);
+        }
+        if let Some(retention) = self.retention_seconds {
+            limits = limits.retention(retention.0);
+        }
         limits
     }
 
     pub(super) fn validate(&self) -> Checked {
+        if let Store::Memory = self.store() {
+            refuse_unused(
+                "tasks",
+                &[("lease_seconds", self.lease_seconds.is_some())],
+                "with `store: memory`",
+            )?;
+        } else {
+            let keys = [
+                ("max_finished", self.max_finished.is_some()),
+                ("max_store_bytes", self.max_store_bytes.is_some()),
+            ];
+            refuse_unused(
+                "tasks",
+                &keys,
+                "without `store: memory`; `retention_seconds` bounds the other stores",
+            )?;
+        }
         match (self.max_running_per_caller, self.max_running) {
             (Some(each), Some(all)) if each.0 > all.0 => {
                 Err(Problem::new("tasks.max_running_per_caller", "has no effect above `tasks.max_running`"))
             }
             _ => Ok(()),
         }
+    }
+
+    fn store(&self) -> &Store {
+        self.store.as_ref().map_or(&Store::Sqlite, |store| &store.0)
     }
 }

@@ -1,0 +1,25 @@
+//! A secret that a pair of keys, `NAME_file` and `NAME_env`, points to.
+
+use std::path::{Path, PathBuf};
+
+use weave_agent::SecretSource;
+
+use crate::config::problem::{Checked, Problem};
+
+pub(super) fn source(
+    directory: &Path,
+    file: &Option<PathBuf>,
+    variable: &Option<String>,
+) -> Option<SecretSource> {
+    let file = file.as_ref().map(|path| SecretSource::file(directory.join(path)));
+    file.or_else(|| variable.as_ref().map(SecretSource::env))
+}
+
+pub(super) fn validate_variable(key: &str, variable: &Option<String>) -> Checked {
+    let is_name =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if variable.as_deref().is_none_or(is_name) {
+        return Ok(());
+    }
+    Err(Problem::new(key, "must be the name of a variable, such as PARTNER_TOKEN, not its value"))
+}
