@@ -1,5 +1,6 @@
 //! Repository chores, run as `cargo xtask COMMAND`. Each command is one module.
 
+pub mod bench_scale;
 pub mod codegen;
 pub mod deny;
 pub mod install;

@@ -3,12 +3,14 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::{codegen, deny, interop, layers, workspace_root};
+use xtask::{bench_scale, codegen, deny, interop, layers, workspace_root};
 
 /// Repository chores.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
+    /// Measure waiting approvals and a million stored tasks on SQLite. It takes minutes, and 3 GiB of disk.
+    BenchScale,
     /// Regenerate the checked-in Rust code for the files in proto/.
     Codegen,
     /// Check the dependencies' licences and sources, and that none is banned.
@@ -24,6 +26,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::BenchScale => bench_scale::run(),
         Command::Codegen => codegen::run(workspace_root()),
         Command::Deny => deny::run(workspace_root()),
         Command::Interop { filter } => interop::run(workspace_root(), filter.as_deref()),
