@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use crate::{
-    Activation, AgentCard, CancelTask, Error, Event, GetExtendedAgentCard, GetTask, ListPushConfigs,
-    ListTasks, PushConfig, PushConfigName, PushConfigPage, Reply, SendMessage, SubscribeToTask, Task, TaskId,
-    TaskPage,
+    Activation, AgentCard, CancelTask, CustomRequest, Error, Event, GetExtendedAgentCard, GetTask,
+    ListPushConfigs, ListTasks, PushConfig, PushConfigName, PushConfigPage, Reply, SendMessage,
+    SubscribeToTask, Task, TaskId, TaskPage,
 };
 
 /// Anything that answers A2A requests: an engine, a guard around one, or a client of a remote agent.
@@ -92,10 +92,12 @@ pub enum Request {
     DeletePushConfig(PushConfigName),
     /// Gives [`Response::Card`].
     GetExtendedAgentCard(GetExtendedAgentCard),
+    /// A method that A2A does not define. Gives [`Response::Custom`].
+    Custom(CustomRequest),
 }
 
 impl Request {
-    /// The A2A 1.0 method name.
+    /// The A2A 1.0 method name, or the custom one.
     pub fn operation(&self) -> &'static str {
         match self {
             Self::GetAgentCard => "GetAgentCard",
@@ -110,6 +112,7 @@ impl Request {
             Self::ListPushConfigs(_) => "ListTaskPushNotificationConfigs",
             Self::DeletePushConfig(_) => "DeleteTaskPushNotificationConfig",
             Self::GetExtendedAgentCard(_) => "GetExtendedAgentCard",
+            Self::Custom(custom) => custom.method(),
         }
     }
 
@@ -123,7 +126,7 @@ impl Request {
             Self::CreatePushConfig(config) => config.task_id.as_ref(),
             Self::GetPushConfig(name) | Self::DeletePushConfig(name) => Some(&name.task_id),
             Self::ListPushConfigs(list) => Some(&list.task_id),
-            Self::GetAgentCard | Self::ListTasks(_) | Self::GetExtendedAgentCard(_) => None,
+            Self::GetAgentCard | Self::ListTasks(_) | Self::GetExtendedAgentCard(_) | Self::Custom(_) => None,
         }
     }
 
@@ -142,7 +145,7 @@ impl Request {
 
     pub(crate) fn tenant_mut(&mut self) -> Option<&mut String> {
         match self {
-            Self::GetAgentCard => None,
+            Self::GetAgentCard | Self::Custom(_) => None,
             Self::SendMessage(send) | Self::SendStreamingMessage(send) => Some(&mut send.tenant),
             Self::GetTask(GetTask { tenant, .. })
             | Self::ListTasks(ListTasks { tenant, .. })
@@ -176,6 +179,8 @@ pub enum Response {
     PushConfigs(PushConfigPage),
     /// Success, with nothing to say.
     Empty,
+    /// The result of a custom method.
+    Custom(serde_json::Value),
 }
 
 impl std::fmt::Debug for Response {
@@ -189,6 +194,7 @@ impl std::fmt::Debug for Response {
             Self::PushConfig(config) => config.fmt(f),
             Self::PushConfigs(page) => page.fmt(f),
             Self::Empty => f.write_str("Empty"),
+            Self::Custom(_) => f.write_str("Custom(..)"),
         }
     }
 }

@@ -98,6 +98,7 @@ impl Serialize for Params<'_> {
             Request::GetPushConfig(name) | Request::DeletePushConfig(name) => name.serialize(serializer),
             Request::ListPushConfigs(list) => list.serialize(serializer),
             Request::GetExtendedAgentCard(get) => get.serialize(serializer),
+            Request::Custom(custom) => custom.params.serialize(serializer),
         }
     }
 }
@@ -115,6 +116,7 @@ impl Serialize for Unary<'_> {
             Response::PushConfig(config) => config.serialize(serializer),
             Response::PushConfigs(page) => page.serialize(serializer),
             Response::Empty => json!({}).serialize(serializer),
+            Response::Custom(result) => result.serialize(serializer),
             Response::Stream(_) => Err(serde::ser::Error::custom("a stream has no single result")),
         }
     }
@@ -130,6 +132,7 @@ pub(crate) fn read_result(request: &Request, result: &[u8]) -> Result<Response, 
         Request::CreatePushConfig(_) | Request::GetPushConfig(_) => Response::PushConfig(answer(result)?),
         Request::ListPushConfigs(_) => Response::PushConfigs(answer(result)?),
         Request::DeletePushConfig(_) => Response::Empty,
+        Request::Custom(_) => Response::Custom(answer(result)?),
         Request::SendStreamingMessage(_) | Request::SubscribeToTask(_) => {
             return Err(Error::invalid_response("the agent answered a streaming request without a stream"));
         }

@@ -29,6 +29,7 @@
 mod activation;
 mod card;
 mod client;
+mod custom;
 mod error;
 mod extension;
 #[cfg(feature = "grpc")]
@@ -48,6 +49,7 @@ pub use activation::Activation;
 pub use async_trait::async_trait;
 pub use card::*;
 pub use client::{Binding, Client, HttpClient, InterfacePort, Remote, RemoteSettings, Repeat};
+pub use custom::CustomRequest;
 pub use error::{Error, ErrorKind};
 pub use extension::*;
 pub use handler::{Call, EventStream, Handler, Request, Response};

@@ -34,7 +34,10 @@ impl Request {
                 Err(Error::invalid_field("pageSize", "must not be negative"))
             }
             Self::ListPushConfigs(list) => check_id("taskId", list.task_id.as_str()),
-            Self::GetAgentCard | Self::GetExtendedAgentCard(_) => Ok(()),
+            Self::Custom(custom) if !custom.params.values().all(|value| fits(value, MAX_DEPTH - 1)) => {
+                Err(too_deep("params"))
+            }
+            Self::GetAgentCard | Self::GetExtendedAgentCard(_) | Self::Custom(_) => Ok(()),
         }
     }
 }

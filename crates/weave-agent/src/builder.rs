@@ -14,7 +14,8 @@ use weave_tasks::{Engine, Limits, MemoryRecords, MemoryStore, Records, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
 
 use crate::{
-    Capabilities, Capability, Outbound, OutboundSettings, PushSettings, Roster, RunningAgent,
+    ApprovalWebhook, ApprovalWebhookError, Approvals, Capabilities, Capability, Outbound, OutboundSettings,
+    PushSettings, Roster, RunningAgent,
     capability::Registry,
     card::{self, Profile},
     checkpoint::Checkpoint,
@@ -44,6 +45,7 @@ pub struct AgentBuilder {
     v0_3_card: bool,
     agentvault: bool,
     push: Option<PushSettings>,
+    approval_webhook: Option<ApprovalWebhook>,
     body_timeout: Option<Duration>,
     task_log: Arc<dyn TaskLog>,
     records: Arc<dyn Records>,
@@ -83,6 +85,9 @@ pub enum StartError {
     /// The agent has no valid SVID.
     #[error(transparent)]
     Identity(#[from] IdentityError),
+    /// Approval requests could not be announced.
+    #[error(transparent)]
+    ApprovalWebhook(#[from] ApprovalWebhookError),
     /// The process may not catch signals.
     #[error("cannot catch SIGINT and SIGTERM")]
     Signals(#[source] io::Error),
@@ -114,6 +119,7 @@ impl AgentBuilder {
             v0_3_card: false,
             agentvault: false,
             push: Some(PushSettings::default()),
+            approval_webhook: None,
             body_timeout: None,
             task_log: Arc::new(MemoryStore::default()),
             records: Arc::new(MemoryRecords::default()),
@@ -198,6 +204,11 @@ impl AgentBuilder {
         Self { push, ..self }
     }
 
+    /// Announces each approval request there.
+    pub fn approval_webhook(self, webhook: ApprovalWebhook) -> Self {
+        Self { approval_webhook: Some(webhook), ..self }
+    }
+
     /// Where tasks are kept; in memory by default.
     pub fn task_log(self, task_log: Arc<dyn TaskLog>) -> Self {
         Self { task_log, ..self }
@@ -240,6 +251,7 @@ impl AgentBuilder {
         let registry = Registry::new(self.capabilities)?;
         let extensions = Extensions::new(self.extensions)?;
         let public_url = self.public_url.map(origin).transpose()?;
+        self.approval_webhook.iter().try_for_each(ApprovalWebhook::check)?;
         self.identity.svid()?;
         let listener = (Listener::bind(self.address, self.identity.clone(), self.server_settings).await)
             .map_err(|error| StartError::Listen(self.address, error))?;
@@ -254,6 +266,7 @@ impl AgentBuilder {
         let executor = Capable {
             services: Arc::new(Services {
                 outbound: outbound.clone(),
+                approval_webhook: self.approval_webhook,
                 checkpoint: checkpoint.clone(),
                 records: self.records,
             }),
@@ -265,8 +278,10 @@ impl AgentBuilder {
             engine: Engine::new(executor, self.task_log, self.task_limits),
             checkpoint,
         });
-        let mut bindings =
-            weave_a2a::Server::new(guard.clone()).v0_3_card(self.v0_3_card).agentvault(self.agentvault);
+        let mut bindings = weave_a2a::Server::new(guard.clone())
+            .custom_methods(Approvals::METHODS)
+            .v0_3_card(self.v0_3_card)
+            .agentvault(self.agentvault);
         if let Some(limit) = self.max_body_bytes {
             bindings = bindings.max_body_bytes(limit);
         }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use weave_a2a::{Error, Message};
-use weave_authz::{Direction, Enforcer, Permit};
+use weave_authz::{AuditLevel, Direction, Enforcer};
 use weave_id::SpiffeId;
-use weave_tasks::{Origin, Outcome};
+use weave_tasks::Origin;
 
 use crate::{
     Roster,
     capability::Registry,
-    vigil::{Subject, Vigil, is_denial},
+    vigil::{Subject, Vigil},
 };
 
 /// Shared by the guard and by tasks, which ask again long after their request has gone.
@@ -29,18 +29,23 @@ impl Checkpoint {
         subject: Option<&Subject>,
     ) -> Result<Vigil, Error> {
         let info = subject.and_then(|subject| self.registry.get(&subject.action)).map(|found| found.info());
-        let input =
-            self.roster.input(Direction::Inbound, caller.clone(), self.roster.own_id().clone(), operation);
-        let vigil = Vigil::new(
-            &self.enforcer,
-            input,
-            subject,
-            info.map(|info| info.audit_level()).unwrap_or_default(),
-        );
+        let vigil = self.watch(caller, operation, subject);
         if info.is_some_and(|info| !info.admits(caller)) {
             return Err(vigil.refuse("the caller fits none of the capability's peer patterns").await);
         }
         Ok(vigil)
+    }
+
+    /// Leaves out the capability's peer patterns, which are for its callers and not for approvers.
+    pub(crate) fn watch(&self, peer: &SpiffeId, operation: &str, subject: Option<&Subject>) -> Vigil {
+        let input =
+            self.roster.input(Direction::Inbound, peer.clone(), self.roster.own_id().clone(), operation);
+        let level = subject.map(|subject| self.audit_level(&subject.action)).unwrap_or_default();
+        Vigil::new(&self.enforcer, input, subject, level)
+    }
+
+    pub(crate) fn audit_level(&self, capability: &str) -> AuditLevel {
+        self.registry.get(capability).map(|found| found.info().audit_level()).unwrap_or_default()
     }
 
     /// Whether `caller` may now do `operation` to its task.
@@ -52,25 +57,6 @@ impl Checkpoint {
     ) -> Result<(), Error> {
         let subject = self.subject(origin.action.clone(), &origin.message);
         self.vigil(caller, operation, Some(&subject)).await?.check().await.map(drop)
-    }
-
-    /// Whether the send that started a task would be allowed now. `None` if policy cannot say.
-    pub(crate) async fn readmit(
-        &self,
-        caller: &SpiffeId,
-        operation: &str,
-        action: &str,
-        message: &Message,
-    ) -> Option<Result<Permit, Outcome>> {
-        let subject = self.subject(action.into(), message);
-        match async { self.vigil(caller, operation, Some(&subject)).await?.decide_start(message).await }.await
-        {
-            Ok(permit) => Some(Ok(permit)),
-            Err(refusal) => is_denial(&refusal).then(|| {
-                let decision = refusal.decision_id().unwrap_or_default();
-                Err(Outcome::failed(format!("the task may not go on: {refusal} (decision {decision})")))
-            }),
-        }
     }
 
     pub(crate) fn subject(&self, action: Arc<str>, first_message: &Message) -> Subject {

@@ -2,21 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
 use weave_a2a::{
     AgentCard, Call, Error, ErrorKind, Handler, Message, Request, Response, TaskPage, async_trait,
 };
-use weave_authz::Permit;
 use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
-use weave_tasks::{Caller, Engine, Origin, Outcome, Readmission};
+use weave_tasks::{Caller, Engine, Origin};
 
 use crate::{
+    approvals::desk::Desk,
     capability::{Job, Registered, Registry},
     card,
     checkpoint::Checkpoint,
     executor::Capable,
-    extensions::{Active, Extensions},
+    extensions::Extensions,
+    pass::{Memo, NoPass, Pass},
     push,
     signing::{OwnCard, sign_card},
     vigil::Subject,
@@ -35,21 +35,6 @@ pub(crate) struct Admitted {
     work: Option<(Arc<Registered>, Job)>,
 }
 
-/// Who was let in, by which decision, and for what.
-pub(crate) struct Pass {
-    pub(crate) caller: SpiffeId,
-    pub(crate) permit: Permit,
-    pub(crate) memo: Memo,
-}
-
-/// What is stored with a task, to make its pass anew.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Memo {
-    pub(crate) operation: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) extensions: Active,
-}
-
 #[async_trait]
 impl Handler<VerifiedPeer> for Guard {
     async fn handle(&self, call: Call<VerifiedPeer>, request: Request) -> Result<Response, Error> {
@@ -57,6 +42,10 @@ impl Handler<VerifiedPeer> for Guard {
             return self.card.signed().map(Response::Card).map_err(Error::internal);
         }
         let caller = call.caller.id().clone();
+        if let Request::Custom(request) = request {
+            let desk = Desk { checkpoint: &self.checkpoint, engine: &self.engine, approver: &caller };
+            return Box::pin(desk.serve(request)).await.map(Response::Custom);
+        }
         let subject = self.subject(&caller, &request).await?;
         let mut vigil = self.checkpoint.vigil(&caller, request.operation(), subject.as_ref()).await?;
         let permit = vigil.decide(&request).await?;
@@ -145,30 +134,14 @@ impl Guard {
 
 impl Admitted {
     /// Puts a durable task's first message through the guard again, before its handler runs again.
-    pub(crate) async fn again(checkpoint: &Checkpoint, owner: &str, origin: &Origin) -> Readmission<Self> {
-        let refused =
-            |reason| Readmission::Refused(Outcome::failed(format!("the task cannot be resumed: {reason}")));
-        let Some(registered) =
-            checkpoint.registry.get(&origin.action).filter(|found| found.capability.is_durable)
-        else {
-            return refused("the agent has no durable capability of its name");
-        };
-        let (Ok(caller), Ok(memo)) = (owner.parse(), Memo::deserialize(&origin.memo)) else {
-            return refused("its caller cannot be read");
-        };
-        let permit = match checkpoint.readmit(&caller, &memo.operation, &origin.action, &origin.message).await
-        {
-            Some(Ok(permit)) => permit,
-            Some(Err(outcome)) => return Readmission::Refused(outcome),
-            None => return Readmission::Later,
-        };
-        match registered.prepare(&registered.arguments(&origin.message)) {
-            Ok(job) => Readmission::Admitted(Self {
-                pass: Pass { caller, permit, memo },
-                work: Some((registered.clone(), job)),
-            }),
-            Err(_) => refused("its input does not fit the capability as it is now"),
-        }
+    pub(crate) async fn again(checkpoint: &Checkpoint, owner: &str, origin: &Origin) -> Result<Self, NoPass> {
+        let pass = Pass::again(checkpoint, owner, origin).await?;
+        let registered =
+            (checkpoint.registry.get(&origin.action).filter(|found| found.capability.is_durable))
+                .ok_or_else(|| NoPass::Refused("the agent has no durable capability of its name".into()))?;
+        let job = (registered.prepare(&registered.arguments(&origin.message)))
+            .map_err(|_| NoPass::Refused("its input does not fit the capability as it is now".into()))?;
+        Ok(Self { pass, work: Some((registered.clone(), job)) })
     }
 
     pub(crate) fn capability(&self) -> Option<&Registered> {

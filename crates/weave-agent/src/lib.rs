@@ -8,6 +8,7 @@
 //! Start with [`Capability`] and [`AgentBuilder`]. The `weave-sdk` crate builds the same agent from a
 //! config file.
 
+mod approvals;
 mod builder;
 mod capability;
 mod card;
@@ -18,19 +19,26 @@ mod executor;
 mod extensions;
 mod health;
 mod inbound;
+mod memory;
 mod outbound;
+mod pass;
 mod push;
 mod roster;
 mod running;
 mod signing;
 mod vigil;
 
+pub use approvals::{
+    Approval, ApprovalAnswer, ApprovalPage, ApprovalRequest, ApprovalWebhook, ApprovalWebhookError, Approvals,
+    Decision, Ruling,
+};
 pub use builder::{AgentBuilder, StartError};
 pub use capability::{Capabilities, Capability, CapabilityInfo, NoInput};
 pub use card::base_card;
 pub use context::Context;
 pub use error::{Error, Result};
 pub use health::{Health, HealthStatus};
+pub use memory::{Memory, Scope, State};
 pub use outbound::*;
 pub use push::PushSettings;
 pub use roster::Roster;

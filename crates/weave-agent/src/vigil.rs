@@ -111,7 +111,7 @@ pub(crate) fn is_both_data_and_text(message: &Message) -> bool {
 }
 
 /// What a caller learns of a refusal. The refusal itself stays behind as the source.
-fn refused(refusal: Refusal) -> Error {
+pub(crate) fn refused(refusal: Refusal) -> Error {
     Error::denied(refusal.reason(), refusal.decision_id()).with_source(refusal)
 }
 

@@ -1,5 +1,6 @@
 //! The `weave` command.
 
+mod approvals;
 mod authz;
 mod call;
 mod card;
@@ -52,6 +53,9 @@ enum Command {
     /// Read, list, follow and cancel tasks at another agent
     #[command(subcommand)]
     Task(task::Command),
+    /// List and decide the approval requests of another agent
+    #[command(subcommand)]
+    Approvals(approvals::Command),
     /// Check that an agent answers and is who it should be
     Ping(ping::Args),
     /// Show, generate and verify agent cards
@@ -98,6 +102,7 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Validate(args) => validate::run(&args, out),
             Command::Call(args) => call::run(&args, &config, out).await,
             Command::Task(command) => task::run(command, &config, out).await,
+            Command::Approvals(command) => approvals::run(command, &config, out).await,
             Command::Ping(args) => ping::run(&args, &config, out).await,
             Command::Card(command) => card::run(command, &config, out).await,
             Command::Proxy(args) => proxy::run(&args, &config, out).await,

@@ -118,9 +118,11 @@ impl Exchange<'_> {
 }
 
 impl Endpoint {
-    pub(super) fn choose(link: Arc<Link>, card: &AgentCard) -> Result<Self, Error> {
+    pub(super) fn choose(link: Arc<Link>, card: &AgentCard, request: &Request) -> Result<Self, Error> {
         let offers = &card.supported_interfaces;
-        let interface = match link.settings.binding {
+        let wanted =
+            if let Request::Custom(_) = request { Some(Binding::JsonRpc) } else { link.settings.binding };
+        let interface = match wanted {
             Some(wanted) => offers.iter().find(|offer| offer.binding() == Some(wanted)),
             None => card.callable_interface(),
         };
@@ -153,7 +155,8 @@ impl Endpoint {
             Request::SendMessage(_)
             | Request::SendStreamingMessage(_)
             | Request::CancelTask(_)
-            | Request::CreatePushConfig(_) => Repeat::Unsafe,
+            | Request::CreatePushConfig(_)
+            | Request::Custom(_) => Repeat::Unsafe,
             _ => Repeat::Safe,
         }
     }

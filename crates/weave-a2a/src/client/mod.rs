@@ -13,9 +13,9 @@ pub use endpoint::{Binding, InterfacePort};
 pub use remote::{HttpClient, Remote, RemoteSettings, Repeat};
 
 use crate::{
-    Activation, AgentCard, Call, CancelTask, Error, EventStream, GetTask, Handler, ListPushConfigs,
-    ListTasks, PushConfig, PushConfigName, PushConfigPage, Reply, Request, Response, SendMessage, Task,
-    TaskId, TaskPage,
+    Activation, AgentCard, Call, CancelTask, CustomRequest, Error, EventStream, GetTask, Handler,
+    ListPushConfigs, ListTasks, PushConfig, PushConfigName, PushConfigPage, Reply, Request, Response,
+    SendMessage, Task, TaskId, TaskPage,
 };
 
 /// Typed calls to one agent, through any [`Handler`] that needs no proof of who calls.
@@ -114,6 +114,14 @@ impl Client {
     /// Deletes a push config, if there is one of that name.
     pub async fn delete_push_config(&self, name: PushConfigName) -> Result<(), Error> {
         self.handler.handle(self.call.clone(), Request::DeletePushConfig(name)).await.map(drop)
+    }
+
+    /// Calls a method that A2A does not define. It is never sent twice.
+    pub async fn custom<T: serde::de::DeserializeOwned>(&self, request: CustomRequest) -> Result<T, Error> {
+        let result = ask!(self, Request::Custom(request), Custom)?;
+        serde_path_to_error::deserialize(result).map_err(|error| {
+            Error::invalid_response(format!("the answer does not fit the request at `{}`", error.path()))
+        })
     }
 
     /// Streams the task as it stands, then its events until it ends. A 0.3 agent may leave out the task.

@@ -136,7 +136,7 @@ impl Handler<()> for Remote {
         if request.is_streaming() && card.capabilities.streaming != Some(true) {
             return Err(Error::unsupported(&request));
         }
-        let outcome = match Endpoint::choose(self.0.link.clone(), &card) {
+        let outcome = match Endpoint::choose(self.0.link.clone(), &card, &request) {
             Ok(endpoint) => resume::call(endpoint, call, request).await,
             Err(error) => Err(error),
         };

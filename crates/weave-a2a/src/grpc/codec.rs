@@ -15,7 +15,7 @@ macro_rules! requests {
         pub(crate) fn write_request(request: Request) -> Result<Bytes, Error> {
             match request {
                 $(Request::$variant(parameters) => write::<proto::$message>(parameters, Side::Request),)*
-                Request::GetAgentCard => Err(Error::unsupported(&request)),
+                Request::GetAgentCard | Request::Custom(_) => Err(Error::unsupported(&request)),
             }
         }
 
@@ -52,6 +52,7 @@ pub(crate) fn write_response(response: Response) -> Result<Bytes, Error> {
         Response::PushConfig(config) => write::<proto::TaskPushNotificationConfig>(config, side),
         Response::PushConfigs(page) => write::<proto::ListTaskPushNotificationConfigsResponse>(page, side),
         Response::Empty => frame::write(&()),
+        Response::Custom(_) => Err(Error::internal("gRPC has no custom methods")),
         Response::Stream(_) => Err(Error::internal("a stream is not one message")),
     }
 }
@@ -72,6 +73,7 @@ pub(crate) fn read_response(request: &Request, message: Bytes) -> Result<Respons
                 .map(Response::PushConfigs)
         }
         Request::DeletePushConfig(_) => Ok(Response::Empty),
+        Request::Custom(_) => Err(Error::unsupported(request)),
         Request::GetAgentCard | Request::GetExtendedAgentCard(_) => {
             read::<proto::AgentCard, AgentCard>(message, side).map(|card| Response::Card(card.into()))
         }

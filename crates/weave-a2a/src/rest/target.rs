@@ -55,7 +55,7 @@ fn locate(request: &Request) -> Result<(Method, String), Error> {
             (Method::DELETE, format!("{}/{}", configs()?, segment("id", &name.id)?))
         }
         Request::GetExtendedAgentCard(_) => (Method::GET, "extendedAgentCard".into()),
-        Request::GetAgentCard => return Err(Error::unsupported(request)),
+        Request::GetAgentCard | Request::Custom(_) => return Err(Error::unsupported(request)),
     })
 }
 

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{Incoming, Server, event_stream, headers, typed};
 use crate::{
-    Body, Call, Error, ErrorKind, EventStream, Response, StatusUpdate, TaskState, Update,
+    Body, Call, CustomRequest, Error, ErrorKind, EventStream, Request, Response, StatusUpdate, TaskState,
+    Update,
     jsonrpc::{self, Envelope, Unary},
     sse, v0_3,
     wire::{self, EVENT_STREAM, JSON},
@@ -33,12 +34,17 @@ pub(super) async fn respond<C: Send + 'static>(
         let envelope = Envelope::parse(&body)?;
         responder.id = envelope.id();
         let (method, params) = (envelope.method()?, envelope.params());
+        let custom = server.custom_methods.iter().find(|custom| **custom == method);
+        let read_request = || match custom {
+            Some(custom) => CustomRequest::read(custom, params).map(Request::Custom),
+            None => jsonrpc::read_request(method, params),
+        };
         match headers::version(&head)? {
-            "1.0" => match server.dispatch(call, jsonrpc::read_request(method, params)?).await? {
+            "1.0" => match server.dispatch(call, read_request()?).await? {
                 Response::Stream(events) => Ok(stream(responder.clone(), events)),
                 unary => responder.result(Unary(&unary)),
             },
-            "0.3" if jsonrpc::is_method(method) => Err(Error::new(
+            "0.3" if custom.is_some() || jsonrpc::is_method(method) => Err(Error::new(
                 ErrorKind::VersionNotSupported,
                 format!("{method} is a method of A2A 1.0; send the header A2A-Version: 1.0"),
             )),

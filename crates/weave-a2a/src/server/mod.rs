@@ -31,6 +31,7 @@ pub struct Server<C> {
     body_timeout: Duration,
     v0_3_card: bool,
     agentvault: bool,
+    custom_methods: Vec<&'static str>,
     last_card: parking_lot::Mutex<Option<card::Edition>>,
 }
 
@@ -49,6 +50,7 @@ impl<C: Send + 'static> Server<C> {
             body_timeout: Duration::from_secs(10),
             v0_3_card: false,
             agentvault: false,
+            custom_methods: Vec::new(),
             last_card: Default::default(),
         }
     }
@@ -71,6 +73,12 @@ impl<C: Send + 'static> Server<C> {
     /// Also serves AgentVault's dialect at `/a2a`, with its card at `/agent-card.json`.
     pub fn agentvault(self, agentvault: bool) -> Self {
         Self { agentvault, ..self }
+    }
+
+    /// Also takes these JSON-RPC methods, as [`Request::Custom`]. A2A's own names keep their meaning.
+    pub fn custom_methods(mut self, methods: &[&'static str]) -> Self {
+        self.custom_methods.extend(methods.iter().filter(|method| !crate::jsonrpc::is_method(method)));
+        self
     }
 
     /// Answers one HTTP request. `caller` must come from the connection, never from the request.

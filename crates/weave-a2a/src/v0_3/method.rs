@@ -58,7 +58,9 @@ pub(crate) fn write_result(method: &str, response: &Response) -> Result<Value, E
         }
         Response::PushConfigs(page) => page.configs.iter().map(write::push_config).collect(),
         Response::Empty => Value::Null,
-        Response::Tasks(_) | Response::Stream(_) => return Err(Error::internal("0.3 has no such result")),
+        Response::Tasks(_) | Response::Stream(_) | Response::Custom(_) => {
+            return Err(Error::internal("0.3 has no such result"));
+        }
     })
 }
 
@@ -75,7 +77,7 @@ pub(crate) fn write_request(request: &Request) -> Result<Vec<u8>, Error> {
         Request::ListPushConfigs(list) => (LIST_CONFIGS, json!({"id": list.task_id})),
         Request::DeletePushConfig(name) => (DELETE_CONFIG, named(name)),
         Request::GetExtendedAgentCard(_) => (EXTENDED_CARD, json!({})),
-        Request::ListTasks(_) | Request::GetAgentCard => {
+        Request::ListTasks(_) | Request::GetAgentCard | Request::Custom(_) => {
             let message = format!("this interface speaks A2A 0.3, which has no {}", request.operation());
             return Err(Error::new(ErrorKind::UnsupportedOperation, message));
         }

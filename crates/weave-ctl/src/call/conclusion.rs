@@ -65,6 +65,7 @@ impl Conclusion<'_> {
             TaskState::AuthRequired => {
                 tell("waits for approval");
                 note("  it goes on by itself once an approver has decided");
+                self.tell_how_to_decide(task);
                 note(format_args!(
                     "  to send it more: {again} --task-id {} --text TEXT",
                     shell_word(task.id.as_str())
@@ -82,6 +83,14 @@ impl Conclusion<'_> {
             }
         };
         out.json(task).map(|()| status)
+    }
+
+    fn tell_how_to_decide(&self, task: &Task) {
+        let request = task.status.message.as_ref().and_then(|note| note.metadata.get("approvalId")?.as_str());
+        let (target, id) = (self.target, request.map_or("ID", shell_word));
+        note(format_args!("  an approver sees it with: weave approvals list {target}"));
+        note(format_args!("  and decides with: weave approvals approve {target} {id}"));
+        note("  (or reject, or request-changes --feedback TEXT)");
     }
 }
 

@@ -1,6 +1,7 @@
 //! `reference-agent CONFIG`: the agent that conformance, fault and speed runs use.
 
 mod conformance;
+mod deploy;
 mod reference;
 
 use weave::prelude::*;
@@ -17,9 +18,11 @@ async fn main() -> Result<()> {
         .peer(&admins)
         .audit(AuditLevel::Warning);
 
+    let deployer = deploy::Deployer::new(&config);
     Agent::from_config(config)
         .capability(conformance::echo())
         .capabilities(reference::Reference)
+        .capabilities(deployer)
         .capability(admin)
         .run()
         .await

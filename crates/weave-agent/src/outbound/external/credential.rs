@@ -33,6 +33,17 @@ impl SecretSource {
     pub fn env(variable: impl Into<String>) -> Self {
         Self(Place::Variable(variable.into()))
     }
+
+    pub(crate) fn read(&self) -> Result<String, String> {
+        let text = match &self.0 {
+            Place::File(path) => read_text(path)?,
+            Place::Variable(name) => env::var(name).map_err(|_| format!("{self:?} is not set to text"))?,
+        };
+        match text.trim() {
+            "" => Err(format!("{self:?} is empty")),
+            secret => Ok(secret.to_owned()),
+        }
+    }
 }
 
 /// A variable's name is never shown: a secret is easily pasted where the name belongs.
@@ -48,14 +59,7 @@ impl fmt::Debug for SecretSource {
 impl Credential {
     pub(super) fn read(&self) -> Result<(HeaderName, HeaderValue), ExternalError> {
         let unfit = |problem| ExternalError::Credential(format!("{:?} {problem}", self.secret));
-        let text = match &self.secret.0 {
-            Place::File(path) => read_text(path).map_err(ExternalError::Credential)?,
-            Place::Variable(name) => env::var(name).map_err(|_| unfit("is not set to text"))?,
-        };
-        let secret = text.trim();
-        if secret.is_empty() {
-            return Err(unfit("is empty"));
-        }
+        let secret = self.secret.read().map_err(ExternalError::Credential)?;
         let mut value = HeaderValue::try_from(format!("{}{secret}", self.prefix))
             .ok()
             .filter(|_| secret.is_ascii() && secret.len() <= MAX_SECRET_BYTES)

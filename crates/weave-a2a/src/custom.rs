@@ -1,0 +1,50 @@
+//! Methods that a handler offers beside A2A's own.
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use crate::{Error, json};
+
+/// A call of a method that A2A does not define. It always travels over JSON-RPC 1.0.
+///
+/// A [`Server`](crate::Server) takes only those that were [declared](crate::Server::custom_methods) to it.
+#[derive(Clone, PartialEq)]
+pub struct CustomRequest {
+    method: &'static str,
+    pub(crate) params: Map<String, Value>,
+}
+
+impl CustomRequest {
+    /// A call of `method`. The parameters must serialize as an object.
+    pub fn new(method: &'static str, params: &impl Serialize) -> Result<Self, Error> {
+        if crate::jsonrpc::is_method(method) {
+            return Err(Error::invalid_field("method", "is one of A2A's own"));
+        }
+        match serde_json::to_value(params) {
+            Ok(Value::Object(params)) => Ok(Self { method, params }),
+            _ => Err(Error::invalid_field("params", "expected an object")),
+        }
+    }
+
+    /// The method's name.
+    pub fn method(&self) -> &'static str {
+        self.method
+    }
+
+    /// Reads the parameters. The error names the member at fault, and not its value.
+    pub fn params<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_path_to_error::deserialize(&self.params).map_err(|error| {
+            Error::invalid_field(error.path().to_string(), json::without_value(error.inner()))
+        })
+    }
+
+    pub(crate) fn read(method: &'static str, params: &str) -> Result<Self, Error> {
+        Ok(Self { method, params: json::parameters(params)? })
+    }
+}
+
+impl std::fmt::Debug for CustomRequest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("CustomRequest").field("method", &self.method).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,114 @@
+use std::{fmt, time::Duration};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use weave_id::{PeerPattern, SpiffeId};
+
+use crate::{Error, Result};
+
+pub(crate) const MAX_LIFETIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+const USUAL_LIFETIME: Duration = Duration::from_secs(72 * 60 * 60);
+const MAX_ACTION_BYTES: usize = 64 << 10;
+const MAX_TITLE_BYTES: usize = 256;
+const MAX_PATTERNS: usize = 64;
+
+/// What a capability wants approved, and by whom, for [`Context::approval`](crate::Context::approval).
+#[must_use]
+pub struct Approval {
+    action: serde_json::Result<Value>,
+    approvers: Vec<String>,
+    title: String,
+    expires_in: Duration,
+    timeout: Option<Duration>,
+}
+
+/// A request as its task stores it. Its ID holds a digest of all of this.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Terms {
+    pub(crate) action: Value,
+    pub(crate) title: String,
+    pub(crate) approvers: Vec<PeerPattern>,
+    excluded: Vec<SpiffeId>,
+}
+
+impl Approval {
+    /// Asks about `action`, which approvers see as JSON of at most 64 KiB. It is all that they see of the work.
+    pub fn of<A: Serialize + ?Sized>(action: &A) -> Self {
+        Self {
+            action: serde_json::to_value(action),
+            approvers: Vec::new(),
+            title: String::new(),
+            expires_in: USUAL_LIFETIME,
+            timeout: None,
+        }
+    }
+
+    /// Lets those who fit this peer pattern decide. One is required; several mean any of them.
+    pub fn approvers(mut self, pattern: impl Into<String>) -> Self {
+        self.approvers.push(pattern.into());
+        self
+    }
+
+    /// A line of at most 256 bytes, which approvers and the task's caller read.
+    pub fn title(self, title: impl Into<String>) -> Self {
+        Self { title: title.into(), ..self }
+    }
+
+    /// How long the request can be decided; 72 hours by default, and at most 366 days.
+    pub fn expires_in(self, expires_in: Duration) -> Self {
+        Self { expires_in, ..self }
+    }
+
+    /// How long the task is willing to wait. The request then expires, so nobody can still approve it.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// What to store, and how long it stays open.
+    pub(crate) fn into_terms(self, excluded: Vec<SpiffeId>) -> Result<(Terms, Duration)> {
+        let unfit = |problem: &str| Error::failed(format!("approval cannot be requested: {problem}"));
+        let mut action = self.action.map_err(|_| unfit("the action cannot be written as JSON"))?;
+        action.sort_all_objects();
+        if action.to_string().len() > MAX_ACTION_BYTES {
+            return Err(unfit("the action is over 64 KiB"));
+        }
+        if self.title.len() > MAX_TITLE_BYTES {
+            return Err(unfit("the title is over 256 bytes"));
+        }
+        if !(1..=MAX_PATTERNS).contains(&self.approvers.len()) {
+            return Err(unfit("it needs from 1 to 64 approver patterns"));
+        }
+        let approvers = (self.approvers.iter().map(|pattern| pattern.parse()).collect::<Result<_, _>>())
+            .map_err(|error| unfit(&format!("an approver pattern is not valid: {error}")))?;
+        let lifetime = self.timeout.map_or(self.expires_in, |timeout| timeout.min(self.expires_in));
+        if lifetime > MAX_LIFETIME {
+            return Err(unfit("it must expire within 366 days"));
+        }
+        Ok((Terms { action, title: self.title, approvers, excluded }, lifetime))
+    }
+}
+
+impl Terms {
+    /// Why `approver` may not decide, whatever policy says.
+    pub(super) fn objection_to(&self, approver: &SpiffeId) -> Option<&'static str> {
+        if self.excluded.contains(approver) {
+            return Some("a request cannot be decided by its task's caller, or by anyone in its chain");
+        }
+        let fits = self.approvers.iter().any(|pattern| pattern.matches(approver));
+        (!fits).then_some("the caller fits none of the request's approver patterns")
+    }
+
+    /// The SHA-256 of the action as compact JSON with sorted keys. JCS would round large integers.
+    pub(crate) fn digest(&self) -> String {
+        let mut action = self.action.clone();
+        action.sort_all_objects();
+        super::hex(digest(&SHA256, action.to_string().as_bytes()))
+    }
+}
+
+impl fmt::Debug for Approval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Approval").field("approvers", &self.approvers).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,149 @@
+//! Tells the operator's own service that a request is open. Nothing can be decided this way.
+
+use std::{
+    fmt,
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use aws_lc_rs::hmac;
+use reqwest::{StatusCode, Url, header::CONTENT_TYPE};
+use serde::Serialize;
+use tokio::sync::Semaphore;
+use weave_a2a::{TaskId, Timestamp};
+use weave_id::{PeerPattern, SpiffeId};
+
+use crate::{Result, SecretSource};
+
+const SIGNATURE: &str = "weave-signature";
+const TRY_TIMEOUT: Duration = Duration::from_secs(10);
+const PAUSES_BEFORE_TRIES: [Duration; 4] =
+    [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(5), Duration::from_secs(30)];
+/// How long a task waits for its announcement, which then goes on without it.
+const TASK_PATIENCE: Duration = Duration::from_secs(2);
+const MAX_UNDER_WAY: usize = 256;
+
+/// Where each approval request is announced, signed with HMAC-SHA256. Cheap to clone.
+#[derive(Clone)]
+pub struct ApprovalWebhook(Arc<Shared>);
+
+struct Shared {
+    url: Url,
+    secret: SecretSource,
+    /// Made on first use, since loading the system's roots would slow the start.
+    client: OnceLock<reqwest::Result<reqwest::Client>>,
+    room: Arc<Semaphore>,
+}
+
+/// Why approval requests cannot be announced as described. No message holds the URL or the secret.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ApprovalWebhookError {
+    /// The URL would expose the announcements, or is none.
+    #[error("the approval webhook's URL must be https, or http to this machine, with no user or password")]
+    Url,
+    /// The secret cannot be had.
+    #[error("the approval webhook has no secret: {0}")]
+    Secret(String),
+}
+
+/// The body. It has no place for the action, which only an approver may read.
+#[derive(Serialize)]
+#[serde(tag = "event", rename = "approval_requested", rename_all = "camelCase")]
+pub(crate) struct Announcement<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) task_id: &'a TaskId,
+    pub(crate) agent: &'a SpiffeId,
+    pub(crate) capability: &'a str,
+    pub(crate) requester: &'a SpiffeId,
+    pub(crate) approvers: &'a [PeerPattern],
+}
+
+impl ApprovalWebhook {
+    /// Posts to `url`, which is `https`, or `http` on loopback. The secret is read for each post.
+    pub fn new(url: &str, secret: SecretSource) -> Result<Self, ApprovalWebhookError> {
+        let url = Url::parse(url).ok().filter(is_private).ok_or(ApprovalWebhookError::Url)?;
+        let room = Arc::new(Semaphore::new(MAX_UNDER_WAY));
+        Ok(Self(Arc::new(Shared { url, secret, client: OnceLock::new(), room })))
+    }
+
+    /// Reads the secret as a post would, but opens no socket.
+    pub fn check(&self) -> Result<(), ApprovalWebhookError> {
+        self.0.key().map(drop)
+    }
+
+    /// A failure is only logged: approvers can always list the request.
+    pub(crate) async fn announce(&self, announcement: Announcement<'_>) {
+        let id = announcement.id.to_owned();
+        let Ok(place) = self.0.room.clone().try_acquire_owned() else {
+            return tracing::warn!(id, "an approval request is not announced: too many posts are under way");
+        };
+        let (shared, body) = (self.0.clone(), serde_json::json!(announcement).to_string());
+        let delivery = tokio::spawn(async move {
+            if let Err(problem) = shared.deliver(&body).await {
+                tracing::warn!(id, problem, "an approval request is not announced");
+            }
+            drop(place);
+        });
+        let _ = tokio::time::timeout(TASK_PATIENCE, delivery).await;
+    }
+}
+
+impl Shared {
+    async fn deliver(&self, body: &str) -> Result<(), String> {
+        let mut problem = String::new();
+        for pause in PAUSES_BEFORE_TRIES {
+            tokio::time::sleep(pause).await;
+            problem = match self.post(body).await {
+                Ok(status) if status.is_success() => return Ok(()),
+                Ok(status) if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
+                    format!("HTTP {status}")
+                }
+                Ok(status) => return Err(format!("HTTP {status}")),
+                Err(error) => format!("{error:#}"),
+            };
+        }
+        Err(problem)
+    }
+
+    async fn post(&self, body: &str) -> Result<StatusCode> {
+        let seconds = Timestamp::now().unix_millis() / 1000;
+        let signature = super::hex(hmac::sign(&self.key()?, format!("{seconds}.{body}").as_bytes()));
+        let client = self.client().as_ref().map_err(|error| crate::Error::internal(error.to_string()))?;
+        let request = (client.post(self.url.clone()))
+            .header(CONTENT_TYPE, "application/json")
+            .header(SIGNATURE, format!("t={seconds},v1={signature}"))
+            .body(body.to_owned());
+        // The URL is left out of the error, since its path or query may be a secret.
+        Ok(request.send().await.map_err(reqwest::Error::without_url)?.status())
+    }
+
+    fn key(&self) -> Result<hmac::Key, ApprovalWebhookError> {
+        let secret = self.secret.read().map_err(ApprovalWebhookError::Secret)?;
+        Ok(hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()))
+    }
+
+    fn client(&self) -> &reqwest::Result<reqwest::Client> {
+        self.client.get_or_init(|| {
+            let builder = (reqwest::Client::builder().no_proxy())
+                .redirect(reqwest::redirect::Policy::none())
+                .pool_max_idle_per_host(2)
+                .timeout(TRY_TIMEOUT);
+            if self.url.scheme() == "https" { builder.build() } else { builder.tls_certs_only([]).build() }
+        })
+    }
+}
+
+fn is_private(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    let is_unexposed = url.scheme() == "https" || url.scheme() == "http" && is_local;
+    is_unexposed && url.username().is_empty() && url.password().is_none()
+}
+
+impl fmt::Debug for ApprovalWebhook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ApprovalWebhook").field("host", &self.0.url.host_str()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+//! The parameters and results of the approvers' two methods.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use weave_a2a::{Error, TaskId, Timestamp};
+use weave_id::SpiffeId;
+
+use super::{ApprovalAnswer, Decision};
+
+pub(super) const LIST: &str = "ListApprovals";
+pub(super) const DECIDE: &str = "DecideApproval";
+const MAX_FEEDBACK_BYTES: usize = 4096;
+const MAX_ID_BYTES: usize = 256;
+
+/// An open request, as an approver sees it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ApprovalRequest {
+    /// Names this request and its action for good.
+    pub id: String,
+    /// The task that waits. Only its caller can read it.
+    pub task_id: TaskId,
+    /// What is to be approved.
+    pub action: Value,
+    /// The SHA-256, in hex, of the action as compact JSON with sorted keys.
+    pub digest: String,
+    /// The capability's words for it, or else empty.
+    pub title: String,
+    /// The capability that asks.
+    pub capability: String,
+    /// The task's caller.
+    pub requester: SpiffeId,
+    /// When it can be decided no more.
+    pub expires_at: Timestamp,
+}
+
+/// Some of the requests that one approver could decide.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ApprovalPage {
+    /// There may be none even though more pages follow.
+    pub approvals: Vec<ApprovalRequest>,
+    /// Empty on the last page.
+    pub next_page_token: String,
+}
+
+/// An approver's word on one request, for [`Approvals::decide`](super::Approvals::decide).
+// A misspelt `digest` must not pass for none.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[must_use]
+pub struct Ruling {
+    pub(super) id: String,
+    decision: Decision,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    feedback: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    digest: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ListApprovals {
+    #[serde(default)]
+    pub(super) page_token: String,
+}
+
+impl Ruling {
+    /// Lets the action of the request with this ID go ahead.
+    pub fn approve(id: impl Into<String>) -> Self {
+        Self { id: id.into(), decision: Decision::Approved, feedback: None, digest: None }
+    }
+
+    /// Refuses it.
+    pub fn reject(id: impl Into<String>) -> Self {
+        Self { decision: Decision::Rejected, ..Self::approve(id) }
+    }
+
+    /// Refuses it as it is, and says what to change.
+    pub fn request_changes(id: impl Into<String>, feedback: impl Into<String>) -> Self {
+        Self { decision: Decision::ChangesRequested, ..Self::approve(id) }.feedback(feedback)
+    }
+
+    /// Words for the capability, of at most 4 KiB.
+    pub fn feedback(self, feedback: impl Into<String>) -> Self {
+        Self { feedback: Some(feedback.into()), ..self }
+    }
+
+    /// Counts only if the request's action has this [digest](ApprovalRequest::digest).
+    pub fn digest(self, digest: impl Into<String>) -> Self {
+        Self { digest: Some(digest.into()), ..self }
+    }
+
+    /// What the task is told, if this is a fit ruling on an action with that digest.
+    pub(super) fn into_answer(self, approver: SpiffeId, digest: &str) -> Result<ApprovalAnswer, Error> {
+        if self.digest.is_some_and(|given| !given.eq_ignore_ascii_case(digest)) {
+            return Err(Error::invalid_field("digest", "is not that of the request's action"));
+        }
+        if self.feedback.as_ref().is_some_and(|feedback| feedback.len() > MAX_FEEDBACK_BYTES) {
+            return Err(Error::invalid_field("feedback", format!("is over {MAX_FEEDBACK_BYTES} bytes")));
+        }
+        match (self.decision, self.feedback.filter(|feedback| !feedback.trim().is_empty())) {
+            (Decision::Expired, _) => {
+                Err(Error::invalid_field("decision", "must be approved, rejected or changes_requested"))
+            }
+            (Decision::ChangesRequested, None) => {
+                Err(Error::invalid_field("feedback", "is required when changes are requested"))
+            }
+            (decision, feedback) => Ok(ApprovalAnswer { decision, approver: Some(approver), feedback }),
+        }
+    }
+}
+
+/// Keeps from the store what no task's or request's ID can be.
+pub(super) fn check_id(field: &str, id: &str) -> Result<(), Error> {
+    match id.len() > MAX_ID_BYTES || id.contains(char::is_control) {
+        true => Err(Error::invalid_field(field, "is not one that this agent gave")),
+        false => Ok(()),
+    }
+}
+
+impl fmt::Debug for ApprovalRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ApprovalRequest").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Ruling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ruling")
+            .field("id", &self.id)
+            .field("decision", &self.decision)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,75 @@
+//! Asking someone other than the caller.
+
+use std::time::Duration;
+
+use weave_a2a::Message;
+use weave_tasks::ApprovalStatus;
+
+use super::Context;
+use crate::{
+    Approval, ApprovalAnswer, Result,
+    approvals::{Announcement, MAX_LIFETIME},
+};
+
+impl Context {
+    /// Asks for approval, and waits in AUTH_REQUIRED until the request is decided or expires. Neither the
+    /// caller nor anyone in its [chain](Self::chain) can decide it.
+    ///
+    /// A durable task holds nothing while it waits, and outlives the process. Its replay must ask about the
+    /// same action, so make any part that varies in a [`step`](Self::step).
+    pub async fn approval(&self, approval: Approval) -> Result<ApprovalAnswer> {
+        let id = self.request_approval(approval).await?;
+        loop {
+            if let Some(answer) = self.wait_for_approval(&id, MAX_LIFETIME).await? {
+                return Ok(answer);
+            }
+        }
+    }
+
+    /// Opens a request and gives its ID without waiting. The task shows AUTH_REQUIRED.
+    pub async fn request_approval(&self, approval: Approval) -> Result<String> {
+        let capability = self.0.capability.info().name();
+        let excluded = [self.caller()].into_iter().chain(self.chain()).cloned().collect();
+        let (terms, lifetime) = approval.into_terms(excluded)?;
+        let title = if terms.title.is_empty() { capability } else { &terms.title };
+        let note = |id: &str| {
+            let mut note = Message::agent(format!("{title} needs a decision on approval request {id}"));
+            note.metadata.insert("approvalId".into(), id.into());
+            note
+        };
+        let id = self.0.run.request_approval(serde_json::to_value(&terms)?, lifetime, note).await?;
+
+        // A step even with no webhook, so that adding or removing one leaves waiting tasks' journals valid.
+        let announce = async |_| {
+            if let Some(webhook) = &self.0.services.approval_webhook {
+                let announcement = Announcement {
+                    id: &id,
+                    task_id: self.task_id(),
+                    agent: self.agent_id(),
+                    capability,
+                    requester: self.caller(),
+                    approvers: &terms.approvers,
+                };
+                webhook.announce(announcement).await;
+            }
+            Ok(())
+        };
+        self.journaled(&format!("announce {id}"), announce).await?;
+        Ok(id)
+    }
+
+    /// How one of this task's requests ended, or `None` while it is open.
+    pub async fn approval_status(&self, id: &str) -> Result<Option<ApprovalAnswer>> {
+        self.wait_for_approval(id, Duration::ZERO).await
+    }
+
+    /// Waits for one of this task's requests to end. After `patience` it gives `None`, and the request stays open.
+    pub async fn wait_for_approval(&self, id: &str, patience: Duration) -> Result<Option<ApprovalAnswer>> {
+        let status = self.0.run.await_approval(id, patience.min(MAX_LIFETIME)).await?;
+        Ok(match status {
+            ApprovalStatus::Pending => None,
+            ApprovalStatus::Decided(answer) => Some(serde_json::from_value(answer)?),
+            _ => Some(ApprovalAnswer::EXPIRED),
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! `weave approvals`.
+
+use std::{collections::HashSet, num::NonZeroUsize};
+
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::{Value, json};
+use weave::{
+    a2a::ErrorKind,
+    agent::{ApprovalRequest, Approvals, CallError, Ruling},
+};
+
+use crate::{
+    call::Allowance,
+    config::ConfigFile,
+    deadline::{Deadline, Timeout},
+    failure::{Failure, Kind},
+    output::{Output, note},
+    status::Status,
+    target,
+};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List the open requests that this identity could decide
+    List {
+        #[command(flatten)]
+        agent: Agent,
+        /// At most this many requests
+        #[arg(long, value_name = "N", default_value = "10000")]
+        limit: NonZeroUsize,
+    },
+    /// Let a request's action go ahead
+    Approve(Decide),
+    /// Refuse a request
+    Reject(Decide),
+    /// Refuse a request as it is, and say what to change
+    #[command(mut_arg("feedback", |feedback| feedback.required(true)))]
+    RequestChanges(Decide),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Agent {
+    /// A peer's name or a SPIFFE ID
+    target: String,
+    #[command(flatten)]
+    timeout: Timeout,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Decide {
+    #[command(flatten)]
+    agent: Agent,
+    /// The request's ID
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    id: String,
+    /// Words for the capability that asked
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    feedback: Option<String>,
+    /// Decide only if the action has this SHA-256
+    #[arg(long, value_name = "HEX")]
+    digest: Option<String>,
+}
+
+pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
+    let (ruling, args) = match &command {
+        Command::List { agent, limit } => return list(agent, limit.get(), config, out).await,
+        Command::Approve(args) => (Ruling::approve(&args.id), args),
+        Command::Reject(args) => (Ruling::reject(&args.id), args),
+        Command::RequestChanges(args) => {
+            (Ruling::request_changes(&args.id, args.feedback.as_deref().unwrap_or_default()), args)
+        }
+    };
+    let ruling = args.feedback.iter().fold(ruling, Ruling::feedback);
+    let ruling = args.digest.iter().fold(ruling, Ruling::digest);
+    let (approvals, deadline) = args.agent.reach(config).await?;
+    let answer = deadline.bound(async { approvals.decide(ruling).await.map_err(failure) }).await?;
+    out.field("request", &args.id)?;
+    out.field("decision", answer.decision())?;
+    out.json(&json!({"id": args.id, "decision": answer.decision(), "approver": answer.approver()}))?;
+    Ok(Status::Done)
+}
+
+impl Agent {
+    async fn reach(&self, config: &ConfigFile) -> Result<(Approvals, Deadline), Failure> {
+        let deadline = self.timeout.start();
+        Ok((target::outbound(&self.target, config, deadline).await?.approvals(&self.target)?, deadline))
+    }
+}
+
+async fn list(agent: &Agent, limit: usize, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
+    let (approvals, deadline) = agent.reach(config).await?;
+    let requests = deadline.bound(all_pages(&approvals, limit)).await?;
+    if requests.is_empty() {
+        out.line("no open request that this identity could decide")?;
+    }
+    for (index, request) in requests.iter().enumerate() {
+        if index > 0 {
+            out.line("")?;
+        }
+        show(request, out)?;
+    }
+    out.json(&requests.iter().map(to_json).collect::<Vec<_>>()).map(|()| Status::Done)
+}
+
+async fn all_pages(approvals: &Approvals, limit: usize) -> Result<Vec<ApprovalRequest>, Failure> {
+    let (mut requests, mut tokens, mut allowance) = (Vec::new(), HashSet::new(), Allowance::default());
+    let mut token = String::new();
+    loop {
+        let page = approvals.list(&token).await.map_err(failure)?;
+        allowance.spend(&page)?;
+        requests.extend(page.approvals);
+        token = page.next_page_token;
+        if requests.len() > limit {
+            note(format_args!("showing the first {limit}; raise --limit for more"));
+            requests.truncate(limit);
+            return Ok(requests);
+        }
+        if token.is_empty() {
+            return Ok(requests);
+        }
+        if !tokens.insert(token.clone()) {
+            return Err(Failure::new(Kind::Protocol, "the agent's pages go round in a circle"));
+        }
+    }
+}
+
+fn show(request: &ApprovalRequest, out: &mut Output) -> Result<(), Failure> {
+    out.field("request", &request.id)?;
+    out.field("title", &request.title)?;
+    out.field("capability", &request.capability)?;
+    out.field("requester", &request.requester)?;
+    out.field("task", &request.task_id)?;
+    out.field("expires", request.expires_at)?;
+    out.field("digest", &request.digest)?;
+    out.field("action", &request.action)
+}
+
+fn to_json(request: &ApprovalRequest) -> Value {
+    json!({
+        "id": request.id,
+        "task_id": request.task_id,
+        "action": request.action,
+        "digest": request.digest,
+        "title": request.title,
+        "capability": request.capability,
+        "requester": request.requester,
+        "expires_at": request.expires_at,
+    })
+}
+
+/// The usual hints speak of tasks and capabilities, which an approver has none of.
+fn failure(error: CallError) -> Failure {
+    let (CallError::Protocol(cause) | CallError::Unreachable(cause)) = &error else { return error.into() };
+    let (kind, hint) = match cause.kind() {
+        ErrorKind::TaskNotFound => (Kind::Usage, "`weave approvals list` shows the requests that are open"),
+        ErrorKind::InvalidParams => (Kind::Usage, "check the ID, --digest and --feedback"),
+        ErrorKind::MethodNotFound => (Kind::Protocol, "only agents built on Weave have approvals"),
+        ErrorKind::ConnectionLost => {
+            (Kind::Unreachable, "`weave approvals list` shows whether the request is still open")
+        }
+        _ => return error.into(),
+    };
+    Failure::of(kind, cause).hint(hint)
+}
