@@ -38,6 +38,8 @@ mod record;
 pub mod records;
 mod run;
 mod signals;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod sql;
 mod tasks;
 mod webhooks;
 
@@ -48,4 +50,10 @@ pub use limits::Limits;
 pub use log::{MemoryStore, StoreError, TaskLog};
 pub use records::{MemoryRecords, Records};
 pub use run::{ApprovalStatus, Run, RunError, Step};
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use sql::OpenError;
+#[cfg(feature = "postgres")]
+pub use sql::PostgresStore;
+#[cfg(feature = "sqlite")]
+pub use sql::SqliteStore;
 pub use webhooks::{Delivery, Notification, Webhooks};

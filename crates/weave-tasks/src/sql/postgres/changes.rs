@@ -1,0 +1,61 @@
+//! Hearing of other replicas' writes. A notice is its sender's mark followed by a task's ID.
+
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use sqlx::{
+    Executor,
+    postgres::{PgConnectOptions, PgListener, PgPoolOptions},
+};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    log::Change,
+    sql::connections::{WAIT_LIMIT, within},
+};
+
+/// After this long without news, the connection must show that it is alive.
+const QUIET_LIMIT: Duration = Duration::from_secs(3);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+
+/// A mark for one store's notices. All marks are of one length.
+pub(super) fn new_sender() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
+
+pub(super) fn follow(options: PgConnectOptions, agent: i64, us: String) -> BoxStream<'static, Change> {
+    Box::pin(async_stream::stream! {
+        loop {
+            if let Ok(mut listener) = within(WAIT_LIMIT, listen(&options, agent)).await {
+                yield Change::Missed;
+                while let Some(notice) = next_notice(&mut listener).await {
+                    match notice.split_at_checked(us.len()) {
+                        Some((sender, task)) if sender != us => yield Change::Task(task.into()),
+                        _ => {}
+                    }
+                }
+                tracing::warn!("the connection that brings news of other replicas was lost");
+            }
+            sleep(RECONNECT_PAUSE).await;
+        }
+    })
+}
+
+async fn listen(options: &PgConnectOptions, agent: i64) -> sqlx::Result<PgListener> {
+    // A listener needs a pool. A new one each time leaves no dead connection in the way.
+    let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+    let mut listener = PgListener::connect_with(&pool.connect_lazy_with(options.clone())).await?;
+    listener.eager_reconnect(false);
+    listener.listen(&format!("weave_{agent}")).await?;
+    Ok(listener)
+}
+
+/// `None` once the connection is lost or silent.
+async fn next_notice(listener: &mut PgListener) -> Option<String> {
+    loop {
+        match timeout(QUIET_LIMIT, listener.try_recv()).await {
+            Ok(notice) => return Some(notice.ok()??.payload().to_owned()),
+            Err(_) => within(QUIET_LIMIT, listener.execute("SELECT")).await.ok()?,
+        };
+    }
+}

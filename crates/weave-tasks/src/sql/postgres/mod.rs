@@ -1,0 +1,126 @@
+mod changes;
+mod edits;
+mod schema;
+mod session;
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use sqlx::{PgConnection, Row, postgres::PgConnectOptions};
+use weave_a2a::async_trait;
+
+use super::{
+    OpenError,
+    backend::{Backend, Statement},
+    connections::Connections,
+    group::Edit,
+    store::Store,
+    traits::storage_traits,
+};
+use crate::log::Change;
+
+const READERS: usize = 4;
+/// One for groups, and one so that a lease's renewal need not wait for a group.
+const WRITERS: usize = 2;
+
+/// Tasks and records in PostgreSQL, shared by an agent's replicas.
+///
+/// Clones share their connections and count as one replica.
+#[derive(Clone)]
+pub struct PostgresStore {
+    store: Store,
+    postgres: Arc<Postgres>,
+}
+
+struct Postgres {
+    options: PgConnectOptions,
+    namespace: String,
+    agent: i64,
+    sender: String,
+    readers: Arc<Connections<PgConnection>>,
+    writers: Arc<Connections<PgConnection>>,
+}
+
+impl PostgresStore {
+    /// Connects to a `postgres://` URL, and makes or migrates the schema `weave` there.
+    ///
+    /// Stores with one `namespace` are replicas of each other, and see nothing of any other namespace.
+    pub async fn connect(url: &str, namespace: &str) -> Result<Self, OpenError> {
+        let options = session::options(url)?;
+        let postgres = Arc::new(Postgres {
+            agent: schema::prepare(&options, namespace).await?,
+            namespace: namespace.to_owned(),
+            sender: changes::new_sender(),
+            readers: connections(READERS, options.clone()),
+            writers: connections(WRITERS, options.clone()),
+            options,
+        });
+        Ok(Self { store: Store::start(postgres.clone()), postgres })
+    }
+}
+
+storage_traits!(PostgresStore {
+    fn changes(&self) -> BoxStream<'static, Change> {
+        let Postgres { options, agent, sender, .. } = &*self.postgres;
+        changes::follow(options.clone(), *agent, sender.clone())
+    }
+});
+
+impl std::fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PostgresStore").field("namespace", &self.postgres.namespace).finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Backend for Postgres {
+    fn agent(&self) -> i64 {
+        self.agent
+    }
+
+    fn clock(&self) -> &'static str {
+        "clock()"
+    }
+
+    async fn rows(&self, statement: Statement) -> sqlx::Result<Vec<Vec<Vec<u8>>>> {
+        let rows = self.readers.run(|reader| Box::pin(statement.into_query().fetch_all(reader))).await?;
+        rows.iter().map(|row| (0..row.len()).map(|column| row.try_get(column)).collect()).collect()
+    }
+
+    async fn number(&self, statement: Statement) -> sqlx::Result<i64> {
+        number(&self.readers, statement).await
+    }
+
+    async fn execute(&self, statement: Statement) -> sqlx::Result<()> {
+        self.writers.run(|writer| Box::pin(statement.into_query().execute(writer))).await.map(drop)
+    }
+
+    async fn commit(&self, group: Vec<Edit>) -> sqlx::Result<Vec<bool>> {
+        let (agent, sender) = (self.agent, self.sender.clone());
+        self.writers.run(move |writer| Box::pin(edits::commit(writer, agent, sender, group))).await
+    }
+
+    async fn prune(&self, before: i64, limit: i64) -> sqlx::Result<i64> {
+        let statement = Statement::new("SELECT prune($1, $2, $3)");
+        number(&self.writers, statement.number(self.agent).number(before).number(limit)).await
+    }
+
+    async fn sweep(&self, now: i64, limit: i64) -> sqlx::Result<i64> {
+        let statement = Statement::new("SELECT sweep($1, $2, $3)");
+        number(&self.writers, statement.number(self.agent).number(now).number(limit)).await
+    }
+
+    async fn close(&self) {
+        self.readers.close().await;
+        self.writers.close().await;
+    }
+}
+
+async fn number(connections: &Arc<Connections<PgConnection>>, statement: Statement) -> sqlx::Result<i64> {
+    let rows = connections.run(|connection| Box::pin(statement.into_query().fetch_all(connection))).await?;
+    rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
+}
+
+fn connections(size: usize, options: PgConnectOptions) -> Arc<Connections<PgConnection>> {
+    Connections::new(size, move || Box::pin(session::connect(options.clone())))
+}

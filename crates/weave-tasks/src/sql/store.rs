@@ -1,0 +1,237 @@
+//! Both storage traits, over either database.
+//!
+//! Each query is written so that only one index fits it. Its cost then does not hang on the planner's statistics.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use weave_a2a::{TaskId, Timestamp};
+
+use super::{
+    backend::{Backend, Statement},
+    columns::{RecordRow, TaskRow, decode, millis_up, name},
+    group::{Edit, Queue},
+    listing,
+};
+use crate::{
+    StoreError,
+    log::{Claim, Head, Listing, Query, Write, Written},
+    records::Record,
+};
+
+const MAX_KEY_BYTES: usize = 1024;
+/// Writes wait while tasks are deleted, and a task may be large.
+const PRUNE_STEP: usize = 32;
+const SWEEP_STEP: i64 = 256;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+/// The `substr` keeps the planner from reaching the task through the owner's index.
+const OWNED_TASK: &str = "FROM tasks WHERE agent = $1 AND id = $2 AND substr(owner, 1) = $3";
+
+#[derive(Clone)]
+pub(super) struct Store {
+    backend: Arc<dyn Backend>,
+    queue: Queue,
+    agent: i64,
+}
+
+impl Store {
+    /// The backend is closed after the last clone is dropped and what it queued is committed.
+    pub(super) fn start(backend: Arc<dyn Backend>) -> Self {
+        let (queue, committing) = Queue::new(backend.clone());
+        let store = Self { backend: backend.clone(), queue, agent: backend.agent() };
+        tokio::spawn(async move {
+            tokio::select! { () = committing => {}, () = keep_sweeping(&*backend) => {} }
+            backend.close().await;
+        });
+        store
+    }
+
+    pub(super) async fn write(&self, write: Write) -> Result<Written, StoreError> {
+        self.queue.submit(Edit::Task(Box::new(TaskRow::new(self.agent, write)?))).await
+    }
+
+    pub(super) async fn head(&self, owner: &str, task: &TaskId) -> Result<Option<Head>, StoreError> {
+        let statement = self.about_task(format!("SELECT head {OWNED_TASK}"), owner, task);
+        Ok(self.heads(statement).await?.pop())
+    }
+
+    pub(super) async fn read(
+        &self,
+        owner: &str,
+        task: &TaskId,
+        skip: u64,
+        limit: usize,
+    ) -> Result<Option<Vec<Bytes>>, StoreError> {
+        // The first row stands for the task itself, to tell having no more entries from not being there.
+        let sql = format!(
+            "SELECT entry FROM (
+                SELECT -1 AS place, id AS entry {OWNED_TASK}
+                UNION ALL SELECT * FROM (
+                    SELECT place, entry FROM entries
+                    WHERE task = (SELECT number {OWNED_TASK}) AND place >= $4 ORDER BY place LIMIT $5
+                ) AS wanted
+            ) AS found ORDER BY place"
+        );
+        let mut rows = self.column(self.about_task(sql, owner, task).number(skip).number(limit)).await?;
+        Ok(rows.next().map(|_| rows.map(Bytes::from).collect()))
+    }
+
+    pub(super) async fn claim(&self, owner: &str, key: &str) -> Result<Option<Claim>, StoreError> {
+        let statement =
+            Statement::new("SELECT claim FROM claims WHERE key = $1").bytes(name(self.agent, &[owner, key]));
+        self.column(statement).await?.next().map(|claim| decode(&claim)).transpose()
+    }
+
+    pub(super) async fn list(&self, owner: &str, query: &Query) -> Result<Listing, StoreError> {
+        let heads = self.heads(listing::page(self.agent, owner, query)).await?;
+        let total =
+            self.backend.number(listing::total(self.agent, owner, query)).await.map_err(unavailable)?;
+        Ok(Listing::new(heads, total.cast_unsigned()))
+    }
+
+    pub(super) async fn renew(&self, runner: &str, lease: Duration) -> Result<(), StoreError> {
+        let sql = format!(
+            "INSERT INTO runners (agent, name, alive_until) VALUES ($1, $2, {} + $3)
+            ON CONFLICT (agent, name) DO UPDATE SET alive_until = excluded.alive_until",
+            self.backend.clock()
+        );
+        let lease = lease.as_millis().min(1 << 62);
+        let statement = Statement::new(sql).number(self.agent).bytes(runner).number(lease);
+        self.backend.execute(statement).await.map_err(unavailable)
+    }
+
+    pub(super) async fn due(&self, limit: usize) -> Result<Vec<Head>, StoreError> {
+        let alive =
+            format!("SELECT 1 FROM runners WHERE agent = $1 AND alive_until > {}", self.backend.clock());
+        // Hops through the index from one runner to the next, past the tasks that each holds.
+        let dead = format!(
+            "WITH RECURSIVE holders (name) AS (
+                SELECT (SELECT runner FROM tasks WHERE agent = $1 AND runner IS NOT NULL ORDER BY runner LIMIT 1)
+                UNION ALL
+                SELECT (SELECT runner FROM tasks WHERE agent = $1 AND runner > name ORDER BY runner LIMIT 1)
+                FROM holders WHERE name IS NOT NULL
+            )
+            SELECT name FROM holders WHERE name IS NOT NULL AND NOT EXISTS ({alive} AND name = holders.name) LIMIT $2"
+        );
+        let mut due = Vec::new();
+        for runner in self.column(Statement::new(dead).number(self.agent).number(limit)).await? {
+            let held = format!(
+                "SELECT head FROM tasks WHERE agent = $1 AND runner = $2 AND NOT EXISTS ({alive} AND name = $2) LIMIT $3"
+            );
+            let held = Statement::new(held).number(self.agent).bytes(runner).number(limit - due.len());
+            due.extend(self.column(held).await?);
+        }
+        let woken = Statement::new(
+            "SELECT head FROM tasks WHERE agent = $1 AND wake_at <= $2 ORDER BY wake_at LIMIT $3",
+        );
+        due.extend(self.column(woken.number(self.agent).number(now()).number(limit - due.len())).await?);
+
+        // One damaged task must not keep all the others waiting.
+        let report = |error: &StoreError| {
+            tracing::error!(error = error as &dyn std::error::Error, "a task that is due cannot be read");
+        };
+        let mut heads: Vec<Head> =
+            due.iter().filter_map(|head| decode(head).inspect_err(report).ok()).collect();
+        // A task that was written between two of the queries may be in both.
+        let mut seen = std::collections::HashSet::new();
+        heads.retain(|head| seen.insert(head.id().clone()));
+        Ok(heads)
+    }
+
+    pub(super) async fn awaiting_approval(
+        &self,
+        from: &TaskId,
+        limit: usize,
+    ) -> Result<Vec<Head>, StoreError> {
+        let sql = "SELECT head FROM tasks WHERE agent = $1 AND awaiting >= $2 ORDER BY awaiting LIMIT $3";
+        self.heads(Statement::new(sql).number(self.agent).bytes(from.as_str()).number(limit)).await
+    }
+
+    pub(super) async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError> {
+        let mut pruned = 0;
+        while pruned < limit {
+            let step = PRUNE_STEP.min(limit - pruned) as i64;
+            let deleted = self.backend.prune(millis_up(before), step).await.map_err(unavailable)?;
+            pruned += deleted as usize;
+            if deleted < step {
+                break;
+            }
+        }
+        Ok(pruned)
+    }
+
+    pub(super) async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
+        let sql =
+            "SELECT value FROM records WHERE agent = $1 AND key = $2 AND coalesce(expires_at > $3, TRUE)";
+        let statement = Statement::new(sql).number(self.agent).bytes(key).number(now());
+        Ok(self.column(statement).await?.next().map(Bytes::from))
+    }
+
+    pub(super) async fn swap(
+        &self,
+        key: &str,
+        expected: Option<Bytes>,
+        new: Option<Record>,
+    ) -> Result<Written, StoreError> {
+        // A key too long for the index would fail its whole group.
+        if key.len() > MAX_KEY_BYTES {
+            return Err(StoreError::Full);
+        }
+        let expires_at = new.as_ref().and_then(|record| record.expires_at).map(millis_up);
+        let value = new.map(|record| record.value);
+        self.queue.submit(Edit::Record(RecordRow { key: key.into(), expected, value, expires_at })).await
+    }
+
+    pub(super) async fn scan(
+        &self,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, Bytes)>, StoreError> {
+        let start = if after < prefix { prefix.into() } else { format!("{after}\0") };
+        // No UTF-8 holds this byte.
+        let end = [prefix.as_bytes(), &[0xff]].concat();
+        let sql = "SELECT key, value FROM records
+            WHERE agent = $1 AND key >= $2 AND key < $3 AND coalesce(expires_at > $4, TRUE) ORDER BY key LIMIT $5";
+        let statement =
+            Statement::new(sql).number(self.agent).bytes(start).bytes(end).number(now()).number(limit);
+        let pair = |row: Vec<Vec<u8>>| {
+            let [key, value] = row.try_into().ok()?;
+            Some((String::from_utf8(key).ok()?, value.into()))
+        };
+        let rows = self.backend.rows(statement).await.map_err(unavailable)?;
+        let pairs: Option<_> = rows.into_iter().map(pair).collect();
+        pairs.ok_or_else(|| StoreError::Corrupt("a record's key is not text".into()))
+    }
+
+    fn about_task(&self, sql: String, owner: &str, task: &TaskId) -> Statement {
+        Statement::new(sql).number(self.agent).bytes(task.as_str()).bytes(name(self.agent, &[owner]))
+    }
+
+    async fn column(
+        &self,
+        statement: Statement,
+    ) -> Result<impl Iterator<Item = Vec<u8>> + use<>, StoreError> {
+        Ok(self.backend.rows(statement).await.map_err(unavailable)?.into_iter().flatten())
+    }
+
+    async fn heads(&self, statement: Statement) -> Result<Vec<Head>, StoreError> {
+        self.column(statement).await?.map(|head| decode(&head)).collect()
+    }
+}
+
+/// Records expire by this process's clock, which set their expiry.
+pub(super) fn now() -> i64 {
+    Timestamp::now().unix_millis()
+}
+
+async fn keep_sweeping(backend: &dyn Backend) {
+    loop {
+        while backend.sweep(now(), SWEEP_STEP).await.is_ok_and(|swept| swept == SWEEP_STEP) {}
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+    }
+}
+
+fn unavailable(error: sqlx::Error) -> StoreError {
+    StoreError::Unavailable(error.into())
+}
