@@ -8,6 +8,7 @@ use crate::{
     Context, Error,
     context::{OUTPUT_ARTIFACT, Services},
     inbound::Admitted,
+    pass::Pass,
     push::HttpWebhooks,
 };
 
@@ -33,7 +34,15 @@ impl Executor for Capable {
     }
 
     async fn readmit(&self, owner: &str, origin: &Origin) -> Readmission<Admitted> {
-        Admitted::again(&self.services.checkpoint, owner, origin).await
+        Admitted::again(&self.services.checkpoint, owner, origin)
+            .await
+            .map_or_else(Into::into, Readmission::Admitted)
+    }
+
+    async fn may_go_on(&self, owner: &str, origin: &Origin) -> Readmission<()> {
+        Pass::again(&self.services.checkpoint, owner, origin)
+            .await
+            .map_or_else(Into::into, |_| Readmission::Admitted(()))
     }
 
     async fn cancel_child(&self, child: &Child) -> Result<(), weave_a2a::Error> {

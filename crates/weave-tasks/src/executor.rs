@@ -52,6 +52,11 @@ pub trait Executor: Send + Sync + 'static {
         Readmission::Refused(Outcome::failed("the agent cannot resume tasks"))
     }
 
+    /// Whether a task may go on after a timer or an approval. A message has passed its own check.
+    async fn may_go_on(&self, _owner: &str, _origin: &Origin) -> Readmission<()> {
+        Readmission::Admitted(())
+    }
+
     /// Cancels a child that an ended task [adopted](Run::adopt). After an error it is tried again.
     async fn cancel_child(&self, _child: &Child) -> Result<(), Error> {
         Ok(())

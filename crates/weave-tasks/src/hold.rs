@@ -50,9 +50,17 @@ impl Hold {
     ) -> Result<Head, RunError> {
         let mut head = self.head.lock().await;
         let stamp = fastrand::u32(1..);
+        let mut is_fresh = false;
         loop {
             self.check_lease(&head)?;
-            let Some(mut write) = change(&head)? else { return Ok(head.clone()) };
+            let Some(mut write) = change(&head)? else {
+                // A write finds out that its head was stale; doing nothing would not.
+                if std::mem::replace(&mut is_fresh, true) {
+                    return Ok(head.clone());
+                }
+                *head = self.read().await?;
+                continue;
+            };
             write.head.stamp = stamp;
             match self.tasks.commit(write).await {
                 Ok(Some(saved)) => {
@@ -63,7 +71,7 @@ impl Hold {
                 Err(error @ StoreError::Unavailable(_)) => self.pause(error.into()).await?,
                 Err(error) => return Err(error.into()),
             }
-            *head = self.read().await?;
+            (*head, is_fresh) = (self.read().await?, true);
             if head.stamp == stamp {
                 self.tasks.signals.announce(&head);
                 return Ok(head.clone());

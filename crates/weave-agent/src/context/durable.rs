@@ -7,8 +7,6 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::Context;
 use crate::{Result, error::RecordedError};
 
-const POLICY_RETRY: Duration = Duration::from_secs(2);
-
 impl Context {
     /// Does something that must not be done again: in a durable capability its result, or its error, is
     /// recorded, and a replay gets that in place of running `work`.
@@ -26,12 +24,10 @@ impl Context {
 
     /// Waits. A durable task counts from the first time that it got here, and holds nothing meanwhile.
     pub async fn sleep(&self, duration: Duration) -> Result<()> {
-        self.0.run.sleep(duration).await?;
-        self.wake().await;
-        Ok(())
+        Ok(self.0.run.sleep(duration).await?)
     }
 
-    pub(super) async fn journaled<T, F>(&self, name: &str, work: impl FnOnce(String) -> F) -> Result<T>
+    pub(crate) async fn journaled<T, F>(&self, name: &str, work: impl FnOnce(String) -> F) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T>>,
@@ -45,18 +41,5 @@ impl Context {
         }
         let result = step.perform(work(step.idempotency_key())).await.map_err(RecordedError::of);
         step.record(result).await?.map_err(RecordedError::into_error)
-    }
-
-    /// Asks policy again after a wait. A refusal ends the task, whatever the handler does with errors.
-    pub(super) async fn wake(&self) {
-        let super::Shared { pass, capability, run, services } = &*self.0;
-        while !run.is_replaying() {
-            let name = capability.info().name();
-            match services.checkpoint.readmit(&pass.caller, &pass.memo.operation, name, run.message()).await {
-                Some(Ok(_)) => return,
-                Some(Err(outcome)) => run.abort(outcome).await,
-                None => tokio::time::sleep(POLICY_RETRY).await,
-            }
-        }
     }
 }

@@ -11,12 +11,11 @@ use crate::{
     hold::{Hold, Watch},
     log::Head,
     record::{Entry, Record},
-    run::{Journal, Wait},
+    run::{Journal, OnWake, READMISSION_PAUSE, Wait},
 };
 
 /// A task that takes its process down with it must not do so for ever.
 const MAX_LAPSES: u8 = 20;
-const READMISSION_PAUSE: Duration = Duration::from_secs(2);
 
 enum Stop {
     Ended(Outcome),
@@ -37,8 +36,13 @@ impl<E: Executor> Engine<E> {
     ) -> Result<Head, RunError> {
         let stop = match start {
             Some((caller, message)) => {
-                self.execute(Run::new(hold.clone(), &head, message, Journal::default()), caller, watch, &head)
-                    .await?
+                self.execute(
+                    Run::new(hold.clone(), &head, message, Journal::default(), self.on_wake(hold)),
+                    caller,
+                    watch,
+                    &head,
+                )
+                .await?
             }
             None => Box::pin(self.resume(hold, watch, &head)).await?,
         };
@@ -74,8 +78,27 @@ impl<E: Executor> Engine<E> {
         };
         // Not the watched head: the journal must hold all that an earlier run under this lease wrote.
         let head = hold.watch().current().await?;
-        let run = Run::new(hold.clone(), &head, origin.message, Journal::load(hold, &head).await?);
+        let run = Run::new(
+            hold.clone(),
+            &head,
+            origin.message,
+            Journal::load(hold, &head).await?,
+            self.on_wake(hold),
+        );
         self.execute(run, caller, watch, &head).await
+    }
+
+    fn on_wake(&self, hold: &Arc<Hold>) -> OnWake {
+        let (engine, hold) = (self.clone(), hold.clone());
+        Box::new(move || {
+            let (engine, hold) = (engine.clone(), hold.clone());
+            Box::pin(async move {
+                match engine.origin(&hold.owner, &hold.id).await {
+                    Ok(origin) => engine.0.executor.may_go_on(&hold.owner, &origin).await,
+                    Err(_) => Readmission::Later,
+                }
+            })
+        })
     }
 
     async fn execute(
@@ -95,7 +118,7 @@ impl<E: Executor> Engine<E> {
                 false => Stop::Ended(Outcome::failed("the agent stopped before the task was done")),
             }),
             () = passing(head.deadline) => Ok(Stop::Ended(late())),
-            () = async { self.0.handing_over.cancelled().await; run.between_effects().await }, if can_hand_over => Ok(Stop::Dropped),
+            () = async { self.0.handing_over.cancelled().await; run.wind_down().await }, if can_hand_over => Ok(Stop::Dropped),
             outcome = execution => Ok(Stop::Ended(match outcome {
                 Ok(outcome) => run.leftovers().unwrap_or(outcome),
                 Err(_) => {

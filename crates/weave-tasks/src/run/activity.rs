@@ -18,6 +18,8 @@ pub(super) struct Activity {
     steps: HashMap<u64, Doing>,
     opened: u64,
     aborted: Option<Outcome>,
+    /// Whether new effects are left to the next run.
+    pub(super) is_leaving: bool,
 }
 
 #[derive(Clone)]
@@ -108,8 +110,9 @@ impl Run {
         }
     }
 
-    /// Returns at a moment when dropping the run would repeat nothing.
-    pub(crate) async fn between_effects(&self) {
+    /// Starts no more steps, and returns once dropping the run would repeat nothing.
+    pub(crate) async fn wind_down(&self) {
+        self.0.activity.send_modify(|activity| activity.is_leaving = true);
         let is_quiet =
             |activity: &Activity| !activity.steps.values().any(|doing| matches!(doing, Doing::Effect));
         self.0.activity.subscribe().wait_for(is_quiet).await.ok();

@@ -78,7 +78,9 @@ impl Run {
         let expires_at =
             hold.watch().current().await?.approval(id).ok_or(RunError::UnknownApproval)?.expires_at;
         let wait = Wait { awaited: Awaited::Decision(id.to_owned()), until: until.min(expires_at) };
-        let head = match end.wait_for(wait).await? {
+        let met = end.wait_for(wait).await?;
+        self.wake().await;
+        let head = match met {
             None if until < expires_at => return end.record(ApprovalStatus::Pending).await,
             // A decision that gets in ahead of this write stands.
             None => hold.write(|head| Ok(head.closing_approval(id, Standing::Expired)?)).await?,

@@ -1,5 +1,7 @@
 //! The caller's further messages, which are entries of the log like any other.
 
+use std::collections::VecDeque;
+
 use weave_a2a::{Message, TaskState};
 
 use super::{Run, RunError, Step, Wait, activity::Awaited};
@@ -7,10 +9,9 @@ use crate::{hold::Hold, record::Record, tasks::Cursor};
 
 pub(super) struct Inbox {
     cursor: Cursor,
-    /// How many messages lie behind the cursor, the first included.
-    passed: u64,
-    latest: Option<Message>,
-    /// How many the executor has been given.
+    /// Those that lie behind the cursor and are not yet taken.
+    waiting: VecDeque<Message>,
+    /// How many the executor has been given, the first included.
     taken: u64,
 }
 
@@ -40,29 +41,38 @@ impl Run {
             Some(number) => number,
             None => {
                 let until = hold.watch().current().await?.entry_time.after(hold.tasks.limits.input_timeout);
-                let came = step.wait_for(Wait { awaited: Awaited::MessagesOver(inbox.taken), until }).await?;
-                step.record(came.map(|_| inbox.taken + 1)).await?
+                let wait = Wait { awaited: Awaited::MessagesOver(inbox.taken), until };
+                let has_come = step.wait_for(wait).await?.is_some();
+                if has_come {
+                    inbox.fill(hold).await?;
+                }
+                step.record(has_come.then_some(inbox.taken + 1)).await?
             }
         };
-        inbox.take(hold, number.ok_or(RunError::InputTimeout)?).await
+        inbox.take(number.ok_or(RunError::InputTimeout)?).ok_or(RunError::Ended)
     }
 }
 
 impl Inbox {
-    /// `cursor` stands after the first message.
-    pub(super) fn new(cursor: Cursor) -> Self {
-        Self { cursor, passed: 1, latest: None, taken: 1 }
+    pub(super) fn new(cursor: Cursor, waiting: VecDeque<Message>) -> Self {
+        Self { cursor, waiting, taken: 1 }
     }
 
-    async fn take(&mut self, hold: &Hold, number: u64) -> Result<Message, RunError> {
-        while self.passed < number {
+    async fn fill(&mut self, hold: &Hold) -> Result<(), RunError> {
+        while self.waiting.is_empty() {
             match self.cursor.next().await.map(|entry| entry.record) {
-                Ok(Record::Message(message)) => (self.passed, self.latest) = (self.passed + 1, Some(message)),
+                Ok(Record::Message(message)) => self.waiting.push_back(message),
                 Ok(_) => {}
                 Err(error) => hold.pause(error).await?,
             }
         }
-        self.taken = number;
-        self.latest.clone().ok_or(RunError::Ended)
+        Ok(())
+    }
+
+    /// Passes over any that were taken inside a step, which a replay does not enter.
+    fn take(&mut self, number: u64) -> Option<Message> {
+        let count = number.saturating_sub(self.taken).max(1);
+        self.taken += count;
+        self.waiting.drain(..self.waiting.len().min(count as usize)).next_back()
     }
 }

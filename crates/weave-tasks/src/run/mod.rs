@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::BoxFuture;
 use tokio::sync::{Mutex, watch};
 use weave_a2a::{ContextId, Message, TaskId, Timestamp};
 
@@ -22,11 +23,12 @@ use self::{activity::Activity, inbox::Inbox};
 pub(crate) use self::{activity::Wait, journal::Journal};
 pub use self::{approval::ApprovalStatus, error::RunError, step::Step};
 use crate::{
-    Child, Outcome,
+    Child, Outcome, Readmission,
     hold::Hold,
     log::{Head, Write},
 };
 
+pub(crate) const READMISSION_PAUSE: Duration = Duration::from_secs(2);
 const MAX_CHILDREN: usize = 1024;
 
 /// An executor's hold on its task. Each method returns once what it wrote is saved.
@@ -36,11 +38,15 @@ const MAX_CHILDREN: usize = 1024;
 #[derive(Clone)]
 pub struct Run(Arc<Shared>);
 
+/// Asks the executor whether the task may go on after a wait.
+pub(crate) type OnWake = Box<dyn Fn() -> BoxFuture<'static, Readmission<()>> + Send + Sync>;
+
 struct Shared {
     hold: Arc<Hold>,
     context: ContextId,
     message: Message,
     is_durable: bool,
+    on_wake: OnWake,
     /// Set once the executor's future is dropped, so that a task which it spawned can write no more.
     is_over: AtomicBool,
     journal: watch::Sender<Journal>,
@@ -51,13 +57,23 @@ struct Shared {
 }
 
 impl Run {
-    pub(crate) fn new(hold: Arc<Hold>, head: &Head, message: Message, mut journal: Journal) -> Self {
+    pub(crate) fn new(
+        hold: Arc<Hold>,
+        head: &Head,
+        message: Message,
+        mut journal: Journal,
+        on_wake: OnWake,
+    ) -> Self {
         Self(Arc::new(Shared {
             context: head.context.clone(),
             message,
+            on_wake,
             is_durable: head.is_durable,
             is_over: AtomicBool::new(false),
-            inbox: Mutex::new(Inbox::new(hold.tasks.cursor(head.clone(), 1))),
+            inbox: Mutex::new(Inbox::new(
+                hold.tasks.cursor(head.clone(), head.length),
+                std::mem::take(&mut journal.messages),
+            )),
             open_artifacts: Mutex::new(std::mem::take(&mut journal.open_artifacts)),
             journal: watch::Sender::new(journal),
             activity: watch::Sender::default(),
@@ -85,11 +101,6 @@ impl Run {
         self.0.is_durable
     }
 
-    /// Whether recorded results are still being given back.
-    pub fn is_replaying(&self) -> bool {
-        self.0.journal.borrow().unreplayed().is_some()
-    }
-
     /// Waits that long from the first time that the task got here. A durable task parks meanwhile.
     pub async fn sleep(&self, duration: Duration) -> Result<(), RunError> {
         let start = self.step("sleep");
@@ -100,6 +111,7 @@ impl Run {
         let end = start.then("end");
         if end.recorded::<()>().await.is_none() {
             end.wait_until(until).await;
+            self.wake().await;
             end.record(()).await?;
         }
         Ok(())
@@ -126,13 +138,24 @@ impl Run {
     }
 
     /// Ends the task from within, past any error handling of the executor's. It never returns.
-    pub async fn abort<T>(&self, outcome: Outcome) -> T {
+    async fn abort<T>(&self, outcome: Outcome) -> T {
         self.0.activity.send_modify(|activity| activity.abort(outcome));
         std::future::pending().await
     }
 
     pub(crate) fn retire(&self) {
         self.0.is_over.store(true, Ordering::Relaxed);
+    }
+
+    /// A refusal ends the task, whatever the executor does with errors.
+    async fn wake(&self) {
+        loop {
+            match (self.0.on_wake)().await {
+                Readmission::Admitted(()) => return,
+                Readmission::Refused(outcome) => self.abort(outcome).await,
+                Readmission::Later => tokio::time::sleep(READMISSION_PAUSE).await,
+            }
+        }
     }
 
     async fn write(&self, change: impl Fn(&Head) -> Result<Write, RunError>) -> Result<Head, RunError> {

@@ -27,7 +27,8 @@ tokio::task_local! {
 /// One occurrence of something that a task must not do again once it is recorded.
 ///
 /// Ask for its [`recorded`](Self::recorded) result first. If there is none, do the work and
-/// [`record`](Self::record) it. In a task that is not durable nothing is ever recorded.
+/// [`record`](Self::record) it. Await nothing between either of those and giving the result to the executor, or
+/// a race may go another way in a replay. In a task that is not durable nothing is ever recorded.
 pub struct Step {
     run: Run,
     /// The name and occurrence; `None` if the step is not journaled.
@@ -61,9 +62,7 @@ impl Run {
     /// Fails an executor that ended well without asking for everything that it had recorded.
     pub(crate) fn leftovers(&self) -> Option<Outcome> {
         let journal = self.0.journal.borrow();
-        journal
-            .earliest_unreplayed()
-            .map(|skipped| mismatch(format!("it ended without reaching `{skipped}`")))
+        journal.unreplayed().map(|skipped| mismatch(format!("it ended without reaching `{skipped}`")))
     }
 }
 
@@ -83,19 +82,30 @@ impl Step {
     /// so that changed code fails its task before it has any new effect.
     pub async fn recorded<T: DeserializeOwned>(&self) -> Option<T> {
         let key = self.key.as_ref()?;
+        // Lets every branch of a race name its step before one of them wins.
+        tokio::task::yield_now().await;
+        if let Some(skipped) = self.await_turn(key).await {
+            return self
+                .run
+                .abort(mismatch(format!("it asks for `{key}` without reaching `{skipped}`")))
+                .await;
+        }
         let mut found = None;
         self.run.0.journal.send_if_modified(|journal| {
             found = journal.take_result(key);
             found.is_some()
         });
-        // Lets every branch of a race name its step before one of them wins.
-        tokio::task::yield_now().await;
-        let problem = match found.map(|value| serde_json::from_str(value.get()).ok()) {
-            Some(Some(value)) => return Some(value),
-            Some(None) => format!("the recorded result of `{key}` is of another type"),
-            None => format!("it asks for `{key}` without reaching `{}`", self.stalled_replay().await?),
-        };
-        self.run.abort(mismatch(problem)).await
+        let is_leaving = self.run.0.activity.borrow().is_leaving;
+        match found.map(|value| serde_json::from_str(value.get()).ok()) {
+            Some(None) => {
+                self.run.abort(mismatch(format!("the recorded result of `{key}` is of another type"))).await
+            }
+            None if is_leaving => {
+                self.attached();
+                std::future::pending().await
+            }
+            found => found.flatten(),
+        }
     }
 
     /// Does the step's work. What the run is asked to do inside is part of this step, and not journaled apart.
@@ -187,6 +197,7 @@ impl Step {
         if self.key.as_ref().is_some_and(|key| self.run.0.journal.borrow().has_output(key)) {
             return Ok(false);
         }
+        self.attached();
         let write = |head: &Head| {
             let record = record(head).within_depth_limit()?;
             Ok(head.appending([Entry { step: self.key.clone(), ..record.into() }])?)
@@ -194,12 +205,12 @@ impl Step {
         self.run.write(write).await.map(|_| true)
     }
 
-    /// Waits for the replay to end. If it stands still, gives the step that it never reached.
-    async fn stalled_replay(&self) -> Option<String> {
+    /// Waits until the replay has come to `key` or has ended. If it stands still, gives the step that it is at.
+    async fn await_turn(&self, key: &str) -> Option<String> {
         let mut journal = self.run.0.journal.subscribe();
-        while journal.borrow_and_update().unreplayed().is_some() {
+        while journal.borrow_and_update().unreplayed().is_some_and(|next| next != key) {
             if tokio::time::timeout(REPLAY_STALL, journal.changed()).await.is_err() {
-                return journal.borrow().earliest_unreplayed().map(str::to_owned);
+                return journal.borrow().unreplayed().map(str::to_owned);
             }
         }
         None

@@ -67,6 +67,7 @@ pub(crate) struct Log {
     /// Writes queue in order while a test holds this for writing.
     pub(crate) gate: RwLock<()>,
     pub(crate) failing: AtomicBool,
+    pub(crate) losing_answers: AtomicBool,
     pub(crate) last_write: parking_lot::Mutex<Option<Write>>,
 }
 
@@ -78,7 +79,12 @@ impl TaskLog for Log {
             return Err(StoreError::Unavailable("secret-detail".into()));
         }
         *self.last_write.lock() = Some(write.clone());
-        self.store.write(write).await
+        let written = self.store.write(write).await;
+        if self.losing_answers.load(SeqCst) {
+            Err(StoreError::Unavailable("connection lost".into()))
+        } else {
+            written
+        }
     }
 
     async fn head(&self, owner: &str, task: &TaskId) -> Result<Option<Head>, StoreError> {
@@ -151,6 +157,12 @@ pub(crate) struct Agent {
     pub(crate) alice: Client,
     pub(crate) bob: Client,
     jobs: Mutex<mpsc::UnboundedReceiver<Job>>,
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.engine.halt();
+    }
 }
 
 impl Agent {

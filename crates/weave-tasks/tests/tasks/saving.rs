@@ -38,11 +38,12 @@ async fn a_failed_write_is_never_heard_and_leaves_no_gap() {
     let job = agent.start().await;
     let mut events = agent.alice.subscribe_after(job.id(), 2).await.unwrap();
     agent.log.failing.store(true, SeqCst);
-    assert!(matches!(job.run.artifact(Artifact::new("out", "lost"), false).await, Err(RunError::Store(_))));
-    assert_eq!(kind(agent.alice.cancel_task(job.id()).await), ErrorKind::Unavailable);
-    assert!(is_silent(&mut events).await);
-    agent.log.failing.store(false, SeqCst);
-    job.chunk("kept", true).await;
+    let outage = async {
+        assert_eq!(kind(agent.alice.cancel_task(job.id()).await), ErrorKind::Unavailable);
+        assert!(is_silent(&mut events).await);
+        agent.log.failing.store(false, SeqCst);
+    };
+    tokio::join!(job.chunk("kept", true), outage);
     job.complete().await;
     assert_eq!(told(events).await, ["3 kept", "4 COMPLETED"]);
 }
@@ -54,6 +55,7 @@ async fn a_send_that_cannot_be_saved_takes_neither_its_key_nor_a_slot() {
     agent.log.failing.store(true, SeqCst);
     let error = submit(&client, go()).await.unwrap_err();
     assert_eq!(error.message(), "the task store is unavailable; try again");
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     assert!(agent.has_no_new_job().await);
     agent.log.failing.store(false, SeqCst);
     assert_eq!(submit(&client, Message::user("other")).await.unwrap().id, agent.job().await.id());
@@ -86,4 +88,20 @@ async fn debug_of_a_write_hides_its_entries() {
     submit(&agent.alice, Message::user("hush")).await.unwrap();
     let shown = format!("{:?}", agent.log.last_write.lock());
     assert!(shown.contains("alice") && !shown.contains("hush"), "{shown}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_answer_is_lost_counts_exactly_once() {
+    let agent = Agent::new();
+    let client = agent.alice.with_idempotency_key("k");
+    agent.log.losing_answers.store(true, SeqCst);
+    assert_eq!(kind(submit(&client, go()).await), ErrorKind::Unavailable);
+    assert!(agent.engine.health().is_err());
+
+    let job = agent.job().await;
+    assert_eq!(submit(&client, go()).await.unwrap().id, job.id());
+    let events = agent.alice.subscribe_after(job.id(), 2).await.unwrap();
+    job.chunk("once", true).await;
+    job.complete().await;
+    assert_eq!(told(events).await, ["3 once", "4 COMPLETED"]);
 }

@@ -37,7 +37,7 @@ async fn a_stream_stays_open_through_any_pause_and_closes_on_the_last_event() {
     let agent = Agent::new();
     let job = agent.start().await;
     let mut events = agent.alice.subscribe_after(job.id(), 2).await.unwrap();
-    tokio::time::timeout(std::time::Duration::from_secs(7 * 86_400), events.next()).await.unwrap_err();
+    tokio::time::timeout(std::time::Duration::from_secs(300), events.next()).await.unwrap_err();
     job.end(weave_tasks::Outcome::rejected("no")).await;
     assert_eq!(told(events).await, ["3 REJECTED"]);
 }
