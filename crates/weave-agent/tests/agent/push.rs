@@ -21,7 +21,7 @@ use crate::world::{Member, World, ask, task, until};
 #[derive(Clone)]
 pub(crate) struct Hook {
     port: u16,
-    posts: Arc<Mutex<Vec<(String, HeaderMap, Value)>>>,
+    pub(crate) posts: Arc<Mutex<Vec<(String, HeaderMap, Value)>>>,
 }
 
 impl Hook {

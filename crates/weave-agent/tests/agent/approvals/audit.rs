@@ -1,0 +1,108 @@
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use serde_json::{Value, json};
+use tokio::sync::Barrier;
+use weave_a2a::async_trait;
+use weave_agent::{AgentBuilder, Ruling};
+use weave_authz::{AllowAll, AuditLog, AuditSink, Authorizer, Enforcer, Mode, PolicyInput, Verdict};
+
+use super::{Office, is_denied, is_not_found};
+use crate::world::{Audit, id, until};
+
+/// Holds two approvers until both have found the request open.
+struct Together(Barrier);
+
+#[async_trait]
+impl Authorizer for Together {
+    async fn decide(&self, input: &PolicyInput) -> Verdict {
+        if input.operation() == "DecideApproval" {
+            self.0.wait().await;
+        }
+        Verdict::allow()
+    }
+}
+
+/// Fails to write the first record of one type.
+struct Stumbling {
+    audit: Audit,
+    on: &'static str,
+    tries: AtomicUsize,
+}
+
+impl AuditSink for Stumbling {
+    fn write(&mut self, line: &[u8]) -> io::Result<()> {
+        let record: Value = serde_json::from_slice(line)?;
+        if record["event_type"] == self.on && self.tries.fetch_add(1, SeqCst) == 0 {
+            return Err(io::Error::other("disk full"));
+        }
+        self.audit.write(line)
+    }
+}
+
+async fn office(policy: impl Authorizer, stumbles_on: &'static str) -> Office {
+    Office::with(|worker| {
+        let sink = Stumbling { audit: worker.audit.clone(), on: stumbles_on, tries: 0.into() };
+        let enforcer = Enforcer::new(Arc::new(policy), Mode::Strict, AuditLog::new(sink));
+        AgentBuilder::new("test", worker.identity.clone(), enforcer, worker.transport())
+    })
+    .await
+}
+
+fn events(office: &Office, event_type: &str) -> Vec<Value> {
+    office.worker.audit.records().into_iter().filter(|record| record["event_type"] == event_type).collect()
+}
+
+#[tokio::test]
+async fn a_decision_has_a_record_of_its_own_without_the_action_or_the_feedback() {
+    let office = Office::open().await;
+    let (waiting, request) = office.request(json!("secret-action")).await;
+    let digest = &office.listed("reviewer-1").await[0].digest;
+    office.desk("reviewer-1").decide(Ruling::request_changes(&request, "secret-feedback")).await.unwrap();
+    let [decided] = &events(&office, "APPROVAL_DECIDED")[..] else { panic!() };
+    let expected = json!({
+        "approval_id": request, "task_id": waiting.id, "capability": "deploy", "digest": digest,
+        "approver": id("reviewer-1"), "decision": "changes_requested",
+    });
+    assert_eq!(decided["details"], expected);
+    assert!(events(&office, "AUTH_CHECK").iter().any(|check| check["decision_id"] == decided["decision_id"]));
+    assert!(!json!(office.worker.audit.records()).to_string().contains("secret-"));
+}
+
+#[tokio::test]
+async fn of_two_rulings_at_once_one_counts_and_the_log_claims_only_that() {
+    let office = office(Together(Barrier::new(2)), "nothing").await;
+    let (waiting, request) = office.request(json!("launch")).await;
+    let (one, other) = (office.desk("reviewer-1"), office.desk("reviewer-2"));
+    let outcomes =
+        tokio::join!(one.decide(Ruling::approve(&request)), other.decide(Ruling::reject(&request)));
+    let ((Ok(won), lost) | (lost, Ok(won))) = outcomes else { panic!() };
+    assert!(is_not_found(lost));
+    assert_eq!(office.output(&waiting).await, json!(won));
+    let [decided] = &events(&office, "APPROVAL_DECIDED")[..] else { panic!() };
+    assert_eq!(decided["details"]["approver"], json!(won.approver()));
+    assert_eq!(events(&office, "APPROVAL_TOO_LATE").len(), 1);
+}
+
+#[tokio::test]
+async fn a_ruling_that_cannot_be_audited_is_not_taken() {
+    let office = office(AllowAll, "APPROVAL_SUBMITTED").await;
+    let (waiting, request) = office.request(json!("launch")).await;
+    let desk = office.desk("reviewer-1");
+    assert!(is_denied(desk.decide(Ruling::approve(&request)).await));
+    desk.decide(Ruling::reject(&request)).await.unwrap();
+    assert_eq!(office.output(&waiting).await["decision"], "rejected");
+}
+
+#[tokio::test]
+async fn the_record_of_a_decision_that_was_taken_is_written_once_the_log_recovers() {
+    let office = office(AllowAll, "APPROVAL_DECIDED").await;
+    let (_, request) = office.request(json!("launch")).await;
+    office.desk("reviewer-1").decide(Ruling::approve(request)).await.unwrap();
+    until(async || events(&office, "APPROVAL_DECIDED").len() == 1).await;
+}
