@@ -7,7 +7,11 @@ mod lifetime;
 mod limits;
 mod listing;
 mod ownership;
+#[cfg(feature = "postgres")]
+mod postgres_url;
 mod resumption;
 mod saving;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod streams;
 mod turns;

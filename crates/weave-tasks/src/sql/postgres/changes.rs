@@ -44,6 +44,8 @@ pub(super) fn follow(options: PgConnectOptions, agent: i64, us: String) -> BoxSt
 async fn listen(options: &PgConnectOptions, agent: i64) -> sqlx::Result<PgListener> {
     // A listener needs a pool. A new one each time leaves no dead connection in the way.
     let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+    // The pool pauses between its tries for up to a fifth of this.
+    let pool = pool.acquire_timeout(WAIT_LIMIT);
     let mut listener = PgListener::connect_with(&pool.connect_lazy_with(options.clone())).await?;
     listener.eager_reconnect(false);
     listener.listen(&format!("weave_{agent}")).await?;
