@@ -104,12 +104,17 @@ impl Transport {
             .with_max_delay(settings.backoff_max)
             .with_max_times(retries as usize)
             .build();
+        let mut lost = None;
         loop {
             let outcome = self.attempt(target, &request).await;
             let (verdict, retry) = judge(&outcome, repeat);
             pass.verdict = verdict;
-            let Some(ceiling) = ceilings.next().filter(|_| retry) else { return outcome };
-            drop(outcome);
+            let Some(ceiling) = ceilings.next().filter(|_| retry) else {
+                // The last failure may say that nothing was sent, although an earlier try reached the peer.
+                return lost.filter(|_| retry).map_or(outcome, Err);
+            };
+            lost =
+                outcome.err().filter(|error| matches!(error, TransportError::ConnectionLost { .. })).or(lost);
             // Full jitter. That of backon only adds to the delay, which would overshoot the maximum.
             let pause = sleep(ceiling.mul_f64(fastrand::f64()));
             self.pool.closed.run_until_cancelled(pause).await;
