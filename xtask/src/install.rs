@@ -54,28 +54,8 @@ impl Program {
         if let Some(found) = candidates(search_path, name).find(|path| self.has_our_version(path)) {
             return Ok(found);
         }
-        let (prefix, package) = (folder.join(name), format!("{name}={version}"));
-        once(&prefix, &package, || {
-            let micromamba = candidates(search_path, "micromamba").next().with_context(|| {
-                format!(
-                    "{name} {version} is needed: put it on PATH, or install micromamba, which can fetch it"
-                )
-            })?;
-            process::run(
-                Command::new(micromamba)
-                    .args([
-                        "create",
-                        "--yes",
-                        "--quiet",
-                        "--override-channels",
-                        "-c",
-                        "conda-forge",
-                        "--prefix",
-                    ])
-                    .arg(&prefix)
-                    .arg(&package),
-            )
-        })?;
+        let prefix = folder.join(name);
+        from_conda_forge(name, version, search_path, &prefix)?;
         Ok(prefix.join("bin").join(name))
     }
 
@@ -87,7 +67,23 @@ impl Program {
     }
 }
 
-fn candidates(search_path: &OsStr, name: &str) -> impl Iterator<Item = PathBuf> {
+/// Installs a package in `prefix`, with the `micromamba` on `search_path`.
+pub(crate) fn from_conda_forge(name: &str, version: &str, search_path: &OsStr, prefix: &Path) -> Result<()> {
+    let package = format!("{name}={version}");
+    once(prefix, &package, || {
+        let micromamba = candidates(search_path, "micromamba").next().with_context(|| {
+            format!("{name} {version} is needed: put it on PATH, or install micromamba, which can fetch it")
+        })?;
+        process::run(
+            Command::new(micromamba)
+                .args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge", "--prefix"])
+                .arg(prefix)
+                .arg(&package),
+        )
+    })
+}
+
+pub(crate) fn candidates(search_path: &OsStr, name: &str) -> impl Iterator<Item = PathBuf> {
     env::split_paths(search_path)
         .filter_map(move |dir| std::path::absolute(dir.join(name)).ok())
         .filter(|path| path.is_file())

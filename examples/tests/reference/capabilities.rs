@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use weave::{
     a2a::{SendMessage, Task, TaskState},
@@ -70,7 +70,7 @@ async fn sigterm_lets_a_running_task_end_and_exits_cleanly() {
     let count = Message::user(json!({"to": 3, "delay_ms": 100})).with_skill("count");
     let events = client.send_streaming_message(count).await.unwrap();
 
-    kill_process(Pid::from_raw(agent.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+    agent.signal(Signal::TERM);
     assert_eq!(crate::trust::read_to_end(events).await.output(), "123");
-    assert!(tokio::time::timeout(PATIENCE, agent.wait()).await.unwrap().unwrap().success());
+    assert!(agent.exit().await.success());
 }

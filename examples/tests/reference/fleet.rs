@@ -1,13 +1,26 @@
-use std::{path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
+use weave::{
+    Config,
+    a2a::{Client, async_trait},
+    agent::{Outbound, OutboundSettings, Roster},
+    authz::AuditLog,
+    id::SpiffeId,
+    transport::{Address, ClientSettings, ResolveError, Resolver, Transport},
 };
-use weave::{Config, agent::Outbound, id::SpiffeId};
 use weave_dev::{DevCa, WorkloadServer};
+
+use crate::process::{Process, lasting_port};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const SAME_DOMAIN: &str =
@@ -24,6 +37,33 @@ pub(crate) struct Fleet {
 
 pub(crate) fn id(name: &str) -> SpiffeId {
     format!("spiffe://example.org/agent/{name}").parse().unwrap()
+}
+
+/// Fails the test instead of letting it hang.
+#[track_caller]
+pub(crate) fn in_time<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let place = std::panic::Location::caller();
+    async move { tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("timed out at {place}")) }
+}
+
+/// Asks again and again until there is an answer.
+#[track_caller]
+pub(crate) fn eventually<T>(mut ask: impl AsyncFnMut() -> Option<T>) -> impl Future<Output = T> {
+    in_time(async move {
+        loop {
+            match ask().await {
+                Some(answer) => return answer,
+                None => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    })
+}
+
+impl Default for Fleet {
+    /// With certificates that outlast any test.
+    fn default() -> Self {
+        Self::new(Duration::from_secs(3600))
+    }
 }
 
 impl Fleet {
@@ -43,51 +83,78 @@ impl Fleet {
     }
 
     /// Starts a reference agent, which workloads made later know as a peer.
-    pub(crate) async fn serve(&mut self, name: &str) -> Child {
-        let mut agent = Command::new(env!("CARGO_BIN_EXE_reference-agent"))
-            .arg(self.configure(name).await)
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
-        let mut log = BufReader::new(agent.stderr.take().unwrap()).lines();
-        let address = async {
-            loop {
-                let line = log.next_line().await.unwrap().expect("the agent ended before it listened");
-                eprintln!("{line}");
-                let record: Value = serde_json::from_str(&line).unwrap_or_default();
-                if record["message"] == "listening" {
-                    return record["address"].clone();
-                }
-            }
-        };
-        self.peers[name] = json!({"address": tokio::time::timeout(PATIENCE, address).await.unwrap()});
-        tokio::spawn(async move {
-            while let Ok(Some(line)) = log.next_line().await {
-                eprintln!("{line}");
-            }
-        });
-        agent
+    pub(crate) async fn serve(&mut self, name: &str) -> Process {
+        self.serve_with(name, json!({})).await.unwrap()
+    }
+
+    /// Like [`serve`](Self::serve), with more `settings`. The error is what an agent that would not start printed.
+    pub(crate) async fn serve_with(&mut self, name: &str, settings: Value) -> Result<Process, String> {
+        let agent = Process::start(&self.configure(name, id(name), settings).await).await?;
+        self.peers[name] = json!({"address": agent.address});
+        Ok(agent)
     }
 
     pub(crate) async fn caller(&mut self, name: &str) -> Outbound {
-        Config::from_file(self.configure(name).await).unwrap().outbound().await.unwrap()
+        self.calling_config(name, id(name)).await.outbound().await.unwrap()
     }
 
-    async fn configure(&mut self, name: &str) -> PathBuf {
-        let socket = WorkloadServer::builder(self.ca.clone(), id(name)).lifetime(self.lifetime);
-        let socket = socket.bind(self.path(&format!("{name}.sock"))).await.unwrap();
-        let config = json!({
-            "agent": {"name": name, "trust_domain": "example.org"},
-            "identity": {"spiffe_endpoint": socket.endpoint()},
-            "authorization": {"policy_files": [format!("{name}.rego")]},
-            "server": {"host": "127.0.0.1", "port": 0},
-            "peers": self.peers,
-        });
+    pub(crate) async fn user(&mut self, name: &str) -> Outbound {
+        let id = format!("spiffe://example.org/user/{name}").parse().unwrap();
+        self.calling_config(name, id).await.outbound().await.unwrap()
+    }
+
+    /// A client of `target` that tries `replicas` in turn, soon gives up on a silent one, and has no circuit breaker.
+    pub(crate) async fn balanced(&mut self, name: &str, target: &str, replicas: &[&Process]) -> Client {
+        let config = self.calling_config(name, id(name)).await;
+        let usual = config.outbound().await.unwrap();
+        let addresses = replicas.iter().map(|replica| replica.address).collect();
+        let settings = ClientSettings::default()
+            .breaker(u32::MAX, Duration::from_secs(1))
+            .keep_alive(Duration::from_secs(2), Duration::from_secs(4));
+        let resolver = Arc::new(RoundRobin { addresses, turn: AtomicUsize::new(0) });
+        let transport = Transport::new(usual.identity().clone(), resolver, settings);
+        let (enforcer, roster) =
+            (config.enforcer_with(AuditLog::off()).unwrap(), Roster::clone(usual.roster()));
+        Outbound::new(enforcer, transport, roster, OutboundSettings::default()).client(target).unwrap()
+    }
+
+    /// A caller may have a server's identity, but not its files.
+    async fn calling_config(&mut self, name: &str, id: SpiffeId) -> Config {
+        let settings = json!({"agent": {"data_dir": format!("caller-{}", self.sockets.len())}});
+        Config::from_file(self.configure(name, id, settings).await).unwrap()
+    }
+
+    async fn configure(&mut self, name: &str, id: SpiffeId, mut config: Value) -> PathBuf {
+        let stem = format!("{name}-{}", self.sockets.len());
+        let socket = WorkloadServer::builder(self.ca.clone(), id.clone()).lifetime(self.lifetime);
+        let socket = socket.bind(self.path(&format!("{stem}.sock"))).await.unwrap();
+        config["agent"]["name"] = name.into();
+        config["agent"]["trust_domain"] = "example.org".into();
+        config["agent"]["spiffe_id"] = id.as_str().into();
+        config["identity"] = json!({"spiffe_endpoint": socket.endpoint()});
+        config["authorization"]["policy_files"] = json!([format!("{name}.rego")]);
+        config["server"] = json!({"host": "127.0.0.1", "port": lasting_port()});
+        config["peers"] = self.peers.clone();
         self.sockets.push(socket);
-        std::fs::write(self.path(&format!("{name}.rego")), SAME_DOMAIN).unwrap();
-        let path = self.path(&format!("{name}.json"));
+        let policy = self.path(&format!("{name}.rego"));
+        if !policy.exists() {
+            std::fs::write(policy, SAME_DOMAIN).unwrap();
+        }
+        let path = self.path(&format!("{stem}.json"));
         std::fs::write(&path, config.to_string()).unwrap();
         path
+    }
+}
+
+struct RoundRobin {
+    addresses: Vec<SocketAddr>,
+    turn: AtomicUsize,
+}
+
+#[async_trait]
+impl Resolver for RoundRobin {
+    async fn resolve(&self, _: &SpiffeId) -> Result<Address, ResolveError> {
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed);
+        Ok(self.addresses[turn % self.addresses.len()].to_string().parse().unwrap())
     }
 }

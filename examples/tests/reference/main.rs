@@ -2,5 +2,12 @@
 #![cfg(test)]
 
 mod capabilities;
+mod crashes;
+mod database;
 mod fleet;
+mod load;
+mod postgres;
+mod process;
+mod replicas;
+mod storage;
 mod trust;

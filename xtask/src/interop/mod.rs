@@ -1,6 +1,7 @@
 //! Runs the tests that need outside programs. Each test finds its program through an environment variable.
 
 mod node;
+mod postgres;
 mod python;
 mod rust;
 
@@ -25,14 +26,15 @@ const PROGRAMS: &[(&str, Program)] =
 const BINARIES: &[&str] = &["reference-agent", "weave"];
 
 /// The test binaries whose ignored tests are all to be run here.
-const SUITES: &[&str] = &["authz", "interop"];
+const SUITES: &[&str] = &["authz", "interop", "reference"];
 
 /// Installs what is missing, checks the scripts, and runs the tests whose names contain `filter`.
 pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     let folder = install::folder(root)?;
-    let mut variables = Vec::new();
+    let search_path = env::var_os("PATH").unwrap_or_default();
+    let mut variables = vec![("WEAVE_TEST_POSTGRES", postgres::provide(&search_path, &folder)?)];
     for (variable, program) in PROGRAMS {
-        variables.push((*variable, program.provide(&env::var_os("PATH").unwrap_or_default(), &folder)?));
+        variables.push((*variable, program.provide(&search_path, &folder)?));
     }
     for environment in python::ENVIRONMENTS {
         variables.push((environment.variable, environment.provide(root, &folder)?));

@@ -1,0 +1,105 @@
+use std::{
+    fs::File,
+    os::unix::{fs::chown, process::CommandExt},
+    path::PathBuf,
+    process::{Child, Command},
+};
+
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+use tempfile::TempDir;
+
+use crate::{fleet::eventually, process::lasting_port};
+
+/// PostgreSQL refuses to run as root.
+const NOBODY: u32 = 65534;
+
+/// A PostgreSQL server on loopback with a data directory of its own. Both go when it is dropped.
+pub(crate) struct Postgres {
+    server: Option<Child>,
+    dir: TempDir,
+    port: u16,
+    password: String,
+}
+
+impl Postgres {
+    pub(crate) async fn new() -> Self {
+        // Not `TMPDIR`, which may be private to root.
+        let dir = TempDir::with_prefix_in("weave-postgres-", "/tmp").unwrap();
+        let password = weave::a2a::TaskId::generate().to_string();
+        let mut postgres = Self { server: None, dir, port: lasting_port(), password };
+        let password_file = postgres.dir.path().join("password");
+        std::fs::write(&password_file, &postgres.password).unwrap();
+        if geteuid().is_root() {
+            for path in [postgres.dir.path(), &password_file] {
+                chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+            }
+        }
+        let options = ["--username=weave", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8"];
+        postgres.run("initdb", &[&options[..], &["--no-sync", "--no-locale"]].concat()).await;
+        postgres.start().await;
+        postgres
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("postgres://weave:{}@127.0.0.1:{}/postgres", self.password, self.port)
+    }
+
+    pub(crate) async fn start(&mut self) {
+        let log = File::options().create(true).append(true).open(self.log()).unwrap();
+        let mut server = self.command("postgres");
+        server.args(["--listen_addresses=127.0.0.1", "--unix_socket_directories="]).stderr(log);
+        self.server = Some(server.spawn().unwrap());
+        eventually(async || {
+            assert_eq!(self.server.as_mut().unwrap().try_wait().unwrap(), None, "PostgreSQL did not start");
+            let ready = tokio::process::Command::from(self.command("pg_isready")).arg("--quiet").status();
+            ready.await.unwrap().success().then_some(())
+        })
+        .await;
+    }
+
+    /// Ends every connection with no checkpoint, so the next start recovers from the write-ahead log.
+    pub(crate) fn crash(&mut self) {
+        if let Some(mut server) = self.server.take()
+            && let Ok(None) = server.try_wait()
+        {
+            kill_process(Pid::from_child(&server), Signal::QUIT).ok();
+            server.wait().ok();
+        }
+    }
+
+    /// Runs one of PostgreSQL's programs against this server, and gives what it printed.
+    pub(crate) async fn run(&self, program: &str, arguments: &[&str]) -> String {
+        let output = tokio::process::Command::from(self.command(program)).args(arguments).output().await;
+        let output = output.unwrap_or_else(|error| panic!("could not start {program}: {error}"));
+        assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let programs = std::env::var_os("WEAVE_TEST_POSTGRES").expect("set by cargo xtask interop");
+        let mut command = Command::new(PathBuf::from(programs).join(program));
+        command.current_dir(self.dir.path()).env_clear().envs([
+            ("PGDATA", "data"),
+            ("PGHOST", "127.0.0.1"),
+            ("PGPORT", &self.port.to_string()),
+            ("PGUSER", "weave"),
+            ("PGPASSWORD", &self.password),
+            ("PGDATABASE", "postgres"),
+        ]);
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    fn log(&self) -> PathBuf {
+        self.dir.path().join("server.log")
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.crash();
+        eprintln!("{}", std::fs::read_to_string(self.log()).unwrap_or_default());
+    }
+}
