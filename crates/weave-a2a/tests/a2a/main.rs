@@ -5,6 +5,7 @@ mod agentvault;
 mod bodies;
 mod cards;
 mod client;
+mod custom;
 mod dialects;
 mod extensions;
 mod fixtures;

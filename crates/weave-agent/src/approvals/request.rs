@@ -93,10 +93,10 @@ impl Terms {
     /// Why `approver` may not decide, whatever policy says.
     pub(super) fn objection_to(&self, approver: &SpiffeId) -> Option<&'static str> {
         if self.excluded.contains(approver) {
-            return Some("a request cannot be decided by its task's caller, or by anyone in its chain");
+            return Some("the requester and those in its chain cannot decide");
         }
         let fits = self.approvers.iter().any(|pattern| pattern.matches(approver));
-        (!fits).then_some("the caller fits none of the request's approver patterns")
+        (!fits).then_some("the caller fits none of the approver patterns")
     }
 
     /// The SHA-256 of the action as compact JSON with sorted keys. JCS would round large integers.

@@ -23,6 +23,7 @@ pub(crate) const HOSTILE: &str = "a\u{1b}[2J\u{1b}]0;b\u{7}\r\u{9b}2J\u{7f}\u{20
 const POLICY: &str = r#"package test
 default allow := false
 allow if input.source_agent.name == "planner"
+allow if input.source_agent.name == "reviewer"
 deny if {
     input.direction == "inbound"
     input.action == "guarded"
@@ -170,6 +171,10 @@ fn capabilities() -> Vec<Capability> {
         Capability::new("reject", |_: Context, why: String| async { Err::<(), _>(Error::rejected(why)) }),
         Capability::new("greet", |ctx: Context, _: NoInput| async move {
             Ok(format!("Hello, {}", ctx.ask("Who is there?").await?.text()))
+        }),
+        Capability::new("deploy", |ctx: Context, action: Value| async move {
+            let approval = weave::agent::Approval::of(&action).title(HOSTILE);
+            Ok(json!(ctx.approval(approval.approvers("spiffe://example.org/agent/*")).await?))
         }),
         Capability::new("hang", |ctx: Context, _: NoInput| async move {
             ctx.chunk(format!("{}\n", ctx.task_id()), false).await?;

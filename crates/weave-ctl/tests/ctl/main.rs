@@ -1,6 +1,7 @@
 #![cfg(test)]
 //! Drives the built `weave` binary from outside.
 
+mod approvals;
 mod authz;
 mod call;
 mod card;
