@@ -80,7 +80,7 @@ impl TaskLog for Log {
         }
         *self.last_write.lock() = Some(write.clone());
         let written = self.store.write(write).await;
-        if self.losing_answers.load(SeqCst) {
+        if self.losing_answers.load(SeqCst) && matches!(written, Ok(Written::Saved)) {
             Err(StoreError::Unavailable("connection lost".into()))
         } else {
             written

@@ -55,9 +55,9 @@ async fn a_send_that_cannot_be_saved_takes_neither_its_key_nor_a_slot() {
     agent.log.failing.store(true, SeqCst);
     let error = submit(&client, go()).await.unwrap_err();
     assert_eq!(error.message(), "the task store is unavailable; try again");
+    agent.log.failing.store(false, SeqCst);
     tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     assert!(agent.has_no_new_job().await);
-    agent.log.failing.store(false, SeqCst);
     assert_eq!(submit(&client, Message::user("other")).await.unwrap().id, agent.job().await.id());
 }
 
