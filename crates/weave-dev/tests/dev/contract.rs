@@ -5,7 +5,7 @@ use futures::FutureExt;
 use weave_a2a::{TaskId, Timestamp, async_trait};
 use weave_dev::contract::{self, Subject};
 use weave_tasks::{
-    MemoryRecords, MemoryStore, Records, StoreError, TaskLog,
+    MemoryRecords, MemoryStore, Records, SqliteStore, StoreError, TaskLog,
     log::{Claim, Head, Listing, Query, Write, Written},
     records::Record,
 };
@@ -16,6 +16,15 @@ use self::Flaw::*;
 async fn the_memory_stores_keep_the_contracts() {
     contract::task_log(async || Subject::single(MemoryStore::default())).await;
     contract::records(async || Subject::single(MemoryRecords::default())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_sqlite_store_keeps_the_contracts() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut files = (0..).map(|number| directory.path().join(format!("{number}.db")));
+    let mut fresh = async || Subject::single(SqliteStore::open(files.next().unwrap()).await.unwrap());
+    contract::task_log(&mut fresh).await;
+    contract::records(&mut fresh).await;
 }
 
 #[tokio::test]

@@ -188,6 +188,7 @@ fn keys_that_the_store_would_ignore_are_refused() {
         ("tasks: {max_finished: 5}", "tasks.max_finished", "no effect without `store: memory`"),
         ("tasks: {store: 'postgres://db', max_store_bytes: 5}", "tasks.max_store_bytes", "no effect"),
         ("tasks: {store: memory, lease_seconds: 5}", "tasks.lease_seconds", "no effect"),
+        ("tasks: {lease_seconds: 5}", "tasks.lease_seconds", "no effect"),
         ("tasks: {lease_seconds: 0}", "tasks.lease_seconds", "from 0.1"),
         ("tasks: {retention_seconds: 0}", "tasks.retention_seconds", "`forever`"),
         ("tasks: {retention_seconds: never}", "tasks.retention_seconds", "`forever`"),

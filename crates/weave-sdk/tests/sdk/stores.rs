@@ -69,6 +69,13 @@ async fn an_ended_task_goes_once_its_retention_is_over() {
 }
 
 #[test]
+fn each_store_takes_its_own_keys() {
+    for keys in ["store: 'postgresql://db', lease_seconds: 2.5", "store: memory, max_finished: 5"] {
+        Site::new().load(&format!("{MINIMAL}tasks: {{{keys}}}")).unwrap();
+    }
+}
+
+#[test]
 fn retention_is_seconds_or_forever_in_a_file_or_a_variable() {
     for retention in ["60", "1.5", "forever"] {
         Site::new().load(&format!("{MINIMAL}tasks: {{retention_seconds: {retention}}}")).unwrap();

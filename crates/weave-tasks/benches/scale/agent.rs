@@ -41,6 +41,9 @@ impl Agent {
 
     pub(crate) async fn stop(self) {
         self.engine.drain(DAY).await;
+        drop(self);
+        // The file is closed in the background, and that is no part of the next start.
+        tokio::time::sleep(Duration::from_millis(200)).await;
     }
 
     pub(crate) async fn handle(&self, request: Request) -> Result<Response> {

@@ -1,7 +1,11 @@
 //! Lists of an owner's tasks.
 
 use anyhow::Result;
-use weave_a2a::TaskState::{Completed, Failed, Working};
+use futures::future::try_join_all;
+use weave_a2a::{
+    TaskState::{Completed, Failed, Working},
+    Timestamp,
+};
 use weave_tasks::log::Query;
 
 use super::{ALICE, BOB, Bench, ids};
@@ -11,6 +15,7 @@ pub(super) const RULES: &[Rule<Bench>] = named![
     a_list_pages_by_falling_position,
     filters_narrow_a_list_and_its_total,
     a_list_follows_a_change_of_status,
+    a_total_is_exact_from_any_moment,
 ];
 
 impl Bench {
@@ -72,4 +77,21 @@ async fn a_list_follows_a_change_of_status(bench: &Bench) -> Result<()> {
     bench.lists(|query| query.state = Some(Working), &["b"], 1).await?;
     bench.lists(|query| query.state = Some(Completed), &["a"], 1).await?;
     bench.lists(|query| query.state = Some(Failed), &[], 0).await
+}
+
+/// A store may keep counts by period of time, so the tasks lie from a millisecond to a month apart.
+async fn a_total_is_exact_from_any_moment(bench: &Bench) -> Result<()> {
+    let aligned = (past(0).unix_millis() >> 32) << 32;
+    let times: Vec<i64> =
+        (0..32).flat_map(|power| [0, -1].map(|less| aligned + (1 << power) + less)).collect();
+    let saves = times.iter().enumerate().map(|(number, time)| {
+        bench.save(bench.task(&number.to_string()).status(Working, Timestamp::from_unix_millis(*time)))
+    });
+    try_join_all(saves).await?;
+    for since in times.iter().flat_map(|time| [*time, time + 1]).chain([aligned - 1]) {
+        let total = times.iter().filter(|time| since <= **time).count() as u64;
+        let since = Some(Timestamp::from_unix_millis(since));
+        bench.lists(|query| (query.since, query.limit) = (since, 0), &[], total).await?;
+    }
+    Ok(())
 }

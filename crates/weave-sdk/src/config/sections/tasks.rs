@@ -60,13 +60,11 @@ impl Tasks {
     }
 
     pub(super) fn validate(&self) -> Checked {
-        if let Store::Memory = self.store() {
-            refuse_unused(
-                "tasks",
-                &[("lease_seconds", self.lease_seconds.is_some())],
-                "with `store: memory`",
-            )?;
-        } else {
+        if !matches!(self.store(), Store::Postgres(_)) {
+            let keys = [("lease_seconds", self.lease_seconds.is_some())];
+            refuse_unused("tasks", &keys, "without a PostgreSQL store, the only one that replicas share")?;
+        }
+        if !matches!(self.store(), Store::Memory) {
             let keys = [
                 ("max_finished", self.max_finished.is_some()),
                 ("max_store_bytes", self.max_store_bytes.is_some()),
