@@ -43,8 +43,9 @@ async fn kills_at_random_moments_under_load_lose_no_task_and_no_event() {
 
     // A task that spans a kill was ended by a later process, and its caller heard so on a resumed stream.
     let recovered: Vec<_> = tasks.iter().filter(|task| kills.iter().any(|kill| task.spans(*kill))).collect();
-    eprintln!("{} tasks, of which {} were recovered", tasks.len(), recovered.len());
-    assert!(recovered.len() >= KILLS, "only {} tasks were under way at a kill", recovered.len());
+    let hits = kills.iter().filter(|kill| recovered.iter().any(|task| task.spans(**kill))).count();
+    assert!(hits >= KILLS * 4 / 5, "only {hits} kills found a task under way");
+    eprintln!("{hits} kills interrupted {} of {} tasks", recovered.len(), tasks.len());
     for skill in ["count", "greet", "chat", "relay"] {
         assert!(recovered.iter().any(|task| task.skill == skill), "no {skill} was under way at a kill");
     }
