@@ -45,7 +45,7 @@ impl Error {
     }
 
     pub(crate) fn into_outcome(self) -> Outcome {
-        if let Cause::Internal(_) = self.0 {
+        if matches!(self.0, Cause::Internal(_)) && !matches!(self.downcast_ref(), Some(RunError::Ended)) {
             tracing::warn!(error = ?format!("{self:#}"), "the capability failed");
         }
         match RecordedError::of(self) {

@@ -29,8 +29,8 @@ mod signing;
 mod vigil;
 
 pub use approvals::{
-    Approval, ApprovalAnswer, ApprovalPage, ApprovalRequest, ApprovalWebhook, ApprovalWebhookError, Approvals,
-    Decision, Ruling,
+    Approval, ApprovalAnswer, ApprovalPage, ApprovalRequest, ApprovalWebhook, ApprovalWebhookError,
+    Approvals, Decision, Ruling,
 };
 pub use builder::{AgentBuilder, StartError};
 pub use capability::{Capabilities, Capability, CapabilityInfo, NoInput};

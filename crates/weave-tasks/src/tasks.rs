@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use weave_a2a::{Error, ErrorKind, Task, TaskId};
 
 use crate::{
@@ -26,6 +26,8 @@ pub(crate) struct Tasks {
     pub(crate) draining: CancellationToken,
     /// Cancelled when the time to drain is up.
     pub(crate) halted: CancellationToken,
+    /// Everything that must finish although its request is dropped.
+    pub(crate) work: TaskTracker,
     pub(crate) condition: Mutex<Condition>,
 }
 

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -20,6 +21,10 @@ use crate::vigil::Subject;
 /// A durable parent streams its child this long, then asks now and then and holds nothing in between.
 const STAY_ATTACHED: Duration = Duration::from_secs(60);
 const POLL_PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(30));
+/// A call that ends sooner was no wait, and policy is not asked again after it.
+const BRIEF: Duration = Duration::from_secs(1);
+/// Enough to ride out a restart, and too few to open the circuit before the last.
+const OPENING_RETRIES: usize = 4;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A stream has no end to its size; past this the child is asked for its whole task, which has one.
 const MAX_STREAMED_BYTES: usize = 32 << 20;
@@ -46,9 +51,9 @@ impl Prepared {
             Some(start) => start,
             None => {
                 let at = Timestamp::now();
-                // Spawned, so that a child made just as its parent is dropped is still adopted or canceled.
-                let opening =
-                    tokio::spawn(timeout(limit, self.clone().open(parent.clone(), step.idempotency_key())));
+                // Shielded, so that a child made just as its parent is dropped is still adopted or canceled.
+                let opening = parent
+                    .shielded(timeout(limit, self.clone().open(parent.clone(), step.idempotency_key())));
                 let opened =
                     opening.await.map_err(Error::internal)?.unwrap_or(Err(CallError::TimedOut(limit)));
                 let start = match opened {
@@ -84,6 +89,9 @@ impl Prepared {
             Some(task) => Ok(task),
             None => self.poll(&child, &end, began, limit).await,
         };
+        if Timestamp::now() >= began.after(BRIEF) {
+            parent.wake().await;
+        }
         let has_ended = match &task {
             Ok(task) => task.status.state.is_terminal(),
             Err(_) => self.outbound.cancel_child(&child).await.is_ok(),
@@ -94,7 +102,13 @@ impl Prepared {
 
     async fn open(self, parent: Run, key: String) -> Result<Opened, CallError> {
         let client = self.client.with_idempotency_key(key);
-        let (reply, events) = match client.send_streaming_message(self.send()).await {
+        let retries = if parent.is_durable() { OPENING_RETRIES } else { 0 };
+        let pauses =
+            ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(retries);
+        let took_nothing =
+            |error: &Error| matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Unavailable);
+        let sending = (|| client.send_streaming_message(self.send())).retry(pauses).when(took_nothing);
+        let (reply, events) = match sending.await {
             Ok(mut events) => match events.next().await.transpose()?.map(|event| event.update) {
                 Some(Update::Task(task)) => (Reply::Task(task), Some(events)),
                 Some(Update::Message(message)) => (Reply::Message(message), None),
@@ -163,15 +177,8 @@ impl Outbound {
         let subject = Subject { action: child.action.as_str().into(), arguments: Default::default() };
         self.0.subjects.remember(&route.target, &child.task, subject);
         let canceled = timeout(REQUEST_TIMEOUT, self.guarded(route).cancel_task(child.task.clone())).await;
-        match canceled
-            .map_err(|_| Error::new(ErrorKind::Unreachable, "no answer in time"))?
-            .map_err(CallError::from)
-        {
-            Err(CallError::Unreachable(error)) => Err(error),
-            Err(denied @ CallError::Denied { .. }) => {
-                tracing::warn!(?child, %denied, "a child task could not be canceled");
-                Ok(())
-            }
+        match canceled.map_err(|_| Error::new(ErrorKind::Unreachable, "no answer in time"))? {
+            Err(error) if !matches!(CallError::from(error.clone()), CallError::Protocol(_)) => Err(error),
             _ => Ok(()),
         }
     }

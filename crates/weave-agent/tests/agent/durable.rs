@@ -510,3 +510,23 @@ async fn an_ended_task_is_forgotten_after_its_retention_and_a_waiting_one_is_not
     until(async || stage.client().get_task(ending.clone()).await.is_err()).await;
     assert_eq!(stage.head(&waiting).await.state(), TaskState::Working);
 }
+
+#[tokio::test]
+async fn a_call_waits_for_a_callee_that_is_starting_and_policy_is_asked_again_after_it() {
+    let stage = Stage::new();
+    let _life = stage.live(relay).await;
+    let job = stage.submit().await;
+    let tries =
+        || stage.worker.policy.asked().iter().filter(|input| input["direction"] == "outbound").count();
+    until(async || tries() >= 3).await;
+    let back = stage.world.member("back");
+    let _back = back.serve().await;
+    until(async || children(&stage).await.len() == 1).await;
+
+    stage
+        .worker
+        .policy
+        .set(|input| if input.operation() == "SendMessage" { Verdict::denied() } else { Verdict::allow() });
+    back.gate.add_permits(2);
+    assert!(stage.ended(&job).await.status.text().starts_with("the task may not go on"));
+}

@@ -44,6 +44,7 @@ impl<E: Executor> Engine<E> {
             Ok(Some(head)) => {
                 let span = tracing::info_span!("task", id = %head.id, action = &*head.action);
                 self.0
+                    .tasks
                     .work
                     .spawn(self.clone().attend(head.clone(), listener, slot, start.take()).instrument(span));
             }
@@ -60,7 +61,7 @@ impl<E: Executor> Engine<E> {
     /// A write whose answer was lost may be saved all the same. Its lease would then be ours, with nobody at work.
     fn settle_doubt(&self, attempted: Head, slot: Slot, start: Option<Start<E>>) {
         let engine = self.clone();
-        self.0.work.spawn(async move {
+        self.0.tasks.work.spawn(async move {
             // It fits no version, so it changes nothing. Once it is answered, the write before it cannot land late.
             let barrier = Write {
                 replaces: u32::MAX.into(),

@@ -46,8 +46,6 @@ struct Shared<E> {
     registered: CancellationToken,
     /// Cancelled when work that another engine can take over should be left to it.
     handing_over: CancellationToken,
-    /// Everything that must finish although its request is dropped.
-    work: TaskTracker,
 }
 
 /// How a task began.
@@ -73,13 +71,13 @@ impl<E: Executor> Engine<E> {
             runner: TaskId::generate().as_str().into(),
             registered: CancellationToken::new(),
             handing_over: halted.child_token(),
-            work: TaskTracker::new(),
             tasks: Arc::new(Tasks {
                 log,
                 limits,
                 signals: Signals::default(),
                 draining: halted.child_token(),
                 halted,
+                work: TaskTracker::new(),
                 condition: Default::default(),
             }),
         }));
@@ -105,7 +103,7 @@ impl<E: Executor> Engine<E> {
     /// Takes no new tasks, and gives running ones `grace` to end. On a persistent store, durable ones are
     /// left to the next engine as soon as no step of theirs is in flight. The rest fail with the reason.
     pub async fn drain(&self, grace: Duration) {
-        let Shared { tasks, work, .. } = &*self.0;
+        let (tasks, work) = (&self.0.tasks, &self.0.tasks.work);
         tasks.draining.cancel();
         work.close();
         timeout(grace.min(BEFORE_HANDOVER), work.wait()).await.ok();
@@ -149,7 +147,7 @@ impl<E: Executor> Engine<E> {
         &self,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Result<T, Error> {
-        self.0.work.spawn(work).await.map_err(Error::internal)?
+        self.0.tasks.work.spawn(work).await.map_err(Error::internal)?
     }
 }
 

@@ -22,8 +22,8 @@ impl<E: Executor> Engine<E> {
     pub(super) async fn keep_up(self) {
         let done = async {
             self.0.tasks.halted.cancelled().await;
-            self.0.work.close();
-            self.0.work.wait().await;
+            self.0.tasks.work.close();
+            self.0.tasks.work.wait().await;
         };
         let chores =
             async { tokio::join!(self.renew(), self.take_up_due(), self.relay_changes(), self.prune()) };
@@ -50,7 +50,7 @@ impl<E: Executor> Engine<E> {
                 tasks.condition.lock().is_steady_since(Instant::now().checked_sub(tasks.limits.lease / 2));
             let claims = (due.into_iter())
                 .filter(|head| head.runner().is_none_or(|runner| may_seize && runner != &*self.0.runner))
-                .map(|head| self.0.work.spawn(self.clone().claim(head)));
+                .map(|head| self.0.tasks.work.spawn(self.clone().claim(head)));
             let claimed =
                 join_all(claims).await.into_iter().filter(|claimed| matches!(claimed, Ok(true))).count();
             if claimed < DUE_BATCH / 2 {

@@ -147,8 +147,17 @@ impl Run {
         self.0.is_over.store(true, Ordering::Relaxed);
     }
 
-    /// A refusal ends the task, whatever the executor does with errors.
-    async fn wake(&self) {
+    /// Runs `work` to its end even if the executor is dropped. A drain waits for it.
+    pub fn shielded<F: Future<Output: Send> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> tokio::task::JoinHandle<F::Output> {
+        self.0.hold.tasks.work.spawn(work)
+    }
+
+    /// Asks whether the task [may go on](crate::Executor::may_go_on) after a wait. A refusal ends the task,
+    /// whatever the executor does with errors.
+    pub async fn wake(&self) {
         loop {
             match (self.0.on_wake)().await {
                 Readmission::Admitted(()) => return,
