@@ -41,7 +41,7 @@ pub(crate) fn build(
 
     let schemas = |info: &CapabilityInfo| json!({"inputSchema": info.input_schema(), "outputSchema": info.output_schema()});
     let skills: Map<_, _> = registry.infos().map(|info| (info.name().to_owned(), schemas(info))).collect();
-    for ours in &mut card.capabilities.extensions {
+    if let Some(ours) = card.capabilities.extensions.first_mut() {
         ours.params.insert(SCHEMAS.into(), skills.clone().into());
         ours.params.extend(registry.default_name().map(|name| (DEFAULT_SKILL.into(), name.into())));
     }
@@ -56,11 +56,15 @@ pub fn base_card(id: &SpiffeId, origin: &str) -> AgentCard {
     ours.description = "SPIFFE ID, skill schemas, idempotent sends and resumable streams.".into();
     ours.params.insert("spiffeId".into(), id.as_str().into());
 
+    let mut chain = AgentExtension::default();
+    chain.uri = crate::CHAIN_EXTENSION.into();
+    chain.description = "A signed chain that says on whose behalf a call is made.".into();
+
     let mut card = AgentCard::default();
     card.supported_interfaces = interfaces(origin);
     card.capabilities.streaming = Some(true);
     card.capabilities.extended_agent_card = Some(true);
-    card.capabilities.extensions = vec![ours];
+    card.capabilities.extensions = vec![ours, chain];
     card.default_input_modes = vec![JSON.into(), TEXT.into()];
     card.default_output_modes = card.default_input_modes.clone();
 

@@ -10,6 +10,8 @@ use weave_tasks::Origin;
 use crate::{
     Roster,
     capability::Registry,
+    delegation::Delegation,
+    pass::Memo,
     vigil::{Subject, Vigil},
 };
 
@@ -55,8 +57,12 @@ impl Checkpoint {
         operation: &str,
         origin: &Origin,
     ) -> Result<(), Error> {
-        let subject = self.subject(origin.action.clone(), &origin.message);
+        let subject = self.subject_of(origin, &Memo::of(origin)?.delegation);
         self.vigil(caller, operation, Some(&subject)).await?.check().await.map(drop)
+    }
+
+    pub(crate) fn subject_of(&self, origin: &Origin, delegation: &Delegation) -> Subject {
+        Subject { behalf: delegation.behalf.clone(), ..self.subject(origin.action.clone(), &origin.message) }
     }
 
     pub(crate) fn subject(&self, action: Arc<str>, first_message: &Message) -> Subject {
@@ -64,6 +70,6 @@ impl Checkpoint {
             Some(capability) => capability.arguments(first_message),
             None => first_message.value(),
         };
-        Subject { action, arguments: Arc::new(arguments) }
+        Subject { action, arguments: Arc::new(arguments), behalf: Default::default() }
     }
 }

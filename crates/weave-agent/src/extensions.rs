@@ -3,7 +3,7 @@
 use weave_a2a::{Activation, AgentExtension, Error, ErrorKind, Extension, SendMessage, WEAVE_EXTENSION};
 use weave_id::SpiffeId;
 
-use crate::StartError;
+use crate::{CHAIN_EXTENSION, StartError};
 
 /// An agent's extensions, fixed at its start.
 pub(crate) struct Extensions(Vec<Offer>);
@@ -38,7 +38,9 @@ impl Extensions {
             if !uri.contains(':') || !uri.chars().all(|c| c.is_ascii_graphic() && c != ',') {
                 return Err(StartError::ExtensionUri((*uri).to_owned()));
             }
-            if *uri == WEAVE_EXTENSION || offers[..index].iter().any(|earlier| earlier.uri == *uri) {
+            if [WEAVE_EXTENSION, CHAIN_EXTENSION].contains(uri)
+                || offers[..index].iter().any(|earlier| earlier.uri == *uri)
+            {
                 return Err(StartError::DuplicateExtension((*uri).to_owned()));
             }
         }
@@ -57,6 +59,7 @@ impl Extensions {
         send: Option<&SendMessage>,
     ) -> Result<Active, Error> {
         asked.activate(WEAVE_EXTENSION);
+        asked.activate(CHAIN_EXTENSION);
         let (active, left_out): (Vec<_>, Vec<_>) = self.0.iter().partition(|offer| asked.activate(offer.uri));
         if let Some(send) = send {
             if let Some(Offer { uri, .. }) = left_out.iter().find(|offer| offer.declaration.required) {

@@ -5,7 +5,7 @@ use weave_authz::Permit;
 use weave_id::SpiffeId;
 use weave_tasks::{Origin, Outcome, Readmission};
 
-use crate::{checkpoint::Checkpoint, extensions::Active, vigil::is_denial};
+use crate::{checkpoint::Checkpoint, delegation::Delegation, extensions::Active, vigil::is_denial};
 
 /// Who was let in, by which decision, and for what.
 pub(crate) struct Pass {
@@ -15,11 +15,18 @@ pub(crate) struct Pass {
 }
 
 /// What is stored with a task, to make its pass anew.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Memo {
     pub(crate) operation: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) extensions: Active,
+    pub(crate) delegation: Delegation,
+}
+
+impl Memo {
+    pub(crate) fn of(origin: &Origin) -> Result<Self, weave_a2a::Error> {
+        Self::deserialize(&origin.memo).map_err(weave_a2a::Error::internal)
+    }
 }
 
 pub(crate) enum NoPass {
@@ -31,10 +38,10 @@ pub(crate) enum NoPass {
 impl Pass {
     /// Asks whether the send that started a task would be allowed now.
     pub(crate) async fn again(checkpoint: &Checkpoint, owner: &str, origin: &Origin) -> Result<Self, NoPass> {
-        let (Ok(caller), Ok(memo)) = (owner.parse(), Memo::deserialize(&origin.memo)) else {
+        let (Ok(caller), Ok(memo)) = (owner.parse(), Memo::of(origin)) else {
             return Err(NoPass::Refused("its caller cannot be read".into()));
         };
-        let subject = checkpoint.subject(origin.action.clone(), &origin.message);
+        let subject = checkpoint.subject_of(origin, &memo.delegation);
         let decision = async {
             checkpoint
                 .vigil(&caller, &memo.operation, Some(&subject))

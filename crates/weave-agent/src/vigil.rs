@@ -7,6 +7,8 @@ use serde_json::Value;
 use weave_a2a::{Error, EventStream, Message, Request, Response};
 use weave_authz::{AuditLevel, Changes, Enforcer, Permit, PolicyInput, Refusal, RefusalKind};
 
+use crate::delegation::{self, Behalf};
+
 /// Watches over one call.
 pub(crate) struct Vigil {
     enforcer: Enforcer,
@@ -21,6 +23,7 @@ pub(crate) struct Vigil {
 pub(crate) struct Subject {
     pub(crate) action: Arc<str>,
     pub(crate) arguments: Arc<Value>,
+    pub(crate) behalf: Behalf,
 }
 
 impl Vigil {
@@ -31,7 +34,10 @@ impl Vigil {
         level: AuditLevel,
     ) -> Self {
         let input = match subject {
-            Some(subject) => input.with_action(&*subject.action).with_arguments(subject.arguments.clone()),
+            Some(subject) => input
+                .with_action(&*subject.action)
+                .with_arguments(subject.arguments.clone())
+                .with_chain(subject.behalf.chain.clone(), subject.behalf.attested_by.clone()),
             None => input,
         };
         Self { enforcer: enforcer.clone(), changes: enforcer.changes(), input, level }
@@ -41,6 +47,10 @@ impl Vigil {
         let Some(message) = request.as_send().map(|send| &send.message) else { return self.check().await };
         if message.task_id.is_none() {
             return self.decide_start(message).await;
+        }
+        // No handler reads a renewal, so it is judged by what it lets go on.
+        if delegation::is_about_renewal(message) {
+            return self.check().await;
         }
         // A handler may read a follow-up as data or as text, so one part must not hide the other.
         if is_both_data_and_text(message) {

@@ -135,7 +135,7 @@ impl Head {
                 self.state = status.state;
                 self.status_time = status.timestamp.unwrap_or(self.entry_time);
                 if status.state.is_terminal() {
-                    (self.approvals, self.parked_until) = (Vec::new(), None);
+                    (self.approvals, self.parked_until, self.renewal) = (Vec::new(), None, None);
                 }
             }
             _ => {}

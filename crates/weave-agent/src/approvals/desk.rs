@@ -122,7 +122,11 @@ impl Desk<'_> {
     }
 
     fn vigil(&self, operation: &str, open: &OpenApproval, terms: &Terms) -> Vigil {
-        let subject = Subject { action: open.action.clone(), arguments: Arc::new(terms.action.clone()) };
+        let subject = Subject {
+            action: open.action.clone(),
+            arguments: Arc::new(terms.action.clone()),
+            behalf: Default::default(),
+        };
         self.checkpoint.watch(self.approver, operation, Some(&subject))
     }
 }

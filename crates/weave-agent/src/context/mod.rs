@@ -10,7 +10,7 @@ use weave_tasks::{Records, Run};
 
 use crate::{
     CallError, Memory, Outbound, PendingCall, Result, Scope, State, capability::Registered,
-    checkpoint::Checkpoint, pass::Pass,
+    checkpoint::Checkpoint, delegation::Mandate, pass::Pass,
 };
 
 pub(crate) const OUTPUT_ARTIFACT: &str = "output";
@@ -48,10 +48,19 @@ impl Context {
         &self.0.pass.caller
     }
 
-    /// On whose behalf the caller has proved to act, origin first. Callers have no way to prove that, so
-    /// each acts as itself and this is empty.
+    /// On whose behalf the caller acts, origin first, as the signatures of its chain prove. Empty if it acts as itself.
     pub fn chain(&self) -> &[SpiffeId] {
-        &[]
+        &self.0.pass.memo.delegation.behalf.chain
+    }
+
+    /// Who vouches for an origin that signed nothing.
+    pub fn chain_attested_by(&self) -> Option<&SpiffeId> {
+        self.0.pass.memo.delegation.behalf.attested_by.as_ref()
+    }
+
+    fn mandate(&self) -> Arc<Mandate> {
+        let delegation = self.0.pass.memo.delegation.clone();
+        Arc::new(Mandate { run: self.0.run.clone(), caller: self.caller().clone(), delegation })
     }
 
     /// Who we are.
@@ -135,12 +144,12 @@ impl Context {
         capability: &str,
         input: &I,
     ) -> PendingCall<O> {
-        self.0.services.outbound.call(target, capability, input).child_of(self.0.run.clone())
+        self.0.services.outbound.call(target, capability, input).under(self.mandate())
     }
 
     /// Every A2A operation on another agent, under the same outbound policy. These are not journaled.
     pub fn client(&self, target: &str) -> Result<Client, CallError> {
-        self.0.services.outbound.client(target)
+        self.0.services.outbound.client_under(target, self.mandate())
     }
 
     pub(crate) fn records(&self) -> &dyn Records {

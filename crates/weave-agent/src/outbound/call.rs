@@ -3,27 +3,27 @@ use std::{marker::PhantomData, sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use weave_a2a::{Client, Message, Reply, SendMessage, TaskState};
-use weave_id::SpiffeId;
-use weave_tasks::Run;
+use weave_a2a::{Message, Reply, SendMessage, TaskState, Timestamp};
 
-use super::{CallError, Outbound};
-use crate::vigil::Subject;
+use super::{CallError, Outbound, Route};
+use crate::{
+    delegation::{Acting, Mandate},
+    vigil::Subject,
+};
 
 /// A call to another agent's capability. Await it for the output.
 #[must_use = "a call is sent only when it is awaited"]
 pub struct PendingCall<O> {
     prepared: Result<Prepared, CallError>,
     timeout: Duration,
-    parent: Option<Run>,
+    acting: Acting,
     output: PhantomData<fn() -> O>,
 }
 
 #[derive(Clone)]
 pub(super) struct Prepared {
     pub(super) outbound: Outbound,
-    pub(super) target: SpiffeId,
-    pub(super) client: Client,
+    pub(super) route: Route,
     pub(super) subject: Subject,
 }
 
@@ -38,12 +38,16 @@ impl<O> PendingCall<O> {
             let arguments = Arc::new(serde_json::to_value(input).map_err(CallError::Input)?);
             Ok(Prepared {
                 outbound: outbound.clone(),
-                target: route.target.clone(),
-                client: outbound.guarded(route),
-                subject: Subject { action: capability.into(), arguments },
+                route,
+                subject: Subject { action: capability.into(), arguments, behalf: Default::default() },
             })
         });
-        Self { prepared, timeout: outbound.0.settings.call_timeout, parent: None, output: PhantomData }
+        Self {
+            prepared,
+            timeout: outbound.0.settings.call_timeout,
+            acting: Acting::default(),
+            output: PhantomData,
+        }
     }
 
     /// Gives up after this long, in place of the agent's default.
@@ -51,8 +55,36 @@ impl<O> PendingCall<O> {
         Self { timeout, ..self }
     }
 
-    pub(crate) fn child_of(self, parent: Run) -> Self {
-        Self { parent: Some(parent), ..self }
+    /// Lets the callee, and all whom it calls for us, use only these capabilities and the one that is called.
+    pub fn only(mut self, capabilities: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let called = self.prepared.iter().map(|call| call.subject.action.to_string());
+        self.acting.narrowed_to.capabilities =
+            Some(capabilities.into_iter().map(Into::into).chain(called).collect());
+        self
+    }
+
+    /// Allows at most this many hops beyond the callee; eight at most.
+    pub fn depth(mut self, hops: u8) -> Self {
+        self.acting.narrowed_to.depth = self.acting.narrowed_to.depth.min(hops);
+        self
+    }
+
+    /// Lets the callee and all whom it calls spend this much together. Within a task that has a budget, it is
+    /// taken out of that budget; a call that names no amount takes all that is left.
+    pub fn budget(mut self, cents: u32) -> Self {
+        self.acting.narrowed_to.budget = Some(cents);
+        self
+    }
+
+    /// Has the callee's task, and all that it calls, fail if they have not ended by then.
+    pub fn deadline(mut self, deadline: Timestamp) -> Self {
+        self.acting.narrowed_to.deadline = Some(deadline);
+        self
+    }
+
+    pub(crate) fn under(mut self, mandate: Arc<Mandate>) -> Self {
+        self.acting.mandate = Some(mandate);
+        self
     }
 }
 
@@ -63,11 +95,14 @@ impl<O: DeserializeOwned + 'static> IntoFuture for PendingCall<O> {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let call = self.prepared?;
-            let output = match &self.parent {
-                Some(parent) => call.run_as_child(parent, self.timeout).await?,
+            let output = match self.acting.mandate.clone() {
+                Some(parent) => call.run_as_child(&parent, self.acting, self.timeout).await?,
                 None => {
-                    let reply =
-                        tokio::time::timeout(self.timeout, call.client.send_message(call.send())).await;
+                    let reply = tokio::time::timeout(
+                        self.timeout,
+                        call.outbound.acting(call.route.clone(), self.acting).send_message(call.send()),
+                    )
+                    .await;
                     output(reply.map_err(|_| CallError::TimedOut(self.timeout))??)?
                 }
             };

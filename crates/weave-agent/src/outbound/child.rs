@@ -8,15 +8,22 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::timeout;
-use weave_a2a::{Error, ErrorKind, EventStream, GetTask, Reply, Task, TaskId, TaskState, Timestamp, Update};
+use weave_a2a::{
+    Client, Error, ErrorKind, EventStream, GetTask, Reply, Task, TaskId, TaskState, Timestamp, Update,
+};
 use weave_tasks::{Child, Run, Step, fingerprint};
 
 use super::{
     CallError, Outbound,
     call::{Prepared, output},
     recorded::Recorded,
+    signing::renewal,
 };
-use crate::vigil::Subject;
+use crate::{
+    awaits_renewal,
+    delegation::{Acting, Mandate},
+    vigil::Subject,
+};
 
 /// A durable parent streams its child this long, then asks now and then and holds nothing in between.
 const STAY_ATTACHED: Duration = Duration::from_secs(60);
@@ -42,18 +49,29 @@ enum Opened {
 }
 
 impl Prepared {
-    pub(super) async fn run_as_child(self, parent: &Run, limit: Duration) -> Result<Value, CallError> {
+    pub(super) async fn run_as_child(
+        self,
+        mandate: &Mandate,
+        mut acting: Acting,
+        limit: Duration,
+    ) -> Result<Value, CallError> {
+        let parent = &mandate.run;
+        acting.renews_by_itself = true;
         // The input is in the name, so that parallel calls to one capability cannot get each other's results.
-        let Subject { action, arguments } = &self.subject;
-        let step = parent.step(&format!("call {} {action} {}", self.target, fingerprint(arguments)));
+        let Subject { action, arguments, .. } = &self.subject;
+        let step = parent.step(&format!("call {} {action} {}", self.route.target, fingerprint(arguments)));
         let mut stream = None;
         let start = match step.recorded().await {
             Some(start) => start,
             None => {
+                mandate.fresh(&step).await?;
                 let at = Timestamp::now();
+                let client = self.client(&acting, at.after(limit));
                 // Shielded, so that a child made just as its parent is dropped is still adopted or canceled.
-                let opening = parent
-                    .shielded(timeout(limit, self.clone().open(parent.clone(), step.idempotency_key())));
+                let opening = parent.shielded(timeout(
+                    limit,
+                    self.clone().open(client.with_idempotency_key(step.idempotency_key()), parent.clone()),
+                ));
                 let opened =
                     opening.await.map_err(Error::internal)?.unwrap_or(Err(CallError::TimedOut(limit)));
                 let start = match opened {
@@ -78,16 +96,17 @@ impl Prepared {
             return result.into();
         }
         end.attached();
+        let following = Following { client: self.client(&acting, began.after(limit)), mandate, step: &end };
         let streamed = match stream {
             Some((task, events)) => {
                 let attached = if parent.is_durable() { limit.min(STAY_ATTACHED) } else { limit };
-                timeout(began.after(attached).remaining(), fold(task, events)).await.ok().flatten()
+                timeout(began.after(attached).remaining(), following.fold(task, events)).await.ok().flatten()
             }
             None => None,
         };
         let task = match streamed {
             Some(task) => Ok(task),
-            None => self.poll(&child, &end, began, limit).await,
+            None => self.poll(&child, &following, began, limit).await,
         };
         if Timestamp::now() >= began.after(BRIEF) {
             parent.wake().await;
@@ -100,8 +119,7 @@ impl Prepared {
         if has_ended { end.record_end_of(&child, result).await? } else { end.record(result).await? }.into()
     }
 
-    async fn open(self, parent: Run, key: String) -> Result<Opened, CallError> {
-        let client = self.client.with_idempotency_key(key);
+    async fn open(self, client: Client, parent: Run) -> Result<Opened, CallError> {
         let retries = if parent.is_durable() { OPENING_RETRIES } else { 0 };
         let pauses =
             ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(retries);
@@ -140,20 +158,21 @@ impl Prepared {
     async fn poll(
         &self,
         child: &Child,
-        step: &Step,
+        following: &Following<'_>,
         began: Timestamp,
         limit: Duration,
     ) -> Result<Task, CallError> {
         let mut get = GetTask::from(child.task.clone());
         get.history_length = Some(0);
         loop {
-            self.outbound.0.subjects.remember(&self.target, &child.task, self.subject.clone());
-            match timeout(REQUEST_TIMEOUT, self.client.get_task(get.clone()))
+            self.outbound.0.subjects.remember(&self.route.target, &child.task, self.subject.clone());
+            match timeout(REQUEST_TIMEOUT, following.client.get_task(get.clone()))
                 .await
                 .map(|got| got.map_err(CallError::from))
             {
                 Ok(Ok(task)) if is_over(&task) => return Ok(task),
-                Ok(Ok(_) | Err(CallError::Unreachable(_))) | Err(_) => {}
+                Ok(Ok(task)) => following.renew(&task).await?,
+                Ok(Err(CallError::Unreachable(_))) | Err(_) => {}
                 Ok(Err(error)) => return Err(error),
             }
             let (now, deadline) = (Timestamp::now(), began.after(limit));
@@ -161,12 +180,23 @@ impl Prepared {
                 return Err(CallError::TimedOut(limit));
             }
             let age = Duration::from_millis(now.unix_millis().abs_diff(began.unix_millis()));
-            step.wait_until(now.after((age / 20).clamp(POLL_PAUSES.0, POLL_PAUSES.1)).min(deadline)).await;
+            following
+                .step
+                .wait_until(now.after((age / 20).clamp(POLL_PAUSES.0, POLL_PAUSES.1)).min(deadline))
+                .await;
         }
     }
 
+    /// The child is told when we stop waiting, so that it ends even if we never come back to cancel it.
+    fn client(&self, acting: &Acting, until: Timestamp) -> Client {
+        let mut acting = acting.clone();
+        let deadline = &mut acting.narrowed_to.deadline;
+        *deadline = deadline.iter().copied().chain([until.after(REQUEST_TIMEOUT)]).min();
+        self.outbound.acting(self.route.clone(), acting)
+    }
+
     fn child(&self, task: TaskId) -> Child {
-        Child::new(self.target.as_str(), &*self.subject.action, task)
+        Child::new(self.route.target.as_str(), &*self.subject.action, task)
     }
 }
 
@@ -174,7 +204,11 @@ impl Outbound {
     /// Fails only if trying again might help.
     pub(crate) async fn cancel_child(&self, child: &Child) -> Result<(), Error> {
         let route = self.route(&child.agent).map_err(Error::internal)?;
-        let subject = Subject { action: child.action.as_str().into(), arguments: Default::default() };
+        let subject = Subject {
+            action: child.action.as_str().into(),
+            arguments: Default::default(),
+            behalf: Default::default(),
+        };
         self.0.subjects.remember(&route.target, &child.task, subject);
         let canceled = timeout(REQUEST_TIMEOUT, self.guarded(route).cancel_task(child.task.clone())).await;
         match canceled.map_err(|_| Error::new(ErrorKind::Unreachable, "no answer in time"))? {
@@ -184,16 +218,48 @@ impl Outbound {
     }
 }
 
-/// `None` if the stream gave out first.
-async fn fold(mut task: Task, mut events: EventStream) -> Option<Task> {
-    let mut room = MAX_STREAMED_BYTES;
-    while !is_over(&task) {
-        let update = events.next().await?.ok()?.update;
-        room = room.checked_sub(serde_json::to_vec(&update).ok()?.len())?;
-        task.apply(update);
-        task.history.clear();
+/// The wait for a child that exists.
+struct Following<'a> {
+    client: Client,
+    mandate: &'a Mandate,
+    step: &'a Step,
+}
+
+impl Following<'_> {
+    /// `None` if the stream gave out first.
+    async fn fold(&self, mut task: Task, mut events: EventStream) -> Option<Task> {
+        let mut room = MAX_STREAMED_BYTES;
+        while !is_over(&task) {
+            let update = events.next().await?.ok()?.update;
+            room = room.checked_sub(serde_json::to_vec(&update).ok()?.len())?;
+            let is_status = update.state().is_some();
+            task.apply(update);
+            task.history.clear();
+            if is_status {
+                self.renew(&task).await.ok()?;
+            }
+        }
+        Some(task)
     }
-    Some(task)
+
+    /// Gives the child a fresh chain if it asks for one, asking our own caller first if we must.
+    async fn renew(&self, child: &Task) -> Result<(), CallError> {
+        if !awaits_renewal(&child.status) {
+            return Ok(());
+        }
+        self.mandate.fresh(self.step).await?;
+        self.step.attached();
+        let sent = timeout(
+            REQUEST_TIMEOUT,
+            self.client.send_message(renewal(child.id.clone()).returning_immediately()),
+        )
+        .await;
+        // Any other failure shows at the next look at the child.
+        match sent.map(|sent| sent.map_err(CallError::from)) {
+            Ok(Err(denied @ CallError::Denied { .. })) => Err(denied),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// Somebody else settles an approval, but a question is for us, and a call has no answer to give.

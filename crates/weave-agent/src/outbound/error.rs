@@ -4,6 +4,8 @@ use weave_a2a::{ErrorKind, Task};
 use weave_authz::Refusal;
 use weave_id::ParseError;
 
+use crate::delegation::DEPTH_REFUSAL;
+
 /// Why a call to another agent gave no output.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -76,6 +78,9 @@ impl CallError {
             Self::Denied { .. } => format!("was {self}"),
             Self::TimedOut(_) => "timed out".into(),
             Self::Unreachable(_) | Self::UnknownTarget { .. } => "could not reach it".into(),
+            Self::Failed(task) if task.status.text().contains(DEPTH_REFUSAL) => {
+                format!("failed: {DEPTH_REFUSAL}")
+            }
             Self::Failed(task) | Self::Waiting(task) => format!("left its task {}", task.status.state),
             Self::Protocol(error) => format!("was refused with {}", error.kind().reason()),
             Self::Journal(error) => format!("could not be recorded: {error}"),

@@ -15,15 +15,18 @@ use super::{Route, Shared};
 use crate::{
     capability::Registry,
     card,
+    delegation::Acting,
     vigil::{Subject, Vigil, is_both_data_and_text},
 };
 
 const REMEMBERED_BYTES: u64 = 8 << 20;
 
+#[derive(Clone)]
 pub(super) struct Guard {
     pub(super) outbound: Arc<Shared>,
     pub(super) route: Route,
     pub(super) remote: Remote,
+    pub(super) acting: Acting,
 }
 
 /// What our recent tasks at other agents were started for, so that policy sees it on later operations.
@@ -36,8 +39,20 @@ impl Handler<()> for Guard {
         if request == Request::GetAgentCard {
             return self.remote.handle(call, request).await;
         }
+        let blocks = matches!(&request, Request::SendMessage(send) if !send.configuration.return_immediately);
+        let response = self.decide_and_send(call, request).await?;
+        // A task's own calls renew as they follow their child, where they can park while their caller is asked.
+        if self.acting.renews_by_itself { Ok(response) } else { self.renewing(response, blocks).await }
+    }
+}
+
+impl Guard {
+    pub(super) async fn decide_and_send(&self, call: Call<()>, request: Request) -> Result<Response, Error> {
         let Shared { enforcer, roster, .. } = &*self.outbound;
-        let subject = self.subject(&request).await?;
+        let mut subject = self.subject(&request).await?;
+        if let Some(subject) = subject.as_mut().filter(|_| self.acting.mandate.is_some()) {
+            subject.behalf = self.acting.behalf(roster.own_id());
+        }
         let input = roster.input(
             Direction::Outbound,
             roster.own_id().clone(),
@@ -45,12 +60,21 @@ impl Handler<()> for Guard {
             request.operation(),
         );
         let mut vigil = Vigil::new(enforcer, input, subject.as_ref(), AuditLevel::default());
+        let rights = match subject.as_ref().filter(|_| request.as_send().is_some()) {
+            // A follow-up belongs to its task's capability, which the chain allowed at the start.
+            Some(subject) => match self.acting.rights(request.task_id().is_none().then_some(&subject.action))
+            {
+                Ok(rights) => Some(rights),
+                Err(reason) => return Err(vigil.refuse(reason).await),
+            },
+            None => None,
+        };
         vigil.decide(&request).await?;
 
         let subject = subject.filter(|_| request.task_id().is_none());
         let answer = async {
             let detour = self.outbound.detour(&self.route, &self.remote).await?;
-            detour.as_ref().unwrap_or(&self.remote).handle(call, request).await
+            self.forward(detour.as_ref().unwrap_or(&self.remote), call, request, rights).await
         };
         let response = vigil.keep(answer).await?;
         Ok(match subject {
@@ -58,9 +82,7 @@ impl Handler<()> for Guard {
             None => response,
         })
     }
-}
 
-impl Guard {
     async fn subject(&self, request: &Request) -> Result<Option<Subject>, Error> {
         let known = request
             .task_id()
@@ -74,6 +96,7 @@ impl Guard {
         let mut subject = Subject {
             action: skill.unwrap_or(request.operation()).into(),
             arguments: Arc::new(message.value()),
+            behalf: Default::default(),
         };
         // Neither leaving the name out nor adding a decoy part may be a way round a rule, so where the
         // message leaves room for doubt, the card says how the callee will read it.

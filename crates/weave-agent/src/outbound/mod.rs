@@ -6,6 +6,7 @@ mod guard;
 mod link;
 mod recorded;
 mod route;
+mod signing;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -27,7 +28,10 @@ use self::{
     guard::{Guard, Subjects},
     route::Route,
 };
-use crate::Roster;
+use crate::{
+    Roster,
+    delegation::{Acting, Mandate},
+};
 
 const REMEMBERED_AGENTS: u64 = 1024;
 
@@ -156,7 +160,16 @@ impl Outbound {
     }
 
     fn guarded(&self, route: Route) -> Client {
-        Client::new(Guard { outbound: self.0.clone(), remote: self.0.remote(&route), route })
+        self.acting(route, Acting::default())
+    }
+
+    fn acting(&self, route: Route, acting: Acting) -> Client {
+        Client::new(Guard { outbound: self.0.clone(), remote: self.0.remote(&route), route, acting })
+    }
+
+    /// A client whose sends extend a task's chain.
+    pub(crate) fn client_under(&self, target: &str, mandate: Arc<Mandate>) -> Result<Client, CallError> {
+        Ok(self.acting(self.route(target)?, Acting { mandate: Some(mandate), ..Acting::default() }))
     }
 
     pub(crate) fn transport(&self) -> &Transport {

@@ -3,15 +3,20 @@
 
 mod approvals;
 mod bindings;
+mod budget;
 mod calling;
 mod capabilities;
 mod cards;
+mod delegation;
 mod durable;
 mod extensions;
 mod external;
 mod guards;
+mod handoff;
 mod lifecycle;
 mod memory;
+mod message_signing;
 mod push;
 mod trust;
+mod workflow;
 mod world;

@@ -100,7 +100,13 @@ async fn follow(
     let mut events = send(client, message).await?;
     while let Some(Event { update, .. }) = events.next().await.transpose()? {
         // A stream stays open while its task waits for approval, which may take days.
-        let waits_for_approval = update.state() == Some(TaskState::AuthRequired);
+        let waits_for_approval = match &update {
+            Update::Task(a2a::Task { status, .. })
+            | Update::StatusUpdate(a2a::StatusUpdate { status, .. }) => {
+                status.state == TaskState::AuthRequired && !weave::agent::awaits_renewal(status)
+            }
+            _ => false,
+        };
         transcript.show(update, out)?;
         if waits_for_approval || out.is_closed() {
             break;

@@ -85,7 +85,8 @@ impl Head {
             _ => return Ok(None),
         }
         closed.parked_until = None;
-        let goes_on = closed.state == TaskState::AuthRequired && !closed.awaits_approval();
+        let goes_on =
+            closed.state == TaskState::AuthRequired && !closed.awaits_approval() && !closed.awaits_renewal;
         let status = goes_on.then(|| Record::status(self, TaskState::Working, None));
         let records = [Record::Approval { id: id.to_owned(), standing }].into_iter().chain(status);
         closed.appending(records.map(Entry::from)).map(Some)

@@ -95,6 +95,11 @@ impl<E: Executor> Engine<E> {
         }
     }
 
+    /// The task that took a message under one of `owner`'s idempotency keys.
+    pub async fn task_of_key(&self, owner: &str, key: &str) -> Result<Option<TaskId>, Error> {
+        Ok(self.0.tasks.log.claim(owner, key).await?.map(|claim| claim.task))
+    }
+
     /// What has lately gone wrong with the store, if anything.
     pub fn health(&self) -> Result<(), String> {
         self.0.tasks.condition.lock().health()

@@ -11,7 +11,7 @@ use weave_a2a::{
 
 use super::{Engine, stream};
 use crate::{
-    Caller, Executor,
+    Caller, Executor, Renewal,
     log::{Claim, Head, Webhook, Write},
     record::{Entry, Record},
 };
@@ -29,6 +29,7 @@ struct Accepted {
 struct Extras {
     key: Option<Key>,
     webhook: Option<Webhook>,
+    renewal: Option<Renewal>,
 }
 
 struct Key {
@@ -82,7 +83,7 @@ impl<E: Executor> Engine<E> {
         let engine = self.clone();
         self.to_completion(async move {
             let key = call.idempotency_key.map(|key| Key { key, digest: digest(&send) });
-            let extras = Extras { key, webhook };
+            let extras = Extras { key, webhook, renewal: call.caller.renewal() };
             match send.message.task_id.clone() {
                 Some(task) => engine.continue_task(call.caller.owner(), &task, send.message, &extras).await,
                 None => engine.create_task(call.caller, send.message, &extras).await,
@@ -144,12 +145,7 @@ impl<E: Executor> Engine<E> {
                 let problem = format!("the task is {} and takes no more messages", head.state);
                 return Err(Error::new(ErrorKind::UnsupportedOperation, problem));
             }
-            let mut records = vec![Record::Message(message.clone().with_context(head.context.clone()))];
-            if head.state == TaskState::InputRequired {
-                let state = if head.awaits_approval() { TaskState::AuthRequired } else { TaskState::Working };
-                records.push(Record::status(&head, state, None));
-            }
-            let write = head.appending(records.into_iter().map(Entry::from))?;
+            let write = head.taking(&message, extras.renewal.as_ref())?;
             let length = write.head.length;
             if let Some(head) = self.commit(self.with_extras(write, extras, length)?).await? {
                 return Ok(Accepted { head, length });
@@ -184,6 +180,28 @@ impl<E: Executor> Engine<E> {
             return Err(Error::invalid_field("Idempotency-Key", "was already used for other content"));
         }
         Ok(Some(Accepted { head: self.0.tasks.head(owner, &claim.task).await?, length: claim.length }))
+    }
+}
+
+impl Head {
+    /// The write that takes a further message, and moves the task on if that is what it waited for.
+    fn taking(&self, message: &Message, renewal: Option<&Renewal>) -> Result<Write, Error> {
+        let mut head = self.clone();
+        if let Some(renewal) = renewal {
+            head.renewal = Some(renewal.clone());
+            if std::mem::take(&mut head.awaits_renewal) {
+                head.parked_until = None;
+            }
+        }
+        let is_kept = !renewal.is_some_and(|renewal| renewal.is_whole_message);
+        let state = match head.state {
+            TaskState::InputRequired if !is_kept => TaskState::InputRequired,
+            _ if head.awaits_approval() || head.awaits_renewal => TaskState::AuthRequired,
+            _ => TaskState::Working,
+        };
+        let message = is_kept.then(|| Record::Message(message.clone().with_context(head.context.clone())));
+        let status = (state != head.state).then(|| Record::status(&head, state, None));
+        Ok(head.appending(message.into_iter().chain(status).map(Entry::from))?)
     }
 }
 

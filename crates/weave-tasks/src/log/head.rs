@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weave_a2a::{ContextId, PushConfig, TaskId, TaskState, Timestamp};
 
-use crate::Child;
+use crate::{Child, Renewal};
 
 /// What a task's entries add up to, and who works on it.
 ///
@@ -45,6 +45,10 @@ pub struct Head {
     pub(crate) children: Vec<Child>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) approvals: Vec<Approval>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) renewal: Option<Renewal>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) awaits_renewal: bool,
 }
 
 /// The right to work on a task. It lasts while its runner renews; the epoch fences an earlier holder.
@@ -106,6 +110,8 @@ impl Head {
             webhooks: Vec::new(),
             children: Vec::new(),
             approvals: Vec::new(),
+            renewal: None,
+            awaits_renewal: false,
         }
     }
 

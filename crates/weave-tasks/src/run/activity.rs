@@ -43,12 +43,14 @@ pub(super) enum Awaited {
     Time,
     MessagesOver(u64),
     Decision(String),
+    Renewal,
 }
 
 impl Wait {
     pub(crate) fn is_met(&self, head: &Head) -> bool {
         match &self.awaited {
             Awaited::Time => false,
+            Awaited::Renewal => !head.awaits_renewal,
             Awaited::MessagesOver(taken) => head.messages > *taken,
             Awaited::Decision(id) => {
                 !matches!(head.approval(id).map(|found| &found.standing), Some(Standing::Open(_)))

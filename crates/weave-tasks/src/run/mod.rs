@@ -4,6 +4,7 @@ mod error;
 mod inbox;
 mod journal;
 mod output;
+mod renewal;
 mod step;
 
 use std::{

@@ -30,7 +30,7 @@ tokio::task_local! {
 /// [`record`](Self::record) it. Await nothing between either of those and giving the result to the executor, or
 /// a race may go another way in a replay. In a task that is not durable nothing is ever recorded.
 pub struct Step {
-    run: Run,
+    pub(super) run: Run,
     /// The name and occurrence; `None` if the step is not journaled.
     key: Option<String>,
     number: u64,

@@ -1,19 +1,23 @@
 //! The inbound guard: the only way from a verified peer to the task engine.
 
+mod chain;
+
 use std::{sync::Arc, time::Duration};
 
 use weave_a2a::{
-    AgentCard, Call, Error, ErrorKind, Handler, Message, Request, Response, TaskPage, async_trait,
+    AgentCard, Call, Error, ErrorKind, Handler, Message, Request, Response, TaskPage, Timestamp, async_trait,
 };
 use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
-use weave_tasks::{Caller, Engine, Origin};
+use weave_tasks::{Caller, Engine, Origin, Renewal};
 
+pub(crate) use self::chain::EXPIRED as CHAIN_EXPIRED;
 use crate::{
     approvals::desk::Desk,
     capability::{Job, Registered, Registry},
     card,
     checkpoint::Checkpoint,
+    delegation::Delegation,
     executor::Capable,
     extensions::Extensions,
     pass::{Memo, NoPass, Pass},
@@ -33,11 +37,12 @@ pub(crate) struct Guard {
 pub(crate) struct Admitted {
     pass: Pass,
     work: Option<(Arc<Registered>, Job)>,
+    renewal: Option<Renewal>,
 }
 
 #[async_trait]
 impl Handler<VerifiedPeer> for Guard {
-    async fn handle(&self, call: Call<VerifiedPeer>, request: Request) -> Result<Response, Error> {
+    async fn handle(&self, mut call: Call<VerifiedPeer>, mut request: Request) -> Result<Response, Error> {
         if request == Request::GetAgentCard {
             return self.card.signed().map(Response::Card).map_err(Error::internal);
         }
@@ -46,7 +51,14 @@ impl Handler<VerifiedPeer> for Guard {
             let desk = Desk { checkpoint: &self.checkpoint, engine: &self.engine, approver: &caller };
             return Box::pin(desk.serve(request)).await.map(Response::Custom);
         }
-        let subject = self.subject(&caller, &request).await?;
+        let operation = request.operation().to_owned();
+        let (mut subject, known) = self.subject(&caller, &request).await?;
+        let (delegation, renewal) = match (&mut request, &mut subject) {
+            (Request::SendMessage(send) | Request::SendStreamingMessage(send), Some(subject)) => {
+                self.check_chain(&mut call, &operation, send, subject, known).await?
+            }
+            _ => Default::default(),
+        };
         let mut vigil = self.checkpoint.vigil(&caller, request.operation(), subject.as_ref()).await?;
         let permit = vigil.decide(&request).await?;
 
@@ -73,12 +85,9 @@ impl Handler<VerifiedPeer> for Guard {
             _ => None,
         };
         let admitted = Admitted {
-            pass: Pass {
-                caller: caller.clone(),
-                permit,
-                memo: Memo { operation: request.operation().into(), extensions },
-            },
+            pass: Pass { caller: caller.clone(), permit, memo: Memo { operation, extensions, delegation } },
             work,
+            renewal,
         };
         match vigil.keep(self.engine.handle(call.with_caller(admitted), request)).await? {
             Response::Tasks(page) => self.permitted_tasks(&caller, page).await.map(Response::Tasks),
@@ -89,15 +98,21 @@ impl Handler<VerifiedPeer> for Guard {
 
 impl Guard {
     /// Looks a task up under its caller before policy is asked, so that another's looks exactly like none.
-    async fn subject(&self, caller: &SpiffeId, request: &Request) -> Result<Option<Subject>, Error> {
+    async fn subject(
+        &self,
+        caller: &SpiffeId,
+        request: &Request,
+    ) -> Result<(Option<Subject>, Option<Delegation>), Error> {
         if let Some(task) = request.task_id() {
             let origin = self.engine.origin(caller.as_str(), task).await?;
-            return Ok(Some(self.checkpoint.subject(origin.action, &origin.message)));
+            let delegation = Memo::of(&origin)?.delegation;
+            return Ok((Some(self.checkpoint.subject_of(&origin, &delegation)), Some(delegation)));
         }
-        Ok(request.as_send().map(|send| {
+        let subject = request.as_send().map(|send| {
             let action = self.checkpoint.registry.action(&send.message).unwrap_or(request.operation());
             self.checkpoint.subject(action.into(), &send.message)
-        }))
+        });
+        Ok((subject, None))
     }
 
     /// Asks, for each skill, about a send with no input.
@@ -141,7 +156,7 @@ impl Admitted {
                 .ok_or_else(|| NoPass::Refused("the agent has no durable capability of its name".into()))?;
         let job = (registered.prepare(&registered.arguments(&origin.message)))
             .map_err(|_| NoPass::Refused("its input does not fit the capability as it is now".into()))?;
-        Ok(Self { pass, work: Some((registered.clone(), job)) })
+        Ok(Self { pass, work: Some((registered.clone(), job)), renewal: None })
     }
 
     pub(crate) fn capability(&self) -> Option<&Registered> {
@@ -167,10 +182,20 @@ impl Caller for Admitted {
     }
 
     fn time_limit(&self) -> Option<Duration> {
-        self.capability()?.capability.timeout
+        let delegated = self.pass.memo.delegation.rights.deadline.map(Timestamp::remaining);
+        self.capability()?.capability.timeout.into_iter().chain(delegated).min()
     }
 
     fn memo(&self) -> serde_json::Value {
-        serde_json::json!(self.pass.memo)
+        let mut memo = self.pass.memo.clone();
+        // Only a task that runs again needs its links again.
+        if !self.is_durable() {
+            memo.delegation.links.clear();
+        }
+        serde_json::json!(memo)
+    }
+
+    fn renewal(&self) -> Option<Renewal> {
+        self.renewal.clone()
     }
 }

@@ -1,0 +1,90 @@
+//! On whose behalf a call is made: a chain of signed links, each of which can only narrow the one before.
+
+mod link;
+mod mandate;
+mod rights;
+mod verify;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use weave_a2a::{Content, Message, SendMessage, TaskState, TaskStatus, Timestamp};
+use weave_id::SpiffeId;
+
+pub(crate) use self::{
+    mandate::{Acting, Mandate},
+    rights::{DEPTH_REFUSAL, Rights},
+    verify::{Refusal, verify},
+};
+use crate::seal;
+
+/// The extension that carries a delegation chain, and its key in metadata.
+pub const CHAIN_EXTENSION: &str = "urn:weave:a2a:extension:chain:v1";
+
+/// What a task's caller has proved, and may pass on.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Delegation {
+    /// Empty if the caller signed nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) links: Vec<String>,
+    #[serde(flatten)]
+    pub(crate) behalf: Behalf,
+    pub(crate) rights: Rights,
+    /// After this it cannot be passed on without a renewal.
+    pub(crate) expires_at: Timestamp,
+}
+
+/// The part of a delegation that policy sees.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Behalf {
+    /// Origin first, the caller left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) chain: Vec<SpiffeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) attested_by: Option<SpiffeId>,
+}
+
+/// Whether a task waits for its caller to renew the chain, and not for an approval.
+pub fn awaits_renewal(status: &TaskStatus) -> bool {
+    status.state == TaskState::AuthRequired && status.message.as_ref().is_some_and(is_about_renewal)
+}
+
+/// Marks both the request for a renewal and the message that brings nothing but one.
+pub(crate) fn is_about_renewal(message: &Message) -> bool {
+    message.metadata.get(CHAIN_EXTENSION).is_some_and(|data| data["renewal"] == true)
+}
+
+pub(crate) fn about_renewal(mut message: Message) -> Message {
+    message.metadata.insert(CHAIN_EXTENSION.into(), json!({"renewal": true}));
+    message.extensions.push(CHAIN_EXTENSION.into());
+    message
+}
+
+/// Binds a token to one request. It covers only what every binding carries unchanged.
+pub(crate) fn request_digest(send: &SendMessage, idempotency_key: Option<&str>) -> String {
+    let message = &send.message;
+    let content = |content: &Content| match content {
+        Content::Text(text) => json!({"text": text}),
+        Content::Url(url) => json!({"url": url}),
+        Content::Raw(bytes) => json!({"raw": seal::digest(bytes)}),
+        Content::Data(data) => json!({"data": data}),
+        _ => Value::Null,
+    };
+    let request = json!({
+        "contextId": message.context_id,
+        "idempotencyKey": idempotency_key,
+        "parts": message.parts.iter().map(|part| content(&part.content)).collect::<Value>(),
+        "skillId": message.metadata.get("skillId"),
+        "taskId": message.task_id,
+    });
+    // A JSON value holds nothing that JCS cannot write.
+    seal::digest(&serde_json_canonicalizer::to_vec(&request).unwrap_or_default())
+}
+
+/// Splits a caller's keys by origin, so that a relay cannot hand one origin another's task by mistake.
+/// No key on the wire holds a control character, so none can look like this.
+pub(crate) fn key_of_origin(key: &str, origin: Option<&SpiffeId>) -> String {
+    origin.map_or_else(
+        || key.to_owned(),
+        |origin| format!("{}\u{1f}{key}", seal::digest(origin.as_str().as_bytes())),
+    )
+}

@@ -1,0 +1,52 @@
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use weave_a2a::Timestamp;
+
+const DEFAULT_DEPTH: u8 = 8;
+pub(crate) const DEPTH_REFUSAL: &str =
+    "the delegation chain has reached its depth limit; agents may be calling in a loop";
+
+/// What a link lets its receiver, and all after it, do. `None` is no limit.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rights {
+    /// How many more hops may follow.
+    pub(crate) depth: u8,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) capabilities: Option<BTreeSet<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) deadline: Option<Timestamp>,
+    /// In cents.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) budget: Option<u32>,
+}
+
+impl Default for Rights {
+    fn default() -> Self {
+        Self { depth: DEFAULT_DEPTH, capabilities: None, deadline: None, budget: None }
+    }
+}
+
+impl Rights {
+    pub(crate) fn allows(&self, capability: &str) -> bool {
+        self.capabilities.as_ref().is_none_or(|allowed| allowed.contains(capability))
+    }
+
+    /// What both allow.
+    pub(crate) fn within(&self, other: &Self) -> Self {
+        Self {
+            depth: self.depth.min(other.depth),
+            capabilities: match (&self.capabilities, &other.capabilities) {
+                (Some(ours), Some(theirs)) => Some(ours & theirs),
+                (ours, theirs) => ours.as_ref().or(theirs.as_ref()).cloned(),
+            },
+            deadline: self.deadline.into_iter().chain(other.deadline).min(),
+            budget: self.budget.into_iter().chain(other.budget).min(),
+        }
+    }
+
+    /// The most that the next hop can be given, if there may be one.
+    pub(crate) fn onward(&self) -> Option<Self> {
+        Some(Self { depth: self.depth.checked_sub(1)?, ..self.clone() })
+    }
+}

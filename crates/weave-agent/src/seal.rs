@@ -1,0 +1,90 @@
+//! Compact JWS made with an SVID, which carries its certificates and so needs no key service.
+
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use weave_identity::{Identity, IdentityError, Svid, VerifiedPeer};
+
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+
+/// Unknown members are refused, since one such as `crit` could change what the rest mean.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Header {
+    alg: String,
+    typ: String,
+    x5c: Vec<String>,
+}
+
+/// Why a token is not accepted. The text is fit for its sender.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BrokenSeal {
+    #[error("is over {MAX_TOKEN_BYTES} bytes")]
+    Oversized,
+    #[error("is malformed")]
+    Malformed,
+    #[error("is a token of another type")]
+    OtherType,
+    #[error("is signed by a certificate that is not trusted")]
+    Untrusted,
+    #[error("has a wrong signature")]
+    Forged,
+}
+
+/// `typ` keeps a token made for one purpose from serving another.
+pub(crate) fn seal(svid: &Svid, typ: &str, claims: &impl Serialize) -> Result<String, IdentityError> {
+    let x5c = svid.chain().iter().map(|certificate| STANDARD.encode(certificate)).collect();
+    let header = Header { alg: svid.jws_algorithm().into(), typ: typ.into(), x5c };
+    let signed = [serde_json::json!(header), serde_json::json!(claims)]
+        .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
+    let signed = signed.join(".");
+    Ok(format!("{signed}.{}", svid.sign_jws(signed.as_bytes())?))
+}
+
+/// The claims, which nobody has vouched for yet.
+pub(crate) fn peek<T: DeserializeOwned>(token: &str) -> Result<T, BrokenSeal> {
+    if token.len() > MAX_TOKEN_BYTES {
+        return Err(BrokenSeal::Oversized);
+    }
+    decode(token.split('.').nth(1))
+}
+
+/// Who signed the token, by the bundles as they are now, and what they claim.
+pub(crate) fn open<T: DeserializeOwned>(
+    identity: &Identity,
+    typ: &str,
+    token: &str,
+) -> Result<(VerifiedPeer, T), BrokenSeal> {
+    let claims = peek(token)?;
+    let (signed, signature) = token
+        .rsplit_once('.')
+        .filter(|(signed, _)| signed.matches('.').count() == 1)
+        .ok_or(BrokenSeal::Malformed)?;
+    let header: Header = decode(signed.split('.').next())?;
+    if header.typ != typ {
+        return Err(BrokenSeal::OtherType);
+    }
+    let chain = header.x5c.iter().map(|certificate| STANDARD.decode(certificate).map(Into::into));
+    let chain = chain.collect::<Result<Vec<_>, _>>().map_err(|_| BrokenSeal::Malformed)?;
+    let signer = identity.verify(&chain).map_err(|_| BrokenSeal::Untrusted)?;
+    signer.verify_jws(&header.alg, signed.as_bytes(), signature).map_err(|_| BrokenSeal::Forged)?;
+    Ok((signer, claims))
+}
+
+/// SHA-256 in base64url.
+pub(crate) fn digest(bytes: &[u8]) -> String {
+    URL_SAFE_NO_PAD.encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
+}
+
+pub(crate) fn unix_seconds(moment: std::time::SystemTime) -> i64 {
+    moment
+        .duration_since(std::time::UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs().try_into().unwrap_or(i64::MAX))
+}
+
+fn decode<T: DeserializeOwned>(part: Option<&str>) -> Result<T, BrokenSeal> {
+    let json = part.and_then(|part| URL_SAFE_NO_PAD.decode(part).ok());
+    json.and_then(|json| serde_json::from_slice(&json).ok()).ok_or(BrokenSeal::Malformed)
+}
