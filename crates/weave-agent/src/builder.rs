@@ -268,6 +268,7 @@ impl AgentBuilder {
                 outbound: outbound.clone(),
                 approval_webhook: self.approval_webhook,
                 checkpoint: checkpoint.clone(),
+                ledger: crate::Ledger::new(self.records.clone()),
                 records: self.records,
             }),
             webhooks: self.push.map(|push| HttpWebhooks::new(push, checkpoint.clone())),

@@ -9,6 +9,7 @@
 //! config file.
 
 mod approvals;
+mod budget;
 mod builder;
 mod capability;
 mod card;
@@ -34,6 +35,7 @@ pub use approvals::{
     Approval, ApprovalAnswer, ApprovalPage, ApprovalRequest, ApprovalWebhook, ApprovalWebhookError,
     Approvals, Decision, Ruling,
 };
+pub use budget::{Account, BudgetError, Ledger, Reservation};
 pub use builder::{AgentBuilder, StartError};
 pub use capability::{Capabilities, Capability, CapabilityInfo, NoInput};
 pub use card::base_card;

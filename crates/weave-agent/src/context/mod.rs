@@ -36,6 +36,7 @@ pub(crate) struct Services {
     pub(crate) approval_webhook: Option<crate::ApprovalWebhook>,
     pub(crate) checkpoint: Arc<Checkpoint>,
     pub(crate) records: Arc<dyn Records>,
+    pub(crate) ledger: crate::Ledger,
 }
 
 impl Context {
