@@ -32,7 +32,7 @@ async fn each_capability_does_as_documented() {
     }
     let relayed =
         call("relay", json!({"target": "back", "capability": "whoami", "input": {}})).await.unwrap();
-    assert_eq!(relayed["caller"], id("front").as_str());
+    assert_eq!(relayed, json!({"caller": id("front"), "chain": [id("alice")]}));
 }
 
 #[tokio::test]

@@ -97,6 +97,23 @@ async fn a_call_and_a_relay_ride_out_a_kill_with_the_same_task_and_the_same_chil
 }
 
 #[tokio::test]
+async fn nobody_approves_their_own_relayed_deploy() {
+    let mut fleet = Fleet::default();
+    let _agents = (fleet.serve("back").await, fleet.serve("front").await);
+    let (erin, dana) = (fleet.user("erin").await, fleet.user("dana").await.approvals("back").unwrap());
+    let relay = json!({"target": "back", "capability": "deploy", "input": {"environment": "staging"}});
+    let call = erin.call::<_, Value>("front", "relay", &relay).timeout(PATIENCE);
+
+    let (output, ()) = tokio::join!(call.into_future(), async {
+        let request = eventually(async || dana.list("").await.unwrap().approvals.pop()).await;
+        let own = erin.approvals("back").unwrap().decide(Ruling::approve(request.id)).await;
+        assert!(matches!(own, Err(weave::CallError::Denied { .. })));
+        approve(&dana).await;
+    });
+    assert_eq!(output.unwrap()["approver"], "spiffe://example.org/user/dana");
+}
+
+#[tokio::test]
 async fn a_cancel_after_a_kill_still_reaches_the_running_child() {
     let mut fleet = Fleet::default();
     let (back, mut front) = (fleet.serve("back").await, fleet.serve("front").await);
