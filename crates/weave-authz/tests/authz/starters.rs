@@ -9,7 +9,7 @@ use weave_authz::{Outcome, Rego, Verdict};
 
 use crate::fixtures::{PATIENCE, call};
 
-/// A folder of `policies/`.
+/// A folder of `policies/`, or a `NAME.rego` there with its `NAME.cases.yaml`.
 pub(crate) struct Starter {
     pub(crate) policy: PathBuf,
     pub(crate) data: Option<PathBuf>,
@@ -35,8 +35,13 @@ enum Decision {
 impl Starter {
     pub(crate) fn all() -> Vec<Self> {
         let entries = list(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../policies"));
-        let starters: Vec<_> =
-            entries.iter().filter(|path| !path.ends_with("README.md")).map(|dir| Self::at(dir)).collect();
+        let starters: Vec<_> = (entries.iter())
+            .filter_map(|path| match path.extension().and_then(|extension| extension.to_str()) {
+                Some("md" | "yaml") => None,
+                Some("rego") => Some(Self::new(path.clone(), None, &path.with_extension("cases.yaml"))),
+                _ => Some(Self::at(path)),
+            })
+            .collect();
         assert!(!starters.is_empty());
         starters
     }
@@ -51,8 +56,12 @@ impl Starter {
         let known = ["policy.rego", "data.yaml", "cases.yaml"].map(|name| dir.join(name));
         assert!(list(dir).iter().all(|file| known.contains(file)), "{dir:?} has a file that no case covers");
         let [policy, data, cases] = known;
-        let cases = fs::read_to_string(cases).unwrap_or_else(|error| panic!("{dir:?} has no cases: {error}"));
-        Self { policy, data: data.exists().then_some(data), cases: serde_saphyr::from_str(&cases).unwrap() }
+        Self::new(policy, data.exists().then_some(data), &cases)
+    }
+
+    fn new(policy: PathBuf, data: Option<PathBuf>, cases: &Path) -> Self {
+        let cases = fs::read_to_string(cases).unwrap_or_else(|error| panic!("no {cases:?}: {error}"));
+        Self { policy, data, cases: serde_saphyr::from_str(&cases).unwrap() }
     }
 }
 
