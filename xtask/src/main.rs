@@ -10,7 +10,11 @@ use xtask::{bench_scale, codegen, deny, interop, layers, workspace_root};
 #[command(bin_name = "cargo xtask")]
 enum Command {
     /// Measure waiting approvals and a million stored tasks on SQLite. It takes minutes, and 3 GiB of disk.
-    BenchScale,
+    BenchScale {
+        /// Run only this part.
+        #[arg(value_parser = ["waiting", "queries"])]
+        part: Option<String>,
+    },
     /// Regenerate the checked-in Rust code for the files in proto/.
     Codegen,
     /// Check the dependencies' licences and sources, and that none is banned.
@@ -26,7 +30,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::BenchScale => bench_scale::run(),
+        Command::BenchScale { part } => bench_scale::run(part.as_deref()),
         Command::Codegen => codegen::run(workspace_root()),
         Command::Deny => deny::run(workspace_root()),
         Command::Interop { filter } => interop::run(workspace_root(), filter.as_deref()),

@@ -5,7 +5,7 @@ use std::{ops::Range, path::Path, sync::Arc, time::Duration};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use weave_a2a::{
-    Artifact, Call, ContextId, Handler, Message, Request, Response, Task, TaskId, TaskState, async_trait,
+    Artifact, Call, ContextId, Handler, Message, Request, Response, Task, TaskState, async_trait,
 };
 use weave_tasks::{
     Caller, Engine, Executor, Limits, Origin, Outcome, Readmission, Run, RunError, SqliteStore,
@@ -14,7 +14,7 @@ use weave_tasks::{
 use crate::Result;
 
 pub(crate) const TASKS_PER_CONTEXT: usize = 10;
-const CONCURRENT_SENDS: usize = 256;
+pub(crate) const CONCURRENT_SENDS: usize = 256;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone)]
@@ -50,14 +50,13 @@ impl Agent {
         Ok(self.engine.handle(Call::new(self.job), request).await?)
     }
 
-    /// Makes a task for each number, and gives the IDs of one in every `sampling`.
-    pub(crate) async fn fill(&self, numbers: Range<usize>, sampling: usize) -> Result<Vec<TaskId>> {
+    /// Makes a task for each number.
+    pub(crate) async fn fill(&self, numbers: Range<usize>) -> Result<()> {
         let sends = stream::iter(numbers).map(async |number| {
             let agent = self.clone();
-            let task = tokio::spawn(async move { agent.send(number).await }).await??;
-            Ok((number % sampling == 0).then_some(task.id))
+            tokio::spawn(async move { agent.send(number).await.map(drop) }).await?
         });
-        sends.buffer_unordered(CONCURRENT_SENDS).try_filter_map(async |id| Ok(id)).try_collect().await
+        sends.buffer_unordered(CONCURRENT_SENDS).try_collect().await
     }
 
     pub(crate) async fn send(&self, number: usize) -> Result<Task> {

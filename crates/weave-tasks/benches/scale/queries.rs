@@ -12,6 +12,7 @@ use weave_a2a::{Request, Response, TaskId, TaskState};
 use crate::{
     Result,
     agent::{Agent, Job, TASKS_PER_CONTEXT, context_of},
+    copies,
 };
 
 const SIZES: [usize; 2] = [100_000, 1_000_000];
@@ -69,11 +70,11 @@ impl Store {
         let mut store = Self { size, file: directory.join(format!("{size}.db")), sample: Vec::new() };
         let agent = store.start().await?;
         let time;
-        (time, store.sample) = timed(agent.fill(0..size, size / GETS)).await?;
+        (time, store.sample) = timed(copies::fill(&agent, size, size / GETS)).await?;
         fastrand::Rng::with_seed(1).shuffle(&mut store.sample);
         agent.stop().await;
         println!(
-            "{size} tasks were done in {time:.0?}, and take {} MiB",
+            "{size} tasks were stored in {time:.0?}, and take {} MiB",
             fs::metadata(&store.file)?.len() >> 20
         );
         Ok(store)

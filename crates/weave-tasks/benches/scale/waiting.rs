@@ -21,7 +21,7 @@ const TIME_TO_PARK: Duration = Duration::from_secs(120);
 pub(crate) async fn measure(directory: &Path) -> Result<()> {
     let agent = Agent::start(&directory.join("waiting.db"), Job::AwaitApproval).await?;
     let (before, began) = (mebibytes("VmRSS")?, Instant::now());
-    agent.fill(0..APPROVALS, usize::MAX).await?;
+    agent.fill(0..APPROVALS).await?;
     let sent = Instant::now();
     while count_parked(&agent).await? < APPROVALS {
         if sent.elapsed() > TIME_TO_PARK {
