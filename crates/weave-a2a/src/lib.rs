@@ -35,6 +35,7 @@ mod extension;
 #[cfg(feature = "grpc")]
 mod grpc;
 mod handler;
+mod ironbook;
 mod json;
 mod jsonrpc;
 mod model;
@@ -53,6 +54,7 @@ pub use custom::CustomRequest;
 pub use error::{Error, ErrorKind};
 pub use extension::*;
 pub use handler::{Call, EventStream, Handler, Request, Response};
+pub use ironbook::{IRONBOOK_EXTENSION, IronBookData, IronBookDataError};
 pub use model::*;
 pub use server::Server;
 pub use wire::{Body, BoxError, CARD_PATH, WEAVE_EXTENSION};

@@ -14,15 +14,17 @@ use weave_tasks::{Engine, Limits, MemoryRecords, MemoryStore, Records, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
 
 use crate::{
-    ApprovalWebhook, ApprovalWebhookError, Approvals, Capabilities, Capability, Outbound, OutboundSettings,
-    PushSettings, Roster, RunningAgent,
+    ApprovalWebhook, ApprovalWebhookError, Approvals, Authority, Capabilities, Capability, Outbound,
+    OutboundSettings, PushSettings, Roster, RunningAgent,
     capability::Registry,
     card::{self, Profile},
     checkpoint::Checkpoint,
     context::Services,
     executor::Capable,
     extensions::{Extensions, Offer},
+    handoff::{self, Handoffs},
     inbound::Guard,
+    message_signing,
     push::HttpWebhooks,
     running::StopSignals,
     signing::OwnCard,
@@ -52,6 +54,8 @@ pub struct AgentBuilder {
     task_limits: Limits,
     drain_timeout: Duration,
     outbound_settings: OutboundSettings,
+    message_signing: Option<crate::MessageSigning>,
+    authority: Option<Arc<dyn Authority>>,
 }
 
 /// Why an agent did not start.
@@ -126,6 +130,8 @@ impl AgentBuilder {
             task_limits: Limits::default(),
             drain_timeout: Duration::from_secs(30),
             outbound_settings: OutboundSettings::default(),
+            message_signing: None,
+            authority: None,
         }
     }
 
@@ -234,6 +240,17 @@ impl AgentBuilder {
         Self { outbound_settings, ..self }
     }
 
+    /// Who decides the handoffs that the agent takes, and mints the tokens of those that it asks for.
+    pub fn authority(self, authority: Arc<dyn Authority>) -> Self {
+        Self { authority: Some(authority), ..self }
+    }
+
+    /// Refuses sends that are not signed with this secret. It also signs the agent's own calls, unless the
+    /// outbound settings have another.
+    pub fn message_signing(self, signing: crate::MessageSigning) -> Self {
+        Self { message_signing: Some(signing), ..self }
+    }
+
     /// Starts, and serves [until a signal](RunningAgent::run_until_signal).
     pub async fn run(self) -> Result<(), StartError> {
         // Caught first, so that a signal sent as soon as the port is open still drains.
@@ -243,11 +260,20 @@ impl AgentBuilder {
     }
 
     /// Checks the capabilities and the identity, then listens.
-    pub async fn start(self) -> Result<RunningAgent, StartError> {
+    pub async fn start(mut self) -> Result<RunningAgent, StartError> {
         let id = self.identity.id();
         if self.roster.own_id() != id {
             return Err(StartError::ForeignRoster(self.roster.own_id().clone()));
         }
+        let takes_handoffs = handoff::declaration(&self.capabilities, self.authority.is_some())?;
+        if let Some(authority) = &self.authority {
+            self.outbound_settings = self.outbound_settings.authority(authority.clone());
+        }
+        let signatures = self.message_signing.map(|signing| {
+            self.extensions.push(Offer::new(message_signing::Declaration));
+            self.outbound_settings.message_signing.get_or_insert_with(|| signing.clone());
+            message_signing::SignatureCheck { signing, nonces: self.records.clone() }
+        });
         let registry = Registry::new(self.capabilities)?;
         let extensions = Extensions::new(self.extensions)?;
         let public_url = self.public_url.map(origin).transpose()?;
@@ -261,8 +287,9 @@ impl AgentBuilder {
             Outbound::new(self.enforcer.clone(), self.transport, self.roster, self.outbound_settings);
         let checkpoint =
             Arc::new(Checkpoint { enforcer: self.enforcer, roster: outbound.roster().clone(), registry });
-        let card =
+        let mut card =
             card::build(&self.profile, id, &url, &checkpoint.registry, &extensions, self.push.is_some());
+        card.capabilities.extensions.extend(takes_handoffs);
         let executor = Capable {
             services: Arc::new(Services {
                 outbound: outbound.clone(),
@@ -273,9 +300,16 @@ impl AgentBuilder {
             }),
             webhooks: self.push.map(|push| HttpWebhooks::new(push, checkpoint.clone())),
         };
+        let Services { records, ledger, .. } = &*executor.services;
         let guard = Arc::new(Guard {
+            handoffs: (self.authority).map(|authority| Handoffs {
+                authority,
+                records: records.clone(),
+                ledger: ledger.clone(),
+            }),
             card: OwnCard::new(card, self.identity.clone()),
             extensions,
+            signatures,
             engine: Engine::new(executor, self.task_log, self.task_limits),
             checkpoint,
         });

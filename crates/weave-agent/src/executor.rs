@@ -7,6 +7,7 @@ use weave_tasks::{Child, Executor, Origin, Outcome, Readmission, Run, Webhooks};
 use crate::{
     Context, Error,
     context::{OUTPUT_ARTIFACT, Services},
+    handoff::Charge,
     inbound::Admitted,
     pass::Pass,
     push::HttpWebhooks,
@@ -22,11 +23,18 @@ pub(crate) struct Capable {
 impl Executor for Capable {
     type Caller = Admitted;
 
-    async fn execute(&self, admitted: Admitted, run: Run) -> Outcome {
+    async fn execute(&self, mut admitted: Admitted, run: Run) -> Outcome {
+        let hold = admitted.take_hold();
         let (pass, Some((registered, job))) = admitted.into_parts() else {
             return Error::internal("a task was started with no capability").into_outcome();
         };
-        match job(Context::new(pass, registered, run, self.services.clone())).await {
+        let charge = match Box::pin(Charge::begin(&self.services.ledger, &pass.memo, &run, hold)).await {
+            Ok(charge) => charge,
+            Err(error) => return Error::from(error).into_outcome(),
+        };
+        let result = job(Context::new(pass, registered, run, self.services.clone())).await;
+        Box::pin(charge.settle()).await;
+        match result {
             Ok(Value::Null) => Outcome::completed(),
             Ok(output) => Outcome::completed().with_artifact(Artifact::new(OUTPUT_ARTIFACT, output)),
             Err(error) => error.into_outcome(),

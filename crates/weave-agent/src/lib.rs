@@ -19,9 +19,11 @@ mod delegation;
 mod error;
 mod executor;
 mod extensions;
+mod handoff;
 mod health;
 mod inbound;
 mod memory;
+mod message_signing;
 mod outbound;
 mod pass;
 mod push;
@@ -30,6 +32,7 @@ mod running;
 mod seal;
 mod signing;
 mod vigil;
+mod workflow;
 
 pub use approvals::{
     Approval, ApprovalAnswer, ApprovalPage, ApprovalRequest, ApprovalWebhook, ApprovalWebhookError,
@@ -42,11 +45,14 @@ pub use card::base_card;
 pub use context::Context;
 pub use delegation::{CHAIN_EXTENSION, awaits_renewal};
 pub use error::{Error, Result};
+pub use handoff::*;
 pub use health::{Health, HealthStatus};
 pub use memory::{Memory, Scope, State};
+pub use message_signing::{MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError};
 pub use outbound::*;
 pub use push::PushSettings;
 pub use roster::Roster;
 pub use running::RunningAgent;
 pub use signing::{CardError, sign_card, verify_card};
 pub use weave_authz::AuditLevel;
+pub use workflow::{Node, NodeEvent, Outputs, Workflow, WorkflowError, WorkflowEvent};

@@ -21,6 +21,8 @@ pub(crate) struct Memo {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) extensions: Active,
     pub(crate) delegation: Delegation,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) handoff: Option<std::sync::Arc<crate::handoff::Granted>>,
 }
 
 impl Memo {

@@ -67,6 +67,10 @@ impl Vigil {
         self.check().await
     }
 
+    pub(crate) fn input(&self) -> &PolicyInput {
+        &self.input
+    }
+
     pub(crate) async fn check(&self) -> Result<Permit, Error> {
         self.enforcer.check(&self.input, self.level).await.map_err(refused)
     }

@@ -36,6 +36,7 @@ pub struct Capability {
     pub(crate) timeout: Option<Duration>,
     pub(crate) is_durable: bool,
     pub(crate) direct_reply: Option<DirectReply>,
+    pub(crate) handoff: Option<crate::Handoff>,
     prepare: Prepare,
     bad_pattern: Option<(String, ParseError)>,
 }
@@ -80,6 +81,7 @@ impl Capability {
             timeout: None,
             is_durable: false,
             direct_reply: None,
+            handoff: None,
             prepare: Box::new(prepare),
             bad_pattern: None,
         }
@@ -152,6 +154,13 @@ impl Capability {
         reply: impl Fn(&Message) -> Option<Message> + Send + Sync + 'static,
     ) -> Self {
         self.direct_reply = Some(Box::new(reply));
+        self
+    }
+
+    /// Runs it only for a handoff: with a one-shot token, two more decisions and its cost reserved.
+    /// The agent needs an [authority](crate::AgentBuilder::authority).
+    pub fn handoff(mut self, handoff: crate::Handoff) -> Self {
+        self.handoff = Some(handoff);
         self
     }
 

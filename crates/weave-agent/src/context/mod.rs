@@ -1,5 +1,6 @@
 mod approval;
 mod durable;
+mod handoff;
 
 use std::sync::{Arc, atomic::AtomicBool};
 
@@ -59,9 +60,10 @@ impl Context {
         self.0.pass.memo.delegation.behalf.attested_by.as_ref()
     }
 
-    fn mandate(&self) -> Arc<Mandate> {
+    pub(crate) fn mandate(&self) -> Arc<Mandate> {
+        let ledger = self.0.services.ledger.clone();
         let delegation = self.0.pass.memo.delegation.clone();
-        Arc::new(Mandate { run: self.0.run.clone(), caller: self.caller().clone(), delegation })
+        Arc::new(Mandate { run: self.0.run.clone(), caller: self.caller().clone(), delegation, ledger })
     }
 
     /// Who we are.

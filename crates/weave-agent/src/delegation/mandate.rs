@@ -24,6 +24,7 @@ pub(crate) struct Mandate {
     pub(crate) run: Run,
     pub(crate) caller: SpiffeId,
     pub(crate) delegation: Delegation,
+    pub(crate) ledger: crate::Ledger,
 }
 
 /// For whom calls are made, and within what. The default is for ourselves.
@@ -33,6 +34,7 @@ pub(crate) struct Acting {
     pub(crate) narrowed_to: Rights,
     /// Whether whoever makes the call answers requests for a renewal, and not the guard.
     pub(crate) renews_by_itself: bool,
+    pub(crate) handoff: Option<Arc<crate::handoff::Asking>>,
 }
 
 impl Mandate {

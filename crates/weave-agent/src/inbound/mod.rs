@@ -20,6 +20,7 @@ use crate::{
     delegation::Delegation,
     executor::Capable,
     extensions::Extensions,
+    handoff::{Admission, Handoffs, Hold},
     pass::{Memo, NoPass, Pass},
     push,
     signing::{OwnCard, sign_card},
@@ -30,7 +31,9 @@ pub(crate) struct Guard {
     pub(crate) checkpoint: Arc<Checkpoint>,
     pub(crate) card: OwnCard,
     pub(crate) extensions: Extensions,
+    pub(crate) signatures: Option<crate::message_signing::SignatureCheck>,
     pub(crate) engine: Engine<Capable>,
+    pub(crate) handoffs: Option<Handoffs>,
 }
 
 /// A caller whose request was permitted. Its fields are private, so only the guard can make one.
@@ -38,6 +41,7 @@ pub(crate) struct Admitted {
     pass: Pass,
     work: Option<(Arc<Registered>, Job)>,
     renewal: Option<Renewal>,
+    hold: Option<Hold>,
 }
 
 #[async_trait]
@@ -53,9 +57,12 @@ impl Handler<VerifiedPeer> for Guard {
         }
         let operation = request.operation().to_owned();
         let (mut subject, known) = self.subject(&caller, &request).await?;
+        let sent_key = call.idempotency_key.clone();
         let (delegation, renewal) = match (&mut request, &mut subject) {
             (Request::SendMessage(send) | Request::SendStreamingMessage(send), Some(subject)) => {
-                self.check_chain(&mut call, &operation, send, subject, known).await?
+                let checked = self.check_chain(&mut call, &operation, send, subject, known).await?;
+                self.check_signature(&call, sent_key.as_deref(), &operation, send, subject).await?;
+                checked
             }
             _ => Default::default(),
         };
@@ -84,10 +91,27 @@ impl Handler<VerifiedPeer> for Guard {
             }
             _ => None,
         };
+        let admission = match &mut request {
+            Request::SendMessage(send) | Request::SendStreamingMessage(send) => {
+                let budget = delegation.rights.budget;
+                Box::pin(self.admit_handoff(&call, sent_key.as_deref(), send, &vigil, budget)).await?
+            }
+            _ => Admission::NotNeeded,
+        };
+        let (work, handoff, hold) = match admission {
+            Admission::NotNeeded => (work, None, None),
+            Admission::Repeat => (None, None, None),
+            Admission::Granted(granted, hold) => (work, Some(granted), Some(hold)),
+        };
         let admitted = Admitted {
-            pass: Pass { caller: caller.clone(), permit, memo: Memo { operation, extensions, delegation } },
+            pass: Pass {
+                caller: caller.clone(),
+                permit,
+                memo: Memo { operation, extensions, delegation, handoff },
+            },
             work,
             renewal,
+            hold,
         };
         match vigil.keep(self.engine.handle(call.with_caller(admitted), request)).await? {
             Response::Tasks(page) => self.permitted_tasks(&caller, page).await.map(Response::Tasks),
@@ -154,13 +178,20 @@ impl Admitted {
         let registered =
             (checkpoint.registry.get(&origin.action).filter(|found| found.capability.is_durable))
                 .ok_or_else(|| NoPass::Refused("the agent has no durable capability of its name".into()))?;
+        if registered.capability.handoff.is_some() && pass.memo.handoff.is_none() {
+            return Err(NoPass::Refused("its capability now takes only handoffs".into()));
+        }
         let job = (registered.prepare(&registered.arguments(&origin.message)))
             .map_err(|_| NoPass::Refused("its input does not fit the capability as it is now".into()))?;
-        Ok(Self { pass, work: Some((registered.clone(), job)), renewal: None })
+        Ok(Self { pass, work: Some((registered.clone(), job)), renewal: None, hold: None })
     }
 
     pub(crate) fn capability(&self) -> Option<&Registered> {
         self.work.as_ref().map(|(capability, _)| &**capability)
+    }
+
+    pub(crate) fn take_hold(&mut self) -> Option<Hold> {
+        self.hold.take()
     }
 
     pub(crate) fn into_parts(self) -> (Pass, Option<(Arc<Registered>, Job)>) {

@@ -5,9 +5,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use weave_a2a::{Message, Reply, SendMessage, TaskState, Timestamp};
 
-use super::{CallError, Outbound, Route};
+use super::{CallError, Outbound, Route, Watch};
 use crate::{
     delegation::{Acting, Mandate},
+    handoff::Asking,
     vigil::Subject,
 };
 
@@ -25,6 +26,7 @@ pub(super) struct Prepared {
     pub(super) outbound: Outbound,
     pub(super) route: Route,
     pub(super) subject: Subject,
+    pub(super) watch: Watch,
 }
 
 impl<O> PendingCall<O> {
@@ -39,6 +41,7 @@ impl<O> PendingCall<O> {
             Ok(Prepared {
                 outbound: outbound.clone(),
                 route,
+                watch: Watch::default(),
                 subject: Subject { action: capability.into(), arguments, behalf: Default::default() },
             })
         });
@@ -79,6 +82,26 @@ impl<O> PendingCall<O> {
     /// Has the callee's task, and all that it calls, fail if they have not ended by then.
     pub fn deadline(mut self, deadline: Timestamp) -> Self {
         self.acting.narrowed_to.deadline = Some(deadline);
+        self
+    }
+
+    pub(crate) fn watched(self, watch: Watch) -> Self {
+        Self { prepared: self.prepared.map(|call| Prepared { watch, ..call }), ..self }
+    }
+
+    pub(crate) async fn rehearse(self, step: weave_tasks::Step) -> Result<(), CallError> {
+        self.prepared?.rehearse(self.acting, step).await
+    }
+
+    /// Makes the call a handoff: it asks the callee to use `resource`, with a one-shot token from our authority.
+    /// `context` is an object that tells the callee's policy about the work, with its `estimated_cost_cents`.
+    pub fn handoff(mut self, resource: impl Into<String>, context: impl Serialize) -> Self {
+        match serde_json::to_value(context).and_then(serde_json::from_value) {
+            Ok(context) => {
+                self.acting.handoff = Some(Arc::new(Asking { resource: resource.into(), context }))
+            }
+            Err(error) => self.prepared = Err(CallError::Input(error)),
+        }
         self
     }
 

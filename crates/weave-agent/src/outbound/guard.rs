@@ -15,7 +15,7 @@ use super::{Route, Shared};
 use crate::{
     capability::Registry,
     card,
-    delegation::Acting,
+    delegation::{Acting, Rights},
     vigil::{Subject, Vigil, is_both_data_and_text},
 };
 
@@ -47,9 +47,12 @@ impl Handler<()> for Guard {
 }
 
 impl Guard {
-    pub(super) async fn decide_and_send(&self, call: Call<()>, request: Request) -> Result<Response, Error> {
+    pub(super) async fn decide(
+        &self,
+        request: &Request,
+    ) -> Result<(Vigil, Option<Subject>, Option<Rights>), Error> {
         let Shared { enforcer, roster, .. } = &*self.outbound;
-        let mut subject = self.subject(&request).await?;
+        let mut subject = self.subject(request).await?;
         if let Some(subject) = subject.as_mut().filter(|_| self.acting.mandate.is_some()) {
             subject.behalf = self.acting.behalf(roster.own_id());
         }
@@ -69,12 +72,21 @@ impl Guard {
             },
             None => None,
         };
-        vigil.decide(&request).await?;
+        vigil.decide(request).await?;
+        Ok((vigil, subject, rights))
+    }
 
+    pub(super) async fn decide_and_send(&self, call: Call<()>, request: Request) -> Result<Response, Error> {
+        let (vigil, subject, rights) = self.decide(&request).await?;
         let subject = subject.filter(|_| request.task_id().is_none());
         let answer = async {
+            let (mut call, mut request) = (call, request);
+            if let Some(handoff) = &self.acting.handoff {
+                let (authority, us) = (self.outbound.settings.authority.as_deref(), &self.outbound.transport);
+                handoff.attach(authority, us.identity(), &self.route.target, &mut call, &mut request).await?;
+            }
             let detour = self.outbound.detour(&self.route, &self.remote).await?;
-            self.forward(detour.as_ref().unwrap_or(&self.remote), call, request, rights).await
+            self.sign_and_forward(detour.as_ref().unwrap_or(&self.remote), call, request, rights).await
         };
         let response = vigil.keep(answer).await?;
         Ok(match subject {

@@ -1,3 +1,4 @@
+mod allowance;
 mod call;
 mod child;
 mod error;
@@ -7,6 +8,7 @@ mod link;
 mod recorded;
 mod route;
 mod signing;
+mod watch;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -19,6 +21,7 @@ use weave_id::SpiffeId;
 use weave_identity::{Identity, VerifiedPeer};
 use weave_transport::Transport;
 
+pub(crate) use self::watch::{Listener, Watch};
 pub use self::{
     call::PendingCall,
     error::{CallError, Side},
@@ -55,6 +58,8 @@ pub struct OutboundSettings {
     call_timeout: Duration,
     remote: RemoteSettings,
     bindings: HashMap<SpiffeId, Binding>,
+    pub(crate) message_signing: Option<crate::MessageSigning>,
+    authority: Option<Arc<dyn crate::Authority>>,
 }
 
 impl Default for OutboundSettings {
@@ -63,6 +68,8 @@ impl Default for OutboundSettings {
             call_timeout: Duration::from_secs(30),
             remote: RemoteSettings::default(),
             bindings: HashMap::new(),
+            message_signing: None,
+            authority: None,
         }
     }
 }
@@ -73,9 +80,19 @@ impl OutboundSettings {
         Self { call_timeout, ..self }
     }
 
+    /// Who mints our handoff tokens; by default they are of the built-in kind.
+    pub fn authority(self, authority: Arc<dyn crate::Authority>) -> Self {
+        Self { authority: Some(authority), ..self }
+    }
+
     /// Limits on replies and on resuming.
     pub fn remote(self, remote: RemoteSettings) -> Self {
         Self { remote, ..self }
+    }
+
+    /// Signs sends to agents whose card asks for it.
+    pub fn message_signing(self, signing: crate::MessageSigning) -> Self {
+        Self { message_signing: Some(signing), ..self }
     }
 
     /// Speaks only `binding` to `peer`, in place of the first on its card.

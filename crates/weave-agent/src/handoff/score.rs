@@ -1,0 +1,75 @@
+//! Trust scores: what the operator set, moved by how the agent has lately behaved.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use weave_a2a::Timestamp;
+use weave_authz::PolicyInput;
+use weave_id::SpiffeId;
+use weave_tasks::{StoreError, log::Written, records::Record};
+
+use super::HandoffCase;
+use crate::seal;
+
+const MAX_SCORE: i16 = 100;
+/// Cheap successes must not buy a standing that the operator withheld.
+const MAX_GAIN: i16 = 10;
+/// An agent that has fallen below policy's threshold cannot earn its way back, so time does it.
+const MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
+const WRITE_TRIES: usize = 128;
+
+/// What a requester did.
+#[derive(Clone, Copy)]
+pub(super) enum Conduct {
+    Success,
+    Denial,
+    Replay,
+}
+
+/// `input`, whose standing is `agent`'s, with the score as it is now.
+pub(super) async fn scored(
+    case: &HandoffCase,
+    agent: &SpiffeId,
+    input: &PolicyInput,
+) -> Result<PolicyInput, StoreError> {
+    let shift = shift(case.records.get(&key(case, agent)).await?.as_ref());
+    let score = input.trust().map(|set| (i16::from(set) + shift).clamp(0, MAX_SCORE) as u8);
+    Ok(input.clone().with_standing(input.capabilities().to_vec(), score))
+}
+
+/// Moves the requester's score. What a relay asks is its origin's choice, so that moves nothing.
+pub(super) async fn record(case: &HandoffCase, input: &PolicyInput, conduct: Conduct) {
+    if input.chain().is_empty()
+        && let Err(error) = apply(case, input.caller(), conduct).await
+    {
+        tracing::warn!(%error, "a trust score was not updated");
+    }
+}
+
+async fn apply(case: &HandoffCase, agent: &SpiffeId, conduct: Conduct) -> Result<(), StoreError> {
+    let step = match conduct {
+        Conduct::Success => 1,
+        Conduct::Denial => -2,
+        Conduct::Replay => -10,
+    };
+    let key = key(case, agent);
+    for _ in 0..WRITE_TRIES {
+        let stored = case.records.get(&key).await?;
+        let before = shift(stored.as_ref());
+        let after = (before + step).clamp(-MAX_SCORE, MAX_GAIN);
+        let record = Record::new(after.to_string(), Some(Timestamp::now().after(MEMORY)));
+        if after == before || case.records.swap(&key, stored, Some(record)).await? == Written::Saved {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn key(case: &HandoffCase, agent: &SpiffeId) -> String {
+    format!("handoff/score/{}", seal::digest(format!("{} {agent}", case.identity.id()).as_bytes()))
+}
+
+/// A damaged record counts as the worst.
+fn shift(stored: Option<&Bytes>) -> i16 {
+    stored.map_or(0, |bytes| serde_json::from_slice::<i8>(bytes).map_or(-MAX_SCORE, i16::from))
+}
