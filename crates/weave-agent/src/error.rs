@@ -3,7 +3,7 @@ use std::fmt;
 use weave_a2a::BoxError;
 use weave_tasks::{Outcome, RunError};
 
-use crate::CallError;
+use crate::{CallError, WorkflowError};
 
 /// What a capability returns.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -72,6 +72,7 @@ impl RecordedError {
             Cause::Rejected(reason) => Self::Rejected(reason),
             Cause::Internal(ref cause) => {
                 let public = (cause.downcast_ref().map(CallError::for_our_caller))
+                    .or_else(|| cause.downcast_ref().map(WorkflowError::for_our_caller))
                     .or_else(|| cause.downcast_ref().map(RunError::to_string));
                 public.map_or_else(|| Self::Internal(format!("{error:#}")), Self::Failed)
             }

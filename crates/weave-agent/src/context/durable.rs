@@ -27,6 +27,10 @@ impl Context {
         Ok(self.0.run.sleep(duration).await?)
     }
 
+    pub(crate) fn run(&self) -> &weave_tasks::Run {
+        &self.0.run
+    }
+
     pub(crate) async fn journaled<T, F>(&self, name: &str, work: impl FnOnce(String) -> F) -> Result<T>
     where
         T: Serialize + DeserializeOwned,

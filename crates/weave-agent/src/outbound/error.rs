@@ -24,6 +24,12 @@ pub enum CallError {
     /// No result came in time. The task may still be running.
     #[error("no result within {0:?}")]
     TimedOut(Duration),
+    /// The task of a workflow's node sent no event for this long.
+    #[error("no event within {0:?}")]
+    Inactive(Duration),
+    /// The call's workflow was stopped.
+    #[error("the call was canceled")]
+    Canceled,
     /// The agent could not be reached, or is not who it should be, or does not trust us.
     #[error(transparent)]
     Unreachable(weave_a2a::Error),
@@ -77,6 +83,8 @@ impl CallError {
         let what = match self {
             Self::Denied { .. } => format!("was {self}"),
             Self::TimedOut(_) => "timed out".into(),
+            Self::Inactive(_) => "fell silent".into(),
+            Self::Canceled => "was canceled".into(),
             Self::Unreachable(_) | Self::UnknownTarget { .. } => "could not reach it".into(),
             Self::Failed(task) if task.status.text().contains(DEPTH_REFUSAL) => {
                 format!("failed: {DEPTH_REFUSAL}")

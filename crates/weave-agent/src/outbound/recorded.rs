@@ -14,6 +14,8 @@ pub(super) enum Recorded {
     Output(Value),
     NotCompleted(Box<Task>),
     TimedOut { millis: u64 },
+    Inactive(Duration),
+    Canceled,
     Denied { by_caller: bool, decision_id: Option<String>, reason: String },
     Error { reason: String, message: String, field: Option<String> },
 }
@@ -29,6 +31,8 @@ impl TryFrom<Result<Value, CallError>> for Recorded {
             Err(CallError::TimedOut(limit)) => {
                 Self::TimedOut { millis: limit.as_millis().try_into().unwrap_or(u64::MAX) }
             }
+            Err(CallError::Inactive(limit)) => Self::Inactive(limit),
+            Err(CallError::Canceled) => Self::Canceled,
             Err(CallError::Denied { side, decision_id, reason }) => {
                 Self::Denied { by_caller: side == Side::Caller, decision_id, reason }
             }
@@ -48,6 +52,8 @@ impl From<Recorded> for Result<Value, CallError> {
             Recorded::Output(value) => return Ok(value),
             Recorded::NotCompleted(task) => return output(Reply::Task(*task)),
             Recorded::TimedOut { millis } => CallError::TimedOut(Duration::from_millis(millis)),
+            Recorded::Inactive(limit) => CallError::Inactive(limit),
+            Recorded::Canceled => CallError::Canceled,
             Recorded::Denied { by_caller, decision_id, reason } => CallError::Denied {
                 side: if by_caller { Side::Caller } else { Side::Callee },
                 decision_id,

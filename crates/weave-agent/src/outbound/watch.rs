@@ -1,0 +1,130 @@
+//! What a workflow adds to a task's call: a name, a listener, a limit on silence and a way to stop it.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, future::BoxFuture};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use weave_a2a::{EventStream, Request, Task, Timestamp, Update};
+use weave_tasks::{Step, fingerprint};
+
+use super::{CallError, call::Prepared, guard::Guard, recorded::Recorded};
+use crate::delegation::Acting;
+
+/// How often a task that is not streamed is asked for, within its inactivity limit.
+const LOOKS_PER_LIMIT: u32 = 4;
+
+/// The default watches nothing.
+#[derive(Clone, Default)]
+pub(crate) struct Watch {
+    /// Keeps the call's steps apart from those of an equal call.
+    pub(crate) label: Option<String>,
+    pub(crate) listener: Option<Listener>,
+    pub(crate) inactivity: Option<Duration>,
+    pub(crate) stop: CancellationToken,
+}
+
+/// Hears the child's updates. The call waits for it.
+pub(crate) type Listener = Arc<dyn Fn(Update) -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// A watch over a child that exists.
+pub(super) struct Watching<'a> {
+    watch: &'a Watch,
+    heard_at: Instant,
+    /// The fingerprints of the status and the artifacts at the last look.
+    seen: Option<[String; 2]>,
+}
+
+impl Watch {
+    pub(super) fn step_name(&self, call: String) -> String {
+        match &self.label {
+            Some(label) => format!("{call} as {label}"),
+            None => call,
+        }
+    }
+
+    /// A parked task hears nothing and forgets when it last did.
+    pub(super) fn stays_awake(&self) -> bool {
+        self.listener.is_some() || self.inactivity.is_some()
+    }
+
+    pub(super) fn begin(&self) -> Watching<'_> {
+        Watching { watch: self, heard_at: Instant::now(), seen: None }
+    }
+
+    pub(crate) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, CallError> {
+        tokio::select! {
+            biased;
+            () = self.stop.cancelled() => Err(CallError::Canceled),
+            done = work => Ok(done),
+        }
+    }
+}
+
+impl Watching<'_> {
+    /// `None` if the stream ends, breaks or stays silent for too long, or if the call is stopped.
+    pub(super) async fn next(&mut self, events: &mut EventStream) -> Option<Update> {
+        let Watch { inactivity, listener, .. } = self.watch;
+        let hearing = async {
+            let update =
+                timeout(inactivity.unwrap_or(Duration::MAX), events.next()).await.ok()??.ok()?.update;
+            if let Some(listener) = listener {
+                listener(update.clone()).await;
+            }
+            Some(update)
+        };
+        let update = self.watch.unless_stopped(hearing).await.ok()??;
+        // Only now, so that a slow listener is not taken for a silent child.
+        self.heard_at = Instant::now();
+        Some(update)
+    }
+
+    /// Takes any change since the last look for an event. `None` is a look that got no answer.
+    pub(super) async fn look(&mut self, task: Option<&Task>) -> Result<(), CallError> {
+        if let Some(task) = task.filter(|_| self.watch.stays_awake()) {
+            let now = [fingerprint(&json!(task.status)), fingerprint(&json!(task.artifacts))];
+            if let Some(before) = self.seen.replace(now.clone()).filter(|before| *before != now) {
+                if let Some(listener) = self.watch.listener.as_ref().filter(|_| before[0] != now[0]) {
+                    listener(Update::Task(task.clone())).await;
+                }
+                self.heard_at = Instant::now();
+            }
+        }
+        match self.watch.inactivity {
+            Some(limit) if self.heard_at.elapsed() >= limit => Err(CallError::Inactive(limit)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for the next look, which is due at `moment` at the latest.
+    pub(super) async fn pause(&self, step: &Step, moment: Timestamp) {
+        if !self.watch.stays_awake() {
+            return step.wait_until(moment).await;
+        }
+        let longest = self.watch.inactivity.map_or(Duration::MAX, |limit| limit / LOOKS_PER_LIMIT);
+        tokio::time::sleep(moment.remaining().min(longest)).await;
+    }
+}
+
+impl Prepared {
+    /// Has our own guard decide the call, and sends nothing.
+    ///
+    /// The answer is journaled: a replay must get past it to reach the calls that were made.
+    pub(super) async fn rehearse(self, acting: Acting, step: Step) -> Result<(), CallError> {
+        let answer = match step.recorded::<Recorded>().await {
+            Some(answer) => answer,
+            None => {
+                let request = Request::SendStreamingMessage(self.send());
+                let (outbound, route) = (self.outbound.0, self.route);
+                let guard = Guard { remote: outbound.remote(&route), outbound, route, acting };
+                let answer = guard.decide(&request).await.map(|_| Value::Null).map_err(CallError::from);
+                step.record(Recorded::try_from(answer)?).await?
+            }
+        };
+        Result::<Value, CallError>::from(answer).map(drop)
+    }
+}
