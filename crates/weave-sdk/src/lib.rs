@@ -35,7 +35,7 @@ pub use weave_a2a as a2a;
 pub use weave_agent as agent;
 pub use weave_agent::{
     Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Context, Decision, Error,
-    NoInput, Result, RunningAgent, Scope,
+    Handoff, NoInput, Node, Result, RunningAgent, Scope, Workflow,
 };
 pub use weave_authz as authz;
 pub use weave_id as id;
@@ -48,7 +48,7 @@ pub use weave_transport as transport;
 pub mod prelude {
     pub use crate::{
         Agent, Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Config, Context,
-        Decision, Error, NoInput, Result, RunningAgent, Scope,
+        Decision, Error, Handoff, NoInput, Node, Result, RunningAgent, Scope, Workflow,
         a2a::{Artifact, Message, Part},
         capabilities, capability,
         id::SpiffeId,

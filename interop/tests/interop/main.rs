@@ -5,6 +5,7 @@ mod agentvault;
 mod clients;
 mod descriptors;
 mod harness;
+mod ironbook;
 mod sdk_agent;
 mod sdk_client;
 mod signed_card;

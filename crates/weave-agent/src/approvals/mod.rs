@@ -16,7 +16,7 @@ pub use self::{
 };
 pub(crate) use self::{
     request::{MAX_LIFETIME, Terms},
-    webhook::Announcement,
+    webhook::{Announcement, is_private},
 };
 
 fn hex(bytes: impl AsRef<[u8]>) -> String {

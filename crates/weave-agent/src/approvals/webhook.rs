@@ -135,7 +135,7 @@ impl Shared {
     }
 }
 
-fn is_private(url: &Url) -> bool {
+pub(crate) fn is_private(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
     let is_unexposed = url.scheme() == "https" || url.scheme() == "http" && is_local;

@@ -48,15 +48,19 @@ impl Config {
     ///
     /// It opens no socket and writes no file.
     pub fn check(&self) -> Result<Vec<String>, ConfigError> {
-        let Sections { identity, authorization, peers, tasks, approvals, .. } = &*self.sections;
+        let Sections { identity, authorization, peers, tasks, approvals, handoff, message_signing, .. } =
+            &*self.sections;
         self.blamed(identity.prepare(&self.id, self.directory()))?;
         self.blamed(authorization.authorizer(self.directory()))?;
+        self.blamed(handoff.authority(self.directory()))?;
 
         let mut warnings = identity.warnings(self.id.trust_domain(), self.directory());
         warnings.extend(authorization.warnings());
         warnings.extend(peers.warnings(self.directory()));
         warnings.extend(tasks.warnings());
         warnings.extend(approvals.webhook(self.directory()).err());
+        warnings.extend(handoff.check_key(self.directory()).err());
+        warnings.extend(message_signing.as_ref().and_then(|signing| signing.open(self.directory()).err()));
         Ok(warnings.into_iter().map(|warning| self.source.blame(warning).to_string()).collect())
     }
 

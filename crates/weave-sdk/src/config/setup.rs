@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weave_agent::{AgentBuilder, Capability, Outbound, OutboundSettings};
+use weave_agent::{AgentBuilder, Authority, Capability, MessageSigning, Outbound, OutboundSettings};
 use weave_authz::{AuditLog, Authorizer, Enforcer};
 use weave_identity::{Identity, IdentityProvider};
 use weave_tasks::{Records, TaskLog};
@@ -36,8 +36,11 @@ impl Config {
     /// A client that calls other agents with this identity and under this policy. Nothing listens.
     pub async fn outbound(&self) -> Result<Outbound, SetupError> {
         let enforcer = self.enforcer()?;
+        let settings =
+            self.authority()?.into_iter().fold(self.outbound_settings(), OutboundSettings::authority);
+        let settings = self.message_signing()?.into_iter().fold(settings, OutboundSettings::message_signing);
         let transport = self.transport(self.identity(None).await?, None);
-        Ok(Outbound::new(enforcer, transport, self.roster(), self.outbound_settings()))
+        Ok(Outbound::new(enforcer, transport, self.roster(), settings))
     }
 
     pub(crate) fn install_logging(&self) {
@@ -53,6 +56,7 @@ impl Config {
         // Mistakes in the settings come first, so that nobody waits for an identity to hear of them.
         let capabilities = self.blamed(agent.capabilities.apply(capabilities))?;
         let webhook = self.blamed(approvals.webhook(self.directory()))?;
+        let (authority, message_signing) = (self.authority()?, self.message_signing()?);
         let is_own_policy = injected.authorizer.is_none();
         let enforcer = self.enforcer_from(injected.authorizer, injected.audit_log)?;
         for warning in authorization.warnings().into_iter().filter(|_| is_own_policy) {
@@ -77,8 +81,20 @@ impl Config {
             .records(records)
             .task_limits(tasks.limits());
         let builder = webhook.into_iter().fold(builder, AgentBuilder::approval_webhook);
+        let builder = authority.into_iter().fold(builder, AgentBuilder::authority);
+        let builder = message_signing.into_iter().fold(builder, AgentBuilder::message_signing);
         let builder = server.configure(agent.configure(builder));
         Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))
+    }
+
+    fn authority(&self) -> Result<Option<Arc<dyn Authority>>, ConfigError> {
+        let section = &self.sections.handoff;
+        self.blamed(section.check_key(self.directory()).and_then(|()| section.authority(self.directory())))
+    }
+
+    fn message_signing(&self) -> Result<Option<MessageSigning>, ConfigError> {
+        let section = self.sections.message_signing.as_ref();
+        self.blamed(section.map(|signing| signing.open(self.directory())).transpose())
     }
 
     fn outbound_settings(&self) -> OutboundSettings {

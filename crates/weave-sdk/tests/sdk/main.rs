@@ -6,6 +6,7 @@ mod approvals;
 mod environment;
 mod files;
 mod fixture;
+mod handoff;
 mod protocol;
 mod providers;
 mod refusals;

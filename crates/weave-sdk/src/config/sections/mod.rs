@@ -6,7 +6,9 @@ mod audit;
 mod authorization;
 mod capabilities;
 mod external;
+mod handoff;
 mod identity;
+mod message_signing;
 mod observability;
 mod peers;
 mod push;
@@ -46,6 +48,10 @@ pub(super) struct Sections {
     #[serde(deserialize_with = "section")]
     pub(super) approvals: approvals::Approvals,
     #[serde(deserialize_with = "section")]
+    pub(super) handoff: handoff::Handoff,
+    #[serde(deserialize_with = "message_signing::present")]
+    pub(super) message_signing: Option<message_signing::MessageSigning>,
+    #[serde(deserialize_with = "section")]
     pub(super) observability: observability::Observability,
 }
 
@@ -62,6 +68,8 @@ impl Sections {
         self.standing.validate(&domains)?;
         self.tasks.validate()?;
         self.approvals.validate()?;
+        self.handoff.validate(&id, &domains)?;
+        self.message_signing.iter().try_for_each(|signing| signing.validate())?;
         self.observability.validate()?;
         Ok(id)
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use weave_agent::SecretSource;
 
-use crate::config::problem::{Checked, Problem};
+use crate::config::problem::{Checked, Problem, refuse_unused};
 
 pub(super) fn source(
     directory: &Path,
@@ -13,6 +13,22 @@ pub(super) fn source(
 ) -> Option<SecretSource> {
     let file = file.as_ref().map(|path| SecretSource::file(directory.join(path)));
     file.or_else(|| variable.as_ref().map(SecretSource::env))
+}
+
+/// The secret of a section that must have exactly one of the two keys.
+pub(super) fn required(
+    section: &str,
+    name: &str,
+    directory: &Path,
+    file: &Option<PathBuf>,
+    variable: &Option<String>,
+) -> Checked<SecretSource> {
+    let (file_key, variable_key) = (format!("{name}_file"), format!("{name}_env"));
+    let has_both = file.is_some() && variable.is_some();
+    refuse_unused(section, &[(&variable_key, has_both)], &format!("beside `{file_key}`"))?;
+    validate_variable(&format!("{section}.{variable_key}"), variable)?;
+    source(directory, file, variable)
+        .ok_or_else(|| Problem::new(section, format!("needs `{file_key}` or `{variable_key}`")))
 }
 
 pub(super) fn validate_variable(key: &str, variable: &Option<String>) -> Checked {
