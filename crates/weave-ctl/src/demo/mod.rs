@@ -1,5 +1,6 @@
 //! `weave demo`: real agents in separate processes, and an account of what they did.
 
+mod handoff;
 mod role;
 mod scene;
 mod stage;
@@ -61,8 +62,10 @@ async fn perform(out: &mut Output) -> Result<Status, Failure> {
     }
     stage.worker.stop().await.map_err(|error| broken(error.into()))?;
     let audit = show_audit_logs(&stage, out)?;
+    let handoffs = handoff::perform(&stage, SCENES.len() + 1, out).await?;
 
-    let as_expected = reports.iter().all(|report| report.as_expected);
+    let as_expected =
+        reports.iter().all(|report| report.as_expected) && handoffs.iter().all(|report| report.as_expected);
     out.line(match as_expected {
         true => "\nEvery call ended as it should. `weave --help` lists the other commands.",
         false => "\nThe demo failed: a call did not end as it should.",
@@ -72,6 +75,7 @@ async fn perform(out: &mut Output) -> Result<Status, Failure> {
         "worker": {"address": address, "pid": pid},
         "calls": reports,
         "audit": audit,
+        "handoffs": handoffs,
     }))?;
     Ok(if as_expected { Status::Done } else { Status::Failed })
 }

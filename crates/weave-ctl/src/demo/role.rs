@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::process::{Child, Command};
 use weave::prelude::*;
 
+use super::handoff;
 use crate::{
     call,
     config::ConfigFile,
@@ -23,6 +24,10 @@ pub(crate) enum Role {
     Worker,
     /// The same as `weave call`.
     Call(call::Args),
+    /// Serves `summarize` to handoffs, and logs as the worker does.
+    Executor,
+    /// Hands a text off to be summarized.
+    Ask { executor: String, text: String },
 }
 
 impl Role {
@@ -30,7 +35,9 @@ impl Role {
     pub(crate) async fn play(self, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
         let playing = async {
             match self {
-                Self::Worker => serve(config).await,
+                Self::Worker => serve(config, worker()).await,
+                Self::Executor => serve(config, vec![handoff::summarize()]).await,
+                Self::Ask { executor, text } => handoff::ask(&executor, &text, config, out).await,
                 Self::Call(args) => call::run(&args, config, out).await,
             }
         };
@@ -77,23 +84,24 @@ struct Total {
     sum: i64,
 }
 
-async fn serve(config: &ConfigFile) -> Result<Status, Failure> {
+fn worker() -> Vec<Capability> {
+    vec![
+        Capability::new("add", |_: Context, Terms { a, b }| async move {
+            Ok(Total { sum: a.checked_add(b).ok_or_else(|| Error::failed("the sum is too large"))? })
+        }),
+        Capability::new("echo", |_: Context, value: serde_json::Value| async { Ok(value) }),
+        Capability::new("wipe", |_: Context, _: NoInput| async { Ok("there is nothing to wipe") }),
+    ]
+}
+
+async fn serve(config: &ConfigFile, capabilities: Vec<Capability>) -> Result<Status, Failure> {
     tracing_subscriber::fmt()
         .json()
         .flatten_event(true)
         .with_writer(io::stderr)
         .log_internal_errors(false)
         .init();
-    let _running = Agent::from_config(config.load()?)
-        .capability(Capability::new("add", |_: Context, Terms { a, b }| async move {
-            Ok(Total { sum: a.checked_add(b).ok_or_else(|| Error::failed("the sum is too large"))? })
-        }))
-        .capability(Capability::new("echo", |_: Context, value: serde_json::Value| async { Ok(value) }))
-        .capability(Capability::new("wipe", |_: Context, _: NoInput| async {
-            Ok("there is nothing to wipe")
-        }))
-        .start()
-        .await
-        .map_err(|error| Failure::of(Kind::Internal, &error))?;
+    let agent = capabilities.into_iter().fold(Agent::from_config(config.load()?), Agent::capability);
+    let _running = agent.start().await.map_err(|error| Failure::of(Kind::Internal, &error))?;
     std::future::pending().await
 }

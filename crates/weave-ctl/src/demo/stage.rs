@@ -25,7 +25,8 @@ pub(super) struct Stage {
     pub(super) worker: Worker,
     pub(super) planner: Actor,
     pub(super) stranger: Actor,
-    _dir: TempDir,
+    ca: DevCa,
+    dir: TempDir,
 }
 
 /// A directory with a config and a policy, and the Workload API that gives its processes their identity.
@@ -61,15 +62,25 @@ impl Stage {
         let files = [include_str!("files/worker.yaml"), include_str!("files/worker.rego")];
         let worker =
             Actor::new(&dir, "worker", files, WorkloadServer::builder(ca.clone(), worker_id)).await?;
-        let worker = Worker::start(worker).await?;
+        let worker = Worker::start(worker, "worker").await?;
 
         let config = include_str!("files/planner.yaml").replace("WORKER_ADDRESS", &worker.address);
         let files = [&config, include_str!("files/planner.rego")];
         // The stranger trusts the worker, so a refusal can come only from the worker's side.
         let forged = WorkloadServer::builder(other_ca, planner_id.clone()).federate(&ca);
         let stranger = Actor::new(&dir, "stranger", files, forged).await?;
-        let planner = Actor::new(&dir, "planner", files, WorkloadServer::builder(ca, planner_id)).await?;
-        Ok(Self { worker, planner, stranger, _dir: dir })
+        let planner =
+            Actor::new(&dir, "planner", files, WorkloadServer::builder(ca.clone(), planner_id)).await?;
+        Ok(Self { worker, planner, stranger, ca, dir })
+    }
+
+    /// Starts an agent that takes handoffs under the guardrails.
+    pub(super) async fn executor(&self, name: &'static str) -> Outcome<Worker> {
+        let config = include_str!("files/handoff.yaml").replace("AGENT_NAME", name);
+        let files = [&config, include_str!("files/llm_guard.rego")];
+        let identity =
+            WorkloadServer::builder(self.ca.clone(), SpiffeId::agent(&TRUST_DOMAIN.parse()?, name)?);
+        Worker::start(Actor::new(&self.dir, name, files, identity).await?, "executor").await
     }
 }
 
@@ -90,7 +101,19 @@ impl Actor {
 
     /// Calls the worker from a new process.
     pub(super) async fn call(&self, capability: &str, data: &str) -> Outcome<Called> {
-        let mut process = self.spawn(&["call", "worker", capability, "--data", data])?;
+        self.run(&["call", "worker", capability, "--data", data]).await
+    }
+
+    /// Tells this actor's later processes where `peers` listen.
+    pub(super) fn introduce(&self, peers: [&Worker; 2]) -> io::Result<()> {
+        let peers = peers.map(|peer| format!("  {}: {{address: \"{}\"}}\n", peer.actor.name, peer.address));
+        let path = self.home.join("weave.yaml");
+        fs::write(&path, format!("{}peers:\n{}", fs::read_to_string(&path)?, peers.concat()))
+    }
+
+    /// Plays a role to its end in a new process.
+    pub(super) async fn run(&self, role: &[&str]) -> Outcome<Called> {
+        let mut process = self.spawn(role)?;
         // Waiting closes a child's input, which would end it.
         let (_stdin, pid) = (process.stdin.take(), process.id());
         let output = process.wait_with_output().await?;
@@ -116,8 +139,8 @@ impl Actor {
 }
 
 impl Worker {
-    async fn start(actor: Actor) -> Outcome<Self> {
-        let mut process = actor.spawn(&["worker"])?;
+    async fn start(actor: Actor, role: &str) -> Outcome<Self> {
+        let mut process = actor.spawn(&[role])?;
         let log = BufReader::new(process.stderr.take().ok_or("the worker has no log")?).lines();
         let mut worker = Self { actor, address: String::new(), process, log };
         worker.address = worker.logged("listening", "address").await?;

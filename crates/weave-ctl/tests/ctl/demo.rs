@@ -15,9 +15,17 @@ async fn it_tells_each_outcome_and_leaves_no_file() {
     let dir = TempDir::new().unwrap();
     let ran = run(weave(&["demo"]).current_dir(dir.path()).env("TMPDIR", dir.path())).await.exits(0);
     let mut rest = ran.stdout.as_str();
-    for told in
-        [r#"{"sum":5}"#, "may only add", "decision", "must not leave", "refused the handshake", "audit logs"]
-    {
+    for told in [
+        r#"{"sum":5}"#,
+        "may only add",
+        "decision",
+        "must not leave",
+        "refused the handshake",
+        "audit logs",
+        "ALLOWED  \"The printer is jammed.\"",
+        "must be known to hold no PII",
+        "lacks the capability openai_infer",
+    ] {
         rest = rest.split_once(told).unwrap_or_else(|| panic!("no {told:?} in {}", ran.stdout)).1;
     }
     assert_eq!(ran.stderr, "");
@@ -46,6 +54,18 @@ async fn ambient_settings_change_nothing_and_decisions_match_the_audit_logs() {
     assert_eq!(audit["worker"].as_array().unwrap().len(), 2);
     assert_eq!(audit["worker"][1]["decision_id"], calls[1]["error"]["decision_id"]);
     assert_eq!(audit["planner"][2]["decision_id"], calls[2]["error"]["decision_id"]);
+
+    for (index, last) in ["allow", "deny", "deny"].into_iter().enumerate() {
+        let records = report["handoffs"][index]["audit"].as_array().unwrap();
+        let decided: Vec<_> = records.iter().map(|record| [&record["action"], &record["decision"]]).collect();
+        assert_eq!(decided, [["delegate", "allow"], ["openai_infer", last]]);
+    }
+}
+
+#[test]
+fn its_guardrails_are_the_ones_in_policies() {
+    let shipped = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../policies/llm_guard.rego"));
+    assert_eq!(include_str!("../../src/demo/files/llm_guard.rego"), shipped.unwrap());
 }
 
 #[tokio::test]
