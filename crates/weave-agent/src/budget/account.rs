@@ -6,7 +6,8 @@ use weave_a2a::{TaskId, Timestamp};
 use crate::seal;
 
 const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
-const TASK_RETENTION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const TASK_BUDGET_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const TASK_RETENTION: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
 /// Something with a limit on what is spent from it. The limit is not stored, so a new one applies at once.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -29,10 +30,16 @@ impl Account {
         }
     }
 
-    /// The account of one task. It is kept for 30 days after its last change.
+    /// The account of one task. It is kept for 31 days after its last change.
     pub fn task(task: &TaskId, limit_cents: u64) -> Self {
         let key = format!("budget/task/{}", seal::digest(task.as_str().as_bytes()));
         Self { key, limit: limit_cents, until: None }
+    }
+
+    /// Empties the account before its records can expire, which would make it full again.
+    pub(super) fn closing_after(self, start: Timestamp) -> Self {
+        let limit = if Timestamp::now() < start.after(TASK_BUDGET_LIFE) { self.limit } else { 0 };
+        Self { limit, until: Some(start.after(TASK_RETENTION)), ..self }
     }
 
     pub(super) fn expires_at(&self) -> Timestamp {

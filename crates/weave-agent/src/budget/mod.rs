@@ -2,6 +2,7 @@
 
 mod account;
 mod book;
+mod task;
 
 use std::{fmt, sync::Arc};
 

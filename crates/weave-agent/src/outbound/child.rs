@@ -18,6 +18,7 @@ use super::{
     call::{Prepared, output},
     recorded::Recorded,
     signing::renewal,
+    watch::Watching,
 };
 use crate::{
     awaits_renewal,
@@ -39,7 +40,7 @@ const MAX_STREAMED_BYTES: usize = 32 << 20;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Start {
-    Child { task: TaskId, at: Timestamp },
+    Child { task: TaskId, at: Timestamp, budget: Option<u32> },
     Over(Recorded),
 }
 
@@ -59,24 +60,29 @@ impl Prepared {
         acting.renews_by_itself = true;
         // The input is in the name, so that parallel calls to one capability cannot get each other's results.
         let Subject { action, arguments, .. } = &self.subject;
-        let step = parent.step(&format!("call {} {action} {}", self.route.target, fingerprint(arguments)));
+        let name = format!("call {} {action} {}", self.route.target, fingerprint(arguments));
+        let step = parent.step(&self.watch.step_name(name));
         let mut stream = None;
         let start = match step.recorded().await {
             Some(start) => start,
             None => {
                 mandate.fresh(&step).await?;
                 let at = Timestamp::now();
-                let client = self.client(&acting, at.after(limit));
-                // Shielded, so that a child made just as its parent is dropped is still adopted or canceled.
-                let opening = parent.shielded(timeout(
-                    limit,
-                    self.clone().open(client.with_idempotency_key(step.idempotency_key()), parent.clone()),
-                ));
-                let opened =
-                    opening.await.map_err(Error::internal)?.unwrap_or(Err(CallError::TimedOut(limit)));
+                let key = step.idempotency_key();
+                let opened = match self.fund(mandate, &mut acting, &key).await {
+                    Ok(()) => {
+                        let client = self.client(&acting, at.after(limit)).with_idempotency_key(key);
+                        // Shielded, so that a child made just as its parent is dropped is still adopted or canceled.
+                        let opening =
+                            parent.shielded(timeout(limit, self.clone().open(client, parent.clone())));
+                        opening.await.map_err(Error::internal)?.unwrap_or(Err(CallError::TimedOut(limit)))
+                    }
+                    Err(error) => Err(error),
+                };
                 let start = match opened {
                     Ok(Opened::Child(task, events)) => {
-                        let start = Start::Child { task: task.id.clone(), at };
+                        let start =
+                            Start::Child { task: task.id.clone(), at, budget: acting.narrowed_to.budget };
                         stream = events.map(|events| (*task, events));
                         start
                     }
@@ -88,7 +94,10 @@ impl Prepared {
         };
         let (child, began) = match start {
             Start::Over(result) => return result.into(),
-            Start::Child { task, at } => (self.child(task), at),
+            Start::Child { task, at, budget } => {
+                acting.narrowed_to.budget = budget;
+                (self.child(task), at)
+            }
         };
 
         let end = step.then("end");
@@ -97,17 +106,25 @@ impl Prepared {
         }
         end.attached();
         let following = Following { client: self.client(&acting, began.after(limit)), mandate, step: &end };
+        let mut watching = self.watch.begin();
         let streamed = match stream {
             Some((task, events)) => {
-                let attached = if parent.is_durable() { limit.min(STAY_ATTACHED) } else { limit };
-                timeout(began.after(attached).remaining(), following.fold(task, events)).await.ok().flatten()
+                let may_park = parent.is_durable() && !self.watch.stays_awake();
+                let attached = if may_park { limit.min(STAY_ATTACHED) } else { limit };
+                let folding = following.fold(task, events, &mut watching);
+                timeout(began.after(attached).remaining(), folding).await.ok().flatten()
             }
             None => None,
         };
         let task = match streamed {
             Some(task) => Ok(task),
-            None => self.poll(&child, &following, began, limit).await,
+            None => {
+                let polling = self.poll(&child, &following, &mut watching, began, limit);
+                self.watch.unless_stopped(polling).await.flatten()
+            }
         };
+        // A stop may have cut a wait short, and the task must not park before the child is canceled.
+        end.attached();
         if Timestamp::now() >= began.after(BRIEF) {
             parent.wake().await;
         }
@@ -159,6 +176,7 @@ impl Prepared {
         &self,
         child: &Child,
         following: &Following<'_>,
+        watching: &mut Watching<'_>,
         began: Timestamp,
         limit: Duration,
     ) -> Result<Task, CallError> {
@@ -171,8 +189,11 @@ impl Prepared {
                 .map(|got| got.map_err(CallError::from))
             {
                 Ok(Ok(task)) if is_over(&task) => return Ok(task),
-                Ok(Ok(task)) => following.renew(&task).await?,
-                Ok(Err(CallError::Unreachable(_))) | Err(_) => {}
+                Ok(Ok(task)) => {
+                    watching.look(Some(&task)).await?;
+                    following.renew(&task).await?;
+                }
+                Ok(Err(CallError::Unreachable(_))) | Err(_) => watching.look(None).await?,
                 Ok(Err(error)) => return Err(error),
             }
             let (now, deadline) = (Timestamp::now(), began.after(limit));
@@ -180,10 +201,8 @@ impl Prepared {
                 return Err(CallError::TimedOut(limit));
             }
             let age = Duration::from_millis(now.unix_millis().abs_diff(began.unix_millis()));
-            following
-                .step
-                .wait_until(now.after((age / 20).clamp(POLL_PAUSES.0, POLL_PAUSES.1)).min(deadline))
-                .await;
+            let next_look = now.after((age / 20).clamp(POLL_PAUSES.0, POLL_PAUSES.1)).min(deadline);
+            watching.pause(following.step, next_look).await;
         }
     }
 
@@ -227,10 +246,15 @@ struct Following<'a> {
 
 impl Following<'_> {
     /// `None` if the stream gave out first.
-    async fn fold(&self, mut task: Task, mut events: EventStream) -> Option<Task> {
+    async fn fold(
+        &self,
+        mut task: Task,
+        mut events: EventStream,
+        watching: &mut Watching<'_>,
+    ) -> Option<Task> {
         let mut room = MAX_STREAMED_BYTES;
         while !is_over(&task) {
-            let update = events.next().await?.ok()?.update;
+            let update = watching.next(&mut events).await?;
             room = room.checked_sub(serde_json::to_vec(&update).ok()?.len())?;
             let is_status = update.state().is_some();
             task.apply(update);

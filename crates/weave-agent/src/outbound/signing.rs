@@ -20,6 +20,33 @@ const RENEWAL_PAUSE: Duration = Duration::from_millis(50);
 const SIGNING_TRIES: usize = 3;
 
 impl Guard {
+    /// Adds the shared-secret signature, if we have a secret and the callee asks for one.
+    pub(super) async fn sign_and_forward(
+        &self,
+        remote: &Remote,
+        mut call: Call<()>,
+        mut request: Request,
+        rights: Option<Rights>,
+    ) -> Result<Response, Error> {
+        let (roster, target) = (&self.outbound.roster, &self.route.target);
+        let signing = self.outbound.settings.message_signing.as_ref();
+        let Some(signing) = signing.filter(|_| roster.external(target).is_none()) else {
+            return self.forward(remote, call, request, rights).await;
+        };
+        // A wait for a renewal comes first, or the signature could go stale during it.
+        if rights.is_some() {
+            self.acting.confirm().await?;
+        }
+        let asked = call.extensions.clone();
+        signing.sign((roster.own_id(), target), remote, &mut call, &mut request).await?;
+        let sent = call.extensions.clone();
+        let response = self.forward(remote, call, request, rights).await;
+        for uri in sent.activated() {
+            asked.activate(&uri);
+        }
+        response
+    }
+
     /// Sends a request, with a chain if it is a send and the callee takes one.
     pub(super) async fn forward(
         &self,

@@ -1,0 +1,39 @@
+//! A child's part of its parent's budget.
+
+use weave_a2a::{Error, ErrorKind};
+use weave_authz::{AuditLevel, Direction};
+
+use super::{CallError, Shared, call::Prepared};
+use crate::{
+    BudgetError,
+    delegation::{Acting, Mandate},
+    vigil::{Subject, Vigil},
+};
+
+impl Prepared {
+    /// Sets the child's budget aside and narrows `acting` to it. A shortfall is an audited denial.
+    pub(super) async fn fund(
+        &self,
+        mandate: &Mandate,
+        acting: &mut Acting,
+        key: &str,
+    ) -> Result<(), CallError> {
+        match mandate.set_aside(key, acting.narrowed_to.budget).await {
+            Ok(budget) => {
+                acting.narrowed_to.budget = budget;
+                Ok(())
+            }
+            Err(shortfall @ BudgetError::Exhausted { .. }) => {
+                let Shared { enforcer, roster, .. } = &*self.outbound.0;
+                let (own_id, target) = (roster.own_id(), self.route.target.clone());
+                let input = roster.input(Direction::Outbound, own_id.clone(), target, "SendStreamingMessage");
+                let subject = Subject { behalf: acting.behalf(own_id), ..self.subject.clone() };
+                let vigil = Vigil::new(enforcer, input, Some(&subject), AuditLevel::default());
+                Err(vigil.refuse(&shortfall.to_string()).await.into())
+            }
+            Err(error) => {
+                Err(Error::new(ErrorKind::Unavailable, error.to_string()).with_source(error).into())
+            }
+        }
+    }
+}
