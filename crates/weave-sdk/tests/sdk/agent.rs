@@ -126,15 +126,15 @@ async fn a_declared_capability_that_the_code_does_not_offer_stops_the_start() {
 async fn the_configured_body_limit_and_capability_timeout_hold() {
     let site = Site::new();
     let mut settings = site.settings("worker");
-    settings["server"]["max_body_bytes"] = json!(2000);
+    settings["server"]["max_body_bytes"] = json!(8000);
     settings["agent"]["capabilities"] =
         json!([{"name": "stall", "description": "d", "timeout_seconds": 0.05}]);
     let worker =
         Agent::from_value(settings).unwrap().capabilities(vec![echo(), stall()]).start().await.unwrap();
     let planner = site.client("planner", &worker).await;
 
-    assert!(planner.call::<_, String>("worker", "echo", &"a".repeat(1000)).await.is_ok());
-    let answer = planner.call::<_, String>("worker", "echo", &"a".repeat(2000)).await;
+    assert!(planner.call::<_, String>("worker", "echo", &"a".repeat(4000)).await.is_ok());
+    let answer = planner.call::<_, String>("worker", "echo", &"a".repeat(8000)).await;
     assert!(matches!(answer, Err(CallError::Protocol(_))), "{answer:?}");
     let answer = planner.call::<_, ()>("worker", "stall", &json!({})).await;
     assert!(matches!(answer, Err(CallError::Failed(_))), "{answer:?}");
