@@ -205,7 +205,7 @@ impl BundleFile {
             return false;
         }
         match read {
-            Err(error) if trusted.is_empty() => tracing::warn!(%error, "no longer trusting this bundle"),
+            Err(error) if trusted.is_empty() => tracing::warn!(%error, "trust in this bundle is withdrawn"),
             _ => {
                 tracing::info!(path = %self.path.display(), roots = trusted.len(), "loaded a changed bundle")
             }

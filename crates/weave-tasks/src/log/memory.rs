@@ -13,8 +13,9 @@ use super::{Claim, Head, Listing, Query, StoreError, TaskLog, Write, Written};
 
 /// A store that lives and dies with the process.
 ///
-/// It makes room by forgetting ended tasks, oldest first, from the owner that holds the most. It never
-/// forgets a task that has not ended, and refuses an owner whose open tasks would fill over a quarter of it.
+/// It makes room by forgetting ended tasks, oldest first, from the owner that holds the most. Their
+/// undelivered push notifications go with them. It never forgets a task that has not ended, and refuses an
+/// owner whose open tasks would fill over a quarter of it.
 pub struct MemoryStore {
     max_finished: usize,
     max_bytes: u64,
