@@ -79,6 +79,21 @@
   decision: deny
   reason: the origin may not use this action
 
+- name: a listed approver decides
+  input: {caller_spiffe_id: "spiffe://example.org/user/carol", chain: [], operation: DecideApproval, action: deploy}
+  decision: allow
+  reason: the caller is a listed approver
+
+- name: a listed approver asks for work
+  input: {caller_spiffe_id: "spiffe://example.org/user/carol", chain: [], operation: SendMessage, action: deploy}
+  decision: deny
+  reason: a call must be made on another's behalf
+
+- name: someone else decides
+  input: {caller_spiffe_id: "spiffe://example.org/user/bob", chain: [], operation: DecideApproval, action: deploy}
+  decision: deny
+  reason: a call must be made on another's behalf
+
 - name: no input
   input: {}
   decision: deny

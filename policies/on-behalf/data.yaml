@@ -11,3 +11,6 @@ on_behalf:
   # Those whose word counts for an origin that signed nothing. Each can claim any origin, so list few.
   attesters:
     - spiffe://example.org/agent/gateway
+  # Those who may list and decide approval requests.
+  approvers:
+    - spiffe://example.org/user/carol

@@ -13,6 +13,14 @@ allow if {
 	origin_entitled
 }
 
+# Approvers speak for themselves.
+allow if approving
+
+approving if {
+	input.operation in {"ListApprovals", "DecideApproval"}
+	input.caller_spiffe_id in settings.approvers
+}
+
 origin := input.chain[0]
 
 relayed if origin != input.caller_spiffe_id
@@ -31,7 +39,9 @@ origin_proven if input.chain_attested_by in settings.attesters
 
 origin_entitled if input.action in settings.origins[origin]
 
-reason := "the origin may use this action" if {
+reason := "the caller is a listed approver" if {
+	approving
+} else := "the origin may use this action" if {
 	allow
 } else := "a call must be made on another's behalf" if {
 	not relayed

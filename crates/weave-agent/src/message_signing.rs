@@ -141,7 +141,7 @@ impl Guard {
             if u128::from(signed_at.unix_millis().abs_diff(Timestamp::now().unix_millis()))
                 <= WINDOW.as_millis()
             {
-                return check.consume(&signature, caller, signed_at, key.is_some()).await;
+                return check.consume(&signature, caller, signed_at, key).await;
             }
             // A send that is repeated after a long wait starts nothing: it only finds its task.
             match key {
@@ -191,10 +191,12 @@ impl SignatureCheck {
         signature: &Signature,
         caller: &SpiffeId,
         signed_at: Timestamp,
-        has_idempotency_key: bool,
+        idempotency_key: Option<&str>,
     ) -> Result<(), Failure> {
         let key = format!("nonce/{}/{}", seal::digest(caller.as_str().as_bytes()), signature.nonce);
-        let used_by = seal::digest(signature.mac.as_bytes());
+        // The key as the engine sees it: under another origin, the key that was signed would start another task.
+        let used_by =
+            seal::digest(format!("{} {}", signature.mac, idempotency_key.unwrap_or_default()).as_bytes());
         // A window longer than the signature lasts, for replicas whose clocks differ.
         let record = Record::new(used_by.clone(), Some(signed_at.after(2 * WINDOW)));
         if self.nonces.swap(&key, None, Some(record)).await? == Written::Saved {
@@ -202,7 +204,7 @@ impl SignatureCheck {
         }
         // The signature covers the key, and the engine takes a key once, even if the first try is still on its way.
         let is_retry =
-            has_idempotency_key && self.nonces.get(&key).await?.is_some_and(|first| first == used_by);
+            idempotency_key.is_some() && self.nonces.get(&key).await?.is_some_and(|first| first == used_by);
         if is_retry { Ok(()) } else { Err(Failure::Refused("its nonce was used before")) }
     }
 }

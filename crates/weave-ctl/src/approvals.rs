@@ -129,6 +129,12 @@ fn show(request: &ApprovalRequest, out: &mut Output) -> Result<(), Failure> {
     out.field("title", &request.title)?;
     out.field("capability", &request.capability)?;
     out.field("requester", &request.requester)?;
+    for principal in &request.chain {
+        out.field("for", principal)?;
+    }
+    if let Some(attester) = &request.chain_attested_by {
+        out.field("attested by", attester)?;
+    }
     out.field("task", &request.task_id)?;
     out.field("expires", request.expires_at)?;
     out.field("digest", &request.digest)?;
@@ -144,6 +150,8 @@ fn to_json(request: &ApprovalRequest) -> Value {
         "title": request.title,
         "capability": request.capability,
         "requester": request.requester,
+        "chain": request.chain,
+        "chain_attested_by": request.chain_attested_by,
         "expires_at": request.expires_at,
     })
 }

@@ -179,6 +179,8 @@ fn shown(open: &OpenApproval, terms: Terms) -> Result<ApprovalRequest, Error> {
         title: terms.title,
         capability: open.action.to_string(),
         requester: open.owner.parse().map_err(Error::internal)?,
+        chain: terms.behalf.chain,
+        chain_attested_by: terms.behalf.attested_by,
         expires_at: open.expires_at,
     })
 }

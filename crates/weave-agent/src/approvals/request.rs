@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weave_id::{PeerPattern, SpiffeId};
 
-use crate::{Error, Result};
+use crate::{Error, Result, delegation::Behalf};
 
 pub(crate) const MAX_LIFETIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 const USUAL_LIFETIME: Duration = Duration::from_secs(72 * 60 * 60);
@@ -29,7 +29,9 @@ pub(crate) struct Terms {
     pub(crate) action: Value,
     pub(crate) title: String,
     pub(crate) approvers: Vec<PeerPattern>,
-    excluded: Vec<SpiffeId>,
+    caller: SpiffeId,
+    #[serde(flatten)]
+    pub(crate) behalf: Behalf,
 }
 
 impl Approval {
@@ -66,7 +68,7 @@ impl Approval {
     }
 
     /// What to store, and how long it stays open.
-    pub(crate) fn into_terms(self, excluded: Vec<SpiffeId>) -> Result<(Terms, Duration)> {
+    pub(crate) fn into_terms(self, caller: SpiffeId, behalf: Behalf) -> Result<(Terms, Duration)> {
         let unfit = |problem: &str| Error::failed(format!("approval cannot be requested: {problem}"));
         let mut action = self.action.map_err(|_| unfit("the action cannot be written as JSON"))?;
         action.sort_all_objects();
@@ -85,14 +87,14 @@ impl Approval {
         if lifetime > MAX_LIFETIME {
             return Err(unfit("it must expire within 366 days"));
         }
-        Ok((Terms { action, title: self.title, approvers, excluded }, lifetime))
+        Ok((Terms { action, title: self.title, approvers, caller, behalf }, lifetime))
     }
 }
 
 impl Terms {
     /// Why `approver` may not decide, whatever policy says.
     pub(super) fn objection_to(&self, approver: &SpiffeId) -> Option<&'static str> {
-        if self.excluded.contains(approver) {
+        if self.caller == *approver || self.behalf.chain.contains(approver) {
             return Some("the requester and those in its chain cannot decide");
         }
         let fits = self.approvers.iter().any(|pattern| pattern.matches(approver));

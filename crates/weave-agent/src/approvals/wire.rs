@@ -33,6 +33,12 @@ pub struct ApprovalRequest {
     pub capability: String,
     /// The task's caller.
     pub requester: SpiffeId,
+    /// On whose behalf the requester acts, origin first.
+    #[serde(default)]
+    pub chain: Vec<SpiffeId>,
+    /// Who vouches for an origin that signed nothing.
+    #[serde(default)]
+    pub chain_attested_by: Option<SpiffeId>,
     /// When it can be decided no more.
     pub expires_at: Timestamp,
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weave_a2a::{TaskId, Timestamp};
 
-use crate::seal;
+use crate::{delegation::Purse, seal};
 
 const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
 const TASK_BUDGET_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -34,6 +34,11 @@ impl Account {
     pub fn task(task: &TaskId, limit_cents: u64) -> Self {
         let key = format!("budget/task/{}", seal::digest(task.as_str().as_bytes()));
         Self { key, limit: limit_cents, until: None }
+    }
+
+    /// The account of one link's budget, shared by every task that the link led to.
+    pub(crate) fn purse(purse: &Purse) -> Self {
+        Self { key: format!("budget/purse/{}", purse.name), limit: purse.cents.into(), until: None }
     }
 
     /// Empties the account before its records can expire, which would make it full again.

@@ -30,8 +30,9 @@ impl Context {
     pub async fn reserve_with(&self, accounts: &[Account], cents: u64) -> Result<Reservation> {
         let mandate = self.mandate();
         let ledger = &mandate.ledger;
-        let accounts: &[_] =
-            &mandate.account().into_iter().chain(accounts.iter().cloned()).collect::<Vec<_>>();
+        let delegated =
+            mandate.account().into_iter().chain(mandate.delegation.purses.iter().map(Account::purse));
+        let accounts: &[_] = &delegated.chain(accounts.iter().cloned()).collect::<Vec<_>>();
         let reserve = |key: String| async move {
             match through_outage(|| ledger.reserve(accounts, &key, cents)).await {
                 Ok(reservation) => Ok(reservation.hold),

@@ -29,8 +29,8 @@ impl Context {
     /// Opens a request and gives its ID without waiting. The task shows AUTH_REQUIRED.
     pub async fn request_approval(&self, approval: Approval) -> Result<String> {
         let capability = self.0.capability.info().name();
-        let excluded = [self.caller()].into_iter().chain(self.chain()).cloned().collect();
-        let (terms, lifetime) = approval.into_terms(excluded)?;
+        let behalf = self.0.pass.memo.delegation.behalf.clone();
+        let (terms, lifetime) = approval.into_terms(self.caller().clone(), behalf)?;
         let title = if terms.title.is_empty() { capability } else { &terms.title };
         let note = |id: &str| {
             let mut note = Message::agent(format!("{title} needs a decision on approval request {id}"));

@@ -23,4 +23,7 @@ pub(super) struct Link {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) attests: Option<SpiffeId>,
     pub(super) rights: Rights,
+    /// Names the budget in `rights`, so that a link that renews this one brings no new money.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) purse: Option<String>,
 }

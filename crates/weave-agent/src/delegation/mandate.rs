@@ -32,6 +32,8 @@ pub(crate) struct Mandate {
 pub(crate) struct Acting {
     pub(crate) mandate: Option<Arc<Mandate>>,
     pub(crate) narrowed_to: Rights,
+    /// The same for every link of one call.
+    pub(crate) purse: Option<String>,
     /// Whether whoever makes the call answers requests for a renewal, and not the guard.
     pub(crate) renews_by_itself: bool,
     pub(crate) handoff: Option<Arc<crate::handoff::Asking>>,
@@ -113,6 +115,7 @@ impl Acting {
             req: request,
             prev: links.last().map(|before| seal::digest(before.as_bytes())),
             attests,
+            purse: rights.budget.and(self.purse.clone()),
             rights,
         };
         links.push(seal::seal(&svid, TYPE, &link).map_err(no_identity)?);

@@ -29,8 +29,19 @@ pub(crate) struct Delegation {
     #[serde(flatten)]
     pub(crate) behalf: Behalf,
     pub(crate) rights: Rights,
+    /// The budget of each link that has one. A relay's calls all draw on those of the links before its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) purses: Vec<Purse>,
     /// After this it cannot be passed on without a renewal.
     pub(crate) expires_at: Timestamp,
+}
+
+/// Money that one signer granted once.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Purse {
+    /// A digest that covers the signer, so that nobody can name another's.
+    pub(crate) name: String,
+    pub(crate) cents: u32,
 }
 
 /// The part of a delegation that policy sees.

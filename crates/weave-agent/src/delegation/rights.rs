@@ -9,6 +9,7 @@ pub(crate) const DEPTH_REFUSAL: &str =
 
 /// What a link lets its receiver, and all after it, do. `None` is no limit.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Rights {
     /// How many more hops may follow.
     pub(crate) depth: u8,

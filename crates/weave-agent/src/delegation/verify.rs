@@ -5,7 +5,7 @@ use weave_id::SpiffeId;
 use weave_identity::{Identity, VerifiedPeer};
 
 use super::{
-    Behalf, Delegation,
+    Behalf, Delegation, Purse,
     link::{Link, TYPE},
 };
 use crate::seal;
@@ -57,6 +57,10 @@ pub(crate) fn verify(
             *attested_by = Some(link.iss.clone());
         }
         chain.extend(before.map(|(before, _)| before.iss));
+        if let Some(cents) = link.rights.budget {
+            let name = format!("{} {}", link.iss, link.purse.as_ref().unwrap_or(&link.req));
+            delegation.purses.push(Purse { name: seal::digest(name.as_bytes()), cents });
+        }
         expiry = expiry.min(link.exp);
         before = Some((link, token));
     }

@@ -13,7 +13,6 @@ use crate::{Account, BudgetError, Ledger, Reservation, pass::Memo};
 
 /// How long a replica that died in an admission holds up the retries of that send.
 pub(super) const TURN: Duration = Duration::from_secs(30);
-const TASK_ACCOUNT_KEY: &str = "handoff";
 
 /// A handoff that was allowed, as its task's memo keeps it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -93,8 +92,10 @@ impl Charge {
         let mut reservations = Vec::new();
         // The task's own account has no name before there is a task. The guard saw that the estimate fits it.
         if let Some(limit) = memo.delegation.rights.budget {
-            let account = Account::task(run.task_id(), limit.into());
-            reservations.push(ledger.reserve(&[account], TASK_ACCOUNT_KEY, *estimate).await?);
+            let mut accounts = vec![Account::task(run.task_id(), limit.into())];
+            accounts.extend(memo.delegation.purses.iter().map(Account::purse));
+            reservations
+                .push(ledger.reserve(&accounts, &format!("handoff {}", run.task_id()), *estimate).await?);
         }
         reservations.push(match hold.and_then(|mut hold| hold.reservation.take()) {
             Some(reservation) => reservation,

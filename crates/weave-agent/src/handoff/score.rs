@@ -37,9 +37,9 @@ pub(super) async fn scored(
     Ok(input.clone().with_standing(input.capabilities().to_vec(), score))
 }
 
-/// Moves the requester's score. What a relay asks is its origin's choice, so that moves nothing.
+/// Moves the requester's score. What a relay asks is its origin's choice, so only its replays count.
 pub(super) async fn record(case: &HandoffCase, input: &PolicyInput, conduct: Conduct) {
-    if input.chain().is_empty()
+    if (input.chain().is_empty() || matches!(conduct, Conduct::Replay))
         && let Err(error) = apply(case, input.caller(), conduct).await
     {
         tracing::warn!(%error, "a trust score was not updated");

@@ -15,6 +15,15 @@ use crate::{
 /// Marks the refusal that a fresh link would mend.
 pub(crate) const EXPIRED: (&str, &str) = ("chain", "expired");
 
+/// What a send's chain came to.
+#[derive(Default)]
+pub(super) struct Checked {
+    pub(super) delegation: Delegation,
+    pub(super) renewal: Option<Renewal>,
+    /// Its links were not verified, so it may find a task but never start one.
+    pub(super) is_only_repeat: bool,
+}
+
 impl Guard {
     /// Takes the chain out of `send` and verifies it. `known` is the delegation of the task that it continues.
     pub(super) async fn check_chain(
@@ -24,7 +33,7 @@ impl Guard {
         send: &mut SendMessage,
         subject: &mut Subject,
         known: Option<Delegation>,
-    ) -> Result<(Delegation, Option<Renewal>), Error> {
+    ) -> Result<Checked, Error> {
         let (caller, key) = (&call.caller, call.idempotency_key.as_deref());
         let carried = send.metadata.remove(CHAIN_EXTENSION);
         let request = || key.map(|key| delegation::request_digest(send, Some(key)));
@@ -38,18 +47,24 @@ impl Guard {
             // A send that is repeated after a broken connection may be older than its links. It starts nothing.
             Err(Refusal::Expired { claimed_origin }) => {
                 let key = key.map(|key| delegation::key_of_origin(key, claimed_origin.as_ref()));
-                let Some(task) =
-                    self.engine.task_of_key(caller.id().as_str(), &key.unwrap_or_default()).await?
+                let first_use = self.delegation_of_key(caller, key.as_deref()).await?;
+                // A follow-up's key leads to its task too, which may be another origin's than the key's.
+                let Some(delegation) =
+                    first_use.filter(|stored| stored.behalf.chain.first() == claimed_origin.as_ref())
                 else {
                     return Err(refuse(subject, "it has expired").await.with_metadata(EXPIRED.0, EXPIRED.1));
                 };
-                Memo::of(&self.engine.origin(caller.id().as_str(), &task).await?)?.delegation
+                if known.is_none() {
+                    subject.behalf = delegation.behalf.clone();
+                }
+                call.idempotency_key = key;
+                return Ok(Checked { delegation, renewal: None, is_only_repeat: true });
             }
         };
 
         let is_alone = delegation::is_about_renewal(&send.message);
         let scoped_key = key.map(|key| delegation::key_of_origin(key, brought.behalf.chain.first()));
-        let checked = match known {
+        let (delegation, renewal) = match known {
             None => {
                 subject.behalf = brought.behalf.clone();
                 if !brought.rights.allows(&subject.action) {
@@ -75,6 +90,16 @@ impl Guard {
             Some(_) => return Err(refuse(subject, "it is not the chain that the task began with").await),
         };
         call.idempotency_key = scoped_key;
-        Ok(checked)
+        Ok(Checked { delegation, renewal, is_only_repeat: false })
+    }
+
+    async fn delegation_of_key(
+        &self,
+        caller: &VerifiedPeer,
+        key: Option<&str>,
+    ) -> Result<Option<Delegation>, Error> {
+        let (owner, Some(key)) = (caller.id().as_str(), key) else { return Ok(None) };
+        let Some(task) = self.engine.task_of_key(owner, key).await? else { return Ok(None) };
+        Ok(Some(Memo::of(&self.engine.origin(owner, &task).await?)?.delegation))
     }
 }

@@ -11,6 +11,7 @@ use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
 use weave_tasks::{Caller, Engine, Origin, Renewal};
 
+use self::chain::Checked;
 pub(crate) use self::chain::EXPIRED as CHAIN_EXPIRED;
 use crate::{
     approvals::desk::Desk,
@@ -58,7 +59,7 @@ impl Handler<VerifiedPeer> for Guard {
         let operation = request.operation().to_owned();
         let (mut subject, known) = self.subject(&caller, &request).await?;
         let sent_key = call.idempotency_key.clone();
-        let (delegation, renewal) = match (&mut request, &mut subject) {
+        let Checked { delegation, renewal, is_only_repeat } = match (&mut request, &mut subject) {
             (Request::SendMessage(send) | Request::SendStreamingMessage(send), Some(subject)) => {
                 let checked = self.check_chain(&mut call, &operation, send, subject, known).await?;
                 self.check_signature(&call, sent_key.as_deref(), &operation, send, subject).await?;
@@ -91,6 +92,7 @@ impl Handler<VerifiedPeer> for Guard {
             }
             _ => None,
         };
+        let work = work.filter(|_| !is_only_repeat);
         let admission = match &mut request {
             Request::SendMessage(send) | Request::SendStreamingMessage(send) => {
                 let budget = delegation.rights.budget;

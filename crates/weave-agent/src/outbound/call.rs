@@ -76,6 +76,7 @@ impl<O> PendingCall<O> {
     /// taken out of that budget; a call that names no amount takes all that is left.
     pub fn budget(mut self, cents: u32) -> Self {
         self.acting.narrowed_to.budget = Some(cents);
+        self.acting.purse = Some(weave_a2a::TaskId::generate().to_string());
         self
     }
 

@@ -62,6 +62,7 @@ impl Prepared {
         let Subject { action, arguments, .. } = &self.subject;
         let name = format!("call {} {action} {}", self.route.target, fingerprint(arguments));
         let step = parent.step(&self.watch.step_name(name));
+        acting.purse = Some(step.idempotency_key());
         let mut stream = None;
         let start = match step.recorded().await {
             Some(start) => start,

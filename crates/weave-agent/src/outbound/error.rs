@@ -89,6 +89,7 @@ impl CallError {
             Self::Failed(task) if task.status.text().contains(DEPTH_REFUSAL) => {
                 format!("failed: {DEPTH_REFUSAL}")
             }
+            Self::Failed(task) if is_passed_on_denial(&task.status.text()) => return task.status.text(),
             Self::Failed(task) | Self::Waiting(task) => format!("left its task {}", task.status.state),
             Self::Protocol(error) => format!("was refused with {}", error.kind().reason()),
             Self::Journal(error) => format!("could not be recorded: {error}"),
@@ -126,6 +127,11 @@ impl fmt::Display for Side {
             Self::Callee => "the callee's policy",
         })
     }
+}
+
+/// A callee chooses the reason of its own denials anyway, so one from further on tells our caller no more.
+fn is_passed_on_denial(text: &str) -> bool {
+    text.starts_with("a call to another agent was denied by ") && !text.contains(char::is_control)
 }
 
 fn decision_note(decision_id: &Option<String>) -> String {

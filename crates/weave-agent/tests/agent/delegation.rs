@@ -61,11 +61,11 @@ async fn the_end_of_two_relays_sees_the_true_chain_and_its_policy_judges_the_ori
 
     end.policy
         .set(|input| if input.chain().contains(&id("alice")) { Verdict::denied() } else { Verdict::allow() });
-    assert!(matches!(
-        alice.outbound().call::<_, Value>("first", "hop", &route).await,
-        Err(CallError::Failed(_))
-    ));
-    assert_eq!(end.audit.records().pop().unwrap()["decision"], "deny");
+    let failure = alice.outbound().call::<_, Value>("first", "hop", &route).await.unwrap_err();
+    let denial = end.audit.records().pop().unwrap();
+    assert_eq!(denial["decision"], "deny");
+    assert!(matches!(failure, CallError::Failed(_)));
+    assert!(failure.to_string().contains(denial["decision_id"].as_str().unwrap()), "{failure}");
     first.outbound().call::<_, Value>("second", "hop", &(["end"], 0)).await.unwrap();
 }
 
@@ -94,12 +94,12 @@ async fn a_loop_a_narrowed_capability_and_a_deadline_each_stop_the_chain() {
     assert!(failure(alice.call("worker", "gated", &1).deadline(soon).await).contains("deadline"));
 }
 
-fn digest(text: &str) -> String {
+pub(crate) fn digest(text: &str) -> String {
     URL_SAFE_NO_PAD.encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes()))
 }
 
 /// A link written from the specification alone, with `changes` laid over its claims.
-fn link(signer: &Svid, audience: &str, before: Option<&str>, changes: Value) -> String {
+pub(crate) fn link(signer: &Svid, audience: &str, before: Option<&str>, changes: Value) -> String {
     let request =
         r#"{"contextId":null,"idempotencyKey":"k","parts":[{"text":"hi"}],"skillId":"echo","taskId":null}"#;
     let mut claims = json!({
@@ -159,6 +159,7 @@ async fn every_kind_of_bad_chain_is_refused_with_a_reason_and_audited_even_with_
         (ours_with(json!({"rights.budget": 11})), "widens"),
         (ours_with(json!({"rights.budget": null})), "widens"),
         (ours_with(json!({"rights.capabilities": ["echo", "admin"]})), "widens"),
+        (ours_with(json!({"rights.region": "EU"})), "malformed"),
         (ours_with(json!({"rights.capabilities": []})), "does not allow"),
         (ours_with(json!({"rights.deadline": "2001-01-01T00:00:00Z"})), "deadline"),
         (ours_with(json!({"req": "x".repeat(20_000)})), "bytes"),
@@ -191,6 +192,52 @@ async fn every_kind_of_bad_chain_is_refused_with_a_reason_and_audited_even_with_
 
     let bobs = after(link(&svid(&world, "bob"), "relay", None, json!({})));
     assert_ne!(task_of(present(&relay, &bobs, "hi", "k").await).id, made.id, "keys are split by origin");
+}
+
+#[tokio::test]
+async fn an_expired_chain_cannot_borrow_the_origin_of_a_task_that_its_key_once_spoke_to() {
+    let world = World::new();
+    let [worker, relay, alice] = ["worker", "relay", "alice"].map(|name| world.member(name));
+    let wait = Capability::new("echo", |_, _: String| std::future::pending::<weave_agent::Result<()>>());
+    let _agent = worker.start(worker.builder().capability(wait)).await;
+    let [alice, ours] = [&alice, &relay].map(|member| member.identity.svid().unwrap());
+    let send = async |message: Message, links: Value, key| {
+        let metadata = if links.is_null() { json!({}) } else { json!({CHAIN_EXTENSION: {"links": links}}) };
+        let send =
+            json!({"message": message, "metadata": metadata, "configuration": {"returnImmediately": true}});
+        relay.post("worker", "SendMessage", send, &[("idempotency-key", key)]).await
+    };
+    let hi = || Message::user("hi").with_skill("echo");
+
+    let first = link(&alice, "relay", None, json!({}));
+    let alices =
+        task_of(send(hi(), json!([first, link(&ours, "worker", Some(&first), json!({}))]), "k").await);
+    task_of(send(Message::user("more").with_task(alices.id), Value::Null, "mine").await);
+    let (status, answer) = send(hi(), json!([link(&ours, "worker", None, json!({"exp": 1}))]), "mine").await;
+    assert!(status == 403 && answer.to_string().contains("expired"), "{answer}");
+}
+
+#[tokio::test]
+async fn a_relay_cannot_multiply_a_budget_by_passing_it_on_many_times() {
+    let world = World::new();
+    let [worker, relay, alice] = ["worker", "relay", "alice"].map(|name| world.member(name));
+    let spend =
+        Capability::new("echo", |ctx: Context, _: String| async move { ctx.reserve(6).await.map(drop) });
+    let _agent = worker.start(worker.builder().capability(spend)).await;
+    let [alice, ours] = [&alice, &relay].map(|member| member.identity.svid().unwrap());
+    let spend = async |grant: Value, key: &str| {
+        let request = json!({
+            "contextId": null, "idempotencyKey": key, "parts": [{"text": "hi"}], "skillId": "echo", "taskId": null,
+        });
+        let first = link(&alice, "relay", None, grant);
+        let second = link(&ours, "worker", Some(&first), json!({"req": digest(&request.to_string())}));
+        task_of(present(&relay, &[first, second], "hi", key).await).status.state
+    };
+
+    assert_eq!(spend(json!({"purse": "one"}), "a").await, TaskState::Completed);
+    assert_eq!(spend(json!({"purse": "one"}), "b").await, TaskState::Failed);
+    assert_eq!(spend(json!({"purse": "one", "req": "a renewal"}), "c").await, TaskState::Failed);
+    assert_eq!(spend(json!({"purse": "two"}), "d").await, TaskState::Completed);
 }
 
 #[tokio::test(flavor = "multi_thread")]

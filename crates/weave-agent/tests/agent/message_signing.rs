@@ -19,6 +19,7 @@ use weave_authz::{AuditLog, Enforcer, Mode};
 
 use crate::{
     budget::Shaky,
+    delegation,
     world::{Member, World, ask, id, task},
 };
 
@@ -257,4 +258,23 @@ async fn a_late_retry_through_a_relay_finds_only_the_task_of_its_own_origin() {
     assert_eq!(pay("carol", 600).await, first);
     assert!(pay("dave", 600).await.contains("it is stale"));
     assert_eq!(scene.runs.load(SeqCst), 1);
+}
+
+#[tokio::test]
+async fn a_signature_cannot_be_used_again_under_another_origin() {
+    let scene = Scene::new();
+    let _bank = scene.serve().await;
+    let signature = Signed { key: Some("k"), ..Signed::default() }.signature();
+    assert!(scene.pay(&signature, Some("k")).await["error"].is_null());
+
+    let request =
+        r#"{"contextId":null,"idempotencyKey":"k","parts":[{"text":"ten"}],"skillId":"pay","taskId":null}"#;
+    let claims =
+        json!({"attests": id("bob"), "req": delegation::digest(request), "rights.capabilities": ["pay"]});
+    let link = delegation::link(&scene.alice.identity.svid().unwrap(), "bank", None, claims);
+    let metadata = json!({URI: signature, weave_agent::CHAIN_EXTENSION: {"links": [link]}});
+    let send = json!({"message": Message::user("ten").with_skill("pay"), "metadata": metadata});
+    let headers = [("a2a-extensions", URI), ("idempotency-key", "k")];
+    let (_, answer) = scene.alice.post("bank", "SendMessage", send, &headers).await;
+    assert!(answer["error"].to_string().contains("used before"), "{answer}");
 }

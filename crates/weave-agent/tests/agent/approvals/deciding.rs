@@ -1,12 +1,12 @@
 use std::collections::HashSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use weave_a2a::ErrorKind;
-use weave_agent::{CallError, Ruling, Side};
+use weave_agent::{CallError, Capability, Context, Ruling, Side};
 use weave_authz::{Mode, Verdict};
 
 use super::{Office, is_denied, is_not_found};
-use crate::world::id;
+use crate::world::{ask, id, until};
 
 #[tokio::test]
 async fn an_approver_sees_the_request_and_never_the_task() {
@@ -162,4 +162,22 @@ async fn pages_are_bounded_and_hold_each_request_once() {
     assert!(
         matches!(desk.list("\0").await, Err(CallError::Protocol(error)) if error.field() == Some("pageToken"))
     );
+}
+
+#[tokio::test]
+async fn an_approver_sees_on_whose_behalf_a_request_is_made() {
+    let office = Office::open().await;
+    let relay = office.world.member("reviewer-and-caller");
+    let pass_on = Capability::new("pass", |ctx: Context, input: Value| async move {
+        Ok(ctx.call::<_, Value>("worker", "deploy", &input).await?)
+    });
+    let _relay = relay.start(relay.builder().capability(pass_on)).await;
+    let origin = office.world.member("reviewer-2").outbound().client("reviewer-and-caller").unwrap();
+    let send = ask("pass", json!({"action": 1}));
+    origin.send_message(send.returning_immediately()).await.unwrap();
+
+    until(async || !office.listed("reviewer-1").await.is_empty()).await;
+    let request = office.listed("reviewer-1").await.remove(0);
+    assert_eq!((request.chain, request.chain_attested_by), (vec![id("reviewer-2")], None));
+    assert!(office.listed("reviewer-2").await.is_empty());
 }
