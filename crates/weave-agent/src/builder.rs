@@ -5,57 +5,45 @@ use std::{
     time::Duration,
 };
 
-use http::Uri;
 use weave_a2a::Extension;
 use weave_authz::Enforcer;
 use weave_id::SpiffeId;
 use weave_identity::{Identity, IdentityError};
-use weave_tasks::{Engine, Limits, MemoryRecords, MemoryStore, Records, TaskLog};
+use weave_tasks::{Limits, MemoryRecords, MemoryStore, Records, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
 
 use crate::{
-    ApprovalWebhook, ApprovalWebhookError, Approvals, Authority, Capabilities, Capability, Outbound,
-    OutboundSettings, PushSettings, Roster, RunningAgent,
-    capability::Registry,
-    card::{self, Profile},
-    checkpoint::Checkpoint,
-    context::Services,
-    executor::Capable,
-    extensions::{Extensions, Offer},
-    handoff::{self, Handoffs},
-    inbound::Guard,
-    message_signing,
-    push::HttpWebhooks,
-    running::StopSignals,
-    signing::OwnCard,
+    ApprovalWebhook, ApprovalWebhookError, Authority, Capabilities, Capability, OutboundSettings,
+    PushSettings, Roster, RunningAgent, card::Profile, extensions::Offer, running::StopSignals,
 };
 
 /// An agent that has not started. What security rests on is given to [`new`](Self::new); the rest has defaults.
 #[must_use]
 pub struct AgentBuilder {
-    profile: Profile,
-    identity: Identity,
-    enforcer: Enforcer,
-    transport: Transport,
-    roster: Roster,
-    capabilities: Vec<Capability>,
-    extensions: Vec<Offer>,
-    address: SocketAddr,
-    public_url: Option<String>,
-    server_settings: ServerSettings,
-    max_body_bytes: Option<usize>,
-    v0_3_card: bool,
-    agentvault: bool,
-    push: Option<PushSettings>,
-    approval_webhook: Option<ApprovalWebhook>,
-    body_timeout: Option<Duration>,
-    task_log: Arc<dyn TaskLog>,
-    records: Arc<dyn Records>,
-    task_limits: Limits,
-    drain_timeout: Duration,
-    outbound_settings: OutboundSettings,
-    message_signing: Option<crate::MessageSigning>,
-    authority: Option<Arc<dyn Authority>>,
+    pub(crate) profile: Profile,
+    pub(crate) identity: Identity,
+    pub(crate) enforcer: Enforcer,
+    pub(crate) transport: Transport,
+    pub(crate) roster: Roster,
+    pub(crate) capabilities: Vec<Capability>,
+    pub(crate) extensions: Vec<Offer>,
+    pub(crate) address: SocketAddr,
+    pub(crate) public_url: Option<String>,
+    pub(crate) server_settings: ServerSettings,
+    pub(crate) max_body_bytes: Option<usize>,
+    pub(crate) v0_3_card: bool,
+    pub(crate) agentvault: bool,
+    pub(crate) push: Option<PushSettings>,
+    pub(crate) approval_webhook: Option<ApprovalWebhook>,
+    pub(crate) body_timeout: Option<Duration>,
+    pub(crate) task_log: Arc<dyn TaskLog>,
+    pub(crate) records: Arc<dyn Records>,
+    pub(crate) task_limits: Limits,
+    pub(crate) drain_timeout: Duration,
+    pub(crate) outbound_settings: OutboundSettings,
+    pub(crate) message_signing: Option<crate::MessageSigning>,
+    pub(crate) authority: Option<Arc<dyn Authority>>,
+    pub(crate) caller_limits: crate::CallerLimits,
 }
 
 /// Why an agent did not start.
@@ -132,6 +120,7 @@ impl AgentBuilder {
             outbound_settings: OutboundSettings::default(),
             message_signing: None,
             authority: None,
+            caller_limits: crate::CallerLimits::default(),
         }
     }
 
@@ -225,6 +214,11 @@ impl AgentBuilder {
         Self { records, ..self }
     }
 
+    /// Limits on each caller's rate and concurrency.
+    pub fn caller_limits(self, caller_limits: crate::CallerLimits) -> Self {
+        Self { caller_limits, ..self }
+    }
+
     /// Limits on tasks.
     pub fn task_limits(self, task_limits: Limits) -> Self {
         Self { task_limits, ..self }
@@ -260,76 +254,16 @@ impl AgentBuilder {
     }
 
     /// Checks the capabilities and the identity, then listens.
-    pub async fn start(mut self) -> Result<RunningAgent, StartError> {
-        let id = self.identity.id();
-        if self.roster.own_id() != id {
-            return Err(StartError::ForeignRoster(self.roster.own_id().clone()));
-        }
-        let takes_handoffs = handoff::declaration(&self.capabilities, self.authority.is_some())?;
-        if let Some(authority) = &self.authority {
-            self.outbound_settings = self.outbound_settings.authority(authority.clone());
-        }
-        let signatures = self.message_signing.map(|signing| {
-            self.extensions.push(Offer::new(message_signing::Declaration));
-            self.outbound_settings.message_signing.get_or_insert_with(|| signing.clone());
-            message_signing::SignatureCheck { signing, nonces: self.records.clone() }
-        });
-        let registry = Registry::new(self.capabilities)?;
-        let extensions = Extensions::new(self.extensions)?;
-        let public_url = self.public_url.map(origin).transpose()?;
-        self.approval_webhook.iter().try_for_each(ApprovalWebhook::check)?;
-        self.identity.svid()?;
-        let listener = (Listener::bind(self.address, self.identity.clone(), self.server_settings).await)
-            .map_err(|error| StartError::Listen(self.address, error))?;
-        let url = public_url.unwrap_or_else(|| url_of(listener.local_addr()));
+    pub async fn start(self) -> Result<RunningAgent, StartError> {
+        let listener = self.bind().await?;
+        let parts = self.assemble(Some(listener.local_addr()))?;
+        Ok(RunningAgent::serving(parts, listener))
+    }
 
-        let outbound =
-            Outbound::new(self.enforcer.clone(), self.transport, self.roster, self.outbound_settings);
-        let checkpoint =
-            Arc::new(Checkpoint { enforcer: self.enforcer, roster: outbound.roster().clone(), registry });
-        let mut card =
-            card::build(&self.profile, id, &url, &checkpoint.registry, &extensions, self.push.is_some());
-        card.capabilities.extensions.extend(takes_handoffs);
-        let executor = Capable {
-            services: Arc::new(Services {
-                outbound: outbound.clone(),
-                approval_webhook: self.approval_webhook,
-                checkpoint: checkpoint.clone(),
-                ledger: crate::Ledger::new(self.records.clone()),
-                records: self.records,
-            }),
-            webhooks: self.push.map(|push| HttpWebhooks::new(push, checkpoint.clone())),
-        };
-        let Services { records, ledger, .. } = &*executor.services;
-        let guard = Arc::new(Guard {
-            handoffs: (self.authority).map(|authority| Handoffs {
-                authority,
-                records: records.clone(),
-                ledger: ledger.clone(),
-            }),
-            card: OwnCard::new(card, self.identity.clone()),
-            extensions,
-            signatures,
-            engine: Engine::new(executor, self.task_log, self.task_limits),
-            checkpoint,
-        });
-        let mut bindings = weave_a2a::Server::new(guard.clone())
-            .custom_methods(Approvals::METHODS)
-            .v0_3_card(self.v0_3_card)
-            .agentvault(self.agentvault);
-        if let Some(limit) = self.max_body_bytes {
-            bindings = bindings.max_body_bytes(limit);
-        }
-        if let Some(limit) = self.body_timeout {
-            bindings = bindings.body_timeout(limit);
-        }
-        let bindings = Arc::new(bindings);
-        let server = listener.serve(move |peer, request| {
-            let bindings = bindings.clone();
-            async move { bindings.respond(peer, request).await }
-        });
-        tracing::info!(address = %server.local_addr(), spiffe_id = %id, "listening");
-        Ok(RunningAgent::new(self.identity, guard, outbound, server, self.drain_timeout))
+    pub(crate) async fn bind(&self) -> Result<Listener, StartError> {
+        self.identity.svid()?;
+        (Listener::bind(self.address, self.identity.clone(), self.server_settings.clone()).await)
+            .map_err(|error| StartError::Listen(self.address, error))
     }
 }
 
@@ -337,21 +271,4 @@ impl std::fmt::Debug for AgentBuilder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("AgentBuilder").field("id", self.identity.id()).finish_non_exhaustive()
     }
-}
-
-fn origin(url: String) -> Result<String, StartError> {
-    let is_origin = url.parse::<Uri>().is_ok_and(|uri| {
-        uri.scheme_str() == Some("https") && uri.path() == "/" && !url.contains(['?', '#', '@'])
-    });
-    if is_origin { Ok(url.trim_end_matches('/').to_owned()) } else { Err(StartError::PublicUrl(url)) }
-}
-
-fn url_of(address: SocketAddr) -> String {
-    if !address.ip().is_unspecified() {
-        return format!("https://{address}");
-    }
-    tracing::warn!(
-        "no public URL is set, so the card says localhost; clients that follow it need server.public_url"
-    );
-    format!("https://localhost:{}", address.port())
 }

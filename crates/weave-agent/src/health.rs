@@ -1,7 +1,13 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use serde_json::{Value, json};
+use weave_a2a::Error;
 use weave_id::SpiffeId;
+
+use crate::inbound::Guard;
+
+pub(crate) const METHOD: &str = "GetHealth";
 
 /// How an agent is doing, by component.
 #[derive(Debug, Clone, Serialize)]
@@ -47,5 +53,22 @@ impl Health {
         }
         components.insert("server", if is_serving { "running" } else { "stopped" }.into());
         Self { status: if is_serving { status } else { HealthStatus::Stopped }, spiffe_id, components }
+    }
+}
+
+impl Guard {
+    pub(crate) async fn health(&self, is_serving: bool) -> Health {
+        let checks = [
+            ("identity", self.card.identity.svid().map(drop).map_err(|error| error.to_string())),
+            ("authorization", self.checkpoint.enforcer.health().await),
+            ("tasks", self.tasks_health().await),
+            ("audit", self.checkpoint.enforcer.audit().health()),
+        ];
+        Health::of(self.card.identity.id().clone(), is_serving, checks)
+    }
+
+    pub(crate) async fn serve_health(&self, caller: &SpiffeId) -> Result<Value, Error> {
+        self.checkpoint.watch(caller, METHOD, None).check().await?;
+        Ok(json!(self.health(true).await))
     }
 }

@@ -9,6 +9,7 @@
 //! config file.
 
 mod approvals;
+mod assembly;
 mod budget;
 mod builder;
 mod capability;
@@ -23,6 +24,7 @@ mod handoff;
 mod health;
 mod inbound;
 mod memory;
+pub mod mesh;
 mod message_signing;
 mod outbound;
 mod pass;
@@ -30,7 +32,9 @@ mod push;
 mod roster;
 mod running;
 mod seal;
+pub mod sidecar;
 mod signing;
+mod throttle;
 mod vigil;
 mod workflow;
 
@@ -46,7 +50,8 @@ pub use context::Context;
 pub use delegation::{CHAIN_EXTENSION, awaits_renewal};
 pub use error::{Error, Result};
 pub use handoff::*;
-pub use health::{Health, HealthStatus};
+pub use health::*;
+pub use inbound::OWN_METHODS;
 pub use memory::{Memory, Scope, State};
 pub use message_signing::{MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError};
 pub use outbound::*;
@@ -54,5 +59,6 @@ pub use push::PushSettings;
 pub use roster::Roster;
 pub use running::RunningAgent;
 pub use signing::{CardError, sign_card, verify_card};
+pub use throttle::CallerLimits;
 pub use weave_authz::AuditLevel;
 pub use workflow::{Node, NodeEvent, Outputs, Workflow, WorkflowError, WorkflowEvent};

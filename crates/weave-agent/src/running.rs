@@ -6,9 +6,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use weave_a2a::AgentCard;
 use weave_id::SpiffeId;
 use weave_identity::Identity;
-use weave_transport::Server;
+use weave_transport::{Listener, Server};
 
-use crate::{CapabilityInfo, Health, Outbound, PendingCall, inbound::Guard};
+use crate::{CapabilityInfo, Health, Outbound, PendingCall, assembly::Parts, inbound::Guard};
 
 /// Once every task has ended, this is how long its last words have to reach the callers.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
@@ -25,13 +25,13 @@ pub struct RunningAgent {
 }
 
 impl RunningAgent {
-    pub(crate) fn new(
-        identity: Identity,
-        guard: Arc<Guard>,
-        outbound: Outbound,
-        server: Server,
-        drain_timeout: Duration,
-    ) -> Self {
+    pub(crate) fn serving(parts: Parts, listener: Listener) -> Self {
+        let Parts { identity, guard, outbound, bindings, drain_timeout } = parts;
+        let server = listener.serve(move |peer, request| {
+            let bindings = bindings.clone();
+            async move { bindings.respond(peer, request).await }
+        });
+        tracing::info!(address = %server.local_addr(), spiffe_id = %identity.id(), "listening");
         Self {
             identity,
             guard,
@@ -79,20 +79,15 @@ impl RunningAgent {
 
     /// Asks each component how it is.
     pub async fn health(&self) -> Health {
-        let checks = [
-            ("identity", self.identity.svid().map(drop).map_err(|error| error.to_string())),
-            ("authorization", self.guard.checkpoint.enforcer.health().await),
-            ("tasks", self.guard.engine.health()),
-            ("audit", self.guard.checkpoint.enforcer.audit().health()),
-        ];
-        Health::of(self.id().clone(), self.server.lock().as_ref().is_some_and(Server::is_running), checks)
+        let is_serving = self.server.lock().as_ref().is_some_and(Server::is_running);
+        self.guard.health(is_serving).await
     }
 
     /// Takes no more calls, lets running tasks end within the drain timeout, then closes every connection.
     pub async fn stop(&self) {
         let Some(server) = self.server.lock().take() else { return };
         server.stop_accepting();
-        self.guard.engine.drain(self.drain_timeout).await;
+        self.guard.drain(self.drain_timeout).await;
         server.shutdown(FLUSH_TIME).await;
         self.outbound.transport().close();
         tracing::info!(spiffe_id = %self.id(), "stopped");
@@ -109,7 +104,7 @@ impl RunningAgent {
         let mut stopping = std::pin::pin!(self.stop());
         tokio::select! {
             () = &mut stopping => return,
-            () = signals.next() => self.guard.engine.halt(),
+            () = signals.next() => self.guard.halt(),
         }
         stopping.await;
     }
@@ -132,7 +127,7 @@ impl StopSignals {
 
 impl Drop for RunningAgent {
     fn drop(&mut self) {
-        self.guard.engine.halt();
+        self.guard.halt();
     }
 }
 

@@ -8,11 +8,14 @@ mod config;
 mod data;
 mod deadline;
 mod demo;
+mod dev;
 mod escape;
 mod failure;
+mod init;
 mod output;
 mod ping;
 mod proxy;
+mod sidecar;
 mod status;
 mod target;
 mod task;
@@ -63,6 +66,12 @@ enum Command {
     Card(card::Command),
     /// Give a plain local client this identity, for calls to one agent
     Proxy(proxy::Args),
+    /// Make a new agent project
+    Init(init::Args),
+    /// Run a set of agents with development identities
+    Dev(dev::Args),
+    /// Give an unmodified A2A agent identity, policy and audit
+    Sidecar(sidecar::Args),
     /// Work with policy
     #[command(subcommand)]
     Authz(authz::Command),
@@ -106,6 +115,9 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Ping(args) => ping::run(&args, &config, out).await,
             Command::Card(command) => card::run(command, &config, out).await,
             Command::Proxy(args) => proxy::run(&args, &config, out).await,
+            Command::Init(args) => init::run(&args, &config, out).await,
+            Command::Dev(args) => dev::run(&args, &config, out).await,
+            Command::Sidecar(args) => sidecar::run(&args, &config, out).await,
             Command::Authz(command) => authz::run(command, &config, out).await,
             Command::DemoRole(role) => role.play(&config, out).await,
         }

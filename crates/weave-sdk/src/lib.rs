@@ -27,6 +27,7 @@
 mod config;
 mod configured;
 mod error;
+mod mesh;
 
 pub use config::Config;
 pub use configured::Agent;

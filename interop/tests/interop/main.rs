@@ -8,5 +8,6 @@ mod harness;
 mod ironbook;
 mod sdk_agent;
 mod sdk_client;
+mod sidecar;
 mod signed_card;
 mod workload_api;

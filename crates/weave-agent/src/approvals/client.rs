@@ -18,9 +18,6 @@ impl Outbound {
 }
 
 impl Approvals {
-    /// The JSON-RPC methods, for a [`Server`](weave_a2a::Server::custom_methods) that passes them on.
-    pub const METHODS: &[&str] = &[LIST, DECIDE];
-
     /// A page of the open requests that we could decide. The first page's token is empty.
     pub async fn list(&self, page_token: &str) -> Result<ApprovalPage, CallError> {
         let list = ListApprovals { page_token: page_token.to_owned() };

@@ -22,3 +22,5 @@ pub(crate) use self::{
 fn hex(bytes: impl AsRef<[u8]>) -> String {
     bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
+
+pub(crate) use self::wire::{DECIDE, LIST};

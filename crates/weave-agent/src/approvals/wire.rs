@@ -9,8 +9,8 @@ use weave_id::SpiffeId;
 
 use super::{ApprovalAnswer, Decision};
 
-pub(super) const LIST: &str = "ListApprovals";
-pub(super) const DECIDE: &str = "DecideApproval";
+pub(crate) const LIST: &str = "ListApprovals";
+pub(crate) const DECIDE: &str = "DecideApproval";
 const MAX_FEEDBACK_BYTES: usize = 4096;
 const MAX_ID_BYTES: usize = 256;
 

@@ -28,10 +28,14 @@ use crate::{
     vigil::Subject,
 };
 
+/// Weave's own JSON-RPC methods, for a [`Server`](weave_a2a::Server::custom_methods) that passes them on.
+pub const OWN_METHODS: &[&str] = &[crate::approvals::LIST, crate::approvals::DECIDE, crate::health::METHOD];
+
 pub(crate) struct Guard {
     pub(crate) checkpoint: Arc<Checkpoint>,
     pub(crate) card: OwnCard,
     pub(crate) extensions: Extensions,
+    pub(crate) throttle: crate::throttle::Throttle,
     pub(crate) signatures: Option<crate::message_signing::SignatureCheck>,
     pub(crate) engine: Engine<Capable>,
     pub(crate) handoffs: Option<Handoffs>,
@@ -47,12 +51,38 @@ pub(crate) struct Admitted {
 
 #[async_trait]
 impl Handler<VerifiedPeer> for Guard {
-    async fn handle(&self, mut call: Call<VerifiedPeer>, mut request: Request) -> Result<Response, Error> {
+    async fn handle(&self, call: Call<VerifiedPeer>, request: Request) -> Result<Response, Error> {
+        let turn = self.throttle.admit(call.caller.id(), &request)?;
+        self.decide_and_serve(call, request).await.map(|response| turn.lasting_through(response))
+    }
+}
+
+impl Guard {
+    pub(crate) async fn tasks_health(&self) -> Result<(), String> {
+        self.engine.health()
+    }
+
+    pub(crate) async fn drain(&self, patience: Duration) {
+        self.engine.drain(patience).await;
+    }
+
+    pub(crate) fn halt(&self) {
+        self.engine.halt();
+    }
+
+    async fn decide_and_serve(
+        &self,
+        mut call: Call<VerifiedPeer>,
+        mut request: Request,
+    ) -> Result<Response, Error> {
         if request == Request::GetAgentCard {
             return self.card.signed().map(Response::Card).map_err(Error::internal);
         }
         let caller = call.caller.id().clone();
         if let Request::Custom(request) = request {
+            if request.method() == crate::health::METHOD {
+                return Box::pin(self.serve_health(&caller)).await.map(Response::Custom);
+            }
             let desk = Desk { checkpoint: &self.checkpoint, engine: &self.engine, approver: &caller };
             return Box::pin(desk.serve(request)).await.map(Response::Custom);
         }
@@ -120,9 +150,7 @@ impl Handler<VerifiedPeer> for Guard {
             other => Ok(other),
         }
     }
-}
 
-impl Guard {
     /// Looks a task up under its caller before policy is asked, so that another's looks exactly like none.
     async fn subject(
         &self,

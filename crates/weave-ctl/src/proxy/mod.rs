@@ -52,7 +52,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let client = args.target.client(config, Deadline::after(IDENTITY_TIMEOUT)).await?;
     let server = Server::new(Forward(client))
-        .custom_methods(weave::agent::Approvals::METHODS)
+        .custom_methods(weave::agent::OWN_METHODS)
         .max_body_bytes(MAX_BODY_BYTES)
         .v0_3_card(args.v0_3_card)
         .agentvault(args.agentvault);

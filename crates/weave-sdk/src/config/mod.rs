@@ -5,6 +5,7 @@ mod problem;
 mod read;
 mod sections;
 mod setup;
+pub(crate) mod sidecar;
 mod value;
 
 use std::{

@@ -83,7 +83,7 @@ impl Config {
         let builder = webhook.into_iter().fold(builder, AgentBuilder::approval_webhook);
         let builder = authority.into_iter().fold(builder, AgentBuilder::authority);
         let builder = message_signing.into_iter().fold(builder, AgentBuilder::message_signing);
-        let builder = server.configure(agent.configure(builder));
+        let builder = self.sections.limits.configure(server.configure(agent.configure(builder)));
         Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))
     }
 

@@ -8,12 +8,14 @@ mod capabilities;
 mod external;
 mod handoff;
 mod identity;
+mod limits;
 mod message_signing;
 mod observability;
 mod peers;
 mod push;
 mod secret;
 mod server;
+mod sidecar;
 mod standing;
 mod store;
 mod tasks;
@@ -53,6 +55,9 @@ pub(super) struct Sections {
     pub(super) message_signing: Option<message_signing::MessageSigning>,
     #[serde(deserialize_with = "section")]
     pub(super) observability: observability::Observability,
+    #[serde(deserialize_with = "section")]
+    pub(super) limits: limits::Limits,
+    pub(super) sidecar: Option<sidecar::Sidecar>,
 }
 
 impl Sections {
@@ -71,6 +76,8 @@ impl Sections {
         self.handoff.validate(&id, &domains)?;
         self.message_signing.iter().try_for_each(|signing| signing.validate())?;
         self.observability.validate()?;
+        self.limits.validate()?;
+        self.sidecar.iter().try_for_each(sidecar::Sidecar::validate)?;
         Ok(id)
     }
 }

@@ -1,0 +1,123 @@
+//! Puts an agent together from what its builder was given.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use http::Uri;
+use weave_identity::{Identity, VerifiedPeer};
+use weave_tasks::Engine;
+
+use crate::{
+    AgentBuilder, ApprovalWebhook, OWN_METHODS, Outbound, StartError,
+    capability::Registry,
+    card,
+    checkpoint::Checkpoint,
+    context::Services,
+    executor::Capable,
+    extensions::{Extensions, Offer},
+    handoff::{self, Handoffs},
+    inbound::Guard,
+    message_signing,
+    push::HttpWebhooks,
+    signing::OwnCard,
+    throttle::Throttle,
+};
+
+/// An agent that works, and that nothing can reach yet.
+pub(crate) struct Parts {
+    pub(crate) identity: Identity,
+    pub(crate) guard: Arc<Guard>,
+    pub(crate) outbound: Outbound,
+    pub(crate) bindings: Arc<weave_a2a::Server<VerifiedPeer>>,
+    pub(crate) drain_timeout: Duration,
+}
+
+impl AgentBuilder {
+    /// `address` is where callers will find it, unless it has a public URL.
+    pub(crate) fn assemble(mut self, address: Option<SocketAddr>) -> Result<Parts, StartError> {
+        let id = self.identity.id();
+        if self.roster.own_id() != id {
+            return Err(StartError::ForeignRoster(self.roster.own_id().clone()));
+        }
+        let takes_handoffs = handoff::declaration(&self.capabilities, self.authority.is_some())?;
+        if let Some(authority) = &self.authority {
+            self.outbound_settings = self.outbound_settings.authority(authority.clone());
+        }
+        let signatures = self.message_signing.map(|signing| {
+            self.extensions.push(Offer::new(message_signing::Declaration));
+            self.outbound_settings.message_signing.get_or_insert_with(|| signing.clone());
+            message_signing::SignatureCheck { signing, nonces: self.records.clone() }
+        });
+        let registry = Registry::new(self.capabilities)?;
+        let extensions = Extensions::new(self.extensions)?;
+        let public_url = self.public_url.map(origin).transpose()?;
+        self.approval_webhook.iter().try_for_each(ApprovalWebhook::check)?;
+        self.identity.svid()?;
+        let url = public_url.or(address.map(url_of)).unwrap_or_else(|| "https://localhost".into());
+
+        let outbound =
+            Outbound::new(self.enforcer.clone(), self.transport, self.roster, self.outbound_settings);
+        let checkpoint =
+            Arc::new(Checkpoint { enforcer: self.enforcer, roster: outbound.roster().clone(), registry });
+        let mut card =
+            card::build(&self.profile, id, &url, &checkpoint.registry, &extensions, self.push.is_some());
+        card.capabilities.extensions.extend(takes_handoffs);
+        let executor = Capable {
+            services: Arc::new(Services {
+                outbound: outbound.clone(),
+                approval_webhook: self.approval_webhook,
+                checkpoint: checkpoint.clone(),
+                ledger: crate::Ledger::new(self.records.clone()),
+                records: self.records,
+            }),
+            webhooks: self.push.map(|push| HttpWebhooks::new(push, checkpoint.clone())),
+        };
+        let Services { records, ledger, .. } = &*executor.services;
+        let guard = Arc::new(Guard {
+            handoffs: (self.authority).map(|authority| Handoffs {
+                authority,
+                records: records.clone(),
+                ledger: ledger.clone(),
+            }),
+            card: OwnCard::new(card, self.identity.clone()),
+            extensions,
+            throttle: Throttle::new(self.caller_limits),
+            signatures,
+            engine: Engine::new(executor, self.task_log, self.task_limits),
+            checkpoint,
+        });
+        let mut bindings = weave_a2a::Server::new(guard.clone())
+            .custom_methods(OWN_METHODS)
+            .v0_3_card(self.v0_3_card)
+            .agentvault(self.agentvault);
+        if let Some(limit) = self.max_body_bytes {
+            bindings = bindings.max_body_bytes(limit);
+        }
+        if let Some(limit) = self.body_timeout {
+            bindings = bindings.body_timeout(limit);
+        }
+        Ok(Parts {
+            identity: self.identity,
+            guard,
+            outbound,
+            bindings: Arc::new(bindings),
+            drain_timeout: self.drain_timeout,
+        })
+    }
+}
+
+fn origin(url: String) -> Result<String, StartError> {
+    let is_origin = url.parse::<Uri>().is_ok_and(|uri| {
+        uri.scheme_str() == Some("https") && uri.path() == "/" && !url.contains(['?', '#', '@'])
+    });
+    if is_origin { Ok(url.trim_end_matches('/').to_owned()) } else { Err(StartError::PublicUrl(url)) }
+}
+
+fn url_of(address: SocketAddr) -> String {
+    if !address.ip().is_unspecified() {
+        return format!("https://{address}");
+    }
+    tracing::warn!(
+        "no public URL is set, so the card says localhost; clients that follow it need server.public_url"
+    );
+    format!("https://localhost:{}", address.port())
+}

@@ -1,0 +1,1 @@
+//! The guard in front of an agent that knows nothing of it.

@@ -1,0 +1,1 @@
+//! A sidecar from its configuration.

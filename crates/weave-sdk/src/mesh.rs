@@ -1,0 +1,1 @@
+//! Several configured agents in one process.
