@@ -1,4 +1,4 @@
-use std::{fmt, path::Path, sync::Arc};
+use std::{fmt, net::SocketAddr, path::Path, sync::Arc};
 
 use weave_a2a::Extension;
 use weave_agent::{AgentBuilder, Capabilities, Capability, RunningAgent};
@@ -16,11 +16,11 @@ use crate::{Config, ConfigError, SetupError, config::Injected};
 pub struct Agent {
     config: Config,
     capabilities: Vec<Capability>,
-    extensions: Vec<AddExtension>,
+    adjustments: Vec<Adjustment>,
     injected: Injected,
 }
 
-type AddExtension = Box<dyn FnOnce(AgentBuilder) -> AgentBuilder + Send + Sync>;
+type Adjustment = Box<dyn FnOnce(AgentBuilder) -> AgentBuilder + Send + Sync>;
 
 impl Agent {
     /// An agent configured by [`Config::from_file`].
@@ -35,7 +35,7 @@ impl Agent {
 
     /// An agent with no capabilities yet.
     pub fn from_config(config: Config) -> Self {
-        Self { config, capabilities: Vec::new(), extensions: Vec::new(), injected: Injected::default() }
+        Self { config, capabilities: Vec::new(), adjustments: Vec::new(), injected: Injected::default() }
     }
 
     /// The agent's settings.
@@ -57,7 +57,13 @@ impl Agent {
 
     /// Declares an A2A extension on the card, and applies it to the calls that activate it.
     pub fn extension(mut self, extension: impl Extension) -> Self {
-        self.extensions.push(Box::new(|builder| builder.extension(extension)));
+        self.adjustments.push(Box::new(|builder| builder.extension(extension)));
+        self
+    }
+
+    /// Listens at `address`, in place of `server.host` and `server.port`.
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.adjustments.push(Box::new(move |builder| builder.listen(address)));
         self
     }
 
@@ -70,6 +76,16 @@ impl Agent {
     /// Lets `authorizer` decide calls. The configured mode still applies.
     pub fn authorizer(mut self, authorizer: Arc<dyn Authorizer>) -> Self {
         self.injected.authorizer = Some(authorizer);
+        self
+    }
+
+    /// Lets what `wrap` makes of the authorizer, configured or given, decide in its place. A later wrapper goes
+    /// around an earlier one.
+    pub fn wrap_authorizer(
+        mut self,
+        wrap: impl FnOnce(Arc<dyn Authorizer>) -> Arc<dyn Authorizer> + Send + Sync + 'static,
+    ) -> Self {
+        self.injected.authorizer_wrappers.push(Box::new(wrap));
         self
     }
 
@@ -112,7 +128,7 @@ impl Agent {
 
     async fn builder(self) -> Result<AgentBuilder, SetupError> {
         let builder = self.config.agent(self.capabilities, self.injected).await?;
-        Ok(self.extensions.into_iter().fold(builder, |builder, add| add(builder)))
+        Ok(self.adjustments.into_iter().fold(builder, |builder, adjust| adjust(builder)))
     }
 }
 

@@ -16,11 +16,14 @@ use crate::{ConfigError, SetupError};
 pub(crate) struct Injected {
     pub(crate) identity_provider: Option<Arc<dyn IdentityProvider>>,
     pub(crate) authorizer: Option<Arc<dyn Authorizer>>,
+    pub(crate) authorizer_wrappers: Vec<WrapAuthorizer>,
     pub(crate) audit_log: Option<AuditLog>,
     pub(crate) resolver: Option<Arc<dyn Resolver>>,
     pub(crate) task_log: Option<Arc<dyn TaskLog>>,
     pub(crate) records: Option<Arc<dyn Records>>,
 }
+
+type WrapAuthorizer = Box<dyn FnOnce(Arc<dyn Authorizer>) -> Arc<dyn Authorizer> + Send + Sync>;
 
 impl Config {
     /// The configured policy, mode and audit log. This opens the audit file.
@@ -58,7 +61,10 @@ impl Config {
         let webhook = self.blamed(approvals.webhook(self.directory()))?;
         let (authority, message_signing) = (self.authority()?, self.message_signing()?);
         let is_own_policy = injected.authorizer.is_none();
-        let enforcer = self.enforcer_from(injected.authorizer, injected.audit_log)?;
+        let configured = || self.blamed(authorization.authorizer(self.directory()));
+        let authorizer = injected.authorizer.map_or_else(configured, Ok)?;
+        let authorizer = injected.authorizer_wrappers.into_iter().fold(authorizer, |inner, wrap| wrap(inner));
+        let enforcer = self.enforcer_from(Some(authorizer), injected.audit_log)?;
         for warning in authorization.warnings().into_iter().filter(|_| is_own_policy) {
             tracing::warn!("{}", self.source.blame(warning));
         }
