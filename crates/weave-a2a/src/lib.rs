@@ -49,7 +49,7 @@ mod wire;
 pub use activation::Activation;
 pub use async_trait::async_trait;
 pub use card::*;
-pub use client::{Binding, Client, HttpClient, InterfacePort, Remote, RemoteSettings, Repeat};
+pub use client::{Binding, Client, HttpClient, InterfacePort, Patience, Remote, RemoteSettings, Repeat};
 pub use custom::CustomRequest;
 pub use error::{Error, ErrorKind};
 pub use extension::*;

@@ -83,7 +83,8 @@ pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output)
 impl Agent {
     async fn reach(&self, config: &ConfigFile) -> Result<(Approvals, Deadline), Failure> {
         let deadline = self.timeout.start();
-        Ok((target::outbound(&self.target, config, deadline).await?.approvals(&self.target)?, deadline))
+        let approvals = target::outbound(&self.target, config, deadline).await?.approvals(&self.target)?;
+        Ok((approvals.with_patience(deadline.remaining()), deadline))
     }
 }
 

@@ -34,6 +34,10 @@ impl Deadline {
         Self { at: Instant::now() + timeout, timeout }
     }
 
+    pub(crate) fn remaining(self) -> Duration {
+        self.at.saturating_duration_since(Instant::now())
+    }
+
     /// Waits for the config's identity.
     pub(crate) async fn outbound(self, config: &Config) -> Result<Outbound, Failure> {
         Ok(timeout_at(self.at, config.outbound())

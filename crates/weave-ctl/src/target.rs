@@ -29,10 +29,11 @@ enum BindingName {
 impl Target {
     pub(crate) async fn client(&self, config: &ConfigFile, deadline: Deadline) -> Result<Client, Failure> {
         let outbound = outbound(&self.name, config, deadline).await?;
-        Ok(match self.binding {
+        let client = match self.binding {
             Some(binding) => outbound.client_with(&self.name, binding.into())?,
             None => outbound.client(&self.name)?,
-        })
+        };
+        Ok(client.with_patience(deadline.remaining()))
     }
 }
 

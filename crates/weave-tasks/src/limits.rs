@@ -33,7 +33,7 @@ impl Limits {
         self
     }
 
-    /// How many of those one owner may have; 12,500 by default.
+    /// How many of those one owner may have; 12,500 by default. Past it, its sends are refused as rate limited.
     pub fn max_running_per_owner(mut self, tasks: usize) -> Self {
         self.max_running_per_owner = tasks;
         self

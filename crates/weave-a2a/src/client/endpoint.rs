@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderValue, Uri};
+use http::{HeaderValue, StatusCode, Uri};
 
 use super::{
     jsonrpc,
@@ -113,7 +113,22 @@ impl Exchange<'_> {
         }
         let response = endpoint.link.http.send(request, repeat).await?;
         call.extensions.read_answer(response.headers());
+        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+            return Err(self.over_limit(response).await);
+        }
         Ok(response)
+    }
+
+    /// The status is enough, whatever the body holds: a gateway may have answered.
+    async fn over_limit(self, response: http::Response<Body>) -> Error {
+        let (head, body) = response.into_parts();
+        let body = self.endpoint.link.read(body).await.unwrap_or_default();
+        let stated = match self.endpoint.binding {
+            Binding::JsonRpc | Binding::JsonRpcV0_3 => crate::jsonrpc::open_answer(head.status, &body).err(),
+            _ => crate::rest::error::read(head.status, &body),
+        };
+        let plain = || Error::new(ErrorKind::RateLimited, format!("the agent answered HTTP {}", head.status));
+        stated.unwrap_or_else(plain).or_retry_after(&head.headers)
     }
 }
 

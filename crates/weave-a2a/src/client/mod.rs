@@ -2,14 +2,16 @@ mod endpoint;
 #[cfg(feature = "grpc")]
 mod grpc;
 mod jsonrpc;
+mod patience;
 mod remote;
 mod rest;
 mod resume;
 mod v0_3;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use endpoint::{Binding, InterfacePort};
+pub use patience::Patience;
 pub use remote::{HttpClient, Remote, RemoteSettings, Repeat};
 
 use crate::{
@@ -23,12 +25,13 @@ use crate::{
 pub struct Client {
     handler: Arc<dyn Handler<()>>,
     call: Call<()>,
+    patience: Duration,
 }
 
 /// Makes a request and takes the one kind of response that fits it.
 macro_rules! ask {
     ($client:ident, $request:expr, $kind:ident) => {
-        match $client.handler.handle($client.call.clone(), $request).await? {
+        match $client.ask($request).await? {
             Response::$kind(answer) => Ok(answer),
             _ => Err(Error::invalid_response("the answer does not fit the request")),
         }
@@ -38,7 +41,14 @@ macro_rules! ask {
 impl Client {
     /// A client of `handler`, usually a [`Remote`].
     pub fn new(handler: impl Handler<()>) -> Self {
-        Self { handler: Arc::new(handler), call: Call::default() }
+        Self { handler: Arc::new(handler), call: Call::default(), patience: Duration::ZERO }
+    }
+
+    /// A client that, when the agent says that it is over its limit, waits as told and asks again, for up
+    /// to `patience` a request. A wait that does not fit is not begun. By default there is none, and
+    /// [`Handler::handle`] never waits, so that a proxy passes the refusal on.
+    pub fn with_patience(&self, patience: Duration) -> Self {
+        Self { patience, ..self.clone() }
     }
 
     /// A client whose sends carry this key, so that repeating one, even from another process, gives the
@@ -113,10 +123,10 @@ impl Client {
 
     /// Deletes a push config, if there is one of that name.
     pub async fn delete_push_config(&self, name: PushConfigName) -> Result<(), Error> {
-        self.handler.handle(self.call.clone(), Request::DeletePushConfig(name)).await.map(drop)
+        self.ask(Request::DeletePushConfig(name)).await.map(drop)
     }
 
-    /// Calls a method that A2A does not define. It is never sent twice.
+    /// Calls a method that A2A does not define. It is never repeated if the agent may have acted on it.
     pub async fn custom<T: serde::de::DeserializeOwned>(&self, request: CustomRequest) -> Result<T, Error> {
         let result = ask!(self, Request::Custom(request), Custom)?;
         serde_path_to_error::deserialize(result).map_err(|error| {
@@ -134,6 +144,24 @@ impl Client {
         let mut client = self.clone();
         client.call.last_event_id = Some(sequence);
         client.subscribe(task).await
+    }
+
+    async fn ask(&self, request: Request) -> Result<Response, Error> {
+        let mut call = self.call.clone();
+        if self.patience.is_zero() {
+            return self.handler.handle(call, request).await;
+        }
+        // The refusal may have met the repeat of a send whose first answer was lost.
+        if request.as_send().is_some() {
+            call.idempotency_key.get_or_insert_with(|| uuid::Uuid::new_v4().to_string());
+        }
+        let mut patience = Patience::new(self.patience);
+        loop {
+            match self.handler.handle(call.clone(), request.clone()).await {
+                Err(error) => tokio::time::sleep(patience.pause_after(&error).ok_or(error)?).await,
+                answered => return answered,
+            }
+        }
     }
 }
 

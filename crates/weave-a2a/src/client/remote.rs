@@ -166,10 +166,8 @@ impl Link {
             if !head.status.is_success() {
                 let kind =
                     ErrorKind::from_http_status(head.status).unwrap_or(ErrorKind::InvalidAgentResponse);
-                return Err(Error::new(
-                    kind,
-                    format!("the agent answered HTTP {} for its card", head.status),
-                ));
+                let problem = format!("the agent answered HTTP {} for its card", head.status);
+                return Err(Error::new(kind, problem).or_retry_after(&head.headers));
             }
             Ok((self.read(body).await?.into(), max_age(&head.headers)))
         };

@@ -118,6 +118,7 @@ impl Attempt {
         let is_passing = match error.kind() {
             ErrorKind::ConnectionLost => true,
             ErrorKind::Unreachable | ErrorKind::Unavailable => was_reached,
+            ErrorKind::RateLimited => self.outage.is_some(),
             _ => false,
         };
         if !is_passing || !self.endpoint.resumable || self.endpoint.repeat(&self.request) == Repeat::Unsafe {
@@ -136,16 +137,14 @@ impl Attempt {
                 .without_max_times()
                 .build(),
         });
-        let Some(pause) = outage
-            .pauses
-            .next()
-            .filter(|_| outage.began.elapsed() < self.endpoint.link.settings.resume_window)
-        else {
+        let asked = error.retry_after().unwrap_or_default();
+        let fits = outage.began.elapsed() + asked < self.endpoint.link.settings.resume_window;
+        let Some(pause) = outage.pauses.next().filter(|_| fits) else {
             // The latest failure may say that the agent got nothing, although an earlier try reached it.
             return Err(outage.cause.clone().with_source(error));
         };
         tracing::debug!(%error, operation = self.request.operation(), "resuming a call");
-        tokio::time::sleep(pause).await;
+        tokio::time::sleep(asked + pause).await;
         Ok(())
     }
 }

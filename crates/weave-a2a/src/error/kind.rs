@@ -64,6 +64,9 @@ kinds! {
     TooLarge => "BODY_TOO_LARGE", -32600, PAYLOAD_TOO_LARGE;
     /// The body did not arrive in time.
     TooSlow => "BODY_TOO_SLOW", -32600, REQUEST_TIMEOUT;
+    /// The caller is over its limit, and the server took no action. Try again after
+    /// [`retry_after`](crate::Error::retry_after).
+    RateLimited => "RATE_LIMITED", -32000, TOO_MANY_REQUESTS;
     /// The server is full or stopping, and took no action. Try again.
     Unavailable => "UNAVAILABLE", -32603, SERVICE_UNAVAILABLE;
     /// No connection to the agent could be made, so it got nothing.
@@ -92,7 +95,8 @@ impl ErrorKind {
             StatusCode::FORBIDDEN => Self::PermissionDenied,
             StatusCode::REQUEST_TIMEOUT => Self::TooSlow,
             StatusCode::PAYLOAD_TOO_LARGE => Self::TooLarge,
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Self::Unavailable,
+            StatusCode::TOO_MANY_REQUESTS => Self::RateLimited,
+            StatusCode::SERVICE_UNAVAILABLE => Self::Unavailable,
             StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => Self::ConnectionLost,
             _ => return None,
         })

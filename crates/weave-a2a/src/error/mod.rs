@@ -1,6 +1,7 @@
 mod kind;
+pub(crate) mod retry;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -24,6 +25,7 @@ struct Details {
     message: String,
     field: Option<String>,
     metadata: BTreeMap<String, String>,
+    retry_after: Option<Duration>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -31,7 +33,8 @@ impl Error {
     /// An error whose message the caller will read.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = shortened(message.into());
-        Self(Box::new(Details { kind, message, field: None, metadata: BTreeMap::new(), source: None }))
+        let metadata = BTreeMap::new();
+        Self(Box::new(Details { kind, message, field: None, metadata, retry_after: None, source: None }))
     }
 
     /// Invalid parameters, naming the member at fault.
@@ -129,7 +132,7 @@ impl Error {
         let violation = self.field().map(|field| {
             json!({"@type": BAD_REQUEST, "fieldViolations": [{"field": field, "description": self.message()}]})
         });
-        std::iter::once(info).chain(violation).collect()
+        std::iter::once(info).chain(violation).chain(self.retry_after().map(retry::write_info)).collect()
     }
 
     /// Reads a peer's error. Its reason outranks `kind`, since codes are shared and have changed.
@@ -143,6 +146,8 @@ impl Error {
                 }
             } else if detail["@type"] == BAD_REQUEST {
                 error.0.field = detail["fieldViolations"][0]["field"].as_str().map(|f| shortened(f.into()));
+            } else if detail["@type"] == retry::RETRY_INFO {
+                error.0.retry_after = retry::read_info(detail);
             }
         }
         error

@@ -8,10 +8,15 @@ use serde_json::json;
 use tonic::{Code, Status};
 use tonic_types::{BadRequest, ErrorDetails, ErrorInfo, StatusExt};
 
-use crate::{Error, ErrorKind, error::DOMAIN};
+use crate::{
+    Error, ErrorKind,
+    error::{DOMAIN, retry},
+};
 
 const STATUS: &str = "grpc-status";
 const DETAILS: &str = "grpc-status-details-bin";
+/// What the retries built into gRPC's own clients read.
+const PUSHBACK: &str = "grpc-retry-pushback-ms";
 
 /// The trailers that end a call.
 pub(crate) fn write(outcome: Result<(), Error>) -> HeaderMap {
@@ -27,7 +32,14 @@ pub(crate) fn write_as(code: Code, error: &Error) -> HeaderMap {
     if let Some(field) = error.field() {
         details.add_bad_request_violation(field, error.message());
     }
-    trailers(&Status::with_error_details(code, error.message(), details))
+    if let Some(wait) = error.retry_after() {
+        details.set_retry_info(Some(wait));
+    }
+    let mut trailers = trailers(&Status::with_error_details(code, error.message(), details));
+    if let Some(wait) = error.retry_after() {
+        trailers.insert(PUSHBACK, retry::millis(wait).into());
+    }
+    trailers
 }
 
 /// How the call ended, if these headers or trailers say.
@@ -64,7 +76,10 @@ fn error(status: &Status) -> Error {
         .and_then(|request| request.field_violations.into_iter().next())
         .map(|first| json!({"@type": BadRequest::TYPE_URL, "fieldViolations": [{"field": first.field}]}));
     let message = if status.message().is_empty() { status.code().description() } else { status.message() };
-    Error::from_details(kind(status.code()), message, &info.into_iter().chain(violation).collect())
+    let error =
+        Error::from_details(kind(status.code()), message, &info.into_iter().chain(violation).collect());
+    let wait = status.get_details_retry_info().and_then(|info| info.retry_delay);
+    wait.into_iter().fold(error, Error::with_retry_after)
 }
 
 fn code(kind: ErrorKind) -> Code {
@@ -82,7 +97,7 @@ fn code(kind: ErrorKind) -> Code {
         MethodNotFound => Code::Unimplemented,
         PermissionDenied => Code::PermissionDenied,
         Unauthenticated => Code::Unauthenticated,
-        TooLarge => Code::ResourceExhausted,
+        TooLarge | RateLimited => Code::ResourceExhausted,
         TooSlow => Code::DeadlineExceeded,
         Unavailable | Unreachable | ConnectionLost => Code::Unavailable,
     }
@@ -97,7 +112,7 @@ fn kind(code: Code) -> ErrorKind {
         Code::Unimplemented => ErrorKind::MethodNotFound,
         Code::PermissionDenied => ErrorKind::PermissionDenied,
         Code::Unauthenticated => ErrorKind::Unauthenticated,
-        Code::ResourceExhausted => ErrorKind::Unavailable,
+        Code::ResourceExhausted => ErrorKind::RateLimited,
         // Gateways send these too, so the agent may have acted.
         Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled => ErrorKind::ConnectionLost,
         _ => ErrorKind::Internal,

@@ -50,7 +50,7 @@ fn status_name(kind: ErrorKind) -> &'static str {
         InvalidAgentResponse | Internal | Untrusted => "INTERNAL",
         PermissionDenied => "PERMISSION_DENIED",
         Unauthenticated => "UNAUTHENTICATED",
-        TooLarge => "RESOURCE_EXHAUSTED",
+        TooLarge | RateLimited => "RESOURCE_EXHAUSTED",
         TooSlow => "DEADLINE_EXCEEDED",
         Unavailable | Unreachable | ConnectionLost => "UNAVAILABLE",
     }

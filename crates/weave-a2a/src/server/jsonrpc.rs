@@ -6,7 +6,7 @@ use http::{StatusCode, header::ACCEPT};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Incoming, Server, event_stream, headers, typed};
+use super::{Incoming, Server, event_stream, headers, refused, typed};
 use crate::{
     Body, Call, CustomRequest, Error, ErrorKind, EventStream, Request, Response, StatusUpdate, TaskState,
     Update,
@@ -70,7 +70,7 @@ impl Responder {
     }
 
     pub(super) fn refusal(&self, status: StatusCode, error: &Error) -> http::Response<Body> {
-        typed(status, JSON, wire::whole(self.error(error)))
+        refused(status, JSON, self.error(error), error)
     }
 
     fn error(&self, error: &Error) -> Vec<u8> {

@@ -20,7 +20,8 @@ use http::{
 };
 
 use crate::{
-    Body, BoxError, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response, sse, wire::EVENT_STREAM,
+    Body, BoxError, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response, sse,
+    wire::{self, EVENT_STREAM},
 };
 
 /// Serves a [`Handler`] over HTTP, every binding on one port: the card at [`CARD_PATH`], JSON-RPC 1.0 and
@@ -138,6 +139,17 @@ fn typed(status: StatusCode, media_type: &'static str, body: Body) -> http::Resp
     let mut response = http::Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
+fn refused(
+    status: StatusCode,
+    media_type: &'static str,
+    body: Vec<u8>,
+    error: &Error,
+) -> http::Response<Body> {
+    let mut response = typed(status, media_type, wire::whole(body));
+    error.write_retry_after(response.headers_mut());
     response
 }
 

@@ -4,7 +4,7 @@ use http::{
     header::{ALLOW, CONTENT_TYPE},
 };
 
-use super::{Incoming, Server, event_stream, headers, typed};
+use super::{Incoming, Server, event_stream, headers, refused, typed};
 use crate::{
     Body, CARD_PATH, Error, ErrorKind, EventStream, Response, json,
     jsonrpc::Unary,
@@ -57,7 +57,7 @@ pub(super) fn refusal(error: &Error) -> http::Response<Body> {
 }
 
 fn refusal_as(status: StatusCode, media_type: &'static str, error: &Error) -> http::Response<Body> {
-    typed(status, media_type, wire::whole(rest::error::write(status, error)))
+    refused(status, media_type, rest::error::write(status, error), error)
 }
 
 fn stream(events: EventStream) -> http::Response<Body> {

@@ -172,6 +172,7 @@ async fn every_error_keeps_its_kind_message_and_decision_id_on_every_operation()
         Unauthenticated,
         TooLarge,
         TooSlow,
+        RateLimited,
         Unavailable,
         Unreachable,
         Untrusted,

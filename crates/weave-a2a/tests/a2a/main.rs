@@ -11,6 +11,7 @@ mod extensions;
 mod fixtures;
 mod grpc;
 mod jsonrpc;
+mod limited;
 mod protojson;
 mod rest;
 mod round_trip;

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use weave_a2a::{Client, CustomRequest};
 
 use super::{
@@ -18,6 +20,11 @@ impl Outbound {
 }
 
 impl Approvals {
+    /// Waits out the agent's limits, as [`Client::with_patience`] does.
+    pub fn with_patience(&self, patience: Duration) -> Self {
+        Self(self.0.with_patience(patience))
+    }
+
     /// A page of the open requests that we could decide. The first page's token is empty.
     pub async fn list(&self, page_token: &str) -> Result<ApprovalPage, CallError> {
         let list = ListApprovals { page_token: page_token.to_owned() };

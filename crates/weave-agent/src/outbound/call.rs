@@ -122,11 +122,9 @@ impl<O: DeserializeOwned + 'static> IntoFuture for PendingCall<O> {
             let output = match self.acting.mandate.clone() {
                 Some(parent) => call.run_as_child(&parent, self.acting, self.timeout).await?,
                 None => {
-                    let reply = tokio::time::timeout(
-                        self.timeout,
-                        call.outbound.acting(call.route.clone(), self.acting).send_message(call.send()),
-                    )
-                    .await;
+                    let client =
+                        call.outbound.acting(call.route.clone(), self.acting).with_patience(self.timeout);
+                    let reply = tokio::time::timeout(self.timeout, client.send_message(call.send())).await;
                     output(reply.map_err(|_| CallError::TimedOut(self.timeout))??)?
                 }
             };

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::timeout;
 use weave_a2a::{
-    Client, Error, ErrorKind, EventStream, GetTask, Reply, Task, TaskId, TaskState, Timestamp, Update,
+    Client, Error, ErrorKind, EventStream, GetTask, Patience, Reply, Task, TaskId, TaskState, Timestamp,
+    Update,
 };
 use weave_tasks::{Child, Run, Step, fingerprint};
 
@@ -73,10 +74,7 @@ impl Prepared {
                 let opened = match self.fund(mandate, &mut acting, &key).await {
                     Ok(()) => {
                         let client = self.client(&acting, at.after(limit)).with_idempotency_key(key);
-                        // Shielded, so that a child made just as its parent is dropped is still adopted or canceled.
-                        let opening =
-                            parent.shielded(timeout(limit, self.clone().open(client, parent.clone())));
-                        opening.await.map_err(Error::internal)?.unwrap_or(Err(CallError::TimedOut(limit)))
+                        self.open_in_turn(&client, parent, limit).await?
                     }
                     Err(error) => Err(error),
                 };
@@ -137,6 +135,28 @@ impl Prepared {
         if has_ended { end.record_end_of(&child, result).await? } else { end.record(result).await? }.into()
     }
 
+    /// Waits out the callee's limits. The outer error is our own task's, and no result of the call.
+    async fn open_in_turn(
+        &self,
+        client: &Client,
+        parent: &Run,
+        limit: Duration,
+    ) -> Result<Result<Opened, CallError>, Error> {
+        let (mut patience, until) = (Patience::new(limit), Timestamp::now().after(limit));
+        loop {
+            // Shielded, so that a child made just as its parent is dropped is still adopted or canceled. The
+            // pause is not: a parent that is gone starts nothing.
+            let opening = timeout(until.remaining(), self.clone().open(client.clone(), parent.clone()));
+            let opened = parent.shielded(opening).await.map_err(Error::internal)?;
+            let opened = opened.unwrap_or(Err(CallError::TimedOut(limit)));
+            let Err(CallError::RateLimited(refusal)) = &opened else { return Ok(opened) };
+            let Some(pause) = patience.pause_after(refusal) else { return Ok(opened) };
+            if let Err(stopped) = self.watch.unless_stopped(tokio::time::sleep(pause)).await {
+                return Ok(Err(stopped));
+            }
+        }
+    }
+
     async fn open(self, client: Client, parent: Run) -> Result<Opened, CallError> {
         let retries = if parent.is_durable() { OPENING_RETRIES } else { 0 };
         let pauses =
@@ -185,6 +205,7 @@ impl Prepared {
         get.history_length = Some(0);
         loop {
             self.outbound.0.subjects.remember(&self.route.target, &child.task, self.subject.clone());
+            let mut asked_to_wait = Duration::ZERO;
             match timeout(REQUEST_TIMEOUT, following.client.get_task(get.clone()))
                 .await
                 .map(|got| got.map_err(CallError::from))
@@ -195,6 +216,10 @@ impl Prepared {
                     following.renew(&task).await?;
                 }
                 Ok(Err(CallError::Unreachable(_))) | Err(_) => watching.look(None).await?,
+                Ok(Err(CallError::RateLimited(refusal))) => {
+                    asked_to_wait = refusal.retry_after().unwrap_or_default();
+                    watching.look(None).await?;
+                }
                 Ok(Err(error)) => return Err(error),
             }
             let (now, deadline) = (Timestamp::now(), began.after(limit));
@@ -202,7 +227,8 @@ impl Prepared {
                 return Err(CallError::TimedOut(limit));
             }
             let age = Duration::from_millis(now.unix_millis().abs_diff(began.unix_millis()));
-            let next_look = now.after((age / 20).clamp(POLL_PAUSES.0, POLL_PAUSES.1)).min(deadline);
+            let pause = (age / 20).clamp(POLL_PAUSES.0, POLL_PAUSES.1).max(asked_to_wait);
+            let next_look = now.after(pause).min(deadline);
             watching.pause(following.step, next_look).await;
         }
     }

@@ -33,6 +33,9 @@ pub enum CallError {
     /// The agent could not be reached, or is not who it should be, or does not trust us.
     #[error(transparent)]
     Unreachable(weave_a2a::Error),
+    /// We are over the agent's limits, and the wait that it names, if any, is longer than the call had left.
+    #[error(transparent)]
+    RateLimited(weave_a2a::Error),
     /// The target is neither a name nor a SPIFFE ID.
     #[error("{target:?} is not a peer's name or a SPIFFE ID")]
     #[non_exhaustive]
@@ -91,7 +94,9 @@ impl CallError {
             }
             Self::Failed(task) if is_passed_on_denial(&task.status.text()) => return task.status.text(),
             Self::Failed(task) | Self::Waiting(task) => format!("left its task {}", task.status.state),
-            Self::Protocol(error) => format!("was refused with {}", error.kind().reason()),
+            Self::Protocol(error) | Self::RateLimited(error) => {
+                format!("was refused with {}", error.kind().reason())
+            }
             Self::Journal(error) => format!("could not be recorded: {error}"),
             Self::Input(_) | Self::Output { .. } => "failed".into(),
         };
@@ -115,6 +120,7 @@ impl From<weave_a2a::Error> for CallError {
             | ErrorKind::Untrusted
             | ErrorKind::ConnectionLost
             | ErrorKind::Unavailable => Self::Unreachable(error),
+            ErrorKind::RateLimited => Self::RateLimited(error),
             _ => Self::Protocol(error),
         }
     }

@@ -17,6 +17,7 @@ pub(super) enum Recorded {
     Inactive(Duration),
     Canceled,
     Denied { by_caller: bool, decision_id: Option<String>, reason: String },
+    RateLimited { message: String, retry_after: Option<Duration> },
     Error { reason: String, message: String, field: Option<String> },
 }
 
@@ -35,6 +36,9 @@ impl TryFrom<Result<Value, CallError>> for Recorded {
             Err(CallError::Canceled) => Self::Canceled,
             Err(CallError::Denied { side, decision_id, reason }) => {
                 Self::Denied { by_caller: side == Side::Caller, decision_id, reason }
+            }
+            Err(CallError::RateLimited(error)) => {
+                Self::RateLimited { message: error.message().into(), retry_after: error.retry_after() }
             }
             Err(CallError::Unreachable(error) | CallError::Protocol(error)) => Self::Error {
                 reason: error.kind().reason().into(),
@@ -59,6 +63,10 @@ impl From<Recorded> for Result<Value, CallError> {
                 decision_id,
                 reason,
             },
+            Recorded::RateLimited { message, retry_after } => {
+                let error = Error::new(ErrorKind::RateLimited, message);
+                retry_after.into_iter().fold(error, Error::with_retry_after).into()
+            }
             Recorded::Error { message, field: Some(field), .. } => {
                 Error::invalid_field(&field, message.strip_prefix(&format!("{field}: ")).unwrap_or(&message))
                     .into()

@@ -114,10 +114,10 @@ fn take_ready<'a>(waiting: &mut Vec<&'a Node>, finished: &Outputs) -> Option<&'a
     waiting.iter().position(is_ready).map(|index| waiting.remove(index))
 }
 
-/// Whether the trouble may be gone at another try. A refusal of any kind is an answer, and stands.
+/// Whether the trouble may be gone at another try. Any other refusal is an answer, and stands.
 fn may_pass(error: &CallError) -> bool {
     match error {
-        CallError::TimedOut(_) | CallError::Inactive(_) => true,
+        CallError::TimedOut(_) | CallError::Inactive(_) | CallError::RateLimited(_) => true,
         CallError::Unreachable(error) => error.kind() != ErrorKind::Untrusted,
         CallError::Protocol(error) => error.kind() == ErrorKind::Internal,
         CallError::Failed(task) => task.status.state == TaskState::Failed,

@@ -42,6 +42,7 @@ impl From<CallError> for Failure {
         match error {
             CallError::Denied { side, decision_id, reason, .. } => denied(side, decision_id, &reason),
             CallError::Unreachable(error) => unreachable(&error),
+            CallError::RateLimited(error) => rate_limited(&error),
             CallError::Protocol(error) => refused(&error),
             CallError::UnknownTarget { .. } => Self::of(Kind::Usage, &error).hint(
                 "give a name under `peers` in the config, or an ID such as spiffe://example.org/agent/worker",
@@ -81,6 +82,15 @@ fn unreachable(error: &a2a::Error) -> Failure {
         ),
     };
     Failure::of(kind, error).hint(hint)
+}
+
+fn rate_limited(error: &a2a::Error) -> Failure {
+    let when = match error.retry_after() {
+        Some(wait) => format!("in {} s, raise --timeout to wait for that", wait.as_secs_f64().ceil()),
+        None => "later".into(),
+    };
+    Failure::of(Kind::RateLimited, error)
+        .hint(format!("try again {when}, or ask the agent's operator to raise its `limits`"))
 }
 
 fn refused(error: &a2a::Error) -> Failure {

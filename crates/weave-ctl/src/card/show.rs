@@ -39,6 +39,7 @@ pub(super) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
         Source::Agent(name) => {
             let deadline = args.timeout.start();
             let client = target::outbound(name, config, deadline).await?.client(name)?;
+            let client = client.with_patience(deadline.remaining());
             match args.extended {
                 true => deadline.bound(client.extended_card()).await?,
                 false => deadline.bound(client.card()).await?,

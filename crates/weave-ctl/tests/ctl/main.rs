@@ -12,6 +12,7 @@ mod errors;
 mod fixture;
 mod foreign;
 mod init;
+mod limits;
 mod output;
 mod ping;
 mod plain;

@@ -1,9 +1,12 @@
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use weave_a2a::{Error, ErrorKind};
 
 use crate::Limits;
+
+/// Nobody can know when a running task will end.
+const CROWDED_WAIT: Duration = Duration::from_secs(1);
 
 /// Counts running tasks, so that one owner cannot take all the room.
 pub(super) struct Slots {
@@ -33,23 +36,26 @@ impl Slots {
     }
 
     pub(super) fn take(&self, owner: &Arc<str>) -> Result<Slot, Error> {
-        let slot = self.take_within(owner, self.max_per_owner);
-        slot.ok_or_else(|| Error::new(ErrorKind::Unavailable, "too many tasks are running; try again"))
+        self.take_within(owner, self.max_per_owner)
     }
 
     /// For work that was accepted earlier. One owner's backlog must not block the queue of what is due.
     pub(super) fn take_spare(&self, owner: &Arc<str>) -> Option<Slot> {
-        self.take_within(owner, usize::MAX)
+        self.take_within(owner, usize::MAX).ok()
     }
 
-    fn take_within(&self, owner: &Arc<str>, share: usize) -> Option<Slot> {
+    fn take_within(&self, owner: &Arc<str>, share: usize) -> Result<Slot, Error> {
         let mut taken = self.taken.lock();
-        if taken.total >= self.max_total || *taken.by_owner.get(owner).unwrap_or(&0) >= share {
-            return None;
+        if *taken.by_owner.get(owner).unwrap_or(&0) >= share {
+            let problem = format!("too many running tasks: this caller may have {share}");
+            return Err(Error::new(ErrorKind::RateLimited, problem).with_retry_after(CROWDED_WAIT));
+        }
+        if taken.total >= self.max_total {
+            return Err(Error::new(ErrorKind::Unavailable, "too many tasks are running; try again"));
         }
         taken.total += 1;
         *taken.by_owner.entry(owner.clone()).or_default() += 1;
-        Some(Slot { owner: owner.clone(), taken: self.taken.clone() })
+        Ok(Slot { owner: owner.clone(), taken: self.taken.clone() })
     }
 }
 

@@ -13,7 +13,7 @@ async fn running_tasks_are_limited_for_each_owner_and_in_all() {
     let agent =
         Agent::with(MemoryStore::default(), Limits::default().max_running(3).max_running_per_owner(2));
     let (first, second) = (agent.start().await, agent.start().await);
-    assert_eq!(kind(submit(&agent.alice, go()).await), ErrorKind::Unavailable);
+    assert_eq!(kind(submit(&agent.alice, go()).await), ErrorKind::RateLimited);
     submit(&agent.bob, go()).await.unwrap();
     assert_eq!(kind(submit(&agent.bob, go()).await), ErrorKind::Unavailable);
 

@@ -34,7 +34,7 @@ async fn every_kind_has_its_status_code_and_is_read_back_by_its_reason() {
         (4, &[TooSlow]),
         (5, &[TaskNotFound]),
         (7, &[PermissionDenied]),
-        (8, &[TooLarge]),
+        (8, &[TooLarge, RateLimited]),
         (
             9,
             &[
