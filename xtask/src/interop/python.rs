@@ -27,6 +27,11 @@ pub(super) const ENVIRONMENTS: &[Environment] = &[
     MAIN,
     Environment { variable: "WEAVE_TEST_PYTHON_V0_3", name: "python-v0_3", scripts: "interop/python/v0_3" },
     Environment {
+        variable: "WEAVE_TEST_PYTHON_GRAPH",
+        name: "python-graph",
+        scripts: "interop/python/graph",
+    },
+    Environment {
         variable: "WEAVE_TEST_PYTHON_VAULT",
         name: "python-vault",
         scripts: "interop/python/vault",

@@ -9,7 +9,7 @@ use weave_identity::Identity;
 use weave_tasks::{Run, RunError, Step};
 
 use super::{
-    Behalf, DEPTH_REFUSAL, Delegation, Rights, about_renewal,
+    Behalf, CAPABILITY_REFUSAL, DEPTH_REFUSAL, Delegation, Rights, about_renewal,
     link::{Link, TYPE},
 };
 use crate::seal;
@@ -36,6 +36,8 @@ pub(crate) struct Acting {
     pub(crate) purse: Option<String>,
     /// Whether whoever makes the call answers requests for a renewal, and not the guard.
     pub(crate) renews_by_itself: bool,
+    /// Whether a replay of the task will not make the call again, and so must find no step of it.
+    pub(crate) is_unjournaled: bool,
     pub(crate) handoff: Option<Arc<crate::handoff::Asking>>,
 }
 
@@ -49,6 +51,11 @@ impl Mandate {
             "The delegation chain has expired. Send a message to this task to renew it.",
         ));
         serde_json::from_value(step.await_renewal(MARGIN, request).await?).map_err(RunError::Unrecordable)
+    }
+
+    /// A step that leaves nothing in the journal, as none does that is taken within another.
+    pub(crate) async fn unjournaled_step(&self) -> Step {
+        self.run.step("unjournaled").perform(async { self.run.step("within") }).await
     }
 }
 
@@ -74,7 +81,7 @@ impl Acting {
         // Children share their parent's budget, so each has only what was set aside for it.
         rights.budget = rights.budget.map(|most| most.min(self.narrowed_to.budget.unwrap_or(0)));
         if capability.is_some_and(|capability| !rights.allows(capability)) {
-            return Err("the delegation chain does not allow this capability");
+            return Err(CAPABILITY_REFUSAL);
         }
         Ok(rights)
     }
@@ -86,7 +93,9 @@ impl Acting {
             Error::new(ErrorKind::Unauthenticated, "the delegation chain expired and was not renewed")
                 .with_source(error)
         };
-        mandate.fresh(&mandate.run.step("renewal")).await.map(Some).map_err(lapsed)
+        let step =
+            if self.is_unjournaled { mandate.unjournaled_step().await } else { mandate.run.step("renewal") };
+        mandate.fresh(&step).await.map(Some).map_err(lapsed)
     }
 
     /// The chain for one request, ending in a new link of ours.

@@ -12,7 +12,7 @@ use weave_id::SpiffeId;
 
 pub(crate) use self::{
     mandate::{Acting, Mandate},
-    rights::{DEPTH_REFUSAL, Rights},
+    rights::{CAPABILITY_REFUSAL, DEPTH_REFUSAL, Rights},
     verify::{Refusal, verify},
 };
 use crate::seal;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use weave_a2a::Timestamp;
 
 const DEFAULT_DEPTH: u8 = 8;
+pub(crate) const CAPABILITY_REFUSAL: &str = "the delegation chain does not allow this capability";
 pub(crate) const DEPTH_REFUSAL: &str =
     "the delegation chain has reached its depth limit; agents may be calling in a loop";
 

@@ -95,7 +95,7 @@ impl Guard {
         })
     }
 
-    async fn subject(&self, request: &Request) -> Result<Option<Subject>, Error> {
+    pub(super) async fn subject(&self, request: &Request) -> Result<Option<Subject>, Error> {
         let known = request
             .task_id()
             .and_then(|task| self.outbound.subjects.0.get(&(self.route.target.clone(), task.clone())));

@@ -6,6 +6,7 @@ mod external;
 mod guard;
 mod link;
 mod recorded;
+mod relay;
 mod route;
 mod signing;
 mod watch;
@@ -21,7 +22,6 @@ use weave_id::SpiffeId;
 use weave_identity::{Identity, VerifiedPeer};
 use weave_transport::Transport;
 
-pub(crate) use self::watch::{Listener, Watch};
 pub use self::{
     call::PendingCall,
     error::{CallError, Side},
@@ -30,6 +30,10 @@ pub use self::{
 use self::{
     guard::{Guard, Subjects},
     route::Route,
+};
+pub(crate) use self::{
+    relay::Errand,
+    watch::{Listener, Watch},
 };
 use crate::{
     Roster,

@@ -1,6 +1,10 @@
 //! Where a proxy may listen: only where no other machine can reach it.
 
-use std::{fmt, net::SocketAddr, path::PathBuf, str::FromStr};
+use std::{fmt, io, net::SocketAddr, path::PathBuf, str::FromStr};
+
+use weave::agent::LocalListener;
+
+use super::socket_file::SocketFile;
 
 #[derive(Debug, Clone)]
 pub(super) enum Address {
@@ -9,10 +13,13 @@ pub(super) enum Address {
 }
 
 impl Address {
-    pub(super) fn port(&self) -> Option<u16> {
+    /// The listener, and the file that names it for as long as it is kept.
+    pub(super) async fn bind(&self) -> io::Result<(LocalListener, Option<SocketFile>)> {
         match self {
-            Self::Loopback(address) => Some(address.port()),
-            Self::Unix(_) => None,
+            Self::Loopback(address) => Ok((LocalListener::bind(*address).await?, None)),
+            Self::Unix(path) => {
+                SocketFile::bind(path).await.map(|(socket, file)| (socket.into(), Some(file)))
+            }
         }
     }
 }

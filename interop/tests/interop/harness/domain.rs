@@ -19,12 +19,18 @@ package weave.authz
 
 allow if input.caller_trust_domain == "example.org"
 
-deny if input.action == "whoami"
+deny if reason
 
-reason := "whoami is closed" if deny
+reason := "whoami is closed" if input.action == "whoami"
+
+reason := "outcasts stay out" if {
+    input.direction == "inbound"
+    input.source_agent.name == "outcast"
+}
 "#;
 
-/// The trust domain `example.org` with its files. Its policy allows members everything but `whoami`.
+/// The trust domain `example.org` with its files. Its policy allows members everything but `whoami`, and
+/// serves all of them but `outcast`.
 pub(crate) struct Domain {
     ca: DevCa,
     dir: TempDir,

@@ -14,10 +14,10 @@ const DEFAULT_PORT: u16 = 80;
 
 /// The name by which a client reached the proxy, known to be the proxy's own.
 #[derive(Clone)]
-pub(super) struct OwnHost(String);
+pub(crate) struct OwnHost(String);
 
 impl OwnHost {
-    pub(super) fn as_str(&self) -> &str {
+    pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
 }

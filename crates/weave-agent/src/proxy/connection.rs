@@ -12,31 +12,29 @@ use hyper_util::{
 use serde_json::json;
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
-use weave::a2a::{Body, Server};
+use weave_a2a::Body;
 
-use super::{
-    admission::{OwnHost, admit},
-    listener::Stream,
-};
+use super::{Respond, admission::admit, listener::Stream};
 
 /// How long a connection may go without a request, so also how long its headers may take.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 const MAX_STREAMS: u32 = 128;
 
-pub(super) struct Proxy {
-    pub(super) server: Server<OwnHost>,
+/// What a listener's connections share.
+pub(super) struct Door {
+    pub(super) responder: Box<dyn Respond>,
     pub(super) port: Option<u16>,
     /// Tells connections to finish their requests and take no more.
     pub(super) drain: CancellationToken,
 }
 
-impl Proxy {
+impl Door {
     pub(super) async fn serve(self: Arc<Self>, stream: Stream) {
         let (requests, mut open_requests) = watch::channel(0);
         let service = service_fn(|request| {
-            let (proxy, open) = (self.clone(), OpenRequest::new(requests.clone()));
-            async move { Ok::<_, Infallible>(proxy.respond(request).await.map(|body| open.until_end_of(body))) }
+            let (door, open) = (self.clone(), OpenRequest::new(requests.clone()));
+            async move { Ok::<_, Infallible>(door.respond(request).await.map(|body| open.until_end_of(body))) }
         });
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder
@@ -62,16 +60,17 @@ impl Proxy {
 
     async fn respond(&self, request: Request<Incoming>) -> Response<Body> {
         match admit(&request, self.port) {
-            Ok(host) => self.server.respond(host, request).await,
-            Err(reason) => forbidden(reason),
+            Ok(host) => self.responder.respond(host, request).await,
+            Err(reason) => refusal(StatusCode::FORBIDDEN, "PERMISSION_DENIED", reason),
         }
     }
 }
 
-fn forbidden(reason: &str) -> Response<Body> {
-    let error = json!({"error": {"code": 403, "status": "PERMISSION_DENIED", "message": reason}});
+/// For a request that no binding has read yet.
+pub(crate) fn refusal(status: StatusCode, name: &str, reason: &str) -> Response<Body> {
+    let error = json!({"error": {"code": status.as_u16(), "status": name, "message": reason}});
     let mut response = Response::new(error.to_string().map_err(Into::into).boxed_unsync());
-    *response.status_mut() = StatusCode::FORBIDDEN;
+    *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }

@@ -1,0 +1,107 @@
+//! What comes before the outbound guard: for whom the upstream calls, and what it may touch for them.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use http::HeaderValue;
+use weave_a2a::{Call, Error, ErrorKind, EventStream, Handler, Request, Response, async_trait};
+
+use super::{Departure, Egress, children::Children, token::Grant};
+use crate::{CHAIN_EXTENSION, delegation::Mandate, proxy::served_at};
+
+const NO_TOKEN: &str =
+    "the call has no X-Weave-Token, and sidecar.require_token is set; send the one that came with the task";
+const BAD_TOKEN: &str = "the X-Weave-Token is not that of a running task";
+
+pub(super) struct Guard {
+    pub(super) egress: Egress,
+    pub(super) children: Children,
+}
+
+#[async_trait]
+impl Handler<Departure> for Guard {
+    async fn handle(&self, call: Call<Departure>, request: Request) -> Result<Response, Error> {
+        let Egress { outbound, tokens, require_token, .. } = &self.egress;
+        let Departure { peer, tokens: presented, .. } = &call.caller;
+        let grant = match presented.as_slice() {
+            // Agents read their peers' public cards as they start, before they have any task.
+            [] if *require_token && request != Request::GetAgentCard => Err(NO_TOKEN),
+            [] => Ok(None),
+            [token] => tokens.redeem(token).await?.map(Some).ok_or(BAD_TOKEN),
+            _ => Err("the call has more than one X-Weave-Token"),
+        };
+        match grant {
+            Err(reason) => Err(outbound.relay(peer, None).refuse(&request, reason).await),
+            Ok(None) => self.forward(None, call, request).await,
+            Ok(Some(grant)) => {
+                let forwarding = self.forward(Some(grant.mandate.clone()), call, request);
+                Ok(match while_lent(&grant, forwarding).await?? {
+                    Response::Stream(events) => Response::Stream(stream_while_lent(grant, events)),
+                    unary => unary,
+                })
+            }
+        }
+    }
+}
+
+impl Guard {
+    async fn forward(
+        &self,
+        mandate: Option<Arc<Mandate>>,
+        call: Call<Departure>,
+        mut request: Request,
+    ) -> Result<Response, Error> {
+        let Departure { host, path, peer, budgets, .. } = call.caller.clone();
+        let family = self.children.family(&peer, mandate.as_deref());
+        let relay = self.egress.outbound.relay(&peer, mandate);
+
+        let errand = match request.task_id() {
+            Some(task) => Some(family.errand(task).await?),
+            None => None,
+        };
+        if let Request::SendMessage(send) | Request::SendStreamingMessage(send) = &mut request {
+            // The chain is ours to write. Policy does not read a message that is marked as a renewal.
+            send.metadata.remove(CHAIN_EXTENSION);
+            send.message.metadata.remove(CHAIN_EXTENSION);
+            family.admit(&send.message).await?;
+        }
+        let mut call = call.with_caller(());
+        call.idempotency_key = call.idempotency_key.map(|key| family.idempotency_key(&key));
+
+        match errand {
+            Some(errand) => Box::pin(relay.follow_up(errand, call, request)).await,
+            None if request.as_send().is_some() => {
+                let (errand, response) = Box::pin(relay.start(budget(&budgets)?, call, request)).await?;
+                family.claim_all(errand, response).await
+            }
+            None => match relay.pass(call, request).await? {
+                Response::Tasks(page) => family.own_part(page).await.map(Response::Tasks),
+                response => Ok(served_at(&host, &path, response)),
+            },
+        }
+    }
+}
+
+async fn while_lent<T>(grant: &Grant, work: impl Future<Output = T>) -> Result<T, Error> {
+    let ended = || Error::new(ErrorKind::ConnectionLost, "the token's task stopped running during the call");
+    grant.ended.run_until_cancelled(work).await.ok_or_else(ended)
+}
+
+fn stream_while_lent(grant: Arc<Grant>, mut events: EventStream) -> EventStream {
+    Box::pin(async_stream::try_stream! {
+        while let Some(event) = while_lent(&grant, events.next()).await? {
+            yield event?;
+        }
+    })
+}
+
+fn budget(values: &[HeaderValue]) -> Result<Option<u32>, Error> {
+    let cents = match values {
+        [] => return Ok(None),
+        [value] => value.to_str().ok().and_then(|cents| cents.parse().ok()),
+        _ => None,
+    };
+    cents
+        .map(Some)
+        .ok_or_else(|| Error::invalid_field("X-Weave-Budget", "expected one whole number of cents"))
+}

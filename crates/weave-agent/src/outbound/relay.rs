@@ -1,0 +1,196 @@
+//! Requests that another program wrote, sent as ours.
+//!
+//! A replay of the parent does not make them again, so nothing about them goes in its journal.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use weave_a2a::{Call, Error, ErrorKind, Handler, Reply, Request, Response, TaskId, TaskState};
+use weave_authz::{AuditLevel, Direction};
+use weave_id::SpiffeId;
+use weave_tasks::{Child, RunError};
+
+use super::{Outbound, Route, Shared, guard::Guard};
+use crate::{
+    BudgetError,
+    delegation::{Acting, CAPABILITY_REFUSAL, Mandate},
+    vigil::{Subject, Vigil},
+};
+
+/// After a restart, policy sees a larger input as null on the task's later operations.
+const MAX_KEPT_ARGUMENT_BYTES: usize = 16 << 10;
+
+/// One request to one agent.
+pub(crate) struct Relay(Guard);
+
+/// A child, to be canceled if its parent ends first.
+struct Ward {
+    outbound: Outbound,
+    parent: Arc<Mandate>,
+    agent: SpiffeId,
+    action: String,
+    is_new: bool,
+}
+
+/// What a task at another agent was started for, and with. Later operations on it are judged by this.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Errand {
+    action: String,
+    arguments: Value,
+    budget: Option<u32>,
+    purse: String,
+}
+
+impl Outbound {
+    pub(crate) fn relay(&self, target: &SpiffeId, mandate: Option<Arc<Mandate>>) -> Relay {
+        let route = Route { binding: self.0.settings.bindings.get(target).copied(), target: target.clone() };
+        let acting = Acting { mandate, is_unjournaled: true, ..Acting::default() };
+        Relay(Guard { outbound: self.0.clone(), remote: self.0.remote(&route), route, acting })
+    }
+}
+
+impl Relay {
+    /// Makes a send that starts a task, with a budget of `cents` or else all that is left of the parent's.
+    pub(crate) async fn start(
+        mut self,
+        cents: Option<u32>,
+        call: Call<()>,
+        request: Request,
+    ) -> Result<(Errand, Response), Error> {
+        let subject = self.0.subject(&request).await?.ok_or_else(|| Error::unsupported(&request))?;
+        // A repeated send finds the money that was set aside the first time.
+        let purse = call.idempotency_key.clone().unwrap_or_else(|| TaskId::generate().to_string());
+        let budget = self.fund(&purse, cents, &request, &subject).await?;
+        let is_small = subject.arguments.to_string().len() <= MAX_KEPT_ARGUMENT_BYTES;
+        let arguments = if is_small { Value::clone(&subject.arguments) } else { Value::Null };
+        let errand = Errand { action: subject.action.to_string(), arguments, budget, purse };
+        self.take_up(&errand);
+        let response = self.pass_and_tend(&subject.action, true, call, request).await?;
+        Ok((errand, response))
+    }
+
+    /// Makes a request about the task that `errand` started.
+    pub(crate) async fn follow_up(
+        mut self,
+        errand: Errand,
+        call: Call<()>,
+        request: Request,
+    ) -> Result<Response, Error> {
+        self.take_up(&errand);
+        let subject = Subject {
+            action: errand.action.into(),
+            arguments: errand.arguments.into(),
+            behalf: Default::default(),
+        };
+        // The parent may be another task of the same caller, with fewer rights than the one that started it.
+        let mandate = self.0.acting.mandate.as_ref();
+        if mandate.is_some_and(|mandate| !mandate.delegation.rights.allows(&subject.action)) {
+            return Err(self.refuse_about(&request, Some(&subject), CAPABILITY_REFUSAL).await);
+        }
+        if let Some(task) = request.task_id() {
+            self.0.outbound.subjects.remember(&self.0.route.target, task, subject.clone());
+        }
+        self.pass_and_tend(&subject.action, false, call, request).await
+    }
+
+    pub(crate) async fn pass(self, call: Call<()>, request: Request) -> Result<Response, Error> {
+        self.0.handle(call, request).await
+    }
+
+    /// Audits a refusal that is not policy's.
+    pub(crate) async fn refuse(&self, request: &Request, reason: &str) -> Error {
+        self.refuse_about(request, None, reason).await
+    }
+
+    async fn pass_and_tend(
+        self,
+        action: &str,
+        is_new: bool,
+        call: Call<()>,
+        request: Request,
+    ) -> Result<Response, Error> {
+        let response = self.0.handle(call, request).await?;
+        let Guard { outbound, route, acting, .. } = self.0;
+        let Some(parent) = acting.mandate else { return Ok(response) };
+        let (outbound, action) = (Outbound(outbound), action.to_owned());
+        let mut ward = Ward { outbound, parent, agent: route.target, action, is_new };
+        match response {
+            Response::Reply(Reply::Task(ref task)) | Response::Task(ref task) => {
+                ward.tend(&task.id, task.status.state).await?;
+                Ok(response)
+            }
+            Response::Stream(mut events) => Ok(Response::Stream(Box::pin(async_stream::try_stream! {
+                while let Some(event) = events.next().await.transpose()? {
+                    if let Some((task, state)) = event.update.task_id().zip(event.update.state()) {
+                        ward.tend(task, state).await?;
+                    }
+                    yield event;
+                }
+            }))),
+            other => Ok(other),
+        }
+    }
+
+    fn take_up(&mut self, errand: &Errand) {
+        self.0.acting.narrowed_to.budget = errand.budget;
+        self.0.acting.purse = Some(errand.purse.clone());
+    }
+
+    async fn fund(
+        &self,
+        purse: &str,
+        cents: Option<u32>,
+        request: &Request,
+        subject: &Subject,
+    ) -> Result<Option<u32>, Error> {
+        let mandate = self.0.acting.mandate.as_ref();
+        let Some(mandate) = mandate.filter(|mandate| mandate.delegation.rights.budget.is_some()) else {
+            return Ok(cents);
+        };
+        // Money is never given back, so a call that cannot leave must not take any.
+        self.0.decide(request).await?;
+        self.0.acting.confirm().await?;
+        match mandate.set_aside(purse, cents).await {
+            Ok(budget) => Ok(budget),
+            Err(refusal @ (BudgetError::Exhausted { .. } | BudgetError::KeyReused)) => {
+                Err(self.refuse_about(request, Some(subject), &refusal.to_string()).await)
+            }
+            Err(error) => Err(Error::new(ErrorKind::Unavailable, error.to_string()).with_source(error)),
+        }
+    }
+
+    async fn refuse_about(&self, request: &Request, subject: Option<&Subject>, reason: &str) -> Error {
+        let Guard { outbound, route, acting, .. } = &self.0;
+        let Shared { enforcer, roster, .. } = &**outbound;
+        let own_id = roster.own_id();
+        let input =
+            roster.input(Direction::Outbound, own_id.clone(), route.target.clone(), request.operation());
+        let subject = subject.map(|subject| Subject { behalf: acting.behalf(own_id), ..subject.clone() });
+        Vigil::new(enforcer, input, subject.as_ref(), AuditLevel::default()).refuse(reason).await
+    }
+}
+
+impl Ward {
+    async fn tend(&mut self, task: &TaskId, state: TaskState) -> Result<(), Error> {
+        let child = Child::new(self.agent.as_str(), &*self.action, task.clone());
+        let unrecorded = |error: RunError| {
+            Error::new(ErrorKind::ConnectionLost, format!("the call could not be recorded: {error}"))
+        };
+        match (std::mem::take(&mut self.is_new), state.is_terminal()) {
+            (true, false) => match self.parent.run.adopt(&child).await {
+                Ok(true) => Ok(()),
+                Ok(false) => self.outbound.cancel_child(&child).await,
+                Err(error) => self.outbound.cancel_child(&child).await.and(Err(unrecorded(error))),
+            },
+            (false, true) => {
+                // If this fails, the parent's end only cancels a task that is over.
+                self.parent.unjournaled_step().await.record_end_of(&child, ()).await.ok();
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+}
