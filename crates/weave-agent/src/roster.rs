@@ -14,6 +14,8 @@ pub struct Roster {
     own: Option<AgentInfo>,
     peers: HashMap<SpiffeId, AgentInfo>,
     names: HashMap<String, SpiffeId>,
+    /// Names for calls alone: policy must not take a neighbour from another trust domain for one of ours.
+    neighbours: HashMap<String, SpiffeId>,
     externals: HashMap<SpiffeId, Arc<ExternalPeer>>,
     standing: HashMap<SpiffeId, (Vec<String>, Option<u8>)>,
 }
@@ -26,6 +28,7 @@ impl Roster {
             own: None,
             peers: HashMap::new(),
             names: HashMap::new(),
+            neighbours: HashMap::new(),
             externals: HashMap::new(),
             standing: HashMap::new(),
         }
@@ -60,17 +63,30 @@ impl Roster {
         self
     }
 
+    /// The name that was reserved for `id`, if it is a peer.
+    pub fn peer_name(&self, id: &SpiffeId) -> Option<&str> {
+        self.peers.get(id).map(AgentInfo::name)
+    }
+
+    /// Lets calls name the agents in this process, ourselves among them. A peer of the same name comes first.
+    pub(crate) fn with_neighbours(self, neighbours: HashMap<String, SpiffeId>) -> Self {
+        Self { neighbours, ..self }
+    }
+
     /// Who we are.
     pub fn own_id(&self) -> &SpiffeId {
         &self.own_id
     }
 
-    /// The ID meant by a peer's name, a SPIFFE ID, or the name of an agent in our own trust domain.
+    /// The ID meant by a peer's name, a SPIFFE ID, or the name of an agent in this process or our trust domain.
     pub fn resolve(&self, target: &str) -> Result<SpiffeId, CallError> {
         let id = match self.names.get(target) {
             Some(id) => Ok(id.clone()),
             None if target.contains(['/', ':']) => target.parse(),
-            None => SpiffeId::agent(self.own_id.trust_domain(), target),
+            None => match self.neighbours.get(target) {
+                Some(id) => Ok(id.clone()),
+                None => SpiffeId::agent(self.own_id.trust_domain(), target),
+            },
         };
         id.map_err(|reason| CallError::UnknownTarget { target: target.to_owned(), reason })
     }

@@ -1,8 +1,12 @@
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, slice, sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::{Instant, timeout},
+};
 use weave_a2a::AgentCard;
 use weave_id::SpiffeId;
 use weave_identity::Identity;
@@ -17,29 +21,34 @@ const FLUSH_TIME: Duration = Duration::from_secs(2);
 #[must_use = "dropping a running agent stops it"]
 pub struct RunningAgent {
     identity: Identity,
-    guard: Arc<Guard>,
+    pub(crate) guard: Arc<Guard>,
     outbound: Outbound,
     address: SocketAddr,
-    server: Mutex<Option<Server>>,
+    servers: Mutex<Option<Servers>>,
     drain_timeout: Duration,
 }
 
+struct Servers {
+    /// For the agent itself, and the other members of its mesh.
+    inside: Server,
+    outside: Option<Server>,
+}
+
 impl RunningAgent {
-    pub(crate) fn serving(parts: Parts, listener: Listener) -> Self {
+    pub(crate) fn serving(parts: Parts, inside: Listener, outside: Option<Listener>) -> Self {
         let Parts { identity, guard, outbound, bindings, drain_timeout } = parts;
-        let server = listener.serve(move |peer, request| {
+        let respond = move |peer, request| {
             let bindings = bindings.clone();
             async move { bindings.respond(peer, request).await }
-        });
-        tracing::info!(address = %server.local_addr(), spiffe_id = %identity.id(), "listening");
-        Self {
-            identity,
-            guard,
-            outbound,
-            address: server.local_addr(),
-            server: Mutex::new(Some(server)),
-            drain_timeout,
+        };
+        let address = outside.as_ref().unwrap_or(&inside).local_addr();
+        let outside = outside.map(|listener| listener.serve(respond.clone()));
+        match outside {
+            Some(_) => tracing::info!(%address, spiffe_id = %identity.id(), "listening"),
+            None => tracing::info!(spiffe_id = %identity.id(), "serving its mesh"),
         }
+        let servers = Mutex::new(Some(Servers { inside: inside.serve(respond), outside }));
+        Self { identity, guard, outbound, address, servers, drain_timeout }
     }
 
     /// Who the agent is.
@@ -47,7 +56,7 @@ impl RunningAgent {
         self.identity.id()
     }
 
-    /// Where it listens.
+    /// Where it listens. The port is 0 for an internal member of a mesh, which has none.
     pub fn local_addr(&self) -> SocketAddr {
         self.address
     }
@@ -59,7 +68,7 @@ impl RunningAgent {
 
     /// Its public card, signed unless the agent has no valid SVID.
     pub fn card(&self) -> Arc<AgentCard> {
-        self.guard.card.signed().unwrap_or_else(|_| self.guard.card.unsigned.clone())
+        self.guard.current_card()
     }
 
     /// Its way to other agents.
@@ -67,7 +76,7 @@ impl RunningAgent {
         &self.outbound
     }
 
-    /// Calls a capability of another agent. See [`Outbound::call`].
+    /// Calls a capability of another agent, or one of its own. See [`Outbound::call`].
     pub fn call<I: Serialize + ?Sized, O: DeserializeOwned>(
         &self,
         target: &str,
@@ -79,18 +88,14 @@ impl RunningAgent {
 
     /// Asks each component how it is.
     pub async fn health(&self) -> Health {
-        let is_serving = self.server.lock().as_ref().is_some_and(Server::is_running);
+        let is_serving = (self.servers.lock().as_ref())
+            .is_some_and(|servers| servers.outside.iter().chain([&servers.inside]).all(Server::is_running));
         self.guard.health(is_serving).await
     }
 
     /// Takes no more calls, lets running tasks end within the drain timeout, then closes every connection.
     pub async fn stop(&self) {
-        let Some(server) = self.server.lock().take() else { return };
-        server.stop_accepting();
-        self.guard.drain(self.drain_timeout).await;
-        server.shutdown(FLUSH_TIME).await;
-        self.outbound.transport().close();
-        tracing::info!(spiffe_id = %self.id(), "stopped");
+        stop_together(slice::from_ref(self)).await;
     }
 
     /// Serves until SIGINT or SIGTERM, then [stops](Self::stop). A second signal cuts the drain short.
@@ -99,14 +104,32 @@ impl RunningAgent {
         Ok(())
     }
 
-    pub(crate) async fn run_until(&self, mut signals: StopSignals) {
-        signals.next().await;
-        let mut stopping = std::pin::pin!(self.stop());
-        tokio::select! {
-            () = &mut stopping => return,
-            () = signals.next() => self.guard.halt(),
-        }
-        stopping.await;
+    pub(crate) async fn run_until(&self, signals: StopSignals) {
+        signals.stop(slice::from_ref(self)).await;
+    }
+}
+
+/// Stops agents that may need each other to finish their work. All get the longest of their drain timeouts.
+pub(crate) async fn stop_together(agents: &[RunningAgent]) {
+    let (agents, servers): (Vec<_>, Vec<_>) =
+        agents.iter().filter_map(|agent| Some((agent, agent.servers.lock().take()?))).unzip();
+    servers.iter().flat_map(|servers| &servers.outside).for_each(Server::stop_accepting);
+    let patience = agents.iter().map(|agent| agent.drain_timeout).max().unwrap_or_default();
+    let began = Instant::now();
+    // An agent that has settled may be given more work by one that has not, so all must be quiet at once.
+    let settle = async {
+        while join_all(agents.iter().map(|agent| agent.guard.engine.settle())).await.contains(&true) {}
+    };
+    // The other half is kept for durable tasks to reach the end of a step.
+    timeout(patience / 2, settle).await.ok();
+    let left = patience.saturating_sub(began.elapsed());
+    join_all(agents.iter().map(|agent| agent.guard.drain(left))).await;
+    let servers = servers.into_iter().flat_map(|Servers { inside, outside }| [Some(inside), outside]);
+    let flushes: Vec<_> = servers.flatten().map(|server| server.shutdown(FLUSH_TIME)).collect();
+    join_all(flushes).await;
+    for agent in agents {
+        agent.outbound.transport().close();
+        tracing::info!(spiffe_id = %agent.id(), "stopped");
     }
 }
 
@@ -118,6 +141,17 @@ pub(crate) struct StopSignals {
 impl StopSignals {
     pub(crate) fn catch() -> io::Result<Self> {
         Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+    }
+
+    /// Stops `agents` at the first signal, and cuts their drain short at the second.
+    pub(crate) async fn stop(mut self, agents: &[RunningAgent]) {
+        self.next().await;
+        let mut stopping = std::pin::pin!(stop_together(agents));
+        tokio::select! {
+            () = &mut stopping => return,
+            () = self.next() => agents.iter().for_each(|agent| agent.guard.halt()),
+        }
+        stopping.await;
     }
 
     async fn next(&mut self) {

@@ -7,6 +7,9 @@ use std::{
 use http::uri::Authority;
 use rustls::pki_types::ServerName;
 
+/// Stands for the address of a peer that is reached with no socket.
+pub(crate) const THIS_PROCESS: &str = "this-process";
+
 /// Where a peer listens: `host:port`, with an IPv6 host in brackets. Cheap to clone.
 ///
 /// An address only says where to dial. Who answers is decided by the certificate.
@@ -46,6 +49,10 @@ impl Address {
     /// The TCP port.
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    pub(crate) fn this_process() -> Self {
+        Self { authority: Authority::from_static(THIS_PROCESS), port: 0 }
     }
 
     pub(crate) fn with_port(&self, port: u16) -> Result<Self, AddressError> {

@@ -18,4 +18,4 @@ mod trust;
 pub use address::{Address, AddressError};
 pub use client::{ClientSettings, Repeat, ResponseBody, Transport, TransportError};
 pub use resolve::{Directory, DnsTemplate, ResolveError, Resolver, TemplateError};
-pub use server::{Listener, Server, ServerSettings};
+pub use server::{Listener, Server, ServerSettings, SharedPort, Switchboard};

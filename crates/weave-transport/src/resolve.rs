@@ -23,7 +23,9 @@ pub trait Resolver: Send + Sync + 'static {
 #[non_exhaustive]
 pub enum ResolveError {
     /// The resolver does not know the ID.
-    #[error("it is not a listed peer and no DNS template applies to it")]
+    #[error(
+        "it is not a listed peer and no DNS template applies to it; check the name, or give it an address under `peers`"
+    )]
     Unknown,
     /// The resolver could not answer now, and may later.
     #[error("the resolver is unavailable: {0}")]

@@ -5,6 +5,8 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, PeerIncompatible,
     ServerConfig, SignatureScheme,
@@ -12,7 +14,7 @@ use rustls::{
         Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{CryptoProvider, aws_lc_rs, verify_tls13_signature},
+    crypto::{CryptoProvider, aws_lc_rs::default_provider, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
         ClientHello, NoServerSessionStorage, ResolvesServerCert,
@@ -27,7 +29,7 @@ use weave_identity::{Identity, Svid, VerifiedPeer, VerifyError};
 pub(crate) const HTTP2: &[u8] = b"h2";
 const HTTP1: &[u8] = b"http/1.1";
 
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(default_provider()));
 
 /// Without an SVID, the handshake ends in an `access_denied` alert.
 pub(crate) fn server_config(own: Option<&Svid>, verifier: Arc<PeerVerifier>) -> Result<ServerConfig, Error> {
@@ -42,13 +44,21 @@ pub(crate) fn server_config(own: Option<&Svid>, verifier: Arc<PeerVerifier>) -> 
     Ok(config)
 }
 
+/// Tells a shared port whom a client expects. It is offered as an ALPN protocol that no server picks, which leaves
+/// SNI to routers on the way. A digest, since a protocol's name is shorter than an ID may be.
+pub(crate) fn hint(id: &SpiffeId) -> Vec<u8> {
+    format!("weave-to/{}", URL_SAFE_NO_PAD.encode(digest(&SHA256, id.as_str().as_bytes()))).into()
+}
+
 pub(crate) fn client_config(own: &Svid, verifier: Arc<PeerVerifier>) -> Result<ClientConfig, Error> {
+    let hint = verifier.expected.as_ref().map(hint);
     let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&TLS13])?
         .dangerous()
         .with_custom_certificate_verifier(verifier)
         .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own.certified_key())));
     config.alpn_protocols = vec![HTTP2.into(), HTTP1.into()];
+    config.alpn_protocols.extend(hint);
     config.resumption = Resumption::disabled();
     Ok(config)
 }

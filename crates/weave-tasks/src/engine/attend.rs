@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use futures::future::join_all;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 use weave_a2a::{Error, Message};
 
@@ -54,6 +55,10 @@ impl<E: Executor> Engine<E> {
         Ok(saved?)
     }
 
+    fn pin(&self, head: &Head) -> Option<TaskTrackerToken> {
+        (head.is_runnable() && !self.can_hand_over(head)).then(|| self.0.pinned.token())
+    }
+
     pub(super) fn spare_slot(&self, head: &Head) -> Option<Slot> {
         (!self.0.tasks.draining.is_cancelled()).then(|| self.0.slots.take_spare(&head.owner)).flatten()
     }
@@ -79,16 +84,27 @@ impl<E: Executor> Engine<E> {
         });
     }
 
-    async fn attend(self, head: Head, listener: Listener, _slot: Slot, start: Option<Start<E>>) {
-        let hold = Arc::new(Hold::new(self.0.tasks.clone(), head.clone()));
-        let webhooks = hold.watch_from(self.0.tasks.signals.listen(&head.id), head.clone());
-        let outcome = tokio::select! {
-            biased;
-            outcome = self.work(&hold, hold.watch_from(listener, head), start) => outcome,
-            outcome = self.deliver_all(&hold, webhooks) => outcome,
-        };
-        if let Err(error @ RunError::Store(_)) = &outcome {
-            tracing::error!(error = error as &dyn std::error::Error, "the task is left as last saved");
+    fn attend(
+        self,
+        head: Head,
+        listener: Listener,
+        slot: Slot,
+        start: Option<Start<E>>,
+    ) -> impl Future<Output = ()> {
+        // Before the first poll, so that a task counts as soon as its caller has heard of it.
+        let pin = self.pin(&head);
+        async move {
+            let _slot = slot;
+            let hold = Arc::new(Hold::new(self.0.tasks.clone(), head.clone()));
+            let webhooks = hold.watch_from(self.0.tasks.signals.listen(&head.id), head.clone());
+            let outcome = tokio::select! {
+                biased;
+                outcome = self.work(&hold, hold.watch_from(listener, head), start, pin) => outcome,
+                outcome = self.deliver_all(&hold, webhooks) => outcome,
+            };
+            if let Err(error @ RunError::Store(_)) = &outcome {
+                tracing::error!(error = error as &dyn std::error::Error, "the task is left as last saved");
+            }
         }
     }
 
@@ -97,12 +113,15 @@ impl<E: Executor> Engine<E> {
         hold: &Arc<Hold>,
         mut watch: Watch<'_>,
         mut start: Option<Start<E>>,
+        mut pin: Option<TaskTrackerToken>,
     ) -> Result<(), RunError> {
         let handing_over = &self.0.handing_over;
         loop {
+            let pin = pin.take();
             let head = watch.current().await?;
             let is_leaving = handing_over.is_cancelled();
             let after = if head.is_runnable() && !(is_leaving && self.can_hand_over(&head)) {
+                let _pin = pin.or_else(|| self.pin(&head));
                 self.run(hold, &mut watch, head, start.take()).await?
             } else if is_leaving || !head.has_errands() {
                 let release = |now: &Head| {

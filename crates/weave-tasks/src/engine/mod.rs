@@ -46,6 +46,10 @@ struct Shared<E> {
     registered: CancellationToken,
     /// Cancelled when work that another engine can take over should be left to it.
     handing_over: CancellationToken,
+    /// Cancelled when new tasks are refused.
+    closed: CancellationToken,
+    /// The runs that no other engine could take over.
+    pinned: TaskTracker,
 }
 
 /// How a task began.
@@ -71,6 +75,8 @@ impl<E: Executor> Engine<E> {
             runner: TaskId::generate().as_str().into(),
             registered: CancellationToken::new(),
             handing_over: halted.child_token(),
+            closed: halted.child_token(),
+            pinned: TaskTracker::new(),
             tasks: Arc::new(Tasks {
                 log,
                 limits,
@@ -105,10 +111,24 @@ impl<E: Executor> Engine<E> {
         self.0.tasks.condition.lock().health()
     }
 
+    /// Begins to stop, and waits for the tasks that no other engine could take over. True if there were any.
+    ///
+    /// Until [`drain`](Self::drain) new tasks are still taken, since those that run may need them. Nothing
+    /// parked wakes any more, and a task that is not durable fails if it waits.
+    pub async fn settle(&self) -> bool {
+        let pinned = &self.0.pinned;
+        self.0.tasks.draining.cancel();
+        pinned.close();
+        let was_busy = !pinned.is_empty();
+        pinned.wait().await;
+        was_busy
+    }
+
     /// Takes no new tasks, and gives running ones `grace` to end. On a persistent store, durable ones are
     /// left to the next engine as soon as no step of theirs is in flight. The rest fail with the reason.
     pub async fn drain(&self, grace: Duration) {
         let (tasks, work) = (&self.0.tasks, &self.0.tasks.work);
+        self.0.closed.cancel();
         tasks.draining.cancel();
         work.close();
         timeout(grace.min(BEFORE_HANDOVER), work.wait()).await.ok();

@@ -98,7 +98,6 @@ impl<E: Executor> Engine<E> {
         message: Message,
         extras: &Extras,
     ) -> Result<Accepted, Error> {
-        let tasks = &self.0.tasks;
         let context = message.context_id.clone().unwrap_or_else(ContextId::generate);
         let mut head = Head::new(caller.owner(), context.clone(), caller.action());
         head.is_durable = caller.is_durable();
@@ -109,7 +108,7 @@ impl<E: Executor> Engine<E> {
             if let Some(repeat) = self.repeat(&head.owner, extras).await? {
                 return Ok(repeat);
             }
-            if tasks.draining.is_cancelled() {
+            if self.0.closed.is_cancelled() {
                 return Err(Error::new(ErrorKind::Unavailable, "the agent is stopping; try again"));
             }
             let slot = self.0.slots.take(&head.owner)?;

@@ -11,11 +11,10 @@ use std::{
 };
 
 use rustls::AlertDescription;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
-};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::client::TlsStream;
+
+use crate::socket::Stream;
 
 pub(super) type Refusal = Arc<OnceLock<AlertDescription>>;
 
@@ -27,14 +26,14 @@ pub(super) fn alert_in(error: &io::Error) -> Option<AlertDescription> {
 }
 
 pub(super) struct AlertWatch {
-    stream: TlsStream<TcpStream>,
+    stream: TlsStream<Stream>,
     refusal: Refusal,
     /// Once the peer has sent data, an alert is no refusal and proves nothing about a request.
     accepted: bool,
 }
 
 impl AlertWatch {
-    pub(super) fn new(stream: TlsStream<TcpStream>, refusal: Refusal) -> Self {
+    pub(super) fn new(stream: TlsStream<Stream>, refusal: Refusal) -> Self {
         Self { stream, refusal, accepted: false }
     }
 

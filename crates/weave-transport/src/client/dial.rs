@@ -23,7 +23,7 @@ use super::{
     error::Endpoint,
 };
 use crate::{
-    socket,
+    socket::{self, Stream},
     tls::{self, PeerVerifier, Rejection},
     trust::Trust,
 };
@@ -62,8 +62,8 @@ async fn handshake(
     identity: &Identity,
     endpoint: &Endpoint,
     settings: &ClientSettings,
-) -> Result<(TlsStream<TcpStream>, Trust), TransportError> {
-    let Endpoint { id: target, address } = endpoint.clone();
+) -> Result<(TlsStream<Stream>, Trust), TransportError> {
+    let Endpoint { id: target, address, line } = endpoint.clone();
     let bundles = identity.bundles();
     let own = identity
         .svid()
@@ -73,9 +73,14 @@ async fn handshake(
         let config = tls::client_config(&own, verifier.clone()).map_err(io::Error::other)?;
         // The name is sent for the sake of SNI routers. It plays no part in verification.
         let name = ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?;
-        let socket = TcpStream::connect((address.host(), address.port())).await?;
-        socket::tune(&socket, settings.keep_alive_interval)?;
-        TlsConnector::from(Arc::new(config)).connect(name, socket).await
+        let stream = match &line {
+            Some(line) => line.connect().await?,
+            None => {
+                let socket = TcpStream::connect((address.host(), address.port())).await?;
+                socket::tuned(socket, settings.keep_alive_interval)?
+            }
+        };
+        TlsConnector::from(Arc::new(config)).connect(name, stream).await
     };
     let stream = connect.await.map_err(|error| match (verifier.rejection(), alert_in(&error)) {
         (Some(Rejection::Untrusted(reason)), _) => TransportError::UntrustedPeer { target, address, reason },

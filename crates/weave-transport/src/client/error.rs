@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use weave_id::SpiffeId;
 use weave_identity::{IdentityError, VerifyError};
 
-use crate::{Address, ResolveError};
+use crate::{Address, ResolveError, server::Line};
 
 /// Why a call got no response, or no whole one. Each message includes its cause.
 ///
@@ -138,21 +138,23 @@ impl TransportError {
 pub(super) struct Endpoint {
     pub(super) id: SpiffeId,
     pub(super) address: Address,
+    /// Taken in place of a socket, to a peer in this process.
+    pub(super) line: Option<Line>,
 }
 
 impl Endpoint {
     pub(super) fn unreachable(&self, reason: impl ToString) -> TransportError {
-        let Self { id: target, address } = self.clone();
+        let Self { id: target, address, .. } = self.clone();
         TransportError::Unreachable { target, address, reason: reason.to_string() }
     }
 
     pub(super) fn refused(&self, alert: rustls::AlertDescription) -> TransportError {
-        let Self { id: target, address } = self.clone();
+        let Self { id: target, address, .. } = self.clone();
         TransportError::Refused { target, address, alert: format!("{alert:?}") }
     }
 
     pub(super) fn lost(&self, reason: impl ToString) -> TransportError {
-        let Self { id: target, address } = self.clone();
+        let Self { id: target, address, .. } = self.clone();
         TransportError::ConnectionLost { target, address, reason: reason.to_string() }
     }
 }

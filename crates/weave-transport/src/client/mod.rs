@@ -28,7 +28,7 @@ use self::{
     exchange::{Failure, exchange},
     pool::Pool,
 };
-use crate::{ResolveError, Resolver};
+use crate::{Address, ResolveError, Resolver, Switchboard};
 
 /// How many connections may turn a request away unprocessed before that counts as a failed attempt.
 const MAX_TURNED_AWAY: u32 = 8;
@@ -57,6 +57,7 @@ pub struct Transport {
     breakers: Arc<Breakers>,
     close_on_drop: Arc<DropGuard>,
     port: Option<u16>,
+    switchboard: Switchboard,
 }
 
 type Outcome = Result<Response<ResponseBody>, TransportError>;
@@ -72,6 +73,7 @@ impl Transport {
             resolver,
             breakers,
             port: None,
+            switchboard: Switchboard::default(),
         }
     }
 
@@ -80,6 +82,12 @@ impl Transport {
     #[must_use]
     pub fn on_port(&self, port: u16) -> Self {
         Self { port: Some(port), ..self.clone() }
+    }
+
+    /// A clone that reaches the listeners of `switchboard` with no socket, and never asks the resolver about them.
+    #[must_use]
+    pub fn with_switchboard(&self, switchboard: Switchboard) -> Self {
+        Self { switchboard, ..self.clone() }
     }
 
     /// Sends `request` to `target` and waits for the response's headers.
@@ -164,11 +172,14 @@ impl Transport {
     }
 
     async fn resolve(&self, target: &SpiffeId) -> Result<Endpoint, TransportError> {
+        if let line @ Some(_) = self.switchboard.line(target) {
+            return Ok(Endpoint { id: target.clone(), address: Address::this_process(), line });
+        }
         let address = timeout(self.pool.settings.connect_timeout, self.resolver.resolve(target))
             .await
             .unwrap_or_else(|elapsed| Err(ResolveError::unavailable(elapsed)))
             .map_err(|reason| TransportError::Unresolved { target: target.clone(), reason })?;
-        let mut endpoint = Endpoint { id: target.clone(), address };
+        let mut endpoint = Endpoint { id: target.clone(), address, line: None };
         if let Some(port) = self.port {
             endpoint.address =
                 endpoint.address.with_port(port).map_err(|error| endpoint.unreachable(error))?;

@@ -18,17 +18,14 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::{
-    net::TcpStream,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 use tokio_rustls::server::TlsStream;
 use weave_identity::VerifiedPeer;
 
 use super::Shared;
-use crate::{tls, trust::Trust};
+use crate::{socket::Stream, tls, trust::Trust};
 
-pub(super) async fn serve<H, Fut, B>(server: &Shared, stream: TlsStream<TcpStream>, trust: Trust, handler: H)
+pub(super) async fn serve<H, Fut, B>(server: &Shared, stream: TlsStream<Stream>, trust: Trust, handler: H)
 where
     H: Fn(VerifiedPeer, Request<Incoming>) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Response<B>> + Send + 'static,
@@ -86,7 +83,7 @@ impl Session {
         C: Future<Output = hyper::Result<()>>,
     {
         // Tokens of our own, since polling the shared ones would make all connections contend for a lock.
-        let (drain, cut) = (server.drain.child_token(), server.cut.child_token());
+        let (drain, cut) = (server.entrance.closed.child_token(), server.cut.child_token());
         let settings = &server.settings;
         let serve = async {
             let mut connection = pin!(connection);

@@ -1,19 +1,21 @@
 //! Everything that happens to a caller before it is known.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
     io::{self, AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
     sync::oneshot,
     time::timeout,
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use super::Shared;
+use super::{
+    Shared,
+    entrance::{Caller, Origin},
+};
 use crate::{
-    socket,
+    socket::{self, Stream},
     tls::{self, PeerVerifier},
     trust::Trust,
 };
@@ -73,59 +75,81 @@ impl Drop for Ticket {
     }
 }
 
-/// Runs the handshake, and logs why if it fails.
-pub(super) async fn accept(
-    server: &Shared,
-    socket: TcpStream,
-    remote: SocketAddr,
-    mut ticket: Ticket,
-) -> Option<(TlsStream<TcpStream>, Trust)> {
-    let outcome = tokio::select! {
-        biased;
-        outcome = timeout(server.settings.handshake_timeout, negotiate(server, socket)) => {
-            outcome.unwrap_or_else(|_| Err(Failure::because("it took too long")))
+impl Ticket {
+    /// Runs a part of the handshake, unless it is too slow or is evicted.
+    pub(super) async fn hold<T>(
+        &mut self,
+        limit: Duration,
+        part: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        tokio::select! {
+            biased;
+            outcome = timeout(limit, part) => outcome.unwrap_or_else(|_| Err(Failure::because("it took too long"))),
+            _ = &mut self.evicted => Err(Failure::because("it was the oldest of too many")),
         }
-        _ = &mut ticket.evicted => Err(Failure::because("it was the oldest of too many")),
-    };
-    match outcome {
-        Ok(established) => return Some(established),
-        Err(Failure::HungUp) => tracing::debug!(%remote, "the caller hung up during the handshake"),
-        Err(Failure::Refused { reason, alerted }) => {
-            tracing::warn!(%remote, reason, "handshake refused");
-            if let Some(socket) = alerted {
-                tokio::select! {
-                    _ = timeout(LINGER, linger(socket)) => {}
-                    _ = &mut ticket.evicted => {}
+    }
+
+    /// Logs why the handshake failed, and sees its alert off.
+    pub(super) async fn turn_away(mut self, remote: Origin, failure: Failure) {
+        match failure {
+            Failure::HungUp => tracing::debug!(%remote, "the caller hung up during the handshake"),
+            Failure::Refused { reason, alerted } => {
+                tracing::warn!(%remote, reason, "handshake refused");
+                if let Some(stream) = alerted {
+                    tokio::select! {
+                        _ = timeout(LINGER, linger(stream)) => {}
+                        _ = &mut self.evicted => {}
+                    }
                 }
             }
         }
     }
+}
+
+pub(super) async fn accept(
+    server: &Shared,
+    caller: Caller,
+    mut ticket: Ticket,
+) -> Option<(TlsStream<Stream>, Trust)> {
+    let remote = caller.origin();
+    match ticket.hold(server.settings.handshake_timeout, negotiate(server, caller)).await {
+        Ok(established) => return Some(established),
+        Err(failure) => ticket.turn_away(remote, failure).await,
+    }
     None
 }
 
-enum Failure {
+pub(super) enum Failure {
     /// What a TCP health check looks like, so not worth a warning.
     HungUp,
     Refused {
         reason: String,
-        alerted: Option<TcpStream>,
+        alerted: Option<Stream>,
     },
 }
 
 impl Failure {
-    fn because(reason: impl ToString) -> Self {
+    pub(super) fn because(reason: impl ToString) -> Self {
         Self::Refused { reason: reason.to_string(), alerted: None }
     }
 }
 
-async fn negotiate(server: &Shared, socket: TcpStream) -> Result<(TlsStream<TcpStream>, Trust), Failure> {
-    socket::tune(&socket, server.settings.keep_alive_interval).map_err(|_| Failure::HungUp)?;
+async fn negotiate(server: &Shared, caller: Caller) -> Result<(TlsStream<Stream>, Trust), Failure> {
     let identity = &server.identity;
     let bundles = identity.bundles();
     let own = identity.svid();
     let verifier = PeerVerifier::any_trusted(identity.clone());
     let config = tls::server_config(own.as_ref().ok(), verifier.clone()).map_err(Failure::because)?;
-    match TlsAcceptor::from(Arc::new(config)).accept(socket).into_fallible().await {
+    let config = Arc::new(config);
+    let handshake = match caller {
+        Caller::Remote(socket, _) => {
+            let stream = socket::tuned(socket, server.settings.keep_alive_interval);
+            TlsAcceptor::from(config).accept(stream.map_err(|_| Failure::HungUp)?)
+        }
+        Caller::Local(pipe) => TlsAcceptor::from(config).accept(Box::new(pipe) as Stream),
+        Caller::Routed(start, _) => start.into_stream(config),
+    };
+    match handshake.into_fallible().await {
         Ok(stream) => {
             let peer = verifier.peer().ok_or_else(|| Failure::because("the caller was not verified"))?;
             Ok((stream, Trust::new(identity.clone(), bundles, own.map_err(Failure::because)?, peer)))
@@ -144,7 +168,7 @@ async fn negotiate(server: &Shared, socket: TcpStream) -> Result<(TlsStream<TcpS
 
 /// A TLS 1.3 client sends its request before it hears that it was refused. Closing with that unread
 /// would send a reset, which can destroy the alert.
-async fn linger(mut socket: TcpStream) -> io::Result<u64> {
+async fn linger(mut socket: Stream) -> io::Result<u64> {
     socket.shutdown().await?;
     io::copy(&mut socket.take(LINGER_BYTES), &mut io::sink()).await
 }

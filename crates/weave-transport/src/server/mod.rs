@@ -1,35 +1,30 @@
 //! The listening side: the accept loop and the handle that stops it.
 
 mod connection;
+mod entrance;
 mod handshake;
 mod settings;
+mod shared_port;
+mod switchboard;
 
-use std::{error::Error, future::poll_fn, io, net::SocketAddr, sync::Arc, task::Poll, time::Duration};
+use std::{error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
-use parking_lot::Mutex;
-use tokio::{
-    net::{TcpListener, TcpSocket, TcpStream},
-    sync::Semaphore,
-    task::JoinHandle,
-    time::{sleep, timeout},
-};
+use tokio::{sync::Semaphore, task::JoinHandle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use weave_identity::{Identity, VerifiedPeer};
 
-use self::handshake::PendingHandshakes;
-pub use self::settings::ServerSettings;
+use self::entrance::{Door, Entrance};
+pub(crate) use self::switchboard::Line;
+pub use self::{settings::ServerSettings, shared_port::SharedPort, switchboard::Switchboard};
+use crate::socket;
 
-const BACKLOG: u32 = 1024;
-const ACCEPT_ERROR_PAUSE: Duration = Duration::from_millis(50);
-
-/// A bound socket that will admit only callers with a trusted SVID.
-#[derive(Debug)]
+/// Admits only callers with a trusted SVID, from a socket of its own, a [`SharedPort`] or a [`Switchboard`].
 pub struct Listener {
-    socket: TcpListener,
+    door: Door,
     local_addr: SocketAddr,
     identity: Identity,
     settings: ServerSettings,
@@ -44,29 +39,22 @@ pub struct Server {
 }
 
 struct Shared {
-    /// Shared so that `stop_accepting` can close it without waiting for the accept loop to wake.
-    socket: Mutex<Option<TcpListener>>,
+    entrance: Entrance,
     identity: Identity,
     settings: ServerSettings,
-    handshakes: Arc<PendingHandshakes>,
     connections: Semaphore,
     tasks: TaskTracker,
-    drain: CancellationToken,
     cut: CancellationToken,
 }
 
 impl Listener {
     /// Binds `address`. Callers wait in the kernel's queue until [`serve`](Self::serve).
     pub async fn bind(address: SocketAddr, identity: Identity, settings: ServerSettings) -> io::Result<Self> {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-        // On Windows this option would let another process take the port.
-        socket.set_reuseaddr(cfg!(unix))?;
-        socket.bind(address)?;
-        let socket = socket.listen(BACKLOG)?;
-        Ok(Self { local_addr: socket.local_addr()?, socket, identity, settings })
+        let socket = socket::listen(address)?;
+        Ok(Self { local_addr: socket.local_addr()?, door: Door::Socket(socket), identity, settings })
     }
 
-    /// The bound address, with the port that was chosen if 0 was asked for.
+    /// The bound address, with the port that was chosen if 0 was asked for. On a [`Switchboard`] it stays 0.
     pub fn local_addr(&self) -> SocketAddr {
         self.local_addr
     }
@@ -83,23 +71,22 @@ impl Listener {
         B::Error: Into<Box<dyn Error + Send + Sync>>,
     {
         let shared = Arc::new(Shared {
-            socket: Mutex::new(Some(self.socket)),
+            entrance: Entrance::new(self.door, self.settings.max_pending_handshakes),
             identity: self.identity,
-            handshakes: PendingHandshakes::new(self.settings.max_pending_handshakes),
             connections: Semaphore::new(self.settings.max_connections),
             settings: self.settings,
             tasks: TaskTracker::new(),
-            drain: CancellationToken::new(),
             cut: CancellationToken::new(),
         });
         let server = shared.clone();
         let accept_loop = shared.tasks.spawn(async move {
-            while let Some((socket, remote)) = server.next_caller().await {
-                let ticket = server.handshakes.admit();
+            while let Some((caller, ticket)) = server.entrance.next().await {
+                let remote = caller.origin();
                 let (tasks, server, handler) = (&server.tasks, server.clone(), handler.clone());
                 tasks.spawn(async move {
-                    let handshake = Box::pin(handshake::accept(&server, socket, remote, ticket));
-                    let Some((stream, trust)) = server.drain.run_until_cancelled(handshake).await.flatten()
+                    let handshake = Box::pin(handshake::accept(&server, caller, ticket));
+                    let Some((stream, trust)) =
+                        server.entrance.closed.run_until_cancelled(handshake).await.flatten()
                     else {
                         return;
                     };
@@ -108,8 +95,6 @@ impl Listener {
                         Err(_) => tracing::warn!(%remote, peer = %trust.peer().id(), "too many connections"),
                     }
                 });
-                // Lets handshakes advance, so that a burst of honest callers does not evict itself.
-                tokio::task::yield_now().await;
             }
         });
         Server { local_addr: self.local_addr, shared, accept_loop }
@@ -124,13 +109,12 @@ impl Server {
 
     /// Whether new connections are being accepted.
     pub fn is_running(&self) -> bool {
-        !self.shared.drain.is_cancelled() && !self.accept_loop.is_finished()
+        !self.shared.entrance.closed.is_cancelled() && !self.accept_loop.is_finished()
     }
 
     /// Closes the socket and tells callers to send no more requests. Open requests run on.
     pub fn stop_accepting(&self) {
-        self.shared.drain.cancel();
-        self.shared.socket.lock().take();
+        self.shared.entrance.close();
     }
 
     /// Stops accepting, gives open requests `grace` to finish, and cuts the rest.
@@ -158,22 +142,8 @@ impl std::fmt::Debug for Server {
     }
 }
 
-impl Shared {
-    /// `None` once the server has stopped accepting.
-    async fn next_caller(&self) -> Option<(TcpStream, SocketAddr)> {
-        loop {
-            let accept =
-                poll_fn(|cx| self.socket.lock().as_ref().map_or(Poll::Pending, |s| s.poll_accept(cx)));
-            match self.drain.run_until_cancelled(accept).await? {
-                Ok(caller) => return Some(caller),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    // Most likely descriptors have run out, and stalled handshakes may be holding them.
-                    self.handshakes.evict_older_half();
-                    sleep(ACCEPT_ERROR_PAUSE).await;
-                }
-            }
-        }
+impl std::fmt::Debug for Listener {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Listener").field("local_addr", &self.local_addr).finish_non_exhaustive()
     }
 }

@@ -9,4 +9,5 @@ mod pool;
 mod resolve;
 mod retry;
 mod server;
+mod sharing;
 mod trust;

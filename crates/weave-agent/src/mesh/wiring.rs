@@ -1,0 +1,43 @@
+//! Connects the agents of one process to each other.
+
+use std::collections::HashMap;
+
+use weave_id::SpiffeId;
+use weave_transport::{Listener, Switchboard};
+
+use crate::{AgentBuilder, RunningAgent, StartError, assembly::Parts};
+
+/// Who is in this process, and the way to each.
+#[derive(Default)]
+pub(super) struct Wiring {
+    switchboard: Switchboard,
+    names: HashMap<String, SpiffeId>,
+}
+
+impl Wiring {
+    /// Calls to `agent` wait from now on until the listener serves, so no order of starting is wrong.
+    pub(super) fn add(&mut self, agent: &AgentBuilder) -> Listener {
+        self.names.insert(agent.profile.name.clone(), agent.identity.id().clone());
+        self.switchboard.listener(agent.identity.clone(), agent.server_settings.clone())
+    }
+
+    /// Puts `agent` together, able to call all that have been added.
+    pub(super) fn assemble(
+        &self,
+        mut agent: AgentBuilder,
+        outside: Option<&Listener>,
+    ) -> Result<Parts, StartError> {
+        agent.transport = agent.transport.with_switchboard(self.switchboard.clone());
+        agent.roster = agent.roster.with_neighbours(self.names.clone());
+        agent.assemble(outside.map(Listener::local_addr))
+    }
+}
+
+/// An agent in no mesh is the only member of one, which is how it calls itself.
+pub(crate) async fn start_alone(agent: AgentBuilder) -> Result<RunningAgent, StartError> {
+    let outside = agent.bind().await?;
+    let mut wiring = Wiring::default();
+    let inside = wiring.add(&agent);
+    let parts = wiring.assemble(agent, Some(&outside))?;
+    Ok(RunningAgent::serving(parts, inside, Some(outside)))
+}
