@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
-use weave::{Config, agent::Outbound};
+use weave::{Config, SetupError, agent::Outbound};
 
-use crate::{call::errors, failure::Failure};
+use crate::{call::errors, failure::Failure, progress};
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -40,7 +40,15 @@ impl Deadline {
 
     /// Waits for the config's identity.
     pub(crate) async fn outbound(self, config: &Config) -> Result<Outbound, Failure> {
-        Ok(timeout_at(self.at, config.outbound())
+        self.identified(config.outbound()).await
+    }
+
+    /// Bounds a set-up whose only wait is for an identity.
+    pub(crate) async fn identified<T>(
+        self,
+        setup: impl Future<Output = Result<T, SetupError>>,
+    ) -> Result<T, Failure> {
+        Ok(progress::during("waiting for an identity", timeout_at(self.at, setup))
             .await
             .map_err(|_| errors::no_identity_within(self.timeout))??)
     }

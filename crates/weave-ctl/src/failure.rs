@@ -42,6 +42,7 @@ pub(crate) enum Kind {
     Unreachable,
     Untrusted,
     TimedOut,
+    RateLimited,
     Protocol,
     Unverified,
     Interrupted,
@@ -85,14 +86,18 @@ impl Failure {
             Kind::Protocol | Kind::Unverified | Kind::Interrupted | Kind::Internal => Status::Failed,
             Kind::Usage | Kind::Config => Status::Usage,
             Kind::Denied => Status::Denied,
-            Kind::NoIdentity | Kind::Unreachable | Kind::Untrusted | Kind::TimedOut => Status::Unreachable,
+            Kind::NoIdentity | Kind::Unreachable | Kind::Untrusted | Kind::TimedOut | Kind::RateLimited => {
+                Status::Unreachable
+            }
         }
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "error: {}", self.message)?;
+        // Further lines are indented deeper than a label, so that a peer's text cannot pass for a hint.
+        let indented = |text: &str| text.trim_end().replace('\n', "\n    ");
+        write!(f, "error: {}", indented(&self.message))?;
         let causes = self.causes.iter().map(|cause| ("caused by", Some(cause)));
         let details = [
             ("decision", self.subject.decision_id.as_ref()),
@@ -101,7 +106,7 @@ impl fmt::Display for Failure {
         ];
         for (label, text) in causes.chain(details) {
             if let Some(text) = text {
-                write!(f, "\n  {label}: {text}")?;
+                write!(f, "\n  {label}: {}", indented(text))?;
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! The `weave` command.
 
 mod approvals;
+mod assist;
 mod authz;
 mod call;
 mod card;
@@ -9,14 +10,19 @@ mod data;
 mod deadline;
 mod demo;
 mod dev;
+mod doctor;
 mod escape;
 mod failure;
+mod health;
+mod identity;
 mod init;
 mod output;
 mod ping;
+mod progress;
 mod proxy;
 mod sidecar;
 mod status;
+mod style;
 mod target;
 mod task;
 mod validate;
@@ -51,6 +57,8 @@ enum Command {
     Demo,
     /// Check a config and its policy, offline
     Validate(validate::Args),
+    /// Try a config's identity, policy, store, port and peers, and say how to mend each
+    Doctor(doctor::Args),
     /// Call a capability of another agent and follow its task
     Call(call::Args),
     /// Read, list, follow and cancel tasks at another agent
@@ -61,6 +69,11 @@ enum Command {
     Approvals(approvals::Command),
     /// Check that an agent answers and is who it should be
     Ping(ping::Args),
+    /// Ask an agent how its components are
+    Health(health::Args),
+    /// Look at the config's identity
+    #[command(subcommand)]
+    Identity(identity::Command),
     /// Show, generate and verify agent cards
     #[command(subcommand)]
     Card(card::Command),
@@ -75,6 +88,10 @@ enum Command {
     /// Work with policy
     #[command(subcommand)]
     Authz(authz::Command),
+    /// Print the JSON Schema of a config, for editors
+    Schema,
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
     #[command(subcommand, name = demo::ROLE_COMMAND, hide = true)]
     DemoRole(demo::Role),
 }
@@ -101,24 +118,29 @@ fn main() -> ExitCode {
 
 fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Failure> {
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Failure::of(Kind::Internal, &error))?;
-    // The demo chooses for itself what to show of the libraries' logs.
-    if !matches!(command, Command::Demo | Command::DemoRole(_)) {
+    // These choose for themselves what to show of the libraries' logs.
+    if !matches!(command, Command::Demo | Command::DemoRole(_) | Command::Doctor(_)) {
         output::show_warnings();
     }
     let outcome = runtime.block_on(async {
         match command {
             Command::Demo => demo::run(out).await,
             Command::Validate(args) => validate::run(&args, out),
+            Command::Doctor(args) => doctor::run(&args, &config, out).await,
             Command::Call(args) => call::run(&args, &config, out).await,
             Command::Task(command) => task::run(command, &config, out).await,
             Command::Approvals(command) => approvals::run(command, &config, out).await,
             Command::Ping(args) => ping::run(&args, &config, out).await,
+            Command::Health(args) => health::run(&args, &config, out).await,
+            Command::Identity(command) => identity::run(command, &config, out).await,
             Command::Card(command) => card::run(command, &config, out).await,
             Command::Proxy(args) => proxy::run(&args, &config, out).await,
             Command::Init(args) => init::run(&args, &config, out).await,
             Command::Dev(args) => dev::run(&args, &config, out).await,
             Command::Sidecar(args) => sidecar::run(&args, &config, out).await,
             Command::Authz(command) => authz::run(command, &config, out).await,
+            Command::Schema => assist::schema(out),
+            Command::Completions { shell } => assist::completions(shell, out),
             Command::DemoRole(role) => role.play(&config, out).await,
         }
     });

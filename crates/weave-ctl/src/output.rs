@@ -7,12 +7,14 @@ use std::{
     os::fd::AsFd,
 };
 
+use anstyle::Style;
 use serde::Serialize;
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::{
     escape,
     failure::{Failure, Kind},
+    progress, style,
 };
 
 /// Standard output, which carries either text or one JSON value.
@@ -21,6 +23,7 @@ use crate::{
 pub(crate) struct Output {
     stdout: File,
     json: bool,
+    colour: bool,
     mid_line: bool,
     closed: bool,
 }
@@ -29,9 +32,9 @@ impl Output {
     /// Takes standard output for itself. Whatever else writes there, such as an audit log whose
     /// destination is `stdout`, goes to standard error from now on.
     pub(crate) fn take_stdout(json: bool) -> io::Result<Self> {
-        let stdout = io::stdout().as_fd().try_clone_to_owned()?.into();
+        let stdout: File = io::stdout().as_fd().try_clone_to_owned()?.into();
         rustix::stdio::dup2_stdout(io::stderr())?;
-        Ok(Self { stdout, json, mid_line: false, closed: false })
+        Ok(Self { colour: style::is_welcome(&stdout), stdout, json, mid_line: false, closed: false })
     }
 
     pub(crate) fn text(&mut self, text: &str) -> Result<(), Failure> {
@@ -40,6 +43,15 @@ impl Output {
         }
         self.mid_line = !text.ends_with('\n');
         self.write(&escape::text(text))
+    }
+
+    /// As [`text`](Self::text), in colour where that is welcome.
+    pub(crate) fn styled(&mut self, style: Style, text: &str) -> Result<(), Failure> {
+        if self.json || !self.colour {
+            return self.text(text);
+        }
+        self.mid_line = !text.ends_with('\n');
+        self.write(&format!("{style}{}{style:#}", escape::text(text)))
     }
 
     pub(crate) fn line(&mut self, line: impl Display) -> Result<(), Failure> {
@@ -118,7 +130,12 @@ struct EscapedStderr;
 
 impl Write for EscapedStderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        io::stderr().write_all(escape::text(&String::from_utf8_lossy(line)).as_bytes())?;
+        let mut text = escape::text(&String::from_utf8_lossy(line));
+        let mut stderr = progress::cleared_stderr();
+        if style::is_welcome(&stderr) {
+            text = style::labelled(&text);
+        }
+        stderr.write_all(text.as_bytes())?;
         Ok(line.len())
     }
 

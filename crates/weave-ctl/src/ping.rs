@@ -48,7 +48,7 @@ async fn reach(outbound: &Outbound, target: &str) -> Result<(Option<VerifiedPeer
     Ok((peer, AgentCard::read(&outbound.card_bytes(target).await?)?))
 }
 
-fn timestamp(time: SystemTime) -> Timestamp {
+pub(crate) fn timestamp(time: SystemTime) -> Timestamp {
     Timestamp::from_unix_millis(0)
         .after(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO))
 }

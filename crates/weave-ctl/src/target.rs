@@ -45,7 +45,7 @@ pub(crate) async fn outbound(
 ) -> Result<Outbound, Failure> {
     let config = config.load()?;
     // A mistyped name should not have to wait for an identity.
-    config.roster().resolve(target)?;
+    config.check_peer(&config.roster().resolve(target)?).await?;
     deadline.outbound(&config).await
 }
 

@@ -1,12 +1,13 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use rustls_pki_types::CertificateDer;
 use tokio::{sync::watch, task::spawn_blocking};
 use weave_id::TrustDomain;
+use x509_parser::time::ASN1Time;
 
 use crate::{
     Bundles, Credentials, IdentityError, IdentityProvider, Svid,
@@ -132,7 +133,7 @@ impl KeyPairFiles {
         let svid = pair_with_key(pem::certificates(&certificate)?, &certificate, &private_key)?;
         Credentials::new(svid.clone(), Bundles::default())
             .svid()
-            .map_err(|error| file_error(&certificate, error))?;
+            .map_err(|error| file_error(&certificate, format_args!("{error}{}", end_of(&svid))))?;
         Ok(Self { certificate, private_key, svid, reported: None })
     }
 
@@ -163,6 +164,12 @@ impl KeyPairFiles {
         }
         pair_with_key(chain, &self.certificate, &self.private_key).map(Some)
     }
+}
+
+fn end_of(svid: &Svid) -> String {
+    let seconds = svid.expires_at().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let time = ASN1Time::from_timestamp(seconds.cast_signed());
+    time.map(|time| format!(" (it was valid until {time})")).unwrap_or_default()
 }
 
 fn pair_with_key(

@@ -13,6 +13,9 @@ use crate::failure::{End, Failure, Kind};
 const IDENTITY_HINT: &str = "check `identity` in the config: a Workload API must be serving this SPIFFE ID at \
     identity.spiffe_endpoint or SPIFFE_ENDPOINT_SOCKET, or the PEM files must hold it";
 
+/// A callee tells no more of a refusal than its reason.
+const POLICY_IS_DOWN: &str = "the policy service is unavailable";
+
 pub(crate) fn no_identity_within(timeout: Duration) -> Failure {
     Failure::new(Kind::NoIdentity, format!("no identity within {timeout:?}")).hint(IDENTITY_HINT)
 }
@@ -26,7 +29,14 @@ impl From<SetupError> for Failure {
     fn from(error: SetupError) -> Self {
         match error {
             SetupError::Config(error) => error.into(),
-            error => Self::of(Kind::NoIdentity, &error).hint(IDENTITY_HINT),
+            SetupError::Identity(ref cause) => {
+                Self { hint: error.hint(), ..Self::of(Kind::NoIdentity, cause) }
+            }
+            SetupError::Listen(address, ref cause) => {
+                let failure = Self::new(Kind::Config, format!("cannot listen on {address}")).because(cause);
+                Self { hint: error.hint(), ..failure }
+            }
+            error => Self::of(Kind::Config, &error).hint("`weave doctor` tries all that the config names"),
         }
     }
 }
@@ -54,6 +64,13 @@ impl From<CallError> for Failure {
 
 fn denied(side: Side, decision_id: Option<String>, reason: &str) -> Failure {
     let (end, hint) = match side {
+        Side::Caller if reason == POLICY_IS_DOWN => {
+            (End::Caller, "start OPA, or correct `authorization.opa_endpoint`; `weave doctor` tries it")
+        }
+        Side::Callee if reason == POLICY_IS_DOWN => (
+            End::Callee,
+            "the callee's operator must start OPA, or correct `authorization.opa_endpoint` in its config",
+        ),
         Side::Caller => {
             (End::Caller, "`weave authz check --direction outbound --json` shows what this policy sees")
         }
@@ -69,8 +86,9 @@ fn unreachable(error: &a2a::Error) -> Failure {
     let (kind, hint) = match error.kind() {
         ErrorKind::Untrusted => (
             Kind::Untrusted,
-            "check the peer's spiffe_id under `peers`, and that each side trusts the other's CA and trust domain; \
-             for an external peer, its url and ca_cert_path",
+            "check the peer's spiffe_id under `peers`; each side needs a current certificate, the other's CA and, \
+             for another trust domain, `identity.allowed_trust_domains`. For an external peer, check its url \
+             and ca_cert_path. `weave doctor` says more",
         ),
         ErrorKind::Unavailable => (Kind::Unreachable, "the agent is full or stopping; try again"),
         ErrorKind::ConnectionLost => {

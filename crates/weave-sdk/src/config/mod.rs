@@ -1,8 +1,11 @@
 //! A checked configuration, and the providers that it describes.
 
 mod card;
+mod diagnosis;
 mod problem;
+mod reach;
 mod read;
+mod schema;
 mod sections;
 mod setup;
 pub(crate) mod sidecar;
@@ -17,6 +20,7 @@ use std::{
 use weave_agent::Roster;
 use weave_id::SpiffeId;
 
+pub use self::diagnosis::{Finding, FindingStatus};
 pub(crate) use self::setup::Injected;
 use self::{problem::Checked, read::Source, sections::Sections};
 use crate::ConfigError;

@@ -61,7 +61,7 @@ pub(super) fn refuse_unused(section: &str, keys: &[(&str, bool)], circumstance: 
     }
 }
 
-fn nearest(found: &str, valid: &[&'static str]) -> &'static str {
+pub(super) fn nearest<'a>(found: &str, valid: &[&'a str]) -> &'a str {
     let found = found.to_ascii_lowercase();
     let likeness = |key: &str| strsim::normalized_damerau_levenshtein(&found, key);
     valid.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()

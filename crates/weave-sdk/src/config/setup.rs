@@ -1,6 +1,6 @@
 //! Puts the sections' providers together into an enforcer, a client or an agent.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use weave_agent::{AgentBuilder, Authority, Capability, MessageSigning, Outbound, OutboundSettings};
 use weave_authz::{AuditLog, Authorizer, Enforcer};
@@ -38,11 +38,28 @@ impl Config {
 
     /// A client that calls other agents with this identity and under this policy. Nothing listens.
     pub async fn outbound(&self) -> Result<Outbound, SetupError> {
+        self.outbound_through(None).await
+    }
+
+    /// The configured identity, once it has an SVID.
+    pub async fn identity(&self) -> Result<Identity, SetupError> {
+        self.identity_from(None).await
+    }
+
+    pub(super) async fn identity_within(&self, patience: Duration) -> Result<Identity, SetupError> {
+        let prepared = self.blamed(self.sections.identity.prepare(&self.id, self.directory()))?;
+        self.identity_from(Some(prepared.within(patience).open().await?)).await
+    }
+
+    pub(super) async fn outbound_through(
+        &self,
+        resolver: Option<Arc<dyn Resolver>>,
+    ) -> Result<Outbound, SetupError> {
         let enforcer = self.enforcer()?;
         let settings =
             self.authority()?.into_iter().fold(self.outbound_settings(), OutboundSettings::authority);
         let settings = self.message_signing()?.into_iter().fold(settings, OutboundSettings::message_signing);
-        let transport = self.transport(self.identity(None).await?, None);
+        let transport = self.transport(self.identity().await?, resolver);
         Ok(Outbound::new(enforcer, transport, self.roster(), settings))
     }
 
@@ -68,7 +85,10 @@ impl Config {
         for warning in authorization.warnings().into_iter().filter(|_| is_own_policy) {
             tracing::warn!("{}", self.source.blame(warning));
         }
-        let identity = self.identity(injected.identity_provider).await?;
+        if is_own_policy {
+            tokio::spawn(warn_if_unwell(enforcer.clone()));
+        }
+        let identity = self.identity_from(injected.identity_provider).await?;
         let transport = self.transport(identity.clone(), injected.resolver);
         // After the identity: a process that cannot show that it is this agent leaves its tasks alone.
         let (task_log, records) = match (injected.task_log, injected.records) {
@@ -120,7 +140,10 @@ impl Config {
         Ok(Enforcer::new(authorizer, section.mode(), audit))
     }
 
-    async fn identity(&self, injected: Option<Arc<dyn IdentityProvider>>) -> Result<Identity, SetupError> {
+    async fn identity_from(
+        &self,
+        injected: Option<Arc<dyn IdentityProvider>>,
+    ) -> Result<Identity, SetupError> {
         let section = &self.sections.identity;
         let provider = match injected {
             Some(provider) => provider,
@@ -129,10 +152,15 @@ impl Config {
         Ok(Identity::new(self.id.clone(), provider)?.allow_trust_domains(section.other_domains().to_vec()))
     }
 
-    fn transport(&self, identity: Identity, injected: Option<Arc<dyn Resolver>>) -> Transport {
-        let Sections { transport, peers, .. } = &*self.sections;
-        let own = self.id.trust_domain();
-        let resolver = injected.unwrap_or_else(|| Arc::new(peers.list(transport.directory(own), own)));
-        Transport::new(identity, resolver, transport.client_settings())
+    pub(super) fn transport(&self, identity: Identity, injected: Option<Arc<dyn Resolver>>) -> Transport {
+        let resolver = injected.unwrap_or_else(|| Arc::new(self.resolver()));
+        Transport::new(identity, resolver, self.sections.transport.client_settings())
+    }
+}
+
+/// A policy service may come up after the agent, so the start neither waits nor fails for it.
+async fn warn_if_unwell(enforcer: Enforcer) {
+    if let Err(why) = enforcer.health().await {
+        tracing::warn!("policy can give no decision yet: {why}");
     }
 }

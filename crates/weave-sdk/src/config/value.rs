@@ -7,7 +7,7 @@ use serde::{
     de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-const MAX_SECONDS: f64 = 365.0 * 24.0 * 60.0 * 60.0;
+pub(super) const MAX_SECONDS: f64 = 365.0 * 24.0 * 60.0 * 60.0;
 /// The largest count that every platform and every parser holds exactly.
 const MAX_COUNT: u32 = u32::MAX;
 
@@ -46,6 +46,16 @@ macro_rules! choice {
                     $($($refused => Err(serde::de::Error::custom($reason)),)+)?
                     other => Err(serde::de::Error::unknown_variant(other, &[$($word),+])),
                 }
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                std::any::type_name::<Self>().into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                crate::config::schema::one_of(&[$($word $(, $alias)*),+])
             }
         }
     };

@@ -62,7 +62,7 @@ fn an_error_names_the_variable_that_caused_it() {
 #[test]
 fn a_mistake_in_the_file_is_not_blamed_on_a_variable_beside_it() {
     with_environment(&[("WEAVE_SERVER__PORT", "1")], || {
-        assert!(Site::new().refusal("server: {hots: a}").to_string().contains("weave.yaml: `server.hots`"));
+        assert!(Site::new().refusal("server: {hots: a}").to_string().contains("weave.yaml:2: `server.hots`"));
     });
 }
 

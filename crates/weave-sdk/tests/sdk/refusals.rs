@@ -11,7 +11,11 @@ fn assert_refused(cases: &[(&str, &str, &str)]) {
         let error = site.refusal(sections);
         let message = error.to_string();
         assert_eq!(error.key(), Some(*key), "{message}");
-        assert!(message.contains(&format!("weave.yaml: `{key}`: ")) && message.contains(reason), "{message}");
+        let line = error.line().map(|line| format!(":{line}")).unwrap_or_default();
+        assert!(
+            message.contains(&format!("weave.yaml{line}: `{key}`: ")) && message.contains(reason),
+            "{message}"
+        );
     }
 }
 

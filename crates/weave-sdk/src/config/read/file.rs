@@ -6,11 +6,12 @@ use figment::{Figment, providers::Format, value::Dict};
 use serde::de::{DeserializeOwned, Error as _, value::Error};
 use serde_saphyr::{UserMessageFormatter, figment::Yaml as Parser};
 
+use super::lines::Lines;
 use crate::config::problem::{Checked, Problem};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-pub(super) fn read(path: &Path) -> Checked<Dict> {
+pub(super) fn read(path: &Path) -> Checked<(Dict, Lines)> {
     let metadata =
         fs::metadata(path).map_err(|error| Problem::new("", format!("cannot read it: {error}")))?;
     if !metadata.is_file() {
@@ -19,16 +20,19 @@ pub(super) fn read(path: &Path) -> Checked<Dict> {
     if metadata.len() > MAX_BYTES {
         return Err(Problem::new("", "larger than the limit of 1 MiB"));
     }
-    let figment = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("json" | "jsonc") => Figment::from(Json::file_exact(path)),
-        Some("toml") => Figment::from(Toml::file_exact(path)),
-        _ => Figment::from(Yaml::file_exact(path)),
+    let (figment, lines) = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("json" | "jsonc") => (Figment::from(Json::file_exact(path)), Json::from_path(path).ok()),
+        Some("toml") => (
+            Figment::from(Toml::file_exact(path)),
+            fs::read_to_string(path).ok().map(|text| Lines::of_toml(&text)),
+        ),
+        _ => (Figment::from(Yaml::file_exact(path)), Yaml::from_path(path).ok()),
     };
     let document: Dict = figment.extract()?;
     if document.is_empty() {
         return Err(Problem::new("", "the file is empty; it needs `agent.name` and `agent.trust_domain`"));
     }
-    Ok(document)
+    Ok((document, lines.unwrap_or_default()))
 }
 
 /// YAML, with errors worded for whoever wrote the file rather than for a caller of the parser.
@@ -63,7 +67,10 @@ impl Format for Json {
     fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
         let stripped = std::io::read_to_string(json_comments::StripComments::new(text.as_bytes()))
             .map_err(|_| Error::custom("a string or a comment is malformed or never closed"))?;
-        Yaml::from_str(&stripped)
+        // A block comment is blanked byte for byte, with its line breaks, which errors must still count.
+        let restore = |(old, new)| if old == b'\n' { old } else { new };
+        let restored: Vec<u8> = text.bytes().zip(stripped.bytes()).map(restore).collect();
+        Yaml::from_str(&String::from_utf8_lossy(&restored))
     }
 }
 

@@ -63,7 +63,7 @@ impl Override {
         let mut path = Vec::new();
         let mut first_new_key = None;
         let mut section = Some(document);
-        for part in name.split(SEPARATOR) {
+        for part in name.split_terminator(SEPARATOR) {
             let known = section.and_then(|keys| keys.iter().find(|(key, _)| spelling(key) == spelling(part)));
             path.push(known.map_or_else(|| part.to_ascii_lowercase(), |(key, _)| key.clone()));
             section = known.and_then(|(_, value)| value.as_dict());

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_agent::AgentBuilder;
 use weave_authz::AgentInfo;
@@ -17,16 +18,25 @@ const MAX_LABEL_BYTES: usize = 63;
 
 choice!(Environment { Development = "development", Staging = "staging", Production = "production" });
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Agent {
+    /// The agent's name: a lower-case letter, then those, digits and dashes.
     pub(crate) name: String,
+    /// The SPIFFE trust domain, a lower-case DNS name such as example.org.
     trust_domain: String,
+    /// Shown on the card. Default: the name.
     pub(crate) description: Option<String>,
+    /// Shown on the card. Default: 1.0.0.
     pub(crate) version: Option<String>,
+    /// Default: production, which refuses allow-all, mode disabled and audit off.
     environment: Option<Environment>,
+    /// The ID that the SVID must have. Default: `spiffe://TRUST_DOMAIN/agent/NAME`.
+    #[schemars(with = "Option<String>")]
     spiffe_id: Option<SpiffeId>,
+    /// Where the agent keeps its files. Default: `.weave/NAME`.
     data_dir: Option<PathBuf>,
+    /// What the code must register, or the agent does not start.
     pub(crate) capabilities: Declarations,
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_agent::ApprovalWebhook;
 
@@ -10,17 +11,21 @@ use crate::config::problem::{Checked, Problem, refuse_unused};
 
 const WEBHOOK: &str = "approvals.webhook";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Approvals {
+    /// Where requests for approval are announced.
     webhook: Option<Webhook>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a section of keys")]
 struct Webhook {
+    /// An HTTPS URL, or an HTTP one on loopback.
     url: String,
+    /// The file that holds the signing secret.
     secret_file: Option<PathBuf>,
+    /// The name of the variable that holds the signing secret.
     secret_env: Option<String>,
 }
 

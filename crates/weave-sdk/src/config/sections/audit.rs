@@ -5,6 +5,7 @@ use std::{
     str::FromStr,
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_authz::AuditLog;
 
@@ -13,10 +14,12 @@ use crate::config::{
     value::Parsed,
 };
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Audit {
+    /// Whether decisions are recorded. Default: true.
     enabled: Option<bool>,
+    /// `file:PATH`, `stdout` or `stderr`. Default: `audit.jsonl` in the data directory.
     destination: Option<Parsed<Destination>>,
 }
 
@@ -28,18 +31,27 @@ enum Destination {
 
 impl Audit {
     pub(crate) fn open(&self, directory: &Path, data_dir: &Path) -> Checked<AuditLog> {
-        let path = match &self.destination {
-            _ if !self.is_enabled() => return Ok(AuditLog::off()),
-            Some(Parsed(Destination::Stdout)) => return Ok(AuditLog::stdout()),
-            Some(Parsed(Destination::Stderr)) => return Ok(AuditLog::stderr()),
-            Some(Parsed(Destination::File(path))) => directory.join(path),
-            None => data_dir.join("audit.jsonl"),
-        };
-        AuditLog::file(path)
-            .map_err(|error| Problem::new("authorization.audit.destination", format!("cannot open {error}")))
+        match (self.path(directory, data_dir), &self.destination) {
+            (Some(path), _) => AuditLog::file(path).map_err(|error| {
+                Problem::new("authorization.audit.destination", format!("cannot open {error}"))
+            }),
+            _ if !self.is_enabled() => Ok(AuditLog::off()),
+            (None, Some(Parsed(Destination::Stdout))) => Ok(AuditLog::stdout()),
+            (None, _) => Ok(AuditLog::stderr()),
+        }
     }
 
-    pub(super) fn is_enabled(&self) -> bool {
+    /// The file that records go to, if they go to one.
+    pub(crate) fn path(&self, directory: &Path, data_dir: &Path) -> Option<PathBuf> {
+        match &self.destination {
+            _ if !self.is_enabled() => None,
+            Some(Parsed(Destination::Stdout | Destination::Stderr)) => None,
+            Some(Parsed(Destination::File(path))) => Some(directory.join(path)),
+            None => Some(data_dir.join("audit.jsonl")),
+        }
+    }
+
+    pub(crate) fn is_enabled(&self) -> bool {
         self.enabled.unwrap_or(true)
     }
 }

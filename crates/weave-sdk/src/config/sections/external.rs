@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_agent::ExternalPeer;
 use weave_id::TrustDomain;
@@ -11,15 +12,22 @@ use crate::config::problem::{Checked, Problem, refuse_unused};
 
 const DEFAULT_API_KEY_HEADER: &str = "X-API-Key";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct External {
+    /// The peer's HTTPS URL; its card is beneath it.
     url: Option<String>,
+    /// The file that holds a bearer token.
     bearer_token_file: Option<PathBuf>,
+    /// The name of the variable that holds a bearer token.
     bearer_token_env: Option<String>,
+    /// The header that carries the API key. Default: X-API-Key.
     api_key_header: Option<String>,
+    /// The file that holds an API key.
     api_key_file: Option<PathBuf>,
+    /// The name of the variable that holds an API key.
     api_key_env: Option<String>,
+    /// A PEM file of the only CAs to trust for this peer. Default: the system's roots.
     ca_cert_path: Option<PathBuf>,
 }
 

@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_agent::{Authority, BuiltinAuthority, HostedAuthority};
 use weave_authz::Authorizer;
@@ -22,24 +23,36 @@ const IRONBOOK: &str = "handoff.ironbook";
 
 choice!(Kind { Builtin = "builtin", IronBook = "ironbook" });
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Handoff {
+    /// Who issues tokens and decides. Default: builtin.
     authority: Option<Kind>,
+    /// The Rego files that decide handoffs, reloaded when they change.
     policy_files: Option<Vec<PathBuf>>,
+    /// The package that decides. Default: the only one in the files.
     policy_path: Option<String>,
+    /// The hosted service, for the authority `ironbook`.
     ironbook: Option<IronBook>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a section of keys")]
 struct IronBook {
+    /// An HTTPS URL, or an HTTP one on loopback. Default: the hosted service's.
     base_url: Option<String>,
+    /// The file that holds the API key.
     api_key_file: Option<PathBuf>,
+    /// The name of the variable that holds the API key.
     api_key_env: Option<String>,
+    /// The uploaded policy that decides. Without one, every handoff is refused.
     policy_id: Option<String>,
+    /// What tokens are requested for.
     audience: Option<String>,
+    /// The limit of each call to the service. Default: 3.
     timeout_seconds: Option<Seconds>,
+    /// The DID that each SPIFFE ID is registered under. This agent's is required.
+    #[schemars(with = "BTreeMap<String, String>")]
     dids: BTreeMap<SpiffeId, String>,
 }
 

@@ -4,8 +4,10 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_id::{SpiffeId, TrustDomain};
 use weave_identity::{IdentityError, IdentityProvider, PemFiles, PemFilesBuilder};
@@ -20,17 +22,27 @@ use crate::config::{
 
 choice!(Provider { Spiffe = "spiffe", MtlsStatic = "mtls-static" });
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Identity {
+    /// A Workload API (`spiffe`, the default) or PEM files (`mtls-static`).
     provider: Option<Provider>,
+    /// `unix:///path` or `tcp://IP:port`. Default: `SPIFFE_ENDPOINT_SOCKET`, else SPIRE's usual socket.
     spiffe_endpoint: Option<String>,
+    /// How long to wait for the first SVID from the Workload API. Default: 30.
     startup_timeout_seconds: Option<Seconds>,
+    /// The SVID's chain in PEM, leaf first. Reloaded when it changes.
     certificate_path: Option<PathBuf>,
+    /// The SVID's key in PEM.
     private_key_path: Option<PathBuf>,
+    /// The bundle of our own trust domain in PEM.
     ca_cert_path: Option<PathBuf>,
+    /// The bundle file of each other trust domain.
     #[serde(deserialize_with = "section")]
+    #[schemars(with = "Option<BTreeMap<String, String>>")]
     federated_bundles: BTreeMap<TrustDomain, PathBuf>,
+    /// Domains beside our own whose workloads may be peers.
+    #[schemars(with = "Option<Vec<String>>")]
     allowed_trust_domains: Option<Vec<TrustDomain>>,
 }
 
@@ -159,6 +171,16 @@ impl Identity {
 }
 
 impl Prepared {
+    /// Waits this long for a first SVID, whatever the settings say.
+    #[cfg_attr(not(feature = "workload-api"), expect(unused_variables, reason = "files are not waited for"))]
+    pub(crate) fn within(self, patience: Duration) -> Self {
+        match self {
+            #[cfg(feature = "workload-api")]
+            Self::WorkloadApi(api) => Self::WorkloadApi(api.startup_timeout(patience)),
+            files @ Self::Files(_) => files,
+        }
+    }
+
     pub(crate) async fn open(self) -> Result<Arc<dyn IdentityProvider>, IdentityError> {
         Ok(match self {
             #[cfg(feature = "workload-api")]

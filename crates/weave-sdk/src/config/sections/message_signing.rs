@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use super::secret;
@@ -12,10 +13,12 @@ use crate::config::{
 
 const SECTION: &str = "message_signing";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct MessageSigning {
+    /// The file that holds the shared secret, of at least 32 bytes.
     secret_file: Option<PathBuf>,
+    /// The name of the variable that holds the shared secret.
     secret_env: Option<String>,
 }
 

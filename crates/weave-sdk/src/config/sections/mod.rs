@@ -21,42 +21,61 @@ mod store;
 mod tasks;
 mod transport;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_id::SpiffeId;
 
+pub(super) use self::store::Store;
 use super::{problem::Checked, value::section};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Sections {
+    /// Who this agent is.
     #[serde(deserialize_with = "section")]
     pub(super) agent: agent::Agent,
+    /// Where its SVID comes from, and whose SVIDs it accepts.
     #[serde(deserialize_with = "section")]
     pub(super) identity: identity::Identity,
+    /// What decides each call, and where decisions are recorded.
     #[serde(deserialize_with = "section")]
+    #[schemars(skip)]
     pub(super) authorization: authorization::Authorization,
+    /// How other agents are found and called.
     #[serde(deserialize_with = "section")]
     pub(super) transport: transport::Transport,
+    /// Where the agent listens, and what it takes from a caller.
     #[serde(deserialize_with = "section")]
     pub(super) server: server::Server,
+    /// Other agents, by the name that stands for each in calls and in policy.
     #[serde(deserialize_with = "section")]
     pub(super) peers: peers::Peers,
+    /// Where callers may point webhooks.
     #[serde(deserialize_with = "section")]
     pub(super) push: push::Push,
+    /// What the operator grants to callers, by SPIFFE ID, for policy to read.
     #[serde(deserialize_with = "section")]
     pub(super) standing: standing::Standing,
+    /// The store, and the bounds on the work that is taken on.
     #[serde(deserialize_with = "section")]
     pub(super) tasks: tasks::Tasks,
+    /// Where requests for approval are announced.
     #[serde(deserialize_with = "section")]
     pub(super) approvals: approvals::Approvals,
+    /// Who decides the handoffs that the agent takes.
     #[serde(deserialize_with = "section")]
     pub(super) handoff: handoff::Handoff,
+    /// With this section, the agent signs its sends and refuses unsigned ones.
     #[serde(deserialize_with = "message_signing::present")]
     pub(super) message_signing: Option<message_signing::MessageSigning>,
+    /// The log.
     #[serde(deserialize_with = "section")]
     pub(super) observability: observability::Observability,
+    /// How much each caller may ask.
     #[serde(deserialize_with = "section")]
     pub(super) limits: limits::Limits,
+    /// The agent that `weave sidecar` stands in front of.
+    #[schemars(skip)]
     pub(super) sidecar: Option<sidecar::Sidecar>,
 }
 

@@ -5,6 +5,7 @@ use std::{
     path::Path,
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use weave_a2a::Binding;
 use weave_agent::{ExternalPeer, OutboundSettings, Roster};
@@ -25,23 +26,31 @@ choice!(Spoken { JsonRpc = "jsonrpc", Rest = "rest", JsonRpcV0_3 = "jsonrpc-0.3"
     "grpc" => crate::config::problem::NEEDS_GRPC,
 });
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub(crate) struct Peers(BTreeMap<String, Entry>);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
 struct Entry(#[serde(deserialize_with = "section")] Peer);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Peer {
+    /// Who must answer. Default: `spiffe://TRUST_DOMAIN/agent/NAME`.
+    #[schemars(with = "Option<String>")]
     spiffe_id: Option<SpiffeId>,
+    /// `host:port`. Default: from `transport.dns_template`.
     address: Option<Parsed<Address>>,
+    /// What policy reads as the peer's description.
     description: Option<String>,
+    /// What policy reads as the peer's URL.
     url: Option<String>,
+    /// What policy reads as the peer's capabilities.
     capabilities: Option<Vec<String>>,
+    /// The only binding to speak to it. Default: the first on its card.
     binding: Option<Spoken>,
+    /// For a peer with no SPIFFE identity, in place of `spiffe_id`, `address` and `url`.
     #[serde(deserialize_with = "present")]
     external: Option<External>,
 }
@@ -80,6 +89,10 @@ impl Peers {
             Some(Parsed(address)) => directory.with_peer(id, address.clone()),
             None => directory,
         })
+    }
+
+    pub(crate) fn ids(&self, own: &TrustDomain) -> impl Iterator<Item = (&str, SpiffeId)> {
+        self.identified(own).map(|(name, id, _)| (name, id))
     }
 
     pub(super) fn validate(&self, domains: &Domains<'_>) -> Checked {

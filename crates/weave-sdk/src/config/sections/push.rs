@@ -3,6 +3,7 @@
 use std::{net::IpAddr, str::FromStr};
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_agent::PushSettings;
 
@@ -11,12 +12,15 @@ use crate::config::{
     value::Parsed,
 };
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Push {
+    /// Whether the agent takes webhooks. Default: true.
     enabled: Option<bool>,
+    /// Only these hosts; `*.example.org` stands for its subdomains. Default: any public host.
     #[serde(deserialize_with = "listed")]
     allowed_hosts: Option<Vec<Parsed<Host>>>,
+    /// Addresses or networks, such as 10.0.0.0/8, allowed beside public ones and also over plain HTTP.
     allowed_networks: Option<Vec<Parsed<Network>>>,
 }
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use http::Uri;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_agent::AgentBuilder;
 
@@ -22,18 +23,27 @@ choice!(Protocol { A2a = "a2a", Grpc = "grpc" });
 #[cfg(not(feature = "grpc"))]
 choice!(Protocol { A2a = "a2a" } refuse { "grpc" => crate::config::problem::NEEDS_GRPC });
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Server {
+    /// The IP address to listen on, or `localhost`. Default: 0.0.0.0.
     host: Option<Parsed<Host>>,
+    /// 0 picks a free one. Default: 8443.
     port: Option<Count<0, 65_535>>,
+    /// Either way, every binding is served on the one port.
     #[serde(rename = "protocol")]
     _protocol: Option<Protocol>,
+    /// `https://host:port`, as the card gives it to callers.
     pub(crate) public_url: Option<String>,
+    /// Adds to the card the members that A2A 0.3 clients need. Default: false.
     v0_3_card: Option<bool>,
+    /// Also serves AgentVault's dialect. Default: false.
     agentvault: Option<bool>,
+    /// The largest request body. Default: 4194304.
     max_body_bytes: Option<Count>,
+    /// How long a request's body may take to arrive. Default: 10.
     request_timeout_seconds: Option<Seconds>,
+    /// How long a stop waits for running tasks. Default: 30.
     graceful_shutdown_seconds: Option<Seconds<0>>,
 }
 
@@ -87,7 +97,7 @@ impl Server {
         Ok(())
     }
 
-    fn address(&self) -> SocketAddr {
+    pub(crate) fn address(&self) -> SocketAddr {
         let ip = self.host.as_ref().map_or(Ipv4Addr::UNSPECIFIED.into(), |Parsed(Host(ip))| *ip);
         SocketAddr::new(ip, self.port.map_or(DEFAULT_PORT, |port| port.0 as u16))
     }

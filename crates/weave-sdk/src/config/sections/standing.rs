@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_agent::Roster;
 use weave_id::SpiffeId;
@@ -12,14 +13,16 @@ use crate::config::{
     value::Count,
 };
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub(crate) struct Standing(BTreeMap<SpiffeId, Grant>);
+pub(crate) struct Standing(#[schemars(with = "BTreeMap<String, Grant>")] BTreeMap<SpiffeId, Grant>);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a section with `capabilities` or `trust`")]
 struct Grant {
+    /// What policy reads as `capabilities` when this ID calls.
     capabilities: Option<Vec<String>>,
+    /// What policy reads as `trust` when this ID calls.
     trust: Option<Count<0, 100>>,
 }
 

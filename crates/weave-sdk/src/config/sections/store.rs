@@ -10,7 +10,7 @@ const DEFAULT_MAX_FINISHED: usize = 10_000;
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 
 /// It has no `Debug`, since a database URL holds a password.
-pub(super) enum Store {
+pub(crate) enum Store {
     Memory,
     Sqlite,
     #[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "only the driver reads the URL"))]
@@ -32,7 +32,7 @@ impl Store {
         }
         match self {
             #[cfg(feature = "sqlite")]
-            Self::Sqlite => both(weave_tasks::SqliteStore::open(config.data_dir().join("tasks.db")).await),
+            Self::Sqlite => both(weave_tasks::SqliteStore::open(Self::sqlite_path(config)).await),
             #[cfg(feature = "postgres")]
             Self::Postgres(url) => {
                 both(weave_tasks::PostgresStore::connect(url, config.spiffe_id().as_str()).await)
@@ -45,8 +45,13 @@ impl Store {
         }
     }
 
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn sqlite_path(config: &Config) -> std::path::PathBuf {
+        config.data_dir().join("tasks.db")
+    }
+
     /// Not a fault of reading, since a client, or an agent with stores of its own, needs no driver.
-    pub(super) fn missing_feature(&self) -> Option<Problem> {
+    pub(crate) fn missing_feature(&self) -> Option<Problem> {
         let feature = match self {
             Self::Sqlite if cfg!(not(feature = "sqlite")) => "sqlite",
             Self::Postgres(_) if cfg!(not(feature = "postgres")) => "postgres",

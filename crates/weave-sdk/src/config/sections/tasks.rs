@@ -1,5 +1,6 @@
 //! `tasks`: the store, and the bounds on the work that is taken on.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_tasks::Limits;
 
@@ -12,17 +13,26 @@ use crate::{
     },
 };
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Tasks {
+    /// `sqlite` (the default; a file in the data directory), `memory` or a `postgres://` URL.
     store: Option<Parsed<Store>>,
+    /// How long an ended task is kept, or `forever`. Default: 604800.
     retention_seconds: Option<Lifetime>,
+    /// With PostgreSQL: how long a replica may be silent before another takes its tasks. Default: 10.
     lease_seconds: Option<Seconds<100>>,
+    /// With `memory`: how many ended tasks it keeps. Default: 10000.
     max_finished: Option<Count>,
+    /// With `memory`: its size. Default: 268435456.
     max_store_bytes: Option<Count>,
+    /// Tasks that run at once; more are refused. Default: 50000.
     max_running: Option<Count>,
+    /// Tasks of one caller that run at once. Default: 12500.
     max_running_per_caller: Option<Count>,
+    /// The size of one task's events. Default: 33554432.
     max_task_bytes: Option<Count>,
+    /// How long a task waits for its caller's next message. Default: 86400.
     input_timeout_seconds: Option<Seconds>,
 }
 
@@ -83,7 +93,7 @@ impl Tasks {
         }
     }
 
-    fn store(&self) -> &Store {
+    pub(crate) fn store(&self) -> &Store {
         self.store.as_ref().map_or(&Store::Sqlite, |store| &store.0)
     }
 }

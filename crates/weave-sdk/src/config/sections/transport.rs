@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_agent::OutboundSettings;
 use weave_id::TrustDomain;
@@ -24,42 +25,56 @@ choice!(PeerVerification { Strict = "strict" } refuse {
     "log-only" => "`log-only` is not offered: policy, ownership and audit all rest on a verified peer",
 });
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Transport {
+    /// Only TLS 1.3 is spoken.
     #[serde(rename = "tls_min_version")]
     _tls_min_version: Option<TlsVersion>,
+    /// Peers are always verified.
     #[serde(rename = "peer_verification")]
     _peer_verification: Option<PeerVerification>,
+    /// How long a call waits for its result, unless it sets its own limit. Default: 30.
     timeout_seconds: Option<Seconds>,
+    /// The address of an agent that has none under `peers`, such as `{name}.agents.svc:8443`.
     dns_template: Option<Parsed<DnsTemplate>>,
+    /// The connections that are kept to other agents.
     #[serde(deserialize_with = "section")]
     connection_pool: Pool,
+    /// When to stop calling a peer that keeps failing.
     #[serde(deserialize_with = "section")]
     circuit_breaker: Breaker,
+    /// How calls that are safe to repeat are repeated.
     #[serde(deserialize_with = "section")]
     retry: Retry,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Pool {
+    /// To all peers together. Default: 100.
     max_connections: Option<Count<1, 10_000>>,
+    /// How long an unused connection is kept. Default: 60.
     idle_timeout_seconds: Option<Seconds<1000>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Breaker {
+    /// Failures in a row that open a peer's circuit. Default: 5.
     failure_threshold: Option<Count>,
+    /// How long the circuit stays open. Default: 30.
     recovery_timeout_seconds: Option<Seconds<1000>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Retry {
+    /// Counting the first. Default: 3.
     max_attempts: Option<Count<1, 10>>,
+    /// The longest first pause. Default: 0.1.
     backoff_base_seconds: Option<Seconds<100>>,
+    /// The longest pause. Default: 30.
     backoff_max_seconds: Option<Seconds<1000>>,
 }
 

@@ -57,6 +57,11 @@ impl PostgresStore {
         });
         Ok(Self { store: Store::start(postgres.clone()), postgres })
     }
+
+    /// Fails if the server cannot be reached, or [`connect`](Self::connect) would refuse its schema. It only reads.
+    pub async fn check(url: &str) -> Result<(), OpenError> {
+        schema::check(&session::options(url)?).await
+    }
 }
 
 storage_traits!(PostgresStore {

@@ -47,17 +47,33 @@ pub(super) async fn prepare(options: &PgConnectOptions, namespace: &str) -> Resu
     prepared.await.map_err(|error| OpenError::unavailable(STORE, error))?
 }
 
-async fn migrate(connection: &mut PgConnection) -> sqlx::Result<Result<(), OpenError>> {
+pub(super) async fn check(options: &PgConnectOptions) -> Result<(), OpenError> {
+    let surveyed = within(WAIT_LIMIT, async {
+        let mut connection = session::connect(options.clone()).await?;
+        let (_, missing) = survey(&mut connection).await?;
+        connection.close().await.ok();
+        Ok(missing.map(drop))
+    });
+    surveyed.await.map_err(|error| OpenError::unavailable(STORE, error))?
+}
+
+/// Whether the schema exists, and the migrations that it lacks.
+async fn survey(
+    connection: &mut PgConnection,
+) -> sqlx::Result<(bool, Result<&'static [&'static str], OpenError>)> {
     let (exists, is_empty, is_ours): (bool, bool, bool) =
         query_as(INSPECT).fetch_one(&mut *connection).await?;
     let format = match (is_ours, is_empty) {
-        (true, _) => {
-            query_scalar("SELECT version FROM weave.weave_format").fetch_one(&mut *connection).await?
-        }
+        (true, _) => query_scalar("SELECT version FROM weave.weave_format").fetch_one(connection).await?,
         (false, true) => 0,
-        (false, false) => return Ok(Err(OpenError::Foreign(STORE.into()))),
+        (false, false) => return Ok((exists, Err(OpenError::Foreign(STORE.into())))),
     };
-    let steps = match missing_migrations(MIGRATIONS, format, STORE) {
+    Ok((exists, missing_migrations(MIGRATIONS, format, STORE)))
+}
+
+async fn migrate(connection: &mut PgConnection) -> sqlx::Result<Result<(), OpenError>> {
+    let (exists, missing) = survey(connection).await?;
+    let steps = match missing {
         Ok([]) => return Ok(Ok(())),
         Ok(missing) => missing.concat(),
         Err(refusal) => return Ok(Err(refusal)),

@@ -45,21 +45,27 @@ pub(super) async fn lock(path: &Path) -> Result<(PathBuf, File), OpenError> {
 /// Brings a locked file up to the present format, unless it is not ours to change.
 pub(super) async fn prepare(path: &Path) -> Result<(), OpenError> {
     let store = path.display();
-    let format = match within(OPEN_LIMIT, inspect(path)).await {
-        Ok((APPLICATION_ID, format, _)) => format,
-        Ok((0, 0, 0)) => 0,
-        Ok(_) => return Err(OpenError::Foreign(store.to_string())),
-        Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(NOT_A_DATABASE) => {
-            return Err(OpenError::Foreign(store.to_string()));
-        }
-        Err(error) => return Err(OpenError::unavailable(store, error)),
-    };
+    let format = format(path).await?;
     let missing = missing_migrations(MIGRATIONS, format, &store)?;
     if format == 0 {
         let made_private = fs::set_permissions(path, Permissions::from_mode(PRIVATE));
         made_private.map_err(|error| OpenError::unavailable(&store, error))?;
     }
     within(OPEN_LIMIT, migrate(path, missing)).await.map_err(|error| OpenError::unavailable(&store, error))
+}
+
+pub(super) async fn check(path: &Path) -> Result<(), OpenError> {
+    let unavailable = |error: io::Error| OpenError::unavailable(path.display(), error);
+    if !path.try_exists().map_err(unavailable)? {
+        return Ok(());
+    }
+    let real_path = path.canonicalize().map_err(unavailable)?;
+    // The lock is let go at once, and an agent that starts meanwhile waits for it.
+    let lock = File::open(beside(&real_path, ".lock")).map(|lock| lock.try_lock_shared());
+    if matches!(lock, Ok(Err(TryLockError::WouldBlock))) {
+        return Err(OpenError::InUse(path.into()));
+    }
+    missing_migrations(MIGRATIONS, format(&real_path).await?, path.display()).map(drop)
 }
 
 pub(super) fn options(path: &Path) -> SqliteConnectOptions {
@@ -81,6 +87,19 @@ fn create(path: &Path) -> io::Result<PathBuf> {
         private().open(path)?;
     }
     if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { path.canonicalize() }
+}
+
+async fn format(path: &Path) -> Result<i64, OpenError> {
+    let store = path.display();
+    match within(OPEN_LIMIT, inspect(path)).await {
+        Ok((APPLICATION_ID, format, _)) => Ok(format),
+        Ok((0, 0, 0)) => Ok(0),
+        Ok(_) => Err(OpenError::Foreign(store.to_string())),
+        Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(NOT_A_DATABASE) => {
+            Err(OpenError::Foreign(store.to_string()))
+        }
+        Err(error) => Err(OpenError::unavailable(store, error)),
+    }
 }
 
 /// Reads whose the file is, its format and how many things it holds, and writes nothing.

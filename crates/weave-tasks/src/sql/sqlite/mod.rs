@@ -48,6 +48,11 @@ impl SqliteStore {
         };
         Ok(Self { store: Store::start(Arc::new(sqlite)), path: path.into() })
     }
+
+    /// Fails if [`open`](Self::open) would refuse what is at `path`. It makes no store and changes none.
+    pub async fn check(path: impl AsRef<Path>) -> Result<(), OpenError> {
+        file::check(path.as_ref()).await
+    }
 }
 
 storage_traits!(SqliteStore {});

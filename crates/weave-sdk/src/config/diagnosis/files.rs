@@ -1,0 +1,95 @@
+//! The audit log and the store.
+
+use std::{io, path::Path, time::Duration};
+
+use rustix::fs::{Access, access};
+use tokio::time::timeout;
+
+use super::Finding;
+use crate::{Config, config::sections::Store};
+
+const STORE: &str = "store";
+
+impl Config {
+    pub(super) fn diagnose_audit(&self) -> Finding {
+        const CHECK: &str = "audit";
+        let section = &self.sections.authorization.audit;
+        let Some(path) = section.path(self.directory(), &self.data_dir()) else {
+            return match section.is_enabled() {
+                true => Finding::ok(CHECK, "goes to a standard stream"),
+                false => Finding::skipped(CHECK, "disabled"),
+            };
+        };
+        match may_write(&path) {
+            Ok(()) => Finding::ok(CHECK, format!("{} can be written", path.display())),
+            Err(error) => Finding::failed(CHECK, format!("cannot write {}: {error}", path.display()))
+                .hint("let this user write there, or set another `authorization.audit.destination`"),
+        }
+    }
+
+    pub(super) async fn diagnose_store(&self, patience: Duration) -> Finding {
+        let store = self.sections.tasks.store();
+        if let Some(problem) = store.missing_feature() {
+            return Finding::failed(STORE, self.source.blame(problem));
+        }
+        let inspection = async {
+            match store {
+                #[cfg(feature = "sqlite")]
+                Store::Sqlite => sqlite(&Store::sqlite_path(self)).await,
+                #[cfg(feature = "postgres")]
+                Store::Postgres(url) => postgres(url).await,
+                _ => Finding::ok(STORE, "in memory, so tasks end with the process"),
+            }
+        };
+        timeout(patience, inspection).await.unwrap_or_else(|_| {
+            Finding::failed(STORE, format!("no answer within {patience:?}"))
+                .hint("check `tasks.store`, and that this machine can reach it")
+        })
+    }
+}
+
+#[cfg(feature = "sqlite")]
+async fn sqlite(path: &Path) -> Finding {
+    use weave_tasks::{OpenError, SqliteStore};
+
+    const MEND: &str = "let this user write there, move what is in the way, or set another `agent.data_dir`";
+    let name = path.display();
+    // SQLite makes its log and its lock beside the file.
+    if let Err(error) = may_write(path).and_then(|()| may_write(&path.with_added_extension("wal"))) {
+        return Finding::failed(STORE, format!("cannot write {name}: {error}")).hint(MEND);
+    }
+    match SqliteStore::check(path).await {
+        Ok(()) if path.exists() => Finding::ok(STORE, format!("{name} can be opened")),
+        Ok(()) => Finding::ok(STORE, format!("{name} will be made at the start")),
+        Err(OpenError::InUse(_)) => Finding::ok(STORE, format!("{name} is in use by a running agent")),
+        Err(error) => unusable(error, MEND),
+    }
+}
+
+#[cfg(feature = "postgres")]
+async fn postgres(url: &str) -> Finding {
+    match weave_tasks::PostgresStore::check(url).await {
+        Ok(()) => Finding::ok(STORE, "PostgreSQL accepts the connection"),
+        Err(error) => unusable(
+            error,
+            "check that PostgreSQL runs, and the host, database and password in `tasks.store`",
+        ),
+    }
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+fn unusable(error: weave_tasks::OpenError, hint: &str) -> Finding {
+    let says_how = matches!(error, weave_tasks::OpenError::Newer { .. });
+    let finding = Finding::failed(STORE, format!("{:#}", crate::Error::from(error)));
+    if says_how { finding } else { finding.hint(hint) }
+}
+
+/// Whether the file could be written, or else made with its directories.
+fn may_write(file: &Path) -> io::Result<()> {
+    let nearest = file.ancestors().find(|path| path.exists()).unwrap_or(file);
+    match (nearest == file, nearest.is_dir()) {
+        (true, true) => Err(io::ErrorKind::IsADirectory.into()),
+        (false, false) => Err(io::Error::other(format!("{} is not a directory", nearest.display()))),
+        _ => Ok(access(nearest, Access::READ_OK | Access::WRITE_OK)?),
+    }
+}

@@ -1,0 +1,65 @@
+//! The ports that the agent listens on.
+
+use std::{io, net::SocketAddr, time::Duration};
+
+use tokio::{net::TcpSocket, time::timeout};
+use weave_identity::Identity;
+use weave_transport::TransportError;
+
+use super::Finding;
+use crate::{Config, error::listen_hint};
+
+const PORT: &str = "port";
+
+impl Config {
+    pub(super) async fn diagnose_ports(
+        &self,
+        identity: Option<&Identity>,
+        patience: Duration,
+    ) -> Vec<Finding> {
+        let address = self.sections.server.address();
+        let port = match try_bind(address) {
+            Ok(()) if address.port() == 0 => Finding::ok(PORT, "a free one is picked at the start"),
+            Ok(()) => Finding::ok(PORT, format!("{address} is free")),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                self.diagnose_holder(address, identity, patience).await.unwrap_or_else(|holder| {
+                    Finding::failed(PORT, format!("{address} is in use by {holder}"))
+                        .hint(listen_hint(&error))
+                })
+            }
+            Err(error) => Finding::failed(PORT, format!("cannot listen on {address}: {error}"))
+                .hint(listen_hint(&error)),
+        };
+        vec![port]
+    }
+
+    /// Fails with who holds the port, unless it is this agent.
+    async fn diagnose_holder(
+        &self,
+        address: SocketAddr,
+        identity: Option<&Identity>,
+        patience: Duration,
+    ) -> Result<Finding, String> {
+        let (Some(identity), Ok(local)) = (identity, self.local_resolver()) else {
+            return Ok(Finding::skipped(
+                PORT,
+                format!("{address} is in use; to tell by whom needs an identity"),
+            ));
+        };
+        match timeout(patience, self.transport(identity.clone(), Some(local)).connect(&self.id)).await {
+            Ok(Ok(_)) => Ok(Finding::ok(PORT, format!("this agent is listening on {address}"))),
+            Ok(Err(TransportError::WrongIdentity { found, .. })) => Err(found.to_string()),
+            Ok(Err(TransportError::UntrustedPeer { .. } | TransportError::Refused { .. })) => {
+                Err("a TLS server that cannot show that it is this agent".to_owned())
+            }
+            _ => Err("another process".to_owned()),
+        }
+    }
+}
+
+/// Binds as the agent does but never listens, so an agent that starts meanwhile still gets the port.
+fn try_bind(address: SocketAddr) -> io::Result<()> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)
+}
