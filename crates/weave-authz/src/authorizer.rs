@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde_json::Value;
 
-use crate::{Changes, PolicyInput, Verdict};
+use crate::{Changes, Finding, PolicyInput, Verdict};
 
 pub(crate) const DEFAULT_RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -26,6 +27,32 @@ pub trait Authorizer: Send + Sync + 'static {
     fn patience(&self) -> Duration {
         Duration::from_secs(10)
     }
+
+    /// The version of the policy in force, as its verdicts name it. By default it has none.
+    fn current_revision(&self) -> Option<String> {
+        None
+    }
+
+    /// Judges any document as the input, to test a policy. By default this fails.
+    async fn decide_document(&self, _input: &Value) -> Verdict {
+        Verdict::failed("this provider judges only calls, not bare inputs")
+    }
+
+    /// Judges a call of the past, though the parts `unknown` of its input, such as `input.arguments`, are
+    /// lost. The error lists what the outcome may depend on: by default, all of them.
+    async fn decide_without(&self, input: &PolicyInput, unknown: &[&str]) -> Result<Verdict, Vec<String>> {
+        match unknown {
+            [] => Ok(self.decide(input).await),
+            _ => Err(unknown.iter().map(|&path| path.to_owned()).collect()),
+        }
+    }
+
+    /// Which rules decide `input`, of which the parts `unknown` are lost. By default it cannot say.
+    ///
+    /// It is for tools, and may be slow.
+    async fn findings(&self, _input: &Value, _unknown: &[&str]) -> Vec<Finding> {
+        Vec::new()
+    }
 }
 
 /// Allows everything. For development only.
@@ -40,5 +67,9 @@ impl Authorizer for AllowAll {
 
     fn changes(&self) -> Changes {
         Changes::never()
+    }
+
+    async fn decide_without(&self, input: &PolicyInput, _: &[&str]) -> Result<Verdict, Vec<String>> {
+        Ok(self.decide(input).await)
     }
 }

@@ -4,6 +4,30 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 use crate::{AgentInfo, PolicyInput};
 
 const VERSION: u8 = 1;
+#[cfg(feature = "rego")]
+pub(crate) const KEYS: [&str; 21] = [
+    "version",
+    "direction",
+    "timestamp",
+    "validation_mode",
+    "operation",
+    "action",
+    "caller_spiffe_id",
+    "caller_trust_domain",
+    "resource_spiffe_id",
+    "callee_spiffe_id",
+    "resource_trust_domain",
+    "source_agent",
+    "target_agent",
+    "chain",
+    "chain_attested_by",
+    "capabilities",
+    "trust",
+    "communication",
+    "arguments",
+    "resource",
+    "context",
+];
 
 /// The keys of the policy input for which `wanted` holds. The others are never built.
 pub(crate) struct Document<'a, F> {

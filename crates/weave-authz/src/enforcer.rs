@@ -1,10 +1,18 @@
-use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Instant};
+use std::{
+    fmt,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::FutureExt;
 
 use crate::{
     AuditLevel, AuditLog, Authorizer, Changes, Mode, Outcome, Permit, PolicyInput, Refusal, RefusalKind,
-    Verdict, audit::Record, permit::new_decision_id,
+    Verdict,
+    audit::Record,
+    permit::new_decision_id,
+    shadow::{Decided, Shadow},
 };
 
 /// Asks an authorizer, applies the mode and audits the decision. Cheap to clone.
@@ -13,50 +21,54 @@ pub struct Enforcer {
     authorizer: Arc<dyn Authorizer>,
     mode: Mode,
     audit: AuditLog,
+    shadow: Option<Shadow>,
 }
 
 impl Enforcer {
     /// An enforcer of `authorizer`'s verdicts.
     pub fn new(authorizer: Arc<dyn Authorizer>, mode: Mode, audit: AuditLog) -> Self {
-        Self { authorizer, mode, audit }
+        Self { authorizer, mode, audit, shadow: None }
+    }
+
+    /// Also puts each question to `policy`, afterwards and on a thread of its own, and audits its answer as a
+    /// `SHADOW_CHECK`. It changes no decision and delays none: when it falls behind, questions are skipped.
+    #[must_use]
+    pub fn with_shadow(self, policy: Arc<dyn Authorizer>) -> Self {
+        let shadow = Shadow::start(policy, self.audit.clone())
+            .inspect_err(|error| tracing::warn!(%error, "the shadow policy cannot run"));
+        Self { shadow: shadow.ok(), ..self }
     }
 
     /// Decides whether the operation may go ahead now. The audit record is written before this returns.
     pub async fn check(&self, input: &PolicyInput, level: AuditLevel) -> Result<Permit, Refusal> {
         let started = Instant::now();
         let input = input.stamped(self.mode);
-        let verdict = match self.mode {
-            Mode::Disabled => Verdict::allow().with_reason("policy is disabled"),
-            Mode::Strict | Mode::Permissive => self
-                .contained(async { self.authorizer.decide(&input).await })
-                .await
-                .unwrap_or_else(Verdict::failed),
-        };
+        let verdict = verdict_in(self.mode, &*self.authorizer, &input).await;
         let decision_id = new_decision_id();
         let outcome = verdict.outcome();
         if let (Outcome::Failed | Outcome::Unavailable, Some(detail)) = (outcome, verdict.detail()) {
             tracing::warn!(decision_id, ?outcome, detail, "policy gave no answer");
         }
-        let kind = match outcome {
-            Outcome::Allow => return self.grant(&input, level, started, Permit { decision_id, verdict }),
-            Outcome::Unavailable if self.mode == Mode::Permissive => {
-                let verdict =
-                    verdict.with_reason("the policy service is unavailable and the mode is permissive");
-                return self.grant(&input, level, started, Permit { decision_id, verdict });
-            }
-            Outcome::Denied => RefusalKind::Denied,
-            Outcome::Undefined => RefusalKind::Undefined,
-            Outcome::Failed => RefusalKind::Failed,
-            Outcome::Unavailable => RefusalKind::Unavailable,
+        let decision = settle(verdict, self.mode, decision_id);
+        let record = match &decision {
+            Ok(permit) => Record::of_permit(&input, level, started.elapsed(), permit),
+            Err(refusal) => Record::of_refusal(&input, level, started.elapsed(), refusal),
         };
-        Err(self.reject(&input, level, started, Refusal { decision_id, kind, verdict: Box::new(verdict) }))
+        self.audit.write(record)?;
+        if let Some(shadow) = &self.shadow {
+            let decision_id = record.decision_id().to_owned();
+            shadow.offer(Decided { input, level, decision_id, allowed: decision.is_ok() });
+        }
+        decision
     }
 
     /// Audits a refusal that was made outside policy, such as by a peer pattern. It holds in every mode.
     pub async fn refuse(&self, input: &PolicyInput, level: AuditLevel, reason: &str) -> Refusal {
         let verdict = Box::new(Verdict::denied().with_reason(reason));
         let refusal = Refusal { decision_id: new_decision_id(), kind: RefusalKind::Denied, verdict };
-        self.reject(&input.stamped(self.mode), level, Instant::now(), refusal)
+        let input = input.stamped(self.mode);
+        let record = Record::of_refusal(&input, level, Duration::ZERO, &refusal).by_guard();
+        self.audit.write(record).err().unwrap_or(refusal)
     }
 
     /// When open streams should [`check`](Self::check) again.
@@ -72,7 +84,7 @@ impl Enforcer {
         match self.mode {
             Mode::Disabled => Ok(()),
             Mode::Strict | Mode::Permissive => {
-                self.contained(async { self.authorizer.health().await }).await?
+                contained(&*self.authorizer, async { self.authorizer.health().await }).await?
             }
         }
     }
@@ -86,34 +98,6 @@ impl Enforcer {
     pub fn mode(&self) -> Mode {
         self.mode
     }
-
-    /// Keeps an authorizer's panic or endless wait from becoming its caller's.
-    async fn contained<T>(&self, work: impl Future<Output = T>) -> Result<T, String> {
-        let patience = self.authorizer.patience();
-        match tokio::time::timeout(patience, AssertUnwindSafe(work).catch_unwind()).await {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(_)) => Err("the authorizer panicked".to_owned()),
-            Err(_) => Err(format!("the authorizer gave no answer within {patience:?}")),
-        }
-    }
-
-    fn grant(
-        &self,
-        input: &PolicyInput,
-        level: AuditLevel,
-        started: Instant,
-        permit: Permit,
-    ) -> Result<Permit, Refusal> {
-        self.audit.write(Record::of_permit(input, level, started.elapsed(), &permit))?;
-        Ok(permit)
-    }
-
-    fn reject(&self, input: &PolicyInput, level: AuditLevel, started: Instant, refusal: Refusal) -> Refusal {
-        self.audit
-            .write(Record::of_refusal(input, level, started.elapsed(), &refusal))
-            .err()
-            .unwrap_or(refusal)
-    }
 }
 
 impl fmt::Debug for Enforcer {
@@ -122,5 +106,43 @@ impl fmt::Debug for Enforcer {
             .field("mode", &self.mode)
             .field("audit", &self.audit)
             .finish_non_exhaustive()
+    }
+}
+
+pub(crate) async fn verdict_in(mode: Mode, authorizer: &dyn Authorizer, input: &PolicyInput) -> Verdict {
+    match mode {
+        Mode::Disabled => Verdict::allow().with_reason("policy is disabled"),
+        Mode::Strict | Mode::Permissive => contained(authorizer, async { authorizer.decide(input).await })
+            .await
+            .unwrap_or_else(Verdict::failed),
+    }
+}
+
+/// Applies the mode. The permit must not leave the crate before it is audited.
+pub(crate) fn settle(verdict: Verdict, mode: Mode, decision_id: String) -> Result<Permit, Refusal> {
+    let kind = match verdict.outcome() {
+        Outcome::Allow => return Ok(Permit { decision_id, verdict }),
+        Outcome::Unavailable if mode == Mode::Permissive => {
+            let verdict = verdict.with_reason("the policy service is unavailable and the mode is permissive");
+            return Ok(Permit { decision_id, verdict });
+        }
+        Outcome::Denied => RefusalKind::Denied,
+        Outcome::Undefined => RefusalKind::Undefined,
+        Outcome::Failed => RefusalKind::Failed,
+        Outcome::Unavailable => RefusalKind::Unavailable,
+    };
+    Err(Refusal { decision_id, kind, verdict: Box::new(verdict) })
+}
+
+/// Keeps an authorizer's panic or endless wait from becoming its caller's.
+pub(crate) async fn contained<T>(
+    authorizer: &dyn Authorizer,
+    work: impl Future<Output = T>,
+) -> Result<T, String> {
+    let patience = authorizer.patience();
+    match tokio::time::timeout(patience, AssertUnwindSafe(work).catch_unwind()).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(_)) => Err("the authorizer panicked".to_owned()),
+        Err(_) => Err(format!("the authorizer gave no answer within {patience:?}")),
     }
 }

@@ -207,7 +207,11 @@ impl PolicyInput {
 
     /// The same facts at a new moment, without copying them.
     pub(crate) fn stamped(&self, mode: Mode) -> Self {
-        Self { facts: Arc::clone(&self.facts), timestamp: Timestamp::now(), mode }
+        self.stamped_at(mode, Timestamp::now())
+    }
+
+    pub(crate) fn stamped_at(&self, mode: Mode, timestamp: Timestamp) -> Self {
+        Self { facts: Arc::clone(&self.facts), timestamp, mode }
     }
 
     pub(crate) fn stamp(&self) -> Timestamp {
@@ -274,6 +278,14 @@ impl AgentInfo {
     /// The name that policy knows the agent by.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    pub(crate) fn offered(&self) -> &[String] {
+        &self.0.capabilities
+    }
+
+    pub(crate) fn has_description_or_url(&self) -> bool {
+        !self.0.description.is_empty() || !self.0.url.is_empty()
     }
 }
 

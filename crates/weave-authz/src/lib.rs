@@ -1,7 +1,8 @@
 //! Policy decisions and their audit log.
 //!
 //! An [`Authorizer`] judges a [`PolicyInput`]. An [`Enforcer`] applies the [`Mode`] to that verdict, writes
-//! it to the [`AuditLog`], and only then hands out a [`Permit`].
+//! it to the [`AuditLog`], and only then hands out a [`Permit`]. A [`PolicyCheck`] asks without any of
+//! that, and says which rule decided.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -28,6 +29,7 @@ mod document;
 mod enforcer;
 #[cfg(any(feature = "rego", feature = "opa"))]
 mod error;
+mod finding;
 mod input;
 #[cfg(feature = "opa")]
 mod opa;
@@ -38,16 +40,19 @@ mod permit;
 mod rego;
 mod rules;
 mod settings;
+mod shadow;
+mod trial;
 mod verdict;
 
 /// For implementing [`Authorizer`].
 pub use async_trait::async_trait;
-pub use audit::{AuditLog, AuditSink};
+pub use audit::{AuditLog, AuditSink, Decider, InvalidRecord, RecordedDecision};
 pub use authorizer::{AllowAll, Authorizer};
 pub use changes::Changes;
 pub use enforcer::Enforcer;
 #[cfg(any(feature = "rego", feature = "opa"))]
 pub use error::PolicyError;
+pub use finding::{Finding, Role};
 pub use input::{AgentInfo, Direction, PolicyInput};
 #[cfg(feature = "opa")]
 pub use opa::{Opa, OpaBuilder};
@@ -56,4 +61,7 @@ pub use permit::{Permit, Refusal, RefusalKind};
 pub use rego::{Rego, RegoBuilder};
 pub use rules::{Rule, Rules};
 pub use settings::{AuditLevel, Mode, UnknownSetting};
+#[cfg(feature = "rego")]
+pub use trial::{Case, InvalidCases};
+pub use trial::{PolicyCheck, Ruling, TrialCall, Unjudged};
 pub use verdict::{Outcome, Verdict};

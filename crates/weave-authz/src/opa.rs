@@ -68,9 +68,20 @@ impl Opa {
             Ok(None) => Verdict::undefined().with_detail("OPA does not have the package"),
             Ok(Some(Value::Object(mut rules))) => judge(|question| Ok(rules.remove(question.rule()))),
             Ok(Some(_)) => Verdict::failed("the policy path names a rule, not a package"),
-            Err(Problem::NoConnection(detail)) => Verdict::unavailable(detail),
+            Err(problem @ Problem::NoConnection(_)) => Verdict::unavailable(self.describe(&problem)),
             Err(Problem::Evaluation(_)) => self.ask_each_rule(body).await,
             Err(Problem::Other(detail)) => Verdict::failed(detail),
+        }
+    }
+
+    /// Of the endpoint it gives the origin alone, since the rest may hold a password.
+    fn describe(&self, problem: &Problem) -> String {
+        match problem {
+            Problem::NoConnection(cause) => format!(
+                "cannot connect to OPA at {}: {cause}; start it, or correct `authorization.opa_endpoint`",
+                self.package_url.origin().ascii_serialization()
+            ),
+            other => other.to_string(),
         }
     }
 
@@ -106,13 +117,17 @@ impl Authorizer for Opa {
         self.verdict_on(input).await
     }
 
+    async fn decide_document(&self, input: &Value) -> Verdict {
+        self.verdict_on(input).await
+    }
+
     fn changes(&self) -> Changes {
         Changes::every(self.recheck_interval)
     }
 
     async fn health(&self) -> Result<(), String> {
         let response = self.client.get(self.health_url.clone()).timeout(self.timeout).send().await;
-        match response.map_err(|error| Problem::from(error).to_string())?.status() {
+        match response.map_err(|error| self.describe(&error.into()))?.status() {
             StatusCode::OK => Ok(()),
             status => Err(format!("OPA's health check answered {status}")),
         }
@@ -217,8 +232,11 @@ impl From<reqwest::Error> for Problem {
             matches!(cause.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable | NetworkDown)
                 || (error.is_dns() && cause.raw_os_error().is_none())
         });
-        let detail = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
-        if error.is_connect() && absent { Self::NoConnection(detail) } else { Self::Other(detail) }
+        let mut causes: Vec<_> = causes().map(ToString::to_string).collect();
+        if error.is_connect() && absent {
+            return Self::NoConnection(causes.pop().unwrap_or_default());
+        }
+        Self::Other(causes.join(": "))
     }
 }
 

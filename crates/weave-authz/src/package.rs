@@ -78,7 +78,7 @@ pub(crate) fn judge(mut ask: impl FnMut(Question) -> Answer) -> Verdict {
     }
 }
 
-fn objects(deny: &Value) -> bool {
+pub(crate) fn objects(deny: &Value) -> bool {
     match deny {
         Value::Bool(denies) => *denies,
         Value::Array(objections) => !objections.is_empty(),

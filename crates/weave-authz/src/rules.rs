@@ -1,8 +1,11 @@
+use std::ptr;
+
 use async_trait::async_trait;
 use serde::Deserialize;
+use serde_json::Value;
 use weave_id::{PeerPattern, SpiffeId};
 
-use crate::{Authorizer, Changes, Direction, PolicyInput, Verdict};
+use crate::{Authorizer, Changes, Direction, Finding, PolicyInput, Role, Verdict};
 
 /// A policy without Rego: a call passes if an allow rule fits it and no deny rule does.
 ///
@@ -22,8 +25,18 @@ impl Rules {
         Self(rules)
     }
 
+    /// Says in which file and on which line each rule is written, by its index, for findings to name.
+    #[must_use]
+    pub fn with_places(mut self, place: impl Fn(usize) -> Option<(String, u32)>) -> Self {
+        self.0.iter_mut().enumerate().for_each(|(index, rule)| rule.0.place = place(index));
+        self
+    }
+
     fn first(&self, effect: Effect, input: &PolicyInput) -> Option<&Terms> {
-        self.0.iter().map(|rule| &rule.0).find(|terms| terms.effect == effect && terms.fit(input))
+        self.0
+            .iter()
+            .map(|rule| &rule.0)
+            .find(|terms| terms.effect == effect && terms.misfit(input).is_none())
     }
 }
 
@@ -52,6 +65,35 @@ impl Authorizer for Rules {
 
     fn changes(&self) -> Changes {
         Changes::never()
+    }
+
+    /// Rules read nothing that an audit log leaves out.
+    async fn decide_without(&self, input: &PolicyInput, _: &[&str]) -> Result<Verdict, Vec<String>> {
+        Ok(self.decide(input).await)
+    }
+
+    async fn findings(&self, document: &Value, _: &[&str]) -> Vec<Finding> {
+        let Ok(call) = Call::deserialize(document) else { return Vec::new() };
+        let input =
+            PolicyInput::new(call.direction, call.caller_spiffe_id, call.callee_spiffe_id, call.operation)
+                .with_action(call.action);
+        let decider = self.first(Effect::Deny, &input).or_else(|| self.first(Effect::Allow, &input));
+        let numbered = (1..).zip(self.0.iter().map(|rule| &rule.0));
+        numbered
+            .filter_map(|(number, terms)| {
+                let finding = match (decider, terms.misfit(&input)) {
+                    (Some(decider), _) if ptr::eq(decider, terms) => {
+                        Finding::new(Role::Decided, format!("rule {number}"))
+                    }
+                    (None, Some((key, read))) if terms.effect == Effect::Allow => {
+                        Finding::new(Role::Unmet, format!("`{key}` of rule {number}"))
+                            .reading(format!("input.{read}"), document.get(read).cloned())
+                    }
+                    _ => return None,
+                };
+                Some(terms.place.iter().fold(finding, |finding, (file, line)| finding.at(file, *line)))
+            })
+            .collect()
     }
 }
 
@@ -131,21 +173,42 @@ struct Terms {
     operations: Option<Vec<String>>,
     direction: Option<Direction>,
     reason: Option<String>,
+    #[serde(skip)]
+    place: Option<(String, u32)>,
+}
+
+/// The keys of the input that rules read.
+#[derive(Deserialize)]
+struct Call {
+    direction: Direction,
+    caller_spiffe_id: SpiffeId,
+    callee_spiffe_id: SpiffeId,
+    operation: String,
+    action: String,
 }
 
 impl Terms {
-    fn fit(&self, input: &PolicyInput) -> bool {
+    /// The first key that does not fit, and the key of the input that it reads.
+    fn misfit(&self, input: &PolicyInput) -> Option<(&'static str, &'static str)> {
         let covers = |patterns: &Option<Vec<PeerPattern>>, id: &SpiffeId| {
             patterns.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| pattern.matches(id)))
         };
         let names = |names: &Option<Vec<String>>, wanted: &str| {
             names.as_ref().is_none_or(|names| names.iter().any(|name| name == wanted))
         };
-        self.direction.is_none_or(|direction| direction == input.direction())
-            && names(&self.actions, input.action())
-            && names(&self.operations, input.operation())
-            && covers(&self.callers, input.caller())
-            && covers(&self.callees, input.callee())
+        if self.direction.is_some_and(|direction| direction != input.direction()) {
+            Some(("direction", "direction"))
+        } else if !names(&self.actions, input.action()) {
+            Some(("actions", "action"))
+        } else if !names(&self.operations, input.operation()) {
+            Some(("operations", "operation"))
+        } else if !covers(&self.callers, input.caller()) {
+            Some(("callers", "caller_spiffe_id"))
+        } else if !covers(&self.callees, input.callee()) {
+            Some(("callees", "callee_spiffe_id"))
+        } else {
+            None
+        }
     }
 }
 

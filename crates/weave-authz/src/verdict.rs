@@ -102,6 +102,11 @@ impl Verdict {
         self.revision.as_deref()
     }
 
+    #[cfg(feature = "rego")]
+    pub(crate) fn without_reason(self) -> Self {
+        Self { reason: None, ..self }
+    }
+
     fn of(outcome: Outcome, detail: Option<String>) -> Self {
         Self { outcome, reason: None, detail, revision: None }
     }

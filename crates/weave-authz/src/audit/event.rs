@@ -24,17 +24,25 @@ impl AuditLog {
         permit: &Permit,
         details: &impl Serialize,
     ) -> Result<(), Refusal> {
-        let Some(writer) = &self.0 else { return Ok(()) };
         let decision_id = permit.decision_id();
-        let event =
-            Event { version: 1, event_type, timestamp: Timestamp::now(), level, decision_id, details };
-        let written = serde_json::to_string(&event)
-            .map_err(|error| error.to_string())
-            .and_then(|line| writer.lock().write((line + "\n").as_bytes()));
-        written.map_err(|problem| Refusal {
+        self.write_event(event_type, level, decision_id, details).map_err(|problem| Refusal {
             decision_id: decision_id.to_owned(),
             kind: RefusalKind::Unaudited,
             verdict: Box::new(Verdict::failed(problem)),
         })
+    }
+
+    pub(crate) fn write_event(
+        &self,
+        event_type: &str,
+        level: AuditLevel,
+        decision_id: &str,
+        details: &impl Serialize,
+    ) -> Result<(), String> {
+        let Some(writer) = &self.0 else { return Ok(()) };
+        let event =
+            Event { version: 1, event_type, timestamp: Timestamp::now(), level, decision_id, details };
+        let line = serde_json::to_string(&event).map_err(|error| error.to_string())?;
+        writer.lock().write((line + "\n").as_bytes())
     }
 }

@@ -1,6 +1,7 @@
 mod event;
 mod file;
 mod record;
+mod recorded;
 
 use std::{
     fmt,
@@ -13,6 +14,12 @@ use std::{
 use parking_lot::Mutex;
 
 pub(crate) use self::record::Record;
+#[cfg(feature = "rego")]
+pub(crate) use self::recorded::Decision;
+pub use self::{
+    record::Decider,
+    recorded::{InvalidRecord, RecordedDecision},
+};
 use crate::{Refusal, RefusalKind, Verdict};
 
 /// Where every decision is written, as one JSON object a line. Cheap to clone.

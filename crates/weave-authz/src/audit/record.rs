@@ -1,12 +1,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize, Serializer};
 use weave_id::SpiffeId;
 
 use crate::{AuditLevel, Direction, Mode, Outcome, Permit, PolicyInput, Refusal, RefusalKind, Verdict};
 
-const USUAL_LINE_BYTES: usize = 640;
+const USUAL_LINE_BYTES: usize = 1024;
 
 /// The audit format. It has no place for arguments, message text or error details, which may quote them.
 #[derive(Clone, Copy, Serialize)]
@@ -21,8 +21,16 @@ pub(crate) struct Record<'a> {
     action: &'a str,
     caller_id: &'a str,
     callee_id: &'a str,
+    source_agent: Agent<'a>,
+    target_agent: Agent<'a>,
     chain: &'a [SpiffeId],
     chain_attested_by: Option<&'a SpiffeId>,
+    capabilities: &'a [String],
+    trust: Option<u8>,
+    resource: &'a str,
+    #[serde(serialize_with = "withheld")]
+    withheld: &'a PolicyInput,
+    decided_by: Decider,
     decision: &'static str,
     outcome: &'static str,
     reason: &'a str,
@@ -30,6 +38,37 @@ pub(crate) struct Record<'a> {
     policy_revision: Option<&'a str>,
     /// In seconds.
     duration: f64,
+}
+
+/// What made a decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Decider {
+    /// The policy for calls.
+    Policy,
+    /// A check outside policy, such as a peer pattern or a chain's signatures.
+    Guard,
+    /// The authority for handoffs, which has a policy of its own.
+    Handoff,
+}
+
+/// A key of the input that held more than the record does.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Withheld {
+    Arguments,
+    Communication,
+    Context,
+    SourceAgent,
+    TargetAgent,
+}
+
+/// A description is long, and a URL may hold a secret.
+#[derive(Clone, Copy, Serialize)]
+struct Agent<'a> {
+    name: &'a str,
+    capabilities: &'a [String],
 }
 
 impl<'a> Record<'a> {
@@ -65,10 +104,15 @@ impl<'a> Record<'a> {
             RefusalKind::Unavailable => "unavailable",
             RefusalKind::Unaudited => "unaudited",
         };
-        Self { decision: "deny", outcome, reason: refusal.reason(), ..self }
+        let record = if refusal.kind() == RefusalKind::Unaudited { self.by_guard() } else { self };
+        Self { decision: "deny", outcome, reason: refusal.reason(), ..record }
     }
 
-    pub(super) fn decision_id(&self) -> &'a str {
+    pub(crate) fn by_guard(self) -> Self {
+        Self { decided_by: Decider::Guard, ..self }
+    }
+
+    pub(crate) fn decision_id(&self) -> &'a str {
         self.decision_id
     }
 
@@ -86,6 +130,9 @@ impl<'a> Record<'a> {
         decision_id: &'a str,
         verdict: &'a Verdict,
     ) -> Self {
+        let (source, target) =
+            input.agents().map(|(source, target)| (source.offered(), target.offered())).unzip();
+        let is_handoff = !input.resource().is_empty() || !input.context().is_empty();
         Self {
             version: 1,
             event_type: "AUTH_CHECK",
@@ -97,8 +144,15 @@ impl<'a> Record<'a> {
             action: input.action(),
             caller_id: input.caller().as_str(),
             callee_id: input.callee().as_str(),
+            source_agent: Agent { name: input.caller_name(), capabilities: source.unwrap_or_default() },
+            target_agent: Agent { name: input.callee_name(), capabilities: target.unwrap_or_default() },
             chain: input.chain(),
             chain_attested_by: input.chain_attested_by(),
+            capabilities: input.capabilities(),
+            trust: input.trust(),
+            resource: input.resource(),
+            withheld: input,
+            decided_by: if is_handoff { Decider::Handoff } else { Decider::Policy },
             decision: "deny",
             outcome: "denied",
             reason: "",
@@ -107,4 +161,29 @@ impl<'a> Record<'a> {
             duration: took.as_secs_f64(),
         }
     }
+}
+
+impl Withheld {
+    pub(super) fn paths(self) -> &'static [&'static str] {
+        match self {
+            Self::Arguments => &["input.arguments"],
+            Self::Communication => {
+                &["input.communication.message_preview", "input.communication.message_length"]
+            }
+            Self::Context => &["input.context"],
+            Self::SourceAgent => &["input.source_agent.description", "input.source_agent.url"],
+            Self::TargetAgent => &["input.target_agent.description", "input.target_agent.url"],
+        }
+    }
+}
+
+fn withheld<S: Serializer>(input: &&PolicyInput, serializer: S) -> Result<S::Ok, S::Error> {
+    let keys = [
+        (Withheld::Arguments, input.arguments().is_some_and(|arguments| !arguments.is_null())),
+        (Withheld::Communication, input.message_length() > 0),
+        (Withheld::Context, !input.context().is_empty()),
+        (Withheld::SourceAgent, input.agents().is_some_and(|(source, _)| source.has_description_or_url())),
+        (Withheld::TargetAgent, input.agents().is_some_and(|(_, target)| target.has_description_or_url())),
+    ];
+    serializer.collect_seq(keys.into_iter().filter_map(|(key, is_withheld)| is_withheld.then_some(key)))
 }

@@ -1,7 +1,11 @@
+mod clause;
+mod explain;
+mod probe;
 mod program;
 mod reload;
 mod sources;
 mod survey;
+mod tracer;
 
 use std::{
     fmt,
@@ -18,7 +22,7 @@ use self::{
     program::Program,
     sources::{Source, Sources},
 };
-use crate::{Authorizer, Changes, PolicyError, PolicyInput, Verdict};
+use crate::{Authorizer, Changes, Finding, PolicyError, PolicyInput, Verdict};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_millis(500);
 /// How often open streams ask again under a policy whose answer depends on the time.
@@ -75,6 +79,11 @@ impl Rego {
         self.shared.program().evaluate(input.clone())
     }
 
+    /// The rules that decide any document as `input`, and those that come closest to allowing it.
+    pub fn explain(&self, input: &serde_json::Value) -> Vec<Finding> {
+        explain::findings(&self.shared.program(), input, &[])
+    }
+
     /// A digest of the policies and data in force, as audit records name it.
     pub fn revision(&self) -> String {
         self.shared.program().revision().to_owned()
@@ -97,6 +106,22 @@ impl Authorizer for Rego {
     async fn health(&self) -> Result<(), String> {
         self.shared.problem.lock().clone().map_or(Ok(()), Err)
     }
+
+    fn current_revision(&self) -> Option<String> {
+        Some(self.revision())
+    }
+
+    async fn decide_document(&self, input: &serde_json::Value) -> Verdict {
+        self.evaluate(input)
+    }
+
+    async fn decide_without(&self, input: &PolicyInput, unknown: &[&str]) -> Result<Verdict, Vec<String>> {
+        self.shared.program().decide_without(input, unknown)
+    }
+
+    async fn findings(&self, input: &serde_json::Value, unknown: &[&str]) -> Vec<Finding> {
+        explain::findings(&self.shared.program(), input, unknown)
+    }
 }
 
 impl fmt::Debug for Rego {
@@ -116,6 +141,16 @@ impl RegoBuilder {
     pub fn data_files(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         self.data_files.extend(paths.into_iter().map(Into::into));
         self
+    }
+
+    /// Forgets the policies that were added, to try others with the same data.
+    pub fn without_policies(self) -> Self {
+        Self { policy_files: Vec::new(), inline: Vec::new(), ..self }
+    }
+
+    /// Forgets the data files that were added.
+    pub fn without_data(self) -> Self {
+        Self { data_files: Vec::new(), ..self }
     }
 
     /// Adds a policy from memory. Errors call it `name`.

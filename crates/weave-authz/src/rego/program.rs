@@ -1,13 +1,18 @@
 use std::{
+    collections::BTreeSet,
     fmt,
     num::NonZeroU32,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use regorus::{Engine, LimitError, Value, utils::limits::ExecutionTimerConfig};
 
-use super::{RegoBuilder, Source, Sources, survey::Survey};
+use super::{
+    RegoBuilder, Source, Sources,
+    survey::Survey,
+    tracer::{Tracer, wrapped},
+};
 use crate::{
     PolicyError, PolicyInput, Verdict,
     document::Document,
@@ -21,11 +26,15 @@ const STEPS_BETWEEN_CLOCK_READS: NonZeroU32 = NonZeroU32::new(64).unwrap();
 /// It runs on regorus's interpreter: its virtual machine takes a conflict under `not` for success.
 pub(super) struct Program {
     /// Cloned for each decision, which shares the policy and the data.
-    engine: Engine,
+    pub(super) engine: Engine,
+    /// The same with its reads wrapped. Only tools need it.
+    traced: OnceLock<Option<Engine>>,
+    pub(super) package: Package,
     lookups: [Lookup; 4],
-    survey: Survey,
+    pub(super) survey: Survey,
     revision: Arc<str>,
-    time_limit: Duration,
+    rego_v0: bool,
+    pub(super) time_limit: Duration,
 }
 
 impl Program {
@@ -33,11 +42,7 @@ impl Program {
         if sources.policies.is_empty() {
             return Err(PolicyError::NoPolicy);
         }
-        let mut engine = Engine::new();
-        engine.set_rego_v0(settings.rego_v0);
-        engine.set_strict_builtin_errors(true);
-        // Otherwise `print` would put a caller's input on standard error.
-        engine.set_gather_prints(true);
+        let mut engine = empty_engine(settings.rego_v0);
         sources.policies.iter().try_for_each(|policy| add_policy(&mut engine, policy))?;
         sources.data.iter().try_for_each(|data| add_data(&mut engine, data))?;
 
@@ -48,7 +53,10 @@ impl Program {
         let lookups = Question::ALL.map(|question| Lookup::of(&engine, &survey, &package, question));
         Ok(Self {
             engine,
+            traced: OnceLock::new(),
+            package,
             lookups,
+            rego_v0: settings.rego_v0,
             survey,
             revision: sources.revision().into(),
             time_limit: settings.time_limit,
@@ -73,6 +81,55 @@ impl Program {
         judge(|question| self.ask(&mut engine, question, started)).with_revision(Arc::clone(&self.revision))
     }
 
+    /// The verdict, if no value of the parts `unknown` could change its outcome; else those that could.
+    pub(super) fn decide_without(
+        &self,
+        input: &PolicyInput,
+        unknown: &[&str],
+    ) -> Result<Verdict, Vec<String>> {
+        let (verdict, tracer) = (self.decide(input), Tracer::of_past(&self.survey, unknown));
+        let named = Vec::from_iter(tracer.named());
+        if named.is_empty() {
+            return Ok(verdict);
+        }
+        let Some(mut engine) = self.traced().filter(|_| tracer.is_complete()).cloned() else {
+            return Err(named);
+        };
+        let Some(reached) = tracer.attach(&mut engine) else { return Err(named) };
+        engine.set_input(serde_json::json!(input).into());
+
+        let (started, mut needed) = (Instant::now(), BTreeSet::new());
+        let traced = judge(|question| {
+            let answer = self.ask(&mut engine, question, started);
+            if matches!(question, Question::Allow | Question::Deny) {
+                needed.extend(reached.take());
+            }
+            answer
+        });
+        if !needed.is_empty() {
+            return Err(Vec::from_iter(needed));
+        }
+        if traced.outcome() != verdict.outcome() {
+            return Err(named);
+        }
+        Ok(if reached.take().is_empty() { verdict } else { verdict.without_reason() })
+    }
+
+    /// Nothing if the wrapped policy does not compile, as when a line grows too long.
+    pub(super) fn traced(&self) -> Option<&Engine> {
+        let compile = || {
+            let mut engine = empty_engine(self.rego_v0);
+            for source in self.engine.get_policies().ok()? {
+                let text = wrapped(&self.survey, &source, 0..source.contents().len());
+                engine.add_policy(source.file().clone(), text).ok()?;
+            }
+            engine.add_data(self.engine.get_data()).ok()?;
+            engine.eval_query("true".to_owned(), false).ok()?;
+            Some(engine)
+        };
+        self.traced.get_or_init(compile).as_ref()
+    }
+
     pub(super) fn revision(&self) -> &str {
         &self.revision
     }
@@ -82,11 +139,7 @@ impl Program {
     }
 
     fn ask(&self, engine: &mut Engine, question: Question, started: Instant) -> Answer {
-        let limit = self.time_limit.saturating_sub(started.elapsed());
-        engine.set_execution_timer_config(ExecutionTimerConfig {
-            limit,
-            check_interval: STEPS_BETWEEN_CLOCK_READS,
-        });
+        limit(engine, self.time_limit.saturating_sub(started.elapsed()));
         let value = match &self.lookups[question as usize] {
             Lookup::Absent => return Ok(None),
             Lookup::Rule(path) => engine.eval_rule(path.clone()),
@@ -134,6 +187,22 @@ impl Lookup {
             Self::Absent
         }
     }
+}
+
+pub(super) fn limit(engine: &mut Engine, limit: Duration) {
+    engine.set_execution_timer_config(ExecutionTimerConfig {
+        limit,
+        check_interval: STEPS_BETWEEN_CLOCK_READS,
+    });
+}
+
+fn empty_engine(rego_v0: bool) -> Engine {
+    let mut engine = Engine::new();
+    engine.set_rego_v0(rego_v0);
+    engine.set_strict_builtin_errors(true);
+    // Otherwise `print` would put a caller's input on standard error.
+    engine.set_gather_prints(true);
+    engine
 }
 
 fn add_policy(engine: &mut Engine, policy: &Source) -> Result<(), PolicyError> {

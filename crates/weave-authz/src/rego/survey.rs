@@ -1,11 +1,13 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
-use regorus::unstable::{BUILTINS, Expr, Literal, Module, Query, Ref, Rule, RuleHead};
+use regorus::unstable::{BUILTINS, Expr, Literal, Module, Query, Ref, Rule, RuleHead, Source, Span};
 
 use crate::{PolicyError, package::Package};
 
 /// Present under some of regorus's features, which any crate in a build can turn on, but always undefined.
 const STUBS: [&str; 1] = ["http.send"];
+/// The builtins whose answer a second evaluation cannot have again.
+pub(super) const FLEETING: [&str; 2] = ["time.now_ns", "rand.intn"];
 
 /// What can be learnt from a policy's syntax, without running it.
 #[derive(Default)]
@@ -16,6 +18,14 @@ pub(super) struct Survey {
     input_keys: BTreeSet<String>,
     reads_whole_input: bool,
     reads_clock: bool,
+    reads: Vec<Read>,
+}
+
+/// A place where a policy takes in something from outside: the word `input`, or a call of a builtin.
+pub(super) struct Read {
+    pub(super) span: Span,
+    /// The fixed start of the reference, as in `input`, `arguments`; or the builtin's name.
+    pub(super) path: Vec<String>,
 }
 
 impl Survey {
@@ -38,7 +48,24 @@ impl Survey {
                 survey.visit(module, expr, &mut pending)?;
             }
         }
+        // A reference is visited before the shorter ones inside it, and the sort is stable.
+        survey.reads.sort_by(|a, b| a.place().cmp(&b.place()));
+        survey.reads.dedup_by(|later, first| later.place() == first.place());
         Ok(survey)
+    }
+
+    pub(super) fn reads(&self) -> &[Read] {
+        &self.reads
+    }
+
+    /// The reads in a stretch of a file, each with its index among all.
+    pub(super) fn reads_in(
+        &self,
+        source: &Source,
+        range: Range<usize>,
+    ) -> impl Iterator<Item = (usize, &Read)> {
+        let position = |offset| self.reads.partition_point(|read| read.place() < (source.file(), offset));
+        (position(range.start)..position(range.end)).map(|index| (index, &self.reads[index]))
     }
 
     pub(super) fn packages(&self) -> &[Package] {
@@ -66,6 +93,7 @@ impl Survey {
         expr: &'a Expr,
         pending: &mut Vec<&'a Expr>,
     ) -> Result<(), PolicyError> {
+        self.reads.extend(Read::of(expr));
         match expr {
             Expr::Var { span, .. } => self.reads_whole_input |= span.text() == "input",
             Expr::String { span, .. } | Expr::RawString { span, .. } => {
@@ -131,8 +159,31 @@ impl Survey {
     }
 }
 
+impl Read {
+    fn of(expr: &Expr) -> Option<Self> {
+        if let Expr::Call { span, fcn, .. } = expr {
+            let path = fixed_path(fcn);
+            return FLEETING.contains(&&*path.join(".")).then(|| Self { span: span.clone(), path });
+        }
+        let mut root = expr;
+        while let Expr::RefDot { refr, .. } | Expr::RefBrack { refr, .. } = root {
+            root = refr;
+        }
+        match root {
+            Expr::Var { span, .. } if span.text() == "input" => {
+                Some(Self { span: span.clone(), path: fixed_path(expr) })
+            }
+            _ => None,
+        }
+    }
+
+    fn place(&self) -> (&str, usize) {
+        (self.span.source.file(), self.span.start as usize)
+    }
+}
+
 /// The paths under `data` that a name could stand for: in its own package, in full, or through an import.
-fn meanings(module: &Module, name: &[String]) -> Vec<Vec<String>> {
+pub(super) fn meanings(module: &Module, name: &[String]) -> Vec<Vec<String>> {
     let imported = module.imports.iter().filter_map(|import| {
         let target = fixed_path(&import.refr);
         let alias = import.r#as.as_ref().map(|alias| alias.text()).or(target.last().map(String::as_str))?;
@@ -147,7 +198,7 @@ fn meanings(module: &Module, name: &[String]) -> Vec<Vec<String>> {
 }
 
 /// The segments of a reference, up to the first that is computed.
-fn fixed_path(mut reference: &Expr) -> Vec<String> {
+pub(super) fn fixed_path(mut reference: &Expr) -> Vec<String> {
     let mut reversed = Vec::new();
     loop {
         match reference {
@@ -173,7 +224,7 @@ fn fixed_path(mut reference: &Expr) -> Vec<String> {
     }
 }
 
-fn head(rule: &Rule) -> &Expr {
+pub(super) fn head(rule: &Rule) -> &Expr {
     match rule {
         Rule::Default { refr, .. }
         | Rule::Spec {

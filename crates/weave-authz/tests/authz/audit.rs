@@ -30,7 +30,11 @@ async fn the_record_is_in_a_private_file_before_the_permit_and_holds_no_payload(
         "version": 1, "event_type": "AUTH_CHECK", "timestamp": record["timestamp"], "level": "warning",
         "decision_id": permit.decision_id(), "direction": "inbound", "operation": "SendMessage",
         "action": "two\nlines", "caller_id": agent("planner"), "callee_id": agent("worker"),
-        "chain": [agent("origin")], "chain_attested_by": null, "decision": "allow", "outcome": "allow",
+        "chain": [agent("origin")], "chain_attested_by": null,
+        "source_agent": {"name": agent("planner"), "capabilities": []},
+        "target_agent": {"name": agent("worker"), "capabilities": []},
+        "capabilities": [], "trust": null, "resource": "", "withheld": ["arguments", "communication"],
+        "decided_by": "policy", "decision": "allow", "outcome": "allow",
         "reason": permit.reason(), "mode": "strict", "policy_revision": null,
         "duration": record["duration"].as_f64().unwrap(),
     });

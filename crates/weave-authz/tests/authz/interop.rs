@@ -71,9 +71,7 @@ async fn every_starter_decides_on_opa_as_it_does_embedded() {
         let server = Server::start(starter.policy.parent().unwrap(), files).await;
         let text = fs::read_to_string(&starter.policy).unwrap();
         let client = server.client(text.lines().find_map(|line| line.strip_prefix("package ")).unwrap());
-        for case in &starter.cases {
-            starter.assert_decided(case, &client.evaluate(&case.input).await);
-        }
+        starter.assert_decided_by(client).await;
     }
 }
 

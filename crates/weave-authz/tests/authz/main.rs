@@ -3,8 +3,12 @@
 
 mod audit;
 #[cfg(feature = "rego")]
+mod cases;
+#[cfg(feature = "rego")]
 mod decisions;
 mod enforcer;
+#[cfg(feature = "rego")]
+mod findings;
 mod fixtures;
 mod input;
 #[cfg(all(feature = "rego", feature = "opa"))]
@@ -15,6 +19,9 @@ mod loading;
 mod opa;
 #[cfg(feature = "rego")]
 mod reloading;
+#[cfg(feature = "rego")]
+mod replay;
 mod rules;
+mod shadow;
 #[cfg(feature = "rego")]
 mod starters;

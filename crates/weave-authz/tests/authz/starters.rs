@@ -1,35 +1,19 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use serde::Deserialize;
 use serde_json::{Value, json};
-use weave_authz::{Outcome, Rego, Verdict};
+use weave_authz::{Authorizer, Case, Outcome, PolicyCheck, Rego};
 
-use crate::fixtures::{PATIENCE, call};
+use crate::fixtures::PATIENCE;
 
 /// A folder of `policies/`, or a `NAME.rego` there with its `NAME.cases.yaml`.
 pub(crate) struct Starter {
     pub(crate) policy: PathBuf,
     pub(crate) data: Option<PathBuf>,
     pub(crate) cases: Vec<Case>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Case {
-    name: String,
-    pub(crate) input: Value,
-    decision: Decision,
-    reason: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Decision {
-    Allow,
-    Deny,
 }
 
 impl Starter {
@@ -46,10 +30,14 @@ impl Starter {
         starters
     }
 
-    pub(crate) fn assert_decided(&self, case: &Case, verdict: &Verdict) {
-        let outcome = if case.decision == Decision::Allow { Outcome::Allow } else { Outcome::Denied };
-        let found = (verdict.outcome(), verdict.reason());
-        assert_eq!(found, (outcome, Some(&*case.reason)), "{:?}, {}: {verdict:?}", self.policy, case.name);
+    /// A starter also gives every case a reason, and leaves none undefined.
+    pub(crate) async fn assert_decided_by(&self, policy: impl Authorizer) {
+        let check = PolicyCheck::new(Arc::new(policy));
+        for case in &self.cases {
+            let ruling = check.test(case).await;
+            let is_stated = case.expected_reason().is_some() && ruling.outcome() != Outcome::Undefined;
+            assert!(case.is_met_by(&ruling) && is_stated, "{:?}, {}: {ruling:?}", self.policy, case.name());
+        }
     }
 
     fn at(dir: &Path) -> Self {
@@ -61,7 +49,7 @@ impl Starter {
 
     fn new(policy: PathBuf, data: Option<PathBuf>, cases: &Path) -> Self {
         let cases = fs::read_to_string(cases).unwrap_or_else(|error| panic!("no {cases:?}: {error}"));
-        Self { policy, data, cases: serde_saphyr::from_str(&cases).unwrap() }
+        Self { policy, data, cases: Case::parse_table(&cases).unwrap() }
     }
 }
 
@@ -71,35 +59,24 @@ fn list(dir: &Path) -> Vec<PathBuf> {
     entries.map(|entry| entry.unwrap().path()).collect()
 }
 
-#[test]
-fn every_starter_decides_as_its_cases_say() {
+#[tokio::test]
+async fn every_starter_decides_as_its_cases_say() {
     for starter in Starter::all() {
         let files = Rego::builder().policy_files([&starter.policy]).data_files(&starter.data);
-        let policy = files.time_limit(PATIENCE).load().unwrap();
-        for case in &starter.cases {
-            starter.assert_decided(case, &policy.evaluate(&case.input));
-        }
+        starter.assert_decided_by(files.time_limit(PATIENCE).load().unwrap()).await;
     }
 }
 
 #[test]
 fn every_starter_allows_something_and_denies_no_input_and_a_foreign_orchestrator() {
     for Starter { policy, cases, .. } in Starter::all() {
-        let has = |decision, fits: fn(&Value) -> bool| {
-            cases.iter().any(|case| case.decision == decision && fits(&case.input))
+        let has = |is_allowed, fits: fn(&Value) -> bool| {
+            cases.iter().any(|case| case.expects_allow() == is_allowed && case.input().is_some_and(fits))
         };
-        assert!(has(Decision::Allow, |_| true), "{policy:?}");
-        assert!(has(Decision::Deny, |input| *input == json!({})), "{policy:?}");
+        assert!(has(true, |_| true), "{policy:?}");
+        assert!(has(false, |input| *input == json!({})), "{policy:?}");
         let is_foreign =
             |input: &Value| input["caller_spiffe_id"] == "spiffe://partner.example/agent/orchestrator";
-        assert!(has(Decision::Deny, is_foreign), "{policy:?}");
-    }
-}
-
-#[test]
-fn cases_use_only_keys_of_the_real_input() {
-    let real = json!(call());
-    for case in Starter::all().iter().flat_map(|starter| &starter.cases) {
-        assert!(case.input.as_object().unwrap().keys().all(|key| real.get(key).is_some()), "{}", case.name);
+        assert!(has(false, is_foreign), "{policy:?}");
     }
 }

@@ -1,0 +1,120 @@
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use weave_id::SpiffeId;
+
+use super::record::{Decider, Withheld};
+use crate::{AgentInfo, Direction, Mode, PolicyInput};
+
+/// A decision, read back from its `AUTH_CHECK` line in an audit log with [`str::parse`].
+#[derive(Clone, Debug, Deserialize)]
+pub struct RecordedDecision {
+    version: u8,
+    timestamp: Timestamp,
+    decision_id: String,
+    direction: Direction,
+    operation: String,
+    action: String,
+    caller_id: SpiffeId,
+    callee_id: SpiffeId,
+    source_agent: Agent,
+    target_agent: Agent,
+    chain: Vec<SpiffeId>,
+    chain_attested_by: Option<SpiffeId>,
+    capabilities: Vec<String>,
+    trust: Option<u8>,
+    resource: String,
+    withheld: Vec<Withheld>,
+    decided_by: Decider,
+    decision: Decision,
+    outcome: String,
+    reason: String,
+    mode: Mode,
+    policy_revision: Option<String>,
+}
+
+/// Why a line is not the record of a decision.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidRecord(String);
+
+#[derive(Clone, Debug, Deserialize)]
+struct Agent {
+    name: String,
+    capabilities: Vec<String>,
+}
+
+/// What came of a call, or should.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Decision {
+    Allow,
+    Deny,
+}
+
+impl FromStr for RecordedDecision {
+    type Err = InvalidRecord;
+
+    fn from_str(line: &str) -> Result<Self, InvalidRecord> {
+        let record: Self = serde_json::from_str(line).map_err(|error| InvalidRecord(error.to_string()))?;
+        match record.version {
+            1 => Ok(record),
+            other => Err(InvalidRecord(format!("its format is version {other}, and only 1 is known"))),
+        }
+    }
+}
+
+impl RecordedDecision {
+    /// The decision's ID.
+    pub fn id(&self) -> &str {
+        &self.decision_id
+    }
+
+    /// When it was made, in RFC 3339.
+    pub fn timestamp(&self) -> String {
+        self.timestamp.to_string()
+    }
+
+    /// Whether the call went ahead.
+    pub fn is_allowed(&self) -> bool {
+        self.decision == Decision::Allow
+    }
+
+    /// The record's `outcome`, such as `undefined`.
+    pub fn outcome(&self) -> &str {
+        &self.outcome
+    }
+
+    /// What the caller was told.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// What made the decision.
+    pub fn decided_by(&self) -> Decider {
+        self.decided_by
+    }
+
+    /// The version of the policy that decided, if it had one.
+    pub fn policy_revision(&self) -> Option<&str> {
+        self.policy_revision.as_deref()
+    }
+
+    /// The input as policy saw it, but with the [`unknown`](Self::unknown) parts empty.
+    pub fn input(&self) -> PolicyInput {
+        let info = |agent: &Agent| AgentInfo::new(&agent.name).with_capabilities(agent.capabilities.clone());
+        PolicyInput::new(self.direction, self.caller_id.clone(), self.callee_id.clone(), &self.operation)
+            .with_action(&self.action)
+            .with_agents(info(&self.source_agent), info(&self.target_agent))
+            .with_chain(self.chain.clone(), self.chain_attested_by.clone())
+            .with_standing(self.capabilities.clone(), self.trust)
+            .with_resource(self.resource.clone())
+            .stamped_at(self.mode, self.timestamp)
+    }
+
+    /// The parts of the input that the log did not keep, such as `input.arguments`.
+    pub fn unknown(&self) -> Vec<&'static str> {
+        self.withheld.iter().flat_map(|withheld| withheld.paths()).copied().collect()
+    }
+}

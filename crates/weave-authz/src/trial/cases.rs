@@ -1,0 +1,125 @@
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use serde_saphyr::Spanned;
+
+use super::{PolicyCheck, Ruling, TrialCall};
+use crate::{
+    Mode, Outcome, Verdict,
+    audit::Decision,
+    document::KEYS,
+    enforcer::{contained, verdict_in},
+};
+
+/// A row of a table of cases: a call or a bare input, and the decision that it must get.
+#[derive(Clone, Debug)]
+pub struct Case {
+    name: String,
+    line: u64,
+    given: Given,
+    decision: Decision,
+    reason: Option<String>,
+}
+
+/// Why a text is not a table of cases. It names the line.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidCases(String);
+
+#[derive(Clone, Debug)]
+enum Given {
+    Call(TrialCall),
+    Input(Value),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Row {
+    name: Spanned<String>,
+    call: Option<TrialCall>,
+    input: Option<Map<String, Value>>,
+    decision: Decision,
+    reason: Option<String>,
+}
+
+impl Case {
+    /// Reads a YAML list of cases, which must not be empty.
+    pub fn parse_table(yaml: &str) -> Result<Vec<Self>, InvalidCases> {
+        let rows: Option<Vec<Row>> = serde_saphyr::from_str(yaml)
+            .map_err(|error| InvalidCases(error.without_snippet().to_string()))?;
+        let rows = rows.filter(|rows| !rows.is_empty());
+        rows.ok_or_else(|| InvalidCases("it lists no case".to_owned()))?.into_iter().map(Self::of).collect()
+    }
+
+    /// What the table calls it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The line of its name.
+    pub fn line(&self) -> u64 {
+        self.line
+    }
+
+    /// Its `input`, unless it is a `call`.
+    pub fn input(&self) -> Option<&Value> {
+        match &self.given {
+            Given::Input(input) => Some(input),
+            Given::Call(_) => None,
+        }
+    }
+
+    /// Whether it must be allowed.
+    pub fn expects_allow(&self) -> bool {
+        self.decision == Decision::Allow
+    }
+
+    /// The reason that it must get, if it names one.
+    pub fn expected_reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+
+    /// Whether `ruling` is what it expects. A policy that fails meets no case, though it refuses.
+    pub fn is_met_by(&self, ruling: &Ruling) -> bool {
+        let is_decided = match self.decision {
+            Decision::Allow => ruling.outcome() == Outcome::Allow,
+            Decision::Deny => matches!(ruling.outcome(), Outcome::Denied | Outcome::Undefined),
+        };
+        is_decided && self.expected_reason().is_none_or(|reason| reason == ruling.reason())
+    }
+
+    fn of(Row { name, call, input, decision, reason }: Row) -> Result<Self, InvalidCases> {
+        let line = name.referenced.line();
+        let invalid = |problem: &str| InvalidCases(format!("the case at line {line} {problem}"));
+        let given = match (call, input) {
+            (Some(call), None) => Given::Call(call),
+            // A case with a mistyped key would be denied for the wrong cause, and pass.
+            (None, Some(input)) => match input.keys().find(|key| !KEYS.contains(&key.as_str())) {
+                Some(key) => {
+                    let keys = KEYS.join(", ");
+                    return Err(invalid(&format!("has the input key {key:?}, which is none of: {keys}")));
+                }
+                None => Given::Input(input.into()),
+            },
+            _ => return Err(invalid("needs either `call` or `input`; an empty input is `input: {}`")),
+        };
+        Ok(Self { name: name.value, line, given, decision, reason })
+    }
+}
+
+impl PolicyCheck {
+    /// What the policy says of a case, whatever the mode. It has findings only if the case is not met.
+    pub async fn test(&self, case: &Case) -> Ruling {
+        let policy = &*self.policy;
+        let ruling = match &case.given {
+            Given::Call(call) => {
+                let input = self.input(call);
+                Ruling::strict(verdict_in(Mode::Strict, policy, &input).await, json!(input))
+            }
+            Given::Input(input) => {
+                let verdict = contained(policy, async { policy.decide_document(input).await }).await;
+                Ruling::strict(verdict.unwrap_or_else(Verdict::failed), input.clone())
+            }
+        };
+        if case.is_met_by(&ruling) { ruling } else { self.explained(ruling).await }
+    }
+}

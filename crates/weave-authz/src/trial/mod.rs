@@ -1,0 +1,138 @@
+//! Asking policy about calls that are not being made: imagined ones, and recorded ones.
+
+mod call;
+#[cfg(feature = "rego")]
+mod cases;
+mod ruling;
+
+use std::{fmt, sync::Arc};
+
+use serde_json::{Value, json};
+use weave_id::SpiffeId;
+
+#[cfg(feature = "rego")]
+pub use self::cases::{Case, InvalidCases};
+pub use self::{call::TrialCall, ruling::Ruling};
+use crate::{
+    Authorizer, Decider, Direction, Finding, Mode, Outcome, PolicyInput, RecordedDecision,
+    enforcer::{contained, verdict_in},
+};
+
+/// Asks a policy what it would decide, and why. Nothing is audited or permitted. Cheap to clone.
+///
+/// ```
+/// use std::sync::Arc;
+/// use weave_authz::{PolicyCheck, Rule, Rules, TrialCall};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let rules = Rules::new(vec![Rule::allow(["spiffe://example.org/agent/*".parse()?])]);
+/// let caller = "spiffe://partner.example/agent/planner".parse()?;
+/// let call = TrialCall::new(caller, "spiffe://example.org/agent/worker".parse()?, "search");
+/// let ruling = PolicyCheck::new(Arc::new(rules)).check(&call).await;
+/// assert_eq!((ruling.is_allowed(), ruling.reason()), (false, "no rule allows this call"));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct PolicyCheck {
+    policy: Arc<dyn Authorizer>,
+    mode: Mode,
+    inputs: Arc<call::Inputs>,
+}
+
+/// Why a recorded decision cannot be made again.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unjudged {
+    /// It was not the policy for calls that made it.
+    #[error("the policy for calls did not make this decision")]
+    NotPolicy,
+    /// The outcome may depend on these, such as `input.arguments`.
+    #[error("the policy may need {}, which the log does not keep", .0.join(", "))]
+    NotKept(Vec<String>),
+    /// The policy could not be asked.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl PolicyCheck {
+    /// Asks `policy`, in strict mode. An agent's name is its whole ID, and nobody has standing.
+    pub fn new(policy: Arc<dyn Authorizer>) -> Self {
+        let inputs = |direction, caller, callee, operation: &str| {
+            PolicyInput::new(direction, caller, callee, operation)
+        };
+        Self { policy, mode: Mode::Strict, inputs: Arc::new(inputs) }
+    }
+
+    /// The mode that [`check`](Self::check) applies.
+    #[must_use]
+    pub fn with_mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Starts each input from the direction, the caller, the callee and the operation, as a roster does.
+    #[must_use]
+    pub fn with_inputs(
+        self,
+        inputs: impl Fn(Direction, SpiffeId, SpiffeId, &str) -> PolicyInput + Send + Sync + 'static,
+    ) -> Self {
+        Self { inputs: Arc::new(inputs), ..self }
+    }
+
+    /// What an enforcer would decide, with the rules that decide it.
+    pub async fn check(&self, call: &TrialCall) -> Ruling {
+        let input = self.input(call);
+        let ruling = Ruling::new(verdict_in(self.mode, &*self.policy, &input).await, self.mode, json!(input));
+        if self.mode == Mode::Disabled { ruling } else { self.explained(ruling).await }
+    }
+
+    /// What the policy says of a recorded call, whatever the mode. The ruling has no findings.
+    pub async fn replay(&self, recorded: &RecordedDecision) -> Result<Ruling, Unjudged> {
+        if recorded.decided_by() != Decider::Policy {
+            return Err(Unjudged::NotPolicy);
+        }
+        let (policy, input, unknown) = (&*self.policy, recorded.input(), recorded.unknown());
+        let verdict = contained(policy, async { policy.decide_without(&input, &unknown).await })
+            .await
+            .map_err(Unjudged::Unavailable)?
+            .map_err(Unjudged::NotKept)?;
+        if verdict.outcome() == Outcome::Unavailable {
+            return Err(Unjudged::Unavailable(verdict.detail().unwrap_or_default().to_owned()));
+        }
+        Ok(Ruling::strict(verdict, json!(input)))
+    }
+
+    /// What the policy's rules do with a recorded call, as far as the record tells.
+    pub async fn explain(&self, recorded: &RecordedDecision) -> Vec<Finding> {
+        if recorded.decided_by() != Decider::Policy {
+            return Vec::new();
+        }
+        self.findings(&json!(recorded.input()), &recorded.unknown()).await
+    }
+
+    /// The version of the policy, if it has one.
+    pub fn revision(&self) -> Option<String> {
+        self.policy.current_revision()
+    }
+
+    fn input(&self, call: &TrialCall) -> PolicyInput {
+        call.input(&*self.inputs).stamped(self.mode)
+    }
+
+    async fn explained(&self, mut ruling: Ruling) -> Ruling {
+        ruling.findings = self.findings(&ruling.input, &[]).await;
+        ruling
+    }
+
+    async fn findings(&self, input: &Value, unknown: &[&str]) -> Vec<Finding> {
+        let policy = &*self.policy;
+        contained(policy, async { policy.findings(input, unknown).await }).await.unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for PolicyCheck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PolicyCheck").field("mode", &self.mode).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,74 @@
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::{Finding, Mode, Outcome, Verdict, enforcer::settle};
+
+/// What policy says of a call that is not being made. It permits nothing.
+#[derive(Clone)]
+pub struct Ruling {
+    allowed: bool,
+    reason: String,
+    verdict: Verdict,
+    pub(super) input: Value,
+    pub(super) findings: Vec<Finding>,
+}
+
+impl Ruling {
+    /// Whether the call would go ahead.
+    pub fn is_allowed(&self) -> bool {
+        self.allowed
+    }
+
+    /// How asking the policy ended.
+    pub fn outcome(&self) -> Outcome {
+        self.verdict.outcome()
+    }
+
+    /// What the caller would be told.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// What went wrong, for the operator.
+    pub fn detail(&self) -> Option<&str> {
+        self.verdict.detail()
+    }
+
+    /// The version of the policy, if it has one.
+    pub fn revision(&self) -> Option<&str> {
+        self.verdict.revision()
+    }
+
+    /// The document that policy read as `input`.
+    pub fn input(&self) -> &Value {
+        &self.input
+    }
+
+    /// The rules that decided, and those that came closest to allowing.
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    pub(super) fn new(verdict: Verdict, mode: Mode, input: Value) -> Self {
+        let (allowed, reason) = match settle(verdict.clone(), mode, String::new()) {
+            Ok(permit) => (true, permit.reason().to_owned()),
+            Err(refusal) => (false, refusal.reason().to_owned()),
+        };
+        Self { allowed, reason, verdict, input, findings: Vec::new() }
+    }
+
+    pub(super) fn strict(verdict: Verdict, input: Value) -> Self {
+        Self::new(verdict, Mode::Strict, input)
+    }
+}
+
+impl fmt::Debug for Ruling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ruling")
+            .field("allowed", &self.allowed)
+            .field("verdict", &self.verdict)
+            .field("findings", &self.findings)
+            .finish_non_exhaustive()
+    }
+}
