@@ -126,7 +126,7 @@ impl Agent {
         Ok(self.builder().await?.run().await.map_err(SetupError::from)?)
     }
 
-    async fn builder(self) -> Result<AgentBuilder, SetupError> {
+    pub(crate) async fn builder(self) -> Result<AgentBuilder, SetupError> {
         let builder = self.config.agent(self.capabilities, self.injected).await?;
         Ok(self.adjustments.into_iter().fold(builder, |builder, adjust| adjust(builder)))
     }

@@ -1,12 +1,13 @@
-use std::fmt;
+use std::{fmt, io, net::SocketAddr};
 
-use weave_agent::StartError;
+use weave_agent::{StartError, mesh::MeshError};
 use weave_identity::IdentityError;
 
 /// Why a configuration cannot be used: where the setting came from, its key and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct ConfigError {
     pub(crate) origin: String,
+    pub(crate) line: Option<u64>,
     pub(crate) key: String,
     pub(crate) problem: String,
 }
@@ -19,14 +20,96 @@ pub enum SetupError {
     #[error(transparent)]
     Config(#[from] ConfigError),
     /// The configured identity cannot be had.
-    #[error(transparent)]
-    Identity(#[from] IdentityError),
+    #[error("{0}; {hint}", hint = identity_hint(.0))]
+    Identity(IdentityError),
+    /// A port cannot be opened.
+    #[error("cannot listen on {0}: {1}; {hint}", hint = listen_hint(.1))]
+    Listen(SocketAddr, io::Error),
     /// The configured store cannot be opened.
     #[error("`tasks.store` cannot be opened")]
     Store(#[source] weave_a2a::BoxError),
     /// The agent could not start.
     #[error(transparent)]
-    Start(#[from] StartError),
+    Start(StartError),
+    /// A member of a mesh could not be set up.
+    #[error("the member {name:?} cannot be set up")]
+    #[non_exhaustive]
+    Member {
+        /// Its name.
+        name: String,
+        /// Why.
+        source: Box<SetupError>,
+    },
+    /// A mesh could not start.
+    #[error(transparent)]
+    Mesh(MeshError),
+}
+
+impl SetupError {
+    /// The part of the message that says how to mend it, where that stands apart from the cause.
+    pub fn hint(&self) -> Option<String> {
+        match self {
+            Self::Identity(error) => Some(identity_hint(error)),
+            Self::Listen(_, error) => Some(listen_hint(error).to_owned()),
+            Self::Member { source, .. } => source.hint(),
+            _ => None,
+        }
+    }
+}
+
+impl From<IdentityError> for SetupError {
+    fn from(error: IdentityError) -> Self {
+        Self::Identity(error)
+    }
+}
+
+impl From<StartError> for SetupError {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Identity(error) => Self::Identity(error),
+            StartError::Listen(address, error) => Self::Listen(address, error),
+            other => Self::Start(other),
+        }
+    }
+}
+
+impl From<MeshError> for SetupError {
+    fn from(error: MeshError) -> Self {
+        match error {
+            MeshError::Member { name, source, .. } => Self::Member { name, source: Box::new(source.into()) },
+            other => Self::Mesh(other),
+        }
+    }
+}
+
+fn identity_hint(error: &IdentityError) -> String {
+    match error {
+        IdentityError::WrongId { expected, found } if expected.trust_domain() != found.trust_domain() => {
+            let (ours, theirs) = (expected.trust_domain(), found.trust_domain());
+            format!("set `agent.trust_domain` to {theirs}, or get an SVID from the CA of {ours}")
+        }
+        IdentityError::WrongId { expected, found } => {
+            format!("set `agent.spiffe_id` to {found}, or get an SVID for {expected}")
+        }
+        IdentityError::Startup { .. } => {
+            "run a Workload API that issues this ID (a SPIRE agent, or `weave dev` \
+            locally) and name it in `identity.spiffe_endpoint` or SPIFFE_ENDPOINT_SOCKET; if it issues \
+            another ID, correct `agent.trust_domain` or `agent.name`"
+                .to_owned()
+        }
+        IdentityError::File { .. } => {
+            "put a current certificate, its key and its CA in the files that `identity` names".to_owned()
+        }
+        _ => "have the provider under `identity` issue a current SVID for this agent".to_owned(),
+    }
+}
+
+pub(crate) fn listen_hint(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => "stop the process that holds the port, or set another `server.port`",
+        io::ErrorKind::PermissionDenied => "a port below 1024 needs privileges; set another `server.port`",
+        _ => "set `server.host` to an address of this machine",
+    }
 }
 
 impl ConfigError {
@@ -34,11 +117,17 @@ impl ConfigError {
     pub fn key(&self) -> Option<&str> {
         Some(self.key.as_str()).filter(|key| !key.is_empty())
     }
+
+    /// The line of the key in the file or, if the key is missing, of its section.
+    pub fn line(&self) -> Option<u64> {
+        self.line
+    }
 }
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { origin, key, problem } = self;
+        let Self { origin, line, key, problem } = self;
+        let origin = line.map_or_else(|| origin.clone(), |line| format!("{origin}:{line}"));
         let text = match self.key() {
             Some(_) => format!("{origin}: `{key}`: {problem}"),
             None => format!("{origin}: {problem}"),

@@ -29,14 +29,15 @@ mod configured;
 mod error;
 mod mesh;
 
-pub use config::Config;
+pub use config::{Config, Finding, FindingStatus};
 pub use configured::Agent;
 pub use error::{ConfigError, SetupError};
+pub use mesh::Mesh;
 pub use weave_a2a as a2a;
 pub use weave_agent as agent;
 pub use weave_agent::{
     Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Context, Decision, Error,
-    Handoff, NoInput, Node, Result, RunningAgent, Scope, Workflow,
+    Handoff, NoInput, Node, Result, RunningAgent, Scope, Workflow, mesh::RunningMesh,
 };
 pub use weave_authz as authz;
 pub use weave_id as id;
@@ -49,7 +50,7 @@ pub use weave_transport as transport;
 pub mod prelude {
     pub use crate::{
         Agent, Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Config, Context,
-        Decision, Error, Handoff, NoInput, Node, Result, RunningAgent, Scope, Workflow,
+        Decision, Error, Handoff, Mesh, NoInput, Node, Result, RunningAgent, Scope, Workflow,
         a2a::{Artifact, Message, Part},
         capabilities, capability,
         id::SpiffeId,
