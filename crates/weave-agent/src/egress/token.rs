@@ -75,9 +75,12 @@ impl Tokens {
         loop {
             // The log comes first: a caller can hear that its task has ended before the run is dropped.
             let state = self.0.log.head(&owner, &task).await?.map(|head| head.state());
-            let Some(state) = state.filter(|state| !state.is_terminal()) else { return Ok(None) };
+            let is_at_work = |state: TaskState| !state.is_terminal() && state != TaskState::InputRequired;
+            if !state.is_some_and(is_at_work) {
+                return Ok(None);
+            }
             let grant = self.0.lent.lock().get(&task).cloned();
-            if grant.is_some() || !matches!(state, TaskState::Submitted | TaskState::Working) {
+            if grant.is_some() {
                 return Ok(grant);
             }
             if Instant::now() >= deadline {

@@ -9,6 +9,7 @@ mod capabilities;
 mod cards;
 mod delegation;
 mod durable;
+mod egress;
 mod extensions;
 mod external;
 mod guards;
