@@ -14,6 +14,8 @@ mod ca;
 pub mod contract;
 mod error;
 mod jwt;
+#[cfg(feature = "kit")]
+pub mod kit;
 mod manual;
 mod server;
 

@@ -1,9 +1,10 @@
 #![cfg(test)]
-//! Tests of the development CA, the Workload API and the contract suites.
+//! Tests of the development CA, the Workload API, the contract suites and the test kit.
 
 mod c_core;
 mod ca;
 mod contract;
+mod kit;
 mod server;
 
 use weave_dev::DevCa;
