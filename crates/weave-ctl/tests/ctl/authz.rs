@@ -1,3 +1,6 @@
+mod cases;
+mod logs;
+
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -17,17 +20,46 @@ async fn check(world: &World, caller: &str, action: &str, more: &[&str]) -> Ran 
 }
 
 #[tokio::test]
-async fn it_prints_the_outcome_and_reason_and_exits_0_or_3() {
+async fn it_prints_the_outcome_the_reason_and_the_rule_and_exits_0_or_3() {
     let world = World::new().await;
     assert_eq!(
         check(&world, PLANNER, "echo", &[]).await.exits(0).stdout,
-        "allowed: the planner is welcome\n"
+        "allowed: the planner is welcome\n  decided by policy.rego:3: allow if input.source_agent.name == \"planner\"\n    \
+         input.source_agent.name is \"planner\"\n"
     );
-    assert_eq!(check(&world, PLANNER, "guarded", &[]).await.exits(3).stdout, "denied: not for you\n");
+    let denied = check(&world, PLANNER, "guarded", &[]).await.exits(3).stdout;
+    assert!(
+        denied.starts_with("denied: not for you\n  decided by policy.rego:5: deny if { ...\n"),
+        "{denied}"
+    );
     check(&world, PLANNER, "guarded", &["--direction", "outbound"]).await.exits(0);
     check(&world, PLANNER, "echo", &["--data", r#"{"secret": "x"}"#]).await.exits(3);
     check(&world, "spiffe://elsewhere.example/agent/planner", "echo", &[]).await.exits(3);
     check(&world, "planner", "echo", &[]).await.exits(2).says("--caller");
+}
+
+#[tokio::test]
+async fn a_default_denial_shows_where_each_allow_rule_stopped() {
+    let world = World::new().await;
+    let result =
+        check(&world, "spiffe://example.org/agent/intern", "echo", &["--json"]).await.exits(3).json();
+    let findings = result["findings"].as_array().unwrap();
+    let outline: Vec<_> = findings.iter().map(|finding| json!([finding["role"], finding["line"]])).collect();
+    assert_eq!(json!(outline), json!([["decided", 2], ["unmet", 3], ["unmet", 4]]));
+    assert_eq!(findings[1]["inputs"], json!([{"path": "input.source_agent.name", "value": "intern"}]));
+}
+
+#[tokio::test]
+async fn a_candidate_keeps_the_configs_data_and_the_shadow_is_asked_only_by_name() {
+    let mut world = World::new().await;
+    world.write("data.yaml", format!("origins: [{WORKER}]"));
+    world.write("next.rego", "package next\nallow if input.chain[0] in data.origins");
+    world.planner["authorization"]["data_files"] = json!(["data.yaml"]);
+    world.planner["authorization"]["shadow"] = json!({"policy_files": ["next.rego"]});
+    check(&world, PLANNER, "echo", &["--policy", "next.rego", "--chain", WORKER]).await.exits(0);
+    check(&world, PLANNER, "echo", &["--policy", "next.rego", "--chain", PLANNER]).await.exits(3);
+    check(&world, PLANNER, "echo", &["--shadow"]).await.exits(3);
+    check(&world, PLANNER, "echo", &[]).await.exits(0);
 }
 
 #[tokio::test]

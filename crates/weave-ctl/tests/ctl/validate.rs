@@ -32,3 +32,15 @@ async fn a_missing_file_or_a_broken_policy_exits_2() {
     world.write("policy.rego", "package test\nallow if {");
     world.run(&["validate", "planner.json"]).await.exits(2).says("policy.rego");
 }
+
+#[tokio::test]
+async fn a_policy_that_allows_an_empty_input_is_valid_with_a_warning() {
+    let world = World::new().await;
+    world.write("policy.rego", "package test\nallow if not input.banned");
+    world
+        .run(&["validate", "planner.json"])
+        .await
+        .exits(0)
+        .says("allows an empty input")
+        .says("policy.rego:2");
+}

@@ -56,11 +56,14 @@ impl Config {
         let Sections { identity, authorization, peers, tasks, approvals, handoff, message_signing, .. } =
             &*self.sections;
         self.blamed(identity.prepare(&self.id, self.directory()))?;
-        self.blamed(authorization.authorizer(self.directory()))?;
+        let of_policies = self.blamed(authorization.check(self.directory()))?;
         self.blamed(handoff.authority(self.directory()))?;
 
         let mut warnings = identity.warnings(self.id.trust_domain(), self.directory());
         warnings.extend(authorization.warnings());
+        warnings.extend(of_policies);
+        #[cfg(feature = "rego")]
+        warnings.extend(handoff.warning(self.directory()));
         warnings.extend(peers.warnings(self.directory()));
         warnings.extend(tasks.warnings());
         warnings.extend(approvals.webhook(self.directory()).err());

@@ -137,7 +137,7 @@ impl Config {
         let authorizer = authorizer.map_or_else(|| self.blamed(section.authorizer(self.directory())), Ok)?;
         let audit =
             audit.map_or_else(|| self.blamed(section.audit.open(self.directory(), &self.data_dir())), Ok)?;
-        Ok(Enforcer::new(authorizer, section.mode(), audit))
+        Ok(section.shadowed(Enforcer::new(authorizer, section.mode(), audit), self.directory()))
     }
 
     async fn identity_from(

@@ -87,11 +87,22 @@ impl Handoff {
     }
 
     #[cfg(feature = "rego")]
-    fn rego(&self, files: impl Iterator<Item = PathBuf>) -> Checked<Arc<dyn Authorizer>> {
-        use weave_authz::{PolicyError, Rego};
+    pub(crate) fn warning(&self, directory: &Path) -> Option<Problem> {
+        let files = self.policy_files.iter().flatten().map(|file| directory.join(file));
+        super::authorization::empty_input_warning("handoff", &self.builder(files).load().ok()?)
+    }
 
-        let rego = Rego::builder().policy_files(files);
-        match self.policy_path.iter().fold(rego, |rego, package| rego.package(package)).load() {
+    #[cfg(feature = "rego")]
+    fn builder(&self, files: impl Iterator<Item = PathBuf>) -> weave_authz::RegoBuilder {
+        let rego = weave_authz::Rego::builder().policy_files(files);
+        self.policy_path.iter().fold(rego, |rego, package| rego.package(package))
+    }
+
+    #[cfg(feature = "rego")]
+    fn rego(&self, files: impl Iterator<Item = PathBuf>) -> Checked<Arc<dyn Authorizer>> {
+        use weave_authz::PolicyError;
+
+        match self.builder(files).load() {
             Ok(rego) => Ok(Arc::new(rego.watch())),
             Err(error @ (PolicyError::InvalidPackage(_) | PolicyError::MissingPackage { .. })) => {
                 Err(Problem::new("handoff.policy_path", error))

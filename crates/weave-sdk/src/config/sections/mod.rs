@@ -39,7 +39,6 @@ pub(super) struct Sections {
     pub(super) identity: identity::Identity,
     /// What decides each call, and where decisions are recorded.
     #[serde(deserialize_with = "section")]
-    #[schemars(skip)]
     pub(super) authorization: authorization::Authorization,
     /// How other agents are found and called.
     #[serde(deserialize_with = "section")]

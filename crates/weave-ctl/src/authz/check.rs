@@ -1,0 +1,78 @@
+//! `weave authz check`.
+
+use serde_json::json;
+use weave::{
+    Config,
+    authz::{Direction, TrialCall},
+    id::SpiffeId,
+};
+
+use super::{candidate::Candidate, report};
+use crate::{data, failure::Failure, output::Output, status::Status};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The SPIFFE ID of who calls
+    #[arg(long, value_name = "ID")]
+    caller: SpiffeId,
+    /// The SPIFFE ID of who is called
+    #[arg(long, value_name = "ID")]
+    callee: SpiffeId,
+    /// The capability
+    #[arg(long, value_name = "NAME")]
+    action: String,
+    /// The A2A method
+    #[arg(long, value_name = "NAME", default_value = "SendMessage")]
+    operation: String,
+    /// Which end of the call decides
+    #[arg(long, value_enum, default_value_t = End::Inbound)]
+    direction: End,
+    /// The capability's input, which policy reads as `arguments`
+    #[arg(long, value_name = "JSON|@FILE")]
+    data: Option<String>,
+    /// On whose behalf the caller acts, origin first
+    #[arg(long, value_name = "ID,...", value_delimiter = ',')]
+    chain: Vec<SpiffeId>,
+    /// Who vouches for an origin that signed nothing
+    #[arg(long, value_name = "ID", requires = "chain")]
+    attested_by: Option<SpiffeId>,
+    #[command(flatten)]
+    candidate: Candidate,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum End {
+    /// The callee, before it serves the call
+    Inbound,
+    /// The caller, before it sends the call
+    Outbound,
+}
+
+pub(super) async fn run(args: Args, config: Option<&Config>, out: &mut Output) -> Result<Status, Failure> {
+    let policy = args.candidate.open(config)?;
+    let ruling = policy.check(&args.into_call()?).await;
+
+    out.line(format_args!("{}: {}", report::outcome(&ruling), ruling.reason()))?;
+    report::grounds(&ruling, out)?;
+    let mut result = report::ruling_json(&ruling);
+    result["findings"] = json!(ruling.findings());
+    result["policy_revision"] = json!(ruling.revision());
+    result["input"] = ruling.input().clone();
+    out.json(&result)?;
+    Ok(if ruling.is_allowed() { Status::Done } else { Status::Denied })
+}
+
+impl Args {
+    fn into_call(self) -> Result<TrialCall, Failure> {
+        let direction = match self.direction {
+            End::Inbound => Direction::Inbound,
+            End::Outbound => Direction::Outbound,
+        };
+        let call = TrialCall::new(self.caller, self.callee, self.action)
+            .with_operation(self.operation)
+            .with_direction(direction)
+            .with_chain(self.chain, self.attested_by);
+        let data = self.data.as_deref().map(data::parse).transpose()?;
+        Ok(data.into_iter().fold(call, TrialCall::with_data))
+    }
+}

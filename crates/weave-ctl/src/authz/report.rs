@@ -1,0 +1,87 @@
+//! How rulings, findings and recorded decisions are shown.
+
+use std::{env, path::Path};
+
+use serde_json::{Value, json};
+use weave::authz::{Finding, Outcome, RecordedDecision, Role, Ruling};
+
+use crate::{escape, failure::Failure, output::Output};
+
+const MAX_FINDINGS_SHOWN: usize = 10;
+const MAX_CHARACTERS_SHOWN: usize = 160;
+
+pub(super) fn outcome(ruling: &Ruling) -> &'static str {
+    match ruling.outcome() {
+        _ if ruling.is_allowed() => "allowed",
+        Outcome::Undefined => "undefined",
+        Outcome::Failed => "failed",
+        Outcome::Unavailable => "unavailable",
+        _ => "denied",
+    }
+}
+
+pub(super) fn recorded_outcome(recorded: &RecordedDecision) -> &str {
+    if recorded.is_allowed() { "allowed" } else { recorded.outcome() }
+}
+
+pub(super) fn ruling_json(ruling: &Ruling) -> Value {
+    json!({
+        "allowed": ruling.is_allowed(),
+        "outcome": outcome(ruling),
+        "reason": ruling.reason(),
+        "detail": ruling.detail(),
+    })
+}
+
+/// Who called what, on one line.
+pub(super) fn call(recorded: &RecordedDecision) -> String {
+    let input = recorded.input();
+    let direction = json!(input.direction());
+    let (caller, callee) = (input.caller(), input.callee());
+    let direction = direction.as_str().unwrap_or_default();
+    clipped(input.action())
+        + &format!(" by {caller} at {callee} ({}, {direction})", clipped(input.operation()))
+}
+
+pub(super) fn grounds(ruling: &Ruling, out: &mut Output) -> Result<(), Failure> {
+    if let Some(detail) = ruling.detail() {
+        out.line(format_args!("  caused by: {}", escape::inline(detail)))?;
+    }
+    findings(ruling.findings(), 1, out)
+}
+
+pub(super) fn findings(all: &[Finding], depth: usize, out: &mut Output) -> Result<(), Failure> {
+    let indent = "  ".repeat(depth);
+    for finding in all.iter().take(MAX_FINDINGS_SHOWN) {
+        let role = match finding.role() {
+            Role::Decided => "decided by",
+            Role::Held => "holds at",
+            Role::Unmet => "not met at",
+            Role::Failed => "failed at",
+            _ => "cannot tell at",
+        };
+        let place = finding.place().map(|(file, line)| format!("{}:{line}: ", escape::inline(&nearby(file))));
+        out.line(format_args!("{indent}{role} {}{}", place.unwrap_or_default(), clipped(finding.text())))?;
+        for (path, value) in finding.inputs() {
+            let value = value.map_or_else(|| "missing".to_owned(), Value::to_string);
+            out.line(format_args!("{indent}  {} is {}", clipped(path), clipped(&value)))?;
+        }
+        findings(finding.causes(), depth + 1, out)?;
+    }
+    match all.len().saturating_sub(MAX_FINDINGS_SHOWN) {
+        0 => Ok(()),
+        more => out.line(format_args!("{indent}and {more} more, which --json lists")),
+    }
+}
+
+fn nearby(file: &str) -> String {
+    let below = env::current_dir().ok().and_then(|here| Path::new(file).strip_prefix(here).ok());
+    below.map_or_else(|| file.to_owned(), |path| path.display().to_string())
+}
+
+fn clipped(text: &str) -> String {
+    match text.char_indices().nth(MAX_CHARACTERS_SHOWN) {
+        Some((end, _)) => escape::inline(&text[..end]) + "...",
+        None => escape::inline(text),
+    }
+}

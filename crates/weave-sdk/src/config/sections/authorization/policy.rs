@@ -1,0 +1,198 @@
+//! The keys that name a policy, which `authorization` and `authorization.shadow` have alike.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+#[cfg(any(feature = "rego", feature = "opa"))]
+use weave_authz::PolicyError;
+use weave_authz::{AllowAll, Authorizer, Rule, Rules};
+#[cfg(feature = "rego")]
+use weave_authz::{Finding, Outcome, Rego, RegoBuilder};
+
+use super::{Provider, RegoVersion};
+use crate::config::{
+    problem::{Checked, Problem, refuse_unused},
+    schema,
+    value::Seconds,
+};
+
+pub(super) const DEFAULT_OPA_ENDPOINT: &str = "http://localhost:8181";
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a section of keys")]
+pub(super) struct Policy {
+    /// What answers. Default: `rules` with `rules`, `rego` with `policy_files`, else `opa`.
+    pub(super) provider: Option<Provider>,
+    /// The package that answers. Default: the only one in the files, else `agentweave/authz`.
+    pub(super) policy_path: Option<String>,
+    /// Rego files, reloaded when they change.
+    pub(super) policy_files: Option<Vec<PathBuf>>,
+    /// JSON or YAML files merged into `data`, reloaded when they change.
+    pub(super) data_files: Option<Vec<PathBuf>>,
+    /// `v0` for the syntax from before OPA 1.0. Default: v1.
+    pub(super) rego_version: Option<RegoVersion>,
+    /// OPA's base URL.
+    pub(super) opa_endpoint: Option<String>,
+    /// A slower answer from OPA counts as failed. Default: 5.
+    pub(super) opa_timeout_seconds: Option<Seconds>,
+    /// A shadow ends no stream, so it has no such key.
+    #[serde(skip)]
+    pub(super) recheck_interval_seconds: Option<Seconds<100>>,
+    /// A call would pass if an allow rule fits it and no deny rule does.
+    #[serde(deserialize_with = "rules")]
+    #[schemars(with = "Option<Vec<schema::Rule>>")]
+    pub(super) rules: Option<Rules>,
+}
+
+impl Policy {
+    pub(super) fn provider(&self) -> Provider {
+        match self.provider {
+            Some(provider) => provider,
+            None if self.rules.is_some() => Provider::Rules,
+            None if self.policy_files.is_some() => Provider::Rego,
+            None => Provider::Opa,
+        }
+    }
+
+    pub(super) fn is_unchosen(&self) -> bool {
+        self.provider() == Provider::Opa && self.provider.is_none() && self.opa_endpoint.is_none()
+    }
+
+    pub(super) fn validate(&self, section: &str) -> Checked {
+        let provider = self.provider();
+        let circumstance = match provider {
+            Provider::Rego => "with provider `rego`",
+            Provider::Opa => "with provider `opa`",
+            Provider::Rules => "with provider `rules`",
+            Provider::AllowAll => "with provider `allow-all`",
+        };
+        let (rego, opa) = (provider == Provider::Rego, provider == Provider::Opa);
+        let keys = [
+            ("policy_files", !rego && self.policy_files.is_some()),
+            ("data_files", !rego && self.data_files.is_some()),
+            ("rego_version", !rego && self.rego_version.is_some()),
+            ("policy_path", !rego && !opa && self.policy_path.is_some()),
+            ("opa_endpoint", !opa && self.opa_endpoint.is_some()),
+            ("opa_timeout_seconds", !opa && self.opa_timeout_seconds.is_some()),
+            ("recheck_interval_seconds", !opa && self.recheck_interval_seconds.is_some()),
+            ("rules", provider != Provider::Rules && self.rules.is_some()),
+        ];
+        refuse_unused(section, &keys, circumstance)?;
+
+        if rego && self.policy_files.as_ref().is_none_or(Vec::is_empty) {
+            return Err(Problem::new(
+                format!("{section}.policy_files"),
+                "provider `rego` needs at least one file",
+            ));
+        }
+        if provider == Provider::Rules && self.rules.is_none() {
+            return Err(Problem::new(format!("{section}.rules"), "provider `rules` needs at least one rule"));
+        }
+        Ok(())
+    }
+
+    /// Loads policy files, but opens no socket.
+    pub(super) fn open(&self, section: &str, directory: &Path) -> Checked<Arc<dyn Authorizer>> {
+        match self.provider() {
+            #[cfg(feature = "rego")]
+            Provider::Rego => Ok(Arc::new(self.load(section, directory)?.watch())),
+            #[cfg(not(feature = "rego"))]
+            Provider::Rego => {
+                let _ = directory;
+                Err(Problem::needs_feature(&format!("{section}.provider"), "rego"))
+            }
+            Provider::Opa => self.opa(section),
+            Provider::Rules => Ok(Arc::new(self.rules.clone().unwrap_or_else(|| Rules::new(Vec::new())))),
+            Provider::AllowAll => Ok(Arc::new(AllowAll)),
+        }
+    }
+
+    /// Fails where [`open`](Self::open) would, and may give a warning.
+    pub(super) fn check(&self, section: &str, directory: &Path) -> Checked<Option<Problem>> {
+        #[cfg(feature = "rego")]
+        if self.provider() == Provider::Rego {
+            return Ok(empty_input_warning(section, &self.load(section, directory)?));
+        }
+        self.open(section, directory).map(|_| None)
+    }
+
+    #[cfg(feature = "rego")]
+    pub(super) fn rego(&self, directory: &Path) -> RegoBuilder {
+        let rego = Rego::builder()
+            .policy_files(located(directory, &self.policy_files))
+            .data_files(located(directory, &self.data_files))
+            .rego_v0(self.rego_version == Some(RegoVersion::V0));
+        self.policy_path.iter().fold(rego, |rego, package| rego.package(package))
+    }
+
+    #[cfg(feature = "rego")]
+    fn load(&self, section: &str, directory: &Path) -> Checked<Rego> {
+        self.rego(directory).load().map_err(|error| {
+            let is_data = |path| located(directory, &self.data_files).contains(path);
+            let key = match &error {
+                PolicyError::InvalidPackage(_) | PolicyError::MissingPackage { .. } => "policy_path",
+                PolicyError::InvalidData { .. } => "data_files",
+                PolicyError::Unreadable { path, .. } if is_data(path) => "data_files",
+                _ => "policy_files",
+            };
+            Problem::new(format!("{section}.{key}"), &error)
+        })
+    }
+
+    #[cfg(feature = "opa")]
+    fn opa(&self, section: &str) -> Checked<Arc<dyn Authorizer>> {
+        let mut opa = weave_authz::Opa::builder(self.opa_endpoint.as_deref().unwrap_or(DEFAULT_OPA_ENDPOINT));
+        if let Some(package) = &self.policy_path {
+            opa = opa.package(package);
+        }
+        if let Some(timeout) = self.opa_timeout_seconds {
+            opa = opa.timeout(timeout.0);
+        }
+        if let Some(interval) = self.recheck_interval_seconds {
+            opa = opa.recheck_interval(interval.0);
+        }
+        match opa.build() {
+            Ok(opa) => Ok(Arc::new(opa)),
+            Err(error @ PolicyError::InvalidPackage(_)) => {
+                Err(Problem::new(format!("{section}.policy_path"), error))
+            }
+            Err(error) => Err(Problem::new(format!("{section}.opa_endpoint"), error)),
+        }
+    }
+
+    #[cfg(not(feature = "opa"))]
+    fn opa(&self, section: &str) -> Checked<Arc<dyn Authorizer>> {
+        Err(Problem::needs_feature(&format!("{section}.provider"), "opa"))
+    }
+}
+
+/// A policy that passes a call of which it knows nothing checks nothing, or only for what must not be.
+#[cfg(feature = "rego")]
+pub(crate) fn empty_input_warning(section: &str, policy: &Rego) -> Option<Problem> {
+    let empty = serde_json::json!({});
+    (policy.evaluate(&empty).outcome() == Outcome::Allow).then(|| {
+        let findings = policy.explain(&empty);
+        let place = findings.iter().find_map(Finding::place).map(|(file, line)| format!(", by the rule at {file}:{line}"));
+        let message = format!(
+            "the policy allows an empty input{}; make `allow` require something of the caller, since a condition \
+             on a missing field never denies",
+            place.unwrap_or_default()
+        );
+        Problem::new(format!("{section}.policy_files"), message)
+    })
+}
+
+/// Rules that were all commented out are an empty list, not a choice of another provider.
+pub(super) fn rules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Rules>, D::Error> {
+    let rules = Option::<Vec<Rule>>::deserialize(deserializer)?.unwrap_or_default();
+    Rules::try_from(rules).map(Some).map_err(serde::de::Error::custom)
+}
+
+#[cfg(feature = "rego")]
+fn located(directory: &Path, files: &Option<Vec<PathBuf>>) -> Vec<PathBuf> {
+    files.iter().flatten().map(|file| directory.join(file)).collect()
+}
