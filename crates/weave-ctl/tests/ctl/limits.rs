@@ -41,7 +41,7 @@ async fn a_command_waits_for_its_turn() {
 async fn a_turn_past_the_timeout_is_reported_with_the_wait_and_the_mend() {
     let world = limited(json!({"requests_per_second": 0.001})).await;
     world.run(ECHO).await.exits(0);
-    assert_eq!(world.run(ECHO).await.exits(4).json()["error"]["kind"], "rate_limited");
+    assert_eq!(world.run(ECHO).await.exits(4).json()["kind"], "rate_limited");
     let listing = world.run(&["task", "list", "worker"]).await;
     listing.exits(4).says("over its rate").says("try again in ").says("`limits`");
 }

@@ -3,6 +3,7 @@
 mod connection;
 mod entrance;
 mod handshake;
+mod places;
 mod settings;
 mod shared_port;
 mod switchboard;
@@ -13,12 +14,15 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
-use tokio::{sync::Semaphore, task::JoinHandle, time::timeout};
+use tokio::{task::JoinHandle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use weave_identity::{Identity, VerifiedPeer};
 
-use self::entrance::{Door, Entrance};
 pub(crate) use self::switchboard::Line;
+use self::{
+    entrance::{Door, Entrance},
+    places::Places,
+};
 pub use self::{settings::ServerSettings, shared_port::SharedPort, switchboard::Switchboard};
 use crate::socket;
 
@@ -42,7 +46,7 @@ struct Shared {
     entrance: Entrance,
     identity: Identity,
     settings: ServerSettings,
-    connections: Semaphore,
+    connections: Places,
     tasks: TaskTracker,
     cut: CancellationToken,
 }
@@ -73,7 +77,7 @@ impl Listener {
         let shared = Arc::new(Shared {
             entrance: Entrance::new(self.door, self.settings.max_pending_handshakes),
             identity: self.identity,
-            connections: Semaphore::new(self.settings.max_connections),
+            connections: Places::new(self.settings.max_connections),
             settings: self.settings,
             tasks: TaskTracker::new(),
             cut: CancellationToken::new(),
@@ -81,7 +85,6 @@ impl Listener {
         let server = shared.clone();
         let accept_loop = shared.tasks.spawn(async move {
             while let Some((caller, ticket)) = server.entrance.next().await {
-                let remote = caller.origin();
                 let (tasks, server, handler) = (&server.tasks, server.clone(), handler.clone());
                 tasks.spawn(async move {
                     let handshake = Box::pin(handshake::accept(&server, caller, ticket));
@@ -90,10 +93,8 @@ impl Listener {
                     else {
                         return;
                     };
-                    match server.connections.try_acquire() {
-                        Ok(_place) => connection::serve(&server, stream, trust, handler).await,
-                        Err(_) => tracing::warn!(%remote, peer = %trust.peer().id(), "too many connections"),
-                    }
+                    let Some(_place) = server.connections.take(trust.peer().id()) else { return };
+                    connection::serve(&server, stream, trust, handler).await;
                 });
             }
         });

@@ -50,6 +50,7 @@ impl ServerSettings {
     }
 
     /// How many verified connections may be open; more are closed at once. 10,000 by default.
+    /// The last tenth is kept for peers that hold fewer than eight.
     pub fn max_connections(self, limit: usize) -> Self {
         Self { max_connections: count(limit), ..self }
     }

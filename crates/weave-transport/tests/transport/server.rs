@@ -108,6 +108,19 @@ async fn connections_past_the_limit_are_turned_away_and_the_rest_carry_on() {
 }
 
 #[tokio::test]
+async fn one_peer_cannot_take_the_last_connections() {
+    let ca = ca("example.org");
+    let (greedy, other) =
+        (Workload::new(&ca, CALLER), Workload::new(&ca, "spiffe://example.org/agent/other"));
+    let site = Workload::new(&ca, CALLEE).serve(ServerSettings::default().max_connections(10)).await;
+    let transports: Vec<_> = (0..10).map(|_| greedy.calling(site.address, once())).collect();
+    for (held, transport) in transports.iter().enumerate() {
+        assert_eq!(call(transport, "/").await.is_ok(), held < 9);
+    }
+    call(&other.calling(site.address, once()), "/").await.unwrap();
+}
+
+#[tokio::test]
 async fn shutdown_closes_the_socket_and_lets_open_requests_finish() {
     let (caller, callee) = Workload::pair();
     let Site { address, server, seen } = callee.serve(ServerSettings::default()).await;
