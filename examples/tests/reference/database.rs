@@ -37,6 +37,17 @@ async fn postgres_keeps_the_contract_of_records() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL; run by cargo xtask interop"]
+async fn checking_postgres_needs_no_schema_but_a_database() {
+    let database = Postgres::new().await;
+    PostgresStore::check(&database.url()).await.unwrap();
+    let _store = PostgresStore::connect(&database.url(), "one").await.unwrap();
+    PostgresStore::check(&database.url()).await.unwrap();
+    let separator = if database.url().contains('?') { '&' } else { '?' };
+    PostgresStore::check(&format!("{}{separator}dbname=absent", database.url())).await.unwrap_err();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run by cargo xtask interop"]
 async fn two_agents_in_one_database_share_no_task_and_no_key() {
     let (mut fleet, database) = (Fleet::default(), Postgres::new().await);
     let one = Replica::start(&mut fleet, &database, "one", "one").await;

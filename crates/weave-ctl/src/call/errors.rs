@@ -71,10 +71,11 @@ fn denied(side: Side, decision_id: Option<String>, reason: &str) -> Failure {
             End::Callee,
             "the callee's operator must start OPA, or correct `authorization.opa_endpoint` in its config",
         ),
-        Side::Caller => {
-            (End::Caller, "`weave authz check --direction outbound --json` shows what this policy sees")
-        }
-        Side::Callee => (End::Callee, "the callee's operator can find this decision in its audit log"),
+        Side::Caller => (End::Caller, "`weave authz explain DECISION` says which rule decided"),
+        Side::Callee => (
+            End::Callee,
+            "the callee's operator can run `weave authz explain DECISION` to see which rule decided",
+        ),
     };
     let mut failure = Failure::new(Kind::Denied, format!("denied by {side}: {reason}")).hint(hint);
     failure.subject.decision_id = decision_id;
