@@ -6,6 +6,7 @@ mod clients;
 mod descriptors;
 mod harness;
 mod ironbook;
+mod new_project;
 mod sdk_agent;
 mod sdk_client;
 mod sidecar;

@@ -1,0 +1,23 @@
+# Every call that this agent takes or makes is denied unless a rule here allows it.
+package weave.authz
+
+default allow := false
+
+# What workloads of our own trust domain may ask of us: capabilities, and operations that name none.
+offered := {"greet", "ListTasks", "GetHealth"}
+
+# What we may ask of others, such as {"archive": {"read"}}.
+needed := {}
+
+allow if {
+	input.direction == "inbound"
+	input.caller_trust_domain == input.resource_trust_domain
+	input.action in offered
+}
+
+allow if {
+	input.direction == "outbound"
+	input.action in object.get(needed, input.target_agent.name, set())
+}
+
+deny_reason := "policy.rego does not allow this caller and action"
