@@ -12,12 +12,14 @@ use crate::{
     card,
     checkpoint::Checkpoint,
     context::Services,
+    egress::{Egress, Tokens},
     executor::Capable,
     extensions::{Extensions, Offer},
     handoff::{self, Handoffs},
     inbound::Guard,
     message_signing,
     push::HttpWebhooks,
+    sidecar::{Sidecar, UpstreamError},
     signing::OwnCard,
     throttle::Throttle,
 };
@@ -38,6 +40,7 @@ impl AgentBuilder {
         if self.roster.own_id() != id {
             return Err(StartError::ForeignRoster(self.roster.own_id().clone()));
         }
+        self.check_upstream()?;
         let takes_handoffs = handoff::declaration(&self.capabilities, self.authority.is_some())?;
         if let Some(authority) = &self.authority {
             self.outbound_settings = self.outbound_settings.authority(authority.clone());
@@ -56,12 +59,42 @@ impl AgentBuilder {
 
         let outbound =
             Outbound::new(self.enforcer.clone(), self.transport, self.roster, self.outbound_settings);
-        let checkpoint =
-            Arc::new(Checkpoint { enforcer: self.enforcer, roster: outbound.roster().clone(), registry });
+        let skills = self
+            .upstream
+            .iter()
+            .flat_map(|upstream| &upstream.skills)
+            .map(|skill| skill.info.clone())
+            .collect();
+        let checkpoint = Arc::new(Checkpoint {
+            enforcer: self.enforcer,
+            roster: outbound.roster().clone(),
+            registry,
+            skills,
+        });
         let mut card =
             card::build(&self.profile, id, &url, &checkpoint.registry, &extensions, self.push.is_some());
         card.capabilities.extensions.extend(takes_handoffs);
+        let sidecar = self.upstream.map(|upstream| {
+            let egress = self.egress_listener.map(|listener| {
+                let egress = Egress {
+                    outbound: outbound.clone(),
+                    tokens: Tokens::new(self.records.clone(), self.task_log.clone(), id),
+                    records: self.records.clone(),
+                    require_token: upstream.require_token,
+                    v0_3_card: self.v0_3_card,
+                };
+                (egress, listener)
+            });
+            Sidecar::start(
+                upstream,
+                OwnCard::new(card.clone(), self.identity.clone()),
+                self.records.clone(),
+                egress,
+            )
+        });
+        let sidecar = sidecar.transpose()?;
         let executor = Capable {
+            sidecar: sidecar.clone(),
             services: Arc::new(Services {
                 outbound: outbound.clone(),
                 approval_webhook: self.approval_webhook,
@@ -82,6 +115,7 @@ impl AgentBuilder {
             extensions,
             throttle: Throttle::new(self.caller_limits),
             signatures,
+            sidecar,
             engine: Engine::new(executor, self.task_log, self.task_limits),
             checkpoint,
         });
@@ -102,6 +136,17 @@ impl AgentBuilder {
             bindings: Arc::new(bindings),
             drain_timeout: self.drain_timeout,
         })
+    }
+
+    fn check_upstream(&self) -> Result<(), StartError> {
+        let Some(upstream) = &self.upstream else { return Ok(()) };
+        if !self.capabilities.is_empty() || !self.extensions.is_empty() {
+            return Err(UpstreamError::OwnCode.into());
+        }
+        if upstream.egress.is_some() && self.egress_listener.is_none() {
+            return Err(UpstreamError::EgressInMesh.into());
+        }
+        upstream.check()
     }
 }
 

@@ -13,8 +13,12 @@ use weave_tasks::{Limits, MemoryRecords, MemoryStore, Records, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
 
 use crate::{
-    ApprovalWebhook, ApprovalWebhookError, Authority, Capabilities, Capability, OutboundSettings,
-    PushSettings, Roster, RunningAgent, card::Profile, extensions::Offer, running::StopSignals,
+    ApprovalWebhook, ApprovalWebhookError, Authority, Capabilities, Capability, LocalListener,
+    OutboundSettings, PushSettings, Roster, RunningAgent,
+    card::{DEFAULT_VERSION, Profile},
+    extensions::Offer,
+    running::StopSignals,
+    sidecar::{Upstream, UpstreamError},
 };
 
 /// An agent that has not started. What security rests on is given to [`new`](Self::new); the rest has defaults.
@@ -44,6 +48,8 @@ pub struct AgentBuilder {
     pub(crate) message_signing: Option<crate::MessageSigning>,
     pub(crate) authority: Option<Arc<dyn Authority>>,
     pub(crate) caller_limits: crate::CallerLimits,
+    pub(crate) upstream: Option<Upstream>,
+    pub(crate) egress_listener: Option<LocalListener>,
 }
 
 /// Why an agent did not start.
@@ -80,6 +86,9 @@ pub enum StartError {
     /// Approval requests could not be announced.
     #[error(transparent)]
     ApprovalWebhook(#[from] ApprovalWebhookError),
+    /// The agent cannot be a sidecar as set up.
+    #[error(transparent)]
+    Upstream(#[from] UpstreamError),
     /// The process may not catch signals.
     #[error("cannot catch SIGINT and SIGTERM")]
     Signals(#[source] io::Error),
@@ -97,7 +106,11 @@ impl AgentBuilder {
         transport: Transport,
     ) -> Self {
         Self {
-            profile: Profile { name: name.into(), description: String::new(), version: "1.0.0".into() },
+            profile: Profile {
+                name: name.into(),
+                description: String::new(),
+                version: DEFAULT_VERSION.into(),
+            },
             roster: Roster::new(identity.id().clone()),
             identity,
             enforcer,
@@ -121,6 +134,8 @@ impl AgentBuilder {
             message_signing: None,
             authority: None,
             caller_limits: crate::CallerLimits::default(),
+            upstream: None,
+            egress_listener: None,
         }
     }
 
@@ -146,6 +161,11 @@ impl AgentBuilder {
     pub fn capabilities(mut self, capabilities: impl Capabilities) -> Self {
         self.capabilities.extend(capabilities.into_capabilities());
         self
+    }
+
+    /// Makes the agent a [sidecar](crate::sidecar): it has no capabilities, and `upstream` does the work.
+    pub fn upstream(self, upstream: Upstream) -> Self {
+        Self { upstream: Some(upstream), ..self }
     }
 
     /// Offers an extension on the card, for callers to activate.
@@ -254,10 +274,12 @@ impl AgentBuilder {
     }
 
     /// Checks the capabilities and the identity, then listens.
-    pub async fn start(self) -> Result<RunningAgent, StartError> {
-        let listener = self.bind().await?;
-        let parts = self.assemble(Some(listener.local_addr()))?;
-        Ok(RunningAgent::serving(parts, listener))
+    pub async fn start(mut self) -> Result<RunningAgent, StartError> {
+        if let Some(address) = self.upstream.as_ref().and_then(|upstream| upstream.egress) {
+            let listener = LocalListener::bind(address).await;
+            self.egress_listener = Some(listener.map_err(|error| UpstreamError::Egress(address, error))?);
+        }
+        crate::mesh::start_alone(self).await
     }
 
     pub(crate) async fn bind(&self) -> Result<Listener, StartError> {

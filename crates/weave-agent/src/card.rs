@@ -9,6 +9,7 @@ use weave_id::SpiffeId;
 
 use crate::{CapabilityInfo, capability::Registry, extensions::Extensions};
 
+pub(crate) const DEFAULT_VERSION: &str = "1.0.0";
 const TEXT: &str = "text/plain";
 const JSON: &str = "application/json";
 const SCHEME: &str = "spiffe";
@@ -43,8 +44,8 @@ pub(crate) fn build(
     let skills: Map<_, _> = registry.infos().map(|info| (info.name().to_owned(), schemas(info))).collect();
     if let Some(ours) = card.capabilities.extensions.first_mut() {
         ours.params.insert(SCHEMAS.into(), skills.clone().into());
-        ours.params.extend(registry.default_name().map(|name| (DEFAULT_SKILL.into(), name.into())));
     }
+    set_default_skill(&mut card, registry.default_name());
     card.capabilities.extensions.extend(extensions.declarations());
     card
 }
@@ -78,6 +79,12 @@ pub fn base_card(id: &SpiffeId, origin: &str) -> AgentCard {
     card.security_schemes.insert(SCHEME.into(), SecurityScheme::MutualTls(scheme));
     card.security_requirements = vec![requirement];
     card
+}
+
+pub(crate) fn set_default_skill(card: &mut AgentCard, name: Option<&str>) {
+    if let Some(ours) = card.capabilities.extensions.iter_mut().find(|found| found.uri == WEAVE_EXTENSION) {
+        ours.params.extend(name.map(|name| (DEFAULT_SKILL.into(), name.into())));
+    }
 }
 
 /// The card with no trace of any skill but these.
@@ -125,7 +132,7 @@ fn interfaces(origin: &str) -> Vec<AgentInterface> {
     interfaces
 }
 
-fn skill(info: &CapabilityInfo) -> AgentSkill {
+pub(crate) fn skill(info: &CapabilityInfo) -> AgentSkill {
     let mut skill = AgentSkill::default();
     skill.id = info.name().into();
     skill.name = info.name().into();

@@ -8,7 +8,7 @@ use weave_id::SpiffeId;
 use weave_tasks::Origin;
 
 use crate::{
-    Roster,
+    CapabilityInfo, Roster,
     capability::Registry,
     delegation::Delegation,
     pass::Memo,
@@ -20,6 +20,8 @@ pub(crate) struct Checkpoint {
     pub(crate) enforcer: Enforcer,
     pub(crate) roster: Arc<Roster>,
     pub(crate) registry: Registry,
+    /// The rules for a sidecar's skills, which have no code here.
+    pub(crate) skills: Vec<CapabilityInfo>,
 }
 
 impl Checkpoint {
@@ -30,7 +32,7 @@ impl Checkpoint {
         operation: &str,
         subject: Option<&Subject>,
     ) -> Result<Vigil, Error> {
-        let info = subject.and_then(|subject| self.registry.get(&subject.action)).map(|found| found.info());
+        let info = subject.and_then(|subject| self.info(&subject.action));
         let vigil = self.watch(caller, operation, subject);
         if info.is_some_and(|info| !info.admits(caller)) {
             return Err(vigil.refuse("the caller fits none of the capability's peer patterns").await);
@@ -47,7 +49,11 @@ impl Checkpoint {
     }
 
     pub(crate) fn audit_level(&self, capability: &str) -> AuditLevel {
-        self.registry.get(capability).map(|found| found.info().audit_level()).unwrap_or_default()
+        self.info(capability).map(CapabilityInfo::audit_level).unwrap_or_default()
+    }
+
+    fn info(&self, capability: &str) -> Option<&CapabilityInfo> {
+        self.registry.infos().chain(&self.skills).find(|info| info.name() == capability)
     }
 
     /// Whether `caller` may now do `operation` to its task.

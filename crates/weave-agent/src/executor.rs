@@ -1,22 +1,24 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use weave_a2a::{Artifact, Message, async_trait};
+use weave_a2a::{Activation, Artifact, Message, async_trait};
 use weave_tasks::{Child, Executor, Origin, Outcome, Readmission, Run, Webhooks};
 
 use crate::{
     Context, Error,
     context::{OUTPUT_ARTIFACT, Services},
     handoff::Charge,
-    inbound::Admitted,
+    inbound::{Admitted, Work},
     pass::Pass,
     push::HttpWebhooks,
+    sidecar::{Sidecar, UPSTREAM},
 };
 
-/// Runs the capability that the guard admitted a caller to.
+/// Runs what the guard admitted a caller to.
 pub(crate) struct Capable {
     pub(crate) services: Arc<Services>,
     pub(crate) webhooks: Option<HttpWebhooks>,
+    pub(crate) sidecar: Option<Arc<Sidecar>>,
 }
 
 #[async_trait]
@@ -25,8 +27,15 @@ impl Executor for Capable {
 
     async fn execute(&self, mut admitted: Admitted, run: Run) -> Outcome {
         let hold = admitted.take_hold();
-        let (pass, Some((registered, job))) = admitted.into_parts() else {
-            return Error::internal("a task was started with no capability").into_outcome();
+        let (pass, work) = admitted.into_parts();
+        let (registered, job) = match (work, &self.sidecar) {
+            (Some(Work::Run(registered, job)), _) => (registered, job),
+            (Some(Work::Forward(forward)), Some(sidecar)) => {
+                let extensions = Activation::requesting(&pass.memo.extensions);
+                let mandate = self.services.mandate(&pass, run);
+                return Box::pin(sidecar.relay(mandate, extensions, forward)).await;
+            }
+            _ => return Error::internal("a task was started with no capability").into_outcome(),
         };
         let charge = match Box::pin(Charge::begin(&self.services.ledger, &pass.memo, &run, hold)).await {
             Ok(charge) => charge,
@@ -42,7 +51,7 @@ impl Executor for Capable {
     }
 
     async fn readmit(&self, owner: &str, origin: &Origin) -> Readmission<Admitted> {
-        Admitted::again(&self.services.checkpoint, owner, origin)
+        Admitted::again(&self.services.checkpoint, owner, origin, self.sidecar.is_some())
             .await
             .map_or_else(Into::into, Readmission::Admitted)
     }
@@ -54,7 +63,10 @@ impl Executor for Capable {
     }
 
     async fn cancel_child(&self, child: &Child) -> Result<(), weave_a2a::Error> {
-        self.services.outbound.cancel_child(child).await
+        match &self.sidecar {
+            Some(sidecar) if child.agent == UPSTREAM => sidecar.cancel(&child.task).await,
+            _ => self.services.outbound.cancel_child(child).await,
+        }
     }
 
     fn webhooks(&self) -> Option<&dyn Webhooks> {

@@ -1,16 +1,17 @@
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use weave_a2a::Error;
+use weave_a2a::{CustomRequest, Error};
 use weave_id::SpiffeId;
 
-use crate::inbound::Guard;
+use crate::{CallError, Outbound, inbound::Guard};
 
 pub(crate) const METHOD: &str = "GetHealth";
+const UNHEALTHY: &str = "unhealthy";
 
 /// How an agent is doing, by component.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Health {
     /// The whole in one word.
@@ -18,11 +19,12 @@ pub struct Health {
     /// Who the agent is.
     pub spiffe_id: SpiffeId,
     /// `server` is `running` or `stopped`; each other component is `healthy` or `unhealthy: REASON`.
-    pub components: BTreeMap<&'static str, String>,
+    /// Another agent is not told the reason.
+    pub components: BTreeMap<String, String>,
 }
 
 /// An agent's health in one word.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum HealthStatus {
@@ -47,11 +49,11 @@ impl Health {
                 status = HealthStatus::Degraded;
             }
             components.insert(
-                component,
-                check.map_or_else(|why| format!("unhealthy: {why}"), |()| "healthy".into()),
+                component.to_owned(),
+                check.map_or_else(|why| format!("{UNHEALTHY}: {why}"), |()| "healthy".into()),
             );
         }
-        components.insert("server", if is_serving { "running" } else { "stopped" }.into());
+        components.insert("server".to_owned(), if is_serving { "running" } else { "stopped" }.into());
         Self { status: if is_serving { status } else { HealthStatus::Stopped }, spiffe_id, components }
     }
 }
@@ -64,11 +66,29 @@ impl Guard {
             ("tasks", self.tasks_health().await),
             ("audit", self.checkpoint.enforcer.audit().health()),
         ];
-        Health::of(self.card.identity.id().clone(), is_serving, checks)
+        let upstream = match &self.sidecar {
+            Some(sidecar) => Some(("upstream", sidecar.refresh().await)),
+            None => None,
+        };
+        Health::of(self.card.identity.id().clone(), is_serving, checks.into_iter().chain(upstream))
     }
 
     pub(crate) async fn serve_health(&self, caller: &SpiffeId) -> Result<Value, Error> {
         self.checkpoint.watch(caller, METHOD, None).check().await?;
-        Ok(json!(self.health(true).await))
+        let mut health = self.health(true).await;
+        // A reason is internal error text, with paths and addresses in it.
+        if *caller != health.spiffe_id {
+            for state in health.components.values_mut().filter(|state| state.starts_with(UNHEALTHY)) {
+                state.truncate(UNHEALTHY.len());
+            }
+        }
+        Ok(json!(health))
+    }
+}
+
+impl Outbound {
+    /// Asks `target` how it is. Policy decides at both ends, on the operation `GetHealth`.
+    pub async fn health(&self, target: &str) -> Result<Health, CallError> {
+        Ok(self.client(target)?.custom(CustomRequest::new(METHOD, &json!({}))?).await?)
     }
 }

@@ -91,7 +91,7 @@ impl Vigil {
         })
     }
 
-    async fn check_reading(&self, reading: Value, message: &Message) -> Result<Permit, Error> {
+    pub(crate) async fn check_reading(&self, reading: Value, message: &Message) -> Result<Permit, Error> {
         let text = reading.as_str().map_or_else(|| message.text(), str::to_owned);
         let input = self.input.clone().with_message(&text).with_arguments(Arc::new(reading));
         self.enforcer.check(&input, self.level).await.map_err(refused)

@@ -1,10 +1,39 @@
-//! `weave sidecar`.
+//! `weave sidecar`: puts the guard in front of an A2A agent that knows nothing of it.
 
-use crate::{config::ConfigFile, failure::Failure, output::Output, status::Status};
+use serde_json::json;
+use weave::{Agent, RunningAgent};
+
+use crate::{
+    config::ConfigFile,
+    failure::{Failure, Kind},
+    output::Output,
+    status::Status,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {}
 
-pub(crate) async fn run(_: &Args, _: &ConfigFile, _: &mut Output) -> Result<Status, Failure> {
-    Ok(Status::Failed)
+pub(crate) async fn run(_: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
+    let config = config.load()?;
+    if config.upstream().is_none() {
+        return Err(Failure::new(Kind::Config, "the config has no `sidecar` section")
+            .hint("say where the agent listens, as in `sidecar: {upstream: \"http://127.0.0.1:9999\"}`"));
+    }
+    config.install_logging();
+    let sidecar = Agent::from_config(config).start().await?;
+    let serve =
+        async { sidecar.run_until_signal().await.map_err(|error| Failure::of(Kind::Internal, &error)) };
+    // In this order, so that a signal sent in answer to the announcement is caught.
+    tokio::try_join!(biased; serve, async { announce(&sidecar, out) })?;
+    Ok(Status::Done)
+}
+
+fn announce(sidecar: &RunningAgent, out: &mut Output) -> Result<(), Failure> {
+    let url = format!("https://{}", sidecar.local_addr());
+    let egress_url = sidecar.egress_addr().map(|address| format!("http://{address}"));
+    out.line(format_args!("listening on {url}"))?;
+    if let Some(egress_url) = &egress_url {
+        out.line(format_args!("calls go out through {egress_url}"))?;
+    }
+    out.json(&json!({"url": url, "egress_url": egress_url}))
 }

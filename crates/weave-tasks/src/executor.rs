@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weave_a2a::{Artifact, Error, Message, TaskId, TaskState, Timestamp, async_trait};
+use weave_a2a::{Artifact, Error, Message, TaskId, TaskState, TaskStatus, Timestamp, async_trait};
 
 use crate::{Origin, Run, Webhooks};
 
@@ -140,24 +140,31 @@ impl Child {
 #[derive(Debug, Clone)]
 pub struct Outcome {
     pub(crate) state: TaskState,
-    pub(crate) reason: Option<String>,
+    pub(crate) message: Option<Box<Message>>,
     pub(crate) artifact: Option<Box<Artifact>>,
 }
 
 impl Outcome {
     /// The work is done.
     pub fn completed() -> Self {
-        Self { state: TaskState::Completed, reason: None, artifact: None }
+        Self { state: TaskState::Completed, message: None, artifact: None }
     }
 
     /// The work went wrong. The caller reads `reason`.
     pub fn failed(reason: impl Into<String>) -> Self {
-        Self { state: TaskState::Failed, reason: Some(reason.into()), artifact: None }
+        let message = Message::agent(reason.into());
+        Self { state: TaskState::Failed, message: Some(message.into()), artifact: None }
     }
 
     /// The agent declines the work. The caller reads `reason`.
     pub fn rejected(reason: impl Into<String>) -> Self {
         Self { state: TaskState::Rejected, ..Self::failed(reason) }
+    }
+
+    /// As a task elsewhere ended. A state that is no end counts as a failure.
+    pub fn mirroring(TaskStatus { state, message, .. }: TaskStatus) -> Self {
+        let state = if state.is_terminal() { state } else { TaskState::Failed };
+        Self { state, message: message.map(Box::new), artifact: None }
     }
 
     /// Adds a last artifact, saved in one write with the final status. It replaces any with its ID.

@@ -6,22 +6,22 @@ use weave_id::{PeerPattern, SpiffeId};
 /// A capability's name, rules and schemas.
 #[derive(Debug, Clone, Serialize)]
 pub struct CapabilityInfo {
-    pub(super) name: String,
-    pub(super) description: String,
-    pub(super) tags: Vec<String>,
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) tags: Vec<String>,
     #[serde(rename = "requires_peer_patterns")]
-    pub(super) peers: Vec<PeerPattern>,
-    pub(super) audit_level: AuditLevel,
+    pub(crate) peers: Vec<PeerPattern>,
+    pub(crate) audit_level: AuditLevel,
     #[serde(rename = "default")]
-    pub(super) is_default: bool,
-    pub(super) input_modes: Vec<String>,
-    pub(super) output_modes: Vec<String>,
+    pub(crate) is_default: bool,
+    pub(crate) input_modes: Vec<String>,
+    pub(crate) output_modes: Vec<String>,
     input_schema: Value,
     output_schema: Value,
 }
 
 impl CapabilityInfo {
-    pub(super) fn new(name: String, input_schema: Value, output_schema: Value) -> Self {
+    pub(crate) fn new(name: String, input_schema: Value, output_schema: Value) -> Self {
         Self {
             name,
             description: String::new(),

@@ -12,7 +12,7 @@ use weave_a2a::Message;
 use weave_authz::AuditLevel;
 use weave_id::ParseError;
 
-pub(crate) use self::registry::{Registered, Registry};
+pub(crate) use self::registry::{MAX_NAME_BYTES, Registered, Registry, unknown_skill};
 pub use self::{info::CapabilityInfo, input::NoInput};
 use crate::{Context, Result};
 

@@ -8,7 +8,7 @@ use super::{Capability, CapabilityInfo, Job, input};
 use crate::StartError;
 
 const SKILL_FIELD: &str = "message.metadata.skillId";
-const MAX_NAME_BYTES: usize = 64;
+pub(crate) const MAX_NAME_BYTES: usize = 64;
 
 /// An agent's capabilities, fixed at its start.
 pub(crate) struct Registry {
@@ -56,21 +56,12 @@ impl Registry {
         self.entries.iter().find(|entry| entry.info().name() == name)
     }
 
-    /// The name that [`select`](Self::select) goes by, if it could be a capability's.
-    pub(crate) fn action<'a>(&'a self, message: &'a Message) -> Option<&'a str> {
-        message.skill().ok()?.or(self.default_name()).filter(|name| name.len() <= MAX_NAME_BYTES)
-    }
-
     /// The capability that a task's first message asks for.
     pub(crate) fn select(&self, message: &Message) -> Result<&Arc<Registered>, Error> {
-        let (found, problem) = match message.skill()? {
-            Some(name) => (self.get(name), "names no capability of this agent"),
-            None => (self.default.as_ref(), "is required, since this agent has no default capability"),
-        };
-        found.ok_or_else(|| {
-            let names: Vec<_> = self.infos().map(CapabilityInfo::name).collect();
-            Error::invalid_field(SKILL_FIELD, format!("{problem}; it has: {}", names.join(", ")))
-        })
+        let named = message.skill()?;
+        named
+            .map_or(self.default.as_ref(), |name| self.get(name))
+            .ok_or_else(|| unknown_skill(named, self.infos()))
     }
 
     /// A follow-up cannot move a task to another capability, whose rules it has not passed.
@@ -120,6 +111,19 @@ impl Registered {
         input::check(&self.schema, arguments)?;
         (self.capability.prepare)(arguments)
     }
+}
+
+/// For a first message that names none of `offered`.
+pub(crate) fn unknown_skill<'a>(
+    named: Option<&str>,
+    offered: impl Iterator<Item = &'a CapabilityInfo>,
+) -> Error {
+    let problem = match named {
+        Some(_) => "names no capability of this agent",
+        None => "is required, since this agent has no default capability",
+    };
+    let names: Vec<_> = offered.map(CapabilityInfo::name).collect();
+    Error::invalid_field(SKILL_FIELD, format!("{problem}; it has: {}", names.join(", ")))
 }
 
 fn invalid(name: &str, problem: String) -> StartError {

@@ -40,6 +40,13 @@ pub(crate) struct Services {
     pub(crate) ledger: crate::Ledger,
 }
 
+impl Services {
+    pub(crate) fn mandate(&self, pass: &Pass, run: Run) -> Arc<Mandate> {
+        let (caller, delegation) = (pass.caller.clone(), pass.memo.delegation.clone());
+        Arc::new(Mandate { run, caller, delegation, ledger: self.ledger.clone() })
+    }
+}
+
 impl Context {
     pub(crate) fn new(pass: Pass, capability: Arc<Registered>, run: Run, services: Arc<Services>) -> Self {
         Self(Arc::new(Shared { pass, capability, run, services, has_state: AtomicBool::new(false) }))
@@ -61,9 +68,7 @@ impl Context {
     }
 
     pub(crate) fn mandate(&self) -> Arc<Mandate> {
-        let ledger = self.0.services.ledger.clone();
-        let delegation = self.0.pass.memo.delegation.clone();
-        Arc::new(Mandate { run: self.0.run.clone(), caller: self.caller().clone(), delegation, ledger })
+        self.0.services.mandate(&self.0.pass, self.0.run.clone())
     }
 
     /// Who we are.

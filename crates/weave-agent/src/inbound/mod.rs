@@ -1,29 +1,32 @@
 //! The inbound guard: the only way from a verified peer to the task engine.
 
+mod admitted;
+mod behind;
 mod chain;
 
 use std::{sync::Arc, time::Duration};
 
 use weave_a2a::{
-    AgentCard, Call, Error, ErrorKind, Handler, Message, Request, Response, TaskPage, Timestamp, async_trait,
+    AgentCard, Call, Error, ErrorKind, Handler, Message, Request, Response, TaskPage, async_trait,
 };
 use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
-use weave_tasks::{Caller, Engine, Origin, Renewal};
+use weave_tasks::Engine;
 
-use self::chain::Checked;
-pub(crate) use self::chain::EXPIRED as CHAIN_EXPIRED;
+pub(crate) use self::{admitted::Admitted, behind::Work, chain::EXPIRED as CHAIN_EXPIRED};
+use self::{behind::Behind, chain::Checked};
 use crate::{
     approvals::desk::Desk,
-    capability::{Job, Registered, Registry},
+    capability::Registry,
     card,
     checkpoint::Checkpoint,
     delegation::Delegation,
     executor::Capable,
     extensions::Extensions,
-    handoff::{Admission, Handoffs, Hold},
-    pass::{Memo, NoPass, Pass},
+    handoff::{Admission, Handoffs},
+    pass::{Memo, Pass},
     push,
+    sidecar::Sidecar,
     signing::{OwnCard, sign_card},
     vigil::Subject,
 };
@@ -39,14 +42,8 @@ pub(crate) struct Guard {
     pub(crate) signatures: Option<crate::message_signing::SignatureCheck>,
     pub(crate) engine: Engine<Capable>,
     pub(crate) handoffs: Option<Handoffs>,
-}
-
-/// A caller whose request was permitted. Its fields are private, so only the guard can make one.
-pub(crate) struct Admitted {
-    pass: Pass,
-    work: Option<(Arc<Registered>, Job)>,
-    renewal: Option<Renewal>,
-    hold: Option<Hold>,
+    /// Does the work in place of capabilities.
+    pub(crate) sidecar: Option<Arc<Sidecar>>,
 }
 
 #[async_trait]
@@ -64,10 +61,14 @@ impl Guard {
 
     pub(crate) async fn drain(&self, patience: Duration) {
         self.engine.drain(patience).await;
+        if let Some(sidecar) = &self.sidecar {
+            sidecar.stop().await;
+        }
     }
 
     pub(crate) fn halt(&self) {
         self.engine.halt();
+        self.sidecar.iter().for_each(|sidecar| sidecar.halt());
     }
 
     async fn decide_and_serve(
@@ -75,8 +76,9 @@ impl Guard {
         mut call: Call<VerifiedPeer>,
         mut request: Request,
     ) -> Result<Response, Error> {
+        let behind = self.behind(&request).await;
         if request == Request::GetAgentCard {
-            return self.card.signed().map(Response::Card).map_err(Error::internal);
+            return behind.card()?.signed().map(Response::Card).map_err(Error::internal);
         }
         let caller = call.caller.id().clone();
         if let Request::Custom(request) = request {
@@ -87,7 +89,7 @@ impl Guard {
             return Box::pin(desk.serve(request)).await.map(Response::Custom);
         }
         let operation = request.operation().to_owned();
-        let (mut subject, known) = self.subject(&caller, &request).await?;
+        let (mut subject, known) = self.subject(&behind, &caller, &request).await?;
         let sent_key = call.idempotency_key.clone();
         let Checked { delegation, renewal, is_only_repeat } = match (&mut request, &mut subject) {
             (Request::SendMessage(send) | Request::SendStreamingMessage(send), Some(subject)) => {
@@ -100,26 +102,26 @@ impl Guard {
         let mut vigil = self.checkpoint.vigil(&caller, request.operation(), subject.as_ref()).await?;
         let permit = vigil.decide(&request).await?;
 
+        if let (Behind::Upstream(_), Some(send)) = (&behind, request.as_send()) {
+            Box::pin(self.check_whole(&caller, &send.message, &vigil)).await?;
+        }
         // A webhook that comes with a message needs the same right as one that comes alone.
         if request.as_send().is_some_and(|send| send.configuration.task_push_notification_config.is_some()) {
             self.checkpoint.vigil(&caller, push::OPERATION, subject.as_ref()).await?.check().await?;
         }
 
         // Only a permitted caller learns what else is wrong with its message.
-        let extensions = self.extensions.activate(&caller, &call.extensions, request.as_send())?;
+        let mut extensions = self.extensions.activate(&caller, &call.extensions, request.as_send())?;
+        extensions.extend(behind.activate(&call.extensions));
         if matches!(request, Request::GetExtendedAgentCard(_)) {
-            return Ok(Response::Card(self.extended_card(&caller).await?.into()));
+            return Ok(Response::Card(self.extended_card(&behind.card()?.unsigned, &caller).await?.into()));
         }
         let work = match (request.as_send(), subject) {
             (Some(send), Some(subject)) if send.message.task_id.is_some() => {
                 Registry::check_follow_up(&send.message, &subject.action)?;
                 None
             }
-            (Some(send), Some(subject)) => {
-                let capability = self.checkpoint.registry.select(&send.message)?;
-                capability.check_files(&send.message)?;
-                Some((capability.clone(), capability.prepare(&subject.arguments)?))
-            }
+            (Some(send), Some(subject)) => Some(behind.work(&send.message, &subject)?),
             _ => None,
         };
         let work = work.filter(|_| !is_only_repeat);
@@ -130,10 +132,14 @@ impl Guard {
             }
             _ => Admission::NotNeeded,
         };
-        let (work, handoff, hold) = match admission {
+        let (mut work, handoff, hold) = match admission {
             Admission::NotNeeded => (work, None, None),
             Admission::Repeat => (None, None, None),
             Admission::Granted(granted, hold) => (work, Some(granted), Some(hold)),
+        };
+        let first_answer = match (&mut work, request.as_send()) {
+            (Some(Work::Forward(forward)), Some(send)) => Some(forward.open(send)),
+            _ => None,
         };
         let admitted = Admitted {
             pass: Pass {
@@ -145,7 +151,14 @@ impl Guard {
             renewal,
             hold,
         };
-        match vigil.keep(self.engine.handle(call.with_caller(admitted), request)).await? {
+        let answer = async {
+            let response = self.engine.handle(call.with_caller(admitted), request).await?;
+            match first_answer {
+                Some(first_answer) => first_answer.or(response).await,
+                None => Ok(response),
+            }
+        };
+        match vigil.keep(answer).await? {
             Response::Tasks(page) => self.permitted_tasks(&caller, page).await.map(Response::Tasks),
             other => Ok(other),
         }
@@ -154,6 +167,7 @@ impl Guard {
     /// Looks a task up under its caller before policy is asked, so that another's looks exactly like none.
     async fn subject(
         &self,
+        behind: &Behind<'_>,
         caller: &SpiffeId,
         request: &Request,
     ) -> Result<(Option<Subject>, Option<Delegation>), Error> {
@@ -163,24 +177,24 @@ impl Guard {
             return Ok((Some(self.checkpoint.subject_of(&origin, &delegation)), Some(delegation)));
         }
         let subject = request.as_send().map(|send| {
-            let action = self.checkpoint.registry.action(&send.message).unwrap_or(request.operation());
+            let action = behind.action(&send.message).unwrap_or(request.operation());
             self.checkpoint.subject(action.into(), &send.message)
         });
         Ok((subject, None))
     }
 
     /// Asks, for each skill, about a send with no input.
-    async fn extended_card(&self, caller: &SpiffeId) -> Result<AgentCard, Error> {
+    async fn extended_card(&self, card: &AgentCard, caller: &SpiffeId) -> Result<AgentCard, Error> {
         let mut open = Vec::new();
-        for info in self.checkpoint.registry.infos() {
-            let subject = self.checkpoint.subject(info.name().into(), &Message::default());
+        for skill in &card.skills {
+            let subject = self.checkpoint.subject(skill.id.as_str().into(), &Message::default());
             let check =
                 async { self.checkpoint.vigil(caller, "SendMessage", Some(&subject)).await?.check().await };
             if check.await.is_ok() {
-                open.push(info.name());
+                open.push(skill.id.as_str());
             }
         }
-        sign_card(card::narrowed(&self.card.unsigned, &open), &self.card.identity).map_err(Error::internal)
+        sign_card(card::narrowed(card, &open), &self.card.identity).map_err(Error::internal)
     }
 
     /// A listing must not show a task whose capability is now closed to the caller.
@@ -198,65 +212,5 @@ impl Guard {
             }
         }
         Ok(page)
-    }
-}
-
-impl Admitted {
-    /// Puts a durable task's first message through the guard again, before its handler runs again.
-    pub(crate) async fn again(checkpoint: &Checkpoint, owner: &str, origin: &Origin) -> Result<Self, NoPass> {
-        let pass = Pass::again(checkpoint, owner, origin).await?;
-        let registered =
-            (checkpoint.registry.get(&origin.action).filter(|found| found.capability.is_durable))
-                .ok_or_else(|| NoPass::Refused("the agent has no durable capability of its name".into()))?;
-        if registered.capability.handoff.is_some() && pass.memo.handoff.is_none() {
-            return Err(NoPass::Refused("its capability now takes only handoffs".into()));
-        }
-        let job = (registered.prepare(&registered.arguments(&origin.message)))
-            .map_err(|_| NoPass::Refused("its input does not fit the capability as it is now".into()))?;
-        Ok(Self { pass, work: Some((registered.clone(), job)), renewal: None, hold: None })
-    }
-
-    pub(crate) fn capability(&self) -> Option<&Registered> {
-        self.work.as_ref().map(|(capability, _)| &**capability)
-    }
-
-    pub(crate) fn take_hold(&mut self) -> Option<Hold> {
-        self.hold.take()
-    }
-
-    pub(crate) fn into_parts(self) -> (Pass, Option<(Arc<Registered>, Job)>) {
-        (self.pass, self.work)
-    }
-}
-
-impl Caller for Admitted {
-    fn owner(&self) -> &str {
-        self.pass.caller.as_str()
-    }
-
-    fn action(&self) -> &str {
-        self.capability().map_or("", |capability| capability.info().name())
-    }
-
-    fn is_durable(&self) -> bool {
-        self.capability().is_some_and(|registered| registered.capability.is_durable)
-    }
-
-    fn time_limit(&self) -> Option<Duration> {
-        let delegated = self.pass.memo.delegation.rights.deadline.map(Timestamp::remaining);
-        self.capability()?.capability.timeout.into_iter().chain(delegated).min()
-    }
-
-    fn memo(&self) -> serde_json::Value {
-        let mut memo = self.pass.memo.clone();
-        // Only a task that runs again needs its links again.
-        if !self.is_durable() {
-            memo.delegation.links.clear();
-        }
-        serde_json::json!(memo)
-    }
-
-    fn renewal(&self) -> Option<Renewal> {
-        self.renewal.clone()
     }
 }

@@ -8,7 +8,7 @@ impl Config {
     /// The agent's card, as far as it is known offline: its skills are the declared capabilities, and it has
     /// no signature and none of the schemas or extensions that come from code.
     pub fn card(&self) -> AgentCard {
-        let Sections { agent, push, server, .. } = &*self.sections;
+        let Sections { agent, push, server, sidecar, .. } = &*self.sections;
         let mut card = weave_agent::base_card(&self.id, &server.url());
         card.name.clone_from(&agent.name);
         let description = agent.description.as_ref().filter(|text| !text.is_empty());
@@ -16,6 +16,7 @@ impl Config {
         card.version = agent.version.as_deref().unwrap_or("1.0.0").to_owned();
         card.capabilities.push_notifications = Some(push.is_enabled());
         card.skills = agent.capabilities.skills();
+        card.skills.extend(sidecar.iter().flat_map(|sidecar| sidecar.skills()));
         card
     }
 }

@@ -8,7 +8,7 @@ mod read;
 mod schema;
 mod sections;
 mod setup;
-pub(crate) mod sidecar;
+mod sidecar;
 mod value;
 
 use std::{
@@ -89,8 +89,9 @@ impl Config {
 
     /// The names and standing of this agent and its peers.
     pub fn roster(&self) -> Roster {
-        let Sections { agent, server, peers, standing, .. } = &*self.sections;
+        let Sections { agent, server, peers, standing, sidecar, .. } = &*self.sections;
         let own = agent.info().with_url(server.public_url.clone().unwrap_or_default());
+        let own = sidecar.iter().fold(own, |own, sidecar| own.with_capabilities(sidecar.skill_ids()));
         let roster = Roster::new(self.id.clone()).with_own(own);
         standing.enrol(peers.enrol(roster, self.id.trust_domain(), self.directory()))
     }

@@ -63,7 +63,8 @@ impl Config {
         Ok(Outbound::new(enforcer, transport, self.roster(), settings))
     }
 
-    pub(crate) fn install_logging(&self) {
+    /// Logs to standard error as `observability.logging` says, unless a `tracing` subscriber is installed.
+    pub fn install_logging(&self) {
         self.sections.observability.install_logging();
     }
 
@@ -109,6 +110,7 @@ impl Config {
         let builder = webhook.into_iter().fold(builder, AgentBuilder::approval_webhook);
         let builder = authority.into_iter().fold(builder, AgentBuilder::authority);
         let builder = message_signing.into_iter().fold(builder, AgentBuilder::message_signing);
+        let builder = self.upstream().into_iter().fold(builder, AgentBuilder::upstream);
         let builder = self.sections.limits.configure(server.configure(agent.configure(builder)));
         Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))
     }

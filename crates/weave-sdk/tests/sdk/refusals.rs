@@ -37,7 +37,7 @@ fn an_unknown_key_names_the_nearest_valid_one() {
         ),
         ("agent: {nmae: a}", "agent.nmae", "`agent.name`"),
         ("ai: {model: m}", "ai", "unknown key"),
-        ("sidecar: {upstream: u}", "sidecar", "unknown key"),
+        ("sidecar: {upstraem: u}", "sidecar.upstraem", "`sidecar.upstream`"),
     ]);
 }
 

@@ -3,7 +3,7 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use weave_a2a::{Message, Timestamp};
+use weave_a2a::Timestamp;
 
 use super::{Engine, attend::Start};
 use crate::{
@@ -135,7 +135,7 @@ impl<E: Executor> Engine<E> {
 }
 
 /// Ends the task, unless a cancel came first.
-async fn finish(hold: &Hold, Outcome { state, reason, artifact }: &Outcome) -> Result<Head, RunError> {
+async fn finish(hold: &Hold, Outcome { state, message, artifact }: &Outcome) -> Result<Head, RunError> {
     hold.write(|head| {
         if head.state.is_terminal() {
             return Ok(None);
@@ -145,8 +145,7 @@ async fn finish(hold: &Hold, Outcome { state, reason, artifact }: &Outcome) -> R
             append: false,
             last_chunk: true,
         });
-        let records =
-            last.into_iter().chain([Record::status(head, *state, reason.clone().map(Message::agent))]);
+        let records = last.into_iter().chain([Record::status(head, *state, message.as_deref().cloned())]);
         let entries = records.map(|record| record.within_depth_limit().map(Entry::from));
         let mut write = head.appending(entries.collect::<Result<Vec<_>, _>>()?)?;
         if artifact.is_some() {

@@ -3,6 +3,7 @@ mod approval;
 mod error;
 mod inbox;
 mod journal;
+mod mirror;
 mod output;
 mod renewal;
 mod step;

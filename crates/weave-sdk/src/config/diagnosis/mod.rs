@@ -4,6 +4,7 @@ mod files;
 mod finding;
 mod peers;
 mod ports;
+mod sidecar;
 
 use std::time::{Duration, SystemTime};
 
@@ -24,11 +25,12 @@ impl Config {
         let identified = async {
             let (identity, findings) = self.diagnose_identity(patience).await;
             let identity = identity.as_ref();
-            let (ports, peers) = tokio::join!(
+            let (ports, upstream, peers) = tokio::join!(
                 self.diagnose_ports(identity, patience),
+                self.diagnose_upstream(patience),
                 self.diagnose_peers(identity, patience)
             );
-            (findings, ports.into_iter().chain(peers))
+            (findings, ports.into_iter().chain(upstream).chain(peers))
         };
         let ((identity, network), policy, store) =
             tokio::join!(identified, self.diagnose_policy(patience), self.diagnose_store(patience));

@@ -6,7 +6,7 @@ use tokio::{net::TcpSocket, time::timeout};
 use weave_identity::Identity;
 use weave_transport::TransportError;
 
-use super::Finding;
+use super::{Finding, FindingStatus};
 use crate::{Config, error::listen_hint};
 
 const PORT: &str = "port";
@@ -18,7 +18,9 @@ impl Config {
         patience: Duration,
     ) -> Vec<Finding> {
         let address = self.sections.server.address();
-        let port = match try_bind(address) {
+        let bound = try_bind(address);
+        let is_taken = bound.is_err();
+        let port = match bound {
             Ok(()) if address.port() == 0 => Finding::ok(PORT, "a free one is picked at the start"),
             Ok(()) => Finding::ok(PORT, format!("{address} is free")),
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
@@ -30,7 +32,8 @@ impl Config {
             Err(error) => Finding::failed(PORT, format!("cannot listen on {address}: {error}"))
                 .hint(listen_hint(&error)),
         };
-        vec![port]
+        let egress = self.diagnose_egress(is_taken && port.status == FindingStatus::Ok);
+        [port].into_iter().chain(egress).collect()
     }
 
     /// Fails with who holds the port, unless it is this agent.
@@ -58,7 +61,7 @@ impl Config {
 }
 
 /// Binds as the agent does but never listens, so an agent that starts meanwhile still gets the port.
-fn try_bind(address: SocketAddr) -> io::Result<()> {
+pub(super) fn try_bind(address: SocketAddr) -> io::Result<()> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     socket.set_reuseaddr(true)?;
     socket.bind(address)

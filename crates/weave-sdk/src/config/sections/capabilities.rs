@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_a2a::AgentSkill;
 use weave_agent::{Capability, CapabilityInfo};
@@ -12,17 +13,22 @@ use crate::config::{
     value::Seconds,
 };
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub(crate) struct Declarations(Option<Vec<Declaration>>);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a section with `name` and `description`")]
 struct Declaration {
+    /// A lower-case letter, then those, digits and underscores.
     name: String,
+    /// Used if the code gives none.
     description: String,
+    /// The media types that it takes, for the card.
     input_modes: Option<Vec<String>>,
+    /// The media types that it gives, for the card.
     output_modes: Option<Vec<String>>,
+    /// Fails a task that runs longer.
     timeout_seconds: Option<Seconds>,
 }
 

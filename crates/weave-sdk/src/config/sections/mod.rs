@@ -74,7 +74,7 @@ pub(super) struct Sections {
     #[serde(deserialize_with = "section")]
     pub(super) limits: limits::Limits,
     /// The agent that `weave sidecar` stands in front of.
-    #[schemars(skip)]
+    #[serde(deserialize_with = "sidecar::present")]
     pub(super) sidecar: Option<sidecar::Sidecar>,
 }
 
@@ -95,7 +95,10 @@ impl Sections {
         self.message_signing.iter().try_for_each(|signing| signing.validate())?;
         self.observability.validate()?;
         self.limits.validate()?;
-        self.sidecar.iter().try_for_each(sidecar::Sidecar::validate)?;
+        let has_capabilities = !self.agent.capabilities.names().is_empty();
+        self.sidecar
+            .iter()
+            .try_for_each(|sidecar| sidecar.validate(self.server.address(), has_capabilities))?;
         Ok(id)
     }
 }

@@ -1,0 +1,101 @@
+//! News of an upstream's task: its stream while that lasts, and polling after it.
+
+use std::time::Duration;
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::time::{Instant, sleep, timeout};
+use weave_a2a::{Client, Error, ErrorKind, GetTask, Reply, SendMessage, TaskId, Update};
+
+use super::OUTAGE;
+
+/// Some agents say nothing until they have finished.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3600);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) type Feed = BoxStream<'static, Result<Update, Error>>;
+
+/// How a message is sent.
+#[derive(Clone, Copy)]
+pub(super) enum Manner {
+    Streaming,
+    Blocking,
+    Immediate,
+}
+
+/// Sends once, and gives the first update and those that follow.
+pub(super) async fn send(
+    client: &Client,
+    send: SendMessage,
+    manner: Manner,
+) -> Result<(Update, Feed), Error> {
+    in_time(ANSWER_TIMEOUT, async {
+        let reply = match manner {
+            Manner::Streaming => {
+                let events = client.send_streaming_message(send).await?;
+                let mut feed = events.map(|event| event.map(|event| event.update)).boxed();
+                let silent = || Error::new(ErrorKind::ConnectionLost, "the stream is empty");
+                return Ok((feed.next().await.ok_or_else(silent)??, feed));
+            }
+            Manner::Blocking => client.send_message(send).await?,
+            Manner::Immediate => client.send_message(send.returning_immediately()).await?,
+        };
+        match reply {
+            Reply::Task(task) => Ok((Update::Task(task), stream::empty().boxed())),
+            Reply::Message(message) => Ok((Update::Message(message), stream::empty().boxed())),
+            _ => Err(Error::new(ErrorKind::InvalidAgentResponse, "the reply is of an unknown kind")),
+        }
+    })
+    .await
+}
+
+/// Ends only with an error. A subscription would not do for picking up: in 0.3 it loses what came before it.
+pub(super) fn then_polling(mut first: Feed, client: Client, task: TaskId) -> Feed {
+    Box::pin(async_stream::try_stream! {
+        let mut get = GetTask::from(task);
+        get.history_length = Some(0);
+        let mut broke = None;
+        while let Some(update) = first.next().await {
+            match update {
+                Ok(update) => yield update,
+                Err(error) => {
+                    broke = Some(error);
+                    break;
+                }
+            }
+        }
+        drop(first);
+        // An agent whose code has raised an error leaves its task as it was, for ever.
+        if let Some(error) = broke.filter(|error| !is_passing(error)) {
+            Err(error)?;
+        }
+        let (mut pause, mut answered) = (FIRST_PAUSE, Instant::now());
+        loop {
+            match in_time(OUTAGE, client.get_task(get.clone())).await {
+                Ok(task) => {
+                    answered = Instant::now();
+                    yield Update::Task(task);
+                }
+                Err(error) if is_passing(&error) && answered.elapsed() < OUTAGE => {}
+                Err(error) => Err(error)?,
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    })
+}
+
+pub(super) async fn in_time<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    timeout(limit, call).await.map_err(|_| Error::new(ErrorKind::ConnectionLost, "no answer came in time"))?
+}
+
+pub(super) fn is_passing(error: &Error) -> bool {
+    use ErrorKind::*;
+    matches!(error.kind(), Unreachable | ConnectionLost | Unavailable | RateLimited)
+}

@@ -1,0 +1,67 @@
+//! A permitted first message on its way to the upstream, and the upstream's first word on its way back.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use tokio::sync::oneshot;
+use weave_a2a::{Error, Event, Message, Reply, Response, SendMessage, Update};
+
+use super::Offer;
+
+/// A caller waits this long to learn whether there will be a task at all. After that it gets the task.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Work for the upstream.
+pub(crate) struct Forward {
+    pub(crate) action: Arc<str>,
+    pub(crate) timeout: Option<Duration>,
+    /// Only a task's first run has one, so a first message is never sent twice.
+    pub(super) opening: Option<Box<Opening>>,
+}
+
+pub(super) struct Opening {
+    /// What came beside the message, which the task does not keep.
+    pub(super) send: SendMessage,
+    /// Dropped if the upstream makes a task.
+    pub(super) instead: oneshot::Sender<Result<Message, Error>>,
+}
+
+/// A direct reply or an error of the upstream's, which the caller gets in place of our task.
+pub(crate) struct FirstAnswer(oneshot::Receiver<Result<Message, Error>>);
+
+impl Forward {
+    pub(crate) fn new(offer: &Offer, message: &Message) -> Result<Self, Error> {
+        let (action, timeout) = offer.select(message)?;
+        Ok(Self { action: action.into(), timeout, opening: None })
+    }
+
+    /// For a task that runs again.
+    pub(crate) fn again(action: Arc<str>) -> Self {
+        Self { action, timeout: None, opening: None }
+    }
+
+    /// The webhook stays behind: the upstream would dial it unscreened, and post its own IDs.
+    pub(crate) fn open(&mut self, callers: &SendMessage) -> FirstAnswer {
+        let mut send = SendMessage::default();
+        send.metadata.clone_from(&callers.metadata);
+        // Policy decided on the message's skill, and an upstream might prefer this one.
+        send.metadata.remove("skillId");
+        send.configuration.accepted_output_modes.clone_from(&callers.configuration.accepted_output_modes);
+        let (instead, answer) = oneshot::channel();
+        self.opening = Some(Box::new(Opening { send, instead }));
+        FirstAnswer(answer)
+    }
+}
+
+impl FirstAnswer {
+    pub(crate) async fn or(self, task: Response) -> Result<Response, Error> {
+        let Ok(Ok(answer)) = tokio::time::timeout(PATIENCE, self.0).await else { return Ok(task) };
+        let message = answer?;
+        Ok(match task {
+            Response::Stream(_) => Response::Stream(
+                futures::stream::iter([Ok(Event::new(None, Update::Message(message)))]).boxed(),
+            ),
+            _ => Response::Reply(Reply::Message(message)),
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! Writes what the upstream says of its task into ours.
+
+use weave_a2a::{Artifact, ArtifactUpdate, Message, Task, TaskState, TaskStatus, Update};
+use weave_tasks::{Outcome, Run, RunError};
+
+pub(super) struct Mirror {
+    run: Run,
+    /// Our task's status and artifacts, to tell what is new in a snapshot.
+    shown: Task,
+}
+
+impl Mirror {
+    pub(super) fn new(run: Run, mut shown: Task) -> Self {
+        shown.history.clear();
+        Self { run, shown }
+    }
+
+    pub(super) fn state(&self) -> TaskState {
+        self.shown.status.state
+    }
+
+    /// The engine has put the task back to work for the caller's message.
+    pub(super) fn took_message(&mut self) {
+        if self.state().is_interrupted() {
+            self.shown.status = TaskStatus::new(TaskState::Working, None);
+        }
+    }
+
+    /// Gives the outcome if the task has ended. The upstream has had `handed` of the caller's messages.
+    pub(super) async fn show(&mut self, update: Update, handed: u64) -> Result<Option<Outcome>, RunError> {
+        let mut status = match update {
+            Update::StatusUpdate(update) => update.status,
+            Update::Message(message) => {
+                let message = Some(without_ids(message));
+                return self.run.publish_status(self.state(), message, handed).await.map(|()| None);
+            }
+            Update::ArtifactUpdate(update) => return self.show_chunk(update).await.map(|()| None),
+            Update::Task(task) => {
+                for artifact in task.artifacts {
+                    self.catch_up(artifact, task.status.state.is_terminal()).await?;
+                }
+                task.status
+            }
+            _ => return Ok(None),
+        };
+        status.message = status.message.map(without_ids);
+        if status.state.is_terminal() {
+            return Ok(Some(Outcome::mirroring(status)));
+        }
+        if !status.state.is_interrupted() {
+            status.state = TaskState::Working;
+        }
+        let words = |status: &TaskStatus| status.message.clone().map(|said| (said.message_id, said.parts));
+        let says_more = status.message.is_some() && words(&status) != words(&self.shown.status);
+        if says_more || status.state != self.state() {
+            self.run.publish_status(status.state, status.message.clone(), handed).await?;
+            self.shown.status = status;
+        }
+        Ok(None)
+    }
+
+    async fn catch_up(&mut self, mut artifact: Artifact, is_whole: bool) -> Result<(), RunError> {
+        let known = self.shown.artifacts.iter().rfind(|known| known.artifact_id == artifact.artifact_id);
+        let sent =
+            known.filter(|known| artifact.parts.starts_with(&known.parts)).map(|known| known.parts.len());
+        if sent == Some(artifact.parts.len()) {
+            return Ok(());
+        }
+        artifact.parts.drain(..sent.unwrap_or(0));
+        let mut chunk = ArtifactUpdate::new(self.shown.id.clone(), self.shown.context_id.clone(), artifact);
+        (chunk.append, chunk.last_chunk) = (sent.is_some(), is_whole);
+        self.show_chunk(chunk).await
+    }
+
+    async fn show_chunk(&mut self, chunk: ArtifactUpdate) -> Result<(), RunError> {
+        self.run.publish_artifact(&chunk).await?;
+        self.shown.apply(Update::ArtifactUpdate(chunk));
+        Ok(())
+    }
+}
+
+/// The upstream's IDs mean nothing to a caller, and may be another's.
+pub(super) fn without_ids(mut message: Message) -> Message {
+    (message.task_id, message.context_id) = (None, None);
+    message.reference_task_ids.clear();
+    message
+}

@@ -1,0 +1,202 @@
+//! One run of a sidecar's task: the caller's messages go to the upstream, each at most once, and its news come back.
+
+use futures::{StreamExt, stream};
+use serde_json::json;
+use weave_a2a::{
+    Artifact, Client, ContextId, Error, ErrorKind, Message, SendMessage, Task, TaskId, TaskState, TaskStatus,
+    Update,
+};
+use weave_tasks::{Outcome, Run, RunError};
+
+use super::{
+    client::screened,
+    feed::{self, Feed, Manner},
+    forward::Opening,
+    mirror::{Mirror, without_ids},
+    offer::ANY_SKILL,
+    owners::{Link, Owners, derived_id, mixed_up},
+};
+use crate::context::OUTPUT_ARTIFACT;
+
+pub(super) struct Relay<'a> {
+    pub(super) owners: &'a Owners,
+    pub(super) run: &'a Run,
+    pub(super) action: &'a str,
+    pub(super) client: Client,
+    pub(super) streams: bool,
+    pub(super) link: Link,
+}
+
+impl Relay<'_> {
+    pub(super) async fn begin(&mut self, Opening { send, instead }: Opening) -> Result<Outcome, Error> {
+        let ours = self.run.context_id().clone();
+        match self.start_task(send).await {
+            Ok((Update::Message(reply), _)) => {
+                let mut artifact = Artifact::default();
+                (artifact.artifact_id, artifact.parts) = (OUTPUT_ARTIFACT.into(), reply.parts.clone());
+                instead.send(Ok(without_ids(reply).with_context(ours))).ok();
+                Ok(Outcome::completed().with_artifact(artifact))
+            }
+            Ok((first, rest)) => {
+                drop(instead);
+                let shown =
+                    Task::new(self.run.task_id().clone(), ours, TaskStatus::new(TaskState::Working, None));
+                let feed = self.feed(Some(stream::iter([Ok(first)]).chain(rest).boxed())).await?;
+                self.follow(shown, Some(feed)).await
+            }
+            Err(error) => {
+                instead.send(Err(error.clone())).ok();
+                Err(error)
+            }
+        }
+    }
+
+    async fn start_task(&mut self, mut send: SendMessage) -> Result<(Update, Feed), Error> {
+        // A drain waits while a step is open.
+        let _sending = self.run.step("send");
+        let (owners, ours) = (self.owners, self.run.task_id());
+        send.message = self.translated(self.run.message().clone()).await?;
+        let manner = if self.streams { Manner::Streaming } else { Manner::Immediate };
+        let (first, rest) = feed::send(&self.client, send, manner).await.map_err(screened)?;
+
+        if let Some(chosen) = context_of(&first) {
+            self.link.context = chosen.clone();
+        }
+        let conversation = owners.conversation(&self.link.caller, &self.link.chain, self.run.context_id());
+        owners.claim_context(&conversation, &self.link.context).await?;
+        if let Some(theirs) = first.task_id().filter(|_| !matches!(first, Update::Message(_))) {
+            // The link comes first, since a holder that has none counts as ended.
+            self.link.task = Some(theirs.clone());
+            owners.save(ours, &self.link).await?;
+            owners.claim_task(ours, theirs).await?;
+        }
+        Ok((first, rest))
+    }
+
+    pub(super) async fn resume(&mut self) -> Result<Outcome, Error> {
+        let mut shown = self.run.task().await.map_err(stopped)?;
+        if !self.link.is_waiting {
+            return self.follow(shown, Some(self.feed(None).await?)).await;
+        }
+        // Our task is at work again if the answer has come, which the upstream is yet to hear.
+        shown.status.state = TaskState::InputRequired;
+        self.follow(shown, None).await
+    }
+
+    async fn follow(&mut self, shown: Task, mut feed: Option<Feed>) -> Result<Outcome, Error> {
+        let mut mirror = Mirror::new(self.run.clone(), shown);
+        // Whether a message went out while the upstream worked, and so may answer a question that is yet to come.
+        let mut has_crossed = false;
+        loop {
+            let news = async {
+                // With nothing to listen to, the task parks until its caller speaks.
+                let Some(feed) = &mut feed else { return std::future::pending().await };
+                let listening = self.run.step("listen");
+                listening.attached();
+                feed.next().await
+            };
+            tokio::select! {
+                biased;
+                update = news => {
+                    let update = update.ok_or_else(lost)?.map_err(screened)?;
+                    self.check_subject(&update)?;
+                    if let Some(outcome) = mirror.show(update, self.link.handed).await.map_err(stopped)? {
+                        return Ok(outcome);
+                    }
+                    if mirror.state() == TaskState::InputRequired && !has_crossed {
+                        (feed, self.link.is_waiting) = (None, true);
+                        self.owners.save(self.run.task_id(), &self.link).await?;
+                    }
+                }
+                message = self.run.message_after(self.link.handed) => {
+                    let was_waiting = mirror.state().is_interrupted();
+                    mirror.took_message();
+                    has_crossed = !was_waiting;
+                    let stream = self.hand_over(message.map_err(stopped)?, was_waiting, &mut mirror).await?;
+                    if was_waiting {
+                        feed = Some(self.feed(stream).await?);
+                    }
+                }
+            }
+        }
+    }
+
+    /// A message that the upstream does not take leaves the task as it was there.
+    async fn hand_over(
+        &mut self,
+        message: Message,
+        was_waiting: bool,
+        mirror: &mut Mirror,
+    ) -> Result<Option<Feed>, Error> {
+        let _sending = self.run.step("send");
+        let theirs = self.upstream_task().await?;
+        (self.link.handed, self.link.is_waiting) = (self.link.handed + 1, false);
+        self.owners.save(self.run.task_id(), &self.link).await?;
+        let send = self.translated(message).await?.with_task(theirs).into();
+        let manner = match (was_waiting, self.streams) {
+            (true, true) => Manner::Streaming,
+            // An immediate answer could still show the question that this message answers.
+            (true, false) => Manner::Blocking,
+            (false, _) => Manner::Immediate,
+        };
+        let (said, rest) = match (feed::send(&self.client, send, manner).await, manner) {
+            (Ok((Update::Message(reply), rest)), _) => (reply, Some(rest)),
+            // So could the snapshot that opens a stream.
+            (Ok((Update::Task(old), rest)), Manner::Streaming) if old.status.state.is_interrupted() => {
+                return Ok(Some(rest));
+            }
+            (Ok((first, rest)), _) => return Ok(Some(stream::iter([Ok(first)]).chain(rest).boxed())),
+            (Err(error), _) => {
+                (Message::agent(format!("The message was not taken: {}.", screened(error))), None)
+            }
+        };
+        let said = Update::Message(said);
+        self.check_subject(&said)?;
+        mirror.show(said, self.link.handed).await.map_err(stopped)?;
+        Ok(rest)
+    }
+
+    /// The message with no ID that the caller chose, and the skill that policy decided on.
+    async fn translated(&self, mut message: Message) -> Result<Message, Error> {
+        for ours in std::mem::take(&mut message.reference_task_ids) {
+            message.reference_task_ids.extend(self.owners.upstream_task(&ours).await?);
+        }
+        message.message_id = derived_id(&json!([self.run.task_id(), self.link.handed]));
+        (message.task_id, message.context_id) = (None, Some(self.link.context.clone()));
+        Ok(if self.action == ANY_SKILL { message } else { message.with_skill(self.action) })
+    }
+
+    async fn feed(&self, stream: Option<Feed>) -> Result<Feed, Error> {
+        let stream = stream.unwrap_or_else(|| stream::empty().boxed());
+        Ok(feed::then_polling(stream, self.client.clone(), self.upstream_task().await?))
+    }
+
+    async fn upstream_task(&self) -> Result<TaskId, Error> {
+        self.owners.upstream_task(self.run.task_id()).await?.ok_or_else(lost)
+    }
+
+    fn check_subject(&self, update: &Update) -> Result<(), Error> {
+        let is_ours = update.task_id().is_none_or(|task| Some(task) == self.link.task.as_ref())
+            && context_of(update).is_none_or(|context| *context == self.link.context);
+        if is_ours { Ok(()) } else { Err(mixed_up()) }
+    }
+}
+
+fn context_of(update: &Update) -> Option<&ContextId> {
+    let context = match update {
+        Update::Task(task) => &task.context_id,
+        Update::StatusUpdate(update) => &update.context_id,
+        Update::ArtifactUpdate(update) => &update.context_id,
+        Update::Message(message) => message.context_id.as_ref()?,
+        _ => return None,
+    };
+    Some(context).filter(|context| !context.as_str().is_empty())
+}
+
+pub(super) fn stopped(error: RunError) -> Error {
+    Error::new(ErrorKind::Internal, error.to_string())
+}
+
+pub(super) fn lost() -> Error {
+    Error::new(ErrorKind::Internal, "the sidecar has lost track of the task at the agent behind it")
+}

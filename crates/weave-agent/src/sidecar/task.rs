@@ -1,0 +1,93 @@
+//! What the engine asks of a sidecar: to run a task, and to cancel it at the upstream.
+
+use std::sync::Arc;
+
+use weave_a2a::{Activation, Error, TaskId};
+use weave_tasks::{Child, Outcome};
+
+use super::{
+    Forward, OUTAGE, Sidecar,
+    client::screened,
+    feed,
+    relay::{Relay, lost, stopped},
+};
+use crate::delegation::Mandate;
+
+/// Stands for the upstream among a task's children. No peer can have this name.
+pub(crate) const UPSTREAM: &str = "the upstream";
+
+impl Sidecar {
+    pub(crate) async fn relay(
+        &self,
+        mandate: Arc<Mandate>,
+        extensions: Activation,
+        forward: Forward,
+    ) -> Outcome {
+        self.try_relay(mandate, extensions, forward).await.unwrap_or_else(|error| {
+            if let Some(cause) = std::error::Error::source(&error) {
+                tracing::warn!(%cause, "the task failed in the sidecar");
+            }
+            Outcome::failed(error.message())
+        })
+    }
+
+    /// Tells the upstream that one of our tasks has ended. After an error the engine tries again.
+    pub(crate) async fn cancel(&self, task: &TaskId) -> Result<(), Error> {
+        let Some(link) = self.owners.link(task).await? else { return Ok(()) };
+        let client = self.loopback.client(&*self.offer(OUTAGE).await?, &link.caller, &link.chain, None)?;
+        if let Some(theirs) = self.owners.upstream_task(task).await? {
+            match feed::in_time(OUTAGE, client.cancel_task(theirs)).await {
+                Err(error) if feed::is_passing(&error) => return Err(screened(error)),
+                Err(error) => {
+                    tracing::warn!(%task, kind = error.kind().reason(), "the upstream did not cancel")
+                }
+                Ok(_) => {}
+            }
+        }
+        self.owners.close(task, link).await
+    }
+
+    async fn try_relay(
+        &self,
+        mandate: Arc<Mandate>,
+        extensions: Activation,
+        forward: Forward,
+    ) -> Result<Outcome, Error> {
+        let run = &mandate.run;
+        // If the task ends by anything but the upstream's word, the engine has it canceled there.
+        let child = Child::new(UPSTREAM, "", run.task_id().clone());
+        run.adopt(&child).await.map_err(stopped)?;
+        let loan = match &self.tokens {
+            Some(tokens) => Some(tokens.lend(mandate.clone()).await?),
+            None => None,
+        };
+        let link = match forward.opening {
+            Some(_) => {
+                self.owners
+                    .new_link(&mandate.caller, &mandate.delegation.behalf.chain, run.context_id())
+                    .await?
+            }
+            None => self.owners.link(run.task_id()).await?.ok_or_else(lost)?,
+        };
+        let offer = self.offer(OUTAGE).await?;
+        let client = self
+            .loopback
+            .client(&offer, &link.caller, &link.chain, loan.as_ref())?
+            .with_extensions(extensions);
+        let mut relay = Relay {
+            owners: &self.owners,
+            run,
+            action: &forward.action,
+            client,
+            streams: offer.streams,
+            link,
+        };
+        let outcome = match forward.opening {
+            Some(opening) => relay.begin(*opening).await?,
+            None => relay.resume().await?,
+        };
+        self.owners.close(run.task_id(), relay.link).await?;
+        run.disown(&child).await.map_err(stopped)?;
+        Ok(outcome)
+    }
+}
