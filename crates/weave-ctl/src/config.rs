@@ -4,24 +4,48 @@ use std::{ffi::OsString, path::Path};
 
 use weave::{Config, ConfigError};
 
-use crate::failure::{Failure, Kind};
+use crate::{
+    dev::{self, Developer},
+    failure::{Failure, Kind},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct ConfigFile {
     /// The config that gives the command its identity, policy and peers
     #[arg(long = "config", id = "config", value_name = "FILE", env = "WEAVE_CONFIG", global = true)]
     path: Option<OsString>,
+    #[arg(skip)]
+    developer: Developer,
 }
 
 impl ConfigFile {
-    pub(crate) fn load(&self) -> Result<Config, Failure> {
-        // An empty variable counts as unset.
-        let path = self.path.as_deref().filter(|path| !path.is_empty()).ok_or_else(|| {
-            Failure::new(Kind::Usage, "this command needs a config")
-                .hint("pass --config FILE, or set WEAVE_CONFIG")
-        })?;
-        load(Path::new(path))
+    /// Under `weave dev`, the command acts as the approver and not as the caller.
+    pub(crate) fn for_approver(self) -> Self {
+        Self { developer: Developer::Approver, ..self }
     }
+
+    pub(crate) fn load_if_given(&self) -> Result<Option<Config>, Failure> {
+        // An empty variable counts as unset.
+        self.path.as_deref().filter(|path| !path.is_empty()).map(|path| load(Path::new(path))).transpose()
+    }
+
+    pub(crate) fn load(&self) -> Result<Config, Failure> {
+        self.load_if_given()?.ok_or_else(|| needed("pass --config FILE, or set WEAVE_CONFIG"))
+    }
+
+    /// For a command that acts as a client: with no config given, it takes the one of a running `weave dev`.
+    pub(crate) fn load_or_dev(&self) -> Result<Config, Failure> {
+        if let Some(config) = self.load_if_given()? {
+            return Ok(config);
+        }
+        load(&dev::find_config(self.developer).ok_or_else(|| {
+            needed("pass --config FILE, or set WEAVE_CONFIG, or keep `weave dev` running in this folder")
+        })?)
+    }
+}
+
+fn needed(hint: &str) -> Failure {
+    Failure::new(Kind::Usage, "this command needs a config").hint(hint)
 }
 
 pub(crate) fn load(path: &Path) -> Result<Config, Failure> {

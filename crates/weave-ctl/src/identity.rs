@@ -17,7 +17,7 @@ pub(crate) enum Command {
 
 pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let Command::Show(timeout) = command;
-    let identity = timeout.start().identified(config.load()?.identity()).await?;
+    let identity = timeout.start().identified(config.load_or_dev()?.identity()).await?;
     let svid = identity.svid().map_err(SetupError::from)?;
     let expires_at = timestamp(svid.expires_at());
     let seconds = expires_at.remaining().as_secs();

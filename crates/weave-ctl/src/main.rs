@@ -94,6 +94,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(subcommand, name = demo::ROLE_COMMAND, hide = true)]
     DemoRole(demo::Role),
+    #[command(name = dev::KEEPER_COMMAND, hide = true)]
+    DevKeeper(dev::Keeper),
 }
 
 fn main() -> ExitCode {
@@ -119,7 +121,10 @@ fn main() -> ExitCode {
 fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Failure> {
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Failure::of(Kind::Internal, &error))?;
     // These choose for themselves what to show of the libraries' logs.
-    if !matches!(command, Command::Demo | Command::DemoRole(_) | Command::Doctor(_)) {
+    if !matches!(
+        command,
+        Command::Demo | Command::DemoRole(_) | Command::Dev(_) | Command::Doctor(_) | Command::Sidecar(_)
+    ) {
         output::show_warnings();
     }
     let outcome = runtime.block_on(async {
@@ -129,19 +134,20 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Doctor(args) => doctor::run(&args, &config, out).await,
             Command::Call(args) => call::run(&args, &config, out).await,
             Command::Task(command) => task::run(command, &config, out).await,
-            Command::Approvals(command) => approvals::run(command, &config, out).await,
+            Command::Approvals(command) => approvals::run(command, &config.for_approver(), out).await,
             Command::Ping(args) => ping::run(&args, &config, out).await,
             Command::Health(args) => health::run(&args, &config, out).await,
             Command::Identity(command) => identity::run(command, &config, out).await,
             Command::Card(command) => card::run(command, &config, out).await,
             Command::Proxy(args) => proxy::run(&args, &config, out).await,
-            Command::Init(args) => init::run(&args, &config, out).await,
-            Command::Dev(args) => dev::run(&args, &config, out).await,
+            Command::Init(args) => init::run(&args, out),
+            Command::Dev(args) => dev::run(&args, out).await,
             Command::Sidecar(args) => sidecar::run(&args, &config, out).await,
             Command::Authz(command) => authz::run(command, &config, out).await,
             Command::Schema => assist::schema(out),
             Command::Completions { shell } => assist::completions(shell, out),
             Command::DemoRole(role) => role.play(&config, out).await,
+            Command::DevKeeper(keeper) => keeper.run(out).await,
         }
     });
     // Dropping it would wait for blocked threads, such as one that reads standard input.

@@ -43,7 +43,7 @@ pub(crate) async fn outbound(
     config: &ConfigFile,
     deadline: Deadline,
 ) -> Result<Outbound, Failure> {
-    let config = config.load()?;
+    let config = config.load_or_dev()?;
     // A mistyped name should not have to wait for an identity.
     config.check_peer(&config.roster().resolve(target)?).await?;
     deadline.outbound(&config).await

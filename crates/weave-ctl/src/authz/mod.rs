@@ -23,7 +23,7 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
-    let config = config.load().ok();
+    let config = config.load_if_given()?;
     let config = config.as_ref();
     match command {
         Command::Check(args) => check::run(args, config, out).await,

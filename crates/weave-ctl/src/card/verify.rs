@@ -34,7 +34,7 @@ pub(super) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
                 Failure::new(Kind::Usage, "a file does not prove whose card it should be")
                     .hint("pass --id with the SPIFFE ID that must have signed it")
             })?;
-            (read_file(path)?.into(), expected, deadline.outbound(&config.load()?).await?)
+            (read_file(path)?.into(), expected, deadline.outbound(&config.load_or_dev()?).await?)
         }
         Source::Agent(name) => {
             let outbound = target::outbound(name, config, deadline).await?;

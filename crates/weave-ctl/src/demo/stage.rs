@@ -1,6 +1,6 @@
 //! The demo's directory, identities and processes.
 
-use std::{env, error::Error, fs, io, path::PathBuf};
+use std::{error::Error, fs, io, path::PathBuf};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -12,13 +12,11 @@ use weave::id::{SpiffeId, TrustDomain};
 use weave_dev::{DevCa, WorkloadServer, WorkloadServerBuilder};
 
 use super::role;
-use crate::failure::Failure;
+use crate::{dev::socket_dir, failure::Failure};
 
 pub(super) type Outcome<T> = Result<T, Box<dyn Error>>;
 
 pub(super) const TRUST_DOMAIN: &str = "example.org";
-/// A socket's whole path has to fit in about a hundred bytes.
-const LONGEST_TEMP_DIR: usize = 60;
 
 /// Dropping it kills the worker and removes every file.
 pub(super) struct Stage {
@@ -52,8 +50,7 @@ pub(super) struct Called {
 
 impl Stage {
     pub(super) async fn set() -> Outcome<Self> {
-        let parent = Some(env::temp_dir()).filter(|dir| dir.as_os_str().len() <= LONGEST_TEMP_DIR);
-        let dir = TempDir::with_prefix_in("weave-demo-", parent.unwrap_or_else(|| "/tmp".into()))?;
+        let dir = socket_dir("weave-demo-")?;
         let domain: TrustDomain = TRUST_DOMAIN.parse()?;
         let (ca, other_ca) = (DevCa::new(domain.clone())?, DevCa::new(domain.clone())?);
         let (worker_id, planner_id) =

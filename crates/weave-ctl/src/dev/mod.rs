@@ -1,10 +1,137 @@
-//! `weave dev`.
+//! `weave dev`: runs a set of agents with development identities.
 
-use crate::{config::ConfigFile, failure::Failure, output::Output, status::Status};
+mod descendants;
+mod environment;
+mod file;
+mod keeper;
+mod logs;
+mod plan;
+mod ports;
+mod processes;
+mod ready;
+mod session;
+
+use std::{convert::Infallible, future, io, time::Duration};
+
+use futures::future::try_join_all;
+use serde_json::{Map, json};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::LevelFilter;
+
+pub(crate) use self::{
+    keeper::{KEEPER_COMMAND, Keeper},
+    session::{Developer, find_config, socket_dir},
+};
+use self::{
+    plan::{Member, Plan},
+    processes::Processes,
+    session::Session,
+};
+use crate::{
+    deadline::seconds,
+    failure::{Failure, Kind},
+    output::{Output, note},
+    status::Status,
+};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// The list of agents
+    #[arg(long, short, value_name = "FILE", default_value = "weave-dev.yaml")]
+    file: String,
+    /// How long an agent may take to build and start
+    #[arg(long, value_name = "SECONDS", default_value = "1800", value_parser = seconds)]
+    timeout: Duration,
+}
 
-pub(crate) async fn run(_: &Args, _: &ConfigFile, _: &mut Output) -> Result<Status, Failure> {
-    Ok(Status::Failed)
+pub(crate) async fn run(args: &Args, out: &mut Output) -> Result<Status, Failure> {
+    // The Workload API's warning would come once for each identity. It is given once, below.
+    tracing_subscriber::fmt()
+        .with_max_level(LevelFilter::ERROR)
+        .with_writer(io::stderr)
+        .with_ansi(false)
+        .init();
+    let listen = |kind| signal(kind).map_err(|error| Failure::of(Kind::Internal, &error));
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+
+    let file = file::read(&args.file)?;
+    // Before the ports, or a second run would be told only that the first one's are in use.
+    let claim = session::claim(&file.folder)?;
+    let plan = Plan::of(file)?;
+    let session = Session::open(claim, &plan).await?;
+    note("warning: development identities, not for production: any process of this user can take them");
+
+    let (processes, mut endings) = Processes::new(plan.longest_label())?;
+    let mut is_announced = false;
+    let serving = async {
+        let starts =
+            plan.members.iter().map(|member| start(member, &plan, &session, &processes, args.timeout));
+        try_join_all(starts).await?;
+        announce(&plan, out)?;
+        is_announced = true;
+        future::pending::<Result<Infallible, Failure>>().await
+    };
+    let outcome = tokio::select! {
+        biased;
+        _ = interrupt.recv() => Ok(Status::Done),
+        _ = terminate.recv() => Ok(Status::Done),
+        Some(ending) = endings.recv() => Err(ending),
+        Err(failure) = serving => Err(failure),
+    };
+    processes.stop().await;
+    match outcome {
+        // Standard output has had its one JSON value.
+        Err(failure) if is_announced => {
+            note(&failure);
+            Ok(failure.status())
+        }
+        outcome => outcome,
+    }
+}
+
+/// Ends once the agent has shown its identity.
+async fn start(
+    member: &Member,
+    plan: &Plan,
+    session: &Session,
+    processes: &Processes,
+    timeout: Duration,
+) -> Result<(), Failure> {
+    let identified = environment::of_agent(member, plan, &session.endpoint(&member.id));
+    let command = ["/bin/sh".as_ref(), "-c".as_ref(), member.run.as_ref()];
+    let mut awaited = member.address;
+    let starting = async {
+        if let Some(upstream) = &member.upstream {
+            processes.start(
+                &member.name,
+                &command,
+                &member.dir,
+                environment::of_upstream(member, upstream),
+            )?;
+            awaited = upstream.address;
+            ready::listens(upstream.address).await;
+            awaited = member.address;
+            let sidecar = [processes.weave().as_os_str(), "sidecar".as_ref()];
+            processes.start(&member.sidecar_label(), &sidecar, &member.dir, identified)?;
+        } else {
+            processes.start(&member.name, &command, &member.dir, identified)?;
+        }
+        ready::shows_identity(member, session.ca(), &plan.caller).await
+    };
+    tokio::time::timeout(timeout, starting).await.map_err(|_| {
+        Failure::new(Kind::TimedOut, format!("{} was not ready at {awaited} within {timeout:?}", member.name))
+            .hint("it must listen at $HOST:$PORT; if it was still building, raise --timeout")
+    })?
+}
+
+fn announce(plan: &Plan, out: &mut Output) -> Result<(), Failure> {
+    let width = plan.longest_label();
+    let mut agents = Map::new();
+    for member in &plan.members {
+        out.line(format_args!("{:width$}  {}  {}", member.name, member.address, member.id))?;
+        agents.insert(member.name.clone(), member.as_peer());
+    }
+    out.line(format_args!("you call as {} and approve as {}", plan.caller, plan.approver))?;
+    out.line("ready")?;
+    out.json(&json!({"agents": agents, "caller": plan.caller, "approver": plan.approver}))
 }

@@ -1,0 +1,199 @@
+//! Who runs, under which ID and where: the file and its configs, checked against each other.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
+
+use serde_json::{Value, json};
+use serde_saphyr::Spanned;
+use weave::{
+    Config,
+    id::{SpiffeId, TrustDomain},
+};
+
+use super::{
+    file::{Entry, File, Name},
+    ports::Ports,
+};
+use crate::{
+    config,
+    failure::{Failure, Kind},
+};
+
+const DEFAULT_TRUST_DOMAIN: &str = "example.org";
+
+pub(super) struct Plan {
+    pub(super) domain: TrustDomain,
+    pub(super) members: Vec<Member>,
+    pub(super) caller: SpiffeId,
+    pub(super) approver: SpiffeId,
+}
+
+pub(super) struct Member {
+    pub(super) name: String,
+    pub(super) id: SpiffeId,
+    /// Where it speaks mutual TLS.
+    pub(super) address: SocketAddr,
+    pub(super) run: String,
+    pub(super) dir: PathBuf,
+    pub(super) env: Vec<(String, String)>,
+    pub(super) config: Option<(PathBuf, Config)>,
+    pub(super) upstream: Option<Upstream>,
+}
+
+/// The addresses of a command that runs behind a sidecar.
+pub(super) struct Upstream {
+    pub(super) address: SocketAddr,
+    pub(super) egress: Option<SocketAddr>,
+}
+
+impl Plan {
+    pub(super) fn of(file: File) -> Result<Self, Failure> {
+        let settings = &file.settings;
+        let configs =
+            settings.agents.values().map(|entry| load(&file, entry)).collect::<Result<Vec<_>, _>>()?;
+        let of_configs = configs.iter().flatten().map(|(_, config)| config.spiffe_id().trust_domain());
+        let domain = match settings.trust_domain.iter().chain(of_configs).next() {
+            Some(domain) => domain.clone(),
+            None => DEFAULT_TRUST_DOMAIN.parse().map_err(|error| Failure::of(Kind::Internal, &error))?,
+        };
+
+        let mut members: Vec<Member> = Vec::new();
+        for ((Name(name), entry), config) in settings.agents.iter().zip(configs) {
+            let member = Member::of(&file, name, entry, config, &domain)?;
+            if let Some(twin) = members.iter().find(|earlier| earlier.id == member.id) {
+                let at = entry.config.as_ref().map_or(entry.run.referenced, |config| config.referenced);
+                return Err(file.blame(at, format!("{name} and {} are both {}", twin.name, member.id)));
+            }
+            members.push(member);
+        }
+
+        let caller = developer(&file, settings.caller.as_ref(), &domain, "agent")?;
+        let approver = developer(&file, settings.approver.as_ref(), &domain, "user")?;
+        if let Some(given) =
+            settings.approver.as_ref().or(settings.caller.as_ref()).filter(|_| caller == approver)
+        {
+            let problem = "`caller` and `approver` must differ, since nobody may approve their own call";
+            return Err(file.blame(given.referenced, problem));
+        }
+        assign_ports(&mut members)?;
+        Ok(Self { domain, members, caller, approver })
+    }
+
+    pub(super) fn longest_label(&self) -> usize {
+        let length = |member: &Member| match member.upstream {
+            Some(_) => member.sidecar_label().len(),
+            None => member.name.len(),
+        };
+        self.members.iter().map(length).max().unwrap_or_default()
+    }
+}
+
+impl Member {
+    /// Its entry under `peers` in a config.
+    pub(super) fn as_peer(&self) -> Value {
+        json!({"spiffe_id": self.id, "address": self.address})
+    }
+
+    pub(super) fn sidecar_label(&self) -> String {
+        format!("{}.sidecar", self.name)
+    }
+
+    fn of(
+        file: &File,
+        name: &str,
+        entry: &Entry,
+        config: Option<(PathBuf, Config)>,
+        domain: &TrustDomain,
+    ) -> Result<Self, Failure> {
+        if entry.run.value.trim().is_empty() || entry.run.value.contains('\0') {
+            return Err(file.blame(entry.run.referenced, "`run` must be a command for /bin/sh"));
+        }
+        let id = match config.as_ref().zip(entry.config.as_ref()) {
+            Some(((_, config), written)) => {
+                id_in(config, name, domain).map_err(|problem| file.blame(written.referenced, problem))?
+            }
+            None => SpiffeId::agent(domain, name).map_err(|error| file.blame(entry.run.referenced, error))?,
+        };
+        let dir = match &entry.dir {
+            Some(dir) => {
+                Some(file.folder.join(&dir.value)).filter(|path| path.is_dir()).ok_or_else(|| {
+                    file.blame(dir.referenced, format!("there is no folder {}", dir.value.display()))
+                })?
+            }
+            None => config.as_ref().and_then(|(path, _)| path.parent()).unwrap_or(&file.folder).to_owned(),
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            id,
+            address: (Ipv4Addr::LOCALHOST, entry.port.as_ref().map_or(0, |port| port.0.get())).into(),
+            run: entry.run.value.clone(),
+            dir,
+            env: entry.env.iter().map(|(variable, value)| (variable.0.clone(), value.clone())).collect(),
+            upstream: config.as_ref().and_then(|(_, config)| {
+                Some(Upstream { address: config.upstream()?.address(), egress: config.egress_addr() })
+            }),
+            config,
+        })
+    }
+}
+
+fn load(file: &File, entry: &Entry) -> Result<Option<(PathBuf, Config)>, Failure> {
+    let Some(written) = &entry.config else { return Ok(None) };
+    let path = file.folder.join(&written.value);
+    if !path.exists() {
+        return Err(file.blame(written.referenced, format!("there is no file {}", path.display())));
+    }
+    config::load(&path).map(|config| Some((path, config)))
+}
+
+/// The config's ID, if the config can run here.
+fn id_in(config: &Config, name: &str, domain: &TrustDomain) -> Result<SpiffeId, String> {
+    let id = config.spiffe_id();
+    if config.egress_addr().is_some_and(|egress| egress.port() == 0) {
+        return Err("`sidecar.egress` needs a port other than 0, for the command to be told it".to_owned());
+    }
+    if config.name() != name {
+        return Err(format!(
+            "this config is for `{}`, so list it under that name, not `{name}`",
+            config.name()
+        ));
+    }
+    if id.trust_domain() != domain {
+        return Err(format!("{name} is in {}, but all agents must be in {domain}", id.trust_domain()));
+    }
+    Ok(id.clone())
+}
+
+fn developer(
+    file: &File,
+    given: Option<&Spanned<SpiffeId>>,
+    domain: &TrustDomain,
+    kind: &str,
+) -> Result<SpiffeId, Failure> {
+    match given {
+        Some(id) if id.value.trust_domain() == domain && !id.value.path().is_empty() => Ok(id.value.clone()),
+        Some(id) => Err(file.blame(id.referenced, format!("must be a path under spiffe://{domain}/"))),
+        None => format!("spiffe://{domain}/{kind}/developer")
+            .parse()
+            .map_err(|error| Failure::of(Kind::Config, &error)),
+    }
+}
+
+/// The chosen ports go first, so that none of them is handed out as a free one.
+fn assign_ports(members: &mut [Member]) -> Result<(), Failure> {
+    let mut ports = Ports::default();
+    for member in &*members {
+        let Some(Upstream { address, egress }) = member.upstream else { continue };
+        ports.hold(address, format!("`sidecar.upstream` of {}", member.name))?;
+        egress
+            .map(|egress| ports.hold(egress, format!("`sidecar.egress` of {}", member.name)))
+            .transpose()?;
+    }
+    let (chosen, free): (Vec<_>, Vec<_>) = members.iter_mut().partition(|member| member.address.port() != 0);
+    for member in chosen.into_iter().chain(free) {
+        member.address = ports.hold(member.address, format!("`agents.{}.port`", member.name))?;
+    }
+    Ok(())
+}
