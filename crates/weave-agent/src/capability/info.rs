@@ -6,16 +6,16 @@ use weave_id::{PeerPattern, SpiffeId};
 /// A capability's name, rules and schemas.
 #[derive(Debug, Clone, Serialize)]
 pub struct CapabilityInfo {
-    pub(crate) name: String,
+    pub(super) name: String,
     pub(crate) description: String,
-    pub(crate) tags: Vec<String>,
+    pub(super) tags: Vec<String>,
     #[serde(rename = "requires_peer_patterns")]
     pub(crate) peers: Vec<PeerPattern>,
     pub(crate) audit_level: AuditLevel,
     #[serde(rename = "default")]
     pub(crate) is_default: bool,
-    pub(crate) input_modes: Vec<String>,
-    pub(crate) output_modes: Vec<String>,
+    pub(super) input_modes: Vec<String>,
+    pub(super) output_modes: Vec<String>,
     input_schema: Value,
     output_schema: Value,
 }

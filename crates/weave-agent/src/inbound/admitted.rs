@@ -32,6 +32,11 @@ impl Admitted {
     ) -> Result<Self, NoPass> {
         let pass = Pass::again(checkpoint, owner, origin).await?;
         if has_upstream {
+            // Its peer patterns have gone with it.
+            let listed = &checkpoint.skills;
+            if !listed.is_empty() && listed.iter().all(|skill| skill.name() != &*origin.action) {
+                return Err(NoPass::Refused("the sidecar no longer offers its skill".into()));
+            }
             let work = Work::Forward(Forward::again(origin.action.clone()));
             return Ok(Self { pass, work: Some(work), renewal: None, hold: None });
         }

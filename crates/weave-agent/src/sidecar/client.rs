@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::{BodyExt, Full};
@@ -18,6 +19,9 @@ use super::{Offer, UpstreamError, feed::in_time};
 use crate::egress::{Loan, TOKEN_HEADER};
 
 const CARD_TIMEOUT: Duration = Duration::from_secs(5);
+/// Together these cover an upstream that restarts quickly.
+const CONNECT_TRIES: usize = 30;
+const CONNECT_PAUSE: Duration = Duration::from_millis(100);
 const MAX_CARD_BYTES: usize = 1 << 20;
 /// Below the time after which common servers close an idle connection, since a send is never repeated.
 const IDLE_TIME: Duration = Duration::from_secs(1);
@@ -88,7 +92,20 @@ impl HttpClient for Loopback {
         url.set_path(&format!("{base}{}", head.uri.path()));
         url.set_query(head.uri.query());
         head.headers.extend(self.headers.clone());
-        match self.http.request(head.method, url).headers(head.headers).body(body).send().await {
+        let attempt = || {
+            self.http
+                .request(head.method.clone(), url.clone())
+                .headers(head.headers.clone())
+                .body(body.clone())
+                .send()
+        };
+        // Nothing has gone out if no connection was made, so this repeats no message.
+        let pauses = ConstantBuilder::new().with_delay(CONNECT_PAUSE).with_max_times(if is_card {
+            0
+        } else {
+            CONNECT_TRIES
+        });
+        match attempt.retry(pauses).when(reqwest::Error::is_connect).await {
             Ok(response) => {
                 Ok(http::Response::from(response).map(|body| body.map_err(BoxError::from).boxed_unsync()))
             }

@@ -147,12 +147,8 @@ fn described(Skill { info, .. }: &Skill, card: &AgentCard) -> AgentSkill {
         if info.description().is_empty() {
             take_if_set(&mut skill.description, &theirs.description);
         }
-        if skill.input_modes.is_empty() {
-            skill.input_modes.clone_from(&theirs.input_modes);
-        }
-        if skill.output_modes.is_empty() {
-            skill.output_modes.clone_from(&theirs.output_modes);
-        }
+        skill.input_modes.clone_from(&theirs.input_modes);
+        skill.output_modes.clone_from(&theirs.output_modes);
     }
     skill
 }

@@ -147,18 +147,6 @@ impl Skill {
         self
     }
 
-    /// Names the media types that it takes, in place of the upstream's card.
-    pub fn input_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.info.input_modes = modes.into_iter().map(Into::into).collect();
-        self
-    }
-
-    /// Names the media types that it gives, in place of the upstream's card.
-    pub fn output_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.info.output_modes = modes.into_iter().map(Into::into).collect();
-        self
-    }
-
     /// Admits only callers that fit this pattern or another one given. Policy must allow them too.
     pub fn peer(mut self, pattern: PeerPattern) -> Self {
         self.info.peers.push(pattern);

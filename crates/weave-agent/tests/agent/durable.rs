@@ -23,12 +23,16 @@ use weave_tasks::{
 use crate::world::{Member, World, ask, id, next, task, until};
 
 /// One process's way to a shared store. Cutting it is a crash, or a stall if it is mended later.
-struct Cable {
+pub(crate) struct Cable {
     store: Arc<MemoryStore>,
     is_cut: AtomicBool,
 }
 
 impl Cable {
+    pub(crate) fn to(store: &Arc<MemoryStore>) -> Arc<Self> {
+        Arc::new(Self { store: store.clone(), is_cut: AtomicBool::new(false) })
+    }
+
     fn store(&self) -> Result<&MemoryStore, StoreError> {
         if self.is_cut.load(SeqCst) { Err(StoreError::Unavailable("cut".into())) } else { Ok(&self.store) }
     }
@@ -148,7 +152,7 @@ impl Stage {
     }
 
     async fn live_with(&self, capability: Capability) -> Life {
-        let cable = Arc::new(Cable { store: self.store.clone(), is_cut: AtomicBool::new(false) });
+        let cable = Cable::to(&self.store);
         let builder = self
             .worker
             .builder()

@@ -1,14 +1,11 @@
 //! A sidecar whose upstream holds each task open and gives its token to the test, which makes the calls.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::{
     net::TcpListener,
     sync::{Mutex, mpsc, oneshot},
-    task::JoinSet,
     time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -18,7 +15,10 @@ use weave_a2a::{
 use weave_agent::{Capability, Context, PendingCall, RunningAgent, sidecar::Upstream};
 use weave_tasks::{Caller, Engine, Executor, Limits, MemoryStore, Outcome, Run};
 
-use crate::world::{Member, PATIENCE, World};
+use crate::{
+    sidecar::plain::serve,
+    world::{Member, PATIENCE, World},
+};
 
 pub(super) struct Rig {
     pub(super) world: World,
@@ -138,19 +138,12 @@ async fn serve_upstream(started: mpsc::Sender<Job>) -> (Upstream, AbortOnDropHan
     let engine = Engine::new(Holding(started), Arc::new(MemoryStore::default()), Limits::default());
     let server =
         Arc::new(Server::new(Plain { card: Arc::new(serde_json::from_value(card).unwrap()), engine }));
-    let service = service_fn(move |request: http::Request<_>| {
+    let serving = serve(listener, move |request| {
         let token = request.headers().get("x-weave-token").map_or("", |token| token.to_str().unwrap());
         let (server, caller) = (server.clone(), Anybody { token: token.into() });
-        async move { Ok::<_, Infallible>(server.respond(caller, request).await) }
+        async move { server.respond(caller, request).await }
     });
-    let serving = tokio::spawn(async move {
-        let mut connections = JoinSet::new();
-        while let Ok((stream, _)) = listener.accept().await {
-            let http = hyper::server::conn::http1::Builder::new();
-            connections.spawn(http.serve_connection(TokioIo::new(stream), service.clone()));
-        }
-    });
-    (url.parse().unwrap(), AbortOnDropHandle::new(serving))
+    (url.parse().unwrap(), serving)
 }
 
 #[async_trait]
