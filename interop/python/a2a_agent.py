@@ -1,4 +1,4 @@
-"""Usage: a2a_agent.py BINDING CERTIFICATE KEY CA. An agent on the official SDK, behind mutual TLS.
+"""Usage: a2a_agent.py BINDING [CERTIFICATE KEY CA]. An agent on the official SDK.
 
 Its card offers BINDING alone. The skill `shout` answers in capitals, `spell` sends a chunk for each
 character, `greet` asks for a name first, and `wait` works until it is canceled.
@@ -66,7 +66,7 @@ def grpc_credentials(certificate: str, key: str, ca: str) -> grpc.ServerCredenti
     return grpc.ssl_server_credentials([identity], Path(ca).read_bytes(), require_client_auth=True)
 
 
-async def main(binding: str, certificate: str, key: str, ca: str) -> None:
+async def main(binding: str, *pem_files: str) -> None:
     card = AgentCard(
         name="python",
         description="An agent on the official Python SDK",
@@ -91,7 +91,7 @@ async def main(binding: str, certificate: str, key: str, ca: str) -> None:
             # grpcio cannot share uvicorn's port.
             server = grpc.aio.server()
             add_A2AServiceServicer_to_server(GrpcHandler(handler), server)  # type: ignore[no-untyped-call]
-            port = server.add_secure_port("127.0.0.1:0", grpc_credentials(certificate, key, ca))
+            port = server.add_secure_port("127.0.0.1:0", grpc_credentials(*pem_files))
             grpc_address = f"127.0.0.1:{port}"
             await server.start()
         case _:
@@ -104,7 +104,7 @@ async def main(binding: str, certificate: str, key: str, ca: str) -> None:
         )
         return Starlette(routes=[*create_agent_card_routes(card), *routes])
 
-    await serve(application, certificate, key, ca)
+    await serve(application, *pem_files)
 
 
 if __name__ == "__main__":

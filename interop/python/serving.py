@@ -1,4 +1,4 @@
-"""Puts an agent behind uvicorn with mutual TLS."""
+"""Puts an agent behind uvicorn: with mutual TLS, or in plain HTTP for a sidecar."""
 
 import socket
 import ssl
@@ -10,12 +10,13 @@ from starlette.applications import Starlette
 from lines import report
 
 
-async def serve(application: Callable[[str], Starlette], certificate: str, key: str, ca: str) -> None:
+async def serve(application: Callable[[str], Starlette], *pem_files: str) -> None:
     """Gives `application` its base URL, and reports the loopback `address` that it listens on."""
+    certificate, key, ca = pem_files or (None, None, None)
     listener = socket.create_server(("127.0.0.1", 0))
     address = "{}:{}".format(*listener.getsockname())
     config = uvicorn.Config(
-        application(f"https://{address}"),
+        application(f"https://{address}" if pem_files else f"http://{address}"),
         ssl_certfile=certificate,
         ssl_keyfile=key,
         ssl_ca_certs=ca,

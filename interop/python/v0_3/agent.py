@@ -1,4 +1,4 @@
-"""Usage: agent.py CERTIFICATE KEY CA. The skills of `a2a_agent.py`, on version 0.3 of the official SDK."""
+"""Usage: agent.py [CERTIFICATE KEY CA]. The skills of `a2a_agent.py`, on version 0.3 of the official SDK."""
 
 import asyncio
 import sys

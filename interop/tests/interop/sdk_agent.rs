@@ -25,6 +25,10 @@ impl Callee {
     async fn start(script: Command, real_name: &str) -> Self {
         let domain = Domain::new();
         let agent = domain.python_agent(script, real_name).await;
+        Self::at(agent, domain).await
+    }
+
+    async fn at(agent: Server, domain: Domain) -> Self {
         let peers = json!({"python": {"spiffe_id": id("python").as_str(), "address": agent.address}});
         let config = Config::from_file(domain.config("caller", json!({"peers": peers}))).unwrap();
         let outbound = config.outbound().await.unwrap();
@@ -74,6 +78,24 @@ async fn our_client_refuses_an_sdk_agent_with_another_id() {
     assert!(format!("{error:?}").contains("/agent/impostor"), "{error:?}");
 }
 
+#[tokio::test]
+#[ignore = "needs Python; run by cargo xtask interop"]
+async fn an_sdk_agent_on_jsonrpc_works_the_same_behind_the_sidecar() {
+    check_behind_sidecar(v1("JSONRPC")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python; run by cargo xtask interop"]
+async fn an_sdk_agent_on_rest_works_the_same_behind_the_sidecar() {
+    check_behind_sidecar(v1("HTTP+JSON")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Python; run by cargo xtask interop"]
+async fn a_v0_3_sdk_agent_works_the_same_behind_the_sidecar() {
+    check_behind_sidecar(Process::python("v0_3/agent.py")).await;
+}
+
 fn v1(binding: &str) -> Command {
     let mut script = Process::python("a2a_agent.py");
     script.arg(binding);
@@ -81,11 +103,25 @@ fn v1(binding: &str) -> Command {
 }
 
 async fn check(script: Command) {
-    let callee = Callee::start(script, "python").await;
-    sends_and_gets_the_task_again(&callee).await;
-    streams(&callee).await;
-    continues_a_task_that_asks_for_input(&callee).await;
-    cancels_a_task_and_its_subscription_ends(&callee).await;
+    check_callee(&Callee::start(script, "python").await).await;
+}
+
+async fn check_behind_sidecar(script: Command) {
+    let domain = Domain::new();
+    let (sidecar, _upstream) = domain.behind_sidecar(script, "python").await;
+    let callee = Callee::at(sidecar, domain).await;
+    check_callee(&callee).await;
+
+    // With no skill the agent's code raises, once it has made its task.
+    let raised = callee.send(Message::user("which?")).await;
+    assert_eq!(raised.status.state, TaskState::Failed);
+}
+
+async fn check_callee(callee: &Callee) {
+    sends_and_gets_the_task_again(callee).await;
+    streams(callee).await;
+    continues_a_task_that_asks_for_input(callee).await;
+    cancels_a_task_and_its_subscription_ends(callee).await;
 }
 
 async fn sends_and_gets_the_task_again(callee: &Callee) {

@@ -25,7 +25,7 @@ impl HttpClient for MutualTls {
         let apart = request.extensions().get().map(|InterfacePort(port)| self.transport.on_port(*port));
         match apart.as_ref().unwrap_or(&self.transport).send(&self.target, request, repeat).await {
             Ok(response) => Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync())),
-            Err(error) => Err(Error::new(kind(&error), error.to_string())),
+            Err(error) => Err(Error::new(kind(&error), error.to_string()).with_source(error)),
         }
     }
 }

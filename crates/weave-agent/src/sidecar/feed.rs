@@ -7,12 +7,14 @@ use futures::{
     stream::{self, BoxStream},
 };
 use tokio::time::{Instant, sleep, timeout};
-use weave_a2a::{Client, Error, ErrorKind, GetTask, Reply, SendMessage, TaskId, Update};
+use weave_a2a::{Client, Error, ErrorKind, GetTask, Reply, SendMessage, Task, TaskId, Update};
 
 use super::OUTAGE;
 
 /// Some agents say nothing until they have finished.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3600);
+/// After a broken stream, a task that does not change for this long counts as abandoned.
+const STANDSTILL: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -69,6 +71,7 @@ pub(super) fn then_polling(mut first: Feed, client: Client, task: TaskId) -> Fee
         }
         drop(first);
         // An agent whose code has raised an error leaves its task as it was, for ever.
+        let mut doubt = broke.is_some().then(Doubt::default);
         if let Some(error) = broke.filter(|error| !is_passing(error)) {
             Err(error)?;
         }
@@ -77,6 +80,7 @@ pub(super) fn then_polling(mut first: Feed, client: Client, task: TaskId) -> Fee
             match in_time(OUTAGE, client.get_task(get.clone())).await {
                 Ok(task) => {
                     answered = Instant::now();
+                    doubt = doubt.map(|doubt| doubt.after(&task)).transpose()?.flatten();
                     yield Update::Task(task);
                 }
                 Err(error) if is_passing(&error) && answered.elapsed() < OUTAGE => {}
@@ -86,6 +90,24 @@ pub(super) fn then_polling(mut first: Feed, client: Client, task: TaskId) -> Fee
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     })
+}
+
+/// Whether anything still works on a task whose stream broke. A 0.3 agent that raises gives no other sign.
+#[derive(Default)]
+struct Doubt(Option<(Instant, Task)>);
+
+impl Doubt {
+    /// `None` once the task has shown life.
+    fn after(self, task: &Task) -> Result<Option<Self>, Error> {
+        let (since, first) = self.0.unwrap_or_else(|| (Instant::now(), task.clone()));
+        if first != *task || task.status.state.is_settled() {
+            return Ok(None);
+        }
+        if since.elapsed() > STANDSTILL {
+            return Err(Error::new(ErrorKind::ConnectionLost, "the stream broke, and the task stands still"));
+        }
+        Ok(Some(Self(Some((since, first)))))
+    }
 }
 
 pub(super) async fn in_time<T>(

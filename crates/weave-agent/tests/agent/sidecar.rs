@@ -190,6 +190,17 @@ async fn a_send_waits_for_an_upstream_that_restarts() {
 }
 
 #[tokio::test]
+async fn a_task_goes_on_when_its_stream_from_the_upstream_breaks() {
+    let mut rig = Rig::new().await;
+    let (mut task, mut events) = rig.counting(&rig.client("alice")).await;
+    let socket = rig.plain.close().await;
+    rig.plain.state.gate.add_permits(2);
+    rig.plain.open(socket.listen(16).unwrap());
+    follow(&mut events, &mut task, has_ended).await;
+    assert_done(&task, "1,2,3,");
+}
+
+#[tokio::test]
 async fn messages_to_a_working_task_arrive_once_and_in_order() {
     every_kind_of_upstream(async |rig| {
         let alice = rig.client("alice");

@@ -106,6 +106,17 @@ impl Domain {
         Server { address, url: format!("https://{address}"), _process: process }
     }
 
+    /// Starts such a script in plain HTTP, and `weave sidecar` in front of it.
+    pub(crate) async fn behind_sidecar(&self, mut script: Command, name: &str) -> (Server, Process) {
+        let mut upstream = Process::start(&mut script);
+        let url = format!("http://{}", upstream.report().await["address"].as_str().unwrap());
+        let sections = json!({"server": {"host": "127.0.0.1", "port": 0}, "sidecar": {"upstream": url}});
+        let config = self.config(name, sections);
+        let mut process = Process::start(Process::binary("weave").arg("--config").arg(config).arg("sidecar"));
+        let address = process.wait_for(|line| line.strip_prefix("listening on https://")?.parse().ok()).await;
+        (Server { address, url: format!("https://{address}"), _process: process }, upstream)
+    }
+
     /// The certificate in the config file of the agent `name`.
     pub(crate) fn certificate(&self, name: &str) -> PathBuf {
         let config: Value = serde_json::from_slice(&fs::read(self.config_path(name)).unwrap()).unwrap();
