@@ -175,7 +175,7 @@ async fn policy_sees_each_part_that_the_upstream_could_read() {
     let with_parts = |parts: &[Value]| {
         let mut message = Message::user("");
         message.parts =
-            parts.iter().cloned().map(|part| part.as_str().map_or(part.clone().into(), Part::from)).collect();
+            parts.iter().map(|part| part.as_str().map_or(part.clone().into(), Part::from)).collect();
         message
     };
     for hidden in [json!({"a": "forbidden"}), json!("forbidden")] {

@@ -121,7 +121,7 @@ async fn a_reference_to_ones_own_task_arrives_as_the_upstreams_id_which_no_calle
     let first = send(&alice, say("greet", "hi")).await;
     let theirs = rig.plain.tasks().await.remove(0);
     let second = send(&alice, referring_to(&first.id)).await;
-    assert_eq!(rig.plain.sends()[1].message.reference_task_ids, [theirs.id.clone()]);
+    assert_eq!(rig.plain.sends()[1].message.reference_task_ids, std::slice::from_ref(&theirs.id));
 
     let shown = json!([first, second]).to_string();
     assert!(!shown.contains(theirs.id.as_str()) && !shown.contains(theirs.context_id.as_str()), "{shown}");
