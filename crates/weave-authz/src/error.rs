@@ -20,7 +20,9 @@ pub enum PolicyError {
     #[error("invalid policy: {0}")]
     Invalid(String),
     /// A policy is written in the syntax from before OPA 1.0.
-    #[error("this policy is in old (v0) Rego; update it or set `authorization.rego_version: v0`: {0}")]
+    #[error(
+        "a rule is in old (v0) Rego; update it or, if all are, set `authorization.rego_version: v0`: {0}"
+    )]
     OldSyntax(String),
     /// A policy calls a function that it does not define and the embedded engine does not have.
     #[error(

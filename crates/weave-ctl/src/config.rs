@@ -24,9 +24,13 @@ impl ConfigFile {
         Self { developer: Developer::Approver, ..self }
     }
 
+    /// An empty variable counts as unset.
+    pub(crate) fn given(&self) -> Option<&Path> {
+        self.path.as_deref().filter(|path| !path.is_empty()).map(Path::new)
+    }
+
     pub(crate) fn load_if_given(&self) -> Result<Option<Config>, Failure> {
-        // An empty variable counts as unset.
-        self.path.as_deref().filter(|path| !path.is_empty()).map(|path| load(Path::new(path))).transpose()
+        self.given().map(load).transpose()
     }
 
     pub(crate) fn load(&self) -> Result<Config, Failure> {

@@ -5,7 +5,11 @@ use weave::{
     agent::Outbound,
 };
 
-use crate::{config::ConfigFile, deadline::Deadline, failure::Failure};
+use crate::{
+    config::ConfigFile,
+    deadline::Deadline,
+    failure::{Failure, Kind},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Target {
@@ -43,9 +47,18 @@ pub(crate) async fn outbound(
     config: &ConfigFile,
     deadline: Deadline,
 ) -> Result<Outbound, Failure> {
+    let is_given = config.given().is_some();
     let config = config.load_or_dev()?;
     // A mistyped name should not have to wait for an identity.
-    config.check_peer(&config.roster().resolve(target)?).await?;
+    match config.check_peer(&config.roster().resolve(target)?).await {
+        Ok(()) => {}
+        Err(unknown) if is_given => return Err(unknown.into()),
+        // The developer's config is written anew by each run, so it is not the one to mend.
+        Err(_) => {
+            return Err(Failure::new(Kind::Usage, format!("`weave dev` runs no agent `{target}`"))
+                .hint("name one under `agents` in weave-dev.yaml, or add it there and restart `weave dev`"));
+        }
+    }
     deadline.outbound(&config).await
 }
 

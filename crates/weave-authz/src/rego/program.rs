@@ -207,12 +207,10 @@ fn empty_engine(rego_v0: bool) -> Engine {
 
 fn add_policy(engine: &mut Engine, policy: &Source) -> Result<(), PolicyError> {
     let Err(error) = engine.add_policy(policy.name.clone(), policy.clean_text()) else { return Ok(()) };
-    let mut old_engine = Engine::new();
-    old_engine.set_rego_v0(true);
-    Err(match old_engine.add_policy(policy.name.clone(), policy.clean_text()) {
-        Ok(_) => PolicyError::OldSyntax(message(error)),
-        Err(_) => PolicyError::Invalid(message(error)),
-    })
+    // Parsing it again as v0 would tell more surely, but that parser prints warnings on standard error.
+    let message = message(error);
+    let lacks_v1_keyword = message.contains("` keyword is required");
+    Err(if lacks_v1_keyword { PolicyError::OldSyntax(message) } else { PolicyError::Invalid(message) })
 }
 
 fn add_data(engine: &mut Engine, data: &Source) -> Result<(), PolicyError> {

@@ -54,7 +54,8 @@ impl Source {
         if Path::new(&self.name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
             serde_json::from_str(&self.clean_text()).map_err(|error| error.to_string())
         } else {
-            serde_saphyr::from_str(&self.clean_text()).map_err(|error| error.to_string())
+            serde_saphyr::from_str(&self.clean_text())
+                .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
         }
     }
 

@@ -24,7 +24,8 @@ pub struct TrialCall {
 pub(super) type Inputs = dyn Fn(Direction, SpiffeId, SpiffeId, &str) -> PolicyInput + Send + Sync;
 
 impl TrialCall {
-    /// An inbound `SendMessage` to the capability `action`.
+    /// An inbound send to the capability `action`, which policy is asked about both as `SendMessage` and as
+    /// `SendStreamingMessage`.
     pub fn new(caller: SpiffeId, callee: SpiffeId, action: impl Into<String>) -> Self {
         Self {
             caller,
@@ -38,7 +39,7 @@ impl TrialCall {
         }
     }
 
-    /// The A2A method.
+    /// Asks about this operation alone.
     #[must_use]
     pub fn with_operation(self, operation: impl Into<String>) -> Self {
         Self { operation: Some(operation.into()), ..self }
@@ -62,9 +63,12 @@ impl TrialCall {
         Self { chain, attested_by, ..self }
     }
 
-    pub(super) fn input(&self, inputs: &Inputs) -> PolicyInput {
+    pub(super) fn operation(&self) -> Option<&str> {
+        self.operation.as_deref()
+    }
+
+    pub(super) fn input(&self, inputs: &Inputs, operation: &str) -> PolicyInput {
         let direction = self.direction.unwrap_or(Direction::Inbound);
-        let operation = self.operation.as_deref().unwrap_or("SendMessage");
         let input = inputs(direction, self.caller.clone(), self.callee.clone(), operation)
             .with_action(&self.action)
             .with_chain(self.chain.clone(), self.attested_by.clone());

@@ -1,14 +1,9 @@
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
-use serde_saphyr::Spanned;
+use serde_json::{Map, Value};
+use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::{PolicyCheck, Ruling, TrialCall};
-use crate::{
-    Mode, Outcome, Verdict,
-    audit::Decision,
-    document::KEYS,
-    enforcer::{contained, verdict_in},
-};
+use crate::{Mode, Outcome, Verdict, audit::Decision, document::KEYS, enforcer::contained};
 
 /// A row of a table of cases: a call or a bare input, and the decision that it must get.
 #[derive(Clone, Debug)]
@@ -44,8 +39,9 @@ struct Row {
 impl Case {
     /// Reads a YAML list of cases, which must not be empty.
     pub fn parse_table(yaml: &str) -> Result<Vec<Self>, InvalidCases> {
-        let rows: Option<Vec<Row>> = serde_saphyr::from_str(yaml)
-            .map_err(|error| InvalidCases(error.without_snippet().to_string()))?;
+        let rows: Option<Vec<Row>> = serde_saphyr::from_str(yaml).map_err(|error| {
+            InvalidCases(error.without_snippet().render_with_formatter(&UserMessageFormatter))
+        })?;
         let rows = rows.filter(|rows| !rows.is_empty());
         rows.ok_or_else(|| InvalidCases("it lists no case".to_owned()))?.into_iter().map(Self::of).collect()
     }
@@ -111,10 +107,7 @@ impl PolicyCheck {
     pub async fn test(&self, case: &Case) -> Ruling {
         let policy = &*self.policy;
         let ruling = match &case.given {
-            Given::Call(call) => {
-                let input = self.input(call);
-                Ruling::strict(verdict_in(Mode::Strict, policy, &input).await, json!(input))
-            }
+            Given::Call(call) => self.ask(call, Mode::Strict).await,
             Given::Input(input) => {
                 let verdict = contained(policy, async { policy.decide_document(input).await }).await;
                 Ruling::strict(verdict.unwrap_or_else(Verdict::failed), input.clone())

@@ -18,6 +18,9 @@ use crate::{
     enforcer::{contained, verdict_in},
 };
 
+const SEND: &str = "SendMessage";
+const STREAMED_SEND: &str = "SendStreamingMessage";
+
 /// Asks a policy what it would decide, and why. Nothing is audited or permitted. Cheap to clone.
 ///
 /// ```
@@ -81,9 +84,11 @@ impl PolicyCheck {
     }
 
     /// What an enforcer would decide, with the rules that decide it.
+    ///
+    /// It fails if the call has no one answer: its operation is not spelled as operations are, or it names none
+    /// and policy allows only one of the two ways to send.
     pub async fn check(&self, call: &TrialCall) -> Ruling {
-        let input = self.input(call);
-        let ruling = Ruling::new(verdict_in(self.mode, &*self.policy, &input).await, self.mode, json!(input));
+        let ruling = self.ask(call, self.mode).await;
         if self.mode == Mode::Disabled { ruling } else { self.explained(ruling).await }
     }
 
@@ -116,8 +121,31 @@ impl PolicyCheck {
         self.policy.current_revision()
     }
 
-    fn input(&self, call: &TrialCall) -> PolicyInput {
-        call.input(&*self.inputs).stamped(self.mode)
+    async fn ask(&self, call: &TrialCall, mode: Mode) -> Ruling {
+        let ask_as = async |operation| {
+            let input = call.input(&*self.inputs, operation).stamped(self.mode);
+            Ruling::new(verdict_in(mode, &*self.policy, &input).await, mode, json!(input))
+        };
+        match call.operation() {
+            Some(operation) if is_operation_name(operation) => ask_as(operation).await,
+            Some(operation) => ask_as(operation).await.void(format!(
+                "no call has the operation {operation:?}; policy sees A2A 1.0 names, such as CancelTask, \
+                 whatever the dialect"
+            )),
+            None => {
+                let (plain, streamed) = (ask_as(SEND).await, ask_as(STREAMED_SEND).await);
+                let split = |allowed, refused| {
+                    format!(
+                        "the policy allows {allowed} but not {refused}, and callers use both; name an operation"
+                    )
+                };
+                match (plain.is_allowed(), streamed.is_allowed()) {
+                    (true, false) => streamed.void(split(SEND, STREAMED_SEND)),
+                    (false, true) => plain.void(split(STREAMED_SEND, SEND)),
+                    _ => plain,
+                }
+            }
+        }
     }
 
     async fn explained(&self, mut ruling: Ruling) -> Ruling {
@@ -129,6 +157,11 @@ impl PolicyCheck {
         let policy = &*self.policy;
         contained(policy, async { policy.findings(input, unknown).await }).await.unwrap_or_default()
     }
+}
+
+/// Agents add operations of their own, so only the style can be checked.
+fn is_operation_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_uppercase()) && name.chars().all(|c| c.is_ascii_alphanumeric())
 }
 
 impl fmt::Debug for PolicyCheck {

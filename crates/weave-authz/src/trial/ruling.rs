@@ -58,6 +58,16 @@ impl Ruling {
         Self { allowed, reason, verdict, input, findings: Vec::new() }
     }
 
+    /// For a question that neither "allowed" nor "denied" would answer truly.
+    pub(super) fn void(self, why: String) -> Self {
+        Self {
+            allowed: false,
+            reason: why,
+            verdict: Verdict::failed("the question has no one answer"),
+            ..self
+        }
+    }
+
     pub(super) fn strict(verdict: Verdict, input: Value) -> Self {
         Self::new(verdict, Mode::Strict, input)
     }

@@ -21,9 +21,9 @@ pub(crate) struct Args {
     /// The capability
     #[arg(long, value_name = "NAME")]
     action: String,
-    /// The A2A method
-    #[arg(long, value_name = "NAME", default_value = "SendMessage")]
-    operation: String,
+    /// The A2A 1.0 method [default: both SendMessage and SendStreamingMessage]
+    #[arg(long, value_name = "NAME")]
+    operation: Option<String>,
     /// Which end of the call decides
     #[arg(long, value_enum, default_value_t = End::Inbound)]
     direction: End,
@@ -69,9 +69,9 @@ impl Args {
             End::Outbound => Direction::Outbound,
         };
         let call = TrialCall::new(self.caller, self.callee, self.action)
-            .with_operation(self.operation)
             .with_direction(direction)
             .with_chain(self.chain, self.attested_by);
+        let call = self.operation.into_iter().fold(call, TrialCall::with_operation);
         let data = self.data.as_deref().map(data::parse).transpose()?;
         Ok(data.into_iter().fold(call, TrialCall::with_data))
     }

@@ -1,11 +1,12 @@
 //! Which kind of failure each error of a call is, and how to mend it.
 
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
 use weave::{
     SetupError,
     a2a::{self, ErrorKind},
     agent::{CallError, Side},
+    transport::TransportError,
 };
 
 use crate::failure::{End, Failure, Kind};
@@ -74,7 +75,7 @@ fn denied(side: Side, decision_id: Option<String>, reason: &str) -> Failure {
         Side::Caller => (End::Caller, "`weave authz explain DECISION` says which rule decided"),
         Side::Callee => (
             End::Callee,
-            "the callee's operator can run `weave authz explain DECISION` to see which rule decided",
+            "`weave --config CALLEE.yaml authz explain DECISION`, run by its operator, says which rule decided",
         ),
     };
     let mut failure = Failure::new(Kind::Denied, format!("denied by {side}: {reason}")).hint(hint);
@@ -84,7 +85,11 @@ fn denied(side: Side, decision_id: Option<String>, reason: &str) -> Failure {
 }
 
 fn unreachable(error: &a2a::Error) -> Failure {
+    let cause = error.source().and_then(|cause| cause.downcast_ref());
     let (kind, hint) = match error.kind() {
+        _ if matches!(cause, Some(TransportError::PeerWithoutIdentity { .. })) => {
+            (Kind::Unreachable, "`weave doctor` with the peer's config says why")
+        }
         ErrorKind::Untrusted => (
             Kind::Untrusted,
             "check the peer's spiffe_id under `peers`; each side needs a current certificate, the other's CA and, \

@@ -77,6 +77,14 @@ impl Plan {
             let problem = "`caller` and `approver` must differ, since nobody may approve their own call";
             return Err(file.blame(given.referenced, problem));
         }
+        if let Some((_, entry)) = members
+            .iter()
+            .zip(settings.agents.values())
+            .find(|(member, _)| [&caller, &approver].contains(&&member.id))
+        {
+            let problem = "this agent has your own ID; rename it, or set another `caller` or `approver`";
+            return Err(file.blame(entry.run.referenced, problem));
+        }
         assign_ports(&mut members)?;
         Ok(Self { domain, members, caller, approver })
     }
@@ -145,7 +153,10 @@ fn load(file: &File, entry: &Entry) -> Result<Option<(PathBuf, Config)>, Failure
     if !path.exists() {
         return Err(file.blame(written.referenced, format!("there is no file {}", path.display())));
     }
-    config::load(&path).map(|config| Some((path, config)))
+    let config = config::load(&path)?;
+    // A policy that does not compile should not have to wait for a build.
+    config.policy_check()?;
+    Ok(Some((path, config)))
 }
 
 /// The config's ID, if the config can run here.

@@ -113,3 +113,21 @@ async fn its_input_is_the_one_that_the_runtime_builds() {
         assert_eq!(shown, real);
     }
 }
+
+#[tokio::test]
+async fn a_question_that_no_real_call_answers_alike_fails() {
+    let world = World::new().await;
+    world.write("plain.rego", "package p\nallow if input.operation != \"SendStreamingMessage\"");
+    let ask = async |more: &[&str]| {
+        check(&world, PLANNER, "echo", &[&["--policy", "plain.rego"], more].concat()).await
+    };
+    let split = ask(&[]).await.exits(3).stdout;
+    assert!(
+        split.starts_with("failed: the policy allows SendMessage but not SendStreamingMessage"),
+        "{split}"
+    );
+    ask(&["--operation", "SendMessage"]).await.exits(0);
+    for operation in ["tasks/cancel", "cancelTask"] {
+        assert!(ask(&["--operation", operation]).await.exits(3).stdout.starts_with("failed: no call has"));
+    }
+}

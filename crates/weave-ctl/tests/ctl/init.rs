@@ -36,13 +36,14 @@ async fn any_folder_gives_a_valid_config_and_a_package_that_cargo_takes() {
 }
 
 #[tokio::test]
-async fn the_policy_allows_a_neighbour_to_greet_and_nothing_else() {
+async fn the_policy_allows_a_neighbour_to_greet_a_person_to_approve_and_nothing_else() {
     let dir = TempDir::new().unwrap();
     in_folder(dir.path(), &["init", "--name", "desk", "--trust-domain", "corp.example"]).await.exits(0);
-    for (caller, action, status) in [
-        ("spiffe://corp.example/agent/a", "greet", 0),
-        ("spiffe://corp.example/agent/a", "purge", 3),
-        ("spiffe://example.org/agent/a", "greet", 3),
+    for (caller, action, status, approving) in [
+        ("spiffe://corp.example/agent/a", "greet", 0, 0),
+        ("spiffe://corp.example/user/ada", "purge", 3, 0),
+        ("spiffe://corp.example/agent/a", "purge", 3, 3),
+        ("spiffe://example.org/agent/a", "greet", 3, 3),
     ] {
         let callee = "spiffe://corp.example/agent/desk";
         let check = [
@@ -58,6 +59,9 @@ async fn the_policy_allows_a_neighbour_to_greet_and_nothing_else() {
             action,
         ];
         in_folder(dir.path(), &check).await.exits(status);
+        in_folder(dir.path(), &[&check[..], &["--operation", "DecideApproval"]].concat())
+            .await
+            .exits(approving);
     }
 }
 

@@ -105,7 +105,7 @@ impl Question<'_> {
         Self { call: self.call.with_data(data), ..self }
     }
 
-    /// The A2A method; `SendMessage` by default.
+    /// The A2A 1.0 method. By default `SendMessage` and `SendStreamingMessage` must both meet the assertion.
     pub fn operation(self, operation: &str) -> Self {
         Self { call: self.call.with_operation(operation), ..self }
     }

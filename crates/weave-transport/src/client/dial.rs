@@ -89,7 +89,7 @@ async fn handshake(
         }
         // We have not shown our certificate yet, so this is the peer's own trouble and may pass.
         (None, Some(AlertDescription::AccessDenied | AlertDescription::InternalError)) => {
-            endpoint.unreachable(format!("the peer has no certificate to present ({error})"))
+            TransportError::PeerWithoutIdentity { target, address }
         }
         (None, Some(alert)) => endpoint.refused(alert),
         (None, None) => match error.get_ref().and_then(|cause| cause.downcast_ref()) {

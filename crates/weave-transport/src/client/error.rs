@@ -31,6 +31,18 @@ pub enum TransportError {
         /// What went wrong.
         reason: String,
     },
+    /// The peer is listening, but has no SVID to show. Nothing was sent.
+    #[error(
+        "{target} at {address} has no certificate to present, since its own has expired or was withdrawn; \
+         its operator must renew it"
+    )]
+    #[non_exhaustive]
+    PeerWithoutIdentity {
+        /// Who was called.
+        target: SpiffeId,
+        /// Where.
+        address: Address,
+    },
     /// A trusted workload answered, but not the one that was called.
     #[error("expected {expected} at {address}, but found {found}")]
     #[non_exhaustive]
@@ -121,6 +133,7 @@ impl TransportError {
         match self {
             Self::Unresolved { reason, .. } => matches!(reason, ResolveError::Unavailable(_)),
             Self::Unreachable { .. }
+            | Self::PeerWithoutIdentity { .. }
             | Self::NoIdentity { .. }
             | Self::CircuitOpen { .. }
             | Self::PoolExhausted { .. }

@@ -200,7 +200,9 @@ fn judge(outcome: &Outcome, repeat: Repeat) -> (Verdict, bool) {
     match outcome {
         Ok(response) if matches!(response.status().as_u16(), 502..=504) => (Verdict::Failing, safe),
         Ok(_) => (Verdict::Healthy, false),
-        Err(TransportError::Unreachable { .. }) => (Verdict::Failing, true),
+        Err(TransportError::Unreachable { .. } | TransportError::PeerWithoutIdentity { .. }) => {
+            (Verdict::Failing, true)
+        }
         Err(TransportError::ConnectionLost { .. }) => (Verdict::Failing, safe),
         Err(error @ TransportError::Unresolved { .. }) => (Verdict::Unknown, error.is_transient()),
         Err(_) => (Verdict::Unknown, false),

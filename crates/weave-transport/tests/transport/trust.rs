@@ -137,7 +137,7 @@ async fn a_server_without_an_identity_is_unreachable_until_it_has_one_again() {
     let site = callee.serve(ServerSettings::default()).await;
     let transport = caller.calling(site.address, once());
     callee.withdraw();
-    assert!(matches!(call(&transport, "/").await, Err(TransportError::Unreachable { .. })));
+    assert!(matches!(call(&transport, "/").await, Err(TransportError::PeerWithoutIdentity { .. })));
     callee.rotate(HOUR);
     call(&transport, "/").await.unwrap();
 }

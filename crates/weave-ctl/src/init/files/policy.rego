@@ -20,4 +20,11 @@ allow if {
 	input.action in object.get(needed, input.target_agent.name, set())
 }
 
+# People may list and decide approval requests. Each request also names who may decide it.
+allow if {
+	input.direction == "inbound"
+	input.operation in {"ListApprovals", "DecideApproval"}
+	startswith(input.caller_spiffe_id, "spiffe://@DOMAIN@/user/")
+}
+
 deny_reason := "policy.rego does not allow this caller and action"

@@ -25,6 +25,8 @@ async fn a_bad_list_is_refused_with_its_line_before_anything_runs() {
         ("  b: {run: x, config: typo.yaml}", "typo.yaml:2", "`server.port`"),
         ("caller: spiffe://other.example/a", "weave-dev.yaml:3: ", "under spiffe://example.org/"),
         ("approver: spiffe://example.org/agent/developer", "weave-dev.yaml:3: ", "must differ"),
+        ("  developer: {run: x}", "weave-dev.yaml:3: ", "has your own ID"),
+        ("  b: {run: x, config: broken.yaml}", "broken.rego:2:", "invalid policy"),
         (&many, "weave-dev.yaml", "the limit is 64"),
     ];
     for (rest, place, problem) in cases {
@@ -35,6 +37,11 @@ async fn a_bad_list_is_refused_with_its_line_before_anything_runs() {
             "agent: {name: b, trust_domain: example.org, spiffe_id: 'spiffe://example.org/agent/a'}",
         );
         project.write("typo.yaml", "agent: {name: b, trust_domain: example.org}\nserver: {prot: 1}");
+        project.write(
+            "broken.yaml",
+            "agent: {name: b, trust_domain: example.org}\nauthorization: {policy_files: [broken.rego]}",
+        );
+        project.write("broken.rego", "package p\nallow if )");
         let refused = project.run(&["dev"]).await.exits(2).says(place).says(problem);
         assert!(!refused.stderr.contains("hunter2") && !project.path("ran").exists(), "{}", refused.stderr);
     }

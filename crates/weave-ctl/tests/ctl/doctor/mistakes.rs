@@ -98,6 +98,7 @@ async fn a_rego_syntax_error() {
     world.write("broken.rego", "package test\n\nallow if input.action == )\n");
     world.planner["authorization"]["policy_files"] = json!(["broken.rego"]);
     assert_all_say(&world, "policy", 2, &["broken.rego:3:", "allow if input.action == )", "expecting"]).await;
+    assert!(world.run(&CALL).await.stderr.starts_with("error:"));
 }
 
 #[tokio::test]
@@ -167,4 +168,19 @@ async fn an_unknown_peer() {
     world.planner["peers"]["worker"]["address"] = json!(null);
     world.run(&CALL).await.exits(2).says("`peers.worker.address`");
     assert_has(&world.run(&["doctor"]).await.exits(0).stdout, &["has no address", "`peers.worker.address`"]);
+}
+
+#[tokio::test]
+async fn a_peer_whose_certificate_has_lapsed() {
+    let world = world().await;
+    world.ca.write_pem(&WORKER.parse().unwrap(), Duration::from_secs(5), world.dir.path()).unwrap();
+    let lapse = async {
+        while world.worker.outbound().identity().svid().is_ok() {
+            sleep(Duration::from_millis(100)).await;
+        }
+    };
+    timeout(PATIENCE, lapse).await.unwrap();
+    let words = [WORKER, "has expired", "must renew it", "config says why"];
+    assert_has(&world.run(&CALL).await.exits(4).stderr, &words);
+    assert_has(&failure_of(&world, "peer worker").await, &words);
 }

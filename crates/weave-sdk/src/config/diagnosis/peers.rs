@@ -75,6 +75,7 @@ fn mend(name: &str, error: &TransportError) -> String {
         TransportError::UntrustedPeer { reason: VerifyError::Expired | VerifyError::NotYetValid, .. } => {
             "have its operator renew its certificate, and check both clocks".to_owned()
         }
+        TransportError::PeerWithoutIdentity { .. } => "`weave doctor` with its config says why".to_owned(),
         TransportError::UntrustedPeer { .. } => {
             "our bundle for its trust domain must have the CA that issued its certificate".to_owned()
         }
