@@ -131,6 +131,7 @@ pub(super) fn screened(error: Error) -> Error {
         kind @ (RateLimited | Unavailable) => (kind, "is busy"),
         TaskNotFound => (Internal, "no longer has the task"),
         ConnectionLost => (Internal, "broke off"),
+        InvalidAgentResponse => (Internal, "gave an answer that is not A2A, or is over 32 MiB"),
         _ => (Internal, "failed"),
     };
     let screened = Error::new(kind, format!("the agent behind the sidecar {what}"));

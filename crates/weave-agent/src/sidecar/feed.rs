@@ -15,6 +15,8 @@ use super::OUTAGE;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3600);
 /// After a broken stream, a task that does not change for this long counts as abandoned.
 const STANDSTILL: Duration = Duration::from_secs(30);
+/// How long a stream may be silent before we ask whether the upstream is still there.
+const SILENCE: Duration = Duration::from_secs(15);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -58,9 +60,10 @@ pub(super) async fn send(
 pub(super) fn then_polling(mut first: Feed, client: Client, task: TaskId) -> Feed {
     Box::pin(async_stream::try_stream! {
         let mut get = GetTask::from(task);
-        get.history_length = Some(0);
+        // Some agents answer only in the history.
+        get.history_length = Some(1);
         let mut broke = None;
-        while let Some(update) = first.next().await {
+        while let Some(update) = next_unless_frozen(&mut first, &client, &get).await? {
             match update {
                 Ok(update) => yield update,
                 Err(error) => {
@@ -83,13 +86,35 @@ pub(super) fn then_polling(mut first: Feed, client: Client, task: TaskId) -> Fee
                     doubt = doubt.map(|doubt| doubt.after(&task)).transpose()?.flatten();
                     yield Update::Task(task);
                 }
-                Err(error) if is_passing(&error) && answered.elapsed() < OUTAGE => {}
+                Err(error) if is_worth_another_read(&error) && answered.elapsed() < OUTAGE => {}
                 Err(error) => Err(error)?,
             }
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     })
+}
+
+/// A frozen process keeps its connections open, so its stream looks like that of a task that is thinking.
+async fn next_unless_frozen(
+    feed: &mut Feed,
+    client: &Client,
+    get: &GetTask,
+) -> Result<Option<Result<Update, Error>>, Error> {
+    let freeze = async {
+        loop {
+            sleep(SILENCE).await;
+            // Any outcome will do: had the process gone, the stream would have broken.
+            if let Err(silent) = in_time(OUTAGE, async { Ok(client.get_task(get.clone()).await) }).await {
+                return silent;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        update = feed.next() => Ok(update),
+        silent = freeze => Err(silent),
+    }
 }
 
 /// Whether anything still works on a task whose stream broke. A 0.3 agent that raises gives no other sign.
@@ -117,7 +142,63 @@ pub(super) async fn in_time<T>(
     timeout(limit, call).await.map_err(|_| Error::new(ErrorKind::ConnectionLost, "no answer came in time"))?
 }
 
+/// A read changes nothing, so even a server error, in any form, may be tried again.
+fn is_worth_another_read(error: &Error) -> bool {
+    is_passing(error) || matches!(error.kind(), ErrorKind::Internal | ErrorKind::InvalidAgentResponse)
+}
+
 pub(super) fn is_passing(error: &Error) -> bool {
     use ErrorKind::*;
     matches!(error.kind(), Unreachable | ConnectionLost | Unavailable | RateLimited)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use weave_a2a::{Call, Handler, Request, Response, async_trait};
+
+    use super::*;
+
+    /// Answers its nth read as the function says, and never for `None`.
+    struct Upstream(fn(usize) -> Option<Result<(), ErrorKind>>, AtomicUsize);
+
+    #[async_trait]
+    impl Handler<()> for Upstream {
+        async fn handle(&self, _: Call<()>, _: Request) -> Result<Response, Error> {
+            let Some(answer) = self.0(self.1.fetch_add(1, Ordering::Relaxed)) else {
+                return std::future::pending().await;
+            };
+            answer.map(|()| Response::Task(Task::default())).map_err(|kind| Error::new(kind, "no"))
+        }
+    }
+
+    /// What a day of listening gives first, and after how many seconds.
+    async fn first_news(
+        stream: Feed,
+        reads: fn(usize) -> Option<Result<(), ErrorKind>>,
+    ) -> Option<(Result<(), ErrorKind>, u64)> {
+        let (client, began) = (Client::new(Upstream(reads, AtomicUsize::new(0))), Instant::now());
+        let news =
+            timeout(Duration::from_secs(86_400), then_polling(stream, client, "1".into()).next()).await;
+        Some((news.ok()??.map(drop).map_err(|error| error.kind()), began.elapsed().as_secs()))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_stream_is_given_up_only_if_the_upstream_answers_nothing() {
+        let silent = || stream::pending().boxed();
+        assert_eq!(first_news(silent(), |_| None).await, Some((Err(ErrorKind::ConnectionLost), 75)));
+        assert_eq!(first_news(silent(), |_| Some(Ok(()))).await, None);
+        assert_eq!(first_news(silent(), |_| Some(Err(ErrorKind::TaskNotFound))).await, None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn server_errors_on_a_poll_are_borne_as_long_as_an_outage() {
+        use ErrorKind::*;
+        let poll = |reads| first_news(stream::empty().boxed(), reads);
+        let blips = |n| Some([Err(Internal), Err(InvalidAgentResponse), Ok(())][n]);
+        assert_eq!(poll(blips).await, Some((Ok(()), 0)));
+        assert_eq!(poll(|_| Some(Err(Internal))).await, Some((Err(Internal), 60)));
+        assert_eq!(poll(|_| Some(Err(TaskNotFound))).await, Some((Err(TaskNotFound), 0)));
+    }
 }

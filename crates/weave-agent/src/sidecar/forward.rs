@@ -10,6 +10,8 @@ use super::Offer;
 
 /// A caller waits this long to learn whether there will be a task at all. After that it gets the task.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The same, for a caller that asked not to wait.
+const HASTE: Duration = Duration::from_secs(1);
 
 /// Work for the upstream.
 pub(crate) struct Forward {
@@ -27,7 +29,10 @@ pub(super) struct Opening {
 }
 
 /// A direct reply or an error of the upstream's, which the caller gets in place of our task.
-pub(crate) struct FirstAnswer(oneshot::Receiver<Result<Message, Error>>);
+pub(crate) struct FirstAnswer {
+    answer: oneshot::Receiver<Result<Message, Error>>,
+    patience: Duration,
+}
 
 impl Forward {
     pub(crate) fn new(offer: &Offer, message: &Message) -> Result<Self, Error> {
@@ -49,13 +54,16 @@ impl Forward {
         send.configuration.accepted_output_modes.clone_from(&callers.configuration.accepted_output_modes);
         let (instead, answer) = oneshot::channel();
         self.opening = Some(Box::new(Opening { send, instead }));
-        FirstAnswer(answer)
+        FirstAnswer {
+            answer,
+            patience: if callers.configuration.return_immediately { HASTE } else { PATIENCE },
+        }
     }
 }
 
 impl FirstAnswer {
     pub(crate) async fn or(self, task: Response) -> Result<Response, Error> {
-        let Ok(Ok(answer)) = tokio::time::timeout(PATIENCE, self.0).await else { return Ok(task) };
+        let Ok(Ok(answer)) = tokio::time::timeout(self.patience, self.answer).await else { return Ok(task) };
         let message = answer?;
         Ok(match task {
             Response::Stream(_) => Response::Stream(

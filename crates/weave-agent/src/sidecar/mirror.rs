@@ -1,6 +1,6 @@
 //! Writes what the upstream says of its task into ours.
 
-use weave_a2a::{Artifact, ArtifactUpdate, Message, Task, TaskState, TaskStatus, Update};
+use weave_a2a::{Artifact, ArtifactUpdate, Message, Role, Task, TaskState, TaskStatus, Update};
 use weave_tasks::{Outcome, Run, RunError};
 
 pub(super) struct Mirror {
@@ -35,7 +35,8 @@ impl Mirror {
                 return self.run.publish_status(self.state(), message, handed).await.map(|()| None);
             }
             Update::ArtifactUpdate(update) => return self.show_chunk(update).await.map(|()| None),
-            Update::Task(task) => {
+            Update::Task(mut task) => {
+                task.status.message = task.status.message.take().or_else(|| answer_in_history(&task));
                 for artifact in task.artifacts {
                     self.catch_up(artifact, task.status.state.is_terminal()).await?;
                 }
@@ -84,4 +85,29 @@ pub(super) fn without_ids(mut message: Message) -> Message {
     (message.task_id, message.context_id) = (None, None);
     message.reference_task_ids.clear();
     message
+}
+
+/// The history is not mirrored, so a task whose only result is there would end with nothing.
+fn answer_in_history(task: &Task) -> Option<Message> {
+    let has_no_other_result = task.status.state.is_terminal() && task.artifacts.is_empty();
+    task.history.last().filter(|last| has_no_other_result && last.role == Role::Agent).cloned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_agents_last_word_on_an_ended_task_with_no_artifact_is_its_answer() {
+        let answer = |state, last: Message, artifacts| {
+            let mut task = Task::default();
+            (task.status.state, task.history, task.artifacts) =
+                (state, vec![Message::agent("early"), last], artifacts);
+            answer_in_history(&task).map(|message| message.text())
+        };
+        assert_eq!(answer(TaskState::Completed, Message::agent("42"), vec![]).as_deref(), Some("42"));
+        assert_eq!(answer(TaskState::Completed, Message::user("42"), vec![]), None);
+        assert_eq!(answer(TaskState::Working, Message::agent("42"), vec![]), None);
+        assert_eq!(answer(TaskState::Completed, Message::agent("42"), vec![Artifact::default()]), None);
+    }
 }
