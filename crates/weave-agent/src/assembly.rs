@@ -18,6 +18,7 @@ use crate::{
     handoff::{self, Handoffs},
     inbound::Guard,
     message_signing,
+    operation::Added,
     push::HttpWebhooks,
     sidecar::{Sidecar, UpstreamError},
     signing::OwnCard,
@@ -52,6 +53,7 @@ impl AgentBuilder {
         });
         let registry = Registry::new(self.capabilities)?;
         let extensions = Extensions::new(self.extensions)?;
+        let operations = Added::new(self.operations)?;
         let public_url = self.public_url.map(origin).transpose()?;
         self.approval_webhook.iter().try_for_each(ApprovalWebhook::check)?;
         self.identity.svid()?;
@@ -113,6 +115,7 @@ impl AgentBuilder {
             }),
             card: OwnCard::new(card, self.identity.clone()),
             extensions,
+            operations,
             throttle: Throttle::new(self.caller_limits),
             signatures,
             sidecar,
@@ -121,6 +124,7 @@ impl AgentBuilder {
         });
         let mut bindings = weave_a2a::Server::new(guard.clone())
             .custom_methods(OWN_METHODS)
+            .custom_methods(&guard.operations.methods())
             .v0_3_card(self.v0_3_card)
             .agentvault(self.agentvault);
         if let Some(limit) = self.max_body_bytes {

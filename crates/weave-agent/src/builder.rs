@@ -31,6 +31,7 @@ pub struct AgentBuilder {
     pub(crate) roster: Roster,
     pub(crate) capabilities: Vec<Capability>,
     pub(crate) extensions: Vec<Offer>,
+    pub(crate) operations: Vec<Arc<dyn crate::Operations>>,
     pub(crate) address: SocketAddr,
     pub(crate) public_url: Option<String>,
     pub(crate) server_settings: ServerSettings,
@@ -71,6 +72,9 @@ pub enum StartError {
     /// Two extensions share a URI.
     #[error("two extensions have the URI {0}")]
     DuplicateExtension(String),
+    /// An added operation has the name of another, or of one of A2A's or Weave's own.
+    #[error("the operation {0} is taken")]
+    DuplicateOperation(&'static str),
     /// No caller could name an extension in a header.
     #[error("the extension URI {0:?} must have a scheme, and be ASCII with no space or comma")]
     ExtensionUri(String),
@@ -117,6 +121,7 @@ impl AgentBuilder {
             transport,
             capabilities: Vec::new(),
             extensions: Vec::new(),
+            operations: Vec::new(),
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             public_url: None,
             server_settings: ServerSettings::default(),
@@ -171,6 +176,12 @@ impl AgentBuilder {
     /// Offers an extension on the card, for callers to activate.
     pub fn extension(mut self, extension: impl Extension) -> Self {
         self.extensions.push(Offer::new(extension));
+        self
+    }
+
+    /// Serves methods beside A2A's, behind the same guard.
+    pub fn operations(mut self, operations: impl crate::Operations) -> Self {
+        self.operations.push(Arc::new(operations));
         self
     }
 

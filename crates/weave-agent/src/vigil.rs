@@ -105,7 +105,7 @@ impl Vigil {
         })
     }
 
-    async fn unless_refused<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
+    pub(crate) async fn unless_refused<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
         let mut work = std::pin::pin!(work);
         loop {
             tokio::select! {

@@ -38,6 +38,7 @@ pub(crate) struct Guard {
     pub(crate) checkpoint: Arc<Checkpoint>,
     pub(crate) card: OwnCard,
     pub(crate) extensions: Extensions,
+    pub(crate) operations: crate::operation::Added,
     pub(crate) throttle: crate::throttle::Throttle,
     pub(crate) signatures: Option<crate::message_signing::SignatureCheck>,
     pub(crate) engine: Engine<Capable>,
@@ -84,6 +85,10 @@ impl Guard {
         if let Request::Custom(request) = request {
             if request.method() == crate::health::METHOD {
                 return Box::pin(self.serve_health(&caller)).await.map(Response::Custom);
+            }
+            if let Some(operations) = self.operations.serving(request.method()) {
+                let answer = self.checkpoint.serve_operation(operations, &call.caller, request);
+                return Box::pin(answer).await.map(Response::Custom);
             }
             let desk = Desk { checkpoint: &self.checkpoint, engine: &self.engine, approver: &caller };
             return Box::pin(desk.serve(request)).await.map(Response::Custom);

@@ -18,6 +18,7 @@ mod lifecycle;
 mod memory;
 mod mesh;
 mod message_signing;
+mod operations;
 mod push;
 mod sidecar;
 mod throttle;
