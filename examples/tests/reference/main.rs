@@ -5,6 +5,7 @@ mod capabilities;
 mod crashes;
 mod database;
 mod fleet;
+mod handoffs;
 mod load;
 mod postgres;
 mod process;
