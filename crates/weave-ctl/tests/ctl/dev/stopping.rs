@@ -1,6 +1,7 @@
 use std::fs;
 
 use rustix::process::{Signal, kill_process};
+use tokio::signal::unix::{self, SignalKind};
 
 use super::{Dev, Project, pid, until};
 
@@ -53,11 +54,13 @@ async fn a_signal_lets_a_command_clear_up_and_leaves_nothing() {
 
 #[tokio::test]
 async fn a_killed_run_leaves_no_process_and_the_next_removes_its_files() {
+    // Under `nohup` a child would inherit SIGHUP as ignored. A signal that we handle, it gets with the default action.
+    let _hangups = unix::signal(SignalKind::hangup()).unwrap();
     for signal in [Signal::KILL, Signal::HUP] {
         let project = Project::of_script(FAMILY);
         let (mut dev, pids) = family(&project).await;
         dev.signal(signal);
-        dev.process.wait().await.unwrap();
+        until(|| dev.process.try_wait().unwrap().is_some()).await;
         until(|| living(&pids).is_empty()).await;
         project.run(&["ping", "one"]).await.exits(2).says("needs a config");
 
