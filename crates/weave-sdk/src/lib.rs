@@ -40,10 +40,12 @@ pub use weave_agent::{
     Handoff, NoInput, Node, Result, RunningAgent, Scope, Workflow, mesh::RunningMesh,
 };
 pub use weave_authz as authz;
+pub use weave_hub as hub;
 pub use weave_id as id;
 pub use weave_identity as identity;
 pub use weave_macros::{capabilities, capability};
 pub use weave_tasks as tasks;
+pub use weave_telemetry as telemetry;
 pub use weave_transport as transport;
 
 /// What a program that writes an agent needs.
