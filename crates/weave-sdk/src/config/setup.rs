@@ -65,7 +65,7 @@ impl Config {
 
     /// Logs to standard error as `observability.logging` says, unless a `tracing` subscriber is installed.
     pub fn install_logging(&self) {
-        self.sections.observability.install_logging();
+        self.sections.observability.logging.install();
     }
 
     pub(crate) async fn agent(

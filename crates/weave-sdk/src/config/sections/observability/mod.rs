@@ -1,0 +1,31 @@
+//! `observability`: logs, metrics and traces.
+
+mod logging;
+mod metrics;
+mod tracing;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::{logging::Logging, metrics::Metrics, tracing::Tracing};
+use crate::config::{problem::Checked, value::section};
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Observability {
+    /// The log.
+    #[serde(deserialize_with = "section")]
+    pub(crate) logging: Logging,
+    /// Accepted only with `enabled: false`.
+    pub(crate) metrics: Option<Metrics>,
+    /// Accepted only with `enabled: false`.
+    pub(crate) tracing: Option<Tracing>,
+}
+
+impl Observability {
+    pub(super) fn validate(&self) -> Checked {
+        self.metrics.iter().try_for_each(Metrics::validate)?;
+        self.tracing.iter().try_for_each(Tracing::validate)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,2 @@
+//! Logs, metrics and traces through the public API.
+#![cfg(test)]
