@@ -32,6 +32,7 @@ pub(crate) struct Parts {
     pub(crate) outbound: Outbound,
     pub(crate) bindings: Arc<weave_a2a::Server<VerifiedPeer>>,
     pub(crate) drain_timeout: Duration,
+    pub(crate) companions: crate::Companions,
 }
 
 impl AgentBuilder {
@@ -139,6 +140,7 @@ impl AgentBuilder {
             outbound,
             bindings: Arc::new(bindings),
             drain_timeout: self.drain_timeout,
+            companions: self.companions,
         })
     }
 

@@ -32,6 +32,7 @@ pub struct AgentBuilder {
     pub(crate) capabilities: Vec<Capability>,
     pub(crate) extensions: Vec<Offer>,
     pub(crate) operations: Vec<Arc<dyn crate::Operations>>,
+    pub(crate) companions: crate::Companions,
     pub(crate) address: SocketAddr,
     pub(crate) public_url: Option<String>,
     pub(crate) server_settings: ServerSettings,
@@ -93,6 +94,9 @@ pub enum StartError {
     /// The agent cannot be a sidecar as set up.
     #[error(transparent)]
     Upstream(#[from] UpstreamError),
+    /// A [`Companion`](crate::Companion) could not get ready.
+    #[error("cannot start {0}")]
+    Companion(&'static str, #[source] Box<dyn std::error::Error + Send + Sync>),
     /// The process may not catch signals.
     #[error("cannot catch SIGINT and SIGTERM")]
     Signals(#[source] io::Error),
@@ -122,6 +126,7 @@ impl AgentBuilder {
             capabilities: Vec::new(),
             extensions: Vec::new(),
             operations: Vec::new(),
+            companions: crate::Companions::default(),
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             public_url: None,
             server_settings: ServerSettings::default(),
@@ -183,6 +188,16 @@ impl AgentBuilder {
     pub fn operations(mut self, operations: impl crate::Operations) -> Self {
         self.operations.push(Arc::new(operations));
         self
+    }
+
+    /// Runs `companion` beside the agent, from its start to its stop.
+    pub fn companion(self, companion: impl crate::Companion) -> Self {
+        Self { companions: self.companions.with(companion), ..self }
+    }
+
+    /// Adds several companions.
+    pub fn companions(self, companions: crate::Companions) -> Self {
+        Self { companions: self.companions.and(companions), ..self }
     }
 
     /// The names and standing of other agents.

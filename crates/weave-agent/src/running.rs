@@ -12,7 +12,10 @@ use weave_id::SpiffeId;
 use weave_identity::Identity;
 use weave_transport::{Listener, Server};
 
-use crate::{CapabilityInfo, Health, Outbound, PendingCall, assembly::Parts, inbound::Guard};
+use crate::{
+    CapabilityInfo, Health, Outbound, PendingCall, RunningCompanions, assembly::Parts, companion::Serving,
+    inbound::Guard,
+};
 
 /// Once every task has ended, this is how long its last words have to reach the callers.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
@@ -24,8 +27,9 @@ pub struct RunningAgent {
     pub(crate) guard: Arc<Guard>,
     outbound: Outbound,
     address: SocketAddr,
-    servers: Mutex<Option<Servers>>,
+    servers: Arc<Mutex<Option<Servers>>>,
     drain_timeout: Duration,
+    companions: RunningCompanions,
 }
 
 struct Servers {
@@ -34,9 +38,15 @@ struct Servers {
     outside: Option<Server>,
 }
 
+impl Servers {
+    fn are_running(&self) -> bool {
+        self.outside.iter().chain([&self.inside]).all(Server::is_running)
+    }
+}
+
 impl RunningAgent {
     pub(crate) fn serving(parts: Parts, inside: Listener, outside: Option<Listener>) -> Self {
-        let Parts { identity, guard, outbound, bindings, drain_timeout } = parts;
+        let Parts { identity, guard, outbound, bindings, drain_timeout, companions } = parts;
         let respond = move |peer, request| {
             let bindings = bindings.clone();
             async move { bindings.respond(peer, request).await }
@@ -47,8 +57,16 @@ impl RunningAgent {
             Some(_) => tracing::info!(%address, spiffe_id = %identity.id(), "listening"),
             None => tracing::info!(spiffe_id = %identity.id(), "serving its mesh"),
         }
-        let servers = Mutex::new(Some(Servers { inside: inside.serve(respond), outside }));
-        Self { identity, guard, outbound, address, servers, drain_timeout }
+        let exposed = outside.is_some().then_some(address);
+        let servers = Arc::new(Mutex::new(Some(Servers { inside: inside.serve(respond), outside })));
+        // Weak, so that no companion keeps a dropped agent's port open.
+        let watched = Arc::downgrade(&servers);
+        let is_listening = Box::new(move || {
+            watched.upgrade().is_some_and(|servers| servers.lock().as_ref().is_some_and(Servers::are_running))
+        });
+        let serving = Serving { guard: guard.clone(), address: exposed, is_listening };
+        let companions = companions.spawn(outbound.clone(), Some(serving));
+        Self { identity, guard, outbound, address, servers, drain_timeout, companions }
     }
 
     /// Who the agent is.
@@ -88,8 +106,7 @@ impl RunningAgent {
 
     /// Asks each component how it is.
     pub async fn health(&self) -> Health {
-        let is_serving = (self.servers.lock().as_ref())
-            .is_some_and(|servers| servers.outside.iter().chain([&servers.inside]).all(Server::is_running));
+        let is_serving = self.servers.lock().as_ref().is_some_and(Servers::are_running);
         self.guard.health(is_serving).await
     }
 
@@ -111,6 +128,7 @@ impl RunningAgent {
 
 /// Stops agents that may need each other to finish their work. All get the longest of their drain timeouts.
 pub(crate) async fn stop_together(agents: &[RunningAgent]) {
+    agents.iter().for_each(|agent| agent.companions.begin_drain());
     let (agents, servers): (Vec<_>, Vec<_>) =
         agents.iter().filter_map(|agent| Some((agent, agent.servers.lock().take()?))).unzip();
     servers.iter().flat_map(|servers| &servers.outside).for_each(Server::stop_accepting);
@@ -127,6 +145,8 @@ pub(crate) async fn stop_together(agents: &[RunningAgent]) {
     let servers = servers.into_iter().flat_map(|Servers { inside, outside }| [Some(inside), outside]);
     let flushes: Vec<_> = servers.flatten().map(|server| server.shutdown(FLUSH_TIME)).collect();
     join_all(flushes).await;
+    // Before the transports close, as a companion's last words may be a call.
+    join_all(agents.iter().map(|agent| agent.companions.stop())).await;
     for agent in agents {
         agent.outbound.transport().close();
         tracing::info!(spiffe_id = %agent.id(), "stopped");

@@ -57,12 +57,15 @@ impl MeshBuilder {
     }
 
     /// Starts every member, or leaves none running.
-    pub async fn start(self) -> Result<RunningMesh, MeshError> {
+    pub async fn start(mut self) -> Result<RunningMesh, MeshError> {
         self.check()?;
         let (outside, shared) = match self.address {
             Some(address) => self.share(address).await.map(|(outside, port)| (outside, Some(port)))?,
             None => (self.bind_each().await?, None),
         };
+        for member in &mut self.members {
+            member.agent.companions.prepare().await.map_err(blame(member.name()))?;
+        }
         let mut wiring = Wiring::default();
         let inside: Vec<_> = self.members.iter().map(|member| wiring.add(&member.agent)).collect();
         let names: Vec<_> = self.members.iter().map(|member| member.name().to_owned()).collect();

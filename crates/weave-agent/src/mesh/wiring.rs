@@ -34,8 +34,9 @@ impl Wiring {
 }
 
 /// An agent in no mesh is the only member of one, which is how it calls itself.
-pub(crate) async fn start_alone(agent: AgentBuilder) -> Result<RunningAgent, StartError> {
+pub(crate) async fn start_alone(mut agent: AgentBuilder) -> Result<RunningAgent, StartError> {
     let outside = agent.bind().await?;
+    agent.companions.prepare().await?;
     let mut wiring = Wiring::default();
     let inside = wiring.add(&agent);
     let parts = wiring.assemble(agent, Some(&outside))?;

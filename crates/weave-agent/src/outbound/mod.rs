@@ -193,6 +193,10 @@ impl Outbound {
         Ok(self.acting(self.route(target)?, Acting { mandate: Some(mandate), ..Acting::default() }))
     }
 
+    pub(crate) fn enforcer(&self) -> &Enforcer {
+        &self.0.enforcer
+    }
+
     pub(crate) fn transport(&self) -> &Transport {
         &self.0.transport
     }

@@ -1,0 +1,101 @@
+use std::{fmt, net::SocketAddr, sync::Arc};
+
+use tokio::sync::watch;
+use weave_a2a::AgentCard;
+use weave_id::SpiffeId;
+
+use crate::{Health, Outbound, inbound::Guard};
+
+/// What a [`Companion`](super::Companion) knows of its agent. Cheap to clone.
+#[derive(Clone)]
+pub struct AgentHandle {
+    outbound: Outbound,
+    serving: Option<Arc<Serving>>,
+    phase: watch::Receiver<Phase>,
+}
+
+/// What an agent has and a mere client has not.
+pub(crate) struct Serving {
+    pub(crate) guard: Arc<Guard>,
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) is_listening: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Serving,
+    Draining,
+    Stopped,
+}
+
+impl AgentHandle {
+    pub(super) fn new(outbound: Outbound, serving: Option<Serving>, phase: watch::Receiver<Phase>) -> Self {
+        Self { outbound, serving: serving.map(Arc::new), phase }
+    }
+
+    /// Who the agent is.
+    pub fn id(&self) -> &SpiffeId {
+        self.outbound.id()
+    }
+
+    /// Its way to other agents, under its own policy.
+    pub fn outbound(&self) -> &Outbound {
+        &self.outbound
+    }
+
+    /// Where it listens. A client and an internal member of a mesh do not.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.serving.as_ref()?.address
+    }
+
+    /// Its public card as it is now, signed unless the agent has no valid SVID. A client has none.
+    pub fn card(&self) -> Option<Arc<AgentCard>> {
+        Some(self.serving.as_ref()?.guard.current_card())
+    }
+
+    /// Asks each component how it is. The status is `Stopped` from the start of the drain.
+    pub async fn health(&self) -> Health {
+        let is_serving = !self.is_draining() && self.is_alive();
+        if let Some(serving) = &self.serving {
+            return serving.guard.health(is_serving).await;
+        }
+        let enforcer = self.outbound.enforcer();
+        let checks = [
+            ("identity", self.outbound.identity().svid().map(drop).map_err(|error| error.to_string())),
+            ("authorization", enforcer.health().await),
+            ("audit", enforcer.audit().health()),
+        ];
+        Health::of(self.id().clone(), is_serving, checks)
+    }
+
+    /// False once a listener has ended unasked, which only a restart mends.
+    pub fn is_alive(&self) -> bool {
+        self.serving.as_ref().is_none_or(|serving| (serving.is_listening)()) || self.is_draining()
+    }
+
+    /// Whether the drain has begun, or is over.
+    pub fn is_draining(&self) -> bool {
+        *self.phase.borrow() >= Phase::Draining || self.phase.has_changed().is_err()
+    }
+
+    /// Waits until the agent takes no more calls. Its tasks may still be running.
+    pub async fn draining(&self) {
+        self.reached(Phase::Draining).await;
+    }
+
+    /// Waits until the agent's last task and last answer have ended.
+    pub async fn stopped(&self) {
+        self.reached(Phase::Stopped).await;
+    }
+
+    async fn reached(&self, wanted: Phase) {
+        // An error says that the agent was dropped, which is past every phase.
+        self.phase.clone().wait_for(|phase| *phase >= wanted).await.ok();
+    }
+}
+
+impl fmt::Debug for AgentHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AgentHandle").field("id", self.id()).finish_non_exhaustive()
+    }
+}
