@@ -6,7 +6,7 @@ use futures::stream::BoxStream;
 use crate::{
     Activation, AgentCard, CancelTask, CustomRequest, Error, Event, GetExtendedAgentCard, GetTask,
     ListPushConfigs, ListTasks, PushConfig, PushConfigName, PushConfigPage, Reply, SendMessage,
-    SubscribeToTask, Task, TaskId, TaskPage,
+    SubscribeToTask, Task, TaskId, TaskPage, TraceContext,
 };
 
 /// Anything that answers A2A requests: an engine, a guard around one, or a client of a remote agent.
@@ -43,6 +43,8 @@ pub struct Call<C> {
     pub extensions: Activation,
     /// Whether the request came in A2A 0.3, whose webhooks expect that version too.
     pub is_v0_3: bool,
+    /// The caller's span. A malformed `traceparent` counts as none.
+    pub trace: Option<TraceContext>,
 }
 
 impl<C> Call<C> {
@@ -54,13 +56,14 @@ impl<C> Call<C> {
             last_event_id: None,
             extensions: Activation::default(),
             is_v0_3: false,
+            trace: None,
         }
     }
 
     /// The same call on behalf of another kind of caller, to pass to an inner handler.
     pub fn with_caller<D>(self, caller: D) -> Call<D> {
-        let Self { idempotency_key, last_event_id, extensions, is_v0_3, .. } = self;
-        Call { caller, idempotency_key, last_event_id, extensions, is_v0_3 }
+        let Self { idempotency_key, last_event_id, extensions, is_v0_3, trace, .. } = self;
+        Call { caller, idempotency_key, last_event_id, extensions, is_v0_3, trace }
     }
 }
 

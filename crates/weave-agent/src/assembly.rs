@@ -60,6 +60,7 @@ impl AgentBuilder {
         self.identity.svid()?;
         let url = public_url.or(address.map(url_of)).unwrap_or_else(|| "https://localhost".into());
 
+        self.outbound_settings.observers.extend(self.observers);
         let outbound =
             Outbound::new(self.enforcer.clone(), self.transport, self.roster, self.outbound_settings);
         let skills = self
@@ -71,6 +72,7 @@ impl AgentBuilder {
         let checkpoint = Arc::new(Checkpoint {
             enforcer: self.enforcer,
             roster: outbound.roster().clone(),
+            observers: outbound.observers().cloned(),
             registry,
             skills,
         });

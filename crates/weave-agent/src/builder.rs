@@ -33,6 +33,7 @@ pub struct AgentBuilder {
     pub(crate) extensions: Vec<Offer>,
     pub(crate) operations: Vec<Arc<dyn crate::Operations>>,
     pub(crate) companions: crate::Companions,
+    pub(crate) observers: Vec<Arc<dyn crate::Observer>>,
     pub(crate) address: SocketAddr,
     pub(crate) public_url: Option<String>,
     pub(crate) server_settings: ServerSettings,
@@ -127,6 +128,7 @@ impl AgentBuilder {
             extensions: Vec::new(),
             operations: Vec::new(),
             companions: crate::Companions::default(),
+            observers: Vec::new(),
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             public_url: None,
             server_settings: ServerSettings::default(),
@@ -187,6 +189,12 @@ impl AgentBuilder {
     /// Serves methods beside A2A's, behind the same guard.
     pub fn operations(mut self, operations: impl crate::Operations) -> Self {
         self.operations.push(Arc::new(operations));
+        self
+    }
+
+    /// Tells `observer` of the agent's decisions, requests, tasks and calls. There may be several.
+    pub fn observer(mut self, observer: Arc<dyn crate::Observer>) -> Self {
+        self.observers.push(observer);
         self
     }
 
@@ -263,6 +271,21 @@ impl AgentBuilder {
     /// Limits on each caller's rate and concurrency.
     pub fn caller_limits(self, caller_limits: crate::CallerLimits) -> Self {
         Self { caller_limits, ..self }
+    }
+
+    /// Holds callers to `quota` in whichever of rate and concurrency the limits given so far leave at the default.
+    pub fn fallback_quota(self, quota: crate::CallerQuota) -> Self {
+        Self { caller_limits: self.caller_limits.or(quota), ..self }
+    }
+
+    /// Who the agent is.
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// The [`records`](Self::records) given so far, for operations that keep state beside the agent's.
+    pub fn record_store(&self) -> &Arc<dyn Records> {
+        &self.records
     }
 
     /// Limits on tasks.

@@ -11,6 +11,7 @@ use crate::{
     CapabilityInfo, Roster,
     capability::Registry,
     delegation::Delegation,
+    observe::{Observers, Scope, Witness},
     pass::Memo,
     vigil::{Subject, Vigil},
 };
@@ -19,6 +20,7 @@ use crate::{
 pub(crate) struct Checkpoint {
     pub(crate) enforcer: Enforcer,
     pub(crate) roster: Arc<Roster>,
+    pub(crate) observers: Option<Arc<Observers>>,
     pub(crate) registry: Registry,
     /// The rules for a sidecar's skills, which have no code here.
     pub(crate) skills: Vec<CapabilityInfo>,
@@ -45,11 +47,17 @@ impl Checkpoint {
         let input =
             self.roster.input(Direction::Inbound, peer.clone(), self.roster.own_id().clone(), operation);
         let level = subject.map(|subject| self.audit_level(&subject.action)).unwrap_or_default();
-        Vigil::new(&self.enforcer, input, subject, level)
+        let is_known = self.observers.is_some() && subject.is_some_and(|subject| self.knows(&subject.action));
+        let witness = Witness { observers: self.observers.clone(), scope: Scope::current(), is_known };
+        Vigil::new(witness, &self.enforcer, &self.roster, input, subject, level)
     }
 
     pub(crate) fn audit_level(&self, capability: &str) -> AuditLevel {
         self.info(capability).map(CapabilityInfo::audit_level).unwrap_or_default()
+    }
+
+    pub(crate) fn knows(&self, capability: &str) -> bool {
+        self.info(capability).is_some()
     }
 
     fn info(&self, capability: &str) -> Option<&CapabilityInfo> {

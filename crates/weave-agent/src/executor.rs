@@ -2,13 +2,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use weave_a2a::{Activation, Artifact, Message, async_trait};
-use weave_tasks::{Child, Executor, Origin, Outcome, Readmission, Run, Webhooks};
+use weave_tasks::{Child, Executor, Origin, Outcome, Readmission, Run, StateWatcher, Webhooks, log::Head};
 
 use crate::{
     Context, Error,
     context::{OUTPUT_ARTIFACT, Services},
     handoff::Charge,
     inbound::{Admitted, Work},
+    observe,
     pass::Pass,
     push::HttpWebhooks,
     sidecar::{Sidecar, UPSTREAM},
@@ -41,7 +42,8 @@ impl Executor for Capable {
             Ok(charge) => charge,
             Err(error) => return Error::from(error).into_outcome(),
         };
-        let result = job(Context::new(pass, registered, run, self.services.clone())).await;
+        let scope = pass.scope(run.task_id());
+        let result = scope.around(job(Context::new(pass, registered, run, self.services.clone()))).await;
         Box::pin(charge.settle()).await;
         match result {
             Ok(Value::Null) => Outcome::completed(),
@@ -67,6 +69,14 @@ impl Executor for Capable {
             Some(sidecar) if child.agent == UPSTREAM => sidecar.cancel(&child.task).await,
             _ => self.services.outbound.cancel_child(child).await,
         }
+    }
+
+    fn span(&self, task: &Head) -> tracing::Span {
+        observe::log_span(self.services.outbound.id(), task)
+    }
+
+    fn state_watcher(&self) -> Option<Arc<dyn StateWatcher>> {
+        self.services.outbound.observers().map(|observers| observers.clone() as _)
     }
 
     fn webhooks(&self) -> Option<&dyn Webhooks> {

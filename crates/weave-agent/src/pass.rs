@@ -1,11 +1,16 @@
 //! The right of a task to run, and how it is earned again after a wait or a restart.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
+use weave_a2a::{TaskId, TraceContext};
 use weave_authz::Permit;
 use weave_id::SpiffeId;
 use weave_tasks::{Origin, Outcome, Readmission};
 
-use crate::{checkpoint::Checkpoint, delegation::Delegation, extensions::Active, vigil::is_denial};
+use crate::{
+    checkpoint::Checkpoint, delegation::Delegation, extensions::Active, observe::Scope, vigil::is_denial,
+};
 
 /// Who was let in, by which decision, and for what.
 pub(crate) struct Pass {
@@ -22,7 +27,14 @@ pub(crate) struct Memo {
     pub(crate) extensions: Active,
     pub(crate) delegation: Delegation,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) handoff: Option<std::sync::Arc<crate::handoff::Granted>>,
+    pub(crate) handoff: Option<Arc<crate::handoff::Granted>>,
+    /// The task's own span.
+    #[serde(default = "untraced")]
+    pub(crate) trace: TraceContext,
+}
+
+fn untraced() -> TraceContext {
+    TraceContext::generate().unsampled()
 }
 
 impl Memo {
@@ -38,6 +50,10 @@ pub(crate) enum NoPass {
 }
 
 impl Pass {
+    pub(crate) fn scope(&self, task: &TaskId) -> Arc<Scope> {
+        Scope::of_task(Some(self.memo.trace.clone()), task)
+    }
+
     /// Asks whether the send that started a task would be allowed now.
     pub(crate) async fn again(checkpoint: &Checkpoint, owner: &str, origin: &Origin) -> Result<Self, NoPass> {
         let (Ok(caller), Ok(memo)) = (owner.parse(), Memo::of(origin)) else {
@@ -51,7 +67,7 @@ impl Pass {
                 .decide_start(&origin.message)
                 .await
         };
-        match decision.await {
+        match Scope::of_origin(origin).around(decision).await {
             Ok(permit) => Ok(Self { caller, permit, memo }),
             Err(refusal) if is_denial(&refusal) => Err(NoPass::Refused(format!(
                 "{refusal} (decision {})",

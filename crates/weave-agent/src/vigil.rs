@@ -7,13 +7,21 @@ use serde_json::Value;
 use weave_a2a::{Error, EventStream, Message, Request, Response};
 use weave_authz::{AuditLevel, Changes, Enforcer, Permit, PolicyInput, Refusal, RefusalKind};
 
-use crate::delegation::{self, Behalf};
+use crate::{
+    Roster,
+    delegation::{self, Behalf},
+    observe::Witness,
+    standing::StandingChanges,
+};
 
 /// Watches over one call.
 pub(crate) struct Vigil {
+    witness: Witness,
     enforcer: Enforcer,
     /// Taken before the first decision, so that no change falls in between.
     changes: Changes,
+    roster: Arc<Roster>,
+    standing_changes: StandingChanges,
     input: PolicyInput,
     level: AuditLevel,
 }
@@ -28,11 +36,14 @@ pub(crate) struct Subject {
 
 impl Vigil {
     pub(crate) fn new(
+        witness: Witness,
         enforcer: &Enforcer,
+        roster: &Arc<Roster>,
         input: PolicyInput,
         subject: Option<&Subject>,
         level: AuditLevel,
     ) -> Self {
+        let input = witness.mark(input);
         let input = match subject {
             Some(subject) => input
                 .with_action(&*subject.action)
@@ -40,7 +51,15 @@ impl Vigil {
                 .with_chain(subject.behalf.chain.clone(), subject.behalf.attested_by.clone()),
             None => input,
         };
-        Self { enforcer: enforcer.clone(), changes: enforcer.changes(), input, level }
+        Self {
+            witness,
+            enforcer: enforcer.clone(),
+            changes: enforcer.changes(),
+            roster: roster.clone(),
+            standing_changes: roster.standing_changes(),
+            input,
+            level,
+        }
     }
 
     pub(crate) async fn decide(&mut self, request: &Request) -> Result<Permit, Error> {
@@ -67,17 +86,39 @@ impl Vigil {
         self.check().await
     }
 
+    pub(crate) fn witness(&self) -> &Witness {
+        &self.witness
+    }
+
     pub(crate) fn input(&self) -> &PolicyInput {
         &self.input
     }
 
     pub(crate) async fn check(&self) -> Result<Permit, Error> {
-        self.enforcer.check(&self.input, self.level).await.map_err(refused)
+        self.judge(&self.input).await
+    }
+
+    /// A suspension is not policy's to overrule, and holds in every mode.
+    async fn judge(&self, input: &PolicyInput) -> Result<Permit, Error> {
+        if let Some(reason) = self.roster.objection(input) {
+            return Err(self.refuse(&reason).await);
+        }
+        self.witness.check(&self.enforcer, input, self.level).await.map_err(refused)
+    }
+
+    /// Brings the input up to date, and says whether the change concerns this call.
+    fn take_new_standing(&mut self) -> bool {
+        let (capabilities, trust) = self.roster.standing_of(self.input.caller());
+        let is_changed = capabilities != self.input.capabilities() || trust != self.input.trust();
+        if is_changed {
+            self.input = self.input.clone().with_standing(capabilities, trust);
+        }
+        is_changed || self.roster.objection(&self.input).is_some()
     }
 
     /// Audits a refusal that is not policy's.
     pub(crate) async fn refuse(&self, reason: &str) -> Error {
-        refused(self.enforcer.refuse(&self.input, self.level, reason).await)
+        refused(self.witness.refuse(&self.enforcer, &self.input, self.level, reason).await)
     }
 
     /// Gives up on the answer, or on the rest of its stream, once policy refuses. The task goes on.
@@ -94,7 +135,7 @@ impl Vigil {
     pub(crate) async fn check_reading(&self, reading: Value, message: &Message) -> Result<Permit, Error> {
         let text = reading.as_str().map_or_else(|| message.text(), str::to_owned);
         let input = self.input.clone().with_message(&text).with_arguments(Arc::new(reading));
-        self.enforcer.check(&input, self.level).await.map_err(refused)
+        self.judge(&input).await
     }
 
     fn keep_stream(mut self, mut events: EventStream) -> EventStream {
@@ -108,13 +149,15 @@ impl Vigil {
     pub(crate) async fn unless_refused<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
         let mut work = std::pin::pin!(work);
         loop {
-            tokio::select! {
+            let is_concerned = tokio::select! {
                 biased;
-                () = self.changes.changed() => {
-                    // Boxed, so that idle streams do not each carry the room for a decision.
-                    Box::pin(self.check()).await.map_err(|refusal| refusal.with_metadata("revoked", "true"))?;
-                }
+                () = self.standing_changes.changed() => self.take_new_standing(),
+                () = self.changes.changed() => true,
                 done = &mut work => return Ok(done),
+            };
+            if is_concerned {
+                // Boxed, so that idle streams do not each carry the room for a decision.
+                Box::pin(self.check()).await.map_err(|refusal| refusal.with_metadata("revoked", "true"))?;
             }
         }
     }

@@ -17,6 +17,7 @@ pub struct PolicyInput {
     facts: Arc<Facts>,
     timestamp: Timestamp,
     mode: Mode,
+    trace: Option<([u8; 16], [u8; 8])>,
 }
 
 /// Which end of a call is deciding.
@@ -60,7 +61,7 @@ impl PolicyInput {
             resource: String::new(),
             context: Map::new(),
         };
-        Self { facts: Arc::new(facts), timestamp: Timestamp::now(), mode: Mode::default() }
+        Self { facts: Arc::new(facts), timestamp: Timestamp::now(), mode: Mode::default(), trace: None }
     }
 
     /// Names the capability that the operation concerns.
@@ -113,6 +114,23 @@ impl PolicyInput {
     #[must_use]
     pub fn with_context(self, context: Map<String, Value>) -> Self {
         self.edited(|facts| facts.context = context)
+    }
+
+    /// Names the span in which the decision is made, for the audit log. A caller may choose its trace, so Rego is
+    /// not shown it.
+    #[must_use]
+    pub fn with_trace(self, trace_id: [u8; 16], span_id: [u8; 8]) -> Self {
+        Self { trace: Some((trace_id, span_id)), ..self }
+    }
+
+    /// The trace, in hex.
+    pub fn trace_id(&self) -> Option<String> {
+        self.trace.map(|(trace, _)| format!("{:032x}", u128::from_be_bytes(trace)))
+    }
+
+    /// The span, in hex.
+    pub fn span_id(&self) -> Option<String> {
+        self.trace.map(|(_, span)| format!("{:016x}", u64::from_be_bytes(span)))
     }
 
     /// Which end is deciding.
@@ -211,7 +229,7 @@ impl PolicyInput {
     }
 
     pub(crate) fn stamped_at(&self, mode: Mode, timestamp: Timestamp) -> Self {
-        Self { facts: Arc::clone(&self.facts), timestamp, mode }
+        Self { facts: Arc::clone(&self.facts), timestamp, mode, trace: self.trace }
     }
 
     pub(crate) fn stamp(&self) -> Timestamp {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weave_a2a::{Artifact, Error, Message, TaskId, TaskState, TaskStatus, Timestamp, async_trait};
 
-use crate::{Origin, Run, Webhooks};
+use crate::{Origin, Run, Webhooks, log::Head};
 
 /// Who makes a request, as far as the engine needs to know.
 pub trait Caller: Send + Sync + 'static {
@@ -29,6 +29,11 @@ pub trait Caller: Send + Sync + 'static {
     /// What [`Executor::readmit`] needs to know of this caller beside its owner.
     fn memo(&self) -> Value {
         Value::Null
+    }
+
+    /// A short text for [`Head::label`]. Unlike the memo, it is saved again with each write.
+    fn label(&self) -> Option<String> {
+        None
     }
 
     /// A fresh credential that comes with this caller's message to an existing task.
@@ -76,6 +81,22 @@ pub trait Executor: Send + Sync + 'static {
     fn reply(&self, _caller: &Self::Caller, _message: &Message) -> Option<Message> {
         None
     }
+
+    /// The span in which everything that is done for a task is logged.
+    fn span(&self, task: &Head) -> tracing::Span {
+        tracing::info_span!("task", task_id = %task.id(), action = task.action())
+    }
+
+    /// Who is told of the states that this engine saves. It is asked for once.
+    fn state_watcher(&self) -> Option<Arc<dyn StateWatcher>> {
+        None
+    }
+}
+
+/// Hears of each new state of a task, after it is saved and before it is published.
+pub trait StateWatcher: Send + Sync + 'static {
+    /// `before` is `None` for a new task. This must not block.
+    fn saved(&self, task: &Head, before: Option<TaskState>);
 }
 
 /// Whether a durable task may run again.

@@ -62,6 +62,7 @@ impl Hold {
                 continue;
             };
             write.head.stamp = stamp;
+            let (before, attempted) = (write.before, write.head.state);
             match self.tasks.commit(write).await {
                 Ok(Some(saved)) => {
                     *head = saved;
@@ -73,6 +74,10 @@ impl Hold {
             }
             (*head, is_fresh) = (self.read().await?, true);
             if head.stamp == stamp {
+                // A later state is another writer's to tell of.
+                if head.state == attempted {
+                    self.tasks.tell_watcher(&head, before);
+                }
                 self.tasks.signals.announce(&head);
                 return Ok(head.clone());
             }

@@ -45,7 +45,7 @@ mod webhooks;
 
 pub use digest::short as fingerprint;
 pub use engine::{Engine, OpenApproval, Origin};
-pub use executor::{Caller, Child, Executor, Outcome, Readmission, Renewal};
+pub use executor::{Caller, Child, Executor, Outcome, Readmission, Renewal, StateWatcher};
 pub use limits::Limits;
 pub use log::{MemoryStore, StoreError, TaskLog};
 pub use records::{MemoryRecords, Records};

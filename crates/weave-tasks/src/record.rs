@@ -122,7 +122,8 @@ impl Head {
             Ok(entry.into_boxed_slice().into())
         };
         let entries = entries.into_iter().map(encode).collect::<Result<_, StoreError>>()?;
-        Ok(Write { replaces: self.version, head, entries, claim: None })
+        let before = (self.version > 0).then_some(self.state);
+        Ok(Write { replaces: self.version, head, entries, claim: None, before })
     }
 
     fn take_in(&mut self, record: &Record) {

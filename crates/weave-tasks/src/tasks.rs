@@ -5,10 +5,10 @@ use std::{collections::VecDeque, sync::Arc};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use weave_a2a::{Error, ErrorKind, Task, TaskId};
+use weave_a2a::{Error, ErrorKind, Task, TaskId, TaskState};
 
 use crate::{
-    Limits, StoreError, TaskLog,
+    Limits, StateWatcher, StoreError, TaskLog,
     condition::Condition,
     log::{Head, Write, Written},
     record::Entry,
@@ -29,6 +29,7 @@ pub(crate) struct Tasks {
     /// Everything that must finish although its request is dropped.
     pub(crate) work: TaskTracker,
     pub(crate) condition: Mutex<Condition>,
+    pub(crate) watcher: Option<Arc<dyn StateWatcher>>,
 }
 
 /// A place in one task's log.
@@ -51,7 +52,7 @@ impl Tasks {
 
     /// Saves, then publishes. Gives the new head, or `None` on a conflict.
     pub(crate) async fn commit(&self, write: Write) -> Result<Option<Head>, StoreError> {
-        let head = write.head.clone();
+        let (head, before) = (write.head.clone(), write.before);
         let written = self.log.write(write).await.inspect_err(|error| {
             if let StoreError::Unavailable(_) = error {
                 self.condition.lock().note_failed_write(error);
@@ -61,8 +62,15 @@ impl Tasks {
         if written? == Written::Conflict {
             return Ok(None);
         }
+        self.tell_watcher(&head, before);
         self.signals.announce(&head);
         Ok(Some(head))
+    }
+
+    pub(crate) fn tell_watcher(&self, saved: &Head, before: Option<TaskState>) {
+        if let Some(watcher) = self.watcher.as_ref().filter(|_| before != Some(saved.state)) {
+            watcher.saved(saved, before);
+        }
     }
 
     pub(crate) fn cursor(self: &Arc<Self>, head: Head, position: u64) -> Cursor {

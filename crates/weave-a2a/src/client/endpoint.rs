@@ -108,6 +108,9 @@ impl Exchange<'_> {
         }
         headers.extend(call.last_event_id.map(|sequence| (LAST_EVENT_ID, sequence.into())));
         call.extensions.write_request(headers)?;
+        if let Some(trace) = &call.trace {
+            trace.write(headers);
+        }
         if let Some(port) = endpoint.port {
             request.extensions_mut().insert(port);
         }

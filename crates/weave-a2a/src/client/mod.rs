@@ -17,7 +17,7 @@ pub use remote::{HttpClient, Remote, RemoteSettings, Repeat};
 use crate::{
     Activation, AgentCard, Call, CancelTask, CustomRequest, Error, EventStream, GetTask, Handler,
     ListPushConfigs, ListTasks, PushConfig, PushConfigName, PushConfigPage, Reply, Request, Response,
-    SendMessage, Task, TaskId, TaskPage,
+    SendMessage, Task, TaskId, TaskPage, TraceContext,
 };
 
 /// Typed calls to one agent, through any [`Handler`] that needs no proof of who calls.
@@ -63,6 +63,13 @@ impl Client {
     pub fn with_extensions(&self, extensions: Activation) -> Self {
         let mut client = self.clone();
         client.call.extensions = extensions;
+        client
+    }
+
+    /// A client whose requests are children of this span.
+    pub fn with_trace(&self, parent: TraceContext) -> Self {
+        let mut client = self.clone();
+        client.call.trace = Some(parent);
         client
     }
 

@@ -1,13 +1,14 @@
 use http::{HeaderMap, HeaderName, header::ACCEPT, request::Parts};
 
 use crate::{
-    Activation, Call, Error, ErrorKind, validate,
+    Activation, Call, Error, ErrorKind, TraceContext, validate,
     wire::{self, A2A_JSON, IDEMPOTENCY_KEY, JSON, LAST_EVENT_ID, VERSION},
 };
 
 pub(super) fn call<C>(caller: C, headers: &HeaderMap) -> Result<Call<C>, Error> {
     let mut call = Call::new(caller);
     call.extensions = Activation::read_request(headers)?;
+    call.trace = TraceContext::read(headers);
     if let Some(key) = text(headers, &IDEMPOTENCY_KEY)? {
         validate::check_id("Idempotency-Key", key)?;
         call.idempotency_key = Some(key.to_owned());

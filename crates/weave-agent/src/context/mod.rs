@@ -1,11 +1,12 @@
 mod approval;
+mod discovery;
 mod durable;
 mod handoff;
 
 use std::sync::{Arc, atomic::AtomicBool};
 
 use serde::{Serialize, de::DeserializeOwned};
-use weave_a2a::{Artifact, Client, ContextId, Extension, Message, Part, TaskId};
+use weave_a2a::{Artifact, Client, ContextId, Extension, Message, Part, TaskId, TraceContext};
 use weave_id::SpiffeId;
 use weave_tasks::{Records, Run};
 
@@ -43,7 +44,8 @@ pub(crate) struct Services {
 impl Services {
     pub(crate) fn mandate(&self, pass: &Pass, run: Run) -> Arc<Mandate> {
         let (caller, delegation) = (pass.caller.clone(), pass.memo.delegation.clone());
-        Arc::new(Mandate { run, caller, delegation, ledger: self.ledger.clone() })
+        let scope = pass.scope(run.task_id());
+        Arc::new(Mandate { run, caller, delegation, ledger: self.ledger.clone(), scope })
     }
 }
 
@@ -79,6 +81,11 @@ impl Context {
     /// The audit ID of the decision that let this run of the task start.
     pub fn decision_id(&self) -> &str {
         self.0.pass.permit.decision_id()
+    }
+
+    /// The task's span, to pass on to services that are not agents. Calls to agents carry it by themselves.
+    pub fn trace(&self) -> &TraceContext {
+        &self.0.pass.memo.trace
     }
 
     /// The task.
@@ -142,7 +149,7 @@ impl Context {
         State::new(self.clone())
     }
 
-    /// Calls a capability of another agent, by its name under `peers` or its SPIFFE ID.
+    /// Calls a capability of another agent, by its name, its SPIFFE ID or [`tag:TAG`](Outbound::choose).
     ///
     /// The call waits while its task waits for approval, and cancels that task if it times out or if ours ends
     /// first. In a durable capability it is journaled, and a replay attaches to the same task.

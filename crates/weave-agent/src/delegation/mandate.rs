@@ -12,7 +12,7 @@ use super::{
     Behalf, CAPABILITY_REFUSAL, DEPTH_REFUSAL, Delegation, Rights, about_renewal,
     link::{Link, TYPE},
 };
-use crate::seal;
+use crate::{observe::Scope, seal};
 
 /// A chain with less time left might expire on its way.
 const MARGIN: Duration = Duration::from_secs(1);
@@ -25,6 +25,7 @@ pub(crate) struct Mandate {
     pub(crate) caller: SpiffeId,
     pub(crate) delegation: Delegation,
     pub(crate) ledger: crate::Ledger,
+    pub(crate) scope: Arc<Scope>,
 }
 
 /// For whom calls are made, and within what. The default is for ourselves.
@@ -60,6 +61,11 @@ impl Mandate {
 }
 
 impl Acting {
+    /// The task that the call is made for, or else whatever is being served or run here.
+    pub(crate) fn scope(&self) -> Option<Arc<Scope>> {
+        self.mandate.as_ref().map(|mandate| mandate.scope.clone()).or_else(Scope::current)
+    }
+
     /// What the callee will learn, and so what our own policy is shown.
     pub(crate) fn behalf(&self, own_id: &SpiffeId) -> Behalf {
         let Some(mandate) = &self.mandate else { return Behalf::default() };

@@ -121,7 +121,8 @@ impl Guard {
         let decide = async |hearing: Hearing, input: PolicyInput| {
             let audit = self.checkpoint.enforcer.audit().clone();
             let enforcer = Enforcer::new(Arc::new(hearing), Mode::Strict, audit);
-            enforcer.check(&input.with_resource(handoff.resource.clone()), level).await.map_err(refused)
+            let input = input.with_resource(handoff.resource.clone());
+            vigil.witness().check(&enforcer, &input, level).await.map_err(refused)
         };
         let asking = usual.clone().with_action(DELEGATE).with_context(in_role(&context, "requester"));
         decide(hearing(Some(data.auth_token)), asking).await?;

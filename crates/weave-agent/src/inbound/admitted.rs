@@ -10,6 +10,7 @@ use crate::{
     capability::Registered,
     checkpoint::Checkpoint,
     handoff::Hold,
+    observe::Lineage,
     pass::{NoPass, Pass},
     sidecar::Forward,
 };
@@ -20,6 +21,8 @@ pub(crate) struct Admitted {
     pub(super) work: Option<Work>,
     pub(super) renewal: Option<Renewal>,
     pub(super) hold: Option<Hold>,
+    /// `None` for a task that runs again.
+    pub(super) lineage: Option<Lineage>,
 }
 
 impl Admitted {
@@ -38,7 +41,7 @@ impl Admitted {
                 return Err(NoPass::Refused("the sidecar no longer offers its skill".into()));
             }
             let work = Work::Forward(Forward::again(origin.action.clone()));
-            return Ok(Self { pass, work: Some(work), renewal: None, hold: None });
+            return Ok(Self { pass, work: Some(work), renewal: None, hold: None, lineage: None });
         }
         let registered =
             (checkpoint.registry.get(&origin.action).filter(|found| found.capability.is_durable))
@@ -48,7 +51,13 @@ impl Admitted {
         }
         let job = (registered.prepare(&registered.arguments(&origin.message)))
             .map_err(|_| NoPass::Refused("its input does not fit the capability as it is now".into()))?;
-        Ok(Self { pass, work: Some(Work::Run(registered.clone(), job)), renewal: None, hold: None })
+        Ok(Self {
+            pass,
+            work: Some(Work::Run(registered.clone(), job)),
+            renewal: None,
+            hold: None,
+            lineage: None,
+        })
     }
 
     pub(crate) fn capability(&self) -> Option<&Registered> {
@@ -92,6 +101,11 @@ impl Caller for Admitted {
             memo.delegation.links.clear();
         }
         serde_json::json!(memo)
+    }
+
+    fn label(&self) -> Option<String> {
+        let memo = &self.pass.memo;
+        Some(self.lineage?.label(&memo.trace, &memo.delegation.behalf.chain))
     }
 
     fn renewal(&self) -> Option<Renewal> {

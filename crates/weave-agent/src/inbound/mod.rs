@@ -6,6 +6,7 @@ mod chain;
 
 use std::{sync::Arc, time::Duration};
 
+use tracing::{Instrument, field};
 use weave_a2a::{
     AgentCard, Call, Error, ErrorKind, Handler, Message, Request, Response, TaskPage, async_trait,
 };
@@ -24,6 +25,7 @@ use crate::{
     executor::Capable,
     extensions::Extensions,
     handoff::{Admission, Handoffs},
+    observe::{Exchange, Lineage, Scope},
     pass::{Memo, Pass},
     push,
     sidecar::Sidecar,
@@ -50,8 +52,26 @@ pub(crate) struct Guard {
 #[async_trait]
 impl Handler<VerifiedPeer> for Guard {
     async fn handle(&self, call: Call<VerifiedPeer>, request: Request) -> Result<Response, Error> {
-        let turn = self.throttle.admit(call.caller.id(), &request)?;
-        self.decide_and_serve(call, request).await.map(|response| turn.lasting_through(response))
+        let (observers, caller) = (self.checkpoint.observers.as_ref(), call.caller.id());
+        let scope = Scope::of_request(&request, call.trace.as_ref(), observers.map(|all| &**all));
+        let exchange = observers.map(|observers| Exchange::inbound(observers, caller, &request, &scope));
+        let span = tracing::info_span!(
+            target: "weave_agent",
+            "request",
+            agent = %self.checkpoint.roster.own_id(),
+            task_id = field::Empty,
+            trace_id = %scope.trace.trace_id(),
+            span_id = %scope.trace.span_id(),
+        );
+        let serving = async {
+            let turn = self.throttle.admit(call.caller.id(), &request)?;
+            self.decide_and_serve(call, request, &scope).await.map(|response| turn.lasting_through(response))
+        };
+        let answer = scope.clone().around(serving).instrument(span).await;
+        match exchange {
+            Some(exchange) => exchange.follow(answer),
+            None => answer,
+        }
     }
 }
 
@@ -76,6 +96,7 @@ impl Guard {
         &self,
         mut call: Call<VerifiedPeer>,
         mut request: Request,
+        scope: &Scope,
     ) -> Result<Response, Error> {
         let behind = self.behind(&request).await;
         if request == Request::GetAgentCard {
@@ -95,6 +116,7 @@ impl Guard {
         }
         let operation = request.operation().to_owned();
         let (mut subject, known) = self.subject(&behind, &caller, &request).await?;
+        self.note_subject(scope, &behind, &request, subject.as_ref());
         let sent_key = call.idempotency_key.clone();
         let Checked { delegation, renewal, is_only_repeat } = match (&mut request, &mut subject) {
             (Request::SendMessage(send) | Request::SendStreamingMessage(send), Some(subject)) => {
@@ -150,11 +172,12 @@ impl Guard {
             pass: Pass {
                 caller: caller.clone(),
                 permit,
-                memo: Memo { operation, extensions, delegation, handoff },
+                memo: Memo { operation, extensions, delegation, handoff, trace: scope.trace.child() },
             },
             work,
             renewal,
             hold,
+            lineage: Some(Lineage::of(scope)),
         };
         let answer = async {
             let response = self.engine.handle(call.with_caller(admitted), request).await?;
@@ -186,6 +209,21 @@ impl Guard {
             self.checkpoint.subject(action.into(), &send.message)
         });
         Ok((subject, None))
+    }
+
+    /// A task that a request names has been found by now, so only a first message can name what we do not have.
+    fn note_subject(&self, scope: &Scope, behind: &Behind<'_>, request: &Request, subject: Option<&Subject>) {
+        if let Some(task) = request.task_id() {
+            scope.note_task(task);
+            tracing::Span::current().record("task_id", field::display(task));
+        }
+        let Some(Subject { action, .. }) = subject.filter(|_| self.checkpoint.observers.is_some()) else {
+            return;
+        };
+        let is_on = |card: &OwnCard| card.unsigned.skills.iter().any(|skill| skill.id == **action);
+        if request.task_id().is_some() || self.checkpoint.knows(action) || behind.card().is_ok_and(is_on) {
+            scope.note_capability(action);
+        }
     }
 
     /// Asks, for each skill, about a send with no input.

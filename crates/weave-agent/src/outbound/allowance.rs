@@ -28,7 +28,9 @@ impl Prepared {
                 let (own_id, target) = (roster.own_id(), self.route.target.clone());
                 let input = roster.input(Direction::Outbound, own_id.clone(), target, "SendStreamingMessage");
                 let subject = Subject { behalf: acting.behalf(own_id), ..self.subject.clone() };
-                let vigil = Vigil::new(enforcer, input, Some(&subject), AuditLevel::default());
+                let witness = self.outbound.0.witness(acting.scope());
+                let vigil =
+                    Vigil::new(witness, enforcer, roster, input, Some(&subject), AuditLevel::default());
                 Err(vigil.refuse(&shortfall.to_string()).await.into())
             }
             Err(error) => {

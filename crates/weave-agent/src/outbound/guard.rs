@@ -6,7 +6,7 @@ use futures::StreamExt;
 use moka::sync::Cache;
 use serde_json::Value;
 use weave_a2a::{
-    Call, Client, Error, Handler, Remote, Reply, Request, Response, TaskId, Update, async_trait,
+    Call, Client, Error, Handler, Remote, Reply, Request, Response, TaskId, TraceContext, Update, async_trait,
 };
 use weave_authz::{AuditLevel, Direction};
 use weave_id::SpiffeId;
@@ -16,6 +16,7 @@ use crate::{
     capability::Registry,
     card,
     delegation::{Acting, Rights},
+    observe::{Exchange, Scope, Witness},
     vigil::{Subject, Vigil, is_both_data_and_text},
 };
 
@@ -51,8 +52,16 @@ impl Guard {
         &self,
         request: &Request,
     ) -> Result<(Vigil, Option<Subject>, Option<Rights>), Error> {
+        self.decide_in(self.acting.scope(), self.subject(request).await?, request).await
+    }
+
+    async fn decide_in(
+        &self,
+        scope: Option<Arc<Scope>>,
+        mut subject: Option<Subject>,
+        request: &Request,
+    ) -> Result<(Vigil, Option<Subject>, Option<Rights>), Error> {
         let Shared { enforcer, roster, .. } = &*self.outbound;
-        let mut subject = self.subject(request).await?;
         if let Some(subject) = subject.as_mut().filter(|_| self.acting.mandate.is_some()) {
             subject.behalf = self.acting.behalf(roster.own_id());
         }
@@ -62,7 +71,14 @@ impl Guard {
             self.route.target.clone(),
             request.operation(),
         );
-        let mut vigil = Vigil::new(enforcer, input, subject.as_ref(), AuditLevel::default());
+        let mut vigil = Vigil::new(
+            self.outbound.witness(scope),
+            enforcer,
+            roster,
+            input,
+            subject.as_ref(),
+            AuditLevel::default(),
+        );
         let rights = match subject.as_ref().filter(|_| request.as_send().is_some()) {
             // A follow-up belongs to its task's capability, which the chain allowed at the start.
             Some(subject) => match self.acting.rights(request.task_id().is_none().then_some(&subject.action))
@@ -76,8 +92,45 @@ impl Guard {
         Ok((vigil, subject, rights))
     }
 
-    pub(super) async fn decide_and_send(&self, call: Call<()>, request: Request) -> Result<Response, Error> {
-        let (vigil, subject, rights) = self.decide(&request).await?;
+    pub(super) async fn decide_and_send(
+        &self,
+        mut call: Call<()>,
+        request: Request,
+    ) -> Result<Response, Error> {
+        let (observers, target) = (self.outbound.observers.as_ref(), &self.route.target);
+        let scope = self.scope_of(call.trace.take(), &request);
+        // What vendors keep in `tracestate` stays within the fleet.
+        call.trace = Some(match self.outbound.roster.external(target) {
+            Some(_) => scope.trace.clone().with_state(""),
+            None => scope.trace.clone(),
+        });
+        let exchange = observers.map(|observers| Exchange::outbound(observers, target, &request, &scope));
+        let answer = self.send_in(scope, call, request).await;
+        match exchange {
+            Some(exchange) => exchange.follow(answer),
+            None => answer,
+        }
+    }
+
+    /// A call stays in the trace of the task that it is made for, even if the program behind a sidecar names another.
+    fn scope_of(&self, named: Option<TraceContext>, request: &Request) -> Arc<Scope> {
+        let (around, task) = (self.acting.scope(), self.acting.mandate.as_ref());
+        let named =
+            named.filter(|named| task.is_none_or(|task| task.scope.trace.trace_id() == named.trace_id()));
+        let parent = named.as_ref().or(around.as_ref().map(|scope| &scope.trace));
+        let scope = Scope::of_request(request, parent, self.outbound.observers.as_deref());
+        if let Some(task) = task {
+            scope.note_task(task.run.task_id());
+        }
+        scope
+    }
+
+    async fn send_in(&self, scope: Arc<Scope>, call: Call<()>, request: Request) -> Result<Response, Error> {
+        let subject = self.subject(&request).await?;
+        if let Some(subject) = &subject {
+            scope.note_capability(&subject.action);
+        }
+        let (vigil, subject, rights) = self.decide_in(Some(scope), subject, &request).await?;
         let subject = subject.filter(|_| request.task_id().is_none());
         let answer = async {
             let (mut call, mut request) = (call, request);
@@ -140,6 +193,12 @@ impl Guard {
             }))),
             other => other,
         }
+    }
+}
+
+impl Shared {
+    pub(super) fn witness(&self, scope: Option<Arc<Scope>>) -> Witness {
+        Witness { observers: self.observers.clone(), scope, is_known: true }
     }
 }
 

@@ -1,6 +1,7 @@
 mod allowance;
 mod call;
 mod child;
+mod choice;
 mod error;
 mod external;
 mod guard;
@@ -24,6 +25,7 @@ use weave_transport::Transport;
 
 pub use self::{
     call::PendingCall,
+    choice::TAG_PREFIX,
     error::{CallError, Side},
     external::{ExternalError, ExternalPeer, SecretSource},
 };
@@ -38,6 +40,7 @@ pub(crate) use self::{
 use crate::{
     Roster,
     delegation::{Acting, Mandate},
+    observe::Observers,
 };
 
 const REMEMBERED_AGENTS: u64 = 1024;
@@ -54,6 +57,7 @@ struct Shared {
     /// Kept for the cards that they hold.
     remotes: Cache<Route, Remote>,
     subjects: Subjects,
+    observers: Option<Arc<Observers>>,
 }
 
 /// Limits on calls to other agents.
@@ -64,6 +68,8 @@ pub struct OutboundSettings {
     bindings: HashMap<SpiffeId, Binding>,
     pub(crate) message_signing: Option<crate::MessageSigning>,
     authority: Option<Arc<dyn crate::Authority>>,
+    pub(crate) observers: Vec<Arc<dyn crate::Observer>>,
+    discovery: Option<Arc<dyn crate::Discovery>>,
 }
 
 impl Default for OutboundSettings {
@@ -74,6 +80,8 @@ impl Default for OutboundSettings {
             bindings: HashMap::new(),
             message_signing: None,
             authority: None,
+            observers: Vec::new(),
+            discovery: None,
         }
     }
 }
@@ -87,6 +95,17 @@ impl OutboundSettings {
     /// Who mints our handoff tokens; by default they are of the built-in kind.
     pub fn authority(self, authority: Arc<dyn crate::Authority>) -> Self {
         Self { authority: Some(authority), ..self }
+    }
+
+    /// Who says which agents there are, for [`Outbound::discover`] and for calls by tag.
+    pub fn discovery(self, discovery: Arc<dyn crate::Discovery>) -> Self {
+        Self { discovery: Some(discovery), ..self }
+    }
+
+    /// Tells `observer` of each call and its decision. An agent's [own](crate::AgentBuilder::observer) are told already.
+    pub fn observer(mut self, observer: Arc<dyn crate::Observer>) -> Self {
+        self.observers.push(observer);
+        self
     }
 
     /// Limits on replies and on resuming.
@@ -110,6 +129,7 @@ impl Outbound {
     /// Calls made as `roster`'s own ID, which `transport` must present.
     pub fn new(enforcer: Enforcer, transport: Transport, roster: Roster, settings: OutboundSettings) -> Self {
         Self(Arc::new(Shared {
+            observers: Observers::new(roster.own_id(), settings.observers.clone()),
             enforcer,
             transport,
             roster: Arc::new(roster),
@@ -134,7 +154,7 @@ impl Outbound {
         &self.0.roster
     }
 
-    /// Calls a capability of `target`, a peer's name or a SPIFFE ID, and gives its output.
+    /// Calls a capability of `target`, a name, a SPIFFE ID or [`tag:TAG`](Self::choose), and gives its output.
     ///
     /// A string goes as text, and any other input as data. Nothing is sent until the call is awaited.
     pub fn call<I: Serialize + ?Sized, O: DeserializeOwned>(
@@ -191,6 +211,10 @@ impl Outbound {
     /// A client whose sends extend a task's chain.
     pub(crate) fn client_under(&self, target: &str, mandate: Arc<Mandate>) -> Result<Client, CallError> {
         Ok(self.acting(self.route(target)?, Acting { mandate: Some(mandate), ..Acting::default() }))
+    }
+
+    pub(crate) fn observers(&self) -> Option<&Arc<Observers>> {
+        self.0.observers.as_ref()
     }
 
     pub(crate) fn enforcer(&self) -> &Enforcer {

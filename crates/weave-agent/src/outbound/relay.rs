@@ -169,7 +169,16 @@ impl Relay {
         let input =
             roster.input(Direction::Outbound, own_id.clone(), route.target.clone(), request.operation());
         let subject = subject.map(|subject| Subject { behalf: acting.behalf(own_id), ..subject.clone() });
-        Vigil::new(enforcer, input, subject.as_ref(), AuditLevel::default()).refuse(reason).await
+        Vigil::new(
+            outbound.witness(acting.scope()),
+            enforcer,
+            roster,
+            input,
+            subject.as_ref(),
+            AuditLevel::default(),
+        )
+        .refuse(reason)
+        .await
     }
 }
 

@@ -79,7 +79,8 @@ impl Webhooks for HttpWebhooks {
         let Ok(caller) = notification.owner.parse() else {
             return Delivery::Refused("its owner is unknown".into());
         };
-        if let Err(refusal) = self.checkpoint.check_task(&caller, OPERATION, notification.origin).await {
+        let check = self.checkpoint.check_task(&caller, OPERATION, notification.origin);
+        if let Err(refusal) = crate::observe::Scope::of_origin(notification.origin).around(check).await {
             return match crate::vigil::is_denial(&refusal) {
                 true => Delivery::Refused(refusal.to_string()),
                 false => Delivery::Failed(refusal.to_string()),

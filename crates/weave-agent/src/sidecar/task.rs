@@ -73,7 +73,8 @@ impl Sidecar {
         let client = self
             .loopback
             .client(&offer, &link.caller, &link.chain, loan.as_ref())?
-            .with_extensions(extensions);
+            .with_extensions(extensions)
+            .with_trace(mandate.scope.trace.clone());
         let mut relay = Relay {
             owners: &self.owners,
             run,

@@ -6,7 +6,7 @@ use backon::{ExponentialBuilder, Retryable};
 use futures::future::join_all;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
-use weave_a2a::{Error, Message};
+use weave_a2a::{Error, Message, TaskState};
 
 use super::{Engine, slots::Slot};
 use crate::{
@@ -40,16 +40,17 @@ impl<E: Executor> Engine<E> {
         let lease = Lease { runner: self.0.runner.clone(), epoch: write.head.version };
         write.head.lease = Some(lease.clone());
         let (listener, attempted) = (self.0.tasks.signals.listen(&write.head.id), write.head.clone());
+        let before = write.before;
         let saved = self.0.tasks.commit(write).await;
         match &saved {
             Ok(Some(head)) => {
-                let span = tracing::info_span!("task", id = %head.id, action = &*head.action);
+                let span = self.0.executor.span(head);
                 self.0
                     .tasks
                     .work
                     .spawn(self.clone().attend(head.clone(), listener, slot, start.take()).instrument(span));
             }
-            Err(StoreError::Unavailable(_)) => self.settle_doubt(attempted, slot, start.take()),
+            Err(StoreError::Unavailable(_)) => self.settle_doubt(attempted, before, slot, start.take()),
             _ => {}
         }
         Ok(saved?)
@@ -64,7 +65,7 @@ impl<E: Executor> Engine<E> {
     }
 
     /// A write whose answer was lost may be saved all the same. Its lease would then be ours, with nobody at work.
-    fn settle_doubt(&self, attempted: Head, slot: Slot, start: Option<Start<E>>) {
+    fn settle_doubt(&self, attempted: Head, before: Option<TaskState>, slot: Slot, start: Option<Start<E>>) {
         let engine = self.clone();
         self.0.tasks.work.spawn(async move {
             // It fits no version, so it changes nothing. Once it is answered, the write before it cannot land late.
@@ -73,13 +74,16 @@ impl<E: Executor> Engine<E> {
                 head: attempted.clone(),
                 entries: Vec::new(),
                 claim: None,
+                before: None,
             };
             let hold = Hold::new(engine.0.tasks.clone(), attempted);
             engine.0.tasks.halted.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await;
             hold.patiently(|| async { Ok(hold.tasks.log.write(barrier.clone()).await?) }).await.ok();
             let listener = engine.0.tasks.signals.listen(&hold.id);
             if let Ok(head) = hold.watch().current().await {
-                engine.attend(head, listener, slot, start).await;
+                engine.0.tasks.tell_watcher(&barrier.head, before);
+                let span = engine.0.executor.span(&head);
+                engine.attend(head, listener, slot, start).instrument(span).await;
             }
         });
     }

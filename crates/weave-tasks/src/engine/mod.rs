@@ -56,6 +56,8 @@ struct Shared<E> {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Origin {
+    /// The task.
+    pub task: TaskId,
     /// The [`Caller::action`] that it was started under.
     pub action: Arc<str>,
     /// Its first message.
@@ -68,7 +70,7 @@ impl<E: Executor> Engine<E> {
     /// An engine that takes work at once, what the log holds too, and runs until it is drained or halted.
     /// It needs a Tokio runtime.
     pub fn new(executor: E, log: Arc<dyn TaskLog>, limits: Limits) -> Self {
-        let halted = CancellationToken::new();
+        let (halted, watcher) = (CancellationToken::new(), executor.state_watcher());
         let engine = Self(Arc::new(Shared {
             executor,
             slots: Slots::new(&limits),
@@ -85,6 +87,7 @@ impl<E: Executor> Engine<E> {
                 halted,
                 work: TaskTracker::new(),
                 condition: Default::default(),
+                watcher,
             }),
         }));
         tokio::spawn(engine.clone().keep_up());
@@ -96,7 +99,9 @@ impl<E: Executor> Engine<E> {
         let action = self.0.tasks.head(owner, task).await?.action;
         let first = self.0.tasks.log.read(owner, task, 0, 1).await?.and_then(|mut entries| entries.pop());
         match Entry::decode(&first.ok_or_else(Error::task_not_found)?)? {
-            Entry { record: Record::Message(message), memo, .. } => Ok(Origin { action, message, memo }),
+            Entry { record: Record::Message(message), memo, .. } => {
+                Ok(Origin { task: task.clone(), action, message, memo })
+            }
             _ => Err(Error::internal("a task has no first message")),
         }
     }
@@ -109,6 +114,11 @@ impl<E: Executor> Engine<E> {
     /// What has lately gone wrong with the store, if anything.
     pub fn health(&self) -> Result<(), String> {
         self.0.tasks.condition.lock().health()
+    }
+
+    /// How many tasks count against the limit on running ones now.
+    pub fn running(&self) -> usize {
+        self.0.slots.taken()
     }
 
     /// Begins to stop, and waits for the tasks that no other engine could take over. True if there were any.

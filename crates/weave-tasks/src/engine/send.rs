@@ -101,6 +101,7 @@ impl<E: Executor> Engine<E> {
         let context = message.context_id.clone().unwrap_or_else(ContextId::generate);
         let mut head = Head::new(caller.owner(), context.clone(), caller.action());
         head.is_durable = caller.is_durable();
+        head.label = caller.label().map(Into::into);
         head.deadline = caller.time_limit().map(|limit| head.status_time.after(limit));
         let message = message.with_task(head.id.clone()).with_context(context);
         let (memo, mut start) = (caller.memo(), Some((caller, message.clone())));

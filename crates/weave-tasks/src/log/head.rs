@@ -49,6 +49,8 @@ pub struct Head {
     pub(crate) renewal: Option<Renewal>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) awaits_renewal: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) label: Option<Arc<str>>,
 }
 
 /// The right to work on a task. It lasts while its runner renews; the epoch fences an earlier holder.
@@ -112,6 +114,7 @@ impl Head {
             approvals: Vec::new(),
             renewal: None,
             awaits_renewal: false,
+            label: None,
         }
     }
 
@@ -128,6 +131,16 @@ impl Head {
     /// Its conversation.
     pub fn context(&self) -> &ContextId {
         &self.context
+    }
+
+    /// The [`Caller::action`](crate::Caller::action) that it was started under.
+    pub fn action(&self) -> &str {
+        &self.action
+    }
+
+    /// Its caller's [`Caller::label`](crate::Caller::label).
+    pub fn label(&self) -> Option<&str> {
+        self.label.as_deref()
     }
 
     /// Its state.

@@ -70,7 +70,10 @@ impl Default for MemoryStore {
 
 #[async_trait]
 impl TaskLog for MemoryStore {
-    async fn write(&self, Write { replaces, head, entries, claim }: Write) -> Result<Written, StoreError> {
+    async fn write(
+        &self,
+        Write { replaces, head, entries, claim, .. }: Write,
+    ) -> Result<Written, StoreError> {
         let contents = &mut *self.contents.lock();
         let before = contents.tasks.get(&head.id).map(|stored| &stored.head);
         let claim = claim.map(|claim| ((head.owner.clone(), claim.key.clone()), claim));

@@ -82,12 +82,14 @@ pub struct Write {
     pub entries: Vec<Bytes>,
     /// An idempotency key to take, under the head's owner.
     pub claim: Option<Claim>,
+    /// The state in the head that this replaces.
+    pub(crate) before: Option<weave_a2a::TaskState>,
 }
 
 impl Write {
     /// A write of `head` in place of the version before it, with no claim.
     pub fn new(head: Head, entries: Vec<Bytes>) -> Self {
-        Self { replaces: head.version.saturating_sub(1), head, entries, claim: None }
+        Self { replaces: head.version.saturating_sub(1), head, entries, claim: None, before: None }
     }
 }
 

@@ -43,7 +43,7 @@ pub(super) struct RecordRow {
 impl TaskRow {
     pub(super) fn new(
         agent: i64,
-        Write { replaces, head, entries, claim }: Write,
+        Write { replaces, head, entries, claim, .. }: Write,
     ) -> Result<Self, StoreError> {
         let encoded = encode(&head)?;
         if !head.approvals.is_empty() {

@@ -1,0 +1,81 @@
+//! The request, call or task that work belongs to.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::SystemTime,
+};
+
+use tokio::task::futures::TaskLocalFuture;
+use weave_a2a::{Request, SpanId, TaskId, TraceContext};
+use weave_tasks::Origin;
+
+use super::{Observers, Span};
+
+tokio::task_local! {
+    static CURRENT: Arc<Scope>;
+}
+
+/// One span, and what has become known of it.
+pub(crate) struct Scope {
+    pub(crate) trace: TraceContext,
+    pub(crate) parent: Option<SpanId>,
+    pub(super) task: OnceLock<TaskId>,
+    pub(super) capability: OnceLock<Arc<str>>,
+}
+
+impl Scope {
+    /// A span for `request`: under `parent`, or else the first of a new trace.
+    pub(crate) fn of_request(
+        request: &Request,
+        parent: Option<&TraceContext>,
+        observers: Option<&Observers>,
+    ) -> Arc<Self> {
+        let trace = parent.map_or_else(TraceContext::generate, TraceContext::child);
+        // Card fetches, health checks and heartbeats would bury the traces that someone wants to see.
+        let is_chore = parent.is_none() && matches!(request, Request::GetAgentCard | Request::Custom(_));
+        let is_sampled = !is_chore && observers.is_none_or(|observers| observers.sample(trace.trace_id()));
+        Self::new(if is_sampled { trace } else { trace.unsampled() }, parent.map(TraceContext::span_id))
+    }
+
+    /// A task that was saved with no trace belongs to none that is exported.
+    pub(crate) fn of_task(trace: Option<TraceContext>, task: &TaskId) -> Arc<Self> {
+        let scope = Self::new(trace.unwrap_or_else(|| TraceContext::generate().unsampled()), None);
+        scope.note_task(task);
+        scope
+    }
+
+    pub(crate) fn of_origin(origin: &Origin) -> Arc<Self> {
+        let trace = origin.memo.get("trace").and_then(|trace| serde::Deserialize::deserialize(trace).ok());
+        let scope = Self::of_task(trace, &origin.task);
+        scope.note_capability(&origin.action);
+        scope
+    }
+
+    pub(crate) fn current() -> Option<Arc<Self>> {
+        CURRENT.try_with(Arc::clone).ok()
+    }
+
+    /// Makes this the current scope while `work` is polled.
+    pub(crate) fn around<F: Future>(self: Arc<Self>, work: F) -> TaskLocalFuture<Arc<Self>, F> {
+        CURRENT.scope(self, work)
+    }
+
+    /// Only for a task of ours.
+    pub(crate) fn note_task(&self, task: &TaskId) {
+        self.task.get_or_init(|| task.clone());
+    }
+
+    /// Never for a remote caller's text that names nothing of ours.
+    pub(crate) fn note_capability(&self, capability: &Arc<str>) {
+        self.capability.get_or_init(|| capability.clone());
+    }
+
+    pub(super) fn span(&self, started: SystemTime) -> Span {
+        let (trace_id, span_id) = (self.trace.trace_id(), self.trace.span_id());
+        Span { trace_id, span_id, parent_id: self.parent, is_sampled: self.trace.is_sampled(), started }
+    }
+
+    fn new(trace: TraceContext, parent: Option<SpanId>) -> Arc<Self> {
+        Arc::new(Self { trace, parent, task: OnceLock::new(), capability: OnceLock::new() })
+    }
+}
