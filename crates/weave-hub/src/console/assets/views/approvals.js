@@ -1,0 +1,166 @@
+// The inbox: what waits for a person, exactly as the agent that waits has stored it.
+
+import { codePoint, h } from "../dom.js";
+import { counted, nameOf } from "../format.js";
+import * as inbox from "../inbox.js";
+import { link, redraw } from "../live.js";
+import { badge, empty, facts, form, heading, notice, when, who } from "../parts.js";
+
+/**
+ * @import {Item, Source} from "../inbox.js"
+ * @import {Ruling} from "../wire.js"
+ */
+
+/** Characters that cannot be seen, that pass for a space, or that reorder their neighbours. */
+const HIDDEN = /([^\P{C}\n]|[^\P{Z} ]|\p{Default_Ignorable_Code_Point}|[\u2800\uFFFC\u{1D159}])/u;
+/** A JSON string, and the colon after it if it is a key. */
+const STRING = /("(?:[^"\\]|\\.)*":?)/;
+/** So that an action of nothing else does not make a page of 20,000 elements. */
+const MAX_DECORATED_CHARS = 8192;
+
+/** @type {WeakMap<Item, ReturnType<typeof action>>} */
+const drawnActions = new WeakMap();
+
+export function approvalsView() {
+    const sources = [...inbox.sources].sort(([a], [b]) => (a < b ? -1 : 1));
+    const unasked = inbox.unaskedCount();
+    return [
+        heading("Approvals", "Read from the agent that waits, and answered there. The hub sees neither."),
+        inbox.items.size ? [...inbox.items.values()].map(card) : nothing(sources.map(([, source]) => source)),
+        // Below the requests, so that none of these moves a button.
+        sources.map(([agent, source]) => trouble(agent, source)),
+        unasked > 0 &&
+            notice("warn", `${counted(unasked, "more agent")} will be asked once these are answered.`),
+    ];
+}
+
+/** @param {Source[]} sources */
+function nothing(sources) {
+    if ((!link.changes && !link.error) || sources.some((source) => !source.isRead)) {
+        return h("div.loading", { role: "status" }, "Loading…");
+    }
+    const content =
+        link.error || sources.some((source) => source.error)
+            ? empty("warning", "No request could be read", "Some may be waiting all the same.")
+            : empty(
+                  "approvals",
+                  "Nothing waits for you",
+                  "A request appears here when a task asks for an approval that you may give.",
+              );
+    return h("div.panel", null, content);
+}
+
+/**
+ * @param {string} agent
+ * @param {Source} source
+ */
+function trouble(agent, { error, truncated }) {
+    if (!error)
+        return (
+            truncated && notice("warn", who(agent), " has more requests, which follow as these are answered.")
+        );
+    const again = h("button", { type: "button", on: { click: () => inbox.askAgain(agent) } }, "Ask again");
+    return notice(
+        "warn",
+        "The requests of ",
+        who(agent),
+        " cannot be read. ",
+        again,
+        h("small", null, error.message),
+    );
+}
+
+/** @param {Item} item */
+function card(item) {
+    const { agent, request, outcome } = item;
+    const shown = drawnActions.get(item) ?? action(request.action);
+    drawnActions.set(item, shown);
+    const chain = request.chain.map((id, index) => h("span", null, index > 0 && ", ", who(id)));
+    return h(
+        "article.panel.request",
+        {
+            key: item.key,
+            class: outcome && "settled",
+            "aria-label": `${request.capability} at ${nameOf(agent)}`,
+        },
+        h(
+            "header",
+            null,
+            h("h2", null, h("code", null, revealed(request.capability)), " at ", who(agent)),
+            h("span", { role: "status" }, badge(outcome ?? "awaiting_approval")),
+        ),
+        h(
+            "div.terms",
+            null,
+            h("div.stack", null, request.title && h("p.title", null, revealed(request.title)), shown),
+            facts([
+                ["Asked by", who(request.requester)],
+                ["On behalf of", chain.length > 0 && chain],
+                ["Attested by", request.chainAttestedBy && who(request.chainAttestedBy)],
+                ["Expires", when(request.expiresAt)],
+                ["Task", h("code", null, request.taskId)],
+                ["SHA-256", h("code", null, request.digest)],
+            ]),
+        ),
+        answerForm(item),
+    );
+}
+
+/** @param {string} json */
+function action(json) {
+    const hidden = (json.split(HIDDEN).length - 1) / 2;
+    const coloured = () =>
+        json.split(STRING).map((piece, index) => {
+            const kind = index % 2 === 0 ? "" : piece.endsWith(":") ? "key" : "string";
+            return h("span", { class: kind }, revealed(piece));
+        });
+    const plain = () => json.replace(new RegExp(HIDDEN, "gu"), (character) => `‹${codePoint(character)}›`);
+    return [
+        h("pre.action", null, json.length <= MAX_DECORATED_CHARS ? coloured() : plain()),
+        hidden > 0 &&
+            notice(
+                "warn",
+                `This action holds ${counted(hidden, "invisible character")}, shown by code point.`,
+            ),
+    ];
+}
+
+/** @param {string} text */
+function revealed(text) {
+    return text.split(HIDDEN).map((piece, index) => (index % 2 ? h("mark", null, codePoint(piece)) : piece));
+}
+
+/** @param {Item} item */
+function answerForm(item) {
+    // Not `disabled`, which would take the keyboard's focus away.
+    const off = { "aria-disabled": Boolean(item.isSending || item.outcome) && "true" };
+    const button = (/** @type {Ruling} */ value, /** @type {string} */ label, style = "") =>
+        h("button", { name: "decision", value, class: style, ...off }, label);
+    /** @type {Parameters<typeof form>[1]} */
+    const submit = ({ decision, feedback }, filled) => {
+        if (item.outcome) return;
+        if (decision !== "changes_requested" || feedback.trim()) {
+            inbox.decide(item, /** @type {Ruling} */ (decision), feedback.trim());
+            return;
+        }
+        item.problem = "Say what to change.";
+        filled.querySelector("textarea")?.focus();
+        redraw();
+    };
+    // A text area, because Enter in a one-line field would press the first button.
+    const words = {
+        name: "feedback",
+        rows: 1,
+        "aria-label": "Feedback",
+        placeholder: "Feedback, needed to request changes",
+    };
+    return form(
+        "answer",
+        submit,
+        h("textarea", { ...words, readonly: Boolean(item.outcome) }),
+        button("changes_requested", "Request changes"),
+        button("rejected", "Reject", "danger"),
+        button("approved", "Approve", "primary"),
+        item.problem && notice("bad", item.problem),
+    );
+}

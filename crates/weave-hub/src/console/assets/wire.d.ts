@@ -1,0 +1,128 @@
+// The JSON that the console's server takes and gives. Only the type checker reads this file.
+
+export type Health = "healthy" | "degraded" | "down";
+export type CallState =
+    "running" | "awaiting_approval" | "waiting" | "completed" | "failed" | "canceled" | "denied";
+export type Ruling = "approved" | "rejected" | "changes_requested";
+
+export interface Standing {
+    subject: string;
+    capabilities: string[];
+    trust: number | null;
+    suspension: { reason: string; by: string | null; at: string } | null;
+    changedBy: string | null;
+    changedAt: string;
+}
+
+export interface Capability {
+    name: string;
+    description: string;
+    tags: string[];
+    inputSchema?: unknown;
+    outputSchema?: unknown;
+}
+
+export interface Agent {
+    id: string;
+    name: string;
+    description: string;
+    version: string;
+    health: Health;
+    instances: { id: string; address: string; health: Health; registeredAt: string; seenAt: string }[];
+    capabilities: Capability[];
+    standing: Standing | null;
+}
+
+export interface Edge {
+    caller: string;
+    callee: string;
+    calls: number;
+    failures: number;
+    denials: number;
+    lastSeen: string;
+}
+
+export interface Dropped {
+    agent: string;
+    atAgent: number;
+    overRate: number;
+    evicted: number;
+    refused: number;
+}
+
+export interface Call {
+    direction: "inbound" | "outbound";
+    caller: string;
+    callee: string;
+    capability: string;
+    taskId?: string;
+    state: CallState;
+    startedAt: string;
+    endedAt?: string;
+    spanId: string;
+}
+
+export interface Decision {
+    decisionId: string;
+    direction: "inbound" | "outbound";
+    caller: string;
+    callee: string;
+    operation: string;
+    action: string;
+    outcome: "allowed" | "denied" | "failed";
+    reason?: string;
+    time: string;
+    traceId?: string;
+}
+
+export interface RunSummary {
+    traceId: string;
+    root: Call;
+    state: CallState;
+    agents: string[];
+    calls: number;
+    denials: number;
+}
+
+export interface RunNode {
+    depth: number;
+    reporter: string;
+    call: Call;
+    decisions: Decision[];
+    logs: { time: string; level: string; message: string }[];
+}
+
+export interface Changes {
+    agents: boolean;
+    activity: boolean;
+    approvals: boolean;
+    awaitingApproval: string[];
+}
+
+export interface ApprovalRequest {
+    id: string;
+    taskId: string;
+    title: string;
+    capability: string;
+    requester: string;
+    chain: string[];
+    chainAttestedBy: string | null;
+    expiresAt: string;
+    action: string;
+    digest: string;
+}
+
+/** The answer of each route under `/api/`. */
+export interface Answers {
+    session: { operator: string; hub: string };
+    changes: Changes;
+    agents: { agents: Agent[]; nextPageToken: string };
+    standing: { standing: Standing | null };
+    "set-standing": Standing;
+    edges: { edges: Edge[]; dropped: Dropped[]; truncated: boolean };
+    runs: { runs: RunSummary[]; nextPageToken: string };
+    run: { summary: RunSummary; nodes: RunNode[]; decisions: Decision[]; truncated: boolean };
+    decisions: { decisions: Decision[]; nextPageToken: string };
+    approvals: { requests: ApprovalRequest[]; truncated: boolean };
+    decide: { decision: Ruling };
+}

@@ -1,0 +1,144 @@
+//! Approvals, read from and answered at the agent that waits. The hub sees neither action nor answer.
+
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use axum::{Json, extract::State, http::StatusCode};
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+use weave_a2a::Timestamp;
+use weave_agent::{ApprovalAnswer, ApprovalRequest, Approvals, Decision, Ruling};
+use weave_id::SpiffeId;
+
+use super::{
+    api::{Answer, Body, Operator},
+    problem::Problem,
+};
+
+const AGENT_TIMEOUT: Duration = Duration::from_secs(10);
+const AGENT_PATIENCE: Duration = Duration::from_secs(3);
+/// An agent's pages may be empty, and need not end.
+const MAX_PAGES: usize = 50;
+const MAX_REQUESTS: usize = 50;
+/// Of one agent's actions, as they are shown. The one that crosses it is the last.
+const MAX_SHOWN_BYTES: usize = 1 << 20;
+/// What an agent built on Weave lets a capability ask about.
+const MAX_ACTION_BYTES: usize = 64 << 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Whose {
+    agent: SpiffeId,
+}
+
+#[derive(Serialize)]
+pub(super) struct Inbox {
+    requests: Vec<Shown>,
+    /// Whether the agent may have more.
+    truncated: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Shown {
+    id: String,
+    task_id: String,
+    title: String,
+    capability: String,
+    requester: SpiffeId,
+    chain: Vec<SpiffeId>,
+    chain_attested_by: Option<SpiffeId>,
+    expires_at: Timestamp,
+    /// As text, since a browser's JSON would round large integers.
+    action: String,
+    digest: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Verdict {
+    agent: SpiffeId,
+    id: String,
+    /// Required here, so that an answer counts only for the action that was on the screen.
+    digest: String,
+    decision: Decision,
+    #[serde(default)]
+    feedback: String,
+}
+
+pub(super) async fn list(State(operator): State<Operator>, Body(whose): Body<Whose>) -> Answer<Inbox> {
+    let approvals = approvals_of(&operator, &whose.agent)?;
+    timeout(AGENT_TIMEOUT, read(&approvals)).await.map_err(|_| Problem::timed_out())?.map(Json)
+}
+
+pub(super) async fn decide(
+    State(operator): State<Operator>,
+    Body(verdict): Body<Verdict>,
+) -> Answer<ApprovalAnswer> {
+    let Verdict { agent, id, digest, decision, feedback } = verdict;
+    let ruling = match decision {
+        Decision::Approved => Ruling::approve(id),
+        Decision::Rejected => Ruling::reject(id),
+        Decision::ChangesRequested => Ruling::request_changes(id, ""),
+        _ => {
+            let problem = "decision must be approved, rejected or changes_requested";
+            return Err(Problem::new(StatusCode::BAD_REQUEST, problem));
+        }
+    };
+    let ruling = if feedback.is_empty() { ruling } else { ruling.feedback(feedback) };
+    let approvals = approvals_of(&operator, &agent)?;
+    let answer = timeout(AGENT_TIMEOUT, approvals.decide(ruling.digest(digest))).await;
+    Ok(Json(answer.map_err(|_| Problem::timed_out())??))
+}
+
+fn approvals_of(operator: &Operator, agent: &SpiffeId) -> Result<Approvals, Problem> {
+    Ok(operator.outbound.approvals(agent.as_str())?.with_patience(AGENT_PATIENCE))
+}
+
+async fn read(approvals: &Approvals) -> Result<Inbox, Problem> {
+    let (mut requests, mut token, mut bytes) = (Vec::new(), String::new(), 0);
+    for _ in 0..MAX_PAGES {
+        let page = approvals.list(&token).await?;
+        for request in page.approvals {
+            if requests.len() >= MAX_REQUESTS || bytes >= MAX_SHOWN_BYTES {
+                return Ok(Inbox { requests, truncated: true });
+            }
+            let shown = show(request)?;
+            bytes += shown.action.len() + shown.title.len();
+            requests.push(shown);
+        }
+        token = page.next_page_token;
+        if token.is_empty() {
+            break;
+        }
+    }
+    Ok(Inbox { requests, truncated: !token.is_empty() })
+}
+
+fn show(mut request: ApprovalRequest) -> Result<Shown, Problem> {
+    request.action.sort_all_objects();
+    let compact = request.action.to_string();
+    if compact.len() > MAX_ACTION_BYTES {
+        return Err(Problem::new(StatusCode::BAD_GATEWAY, "the agent sent an action of over 64 KiB"));
+    }
+    let hash = digest(&SHA256, compact.as_bytes());
+    let digest: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    if !digest.eq_ignore_ascii_case(&request.digest) {
+        return Err(Problem::new(
+            StatusCode::BAD_GATEWAY,
+            "the agent sent an action that its digest is not of",
+        ));
+    }
+    Ok(Shown {
+        id: request.id,
+        task_id: request.task_id.to_string(),
+        title: request.title,
+        capability: request.capability,
+        requester: request.requester,
+        chain: request.chain,
+        chain_attested_by: request.chain_attested_by,
+        expires_at: request.expires_at,
+        action: format!("{:#}", request.action),
+        digest,
+    })
+}

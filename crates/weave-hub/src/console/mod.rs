@@ -1,0 +1,92 @@
+//! The operator's web page, and the loopback server behind it.
+
+mod api;
+mod assets;
+mod connections;
+mod guard;
+mod inbox;
+mod problem;
+
+use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::middleware;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use weave_agent::{CallError, Outbound};
+
+use self::{api::Operator, guard::Guard};
+use crate::HubClient;
+
+/// With the wait of a watch, still within the time that a request has.
+const HUB_TIMEOUT: Duration = Duration::from_secs(10);
+/// A page asks several things at once, which a hub may count as a burst.
+const HUB_PATIENCE: Duration = Duration::from_secs(3);
+
+/// A web page that shows and steers a fleet.
+///
+/// It has no rights of its own: it asks the hub and the agents as its [`Outbound`]'s identity, under their
+/// policies. Whoever knows its [`url`](Self::url) can do the same.
+pub struct Console {
+    listener: TcpListener,
+    guard: Arc<Guard>,
+    operator: Operator,
+}
+
+/// Why a [`Console`] did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConsoleError {
+    /// Other machines could reach the address.
+    #[error("the console acts as the operator, so it listens only on loopback, and not on {0}")]
+    NotLoopback(SocketAddr),
+    /// The hub is named by neither a peer's name nor a SPIFFE ID.
+    #[error(transparent)]
+    Hub(CallError),
+    /// The address is taken, or the system failed in another way.
+    #[error("the console cannot listen on {0}")]
+    Listen(SocketAddr, #[source] io::Error),
+}
+
+impl Console {
+    /// Listens on a loopback `address`, with a new token. `hub` is a peer's name or a SPIFFE ID, and need not be
+    /// up yet. To answer approvals, `outbound` must be able to find the agents that wait.
+    pub async fn bind(address: SocketAddr, outbound: Outbound, hub: &str) -> Result<Self, ConsoleError> {
+        if !address.ip().is_loopback() {
+            return Err(ConsoleError::NotLoopback(address));
+        }
+        let hub = HubClient::new(&outbound, hub).map_err(ConsoleError::Hub)?;
+        let hub = hub.with_timeout(HUB_TIMEOUT).with_patience(HUB_PATIENCE);
+        let failed = |error| ConsoleError::Listen(address, error);
+        let listener = TcpListener::bind(address).await.map_err(failed)?;
+        let guard = listener.local_addr().and_then(Guard::new).map_err(failed)?;
+        Ok(Self { listener, guard: Arc::new(guard), operator: Operator { outbound, hub } })
+    }
+
+    /// Where it listens.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.guard.address()
+    }
+
+    /// What to open in a browser. It holds the token, so show it to the operator and keep it out of logs.
+    pub fn url(&self) -> String {
+        self.guard.url()
+    }
+
+    /// Serves until `stop` is ready, then gives open requests two seconds.
+    pub async fn serve(self, stop: impl Future<Output = ()>) {
+        let drain = CancellationToken::new();
+        let routes = api::routes(self.operator, drain.clone())
+            .merge(assets::routes())
+            .layer(middleware::from_fn_with_state(self.guard, guard::admit));
+        tokio::join!(connections::serve(self.listener, routes, drain.clone()), async {
+            stop.await;
+            drain.cancel();
+        });
+    }
+}
+
+impl fmt::Debug for Console {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Console").field("address", &self.local_addr()).finish_non_exhaustive()
+    }
+}
