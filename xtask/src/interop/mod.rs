@@ -1,5 +1,6 @@
 //! Runs the tests that need outside programs. Each test finds its program through an environment variable.
 
+mod chromium;
 mod node;
 mod postgres;
 mod python;
@@ -39,6 +40,7 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     for environment in python::ENVIRONMENTS {
         variables.push((environment.variable, environment.provide(root, &folder)?));
     }
+    variables.push(("WEAVE_TEST_CHROMIUM", chromium::provide(&search_path)?));
     variables.push(("WEAVE_TEST_NODE", node::provide(root)?));
     variables.push(("WEAVE_TEST_RUST_CLIENT", rust::provide(root, &folder)?));
     python::lint(root, &folder)?;

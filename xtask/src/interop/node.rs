@@ -22,7 +22,7 @@ pub(super) fn provide(root: &Path) -> Result<PathBuf> {
     Ok(node.trim_end().into())
 }
 
-/// Runs tsc and Biome.
+/// Runs tsc and Biome, on the scripts and on the console's page.
 pub(super) fn lint(root: &Path) -> Result<()> {
     npm(root, &["run", "--silent", "lint"])
 }
