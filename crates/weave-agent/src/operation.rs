@@ -50,6 +50,11 @@ impl Asker<'_> {
             Err(failure) => Err(failure),
         }
     }
+
+    /// Refuses the call though policy allows it. The denial is audited, and the caller is told `reason`.
+    pub async fn refuse(&self, reason: &str) -> Error {
+        self.checkpoint.watch(self.id(), self.operation, None).refuse(reason).await
+    }
 }
 
 impl std::fmt::Debug for Asker<'_> {

@@ -45,6 +45,14 @@ impl CallerLimits {
         Self { max_callers: callers.max(1), ..self }
     }
 
+    pub(crate) fn or(mut self, fallback: CallerQuota) -> Self {
+        self.usual.rate = self.usual.rate.or(fallback.rate);
+        if self.usual.max_concurrent == CallerQuota::default().max_concurrent {
+            self.usual.max_concurrent = fallback.max_concurrent;
+        }
+        self
+    }
+
     pub(super) fn quota_of(&self, caller: &SpiffeId) -> CallerQuota {
         let special = self.overrides.iter().find(|(pattern, _)| pattern.matches(caller));
         special.map_or(self.usual, |(_, quota)| *quota)
