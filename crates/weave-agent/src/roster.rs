@@ -3,7 +3,7 @@ use std::{collections::HashMap, sync::Arc};
 use weave_authz::{AgentInfo, Direction, PolicyInput};
 use weave_id::SpiffeId;
 
-use crate::{CallError, ExternalPeer};
+use crate::{CallError, ExternalPeer, LiveStanding, standing::StandingChanges};
 
 /// What the operator says about agents: their names and their standing.
 ///
@@ -18,6 +18,7 @@ pub struct Roster {
     neighbours: HashMap<String, SpiffeId>,
     externals: HashMap<SpiffeId, Arc<ExternalPeer>>,
     standing: HashMap<SpiffeId, (Vec<String>, Option<u8>)>,
+    live: Option<LiveStanding>,
 }
 
 impl Roster {
@@ -31,6 +32,7 @@ impl Roster {
             neighbours: HashMap::new(),
             externals: HashMap::new(),
             standing: HashMap::new(),
+            live: None,
         }
     }
 
@@ -61,6 +63,16 @@ impl Roster {
     pub fn with_standing(mut self, id: SpiffeId, capabilities: Vec<String>, trust: Option<u8>) -> Self {
         self.standing.insert(id, (capabilities, trust));
         self
+    }
+
+    /// Adds standing that may change at any time, such as a hub's.
+    pub fn with_live_standing(self, live: LiveStanding) -> Self {
+        Self { live: Some(live), ..self }
+    }
+
+    /// Whether the operator has suspended `id`.
+    pub fn is_suspended(&self, id: &SpiffeId) -> bool {
+        self.live.as_ref().is_some_and(|live| live.is_suspended(id))
     }
 
     /// The name that was reserved for `id`, if it is a peer.
@@ -105,10 +117,34 @@ impl Roster {
         operation: &str,
     ) -> PolicyInput {
         let (source, target) = (self.describe(&caller), self.describe(&callee));
-        let (capabilities, trust) = self.standing.get(&caller).cloned().unwrap_or_default();
+        let (capabilities, trust) = self.standing_of(&caller);
         PolicyInput::new(direction, caller, callee, operation)
             .with_agents(source, target)
             .with_standing(capabilities, trust)
+    }
+
+    /// The capabilities and the trust that policy reads when `id` calls.
+    pub(crate) fn standing_of(&self, id: &SpiffeId) -> (Vec<String>, Option<u8>) {
+        let (mut capabilities, trust) = self.standing.get(id).cloned().unwrap_or_default();
+        let Some(mut live) = self.live.as_ref().and_then(|live| live.of(id)) else {
+            return (capabilities, trust);
+        };
+        live.capabilities.retain(|granted| !capabilities.contains(granted));
+        capabilities.append(&mut live.capabilities);
+        (capabilities, live.trust.or(trust))
+    }
+
+    pub(crate) fn standing_changes(&self) -> StandingChanges {
+        StandingChanges::of(self.live.as_ref())
+    }
+
+    /// Why the call is refused, if anyone with a part in it is suspended.
+    pub(crate) fn objection(&self, input: &PolicyInput) -> Option<String> {
+        let ends = [(input.caller(), "the caller"), (input.callee(), "the callee")];
+        let chain = input.chain().iter().chain(input.chain_attested_by());
+        let mut parties = ends.into_iter().chain(chain.map(|id| (id, "a member of the chain")));
+        let (id, part) = parties.find(|(id, _)| self.is_suspended(id))?;
+        Some(format!("{part} is suspended: {id}"))
     }
 
     fn describe(&self, id: &SpiffeId) -> AgentInfo {

@@ -16,6 +16,12 @@ const MAX_LABEL_BYTES: usize = 63;
 pub trait Resolver: Send + Sync + 'static {
     /// Where `id` listens.
     async fn resolve(&self, id: &SpiffeId) -> Result<Address, ResolveError>;
+
+    /// Hears that `id` was not to be had at `address`, and that nothing was sent. With `true` it is asked
+    /// again at once, and another answer is tried as part of the same attempt.
+    fn avoid(&self, _id: &SpiffeId, _address: &Address) -> bool {
+        false
+    }
 }
 
 /// Why a [`Resolver`] gave no address.
@@ -27,6 +33,9 @@ pub enum ResolveError {
         "it is not a listed peer and no DNS template applies to it; check the name, or give it an address under `peers`"
     )]
     Unknown,
+    /// A registry of running agents was asked, and has no entry for the ID.
+    #[error("it is not registered; it may be stopped, suspended, or hidden from us by the hub's policy")]
+    Unregistered,
     /// The resolver could not answer now, and may later.
     #[error("the resolver is unavailable: {0}")]
     Unavailable(Arc<dyn Error + Send + Sync>),

@@ -4,8 +4,9 @@ use futures::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use weave_a2a::{Message, Reply, SendMessage, TaskState, Timestamp};
+use weave_id::SpiffeId;
 
-use super::{CallError, Outbound, Route, Watch};
+use super::{CallError, Outbound, Route, Watch, choice::Unrouted};
 use crate::{
     delegation::{Acting, Mandate},
     handoff::Asking,
@@ -15,7 +16,7 @@ use crate::{
 /// A call to another agent's capability. Await it for the output.
 #[must_use = "a call is sent only when it is awaited"]
 pub struct PendingCall<O> {
-    prepared: Result<Prepared, CallError>,
+    prepared: Result<Unrouted, CallError>,
     timeout: Duration,
     acting: Acting,
     output: PhantomData<fn() -> O>,
@@ -36,11 +37,11 @@ impl<O> PendingCall<O> {
         capability: &str,
         input: &I,
     ) -> Self {
-        let prepared = outbound.route(target).and_then(|route| {
+        let prepared = outbound.target(target).and_then(|target| {
             let arguments = Arc::new(serde_json::to_value(input).map_err(CallError::Input)?);
-            Ok(Prepared {
+            Ok(Unrouted {
                 outbound: outbound.clone(),
-                route,
+                target,
                 watch: Watch::default(),
                 subject: Subject { action: capability.into(), arguments, behalf: Default::default() },
             })
@@ -87,11 +88,15 @@ impl<O> PendingCall<O> {
     }
 
     pub(crate) fn watched(self, watch: Watch) -> Self {
-        Self { prepared: self.prepared.map(|call| Prepared { watch, ..call }), ..self }
+        Self { prepared: self.prepared.map(|call| Unrouted { watch, ..call }), ..self }
     }
 
     pub(crate) async fn rehearse(self, step: weave_tasks::Step) -> Result<(), CallError> {
-        self.prepared?.rehearse(self.acting, step).await
+        self.prepared?.routed(&self.acting, self.timeout).await?.rehearse(self.acting, step).await
+    }
+
+    pub(super) async fn callee(self) -> Result<SpiffeId, CallError> {
+        Ok(self.prepared?.routed(&self.acting, self.timeout).await?.route.target)
     }
 
     /// Makes the call a handoff: it asks the callee to use `resource`, with a one-shot token from our authority.
@@ -118,7 +123,7 @@ impl<O: DeserializeOwned + 'static> IntoFuture for PendingCall<O> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let call = self.prepared?;
+            let call = self.prepared?.routed(&self.acting, self.timeout).await?;
             let output = match self.acting.mandate.clone() {
                 Some(parent) => call.run_as_child(&parent, self.acting, self.timeout).await?,
                 None => {

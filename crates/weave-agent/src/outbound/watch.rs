@@ -118,13 +118,17 @@ impl Prepared {
         let answer = match step.recorded::<Recorded>().await {
             Some(answer) => answer,
             None => {
-                let request = Request::SendStreamingMessage(self.send());
-                let (outbound, route) = (self.outbound.0, self.route);
-                let guard = Guard { remote: outbound.remote(&route), outbound, route, acting };
-                let answer = guard.decide(&request).await.map(|_| Value::Null).map_err(CallError::from);
+                let answer = self.try_policy(acting).await.map(|()| Value::Null).map_err(CallError::from);
                 step.record(Recorded::try_from(answer)?).await?
             }
         };
         Result::<Value, CallError>::from(answer).map(drop)
+    }
+
+    pub(super) async fn try_policy(self, acting: Acting) -> Result<(), weave_a2a::Error> {
+        let request = Request::SendStreamingMessage(self.send());
+        let (outbound, route) = (self.outbound.0, self.route);
+        let guard = Guard { remote: outbound.remote(&route), outbound, route, acting };
+        guard.decide(&request).await.map(drop)
     }
 }

@@ -10,7 +10,7 @@ mod exchange;
 mod pool;
 mod settings;
 
-use std::{fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
@@ -20,10 +20,10 @@ use tokio_util::sync::DropGuard;
 use weave_id::SpiffeId;
 use weave_identity::{Identity, VerifiedPeer};
 
-pub use self::{body::ResponseBody, error::TransportError, settings::ClientSettings};
+pub use self::{body::ResponseBody, breaker::CircuitState, error::TransportError, settings::ClientSettings};
 use self::{
     breaker::{Breakers, Verdict},
-    connection::Sender,
+    connection::{Sender, Slot},
     error::Endpoint,
     exchange::{Failure, exchange},
     pool::Pool,
@@ -32,6 +32,8 @@ use crate::{Address, ResolveError, Resolver, Switchboard};
 
 /// How many connections may turn a request away unprocessed before that counts as a failed attempt.
 const MAX_TURNED_AWAY: u32 = 8;
+/// How many of a target's addresses one attempt may dial.
+const MAX_ADDRESSES: usize = 8;
 
 /// Whether it does harm for the peer to act on a request twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -131,8 +133,8 @@ impl Transport {
 
     /// Proves that `target` is there and accepts our identity. Tries once, whatever its circuit says.
     pub async fn connect(&self, target: &SpiffeId) -> Result<VerifiedPeer, TransportError> {
-        let endpoint = self.resolve(target).await?;
-        let slot = self.pool.acquire(&endpoint).await?;
+        let mut endpoint = self.resolve(target).await?;
+        let slot = self.slot(&mut endpoint).await?;
         if matches!(slot.sender, Some(Sender::Http2(_))) {
             return Ok(slot.connection.trust.peer().clone());
         }
@@ -150,16 +152,26 @@ impl Transport {
         &self.pool.identity
     }
 
+    /// How many connections are open to each target.
+    pub fn connections(&self) -> HashMap<SpiffeId, usize> {
+        self.pool.connections()
+    }
+
+    /// The circuit of each target whose last call failed. Every other is closed.
+    pub fn circuits(&self) -> Vec<(SpiffeId, CircuitState)> {
+        self.breakers.states()
+    }
+
     /// Cuts every connection, for all clones. Later calls fail with [`TransportError::Closed`].
     pub fn close(&self) {
         self.pool.closed.cancel();
     }
 
     async fn attempt(&self, target: &SpiffeId, request: &Request<Bytes>) -> Outcome {
-        let endpoint = self.resolve(target).await?;
+        let mut endpoint = self.resolve(target).await?;
         let mut turned_away = 0;
         loop {
-            match exchange(self.pool.acquire(&endpoint).await?, request).await {
+            match exchange(self.slot(&mut endpoint).await?, request).await {
                 Ok(mut response) => {
                     response.body_mut().pool = Some(self.close_on_drop.clone());
                     return Ok(response);
@@ -167,6 +179,31 @@ impl Transport {
                 Err(Failure::Final(error)) => return Err(error),
                 Err(Failure::Unprocessed(_)) if turned_away < MAX_TURNED_AWAY => turned_away += 1,
                 Err(Failure::Unprocessed(reason)) => return Err(endpoint.unreachable(reason)),
+            }
+        }
+    }
+
+    /// Room on a connection to `endpoint`, which becomes another replica if it cannot be had.
+    async fn slot(&self, endpoint: &mut Endpoint) -> Result<Slot, TransportError> {
+        let mut tried = Vec::new();
+        loop {
+            let error = match self.pool.acquire(endpoint).await {
+                Err(
+                    error @ (TransportError::Unreachable { .. }
+                    | TransportError::PeerWithoutIdentity { .. }
+                    | TransportError::WrongIdentity { .. }
+                    | TransportError::UntrustedPeer { .. }
+                    | TransportError::Refused { .. }),
+                ) => error,
+                outcome => return outcome,
+            };
+            tried.push(endpoint.address.clone());
+            if !self.resolver.avoid(&endpoint.id, &endpoint.address) || tried.len() == MAX_ADDRESSES {
+                return Err(error);
+            }
+            match self.resolve(&endpoint.id).await {
+                Ok(other) if !tried.contains(&other.address) => *endpoint = other,
+                _ => return Err(error),
             }
         }
     }
