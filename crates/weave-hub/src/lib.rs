@@ -6,6 +6,7 @@ mod client;
 mod console;
 mod gate;
 mod hub;
+mod member;
 mod registry;
 mod settings;
 mod standing;
@@ -20,6 +21,7 @@ pub use client::HubClient;
 #[cfg(feature = "console")]
 pub use console::{Console, ConsoleError};
 pub use hub::Hub;
+pub use member::{Member, MemberSettings, StoredError};
 pub use registry::wire::{
     AgentPage, Instance, Lease, ListedAgent, ListedCapability, Liveness, Query, Registration,
 };

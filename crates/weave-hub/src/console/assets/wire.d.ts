@@ -45,7 +45,6 @@ export interface Edge {
 export interface Dropped {
     agent: string;
     atAgent: number;
-    overRate: number;
     evicted: number;
     refused: number;
 }

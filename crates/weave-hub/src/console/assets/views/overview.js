@@ -17,7 +17,7 @@ import { runLink, runTime } from "./runs.js";
 const COUNTED_AGENTS = 200;
 const LATEST = 4;
 /** A query takes only so many filters. */
-const IDS_PER_QUERY = 16;
+const IDS_PER_QUERY = 32;
 
 /** @param {Query} query */
 export function overviewView(query) {
@@ -179,11 +179,11 @@ function row(key, title, detail, aside) {
 /** @param {Dropped[]} dropped */
 function losses(dropped) {
     if (dropped.length === 0) return null;
-    const rows = dropped.slice(0, COUNTED_AGENTS).map(({ agent, atAgent, overRate, evicted, refused }) => ({
+    const rows = dropped.slice(0, COUNTED_AGENTS).map(({ agent, atAgent, evicted, refused }) => ({
         key: agent,
-        cells: [who(agent), ...[atAgent, overRate, evicted, refused].map(compact)],
+        cells: [who(agent), ...[atAgent, evicted, refused].map(compact)],
     }));
-    const columns = ["Agent", "Its queue was full", "Over its rate", "Displaced by newer", "Malformed"];
+    const columns = ["Agent", "Its queue was full", "Displaced by newer", "Malformed"];
     const summary = h("summary", null, `Some records of ${counted(dropped.length, "agent")} are missing`);
     return h("details.panel", null, summary, table(columns, rows));
 }
