@@ -1,10 +1,18 @@
-use std::{fmt, net::SocketAddr, sync::Arc};
+use std::{
+    collections::HashMap,
+    fmt,
+    net::SocketAddr,
+    sync::{Arc, Weak},
+};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use weave_a2a::AgentCard;
+use weave_authz::AuditLog;
 use weave_id::SpiffeId;
+use weave_transport::CircuitState;
 
-use crate::{Health, Outbound, inbound::Guard};
+use crate::{Health, Outbound, inbound::Guard, running::Servers};
 
 /// What a [`Companion`](super::Companion) knows of its agent. Cheap to clone.
 #[derive(Clone)]
@@ -18,7 +26,15 @@ pub struct AgentHandle {
 pub(crate) struct Serving {
     pub(crate) guard: Arc<Guard>,
     pub(crate) address: Option<SocketAddr>,
-    pub(crate) is_listening: Box<dyn Fn() -> bool + Send + Sync>,
+    /// Weak, so that no companion keeps a dropped agent's port open.
+    pub(crate) servers: Weak<Mutex<Option<Servers>>>,
+}
+
+impl Serving {
+    /// `None` from the start of the drain.
+    fn ask_servers<T>(&self, question: fn(&Servers) -> T) -> Option<T> {
+        self.servers.upgrade()?.lock().as_ref().map(question)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,9 +84,49 @@ impl AgentHandle {
         Health::of(self.id().clone(), is_serving, checks)
     }
 
+    /// Up to `limit` of its tasks that wait for an approval, at any replica that shares its store.
+    pub async fn tasks_awaiting_approval(
+        &self,
+        limit: usize,
+    ) -> Result<Vec<weave_a2a::TaskId>, weave_a2a::Error> {
+        let Some(serving) = &self.serving else { return Ok(Vec::new()) };
+        let (open, _) = serving.guard.engine.open_approvals(&Default::default(), limit).await?;
+        let mut tasks: Vec<_> = open.into_iter().map(|approval| approval.task).collect();
+        tasks.dedup();
+        Ok(tasks)
+    }
+
     /// False once a listener has ended unasked, which only a restart mends.
     pub fn is_alive(&self) -> bool {
-        self.serving.as_ref().is_none_or(|serving| (serving.is_listening)()) || self.is_draining()
+        self.serving.as_ref().and_then(|serving| serving.ask_servers(Servers::are_running)).unwrap_or(true)
+    }
+
+    /// How many connections each caller has open. None are counted once the drain has begun.
+    pub fn inbound_connections(&self) -> HashMap<SpiffeId, usize> {
+        self.serving
+            .as_ref()
+            .and_then(|serving| serving.ask_servers(Servers::connections))
+            .unwrap_or_default()
+    }
+
+    /// How many connections are open to each callee.
+    pub fn outbound_connections(&self) -> HashMap<SpiffeId, usize> {
+        self.outbound.transport().connections()
+    }
+
+    /// The circuit of each callee whose last call failed. Every other is closed.
+    pub fn circuits(&self) -> Vec<(SpiffeId, CircuitState)> {
+        self.outbound.transport().circuits()
+    }
+
+    /// How many tasks run in this process.
+    pub fn running_tasks(&self) -> usize {
+        self.serving.as_ref().map_or(0, |serving| serving.guard.engine.running())
+    }
+
+    /// Where its decisions are written.
+    pub fn audit_log(&self) -> &AuditLog {
+        self.outbound.enforcer().audit()
     }
 
     /// Whether the drain has begun, or is over.
