@@ -5,6 +5,8 @@ use weave_agent::{AgentBuilder, Capabilities, Capability, RunningAgent};
 use weave_authz::{AuditLog, Authorizer};
 use weave_identity::IdentityProvider;
 use weave_tasks::{Records, TaskLog};
+#[cfg(feature = "prometheus")]
+use weave_telemetry::metrics::MetricsListener;
 use weave_transport::Resolver;
 
 use crate::{Config, ConfigError, SetupError, config::Injected};
@@ -113,6 +115,29 @@ impl Agent {
         self
     }
 
+    /// Serves metrics and probes on `listener`, which other agents may share, whatever `observability.metrics`
+    /// says of a port.
+    #[cfg(feature = "prometheus")]
+    pub fn metrics_listener(mut self, listener: MetricsListener) -> Self {
+        self.injected.metrics_listener = Some(listener);
+        self
+    }
+
+    /// Takes the one of `listeners` that was opened for its configured address, or adds it to them.
+    #[cfg(feature = "prometheus")]
+    pub(crate) async fn sharing_metrics(
+        mut self,
+        listeners: &mut std::collections::HashMap<SocketAddr, MetricsListener>,
+    ) -> Result<Self, ConfigError> {
+        if let (None, Some(address)) = (&self.injected.metrics_listener, self.config.metrics_addr()) {
+            if !listeners.contains_key(&address) {
+                listeners.extend(self.config.metrics_listener().await?.map(|opened| (address, opened)));
+            }
+            self.injected.metrics_listener = listeners.get(&address).cloned();
+        }
+        Ok(self)
+    }
+
     /// Loads the policy, gets the identity, opens the store and begins to serve.
     pub async fn start(self) -> Result<RunningAgent, SetupError> {
         Ok(self.builder().await?.start().await?)
@@ -120,14 +145,17 @@ impl Agent {
 
     /// Serves until SIGINT or SIGTERM, then drains and stops.
     ///
-    /// It logs to standard error as `observability.logging` says, unless a `tracing` subscriber is installed.
+    /// It logs as `observability.logging` says, unless a `tracing` subscriber is installed.
     pub async fn run(self) -> crate::Result<()> {
         self.config.install_logging();
-        Ok(self.builder().await?.run().await.map_err(SetupError::from)?)
+        let outcome = async { self.builder().await?.run().await.map_err(SetupError::from) }.await;
+        crate::logs::flush().await;
+        Ok(outcome?)
     }
 
     pub(crate) async fn builder(self) -> Result<AgentBuilder, SetupError> {
         let builder = self.config.agent(self.capabilities, self.injected).await?;
+        let builder = self.config.hub_server().into_iter().fold(builder, |builder, hub| hub.serve_on(builder));
         Ok(self.adjustments.into_iter().fold(builder, |builder, adjust| adjust(builder)))
     }
 }

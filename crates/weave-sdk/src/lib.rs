@@ -27,11 +27,15 @@
 mod config;
 mod configured;
 mod error;
+mod logs;
 mod mesh;
+#[cfg(feature = "prometheus")]
+mod metrics;
 
 pub use config::{Config, Finding, FindingStatus};
 pub use configured::Agent;
 pub use error::{ConfigError, SetupError};
+pub use logs::read_logs;
 pub use mesh::Mesh;
 pub use weave_a2a as a2a;
 pub use weave_agent as agent;

@@ -65,22 +65,29 @@ impl Mesh {
         if let Some((first, _)) = self.members.first() {
             first.config().install_logging();
         }
-        Ok(self.prepare().await?.run().await.map_err(SetupError::from)?)
+        let outcome = async { self.prepare().await?.run().await.map_err(SetupError::from) }.await;
+        crate::logs::flush().await;
+        Ok(outcome?)
     }
 
     async fn prepare(self) -> Result<MeshBuilder, SetupError> {
         let Self { members, mut builder } = self;
         let mut names = HashSet::new();
+        #[cfg(feature = "prometheus")]
+        let mut metrics_listeners = std::collections::HashMap::new();
         for (agent, reach) in members {
             let name = agent.config().name().to_owned();
             // Left to the builder, this would first show as a store that is in use.
             if !names.insert(name.clone()) {
                 return Err(MeshError::DuplicateName(name).into());
             }
-            let agent = agent
-                .builder()
-                .await
-                .map_err(|error| SetupError::Member { name, source: Box::new(error) })?;
+            let prepared = async {
+                #[cfg(feature = "prometheus")]
+                let agent = agent.sharing_metrics(&mut metrics_listeners).await?;
+                agent.builder().await
+            };
+            let agent =
+                prepared.await.map_err(|error| SetupError::Member { name, source: Box::new(error) })?;
             builder = match reach {
                 Reach::Everyone => builder.member(agent),
                 Reach::Members => builder.internal(agent),

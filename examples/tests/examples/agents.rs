@@ -106,8 +106,8 @@ async fn library() -> Result<()> {
         }))
     };
     fs::write(folder.path().join("weave.yaml"), config("library")?.to_string())?;
-    let mut process = command("library").current_dir(&folder).stderr(Stdio::piped()).spawn()?;
-    let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
+    let mut process = command("library").current_dir(&folder).stdout(Stdio::piped()).spawn()?;
+    let mut log = BufReader::new(process.stdout.take().unwrap()).lines();
     let address = loop {
         let line = tokio::time::timeout(PATIENCE, log.next_line()).await??.expect("it should listen");
         let record: Value = serde_json::from_str(&line).expect(&line);

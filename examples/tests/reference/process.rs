@@ -26,7 +26,7 @@ impl Process {
     pub(crate) async fn start(config: &Path) -> Result<Self, String> {
         // With SIGXFSZ ignored, a write past the limit on file size fails as on a full disk.
         let mut child = Command::new("/bin/sh")
-            .args(["-c", r#"trap '' XFSZ; exec "$0" "$1""#, env!("CARGO_BIN_EXE_reference-agent")])
+            .args(["-c", r#"trap '' XFSZ; exec "$0" "$1" >&2"#, env!("CARGO_BIN_EXE_reference-agent")])
             .arg(config)
             .env_clear()
             .stderr(Stdio::piped())

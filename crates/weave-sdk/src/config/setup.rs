@@ -6,9 +6,10 @@ use weave_agent::{AgentBuilder, Authority, Capability, MessageSigning, Outbound,
 use weave_authz::{AuditLog, Authorizer, Enforcer};
 use weave_identity::{Identity, IdentityProvider};
 use weave_tasks::{Records, TaskLog};
+use weave_telemetry::logs::LogSettings;
 use weave_transport::{Resolver, Transport};
 
-use super::{Config, sections::Sections};
+use super::{Config, member::Surroundings, sections::Sections};
 use crate::{ConfigError, SetupError};
 
 /// Providers that stand in for the configured ones, which are then never made.
@@ -21,6 +22,8 @@ pub(crate) struct Injected {
     pub(crate) resolver: Option<Arc<dyn Resolver>>,
     pub(crate) task_log: Option<Arc<dyn TaskLog>>,
     pub(crate) records: Option<Arc<dyn Records>>,
+    #[cfg(feature = "prometheus")]
+    pub(crate) metrics_listener: Option<weave_telemetry::metrics::MetricsListener>,
 }
 
 type WrapAuthorizer = Box<dyn FnOnce(Arc<dyn Authorizer>) -> Arc<dyn Authorizer> + Send + Sync>;
@@ -59,11 +62,19 @@ impl Config {
         let settings =
             self.authority()?.into_iter().fold(self.outbound_settings(), OutboundSettings::authority);
         let settings = self.message_signing()?.into_iter().fold(settings, OutboundSettings::message_signing);
-        let transport = self.transport(self.identity().await?, resolver);
-        Ok(Outbound::new(enforcer, transport, self.roster(), settings))
+        let around = self.surroundings(self.identity().await?, &enforcer, resolver)?;
+        let settings = around.discovering(settings);
+        Ok(Outbound::new(enforcer, around.transport, around.roster, settings))
     }
 
-    /// Logs to standard error as `observability.logging` says, unless a `tracing` subscriber is installed.
+    /// `observability.logging` under the `WEAVE_LOG_*` variables, for a program that has a subscriber of its own.
+    pub fn log_settings(&self) -> LogSettings {
+        self.sections.observability.logging.settings().0
+    }
+
+    /// Logs as `observability.logging` says, unless a `tracing` subscriber is installed.
+    ///
+    /// Call it before an agent starts, and [flush](weave_telemetry::logs::Logs::flush) before the process ends.
     pub fn install_logging(&self) {
         self.sections.observability.logging.install();
     }
@@ -74,6 +85,8 @@ impl Config {
         injected: Injected,
     ) -> Result<AgentBuilder, SetupError> {
         let Sections { agent, approvals, authorization, push, server, tasks, .. } = &*self.sections;
+        // Before anything is logged, so that no other agent of this process serves it as its own.
+        let history = self.sections.observability.logging.history(&self.id);
         // Mistakes in the settings come first, so that nobody waits for an identity to hear of them.
         let capabilities = self.blamed(agent.capabilities.apply(capabilities))?;
         let webhook = self.blamed(approvals.webhook(self.directory()))?;
@@ -89,8 +102,13 @@ impl Config {
         if is_own_policy {
             tokio::spawn(warn_if_unwell(enforcer.clone()));
         }
+        // Before the identity, so that probes are answered while it is awaited.
+        #[cfg(feature = "prometheus")]
+        let metrics = self.metrics(injected.metrics_listener).await?;
         let identity = self.identity_from(injected.identity_provider).await?;
-        let transport = self.transport(identity.clone(), injected.resolver);
+        let around = self.surroundings(identity.clone(), &enforcer, injected.resolver)?;
+        let outbound_settings = around.discovering(self.outbound_settings());
+        let Surroundings { transport, roster, member } = around;
         // After the identity: a process that cannot show that it is this agent leaves its tasks alone.
         let (task_log, records) = match (injected.task_log, injected.records) {
             (Some(task_log), Some(records)) => (task_log, records),
@@ -101,12 +119,17 @@ impl Config {
         };
 
         let builder = AgentBuilder::new(self.name(), identity, enforcer, transport)
-            .roster(self.roster())
-            .outbound_settings(self.outbound_settings())
+            .roster(roster)
+            .outbound_settings(outbound_settings)
             .push(push.settings())
             .task_log(task_log)
             .records(records)
             .task_limits(tasks.limits());
+        let builder = crate::logs::serve(builder, history);
+        #[cfg(feature = "prometheus")]
+        let builder = metrics.into_iter().fold(builder, |builder, metrics| metrics.attach(builder));
+        let builder = member.iter().fold(builder, |builder, member| builder.companions(member.companions()));
+        let builder = member.iter().fold(builder, |builder, member| self.reporting(builder, member));
         let builder = webhook.into_iter().fold(builder, AgentBuilder::approval_webhook);
         let builder = authority.into_iter().fold(builder, AgentBuilder::authority);
         let builder = message_signing.into_iter().fold(builder, AgentBuilder::message_signing);

@@ -85,13 +85,14 @@ fn the_spiffe_socket_variable_counts_unless_an_endpoint_is_configured() {
 }
 
 #[tokio::test]
-async fn a_running_agent_logs_json_lines_to_standard_error() {
+async fn a_running_agent_logs_json_lines_to_standard_error_if_told_to() {
     if let Some(file) = own_case() {
         return Agent::from_file(file).unwrap().run().await.unwrap();
     }
     let site = Site::new();
     let file = site.write("weave.json", site.settings("worker").to_string());
     let mut command = this_test_again(file.to_str().unwrap());
+    command.env("WEAVE_OBSERVABILITY__LOGGING__OUTPUT", "stderr");
     let mut process = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let lines = BufReader::new(process.stderr.take().unwrap()).lines();
     let (sender, first_line) = std::sync::mpsc::channel();

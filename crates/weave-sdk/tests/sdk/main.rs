@@ -8,7 +8,10 @@ mod files;
 mod fixture;
 mod handoff;
 mod limits;
+mod logs;
 mod mesh;
+#[cfg(feature = "prometheus")]
+mod metrics;
 mod protocol;
 mod providers;
 mod refusals;

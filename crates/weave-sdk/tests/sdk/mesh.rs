@@ -161,7 +161,9 @@ async fn a_running_mesh_stops_every_member_on_sigterm() {
         let mesh = Mesh::new().member(agent(&site, "writer")).internal(agent(&site, "editor"));
         return timeout(PATIENCE, mesh.run()).await.unwrap().unwrap();
     }
-    let mut process = this_test_again("run").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut process = this_test_again("run");
+    let process = process.env("WEAVE_OBSERVABILITY__LOGGING__OUTPUT", "stderr");
+    let mut process = process.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let mut stopped = Vec::new();
     for line in BufReader::new(process.stderr.take().unwrap()).lines() {
         let event: Value = serde_json::from_str(&line.unwrap()).unwrap();

@@ -7,7 +7,8 @@ mod tracing;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::{logging::Logging, metrics::Metrics, tracing::Tracing};
+pub(crate) use self::metrics::Metrics;
+use self::{logging::Logging, tracing::Tracing};
 use crate::config::{problem::Checked, value::section};
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -16,7 +17,7 @@ pub(crate) struct Observability {
     /// The log.
     #[serde(deserialize_with = "section")]
     pub(crate) logging: Logging,
-    /// Accepted only with `enabled: false`.
+    /// Prometheus metrics, and live and ready probes. Off without this section.
     pub(crate) metrics: Option<Metrics>,
     /// Accepted only with `enabled: false`.
     pub(crate) tracing: Option<Tracing>,
@@ -24,7 +25,7 @@ pub(crate) struct Observability {
 
 impl Observability {
     pub(super) fn validate(&self) -> Checked {
-        self.metrics.iter().try_for_each(Metrics::validate)?;
+        self.logging.validate()?;
         self.tracing.iter().try_for_each(Tracing::validate)?;
         Ok(())
     }
