@@ -6,16 +6,20 @@ mod authz;
 mod call;
 mod card;
 mod config;
+mod console;
 mod data;
 mod deadline;
 mod demo;
 mod dev;
+mod discover;
 mod doctor;
 mod escape;
 mod failure;
 mod health;
+mod hub;
 mod identity;
 mod init;
+mod logs;
 mod output;
 mod ping;
 mod progress;
@@ -61,6 +65,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Call a capability of another agent and follow its task
     Call(call::Args),
+    /// List the agents that the hub knows, by tag, capability, name or health
+    Discover(discover::Args),
     /// Read, list, follow and cancel tasks at another agent
     #[command(subcommand)]
     Task(task::Command),
@@ -71,6 +77,8 @@ enum Command {
     Ping(ping::Args),
     /// Ask an agent how its components are
     Health(health::Args),
+    /// Show and follow an agent's log
+    Logs(logs::Args),
     /// Look at the config's identity
     #[command(subcommand)]
     Identity(identity::Command),
@@ -85,6 +93,10 @@ enum Command {
     Dev(dev::Args),
     /// Give an unmodified A2A agent identity, policy and audit
     Sidecar(sidecar::Args),
+    /// Serve the hub, or list and steer its agents as an operator
+    Hub(hub::Args),
+    /// Serve the web page that shows and steers a fleet, on loopback
+    Console(console::Args),
     /// Work with policy
     #[command(subcommand)]
     Authz(authz::Command),
@@ -123,7 +135,7 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
     // These choose for themselves what to show of the libraries' logs.
     if !matches!(
         command,
-        Command::Demo | Command::DemoRole(_) | Command::Dev(_) | Command::Doctor(_) | Command::Sidecar(_)
+        Command::Demo | Command::DemoRole(_) | Command::Dev(_) | Command::Hub(_) | Command::Doctor(_) | Command::Sidecar(_)
     ) {
         output::show_warnings();
     }
@@ -133,16 +145,20 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Validate(args) => validate::run(&args, out),
             Command::Doctor(args) => doctor::run(&args, &config, out).await,
             Command::Call(args) => call::run(&args, &config, out).await,
+            Command::Discover(args) => discover::run(&args, &config, out).await,
             Command::Task(command) => task::run(command, &config, out).await,
             Command::Approvals(command) => approvals::run(command, &config.for_approver(), out).await,
             Command::Ping(args) => ping::run(&args, &config, out).await,
             Command::Health(args) => health::run(&args, &config, out).await,
+            Command::Logs(args) => logs::run(&args, &config.for_approver(), out).await,
             Command::Identity(command) => identity::run(command, &config, out).await,
             Command::Card(command) => card::run(command, &config, out).await,
             Command::Proxy(args) => proxy::run(&args, &config, out).await,
             Command::Init(args) => init::run(&args, out),
             Command::Dev(args) => dev::run(&args, out).await,
             Command::Sidecar(args) => sidecar::run(&args, &config, out).await,
+            Command::Hub(args) => hub::run(args, config, out).await,
+            Command::Console(args) => console::run(&args, &config.for_approver(), out).await,
             Command::Authz(command) => authz::run(command, &config, out).await,
             Command::Schema => assist::schema(out),
             Command::Completions { shell } => assist::completions(shell, out),
@@ -150,6 +166,9 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::DevKeeper(keeper) => keeper.run(out).await,
         }
     });
+    if let Some(logs) = weave::telemetry::logs::Logs::global() {
+        logs.flush();
+    }
     // Dropping it would wait for blocked threads, such as one that reads standard input.
     runtime.shutdown_background();
     outcome

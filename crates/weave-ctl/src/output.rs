@@ -79,6 +79,15 @@ impl Output {
         if self.json { self.write(&(to_json(value)? + "\n")) } else { Ok(()) }
     }
 
+    /// Gives the JSON form of one item of a stream that has no end, on a line of its own.
+    pub(crate) fn json_line(&mut self, value: &impl Serialize) -> Result<(), Failure> {
+        if !self.json {
+            return Ok(());
+        }
+        let json = serde_json::to_string(value).map_err(|error| Failure::of(Kind::Internal, &error))?;
+        self.write(&(escape::json(&json) + "\n"))
+    }
+
     pub(crate) fn failure(&mut self, failure: &Failure) {
         let printed = self.end_line().and_then(|()| self.json(failure));
         if !self.json || printed.is_err() || self.closed {

@@ -20,11 +20,25 @@ allow if {
 	input.action in object.get(needed, input.target_agent.name, set())
 }
 
+# We join the hub, find others there and tell it of our calls.
+allow if {
+	input.direction == "outbound"
+	input.target_agent.name == "hub"
+	input.operation in {"RegisterAgent", "Heartbeat", "LeaveHub", "DiscoverAgents", "ReportRecords"}
+}
+
 # People may list and decide approval requests. Each request also names who may decide it.
 allow if {
 	input.direction == "inbound"
 	input.operation in {"ListApprovals", "DecideApproval"}
 	startswith(input.caller_spiffe_id, "spiffe://@DOMAIN@/user/")
+}
+
+# `weave logs` under `weave dev`. A log holds internal errors, so keep it for those who run this agent.
+allow if {
+	input.direction == "inbound"
+	input.operation == "GetLogs"
+	input.caller_spiffe_id == "spiffe://@DOMAIN@/user/developer"
 }
 
 deny_reason := "policy.rego does not allow this caller and action"
