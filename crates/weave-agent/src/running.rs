@@ -1,4 +1,4 @@
-use std::{io, net::SocketAddr, slice, sync::Arc, time::Duration};
+use std::{collections::HashMap, io, net::SocketAddr, slice, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -32,21 +32,30 @@ pub struct RunningAgent {
     companions: RunningCompanions,
 }
 
-struct Servers {
+pub(crate) struct Servers {
     /// For the agent itself, and the other members of its mesh.
     inside: Server,
     outside: Option<Server>,
 }
 
 impl Servers {
-    fn are_running(&self) -> bool {
+    pub(crate) fn are_running(&self) -> bool {
         self.outside.iter().chain([&self.inside]).all(Server::is_running)
+    }
+
+    pub(crate) fn connections(&self) -> HashMap<SpiffeId, usize> {
+        let mut counts = self.inside.connections();
+        for (caller, count) in self.outside.iter().flat_map(Server::connections) {
+            *counts.entry(caller).or_default() += count;
+        }
+        counts
     }
 }
 
 impl RunningAgent {
     pub(crate) fn serving(parts: Parts, inside: Listener, outside: Option<Listener>) -> Self {
-        let Parts { identity, guard, outbound, bindings, drain_timeout, companions } = parts;
+        let Parts { identity, guard, outbound, bindings, drain_timeout, companions, chronicle } = parts;
+        let (inside, outside) = (chronicle.watch(inside), outside.map(|listener| chronicle.watch(listener)));
         let respond = move |peer, request| {
             let bindings = bindings.clone();
             async move { bindings.respond(peer, request).await }
@@ -59,13 +68,8 @@ impl RunningAgent {
         }
         let exposed = outside.is_some().then_some(address);
         let servers = Arc::new(Mutex::new(Some(Servers { inside: inside.serve(respond), outside })));
-        // Weak, so that no companion keeps a dropped agent's port open.
-        let watched = Arc::downgrade(&servers);
-        let is_listening = Box::new(move || {
-            watched.upgrade().is_some_and(|servers| servers.lock().as_ref().is_some_and(Servers::are_running))
-        });
-        let serving = Serving { guard: guard.clone(), address: exposed, is_listening };
-        let companions = companions.spawn(outbound.clone(), Some(serving));
+        let serving = Serving { guard: guard.clone(), address: exposed, servers: Arc::downgrade(&servers) };
+        let companions = companions.spawn(outbound.clone(), Some(serving), chronicle);
         Self { identity, guard, outbound, address, servers, drain_timeout, companions }
     }
 

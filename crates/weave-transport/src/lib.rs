@@ -14,8 +14,10 @@ mod server;
 mod socket;
 mod tls;
 mod trust;
+mod watch;
 
 pub use address::{Address, AddressError};
-pub use client::{ClientSettings, Repeat, ResponseBody, Transport, TransportError};
+pub use client::{CircuitState, ClientSettings, Repeat, ResponseBody, Transport, TransportError};
 pub use resolve::{Directory, DnsTemplate, ResolveError, Resolver, TemplateError};
 pub use server::{Listener, Server, ServerSettings, SharedPort, Switchboard};
+pub use watch::{Handshake, HandshakeWatcher};

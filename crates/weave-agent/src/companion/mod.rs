@@ -15,7 +15,7 @@ use weave_a2a::async_trait;
 pub use self::handle::AgentHandle;
 use self::handle::Phase;
 pub(crate) use self::handle::Serving;
-use crate::{Outbound, StartError};
+use crate::{Outbound, StartError, audit::Chronicle};
 
 /// How long companions have to return once the agent has stopped.
 const PARTING_TIME: Duration = Duration::from_secs(5);
@@ -51,6 +51,7 @@ pub struct Companions(Vec<Box<dyn Companion>>);
 pub struct RunningCompanions {
     phase: watch::Sender<Phase>,
     tasks: Mutex<Vec<(&'static str, AbortOnDropHandle<()>)>>,
+    chronicle: Chronicle,
 }
 
 impl Companions {
@@ -67,9 +68,12 @@ impl Companions {
     }
 
     /// Starts them beside a client. Their handle has no card and no address.
+    ///
+    /// Until they stop, the client's audit log gets the events of a running process, as an agent's does.
     pub async fn start_beside(mut self, outbound: Outbound) -> Result<RunningCompanions, StartError> {
         self.prepare().await?;
-        Ok(self.spawn(outbound, None))
+        let chronicle = Chronicle::begin(&outbound, serde_json::json!({}));
+        Ok(self.spawn(outbound, None, chronicle))
     }
 
     pub(crate) async fn prepare(&mut self) -> Result<(), StartError> {
@@ -80,13 +84,18 @@ impl Companions {
         Ok(())
     }
 
-    pub(crate) fn spawn(self, outbound: Outbound, serving: Option<Serving>) -> RunningCompanions {
+    pub(crate) fn spawn(
+        self,
+        outbound: Outbound,
+        serving: Option<Serving>,
+        chronicle: Chronicle,
+    ) -> RunningCompanions {
         let (phase, phases) = watch::channel(Phase::Serving);
         let handle = AgentHandle::new(outbound, serving, phases);
         let spawn = |companion: Box<dyn Companion>| {
             (companion.name(), AbortOnDropHandle::new(tokio::spawn(companion.run(handle.clone()))))
         };
-        RunningCompanions { phase, tasks: Mutex::new(self.0.into_iter().map(spawn).collect()) }
+        RunningCompanions { phase, tasks: Mutex::new(self.0.into_iter().map(spawn).collect()), chronicle }
     }
 }
 
@@ -109,6 +118,8 @@ impl RunningCompanions {
                 Err(_) => tracing::warn!("{name} did not finish in time"),
             }
         }
+        // Last, as a companion's last words may be a call.
+        self.chronicle.end();
     }
 }
 

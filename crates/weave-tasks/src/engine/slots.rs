@@ -35,6 +35,10 @@ impl Slots {
         }
     }
 
+    pub(super) fn taken(&self) -> usize {
+        self.taken.lock().total
+    }
+
     pub(super) fn take(&self, owner: &Arc<str>) -> Result<Slot, Error> {
         self.take_within(owner, self.max_per_owner)
     }

@@ -10,6 +10,18 @@ use super::{ClientSettings, TransportError};
 
 const MAX_FAILING_TARGETS: usize = 4096;
 
+/// Whether calls to a target go through.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CircuitState {
+    /// They do.
+    Closed,
+    /// They fail at once.
+    Open,
+    /// One may go, or has gone, as a probe.
+    HalfOpen,
+}
+
 pub(super) struct Breakers {
     threshold: u32,
     recovery: Duration,
@@ -20,6 +32,7 @@ pub(super) struct Breakers {
 struct Circuit {
     failures: u32,
     next_probe: Instant,
+    is_probing: bool,
 }
 
 /// Leave for one call. Its verdict is recorded on drop, so a cancelled call cannot wedge the circuit.
@@ -59,9 +72,24 @@ impl Breakers {
             }
             // A probe may be a call that blocks for hours, so it holds others back for one period only.
             circuit.next_probe = now + self.recovery;
+            circuit.is_probing = true;
             probe = Some(circuit.next_probe);
         }
         Ok(Pass { breakers: self, target, probe, verdict: Verdict::Unknown })
+    }
+
+    pub(super) fn states(&self) -> Vec<(SpiffeId, CircuitState)> {
+        let now = Instant::now();
+        let state = |circuit: &Circuit| {
+            if circuit.failures < self.threshold {
+                CircuitState::Closed
+            } else if circuit.is_probing || now >= circuit.next_probe {
+                CircuitState::HalfOpen
+            } else {
+                CircuitState::Open
+            }
+        };
+        self.failing.lock().iter().map(|(target, circuit)| (target.clone(), state(circuit))).collect()
     }
 }
 
@@ -86,7 +114,7 @@ impl Drop for Pass<'_> {
                     failing.remove(&stalest);
                 }
                 let next_probe = Instant::now() + self.breakers.recovery;
-                failing.insert(self.target.clone(), Circuit { failures, next_probe });
+                failing.insert(self.target.clone(), Circuit { failures, next_probe, is_probing: false });
             }
             Verdict::Unknown => {
                 if let Some(circuit) = failing.get_mut(self.target)

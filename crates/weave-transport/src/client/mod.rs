@@ -79,6 +79,11 @@ impl Transport {
         }
     }
 
+    /// Tells `watcher` how each handshake of this pool ends. A pool keeps the first that it is given.
+    pub fn report_handshakes(&self, watcher: Arc<dyn crate::HandshakeWatcher>) {
+        self.pool.watcher.get_or_init(|| watcher);
+    }
+
     /// A clone that dials each target's resolved host on `port`, for a peer with a second listener.
     /// Whoever answers there must prove the target's identity all the same.
     #[must_use]

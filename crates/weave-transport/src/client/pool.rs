@@ -8,6 +8,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
+use weave_id::SpiffeId;
 use weave_identity::Identity;
 
 use super::{
@@ -21,6 +22,7 @@ pub(super) struct Pool {
     pub(super) identity: Identity,
     pub(super) settings: ClientSettings,
     pub(super) closed: CancellationToken,
+    pub(super) watcher: std::sync::OnceLock<Arc<dyn crate::HandshakeWatcher>>,
     state: Mutex<State>,
     /// Signalled when a stream or a connection ends, or a connection is added.
     vacancy: Arc<Notify>,
@@ -51,7 +53,8 @@ enum Offer {
 impl Pool {
     pub(super) fn new(identity: Identity, settings: ClientSettings) -> Arc<Self> {
         let closed = CancellationToken::new();
-        Arc::new(Self { identity, settings, closed, state: Mutex::default(), vacancy: Arc::default() })
+        let (watcher, state, vacancy) = Default::default();
+        Arc::new(Self { identity, settings, closed, watcher, state, vacancy })
     }
 
     pub(super) async fn acquire(self: &Arc<Self>, endpoint: &Endpoint) -> Result<Slot, TransportError> {
@@ -81,6 +84,16 @@ impl Pool {
                 Offer::Full => timeout_at(deadline, vacancy).await.map_err(|_| exhausted())?,
             }
         }
+    }
+
+    pub(super) fn connections(&self) -> HashMap<SpiffeId, usize> {
+        let mut counts = HashMap::new();
+        for (endpoint, route) in &self.state.lock().routes {
+            if !route.connections.is_empty() {
+                *counts.entry(endpoint.id.clone()).or_default() += route.connections.len();
+            }
+        }
+        counts
     }
 
     fn offer(self: &Arc<Self>, endpoint: &Endpoint) -> Offer {
@@ -129,7 +142,7 @@ impl Place {
     ) {
         let pool = self.pool.clone();
         let closed = pool.closed.child_token();
-        let dialling = Box::pin(dial(&pool.identity, &self.endpoint, &pool.settings));
+        let dialling = Box::pin(dial(&pool.identity, &self.endpoint, &pool.settings, pool.watcher.get()));
         let Some(outcome) = closed.run_until_cancelled(dialling).await else { return };
         let (connection, driver) = match outcome {
             Ok((connection, driver)) => (Arc::new(connection), driver),

@@ -8,7 +8,7 @@ mod settings;
 mod shared_port;
 mod switchboard;
 
-use std::{error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -16,6 +16,7 @@ use http_body::Body;
 use hyper::body::Incoming;
 use tokio::{task::JoinHandle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use weave_id::SpiffeId;
 use weave_identity::{Identity, VerifiedPeer};
 
 pub(crate) use self::switchboard::Line;
@@ -24,7 +25,7 @@ use self::{
     places::Places,
 };
 pub use self::{settings::ServerSettings, shared_port::SharedPort, switchboard::Switchboard};
-use crate::socket;
+use crate::{HandshakeWatcher, socket};
 
 /// Admits only callers with a trusted SVID, from a socket of its own, a [`SharedPort`] or a [`Switchboard`].
 pub struct Listener {
@@ -32,6 +33,7 @@ pub struct Listener {
     local_addr: SocketAddr,
     identity: Identity,
     settings: ServerSettings,
+    watcher: Option<Arc<dyn HandshakeWatcher>>,
 }
 
 /// A running [`Listener`]. Dropping it closes the socket and cuts every connection.
@@ -46,6 +48,7 @@ struct Shared {
     entrance: Entrance,
     identity: Identity,
     settings: ServerSettings,
+    watcher: Option<Arc<dyn HandshakeWatcher>>,
     connections: Places,
     tasks: TaskTracker,
     cut: CancellationToken,
@@ -55,7 +58,14 @@ impl Listener {
     /// Binds `address`. Callers wait in the kernel's queue until [`serve`](Self::serve).
     pub async fn bind(address: SocketAddr, identity: Identity, settings: ServerSettings) -> io::Result<Self> {
         let socket = socket::listen(address)?;
-        Ok(Self { local_addr: socket.local_addr()?, door: Door::Socket(socket), identity, settings })
+        let local_addr = socket.local_addr()?;
+        Ok(Self { local_addr, door: Door::Socket(socket), identity, settings, watcher: None })
+    }
+
+    /// Tells `watcher` how each handshake ends.
+    #[must_use]
+    pub fn report_handshakes(self, watcher: Arc<dyn HandshakeWatcher>) -> Self {
+        Self { watcher: Some(watcher), ..self }
     }
 
     /// The bound address, with the port that was chosen if 0 was asked for. On a [`Switchboard`] it stays 0.
@@ -79,6 +89,7 @@ impl Listener {
             identity: self.identity,
             connections: Places::new(self.settings.max_connections),
             settings: self.settings,
+            watcher: self.watcher,
             tasks: TaskTracker::new(),
             cut: CancellationToken::new(),
         });
@@ -111,6 +122,11 @@ impl Server {
     /// Whether new connections are being accepted.
     pub fn is_running(&self) -> bool {
         !self.shared.entrance.closed.is_cancelled() && !self.accept_loop.is_finished()
+    }
+
+    /// How many verified connections each caller has open.
+    pub fn connections(&self) -> HashMap<SpiffeId, usize> {
+        self.shared.connections.by_peer()
     }
 
     /// Closes the socket and tells callers to send no more requests. Open requests run on.

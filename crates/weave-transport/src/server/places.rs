@@ -32,6 +32,10 @@ impl Places {
         Self { limit, taken: Mutex::default() }
     }
 
+    pub(super) fn by_peer(&self) -> HashMap<SpiffeId, usize> {
+        self.taken.lock().by_peer.clone()
+    }
+
     pub(super) fn take(&self, peer: &SpiffeId) -> Option<Place<'_>> {
         let mut taken = self.taken.lock();
         let held = taken.by_peer.get(peer).copied().unwrap_or_default();

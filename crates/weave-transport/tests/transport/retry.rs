@@ -7,7 +7,7 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     time::sleep,
 };
-use weave_transport::{Repeat, ServerSettings, Transport, TransportError};
+use weave_transport::{CircuitState, Repeat, ServerSettings, Transport, TransportError};
 
 use crate::{fixture::*, foreign::*};
 
@@ -164,6 +164,32 @@ async fn one_probe_at_a_time_decides_and_a_cancelled_one_makes_way() {
     }
     assert!(!is_open(&transport).await);
     assert_eq!(tokio::join!(is_open(&transport), is_open(&transport)), (false, false));
+}
+
+#[tokio::test]
+async fn a_circuit_tells_its_state() {
+    let (caller, callee) = Workload::pair();
+    let site = callee.serve(ServerSettings::default()).await;
+    let states = |transport: &Transport| -> Vec<_> {
+        transport.circuits().into_iter().map(|(_, state)| state).collect()
+    };
+    let slow = caller.calling(site.address, once().breaker(2, HOUR));
+    for state in [CircuitState::Closed, CircuitState::Open] {
+        call(&slow, "/503").await.unwrap();
+        assert_eq!(states(&slow), [state]);
+    }
+
+    let quick = caller.calling(site.address, once().breaker(1, RECOVERY));
+    call(&quick, "/503").await.unwrap();
+    sleep(RECOVERY).await;
+    assert_eq!(states(&quick), [CircuitState::HalfOpen]);
+    tokio::select! {
+        biased;
+        probe = call(&quick, "/wait") => panic!("{probe:?}"),
+        during_probe = async { states(&quick) } => assert_eq!(during_probe, [CircuitState::HalfOpen]),
+    }
+    call(&quick, "/").await.unwrap();
+    assert_eq!(states(&quick), []);
 }
 
 #[tokio::test]
