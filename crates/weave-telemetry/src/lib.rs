@@ -3,5 +3,7 @@
 pub mod logs;
 #[cfg(feature = "prometheus")]
 pub mod metrics;
+#[cfg(feature = "otlp")]
+pub mod otlp;
 
 pub use self::logs::dropped_log_records;
