@@ -103,6 +103,11 @@ impl Agent {
         self
     }
 
+    /// Leaves the `hub` section out, so that a test of the agent does not reach its real hub.
+    pub fn without_hub(self) -> Self {
+        Self { config: self.config.without_hub(), ..self }
+    }
+
     /// Keeps tasks in `log`. The configured store is still opened, unless [`records`](Self::records) are given too.
     pub fn task_log(mut self, log: Arc<dyn TaskLog>) -> Self {
         self.injected.task_log = Some(log);

@@ -31,6 +31,8 @@ mod logs;
 mod mesh;
 #[cfg(feature = "prometheus")]
 mod metrics;
+#[cfg(feature = "otlp")]
+mod spans;
 
 pub use config::{Config, Finding, FindingStatus};
 pub use configured::Agent;

@@ -2,13 +2,19 @@
 
 mod card;
 mod diagnosis;
+mod hub_server;
+#[cfg(feature = "prometheus")]
+mod metrics;
+mod member;
 mod problem;
 mod reach;
 mod read;
+mod reporting;
 mod schema;
 mod sections;
 mod setup;
 mod sidecar;
+mod traces;
 mod value;
 
 use std::{
@@ -31,6 +37,7 @@ use crate::ConfigError;
 #[derive(Clone)]
 pub struct Config {
     id: SpiffeId,
+    hub_id: Option<SpiffeId>,
     sections: Arc<Sections>,
     source: Arc<Source>,
 }
@@ -87,6 +94,11 @@ impl Config {
         self.sections.agent.data_dir(self.directory())
     }
 
+    /// Where metrics and probes are to be served, if at all. With port 0 a free one is picked at the start.
+    pub fn metrics_addr(&self) -> Option<std::net::SocketAddr> {
+        self.sections.observability.metrics.as_ref()?.address()
+    }
+
     /// The names and standing of this agent and its peers.
     pub fn roster(&self) -> Roster {
         let Sections { agent, server, peers, standing, sidecar, .. } = &*self.sections;
@@ -98,7 +110,9 @@ impl Config {
 
     fn validated((sections, source): (Sections, Source)) -> Result<Self, ConfigError> {
         let id = sections.validate().map_err(|problem| source.blame(problem))?;
-        Ok(Self { id, sections: Arc::new(sections), source: Arc::new(source) })
+        let hub_id = sections.hub.as_ref().map(|hub| hub.id(id.trust_domain())).transpose();
+        let hub_id = hub_id.map_err(|problem| source.blame(problem))?;
+        Ok(Self { id, hub_id, sections: Arc::new(sections), source: Arc::new(source) })
     }
 
     fn directory(&self) -> &Path {

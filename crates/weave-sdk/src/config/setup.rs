@@ -61,6 +61,7 @@ impl Config {
         let enforcer = self.enforcer()?;
         let settings =
             self.authority()?.into_iter().fold(self.outbound_settings(), OutboundSettings::authority);
+        let settings = self.with_client_traces(settings)?;
         let settings = self.message_signing()?.into_iter().fold(settings, OutboundSettings::message_signing);
         let around = self.surroundings(self.identity().await?, &enforcer, resolver)?;
         let settings = around.discovering(settings);
@@ -130,6 +131,7 @@ impl Config {
         let builder = metrics.into_iter().fold(builder, |builder, metrics| metrics.attach(builder));
         let builder = member.iter().fold(builder, |builder, member| builder.companions(member.companions()));
         let builder = member.iter().fold(builder, |builder, member| self.reporting(builder, member));
+        let builder = self.with_traces(builder)?;
         let builder = webhook.into_iter().fold(builder, AgentBuilder::approval_webhook);
         let builder = authority.into_iter().fold(builder, AgentBuilder::authority);
         let builder = message_signing.into_iter().fold(builder, AgentBuilder::message_signing);

@@ -85,8 +85,13 @@ fn what_is_not_offered_is_refused_with_the_reason() {
         (&audit("https://logs"), "authorization.audit.destination", "not offered"),
         (&audit("file://audit.log"), "authorization.audit.destination", "absolute path"),
         ("observability: {tracing: {exporter: zipkin}}", "observability.tracing.exporter", "OTLP"),
-        ("observability: {tracing: {enabled: true}}", "observability.tracing", "no traces"),
-        ("observability: {metrics: {port: 9090}}", "observability.metrics", "no metrics"),
+        ("observability: {tracing: {endpoint: 'otel:4317'}}", "observability.tracing.endpoint", "URL"),
+        ("observability: {tracing: {endpoint: 'http://a:b@otel'}}", "observability.tracing.endpoint", "user"),
+        ("observability: {tracing: {endpoint: 'http://otel/v1'}}", "observability.tracing.endpoint", "gRPC"),
+        ("observability: {tracing: {sample_rate: 1.5}}", "observability.tracing.sample_rate", "0 to 1"),
+        ("observability: {tracing: {ca_cert_path: ca.pem}}", "observability.tracing.ca_cert_path", "https"),
+        ("observability: {metrics: {port: 8443}}", "observability.metrics.port", "must differ"),
+        ("observability: {metrics: {host: a.example}}", "observability.metrics.host", "IP address"),
         ("tasks: {store: 'redis://cache'}", "tasks.store", "`memory`"),
     ]);
 }

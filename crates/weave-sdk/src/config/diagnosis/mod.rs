@@ -2,6 +2,8 @@
 
 mod files;
 mod finding;
+mod metrics;
+mod hub;
 mod peers;
 mod ports;
 mod sidecar;
@@ -18,19 +20,20 @@ use super::{Config, sections::Sections};
 use crate::SetupError;
 
 impl Config {
-    /// Checks the identity, policy, audit log, store, ports and peers, waiting up to `patience` for each.
+    /// Checks the identity, policy, audit log, store, ports, hub and peers, waiting up to `patience` for each.
     ///
     /// It is safe beside a running agent: it changes no file or database, and makes no A2A call.
     pub async fn diagnose(&self, patience: Duration) -> Vec<Finding> {
         let identified = async {
             let (identity, findings) = self.diagnose_identity(patience).await;
             let identity = identity.as_ref();
-            let (ports, upstream, peers) = tokio::join!(
+            let (ports, upstream, hub, peers) = tokio::join!(
                 self.diagnose_ports(identity, patience),
                 self.diagnose_upstream(patience),
+                self.diagnose_hub(identity, patience),
                 self.diagnose_peers(identity, patience)
             );
-            (findings, ports.into_iter().chain(upstream).chain(peers))
+            (findings, ports.into_iter().chain(upstream).chain(hub).chain(peers))
         };
         let ((identity, network), policy, store) =
             tokio::join!(identified, self.diagnose_policy(patience), self.diagnose_store(patience));

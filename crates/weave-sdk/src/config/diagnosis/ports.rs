@@ -32,8 +32,9 @@ impl Config {
             Err(error) => Finding::failed(PORT, format!("cannot listen on {address}: {error}"))
                 .hint(listen_hint(&error)),
         };
-        let egress = self.diagnose_egress(is_taken && port.status == FindingStatus::Ok);
-        [port].into_iter().chain(egress).collect()
+        let is_running = is_taken && port.status == FindingStatus::Ok;
+        let others = [self.diagnose_egress(is_running), self.diagnose_metrics(is_running)];
+        [port].into_iter().chain(others.into_iter().flatten()).collect()
     }
 
     /// Fails with who holds the port, unless it is this agent.

@@ -7,6 +7,8 @@ mod authorization;
 mod capabilities;
 mod external;
 mod handoff;
+mod hub_server;
+mod hub;
 mod identity;
 mod limits;
 mod message_signing;
@@ -25,7 +27,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_id::SpiffeId;
 
-pub(super) use self::store::Store;
+pub(super) use self::{observability::Metrics, store::Store};
 use super::{problem::Checked, value::section};
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -49,6 +51,9 @@ pub(super) struct Sections {
     /// Other agents, by the name that stands for each in calls and in policy.
     #[serde(deserialize_with = "section")]
     pub(super) peers: peers::Peers,
+    /// The hub where this agent is listed, finds others and hears of suspensions.
+    #[serde(deserialize_with = "hub::present")]
+    pub(super) hub: Option<hub::Hub>,
     /// Where callers may point webhooks.
     #[serde(deserialize_with = "section")]
     pub(super) push: push::Push,
@@ -73,6 +78,9 @@ pub(super) struct Sections {
     /// How much each caller may ask.
     #[serde(deserialize_with = "section")]
     pub(super) limits: limits::Limits,
+    /// With this section, the agent is the hub.
+    #[serde(deserialize_with = "hub_server::present")]
+    pub(super) hub_server: Option<hub_server::HubServer>,
     /// The agent that `weave sidecar` stands in front of.
     #[serde(deserialize_with = "sidecar::present")]
     pub(super) sidecar: Option<sidecar::Sidecar>,
@@ -87,6 +95,8 @@ impl Sections {
         self.transport.validate()?;
         self.server.validate()?;
         self.peers.validate(&domains)?;
+        let is_placed = |hub: &SpiffeId| self.transport.has_template() || self.peers.places(hub, domains.own);
+        self.hub.iter().try_for_each(|hub| hub.validate(&domains, is_placed))?;
         self.push.validate()?;
         self.standing.validate(&domains)?;
         self.tasks.validate()?;
@@ -94,7 +104,10 @@ impl Sections {
         self.handoff.validate(&id, &domains)?;
         self.message_signing.iter().try_for_each(|signing| signing.validate())?;
         self.observability.validate()?;
+        self.observability.metrics.iter().try_for_each(|metrics| metrics.validate(self.server.address()))?;
         self.limits.validate()?;
+        let roles = [("sidecar", self.sidecar.is_some()), ("hub", self.hub.is_some())];
+        self.hub_server.iter().try_for_each(|hub| hub.validate(&roles))?;
         let has_capabilities = !self.agent.capabilities.names().is_empty();
         self.sidecar
             .iter()

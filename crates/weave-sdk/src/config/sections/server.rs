@@ -47,7 +47,7 @@ pub(crate) struct Server {
     graceful_shutdown_seconds: Option<Seconds<0>>,
 }
 
-struct Host(IpAddr);
+pub(super) struct Host(pub(super) IpAddr);
 
 impl Server {
     pub(crate) fn configure(&self, builder: AgentBuilder) -> AgentBuilder {

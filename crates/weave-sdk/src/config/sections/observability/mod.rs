@@ -19,7 +19,7 @@ pub(crate) struct Observability {
     pub(crate) logging: Logging,
     /// Prometheus metrics, and live and ready probes. Off without this section.
     pub(crate) metrics: Option<Metrics>,
-    /// Accepted only with `enabled: false`.
+    /// Where traces are sent. Without this section, none is.
     pub(crate) tracing: Option<Tracing>,
 }
 
