@@ -3,11 +3,13 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use http::Uri;
+use serde_json::json;
 use weave_identity::{Identity, VerifiedPeer};
 use weave_tasks::Engine;
 
 use crate::{
     AgentBuilder, ApprovalWebhook, OWN_METHODS, Outbound, StartError,
+    audit::Chronicle,
     capability::Registry,
     card,
     checkpoint::Checkpoint,
@@ -33,6 +35,7 @@ pub(crate) struct Parts {
     pub(crate) bindings: Arc<weave_a2a::Server<VerifiedPeer>>,
     pub(crate) drain_timeout: Duration,
     pub(crate) companions: crate::Companions,
+    pub(crate) chronicle: Chronicle,
 }
 
 impl AgentBuilder {
@@ -98,6 +101,9 @@ impl AgentBuilder {
             )
         });
         let sidecar = sidecar.transpose()?;
+        // Before the engine takes up any stored task.
+        let about = json!({"name": self.profile.name, "version": self.profile.version, "address": address});
+        let chronicle = Chronicle::begin(&outbound, about);
         let executor = Capable {
             sidecar: sidecar.clone(),
             services: Arc::new(Services {
@@ -143,6 +149,7 @@ impl AgentBuilder {
             bindings: Arc::new(bindings),
             drain_timeout: self.drain_timeout,
             companions: self.companions,
+            chronicle,
         })
     }
 

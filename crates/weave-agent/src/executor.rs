@@ -6,6 +6,7 @@ use weave_tasks::{Child, Executor, Origin, Outcome, Readmission, Run, StateWatch
 
 use crate::{
     Context, Error,
+    audit::RunRecord,
     context::{OUTPUT_ARTIFACT, Services},
     handoff::Charge,
     inbound::{Admitted, Work},
@@ -29,27 +30,29 @@ impl Executor for Capable {
     async fn execute(&self, mut admitted: Admitted, run: Run) -> Outcome {
         let hold = admitted.take_hold();
         let (pass, work) = admitted.into_parts();
+        let action = work.as_ref().map_or("", Work::action);
+        let record = RunRecord::begin(&self.services.checkpoint, &pass, action, run.task_id());
         let (registered, job) = match (work, &self.sidecar) {
             (Some(Work::Run(registered, job)), _) => (registered, job),
             (Some(Work::Forward(forward)), Some(sidecar)) => {
                 let extensions = Activation::requesting(&pass.memo.extensions);
                 let mandate = self.services.mandate(&pass, run);
-                return Box::pin(sidecar.relay(mandate, extensions, forward)).await;
+                return record.end(Box::pin(sidecar.relay(mandate, extensions, forward)).await);
             }
             _ => return Error::internal("a task was started with no capability").into_outcome(),
         };
         let charge = match Box::pin(Charge::begin(&self.services.ledger, &pass.memo, &run, hold)).await {
             Ok(charge) => charge,
-            Err(error) => return Error::from(error).into_outcome(),
+            Err(error) => return record.end(Error::from(error).into_outcome()),
         };
         let scope = pass.scope(run.task_id());
         let result = scope.around(job(Context::new(pass, registered, run, self.services.clone()))).await;
         Box::pin(charge.settle()).await;
-        match result {
+        record.end(match result {
             Ok(Value::Null) => Outcome::completed(),
             Ok(output) => Outcome::completed().with_artifact(Artifact::new(OUTPUT_ARTIFACT, output)),
             Err(error) => error.into_outcome(),
-        }
+        })
     }
 
     async fn readmit(&self, owner: &str, origin: &Origin) -> Readmission<Admitted> {

@@ -10,6 +10,7 @@
 
 mod approvals;
 mod assembly;
+mod audit;
 mod budget;
 mod builder;
 mod capability;
@@ -49,6 +50,7 @@ pub use approvals::{
     Approval, ApprovalAnswer, ApprovalPage, ApprovalRequest, ApprovalWebhook, ApprovalWebhookError,
     Approvals, Decision, Ruling,
 };
+pub use audit::ExpectedSigner;
 pub use budget::{Account, BudgetError, Ledger, Reservation};
 pub use builder::{AgentBuilder, StartError};
 pub use capability::{Capabilities, Capability, CapabilityInfo, NoInput};

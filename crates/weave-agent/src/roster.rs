@@ -134,6 +134,10 @@ impl Roster {
         (capabilities, live.trust.or(trust))
     }
 
+    pub(crate) fn live_standing(&self) -> Arc<crate::standing::Table> {
+        self.live.as_ref().map(LiveStanding::table).unwrap_or_default()
+    }
+
     pub(crate) fn standing_changes(&self) -> StandingChanges {
         StandingChanges::of(self.live.as_ref())
     }

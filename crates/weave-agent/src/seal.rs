@@ -4,6 +4,7 @@ use base64::{
     Engine,
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
+use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use weave_identity::{Identity, IdentityError, Svid, VerifiedPeer};
 
@@ -33,6 +34,32 @@ pub(crate) enum BrokenSeal {
     Forged,
 }
 
+/// A token of the right form and type, whose signature is yet to be checked.
+pub(crate) struct Unopened<'a, T> {
+    pub(crate) claims: T,
+    pub(crate) chain: Vec<CertificateDer<'static>>,
+    pub(crate) algorithm: String,
+    pub(crate) signed: &'a str,
+    pub(crate) signature: &'a str,
+}
+
+impl<'a, T: DeserializeOwned> Unopened<'a, T> {
+    pub(crate) fn of(typ: &str, token: &'a str) -> Result<Self, BrokenSeal> {
+        let claims = peek(token)?;
+        let (signed, signature) = token
+            .rsplit_once('.')
+            .filter(|(signed, _)| signed.matches('.').count() == 1)
+            .ok_or(BrokenSeal::Malformed)?;
+        let header: Header = decode(signed.split('.').next())?;
+        if header.typ != typ {
+            return Err(BrokenSeal::OtherType);
+        }
+        let chain = header.x5c.iter().map(|certificate| STANDARD.decode(certificate).map(Into::into));
+        let chain = chain.collect::<Result<Vec<_>, _>>().map_err(|_| BrokenSeal::Malformed)?;
+        Ok(Self { claims, chain, algorithm: header.alg, signed, signature })
+    }
+}
+
 /// `typ` keeps a token made for one purpose from serving another.
 pub(crate) fn seal(svid: &Svid, typ: &str, claims: &impl Serialize) -> Result<String, IdentityError> {
     let x5c = svid.chain().iter().map(|certificate| STANDARD.encode(certificate)).collect();
@@ -57,19 +84,9 @@ pub(crate) fn open<T: DeserializeOwned>(
     typ: &str,
     token: &str,
 ) -> Result<(VerifiedPeer, T), BrokenSeal> {
-    let claims = peek(token)?;
-    let (signed, signature) = token
-        .rsplit_once('.')
-        .filter(|(signed, _)| signed.matches('.').count() == 1)
-        .ok_or(BrokenSeal::Malformed)?;
-    let header: Header = decode(signed.split('.').next())?;
-    if header.typ != typ {
-        return Err(BrokenSeal::OtherType);
-    }
-    let chain = header.x5c.iter().map(|certificate| STANDARD.decode(certificate).map(Into::into));
-    let chain = chain.collect::<Result<Vec<_>, _>>().map_err(|_| BrokenSeal::Malformed)?;
+    let Unopened { claims, chain, algorithm, signed, signature } = Unopened::of(typ, token)?;
     let signer = identity.verify(&chain).map_err(|_| BrokenSeal::Untrusted)?;
-    signer.verify_jws(&header.alg, signed.as_bytes(), signature).map_err(|_| BrokenSeal::Forged)?;
+    signer.verify_jws(&algorithm, signed.as_bytes(), signature).map_err(|_| BrokenSeal::Forged)?;
     Ok((signer, claims))
 }
 

@@ -6,11 +6,12 @@ use tokio::sync::watch;
 use weave_id::SpiffeId;
 
 /// What an operator says of one ID. The default says nothing.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
 #[must_use]
 pub struct Standing {
     pub(crate) capabilities: Vec<String>,
     pub(crate) trust: Option<u8>,
+    #[serde(rename = "suspended")]
     is_suspended: bool,
 }
 
@@ -21,7 +22,7 @@ pub struct Standing {
 #[derive(Debug, Clone, Default)]
 pub struct LiveStanding(watch::Sender<Arc<Table>>);
 
-type Table = HashMap<SpiffeId, Standing>;
+pub(crate) type Table = HashMap<SpiffeId, Standing>;
 
 /// Tells a call that some standing has changed.
 pub(crate) struct StandingChanges(Option<watch::Receiver<Arc<Table>>>);
@@ -56,6 +57,10 @@ impl LiveStanding {
 
     pub(crate) fn is_suspended(&self, id: &SpiffeId) -> bool {
         self.0.borrow().get(id).is_some_and(|standing| standing.is_suspended)
+    }
+
+    pub(crate) fn table(&self) -> Arc<Table> {
+        self.0.borrow().clone()
     }
 
     pub(crate) fn of(&self, id: &SpiffeId) -> Option<Standing> {

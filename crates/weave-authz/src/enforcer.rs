@@ -8,8 +8,8 @@ use std::{
 use futures::FutureExt;
 
 use crate::{
-    AuditLevel, AuditLog, Authorizer, Changes, Mode, Outcome, Permit, PolicyInput, Refusal, RefusalKind,
-    Verdict,
+    AuditCause, AuditLevel, AuditLog, Authorizer, Changes, Mode, Outcome, Permit, PolicyInput, Refusal,
+    RefusalKind, Verdict,
     audit::Record,
     permit::new_decision_id,
     shadow::{Decided, Shadow},
@@ -49,7 +49,8 @@ impl Enforcer {
         if let (Outcome::Failed | Outcome::Unavailable, Some(detail)) = (outcome, verdict.detail()) {
             tracing::warn!(decision_id, ?outcome, detail, "policy gave no answer");
         }
-        let decision = settle(verdict, self.mode, decision_id);
+        let cause = AuditCause::of(&input, &decision_id, &verdict);
+        let decision = settle(verdict, self.mode, decision_id, cause.clone());
         let record = match &decision {
             Ok(permit) => Record::of_permit(&input, level, started.elapsed(), permit),
             Err(refusal) => Record::of_refusal(&input, level, started.elapsed(), refusal),
@@ -57,7 +58,7 @@ impl Enforcer {
         self.audit.write(record)?;
         if let Some(shadow) = &self.shadow {
             let decision_id = record.decision_id().to_owned();
-            shadow.offer(Decided { input, level, decision_id, allowed: decision.is_ok() });
+            shadow.offer(Decided { input, level, decision_id, cause, allowed: decision.is_ok() });
         }
         decision
     }
@@ -87,6 +88,11 @@ impl Enforcer {
                 contained(&*self.authorizer, async { self.authorizer.health().await }).await?
             }
         }
+    }
+
+    /// The version of the policy in force, if it has one.
+    pub fn policy_revision(&self) -> Option<String> {
+        self.authorizer.current_revision()
     }
 
     /// Where decisions are written.
@@ -119,12 +125,17 @@ pub(crate) async fn verdict_in(mode: Mode, authorizer: &dyn Authorizer, input: &
 }
 
 /// Applies the mode. The permit must not leave the crate before it is audited.
-pub(crate) fn settle(verdict: Verdict, mode: Mode, decision_id: String) -> Result<Permit, Refusal> {
+pub(crate) fn settle(
+    verdict: Verdict,
+    mode: Mode,
+    decision_id: String,
+    cause: AuditCause,
+) -> Result<Permit, Refusal> {
     let kind = match verdict.outcome() {
-        Outcome::Allow => return Ok(Permit { decision_id, verdict }),
+        Outcome::Allow => return Ok(Permit { decision_id, verdict, cause }),
         Outcome::Unavailable if mode == Mode::Permissive => {
             let verdict = verdict.with_reason("the policy service is unavailable and the mode is permissive");
-            return Ok(Permit { decision_id, verdict });
+            return Ok(Permit { decision_id, verdict, cause });
         }
         Outcome::Denied => RefusalKind::Denied,
         Outcome::Undefined => RefusalKind::Undefined,

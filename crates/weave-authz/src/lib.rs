@@ -46,7 +46,11 @@ mod verdict;
 
 /// For implementing [`Authorizer`].
 pub use async_trait::async_trait;
-pub use audit::{AuditLog, AuditSink, Decider, InvalidRecord, RecordedDecision};
+pub use audit::{
+    AuditCause, AuditFault, AuditFaultKind, AuditLog, AuditPlace, AuditReport, AuditSettings, AuditSink,
+    AuditVerifier, CheckpointChecker, CheckpointSigner, Decider, InvalidRecord, RecordedDecision,
+    audit_files,
+};
 pub use authorizer::{AllowAll, Authorizer};
 pub use changes::Changes;
 pub use enforcer::Enforcer;

@@ -2,17 +2,22 @@ use std::fmt;
 
 use uuid::Uuid;
 
-use crate::Verdict;
+use crate::{AuditCause, Verdict};
 
 /// Proof that an operation was allowed and audited. Only an [`Enforcer`](crate::Enforcer) makes one.
 ///
 /// ```compile_fail,E0451
-/// let forged = weave_authz::Permit { decision_id: String::new(), verdict: weave_authz::Verdict::allow() };
+/// let forged = weave_authz::Permit {
+///     decision_id: String::new(),
+///     verdict: weave_authz::Verdict::allow(),
+///     cause: weave_authz::AuditCause::default(),
+/// };
 /// ```
 #[derive(Debug)]
 pub struct Permit {
     pub(crate) decision_id: String,
     pub(crate) verdict: Verdict,
+    pub(crate) cause: AuditCause,
 }
 
 /// Why an operation may not go ahead. `Display` and `Debug` show only what a remote caller may know.
@@ -44,6 +49,11 @@ impl Permit {
     /// The key of this decision in the audit log.
     pub fn decision_id(&self) -> &str {
         &self.decision_id
+    }
+
+    /// What ties later audit records to this decision.
+    pub fn cause(&self) -> &AuditCause {
+        &self.cause
     }
 
     /// The policy's stated reason, or else a fixed phrase.

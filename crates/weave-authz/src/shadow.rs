@@ -15,7 +15,9 @@ use std::{
 use serde::Serialize;
 use tokio::{runtime, sync::mpsc};
 
-use crate::{AuditLevel, AuditLog, Authorizer, Outcome, PolicyInput, Verdict, enforcer::contained};
+use crate::{
+    AuditCause, AuditLevel, AuditLog, Authorizer, Outcome, PolicyInput, Verdict, enforcer::contained,
+};
 
 /// Each waiting question keeps its arguments alive.
 const MAX_WAITING: usize = 128;
@@ -32,6 +34,7 @@ pub(crate) struct Decided {
     pub(crate) input: PolicyInput,
     pub(crate) level: AuditLevel,
     pub(crate) decision_id: String,
+    pub(crate) cause: AuditCause,
     pub(crate) allowed: bool,
 }
 
@@ -78,7 +81,7 @@ async fn follow(
     skipped: &AtomicU64,
 ) {
     let mut last_problem = None;
-    while let Some(Decided { input, level, decision_id, allowed }) = waiting.recv().await {
+    while let Some(Decided { input, level, decision_id, cause, allowed }) = waiting.recv().await {
         let started = Instant::now();
         let verdict =
             contained(policy, async { policy.decide(&input).await }).await.unwrap_or_else(Verdict::failed);
@@ -102,7 +105,7 @@ async fn follow(
             skipped: skipped.swap(0, Ordering::Relaxed),
             duration: started.elapsed().as_secs_f64(),
         };
-        if audit.write_event("SHADOW_CHECK", level, &decision_id, &details).is_err() {
+        if audit.write_event("SHADOW_CHECK", level, &cause, &details).is_err() {
             skipped.fetch_add(details.skipped + 1, Ordering::Relaxed);
         }
     }

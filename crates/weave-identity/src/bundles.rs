@@ -1,7 +1,9 @@
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, path::Path, sync::Arc, time::SystemTime};
 
 use rustls_pki_types::CertificateDer;
-use weave_id::TrustDomain;
+use weave_id::{SpiffeId, TrustDomain};
+
+use crate::{IdentityError, VerifyError, pem, verifier};
 
 /// The X.509 roots of each trust domain, kept apart. Cheap to clone.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -16,6 +18,29 @@ impl Bundles {
         } else {
             bundles.insert(domain, roots);
         }
+    }
+
+    /// Adds the certificates in a PEM file to the roots of a domain. This blocks.
+    pub fn add_pem_file(&mut self, domain: TrustDomain, path: &Path) -> Result<(), IdentityError> {
+        let roots = [self.roots(&domain), &pem::certificates(path)?].concat();
+        self.insert(domain, roots);
+        Ok(())
+    }
+
+    /// Who signed `signing_input` with an SVID that was valid at `time`, under the roots of its own domain.
+    ///
+    /// This is for old records. It says nothing of whether the signer is to be trusted now.
+    pub fn verify_past_jws(
+        &self,
+        time: SystemTime,
+        chain: &[CertificateDer<'_>],
+        algorithm: &str,
+        signing_input: &[u8],
+        signature_base64url: &str,
+    ) -> Result<SpiffeId, VerifyError> {
+        let signer = verifier::verify_at(time, chain, self, |_| true)?;
+        signer.verify_jws(algorithm, signing_input, signature_base64url)?;
+        Ok(signer.id().clone())
     }
 
     /// The roots of a domain; empty if it has no bundle.

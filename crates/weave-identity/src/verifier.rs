@@ -71,7 +71,16 @@ pub(crate) fn verify(
     bundles: &Bundles,
     allows: impl Fn(&TrustDomain) -> bool,
 ) -> Result<VerifiedPeer, VerifyError> {
-    let now = SystemTime::now();
+    verify_at(SystemTime::now(), chain, bundles, allows)
+}
+
+/// For any time but the present, the peer must not leave the crate.
+pub(crate) fn verify_at(
+    now: SystemTime,
+    chain: &[CertificateDer<'_>],
+    bundles: &Bundles,
+    allows: impl Fn(&TrustDomain) -> bool,
+) -> Result<VerifiedPeer, VerifyError> {
     let leaf = Certificate::leaf_of(chain)?;
     let id = leaf.workload_id()?;
     let domain = id.trust_domain();

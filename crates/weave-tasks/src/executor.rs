@@ -171,6 +171,11 @@ impl Outcome {
         Self { state: TaskState::Completed, message: None, artifact: None }
     }
 
+    /// The state in which the task ends.
+    pub fn state(&self) -> TaskState {
+        self.state
+    }
+
     /// The work went wrong. The caller reads `reason`.
     pub fn failed(reason: impl Into<String>) -> Self {
         let message = Message::agent(reason.into());

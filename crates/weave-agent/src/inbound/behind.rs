@@ -115,7 +115,7 @@ impl Behind<'_> {
 }
 
 impl Work {
-    pub(super) fn action(&self) -> &str {
+    pub(crate) fn action(&self) -> &str {
         match self {
             Self::Run(registered, _) => registered.info().name(),
             Self::Forward(forward) => &forward.action,

@@ -2,13 +2,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
 use weave_id::SpiffeId;
 
+use super::link::VERSION;
 use crate::{AuditLevel, Direction, Mode, Outcome, Permit, PolicyInput, Refusal, RefusalKind, Verdict};
 
-const USUAL_LINE_BYTES: usize = 1024;
+const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 
-/// The audit format. It has no place for arguments, message text or error details, which may quote them.
+/// The record of a decision. It has no place for error details, which may quote arguments or message text.
 #[derive(Clone, Copy, Serialize)]
 pub(crate) struct Record<'a> {
     version: u8,
@@ -16,6 +18,10 @@ pub(crate) struct Record<'a> {
     timestamp: Timestamp,
     level: AuditLevel,
     decision_id: &'a str,
+    #[serde(serialize_with = "trace_id")]
+    trace_id: &'a PolicyInput,
+    #[serde(serialize_with = "span_id")]
+    span_id: &'a PolicyInput,
     direction: Direction,
     operation: &'a str,
     action: &'a str,
@@ -28,8 +34,11 @@ pub(crate) struct Record<'a> {
     capabilities: &'a [String],
     trust: Option<u8>,
     resource: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<&'a Value>,
+    /// The input, and whether its arguments are kept.
     #[serde(serialize_with = "withheld")]
-    withheld: &'a PolicyInput,
+    withheld: (&'a PolicyInput, bool),
     decided_by: Decider,
     decision: &'static str,
     outcome: &'static str,
@@ -116,11 +125,12 @@ impl<'a> Record<'a> {
         self.decision_id
     }
 
-    pub(super) fn to_line(self) -> serde_json::Result<Vec<u8>> {
-        let mut line = Vec::with_capacity(USUAL_LINE_BYTES);
-        serde_json::to_writer(&mut line, &self)?;
-        line.push(b'\n');
-        Ok(line)
+    pub(super) fn with_arguments(self) -> Self {
+        let (input, _) = self.withheld;
+        let fits =
+            |arguments: &&Value| serde_json::to_writer(&mut [0; MAX_ARGUMENT_BYTES][..], arguments).is_ok();
+        let arguments = input.arguments().filter(fits);
+        Self { arguments, withheld: (input, arguments.is_some()), ..self }
     }
 
     fn new(
@@ -134,11 +144,13 @@ impl<'a> Record<'a> {
             input.agents().map(|(source, target)| (source.offered(), target.offered())).unzip();
         let is_handoff = !input.resource().is_empty() || !input.context().is_empty();
         Self {
-            version: 1,
+            version: VERSION,
             event_type: "AUTH_CHECK",
             timestamp: input.stamp(),
             level,
             decision_id,
+            trace_id: input,
+            span_id: input,
             direction: input.direction(),
             operation: input.operation(),
             action: input.action(),
@@ -151,7 +163,8 @@ impl<'a> Record<'a> {
             capabilities: input.capabilities(),
             trust: input.trust(),
             resource: input.resource(),
-            withheld: input,
+            arguments: None,
+            withheld: (input, false),
             decided_by: if is_handoff { Decider::Handoff } else { Decider::Policy },
             decision: "deny",
             outcome: "denied",
@@ -177,9 +190,21 @@ impl Withheld {
     }
 }
 
-fn withheld<S: Serializer>(input: &&PolicyInput, serializer: S) -> Result<S::Ok, S::Error> {
+fn trace_id<S: Serializer>(input: &&PolicyInput, serializer: S) -> Result<S::Ok, S::Error> {
+    input.trace_id().serialize(serializer)
+}
+
+fn span_id<S: Serializer>(input: &&PolicyInput, serializer: S) -> Result<S::Ok, S::Error> {
+    input.span_id().serialize(serializer)
+}
+
+fn withheld<S: Serializer>(kept: &(&PolicyInput, bool), serializer: S) -> Result<S::Ok, S::Error> {
+    let (input, has_arguments) = *kept;
     let keys = [
-        (Withheld::Arguments, input.arguments().is_some_and(|arguments| !arguments.is_null())),
+        (
+            Withheld::Arguments,
+            !has_arguments && input.arguments().is_some_and(|arguments| !arguments.is_null()),
+        ),
         (Withheld::Communication, input.message_length() > 0),
         (Withheld::Context, !input.context().is_empty()),
         (Withheld::SourceAgent, input.agents().is_some_and(|(source, _)| source.has_description_or_url())),

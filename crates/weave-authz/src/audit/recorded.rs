@@ -1,4 +1,4 @@
-use std::str::FromStr;
+use std::{str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -25,6 +25,7 @@ pub struct RecordedDecision {
     capabilities: Vec<String>,
     trust: Option<u8>,
     resource: String,
+    arguments: Option<Arc<serde_json::Value>>,
     withheld: Vec<Withheld>,
     decided_by: Decider,
     decision: Decision,
@@ -59,8 +60,8 @@ impl FromStr for RecordedDecision {
     fn from_str(line: &str) -> Result<Self, InvalidRecord> {
         let record: Self = serde_json::from_str(line).map_err(|error| InvalidRecord(error.to_string()))?;
         match record.version {
-            1 => Ok(record),
-            other => Err(InvalidRecord(format!("its format is version {other}, and only 1 is known"))),
+            1 | 2 => Ok(record),
+            other => Err(InvalidRecord(format!("its format is version {other}, and 2 is the latest known"))),
         }
     }
 }
@@ -104,13 +105,15 @@ impl RecordedDecision {
     /// The input as policy saw it, but with the [`unknown`](Self::unknown) parts empty.
     pub fn input(&self) -> PolicyInput {
         let info = |agent: &Agent| AgentInfo::new(&agent.name).with_capabilities(agent.capabilities.clone());
-        PolicyInput::new(self.direction, self.caller_id.clone(), self.callee_id.clone(), &self.operation)
-            .with_action(&self.action)
-            .with_agents(info(&self.source_agent), info(&self.target_agent))
-            .with_chain(self.chain.clone(), self.chain_attested_by.clone())
-            .with_standing(self.capabilities.clone(), self.trust)
-            .with_resource(self.resource.clone())
-            .stamped_at(self.mode, self.timestamp)
+        let input =
+            PolicyInput::new(self.direction, self.caller_id.clone(), self.callee_id.clone(), &self.operation)
+                .with_action(&self.action)
+                .with_agents(info(&self.source_agent), info(&self.target_agent))
+                .with_chain(self.chain.clone(), self.chain_attested_by.clone())
+                .with_standing(self.capabilities.clone(), self.trust)
+                .with_resource(self.resource.clone())
+                .stamped_at(self.mode, self.timestamp);
+        self.arguments.iter().cloned().fold(input, PolicyInput::with_arguments)
     }
 
     /// The parts of the input that the log did not keep, such as `input.arguments`.

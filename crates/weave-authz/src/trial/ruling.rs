@@ -51,10 +51,11 @@ impl Ruling {
     }
 
     pub(super) fn new(verdict: Verdict, mode: Mode, input: Value) -> Self {
-        let (allowed, reason) = match settle(verdict.clone(), mode, String::new()) {
-            Ok(permit) => (true, permit.reason().to_owned()),
-            Err(refusal) => (false, refusal.reason().to_owned()),
-        };
+        let (allowed, reason) =
+            match settle(verdict.clone(), mode, String::new(), crate::AuditCause::default()) {
+                Ok(permit) => (true, permit.reason().to_owned()),
+                Err(refusal) => (false, refusal.reason().to_owned()),
+            };
         Self { allowed, reason, verdict, input, findings: Vec::new() }
     }
 

@@ -23,6 +23,7 @@ use super::{
     error::Endpoint,
 };
 use crate::{
+    Handshake, HandshakeWatcher,
     socket::{self, Stream},
     tls::{self, PeerVerifier, Rejection},
     trust::Trust,
@@ -41,9 +42,14 @@ pub(super) async fn dial(
     identity: &Identity,
     endpoint: &Endpoint,
     settings: &ClientSettings,
+    watcher: Option<&Arc<dyn HandshakeWatcher>>,
 ) -> Result<(Connection, Driver), TransportError> {
     let establish = async {
-        let (stream, trust) = handshake(identity, endpoint, settings).await?;
+        let shaken = handshake(identity, endpoint, settings).await;
+        if let Some(watcher) = watcher {
+            report(&**watcher, endpoint, shaken.as_ref().map(|(_, trust)| trust));
+        }
+        let (stream, trust) = shaken?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::HTTP2);
         let refusal = Refusal::default();
         let stream = AlertWatch::new(stream, refusal.clone());
@@ -56,6 +62,18 @@ pub(super) async fn dial(
     };
     let limit = settings.connect_timeout;
     timeout(limit, establish).await.map_err(|_| endpoint.unreachable(format!("no answer in {limit:?}")))?
+}
+
+fn report(watcher: &dyn HandshakeWatcher, endpoint: &Endpoint, shaken: Result<&Trust, &TransportError>) {
+    let outcome = match shaken {
+        Ok(trust) => Ok(trust.peer()),
+        Err(TransportError::WrongIdentity { found, .. }) => Err(format!("it is {found}")),
+        Err(TransportError::UntrustedPeer { reason, .. }) => Err(reason.to_string()),
+        Err(_) => return,
+    };
+    let (address, outcome) =
+        (endpoint.address.to_string(), outcome.as_ref().copied().map_err(String::as_str));
+    watcher.ended(&Handshake { address: &address, expected: Some(&endpoint.id), outcome });
 }
 
 async fn handshake(

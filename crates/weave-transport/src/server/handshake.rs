@@ -15,6 +15,7 @@ use super::{
     entrance::{Caller, Origin},
 };
 use crate::{
+    Handshake,
     socket::{self, Stream},
     tls::{self, PeerVerifier},
     trust::Trust,
@@ -112,7 +113,16 @@ pub(super) async fn accept(
     mut ticket: Ticket,
 ) -> Option<(TlsStream<Stream>, Trust)> {
     let remote = caller.origin();
-    match ticket.hold(server.settings.handshake_timeout, negotiate(server, caller)).await {
+    let negotiated = ticket.hold(server.settings.handshake_timeout, negotiate(server, caller)).await;
+    let verdict = match &negotiated {
+        Ok((_, trust)) => Some(Ok(trust.peer())),
+        Err(Failure::Refused { reason, .. }) => Some(Err(reason.as_str())),
+        Err(Failure::HungUp) => None,
+    };
+    if let (Some(watcher), Some(outcome)) = (&server.watcher, verdict) {
+        watcher.ended(&Handshake { address: &remote.to_string(), expected: None, outcome });
+    }
+    match negotiated {
         Ok(established) => return Some(established),
         Err(failure) => ticket.turn_away(remote, failure).await,
     }

@@ -49,7 +49,7 @@ impl SharedPort {
         let (queue, door) = Door::queue(Some(self.port.clone()));
         let host = host.map(|host| host.trim_end_matches('.').to_owned());
         self.seats.push(Seat { hint: tls::hint(identity.id()), host, queue });
-        Listener { door, local_addr: self.local_addr, identity, settings }
+        Listener { door, local_addr: self.local_addr, identity, settings, watcher: None }
     }
 
     /// Routes callers in the background. The socket closes when the last listener stops accepting.

@@ -41,7 +41,7 @@ impl Switchboard {
     pub fn listener(&mut self, identity: Identity, settings: ServerSettings) -> Listener {
         let (queue, door) = Door::queue(None);
         Arc::make_mut(&mut self.lines).insert(identity.id().clone(), Line(queue));
-        Listener { door, local_addr: (Ipv4Addr::UNSPECIFIED, 0).into(), identity, settings }
+        Listener { door, local_addr: (Ipv4Addr::UNSPECIFIED, 0).into(), identity, settings, watcher: None }
     }
 
     pub(crate) fn line(&self, id: &SpiffeId) -> Option<Line> {

@@ -1,0 +1,283 @@
+//! Puts records in order, chains them, signs them, and owns up to those that could not be written.
+
+use std::{
+    collections::VecDeque,
+    fs, io,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    AuditCause, AuditSettings, AuditSink, CheckpointSigner,
+    checkpoint::{self, Claims, Mark},
+    event,
+    file::{LogFile, naming},
+    link::Head,
+    rotated,
+    stream::Stream,
+};
+use crate::AuditLevel;
+
+const MAX_WAITING: usize = 1024;
+const MAX_WAITING_BYTES: usize = 64 << 10;
+const KEPT_LINE_BYTES: usize = 16 << 10;
+
+pub(super) enum Store {
+    File(LogFile),
+    Stream(Stream),
+    Sink(Box<dyn AuditSink>),
+}
+
+#[derive(Default)]
+pub(super) struct Counters {
+    pub(super) written: AtomicU64,
+    pub(super) failures: AtomicU64,
+}
+
+pub(super) struct Writer {
+    store: Store,
+    settings: AuditSettings,
+    counters: Arc<Counters>,
+    head: Head,
+    line: Vec<u8>,
+    pub(super) signer: Option<Box<dyn CheckpointSigner>>,
+    signing: Signing,
+    arrears: Option<Arrears>,
+}
+
+/// What this process has signed of the chain, and has yet to.
+#[derive(Default)]
+struct Signing {
+    first_unsigned: Option<u64>,
+    previous: Option<Mark>,
+    is_failing: bool,
+}
+
+/// What is owed to the log since it could last be written.
+#[derive(Serialize)]
+struct Arrears {
+    since: Timestamp,
+    problem: String,
+    refused_calls: u64,
+    lost_events: u64,
+    #[serde(skip)]
+    waiting: VecDeque<Vec<u8>>,
+    #[serde(skip)]
+    last_refusal: Option<Vec<u8>>,
+}
+
+impl Writer {
+    pub(super) fn new(store: Store, settings: AuditSettings, counters: Arc<Counters>) -> Self {
+        let (head, signing) = (Head::of_new_chain(), Signing::default());
+        Self { store, settings, counters, head, line: Vec::new(), signer: None, signing, arrears: None }
+    }
+
+    /// Succeeds only once the record is out.
+    pub(super) fn write(&mut self, record: &[u8]) -> Result<(), String> {
+        self.take_turn(|writer| {
+            writer.append(record)?;
+            writer.check_delivery()
+        })
+    }
+
+    pub(super) fn write_or_keep(&mut self, record: serde_json::Result<Vec<u8>>) {
+        let problem = match &record {
+            Ok(record) => self.take_turn(|writer| writer.append(record)).err(),
+            Err(error) => Some(error.to_string()),
+        };
+        let Some(arrears) = problem.map(|problem| self.fall_behind(problem)) else { return };
+        match record {
+            Ok(record) if arrears.waiting.len() < MAX_WAITING && record.len() <= MAX_WAITING_BYTES => {
+                arrears.waiting.push_back(record);
+            }
+            _ => arrears.lost_events += 1,
+        }
+    }
+
+    /// Counts a call that was refused because its record was not written.
+    pub(super) fn count_refusal(&mut self, problem: String, record: Option<Vec<u8>>) {
+        let arrears = self.fall_behind(problem);
+        arrears.refused_calls += 1;
+        arrears.last_refusal = record;
+    }
+
+    /// Writes what is owed, if anything is.
+    pub(super) fn catch_up(&mut self) -> Result<(), String> {
+        match self.arrears {
+            Some(_) => self.take_turn(Self::check_delivery),
+            None => self.check_delivery().map_err(|error| self.describe(&error)),
+        }
+    }
+
+    /// Signs all that this process has written.
+    pub(super) fn checkpoint(&mut self) -> Result<(), String> {
+        self.catch_up()?;
+        if self.signer.is_none() || self.signing.first_unsigned.is_none() {
+            return Ok(());
+        }
+        self.take_turn(Self::sign)
+    }
+
+    fn take_turn(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<(), String> {
+        let turn = || {
+            self.acquire()?;
+            self.rotate_if_full()?;
+            self.pay_arrears()?;
+            work(self)?;
+            let unsigned = self.signing.first_unsigned.map_or(0, |first| self.head.seq + 1 - first);
+            if unsigned >= self.settings.checkpoint_records {
+                // The work is done whether or not this is, and the next turn tries again.
+                self.sign().ok();
+            }
+            Ok(())
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(turn))
+            .unwrap_or_else(|_| Err(io::Error::other("the sink panicked")));
+        if let Store::File(file) = &self.store {
+            file.release();
+        }
+        self.line.clear();
+        self.line.shrink_to(KEPT_LINE_BYTES);
+        outcome.map_err(|error| {
+            self.counters.failures.fetch_add(1, Relaxed);
+            self.describe(&error)
+        })
+    }
+
+    fn describe(&self, error: &io::Error) -> String {
+        match &self.store {
+            Store::File(file) => format!("cannot write the audit log: {}", naming(file.path(), error)),
+            _ => format!("cannot write the audit log: {error}"),
+        }
+    }
+
+    fn acquire(&mut self) -> io::Result<()> {
+        let Store::File(file) = &mut self.store else { return Ok(()) };
+        let log = self.head.log;
+        let acquired = file.acquire(&mut self.head);
+        if self.head.log != log {
+            self.signing = Signing::default();
+        }
+        acquired
+    }
+
+    fn check_delivery(&mut self) -> io::Result<()> {
+        match &mut self.store {
+            Store::Stream(stream) => stream.check(),
+            _ => Ok(()),
+        }
+    }
+
+    fn append(&mut self, record: &[u8]) -> io::Result<()> {
+        let next = self.head.extend(record, &mut self.line)?;
+        match &mut self.store {
+            Store::File(file) => file.append(&self.line),
+            Store::Stream(stream) => stream.append(&self.line),
+            Store::Sink(sink) => sink.write(&self.line),
+        }?;
+        self.head = next;
+        self.signing.first_unsigned.get_or_insert(next.seq);
+        self.counters.written.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    fn encode(&self, event_type: &str, level: AuditLevel, details: &impl Serialize) -> io::Result<Vec<u8>> {
+        let agent_id = self.signer.as_ref().map(|signer| signer.id());
+        Ok(event::encode(event_type, level, agent_id, &AuditCause::default(), details)?)
+    }
+
+    /// With no key to sign with, records are still written, and a later checkpoint covers them.
+    fn sign(&mut self) -> io::Result<()> {
+        let (Some(signer), Some(from)) = (&self.signer, self.signing.first_unsigned) else { return Ok(()) };
+        let (time, log, previous) = (Timestamp::now(), self.head.log, self.signing.previous);
+        let claims = Claims { time, log, from, through: self.mark(), previous };
+        match signer.sign(&serde_json::to_value(claims)?) {
+            Ok(jws) => {
+                let details = checkpoint::Details { signed_at: time, jws };
+                self.append(&self.encode(checkpoint::EVENT_TYPE, AuditLevel::Info, &details)?)?;
+                self.signing = Signing { previous: Some(self.mark()), ..Signing::default() };
+            }
+            Err(problem) if !self.signing.is_failing => {
+                self.signing.is_failing = true;
+                tracing::warn!(problem, "the audit log cannot be signed for now");
+            }
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    fn mark(&self) -> Mark {
+        Mark { seq: self.head.seq, hash: self.head.hash }
+    }
+
+    fn rotate_if_full(&mut self) -> io::Result<()> {
+        if !matches!(&self.store, Store::File(file) if file.has_grown_by(self.settings.max_file_bytes)) {
+            return Ok(());
+        }
+        // So that the file can be verified with no later one. A new file may have room though this has none.
+        self.sign().ok();
+        let Store::File(file) = &mut self.store else { return Ok(()) };
+        let Some(previous_file) = file.set_aside() else { return self.acquire() };
+        let (surplus, removed) = file.surplus(self.settings.max_rotated_files)?;
+        self.acquire()?;
+        let details = rotated::Details { previous_file, removed };
+        self.append(&self.encode(rotated::EVENT_TYPE, AuditLevel::Info, &details)?)?;
+        // Only a signed record excuses a missing file.
+        self.sign()?;
+        for path in surplus {
+            if let Err(error) = fs::remove_file(&path) {
+                tracing::warn!(%error, path = %path.display(), "an old audit file cannot be removed");
+            }
+        }
+        Ok(())
+    }
+
+    fn fall_behind(&mut self, problem: String) -> &mut Arrears {
+        self.arrears.get_or_insert_with(|| {
+            tracing::error!(problem, "calls are refused until the audit log can be written");
+            let (since, waiting) = (Timestamp::now(), VecDeque::new());
+            Arrears { since, problem, refused_calls: 0, lost_events: 0, waiting, last_refusal: None }
+        })
+    }
+
+    fn pay_arrears(&mut self) -> io::Result<()> {
+        let Some(mut arrears) = self.arrears.take() else { return Ok(()) };
+        let paid = self.pay(&mut arrears);
+        match paid {
+            Ok(()) => tracing::info!("the audit log can be written again"),
+            Err(_) => self.arrears = Some(arrears),
+        }
+        paid
+    }
+
+    fn pay(&mut self, arrears: &mut Arrears) -> io::Result<()> {
+        while let Some(record) = arrears.waiting.front() {
+            self.append(record)?;
+            arrears.waiting.pop_front();
+        }
+        if let Some(record) = &arrears.last_refusal {
+            self.append(record)?;
+            arrears.last_refusal = None;
+        }
+        self.append(&self.encode("AUDIT_GAP", AuditLevel::Error, arrears)?)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        // A signature alone is no reason to make a file that was removed anew.
+        if !matches!(&self.store, Store::File(file) if !file.path().exists()) {
+            self.checkpoint().ok();
+        }
+        if let Some(Arrears { refused_calls, lost_events, waiting, .. }) = &self.arrears {
+            let lost_events = lost_events + waiting.len() as u64;
+            tracing::error!(refused_calls, lost_events, "the audit log was closed with records unwritten");
+        }
+    }
+}
