@@ -34,6 +34,7 @@ pub(super) struct Claims {
     /// The first record that it wrote since its last checkpoint. What it merely found in the file, such as the
     /// last records before a crash, anyone could have written.
     pub(super) from: u64,
+    /// The last of that run. Records of other processes may stand between it and the checkpoint.
     pub(super) through: Mark,
     /// Its last checkpoint, so that a history cannot be swapped for one that lacks it.
     pub(super) previous: Option<Mark>,

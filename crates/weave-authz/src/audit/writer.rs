@@ -54,7 +54,8 @@ pub(super) struct Writer {
 /// What this process has signed of the chain, and has yet to.
 #[derive(Default)]
 struct Signing {
-    first_unsigned: Option<u64>,
+    /// The `seq` of the first, and the last, of an unbroken run of its own records.
+    unsigned: Option<(u64, Mark)>,
     previous: Option<Mark>,
     is_failing: bool,
 }
@@ -118,7 +119,7 @@ impl Writer {
     /// Signs all that this process has written.
     pub(super) fn checkpoint(&mut self) -> Result<(), String> {
         self.catch_up()?;
-        if self.signer.is_none() || self.signing.first_unsigned.is_none() {
+        if self.signer.is_none() || self.signing.unsigned.is_none() {
             return Ok(());
         }
         self.take_turn(Self::sign)
@@ -130,7 +131,7 @@ impl Writer {
             self.rotate_if_full()?;
             self.pay_arrears()?;
             work(self)?;
-            let unsigned = self.signing.first_unsigned.map_or(0, |first| self.head.seq + 1 - first);
+            let unsigned = self.signing.unsigned.map_or(0, |(first, last)| last.seq + 1 - first);
             if unsigned >= self.settings.checkpoint_records {
                 // The work is done whether or not this is, and the next turn tries again.
                 self.sign().ok();
@@ -164,7 +165,13 @@ impl Writer {
         if self.head.log != log {
             self.signing = Signing::default();
         }
-        acquired
+        acquired?;
+        // Anyone who can write the file may have added what follows our run, so no signature may span it.
+        if self.signing.unsigned.is_some_and(|(_, last)| last != self.mark()) {
+            self.sign()?;
+            self.signing.unsigned = None;
+        }
+        Ok(())
     }
 
     fn check_delivery(&mut self) -> io::Result<()> {
@@ -182,7 +189,8 @@ impl Writer {
             Store::Sink(sink) => sink.write(&self.line),
         }?;
         self.head = next;
-        self.signing.first_unsigned.get_or_insert(next.seq);
+        let first = self.signing.unsigned.map_or(next.seq, |(first, _)| first);
+        self.signing.unsigned = Some((first, self.mark()));
         self.counters.written.fetch_add(1, Relaxed);
         Ok(())
     }
@@ -194,9 +202,11 @@ impl Writer {
 
     /// With no key to sign with, records are still written, and a later checkpoint covers them.
     fn sign(&mut self) -> io::Result<()> {
-        let (Some(signer), Some(from)) = (&self.signer, self.signing.first_unsigned) else { return Ok(()) };
+        let (Some(signer), Some((from, through))) = (&self.signer, self.signing.unsigned) else {
+            return Ok(());
+        };
         let (time, log, previous) = (Timestamp::now(), self.head.log, self.signing.previous);
-        let claims = Claims { time, log, from, through: self.mark(), previous };
+        let claims = Claims { time, log, from, through, previous };
         match signer.sign(&serde_json::to_value(claims)?) {
             Ok(jws) => {
                 let details = checkpoint::Details { signed_at: time, jws };

@@ -1,3 +1,7 @@
+mod keeping;
+mod ledger;
+mod tampering;
+
 use std::{collections::HashSet, fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
 use serde_json::{Value, json};
@@ -27,7 +31,7 @@ async fn the_record_is_in_a_private_file_before_the_permit_and_holds_no_payload(
     let [record] = &records(&path)[..] else { panic!("not one record") };
     record["timestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     let expected = json!({
-        "version": 1, "event_type": "AUTH_CHECK", "timestamp": record["timestamp"], "level": "warning",
+        "version": 2, "event_type": "AUTH_CHECK", "timestamp": record["timestamp"], "level": "warning",
         "decision_id": permit.decision_id(), "direction": "inbound", "operation": "SendMessage",
         "action": "two\nlines", "caller_id": agent("planner"), "callee_id": agent("worker"),
         "chain": [agent("origin")], "chain_attested_by": null,
@@ -36,7 +40,8 @@ async fn the_record_is_in_a_private_file_before_the_permit_and_holds_no_payload(
         "capabilities": [], "trust": null, "resource": "", "withheld": ["arguments", "communication"],
         "decided_by": "policy", "decision": "allow", "outcome": "allow",
         "reason": permit.reason(), "mode": "strict", "policy_revision": null,
-        "duration": record["duration"].as_f64().unwrap(),
+        "duration": record["duration"].as_f64().unwrap(), "trace_id": null, "span_id": null,
+        "log": record["log"], "seq": 1, "prev": "0".repeat(64), "hash": record["hash"],
     });
     assert_eq!(record, &expected);
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
@@ -85,7 +90,7 @@ async fn a_file_that_cannot_be_reopened_refuses_calls_until_it_can() {
 
     fs::remove_dir(&path).unwrap();
     let permit = enforcer.check(&call(), AuditLevel::Info).await.unwrap();
-    assert_eq!(records(&path)[0]["decision_id"], permit.decision_id());
+    assert_eq!(records(&path).last().unwrap()["decision_id"], permit.decision_id());
     assert_eq!(enforcer.audit().health(), Ok(()));
 }
 
@@ -102,7 +107,8 @@ async fn no_mode_passes_an_unaudited_call_and_health_returns_without_one() {
 
         recorder.set_broken(false);
         assert_eq!([enforcer.audit().health(), enforcer.audit().health()], [Ok(()), Ok(())]);
-        let [record] = &recorder.records()[..] else { panic!("not one record") };
+        let [record, gap] = &recorder.records()[..] else { panic!("not two records") };
+        assert_eq!(gap["details"]["refused_calls"], 1);
         assert_eq!(record["decision_id"], refusal.decision_id());
         assert_eq!((&record["decision"], &record["outcome"]), (&json!("deny"), &json!("unaudited")));
     }

@@ -8,6 +8,9 @@ use crate::audit::{
     link::{Hash, Link},
 };
 
+/// A checkpoint that comes later than this many uncovered records after its run covers nothing.
+const MAX_UNCOVERED_HASHES: usize = 100_000;
+
 pub(super) struct Chain {
     /// The highest `seq` so far.
     pub(super) seq: u64,
@@ -17,6 +20,8 @@ pub(super) struct Chain {
     gaps: BTreeMap<u64, Gap>,
     late: Vec<Late>,
     checkpoints: HashSet<Hash>,
+    /// The hashes of the latest records that no checkpoint covers yet.
+    uncovered: BTreeMap<u64, Hash>,
     /// Disjoint ranges of `seq`, in order.
     covered: Vec<(u64, u64)>,
     /// The last hash of each file that retention removed, with the `seq` of the record that says so.
@@ -39,8 +44,8 @@ struct Late {
 
 impl Chain {
     pub(super) fn new() -> Self {
-        let (gaps, late, checkpoints, covered, retired) = Default::default();
-        Self { seq: 0, last: None, gaps, late, checkpoints, covered, retired }
+        let (gaps, late, checkpoints, uncovered, covered, retired) = Default::default();
+        Self { seq: 0, last: None, gaps, late, checkpoints, uncovered, covered, retired }
     }
 
     /// Takes the line at `place` for the next record, whatever has become of it.
@@ -66,6 +71,10 @@ impl Chain {
             report.fault(Edited, before, Some((self.seq, self.seq)), what);
         }
         (self.seq, self.last) = (seq, Some((link.head.hash, place.clone())));
+        self.uncovered.insert(seq, link.head.hash);
+        if self.uncovered.len() > MAX_UNCOVERED_HASHES {
+            self.uncovered.pop_first();
+        }
         true
     }
 
@@ -80,9 +89,11 @@ impl Chain {
         let Claims { log, from, through, previous, .. } = *claims;
         let seq = link.head.seq;
         self.checkpoints.insert(link.head.hash);
-        if log != link.head.log || through.seq != seq - 1 || through.hash != link.prev || from > through.seq {
+        let found = if through.seq == seq - 1 { Some(&link.prev) } else { self.uncovered.get(&through.seq) };
+        let (is_known, differs) = (found.is_some(), found.is_some_and(|hash| *hash != through.hash));
+        if log != link.head.log || differs || !(from..seq).contains(&through.seq) {
             let what = format!("rewritten, since checkpoint {seq} signed another history");
-            report.fault(Edited, place, Some((self.last_covered().min(seq - 1) + 1, seq)), what);
+            report.fault(Edited, place, Some((from.min(self.last_covered() + 1).min(seq), seq)), what);
             return false;
         }
         if let Some(previous) = previous
@@ -93,11 +104,10 @@ impl Chain {
             let what = format!("rewritten, since checkpoint {seq} follows another checkpoint than is there");
             report.fault(Edited, place, Some((previous.seq, previous.seq)), what);
         }
-        let mut first = from;
-        while let Some((earlier, _)) = self.covered.pop_if(|(_, last)| *last + 1 >= from) {
-            first = first.min(earlier);
+        if is_known {
+            self.cover(from, through.seq);
         }
-        self.covered.push((first, seq));
+        self.cover(seq, seq);
         true
     }
 
@@ -137,6 +147,17 @@ impl Chain {
             Some(late) if late.records.1 + 1 == seq && late.after == self.seq => late.records.1 = seq,
             _ => self.late.push(Late { records: (seq, seq), after: self.seq, place: place.clone() }),
         }
+    }
+
+    fn cover(&mut self, first: u64, last: u64) {
+        while let Some((&seq, _)) = self.uncovered.range(first..=last).next() {
+            self.uncovered.remove(&seq);
+        }
+        let start = self.covered.partition_point(|range| range.1 + 1 < first);
+        let end = self.covered.partition_point(|range| range.0 <= last + 1);
+        let touching = self.covered.drain(start..end);
+        let merged = touching.fold((first, last), |all, range| (all.0.min(range.0), all.1.max(range.1)));
+        self.covered.insert(start, merged);
     }
 
     fn is_in_gap(&self, seq: u64) -> bool {
