@@ -3,7 +3,9 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use weave_agent::{AgentBuilder, CallerQuota};
 
-use crate::{HubSettings, activity::Activity, gate::Gate, registry::Registry, standing::Book, upkeep::Upkeep};
+use crate::{
+    HubSettings, activity::Activity, gate::Gate, registry::Registry, standing::Book, upkeep::Upkeep,
+};
 
 /// Makes an agent the hub. It keeps that agent's identity, listener, policy, audit log and records.
 ///
@@ -32,6 +34,7 @@ impl Hub {
     /// Adds the hub's methods to `agent`, which must have been given its records and caller limits already.
     ///
     /// Unless those limits say otherwise, each caller gets 200 requests a second, 2,000 in a burst, and 512 open.
+    /// Each instance of a member holds a connection, so a large fleet needs more of them in `server_settings`.
     pub fn serve_on(self, agent: AgentBuilder) -> AgentBuilder {
         let (settings, records) = (Arc::new(self.settings), agent.record_store().clone());
         // Counts whatever changes a listing: an agent that comes or goes, its health, or a standing.

@@ -14,8 +14,9 @@ mod stored;
 mod upkeep;
 
 pub use activity::{
-    CallRecord, CallState, Counts, DecisionOutcome, DecisionPage, DecisionQuery, DecisionRecord, Dropped, Edge,
-    EdgeList, HubChanges, RecordLimits, Reporter, RunList, RunNode, RunQuery, RunSummary, RunTree, TaskLogLine,
+    CallRecord, CallState, Counts, DecisionOutcome, DecisionPage, DecisionQuery, DecisionRecord, Dropped,
+    Edge, EdgeList, HubChanges, RecordLimits, Reporter, RunList, RunNode, RunQuery, RunSummary, RunTree,
+    TaskLogLine,
 };
 pub use client::HubClient;
 #[cfg(feature = "console")]

@@ -160,7 +160,7 @@ impl Agent {
 
     pub(crate) async fn builder(self) -> Result<AgentBuilder, SetupError> {
         let builder = self.config.agent(self.capabilities, self.injected).await?;
-        let builder = self.config.hub_server().into_iter().fold(builder, |builder, hub| hub.serve_on(builder));
+        let builder = self.config.serving_hub(builder);
         Ok(self.adjustments.into_iter().fold(builder, |builder, adjust| adjust(builder)))
     }
 }

@@ -69,6 +69,7 @@ impl Cluster {
         let agent = agent
             .identity_provider(provider)
             .listen(FREE_PORT)
+            .without_hub()
             .resolver(self.network.resolver(&id))
             .task_log(Arc::new(MemoryStore::default()))
             .records(Arc::new(MemoryRecords::default()))

@@ -40,7 +40,7 @@ impl Account {
         }
     }
 
-    /// The `limit` accounts that reported last of those that `fit`, and whether there are more.
+    /// Up to `limit` accounts, and whether there are more: first those that `fit`, then those heard of last.
     pub(super) async fn latest(
         shelf: &Shelf,
         limit: usize,
@@ -48,14 +48,12 @@ impl Account {
     ) -> Result<(Vec<Self>, bool), Error> {
         let (mut latest, mut count) = (Vec::new(), 0);
         let cut = |accounts: &mut Vec<Self>| {
-            accounts.sort_by_key(|account| Reverse(account.last_seen));
+            accounts.sort_by_cached_key(|account| Reverse((fit(account), account.last_seen)));
             accounts.truncate(limit);
         };
         let visit = |account: Self| {
-            if fit(&account) {
-                count += 1;
-                latest.push(account);
-            }
+            count += 1;
+            latest.push(account);
             if latest.len() >= 2 * limit {
                 cut(&mut latest);
             }

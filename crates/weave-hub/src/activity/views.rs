@@ -136,13 +136,14 @@ impl Views {
         let DecisionQuery { outcome, agent, .. } = query;
         let wants_allowed = outcome.is_none_or(|outcome| outcome == DecisionOutcome::Allowed);
         let wants_refused = outcome != Some(DecisionOutcome::Allowed);
-        let may_have_some = |account: &Account| {
-            let knows =
-                |agent: &weave_id::SpiffeId| account.agent() == agent || account.edges.iter().any(|(edge, _)| edge.peer == *agent);
+        let is_promising = |account: &Account| {
+            let knows = |agent: &weave_id::SpiffeId| {
+                account.agent() == agent || account.edges.iter().any(|(edge, _)| edge.peer == *agent)
+            };
             agent.as_ref().is_none_or(knows)
                 && (wants_allowed || account.edges.iter().any(|(edge, _)| edge.counts.denials > 0))
         };
-        let agents = self.latest_agents(may_have_some).await?;
+        let agents = self.latest_agents(is_promising).await?;
         let mut lists: Vec<Vec<Filed>> = Vec::new();
         for (kind, is_wanted) in [(Kind::Refused, wants_refused), (Kind::Allowed, wants_allowed)] {
             if is_wanted {

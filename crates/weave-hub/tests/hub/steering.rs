@@ -1,6 +1,6 @@
 //! Standing, as operators set it and watchers learn it.
 
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use weave_agent::CallError;
 use weave_hub::{Liveness, Query, StandingChange};
 
@@ -148,4 +148,26 @@ async fn a_cursor_from_another_store_gets_a_whole_snapshot_however_many_pages_it
         let update = operator.watch_standing(cursor).await.unwrap();
         assert_eq!((update.is_snapshot, update.standings.len()), (true, 80));
     }
+}
+
+#[tokio::test]
+async fn an_agent_that_floods_the_hub_with_requests_holds_up_no_other_and_no_suspension() {
+    let fleet = Fleet::new();
+    let _hub = fleet.start_hub(settings()).await;
+    let (flood, quiet) = (fleet.party("flood"), fleet.party("quiet"));
+    let cursor = quiet.hub().watch_standing("").await.unwrap().cursor;
+    // More than its 512 places, over several connections since each takes 256.
+    let connections = [(); 3].map(|()| flood.hub());
+    let mut watches: FuturesUnordered<_> =
+        connections.iter().flat_map(|hub| (0..200).map(|_| hub.watch_standing(&cursor))).collect();
+    assert!(matches!(watches.next().await, Some(Err(CallError::RateLimited(_)))));
+
+    let others = async {
+        quiet.register(&[("work", &[])], "one").await;
+        assert!(listed(&quiet.hub(), "quiet").await.is_some());
+        fleet.operator().hub().set_standing(&of("flood").suspend("floods")).await.unwrap();
+        quiet.hub().watch_standing(&cursor).await.unwrap()
+    };
+    let (update, _) = tokio::join!(others, watches.count());
+    assert!(update.standings[0].is_suspended());
 }

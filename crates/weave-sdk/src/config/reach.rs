@@ -17,9 +17,10 @@ use super::{
 use crate::{ConfigError, SetupError};
 
 impl Config {
-    /// Fails, naming the nearest peer, unless these settings say where `id` is.
+    /// Fails, naming the nearest peer, unless these settings say where `id` is. A hub may know more.
     pub async fn check_peer(&self, id: &SpiffeId) -> Result<(), ConfigError> {
-        if self.roster().external(id).is_some() || self.resolver().resolve(id).await.is_ok() {
+        let is_hub = self.hub_id() == Some(id);
+        if is_hub || self.roster().external(id).is_some() || self.resolver().resolve(id).await.is_ok() {
             return Ok(());
         }
         let peers: Vec<_> = self.sections.peers.ids(self.id.trust_domain()).collect();
@@ -42,7 +43,7 @@ impl Config {
         self.blamed(Err(Problem::new("peers", message)))
     }
 
-    /// Like [`outbound`](Self::outbound), but it reaches only this agent, on this machine at `server.port`.
+    /// Like [`outbound`](Self::outbound), but it reaches this agent on this machine at `server.port`.
     pub async fn outbound_to_self(&self) -> Result<Outbound, SetupError> {
         self.outbound_through(Some(self.local_resolver()?)).await
     }

@@ -12,7 +12,7 @@ use weave_a2a::async_trait;
 use weave_agent::{AgentBuilder, AgentHandle, Companion};
 
 use self::{events::Unfinished, outbox::Outbox, sender::Sender};
-use super::{TaskLogLine, record::Entry};
+use super::{TaskLogLine, batch::REPORT_RECORDS, record::Entry};
 use crate::HubClient;
 
 /// Tells the hub of one agent's calls, decisions and task logs. Cheap to clone.
@@ -36,6 +36,9 @@ struct Shared {
 }
 
 impl Reporter {
+    /// The operation on the hub that the agent's own policy must allow.
+    pub const OPERATION: &str = REPORT_RECORDS;
+
     /// A reporter to `hub`, which must be a client under the agent's own identity.
     pub fn new(hub: HubClient) -> Self {
         Self(Arc::new(Shared {

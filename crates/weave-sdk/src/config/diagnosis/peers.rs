@@ -47,6 +47,9 @@ impl Config {
         }
         match transport.connect(id).await {
             Ok(peer) => Finding::ok(check, format!("{id}, until {}", timestamp(peer.expires_at()))),
+            Err(TransportError::Unresolved { .. }) if self.hub_id().is_some() => {
+                Finding::skipped(check, "its address comes from the hub")
+            }
             // A peer may be listed only to name it in policy.
             Err(TransportError::Unresolved { .. }) => {
                 Finding::warning(check, format!("{id} has no address, so it cannot be called"))

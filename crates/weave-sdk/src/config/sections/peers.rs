@@ -95,6 +95,11 @@ impl Peers {
         self.identified(own).map(|(name, id, _)| (name, id))
     }
 
+    /// Whether `id` is a peer with an address.
+    pub(crate) fn places(&self, id: &SpiffeId, own: &TrustDomain) -> bool {
+        self.identified(own).any(|(_, listed, peer)| listed == *id && peer.address.is_some())
+    }
+
     pub(super) fn validate(&self, domains: &Domains<'_>) -> Checked {
         let mut names = HashMap::new();
         for (name, Entry(peer)) in &self.0 {

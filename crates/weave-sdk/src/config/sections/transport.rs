@@ -103,6 +103,10 @@ impl Transport {
         self.timeout_seconds.iter().fold(settings, |settings, timeout| settings.call_timeout(timeout.0))
     }
 
+    pub(crate) fn has_template(&self) -> bool {
+        self.dns_template.is_some()
+    }
+
     /// A directory that lists no peer yet.
     pub(crate) fn directory(&self, own: &TrustDomain) -> Directory {
         match &self.dns_template {

@@ -1,0 +1,80 @@
+//! A file with what the hub last said, which is replaced whole.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use tempfile::NamedTempFile;
+
+use super::MemberSettings;
+
+const VERSION: u32 = 1;
+
+/// Why what the hub last said cannot be read or kept.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {verb} {}: {cause}", path.display())]
+pub struct StoredError {
+    verb: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+#[derive(Clone)]
+pub(super) struct Shelf {
+    directory: PathBuf,
+    name: &'static str,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    version: u32,
+    content: T,
+}
+
+impl Shelf {
+    pub(super) fn new(settings: &MemberSettings, name: &'static str) -> Self {
+        Self { directory: settings.directory.clone(), name }
+    }
+
+    /// The default if there is no file yet.
+    pub(super) fn read<T: DeserializeOwned + Default>(&self) -> Result<T, StoredError> {
+        let read = || {
+            let bytes = match fs::read(self.directory.join(self.name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(T::default()),
+                bytes => bytes?,
+            };
+            match serde_json::from_slice::<Stored<IgnoredAny>>(&bytes)?.version {
+                VERSION => Ok(serde_json::from_slice::<Stored<T>>(&bytes)?.content),
+                other => {
+                    Err(io::Error::other(format!("it has format {other}, and this build reads {VERSION}")))
+                }
+            }
+        };
+        read().map_err(|cause| self.error("read", cause))
+    }
+
+    /// After a crash the file is the old one or the new one.
+    pub(super) async fn write(&self, content: impl Serialize + Send + 'static) -> Result<(), StoredError> {
+        let Self { directory, name } = self.clone();
+        let write = move || -> io::Result<()> {
+            fs::create_dir_all(&directory)?;
+            let mut file = NamedTempFile::new_in(&directory)?;
+            file.write_all(&serde_json::to_vec(&Stored { version: VERSION, content })?)?;
+            file.as_file().sync_all()?;
+            file.persist(directory.join(name))?;
+            fs::File::open(&directory)?.sync_all()
+        };
+        let written = tokio::task::spawn_blocking(write).await.map_err(io::Error::other).flatten();
+        written.map_err(|cause| self.error("write", cause))
+    }
+
+    fn error(&self, verb: &'static str, cause: io::Error) -> StoredError {
+        StoredError { verb, path: self.directory.join(self.name), cause }
+    }
+}
