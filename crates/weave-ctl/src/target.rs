@@ -1,8 +1,9 @@
 //! The agent that a command talks to.
 
+use serde_json::Value;
 use weave::{
     a2a::{Binding, Client},
-    agent::Outbound,
+    agent::{Outbound, Search, TAG_PREFIX},
 };
 
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Target {
-    /// A peer's name or a SPIFFE ID
+    /// A peer's name or a SPIFFE ID; `call` also takes tag:TAG
     #[arg(value_name = "TARGET", id = "target")]
     pub(crate) name: String,
     /// Speak this binding to the agent, whatever the config and its card prefer
@@ -32,10 +33,42 @@ enum BindingName {
 
 impl Target {
     pub(crate) async fn client(&self, config: &ConfigFile, deadline: Deadline) -> Result<Client, Failure> {
-        let outbound = outbound(&self.name, config, deadline).await?;
+        self.client_of(&self.name, &outbound(&self.name, config, deadline).await?, deadline)
+    }
+
+    pub(crate) fn is_tag(&self) -> bool {
+        self.name.starts_with(TAG_PREFIX)
+    }
+
+    /// The name of the agent that is to run `capability`, and a client of it. The target may be a tag.
+    pub(crate) async fn callee(
+        &self,
+        capability: &str,
+        input: &Value,
+        config: &ConfigFile,
+        deadline: Deadline,
+    ) -> Result<(String, Client), Failure> {
+        if !self.is_tag() {
+            return Ok((self.name.clone(), self.client(config, deadline).await?));
+        }
+        let config = config.load_or_dev()?;
+        if config.hub_id().is_none() {
+            return Err(Failure::new(Kind::Usage, "a call by tag needs a hub")
+                .hint("add `hub: {address: \"HOST:PORT\"}` to the config"));
+        }
+        let outbound = deadline.outbound(&config).await?;
+        let chosen = deadline.bound(outbound.choose(&self.name, capability, input)).await;
+        let chosen = chosen.map_err(|failure| match failure.kind {
+            Kind::Unreachable => failure.hint("`weave discover` lists the agents and their tags"),
+            _ => failure,
+        })?;
+        Ok((chosen.to_string(), self.client_of(chosen.as_str(), &outbound, deadline)?))
+    }
+
+    fn client_of(&self, name: &str, outbound: &Outbound, deadline: Deadline) -> Result<Client, Failure> {
         let client = match self.binding {
-            Some(binding) => outbound.client_with(&self.name, binding.into())?,
-            None => outbound.client(&self.name)?,
+            Some(binding) => outbound.client_with(name, binding.into())?,
+            None => outbound.client(name)?,
         };
         Ok(client.with_patience(deadline.remaining()))
     }
@@ -50,16 +83,21 @@ pub(crate) async fn outbound(
     let is_given = config.given().is_some();
     let config = config.load_or_dev()?;
     // A mistyped name should not have to wait for an identity.
-    match config.check_peer(&config.roster().resolve(target)?).await {
-        Ok(()) => {}
-        Err(unknown) if is_given => return Err(unknown.into()),
-        // The developer's config is written anew by each run, so it is not the one to mend.
-        Err(_) => {
-            return Err(Failure::new(Kind::Usage, format!("`weave dev` runs no agent `{target}`"))
-                .hint("name one under `agents` in weave-dev.yaml, or add it there and restart `weave dev`"));
+    let id = config.roster().resolve(target)?;
+    let Err(unknown) = config.check_peer(&id).await else { return deadline.outbound(&config).await };
+    if config.hub_id().is_some() {
+        let outbound = deadline.outbound(&config).await?;
+        let search = Search::default().agent(id.as_str());
+        if is_given || deadline.bound(outbound.discover(&search)).await.is_ok_and(|found| !found.is_empty()) {
+            return Ok(outbound);
         }
     }
-    deadline.outbound(&config).await
+    if is_given {
+        return Err(unknown.into());
+    }
+    // The developer's config is written anew by each run, so it is not the one to mend.
+    Err(Failure::new(Kind::Usage, format!("`weave dev` runs no agent `{target}`"))
+        .hint("name one under `agents` in weave-dev.yaml, or add it there and restart `weave dev`"))
 }
 
 impl From<BindingName> for Binding {

@@ -54,11 +54,15 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let deadline = Deadline::after(args.timeout);
     let message = args.message()?;
-    let mut client = args
-        .target
-        .client(config, deadline)
-        .await?
-        .with_extensions(a2a::Activation::requesting(&args.extension));
+    if args.target.is_tag() && (args.task_id.is_some() || args.idempotency_key.is_some()) {
+        return Err(Failure::new(Kind::Usage, "--task-id and --idempotency-key need one agent, not a tag")
+            .hint("give the agent's name or SPIFFE ID; `weave discover` lists them"));
+    }
+    let (callee, client) = args.target.callee(&args.capability, &message.value(), config, deadline).await?;
+    if args.target.is_tag() {
+        crate::output::note(format_args!("calling {callee}"));
+    }
+    let mut client = client.with_extensions(a2a::Activation::requesting(&args.extension));
     if let Some(key) = &args.idempotency_key {
         client = client.with_idempotency_key(key);
     }
@@ -72,7 +76,7 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
             _ => failure,
         }
     });
-    let conclusion = Conclusion { target: &args.target.name, capability: &args.capability };
+    let conclusion = Conclusion { target: &callee, capability: &args.capability };
     conclusion.after(followed, transcript.into_reply(), out)
 }
 

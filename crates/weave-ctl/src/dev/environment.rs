@@ -56,7 +56,18 @@ pub(super) fn of_agent(member: &Member, plan: &Plan, workload_api: &str) -> Envi
         ("WEAVE_SERVER__PORT", &port.to_string()),
     ];
     environment.extend(settings.into_iter().chain(CLEARED.map(|variable| (variable, "null"))).map(set));
+    if let Some(hub) = &plan.hub {
+        let (address, id) = (hub.address.to_string(), hub.id.to_string());
+        let settings = [("ADDRESS", address), ("SPIFFE_ID", id), ("ADVERTISE", "null".to_owned())];
+        environment.extend(settings.map(|(key, value)| set((&format!("WEAVE_HUB__{key}"), value))));
+    }
     environment.extend(member.config.iter().map(|(path, _)| set(("WEAVE_CONFIG", path))));
+    if let Some(metrics) = member.metrics {
+        environment.extend([
+            set(("WEAVE_OBSERVABILITY__METRICS__HOST", metrics.ip().to_string())),
+            set(("WEAVE_OBSERVABILITY__METRICS__PORT", metrics.port().to_string())),
+        ]);
+    }
     environment
 }
 

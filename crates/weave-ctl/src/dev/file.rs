@@ -35,6 +35,7 @@ pub(super) struct Settings {
     pub(super) trust_domain: Option<TrustDomain>,
     pub(super) caller: Option<Spanned<SpiffeId>>,
     pub(super) approver: Option<Spanned<SpiffeId>>,
+    pub(super) hub: Option<bool>,
 }
 
 #[derive(Deserialize)]

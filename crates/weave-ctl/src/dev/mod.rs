@@ -3,6 +3,7 @@
 mod descendants;
 mod environment;
 mod file;
+mod hub;
 mod keeper;
 mod logs;
 mod plan;
@@ -18,14 +19,15 @@ use serde_json::{Map, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::LevelFilter;
 
+use self::{
+    hub::DevHub,
+    plan::{Member, Place, Plan},
+    processes::Processes,
+    session::Session,
+};
 pub(crate) use self::{
     keeper::{KEEPER_COMMAND, Keeper},
     session::{Developer, find_config, socket_dir},
-};
-use self::{
-    plan::{Member, Plan},
-    processes::Processes,
-    session::Session,
 };
 use crate::{
     deadline::seconds,
@@ -61,13 +63,17 @@ pub(crate) async fn run(args: &Args, out: &mut Output) -> Result<Status, Failure
     let session = Session::open(claim, &plan).await?;
     note("warning: development identities, not for production: any process of this user can take them");
 
+    let hub = match &plan.hub {
+        Some(place) => Some(DevHub::start(place, &plan, &session).await?),
+        None => None,
+    };
     let (processes, mut endings) = Processes::new(plan.longest_label())?;
     let mut is_announced = false;
     let serving = async {
         let starts =
             plan.members.iter().map(|member| start(member, &plan, &session, &processes, args.timeout));
         try_join_all(starts).await?;
-        announce(&plan, out)?;
+        announce(&plan, hub.as_ref(), out)?;
         is_announced = true;
         future::pending::<Result<Infallible, Failure>>().await
     };
@@ -124,14 +130,30 @@ async fn start(
     })?
 }
 
-fn announce(plan: &Plan, out: &mut Output) -> Result<(), Failure> {
+fn announce(plan: &Plan, hub: Option<&DevHub>, out: &mut Output) -> Result<(), Failure> {
     let width = plan.longest_label();
     let mut agents = Map::new();
     for member in &plan.members {
         out.line(format_args!("{:width$}  {}  {}", member.name, member.address, member.id))?;
-        agents.insert(member.name.clone(), member.as_peer());
+        let mut entry = member.as_peer();
+        if let Some(address) = member.metrics {
+            out.line(format_args!("{:width$}  metrics at http://{address}/metrics", ""))?;
+            entry["metrics"] = json!(address);
+        }
+        agents.insert(member.name.clone(), entry);
+    }
+    let console = hub.map(|hub| &hub.console_url);
+    if let Some((place, console)) = plan.hub.as_ref().zip(console) {
+        out.line(format_args!("{:width$}  {}  {}", "hub", place.address, place.id))?;
+        out.line(format_args!("console at {console}"))?;
     }
     out.line(format_args!("you call as {} and approve as {}", plan.caller, plan.approver))?;
     out.line("ready")?;
-    out.json(&json!({"agents": agents, "caller": plan.caller, "approver": plan.approver}))
+    out.json(&json!({
+        "agents": agents,
+        "caller": plan.caller,
+        "approver": plan.approver,
+        "hub": plan.hub.as_ref().map(Place::as_section),
+        "console": console,
+    }))
 }

@@ -28,6 +28,13 @@ pub(super) struct Plan {
     pub(super) members: Vec<Member>,
     pub(super) caller: SpiffeId,
     pub(super) approver: SpiffeId,
+    pub(super) hub: Option<Place>,
+}
+
+/// Who the hub is, and where.
+pub(super) struct Place {
+    pub(super) id: SpiffeId,
+    pub(super) address: SocketAddr,
 }
 
 pub(super) struct Member {
@@ -40,6 +47,8 @@ pub(super) struct Member {
     pub(super) env: Vec<(String, String)>,
     pub(super) config: Option<(PathBuf, Config)>,
     pub(super) upstream: Option<Upstream>,
+    /// Where it serves metrics, if its config asks for them and its `env` does not say otherwise.
+    pub(super) metrics: Option<SocketAddr>,
 }
 
 /// The addresses of a command that runs behind a sidecar.
@@ -85,8 +94,10 @@ impl Plan {
             let problem = "this agent has your own ID; rename it, or set another `caller` or `approver`";
             return Err(file.blame(entry.run.referenced, problem));
         }
-        assign_ports(&mut members)?;
-        Ok(Self { domain, members, caller, approver })
+        let mut hub =
+            settings.hub.unwrap_or(true).then(|| Place::of_hub(&file, &members, &domain)).transpose()?;
+        assign_ports(&mut members, hub.as_mut())?;
+        Ok(Self { domain, members, caller, approver, hub })
     }
 
     pub(super) fn longest_label(&self) -> usize {
@@ -95,6 +106,29 @@ impl Plan {
             None => member.name.len(),
         };
         self.members.iter().map(length).max().unwrap_or_default()
+    }
+}
+
+impl Place {
+    /// The `hub` section of a config, which has the keys of a peer's entry.
+    pub(super) fn as_section(&self) -> Value {
+        json!({"spiffe_id": self.id, "address": self.address})
+    }
+
+    fn of_hub(file: &File, members: &[Member], domain: &TrustDomain) -> Result<Self, Failure> {
+        let id = SpiffeId::agent(domain, "hub").map_err(|error| Failure::of(Kind::Config, &error))?;
+        let is_hub = |member: &Member| {
+            member.id == id || member.config.as_ref().is_some_and(|(_, config)| config.hub_server().is_some())
+        };
+        match members.iter().zip(file.settings.agents.values()).find(|(member, _)| is_hub(member)) {
+            Some((member, entry)) => Err(file
+                .blame(
+                    entry.run.referenced,
+                    format!("{} clashes with the hub that `weave dev` runs", member.name),
+                )
+                .hint("add `hub: false` to this file, or rename the agent")),
+            None => Ok(Self { id, address: (Ipv4Addr::LOCALHOST, 0).into() }),
+        }
     }
 }
 
@@ -132,6 +166,7 @@ impl Member {
             }
             None => config.as_ref().and_then(|(path, _)| path.parent()).unwrap_or(&file.folder).to_owned(),
         };
+        let sets_metrics = entry.env.keys().any(|name| name.0.starts_with("WEAVE_OBSERVABILITY__METRICS"));
         Ok(Self {
             name: name.to_owned(),
             id,
@@ -139,6 +174,7 @@ impl Member {
             run: entry.run.value.clone(),
             dir,
             env: entry.env.iter().map(|(variable, value)| (variable.0.clone(), value.clone())).collect(),
+            metrics: config.as_ref().filter(|_| !sets_metrics).and_then(|(_, config)| config.metrics_addr()),
             upstream: config.as_ref().and_then(|(_, config)| {
                 Some(Upstream { address: config.upstream()?.address(), egress: config.egress_addr() })
             }),
@@ -193,7 +229,7 @@ fn developer(
 }
 
 /// The chosen ports go first, so that none of them is handed out as a free one.
-fn assign_ports(members: &mut [Member]) -> Result<(), Failure> {
+fn assign_ports(members: &mut [Member], hub: Option<&mut Place>) -> Result<(), Failure> {
     let mut ports = Ports::default();
     for member in &*members {
         let Some(Upstream { address, egress }) = member.upstream else { continue };
@@ -205,6 +241,16 @@ fn assign_ports(members: &mut [Member]) -> Result<(), Failure> {
     let (chosen, free): (Vec<_>, Vec<_>) = members.iter_mut().partition(|member| member.address.port() != 0);
     for member in chosen.into_iter().chain(free) {
         member.address = ports.hold(member.address, format!("`agents.{}.port`", member.name))?;
+    }
+    // Configs that were written for a machine each may all name one port.
+    for member in members.iter_mut() {
+        let Some(wanted) = member.metrics else { continue };
+        let setting = format!("`observability.metrics.port` of {}", member.name);
+        let mut hold = |port| ports.hold((Ipv4Addr::LOCALHOST, port).into(), setting.clone());
+        member.metrics = Some(hold(wanted.port()).or_else(|_| hold(0))?);
+    }
+    if let Some(hub) = hub {
+        hub.address = ports.hold(hub.address, "`hub`".to_owned())?;
     }
     Ok(())
 }

@@ -119,7 +119,7 @@ impl Session {
 
         let ids =
             [&plan.caller, &plan.approver].into_iter().chain(plan.members.iter().map(|member| &member.id));
-        for (index, id) in ids.enumerate() {
+        for (index, id) in ids.chain(plan.hub.iter().map(|hub| &hub.id)).enumerate() {
             // The developer may act as one of the agents.
             if !session.servers.contains_key(id) {
                 let server = WorkloadServer::builder(session.ca.clone(), id.clone());
@@ -130,7 +130,7 @@ impl Session {
         let peers: Map<_, _> =
             plan.members.iter().map(|member| (member.name.clone(), member.as_peer())).collect();
         for (developer, id) in [(Developer::Caller, &plan.caller), (Developer::Approver, &plan.approver)] {
-            let config = json!({
+            let mut config = json!({
                 "agent": {
                     "name": "developer",
                     "trust_domain": plan.domain,
@@ -142,6 +142,9 @@ impl Session {
                 "authorization": {"provider": "allow-all"},
                 "peers": peers,
             });
+            if let Some(hub) = &plan.hub {
+                config["hub"] = hub.as_section();
+            }
             fs::write(path.join(developer.config_name()), format!("{config:#}\n"))?;
         }
         symlink(path, link)?;

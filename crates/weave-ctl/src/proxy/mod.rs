@@ -57,7 +57,7 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
     Ok(Status::Done)
 }
 
-fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
+pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
     let listen = |kind| signal(kind).map_err(|error| Failure::of(Kind::Internal, &error));
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     Ok(async move {

@@ -2,12 +2,14 @@
 //! Drives the built `weave` binary from outside.
 
 mod approvals;
+mod audit;
 mod authz;
 mod call;
 mod card;
 mod console;
 mod demo;
 mod dev;
+mod discovery;
 mod doctor;
 mod errors;
 mod fixture;

@@ -8,7 +8,10 @@ use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
 use weave::{
     a2a::{self, AgentCard, Call, Handler, Reply, Request, Response, async_trait},
     prelude::*,
@@ -16,7 +19,7 @@ use weave::{
 
 use super::Project;
 use crate::{
-    fixture::run,
+    fixture::{PATIENCE, run},
     plain::{json_of, send_http1},
 };
 
@@ -129,6 +132,28 @@ async fn serve_plain() {
 }
 
 #[tokio::test]
+async fn agents_whose_configs_name_one_metrics_port_each_get_their_own_on_loopback() {
+    play_role().await;
+    let holder = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = holder.local_addr().unwrap().port();
+    let metrics = format!("observability: {{metrics: {{host: 0.0.0.0, port: {port}}}}}\n");
+    let project = project("weave", &format!("{PLANNER}{metrics}"));
+    project.write("worker/weave.yaml", format!("{WORKER}{metrics}"));
+    let mut dev = project.start(&["--json"]);
+    let announced: Value = serde_json::from_str(&dev.shows("stdout", "}\n").await).unwrap();
+
+    for name in ["planner", "worker"] {
+        let address = announced["agents"][name]["metrics"].as_str().unwrap();
+        assert!(address.starts_with("127.0.0.1:"), "{address}");
+        let (mut stream, mut page) = (TcpStream::connect(address).await.unwrap(), String::new());
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
+        stream.read_to_string(&mut page).await.unwrap();
+        assert!(page.contains(&format!("{{agent_name=\"{name}\"}}")), "{page}");
+    }
+    dev.stop(Signal::INT).await.exits(0);
+}
+
+#[tokio::test]
 async fn agents_call_each_other_and_the_developer_calls_and_approves_with_no_config() {
     play_role().await;
     let project = project("weave", PLANNER);
@@ -157,6 +182,41 @@ async fn agents_call_each_other_and_the_developer_calls_and_approves_with_no_con
     project.run(&["sidecar"]).await.exits(2).says("needs a config");
     dev.stop(Signal::INT).await.exits(0).says("planner | ").says("worker  | ");
     project.run(&["call", "worker", "who"]).await.exits(2).says("keep `weave dev` running");
+}
+
+#[tokio::test]
+async fn agents_join_the_hub_where_the_developer_suspends_one() {
+    play_role().await;
+    let project = project("weave", PLANNER);
+    let mut dev = project.start(&["--json"]);
+    let ready: Value = serde_json::from_str(&dev.shows("stdout", "\n}\n").await).unwrap();
+    assert_eq!(ready["hub"]["spiffe_id"], "spiffe://corp.example/agent/hub");
+    let console: url::Url = ready["console"].as_str().unwrap().parse().unwrap();
+    TcpStream::connect((console.host_str().unwrap(), console.port().unwrap())).await.unwrap();
+
+    let steering = async {
+        while project.run(&["hub", "agents"]).await.exits(0).stdout.matches("healthy").count() < 2 {}
+        let ask = ["call", "planner", "ask", "--text", "helper"];
+        for (command, status) in [("suspend", 1), ("resume", 0)] {
+            project.run(&["hub", command, "worker"]).await.exits(0);
+            while project.run(&ask).await.status != status {}
+        }
+    };
+    tokio::time::timeout(PATIENCE, steering).await.unwrap();
+    run(project.command(&["hub", "suspend", "worker"]).args(["--config", ".weave/_dev/caller.json"]))
+        .await
+        .exits(3);
+    dev.stop(Signal::TERM).await.exits(0);
+}
+
+#[tokio::test]
+async fn an_agent_may_be_named_hub_only_with_the_hub_turned_off() {
+    let agents = "agents: {hub: {run: 'env > told; echo done >> told; sleep 600'}}";
+    Project::new(agents).run(&["dev"]).await.exits(2).says("`hub: false`");
+    let project = Project::new(&format!("hub: false\n{agents}"));
+    let mut dev = project.start(&[]);
+    assert!(!dev.shows("told", "done\n").await.contains("WEAVE_HUB__"));
+    dev.stop(Signal::TERM).await.exits(0);
 }
 
 #[tokio::test]

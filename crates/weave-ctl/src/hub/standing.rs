@@ -1,0 +1,107 @@
+//! `weave hub grant`, `revoke`, `trust`, `suspend` and `resume`.
+
+use weave::{
+    Config,
+    hub::{Query, StandingChange},
+};
+
+use super::listing::standing_row;
+use crate::{
+    deadline::Timeout,
+    failure::Failure,
+    output::{Output, note},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Subject {
+    /// An agent's name or any SPIFFE ID. It need not be registered
+    #[arg(value_name = "AGENT")]
+    agent: String,
+    #[command(flatten)]
+    timeout: Timeout,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Capabilities {
+    #[command(flatten)]
+    subject: Subject,
+    #[arg(value_name = "CAPABILITY", required = true)]
+    capabilities: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Trust {
+    #[command(flatten)]
+    subject: Subject,
+    /// From 0 to 100, or `none` to take the score away
+    #[arg(value_parser = score)]
+    score: Score,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Suspend {
+    #[command(flatten)]
+    subject: Subject,
+    /// Why; only operators and the agent itself are told
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Score(Option<u8>);
+
+impl Subject {
+    pub(super) async fn change(
+        &self,
+        config: &Config,
+        out: &mut Output,
+        change: impl FnOnce(StandingChange) -> StandingChange,
+    ) -> Result<(), Failure> {
+        let (deadline, subject) = (self.timeout.start(), config.roster().resolve(&self.agent)?);
+        let hub = super::client(config, deadline).await?;
+        let standing = deadline.bound(hub.set_standing(&change(StandingChange::of(subject.clone())))).await?;
+        out.line(standing_row(&standing))?;
+        // A mistyped name would leave the agent that was meant as it is.
+        let query = Query::default().agent(subject.as_str()).include_suspended(true);
+        if deadline.bound(hub.discover(&query)).await.is_ok_and(|page| page.agents.is_empty()) {
+            note(format_args!("warning: {subject} is not registered; its standing holds all the same"));
+        }
+        out.json(&standing)
+    }
+}
+
+impl Capabilities {
+    pub(super) async fn grant(&self, config: &Config, out: &mut Output) -> Result<(), Failure> {
+        self.subject
+            .change(config, out, |change| self.capabilities.iter().fold(change, StandingChange::grant))
+            .await
+    }
+
+    pub(super) async fn revoke(&self, config: &Config, out: &mut Output) -> Result<(), Failure> {
+        self.subject
+            .change(config, out, |change| self.capabilities.iter().fold(change, StandingChange::revoke))
+            .await
+    }
+}
+
+impl Trust {
+    pub(super) async fn run(&self, config: &Config, out: &mut Output) -> Result<(), Failure> {
+        self.subject.change(config, out, |change| change.trust(self.score.0)).await
+    }
+}
+
+impl Suspend {
+    pub(super) async fn run(&self, config: &Config, out: &mut Output) -> Result<(), Failure> {
+        self.subject
+            .change(config, out, |change| change.suspend(self.reason.clone().unwrap_or_default()))
+            .await
+    }
+}
+
+fn score(text: &str) -> Result<Score, &'static str> {
+    match text.parse() {
+        Ok(score @ 0..=100) => Ok(Score(Some(score))),
+        _ if text == "none" => Ok(Score(None)),
+        _ => Err("expected a whole number from 0 to 100, or `none`"),
+    }
+}
