@@ -2,6 +2,7 @@
 
 mod approvals;
 mod assist;
+mod audit;
 mod authz;
 mod call;
 mod card;
@@ -100,6 +101,9 @@ enum Command {
     /// Work with policy
     #[command(subcommand)]
     Authz(authz::Command),
+    /// Work with audit logs
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Print the JSON Schema of a config, for editors
     Schema,
     /// Print the completion script for a shell
@@ -160,6 +164,7 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Hub(args) => hub::run(args, config, out).await,
             Command::Console(args) => console::run(&args, &config.for_approver(), out).await,
             Command::Authz(command) => authz::run(command, &config, out).await,
+            Command::Audit(command) => audit::run(command, &config, out).await,
             Command::Schema => assist::schema(out),
             Command::Completions { shell } => assist::completions(shell, out),
             Command::DemoRole(role) => role.play(&config, out).await,

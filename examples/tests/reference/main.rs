@@ -1,11 +1,13 @@
 //! The reference agent as a process, with identities from a Workload API and policy from files.
 #![cfg(test)]
 
+mod audit;
 mod capabilities;
 mod crashes;
 mod database;
 mod fleet;
 mod handoffs;
+mod hubs;
 mod load;
 mod postgres;
 mod process;

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod approvals;
+mod audit;
 mod bindings;
 mod budget;
 mod calling;
@@ -18,6 +19,7 @@ mod lifecycle;
 mod memory;
 mod mesh;
 mod message_signing;
+mod observe;
 mod operations;
 mod push;
 mod sidecar;

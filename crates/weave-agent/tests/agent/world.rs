@@ -163,6 +163,7 @@ type Rule = Box<dyn Fn(&PolicyInput) -> Verdict + Send>;
 pub(crate) struct Policy {
     rule: Arc<Mutex<Rule>>,
     asked: Arc<Mutex<Vec<Value>>>,
+    revision: Arc<Mutex<Option<String>>>,
     changes: watch::Sender<()>,
 }
 
@@ -171,6 +172,7 @@ impl Policy {
         Self {
             rule: Arc::new(Mutex::new(Box::new(|_| Verdict::allow()))),
             asked: Arc::default(),
+            revision: Arc::default(),
             changes: Default::default(),
         }
     }
@@ -178,6 +180,12 @@ impl Policy {
     pub(crate) fn set(&self, rule: impl Fn(&PolicyInput) -> Verdict + Send + 'static) {
         *self.rule.lock() = Box::new(rule);
         self.changes.send_replace(());
+    }
+
+    /// Allows everything, under this version.
+    pub(crate) fn revise(&self, revision: &'static str) {
+        *self.revision.lock() = Some(revision.into());
+        self.set(move |_| Verdict::allow().with_revision(revision));
     }
 
     pub(crate) fn deny_all(&self) {
@@ -204,6 +212,10 @@ impl Authorizer for Policy {
         (self.rule.lock())(input)
     }
 
+    fn current_revision(&self) -> Option<String> {
+        self.revision.lock().clone()
+    }
+
     fn changes(&self) -> Changes {
         Changes::announced(self.changes.subscribe())
     }
@@ -216,7 +228,14 @@ pub(crate) struct Audit {
 }
 
 impl Audit {
+    /// The decisions, and what approvals add to them.
     pub(crate) fn records(&self) -> Vec<Value> {
+        let is_kept =
+            |record: &Value| record["decision_id"].is_string() && record["event_type"] != "CAPABILITY_CALL";
+        self.everything().into_iter().filter(is_kept).collect()
+    }
+
+    pub(crate) fn everything(&self) -> Vec<Value> {
         self.records.lock().clone()
     }
 }

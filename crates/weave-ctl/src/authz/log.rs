@@ -7,7 +7,10 @@ use std::{
 };
 
 use serde_json::Value;
-use weave::{Config, authz::RecordedDecision};
+use weave::{
+    Config,
+    authz::{RecordedDecision, audit_files},
+};
 
 use crate::failure::{Failure, Kind};
 
@@ -28,8 +31,18 @@ pub(super) enum Entry {
     Unreadable(String),
 }
 
-/// The files named, else the config's.
+/// The files named, else the config's with those that rotation set aside.
 pub(super) fn paths(named: &[PathBuf], config: Option<&Config>) -> Result<Vec<PathBuf>, Failure> {
+    match &named_logs(named, config)?[..] {
+        [path] if named.is_empty() => {
+            audit_files(path).map_err(|error| unreadable(&path.display().to_string(), &error))
+        }
+        paths => Ok(paths.to_vec()),
+    }
+}
+
+/// The files named, else the config's.
+pub(crate) fn named_logs(named: &[PathBuf], config: Option<&Config>) -> Result<Vec<PathBuf>, Failure> {
     if !named.is_empty() {
         return Ok(named.to_vec());
     }

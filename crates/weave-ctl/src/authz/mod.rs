@@ -8,6 +8,7 @@ mod log;
 mod replay;
 mod report;
 
+pub(crate) use self::log::named_logs;
 use crate::{config::ConfigFile, failure::Failure, output::Output, status::Status};
 
 #[derive(clap::Subcommand)]

@@ -125,9 +125,14 @@ impl Actor {
         Ok(Called { pid, status: output.status.code(), printed })
     }
 
+    /// The decisions in its audit log.
     pub(super) fn audit_log(&self) -> Outcome<Vec<Value>> {
         let log = fs::read_to_string(self.home.join("audit.jsonl"))?;
-        Ok(log.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+        // The agent may be in the middle of a line.
+        let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        let mut records = whole.map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+        records.retain(|record| record["event_type"] == "AUTH_CHECK");
+        Ok(records)
     }
 
     fn spawn(&self, arguments: &[&str]) -> io::Result<Child> {

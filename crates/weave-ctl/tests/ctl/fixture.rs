@@ -91,8 +91,10 @@ impl World {
         path
     }
 
+    /// The lines of the decisions.
     pub(crate) fn audit_log(&self, agent: &str) -> String {
-        fs::read_to_string(self.dir.path().join(format!("{agent}.jsonl"))).unwrap()
+        let log = fs::read_to_string(self.dir.path().join(format!("{agent}.jsonl"))).unwrap();
+        log.split_inclusive('\n').filter(|line| line.contains(r#""event_type":"AUTH_CHECK""#)).collect()
     }
 }
 

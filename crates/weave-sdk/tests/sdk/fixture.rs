@@ -72,9 +72,11 @@ impl Site {
         Config::from_value(settings).unwrap().outbound().await.unwrap()
     }
 
+    /// The records of decisions.
     pub(crate) fn audit_records(&self, name: &str) -> Vec<Value> {
         let text = fs::read_to_string(self.path(name)).unwrap();
-        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let decisions = text.lines().filter(|line| line.contains(r#""event_type":"AUTH_CHECK""#));
+        decisions.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 }
 

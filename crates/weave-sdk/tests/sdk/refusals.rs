@@ -69,6 +69,12 @@ fn a_setting_that_could_have_no_effect_is_an_error() {
         ("peers: {a: {spiffe_id: 'spiffe://b.org/a'}}", "peers.a.spiffe_id", "allowed_trust_domains"),
         (same_id, "peers.b.spiffe_id", "already the peer `a`"),
         ("standing: {'spiffe://b.org/a': {trust: 1}}", "standing.spiffe://b.org/a", "allowed_trust_domains"),
+        (
+            "authorization: {audit: {destination: stdout, max_rotated_files: 2}}",
+            "authorization.audit.max_rotated_files",
+            "no effect",
+        ),
+        ("authorization: {audit: {max_file_bytes: 100}}", "authorization.audit.max_file_bytes", "from 16384"),
         ("tasks: {max_running: 1, max_running_per_caller: 2}", "tasks.max_running_per_caller", "no effect"),
     ]);
 }

@@ -140,7 +140,11 @@ impl<'a> AuditVerifier<'a> {
                 self.report_stray();
                 self.chains[chain].take_damaged(&self.place, &mut self.report);
             }
-            _ => self.hold(Stray::of(line)),
+            _ => match Stray::of(line) {
+                // The format before this one had no chain, and a file may have begun under it.
+                Stray::OtherVersion(1) if self.chains.is_empty() => self.report.records += 1,
+                stray => self.hold(stray),
+            },
         }
     }
 
@@ -208,8 +212,6 @@ impl<'a> AuditVerifier<'a> {
         match stray {
             Stray::Torn => self.report.torn_line(place),
             Stray::Foreign if self.is_mixed => self.report.other_lines += 1,
-            // The format before this one had no chain, and a file may have begun under it.
-            Stray::OtherVersion(1) if self.chains.is_empty() => self.report.records += 1,
             Stray::OtherVersion(version) if version > VERSION.into() => {
                 let what =
                     format!("the record's format is version {version}, and {VERSION} is the latest known");

@@ -1,13 +1,13 @@
 //! Rotation, several writers, and what is owed after an outage.
 
-use std::{fs, sync::Arc, thread, time::Duration};
+use std::{fs, io, process::Command, sync::Arc, thread, time::Duration};
 
 use serde_json::json;
 use weave_authz::{AuditFaultKind::Removed, AuditLevel, AuditSettings, AuditVerifier};
 
 use super::{
     allowing,
-    ledger::{Ledger, every, fill, key, verify_with},
+    ledger::{Ledger, every, fill, key, verify, verify_with},
 };
 use crate::fixtures::{Recorder, call, eventually};
 
@@ -80,6 +80,28 @@ async fn after_an_outage_waiting_events_are_written_and_the_rest_counted() {
     let [refusal, gap] = &records[1024..] else { panic!("{} records", records.len()) };
     assert_eq!([&refusal["outcome"], &gap["event_type"]], ["unaudited", "AUDIT_GAP"]);
     assert_eq!([&gap["details"]["refused_calls"], &gap["details"]["lost_events"]], [3, 6]);
+}
+
+#[tokio::test]
+async fn a_pipe_that_nobody_reads_refuses_calls_until_it_drains() {
+    let ledger = Ledger::new();
+    assert!(Command::new("mkfifo").arg(&ledger.path).status().unwrap().success());
+    let enforcer = allowing(ledger.open(every(1000)));
+    let mut allowed = 0;
+    while enforcer.check(&call(), AuditLevel::Info).await.is_ok() {
+        allowed += 1;
+        assert!(allowed < 100_000, "the pipe never filled");
+    }
+    assert!(enforcer.audit().health().unwrap_err().contains("blocked"));
+
+    let mut pipe = fs::File::open(&ledger.path).unwrap();
+    let reading = thread::spawn(move || io::read_to_string(&mut pipe).unwrap());
+    eventually("it has drained", async || enforcer.audit().health().is_ok()).await;
+    enforcer.check(&call(), AuditLevel::Info).await.unwrap();
+    drop(enforcer);
+    let log = reading.join().unwrap();
+    let report = verify(&log);
+    assert!(report.is_intact() && report.uncovered == 0 && log.contains("AUDIT_GAP"), "{report:?}");
 }
 
 #[tokio::test]

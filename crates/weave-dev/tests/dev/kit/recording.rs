@@ -29,7 +29,8 @@ async fn a_refusal_by_peer_pattern_is_audited_though_policy_is_not_asked() -> Re
         panic!("it should be denied")
     };
     assert!(cluster.recorder("worker")?.decisions().is_empty());
-    assert_eq!(cluster.audit("worker")?[0]["decision_id"], decision_id.unwrap());
+    let decision = cluster.audit("worker")?.into_iter().find(|record| record["event_type"] == "AUTH_CHECK");
+    assert_eq!(decision.unwrap()["decision_id"], decision_id.unwrap());
     Ok(())
 }
 

@@ -7,12 +7,14 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weave_authz::AuditLog;
+use weave_authz::{AuditLog, AuditSettings};
 
 use crate::config::{
-    problem::{Checked, Problem},
-    value::Parsed,
+    problem::{Checked, Problem, refuse_unused},
+    value::{Count, Parsed, Seconds},
 };
+
+const SECTION: &str = "authorization.audit";
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -21,6 +23,16 @@ pub(crate) struct Audit {
     enabled: Option<bool>,
     /// `file:PATH`, `stdout` or `stderr`. Default: `audit.jsonl` in the data directory.
     destination: Option<Parsed<Destination>>,
+    /// The size at which the file is set aside and a new one begun. Default: 104857600.
+    max_file_bytes: Option<Count<16_384>>,
+    /// How many files that were set aside are kept. Default: all.
+    max_rotated_files: Option<Count>,
+    /// After how many records a checkpoint is signed. Default: 1000.
+    checkpoint_records: Option<Count>,
+    /// How long a record may wait for its checkpoint. Default: 10.
+    checkpoint_interval_seconds: Option<Seconds<100>>,
+    /// Whether the record of a decision holds the call's arguments, up to 16 KiB. Default: false.
+    include_arguments: Option<bool>,
 }
 
 enum Destination {
@@ -30,14 +42,28 @@ enum Destination {
 }
 
 impl Audit {
+    /// Keys are let be while audit is off, so that a variable can switch it off for any config.
+    pub(crate) fn validate(&self) -> Checked {
+        let keys = [
+            ("max_file_bytes", self.max_file_bytes.is_some()),
+            ("max_rotated_files", self.max_rotated_files.is_some()),
+        ];
+        match self.destination {
+            Some(Parsed(Destination::Stdout | Destination::Stderr)) => {
+                refuse_unused(SECTION, &keys, "unless the destination is a file")
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn open(&self, directory: &Path, data_dir: &Path) -> Checked<AuditLog> {
         match (self.path(directory, data_dir), &self.destination) {
-            (Some(path), _) => AuditLog::file(path).map_err(|error| {
+            (Some(path), _) => self.settings().file(path).map_err(|error| {
                 Problem::new("authorization.audit.destination", format!("cannot open {error}"))
             }),
             _ if !self.is_enabled() => Ok(AuditLog::off()),
-            (None, Some(Parsed(Destination::Stdout))) => Ok(AuditLog::stdout()),
-            (None, _) => Ok(AuditLog::stderr()),
+            (None, Some(Parsed(Destination::Stdout))) => Ok(self.settings().stdout()),
+            (None, _) => Ok(self.settings().stderr()),
         }
     }
 
@@ -53,6 +79,23 @@ impl Audit {
 
     pub(crate) fn is_enabled(&self) -> bool {
         self.enabled.unwrap_or(true)
+    }
+
+    fn settings(&self) -> AuditSettings {
+        let mut settings = AuditSettings::default().include_arguments(self.include_arguments == Some(true));
+        if let Some(Count(bytes)) = self.max_file_bytes {
+            settings = settings.max_file_bytes(bytes.into());
+        }
+        if let Some(files) = self.max_rotated_files {
+            settings = settings.max_rotated_files(files.size());
+        }
+        if let Some(Count(records)) = self.checkpoint_records {
+            settings = settings.checkpoint_records(records.into());
+        }
+        if let Some(Seconds(interval)) = self.checkpoint_interval_seconds {
+            settings = settings.checkpoint_interval(interval);
+        }
+        settings
     }
 }
 

@@ -120,6 +120,7 @@ impl Authorization {
             self.refuse_development_settings()?;
         }
         self.policy().validate(SECTION)?;
+        self.audit.validate()?;
         let Some(shadow) = &self.shadow else { return Ok(()) };
         refuse_unused(SECTION, &[("shadow", !self.audit.is_enabled())], "while audit is off")?;
         if shadow.is_unchosen() {
