@@ -9,10 +9,10 @@ use xtask::{bench_scale, codegen, deny, interop, layers, workspace_root};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
-    /// Measure waiting approvals and a million stored tasks on SQLite. It takes minutes, and 3 GiB of disk.
+    /// Measure waiting approvals, a million stored tasks and discovery, on SQLite. It takes minutes, and 3 GiB of disk.
     BenchScale {
         /// Run only this part.
-        #[arg(value_parser = ["waiting", "queries"])]
+        #[arg(value_parser = ["waiting", "queries", "discovery"])]
         part: Option<String>,
     },
     /// Regenerate the checked-in Rust code for the files in proto/.
