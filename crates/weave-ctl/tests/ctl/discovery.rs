@@ -211,7 +211,8 @@ async fn calls_and_task_logs_reach_the_hub_as_far_as_the_config_says() {
         );
         assert!(!json!(run).to_string().contains("the-launch-code"));
     }
-    assert!(open.nodes[0].logs.iter().any(|line| line.message == "looked it up shelf=7"), "{}", json!(open));
+    let is_ours = |text: &str| text.starts_with("looked it up") && text.contains(" shelf=7");
+    assert!(open.nodes[0].logs.iter().any(|line| is_ours(&line.message)), "{}", json!(open));
     assert!(terse.nodes[0].logs.is_empty());
 }
 

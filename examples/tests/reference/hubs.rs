@@ -1,0 +1,121 @@
+//! Two replicas of the hub on one PostgreSQL. With a `hub_server` section, the reference agent is the hub.
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+use weave::{
+    CallError,
+    agent::{base_card, sign_card},
+    hub::{CallState, HubClient, Liveness, Query, Registration, RunQuery, RunSummary, StandingChange},
+};
+
+use crate::{
+    fleet::{Fleet, eventually, id, in_time},
+    postgres::Postgres,
+    process::Process,
+};
+
+/// One replica, with clients that know no other.
+struct Replica {
+    process: Process,
+    operator: HubClient,
+    worker: HubClient,
+    registration: Registration,
+}
+
+impl Replica {
+    async fn start(fleet: &mut Fleet, database: &Postgres, label: &str) -> Self {
+        let settings = json!({
+            "agent": {"data_dir": label},
+            "tasks": {"store": database.url()},
+            "hub_server": {"operators": ["spiffe://example.org/user/ada"], "heartbeat_seconds": 1},
+        });
+        let process = fleet.serve_with("hub", settings).await.unwrap();
+        let (operator, worker) = (fleet.user("ada").await, fleet.caller("worker").await);
+        let mut card = base_card(worker.id(), "https://127.0.0.1:9");
+        card.name = "worker".into();
+        let card = sign_card(card, worker.identity()).unwrap();
+        let [operator, worker] = [operator, worker].map(|outbound| HubClient::new(&outbound, "hub").unwrap());
+        Self {
+            process,
+            operator,
+            worker,
+            registration: Registration::new(&card, label, "127.0.0.1:9".parse().unwrap()),
+        }
+    }
+
+    /// The health of each of the worker's instances, in the order of their names.
+    async fn instances(&self) -> Option<Vec<Liveness>> {
+        let page = self.operator.discover(&Query::default().include_suspended(true)).await.ok()?;
+        let mut instances: Vec<_> = page.agents.into_iter().flat_map(|agent| agent.instances).collect();
+        instances.sort_by(|one, other| one.id.cmp(&other.id));
+        Some(instances.iter().map(|instance| instance.health).collect())
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; run by cargo xtask interop"]
+async fn two_hubs_share_agents_and_standing_through_a_kill_and_a_database_crash() {
+    let (mut fleet, mut database) = (Fleet::default(), Postgres::new().await);
+    let mut a = Replica::start(&mut fleet, &database, "a").await;
+    let b = Replica::start(&mut fleet, &database, "b").await;
+    let change = || StandingChange::of(id("worker"));
+
+    tokio::try_join!(a.worker.register(&a.registration), b.worker.register(&b.registration)).unwrap();
+    // The instance `b` falls silent, and `a` beats only at the replica that it did not register with.
+    eventually(async || {
+        b.worker.heartbeat("a", Liveness::Healthy).await.unwrap().unwrap();
+        let expected = [Liveness::Healthy, Liveness::Down];
+        (a.instances().await? == expected && b.instances().await? == expected).then_some(())
+    })
+    .await;
+
+    let grant = async |number: usize| {
+        [&a, &b][number % 2].operator.set_standing(&change().grant(format!("right-{number}"))).await.unwrap();
+    };
+    join_all((0..16).map(grant)).await;
+    let known = a.worker.watch_standing("").await.unwrap();
+    assert_eq!(known.standings[0].capabilities.len(), 16);
+
+    let suspension = change().suspend("leaks");
+    let (update, set) =
+        tokio::join!(in_time(b.worker.watch_standing(&known.cursor)), a.operator.set_standing(&suspension));
+    let update = update.unwrap();
+    assert_eq!((update.is_snapshot, &update.standings), (false, &vec![set.unwrap()]));
+
+    a.process.kill().await;
+    assert!(matches!(b.worker.discover(&Query::default()).await, Err(CallError::Denied { .. })));
+
+    database.crash();
+    b.operator.set_standing(&change().resume()).await.unwrap_err();
+    database.start().await;
+    a.process.restart().await;
+    for replica in [&a, &b] {
+        let snapshot = eventually(async || replica.worker.watch_standing("").await.ok()).await;
+        assert_eq!(snapshot.standings, update.standings);
+    }
+    a.worker.leave("a").await.unwrap();
+    eventually(async || (b.instances().await? == [Liveness::Down]).then_some(())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; run by cargo xtask interop"]
+async fn an_agent_of_one_hub_is_found_reported_on_and_suspended_at_the_other() {
+    let (mut fleet, database) = (Fleet::default(), Postgres::new().await);
+    let a = Replica::start(&mut fleet, &database, "a").await;
+    let b = Replica::start(&mut fleet, &database, "b").await;
+    let _member = fleet.serve_with("member", json!({"hub": {"address": a.process.address}})).await.unwrap();
+    let search = Query::default().agent("member");
+    eventually(async || b.operator.discover(&search).await.ok()?.agents.pop()).await;
+
+    let planner = fleet.caller("planner").await;
+    let call = async || planner.call::<_, Value>("member", "echo", "hi").await;
+    call().await.unwrap();
+    let runs = RunQuery::default().agent(id("member"));
+    let is_done = |run: &RunSummary| run.state == CallState::Completed;
+    let run = eventually(async || b.operator.runs(&runs).await.ok()?.runs.pop().filter(is_done)).await;
+    assert_eq!((&run.root.caller, &*run.root.capability), (&id("planner"), "echo"));
+
+    b.operator.set_standing(&StandingChange::of(id("planner")).suspend("leaks")).await.unwrap();
+    let refusal = eventually(async || call().await.err()).await;
+    assert!(refusal.to_string().contains("the caller is suspended"), "{refusal}");
+}
