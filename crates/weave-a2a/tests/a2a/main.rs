@@ -17,4 +17,5 @@ mod rest;
 mod round_trip;
 mod secrecy;
 mod sse;
+mod trace;
 mod v0_3;

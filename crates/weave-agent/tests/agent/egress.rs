@@ -2,6 +2,7 @@
 
 mod children;
 mod rig;
+mod trace;
 
 use std::{convert::identity, time::Duration};
 
@@ -89,7 +90,7 @@ async fn a_bad_token_or_one_whose_task_has_ended_is_refused_and_audited_and_neve
 async fn a_token_rests_while_its_task_waits_for_input() {
     let rig = Rig::new(true).await;
     let bob = rig.world.member("bob");
-    let (task, Job { token, ask }) = rig.plain_job(&bob).await;
+    let (task, Job { token, ask, .. }) = rig.plain_job(&bob).await;
     let (client, headers) = (bob.outbound().client("sidecar").unwrap(), [("x-weave-token", &*token)]);
     ask.send(()).unwrap();
     until(async || client.get_task(task.clone()).await.unwrap().status.state == TaskState::InputRequired)

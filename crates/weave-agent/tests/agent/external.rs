@@ -56,6 +56,16 @@ async fn the_token_is_sent_the_svid_is_not_and_policy_and_audit_see_a_reserved_i
 }
 
 #[tokio::test]
+async fn it_is_told_the_trace_and_not_what_vendors_keep_beside_it() {
+    let (host, root) = (Host::start("localhost").await, weave_a2a::TraceContext::generate());
+    let client =
+        with_token(&host).1.client("partner").unwrap().with_trace(root.clone().with_state("vendor=1"));
+    client.send_message(ask("translate", json!("hello"))).await.unwrap();
+    assert!(host.header("traceparent")[0].contains(&root.trace_id().to_string()));
+    assert!(host.header("tracestate").is_empty());
+}
+
+#[tokio::test]
 async fn a_key_rotates_and_may_be_saved_with_a_byte_order_mark_and_a_line_end() {
     let host = Host::start("localhost").await;
     let key = SecretSource::file(host.write("key", "\u{feff}first\r\n"));

@@ -10,12 +10,14 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 use weave_a2a::{
-    AgentCard, Call, Error, Handler, Message, Request, Response, SendMessage, Server, TaskId, async_trait,
+    AgentCard, Call, Error, Handler, Message, Request, Response, SendMessage, Server, TaskId, TraceContext,
+    async_trait,
 };
 use weave_agent::{Capability, Context, PendingCall, RunningAgent, sidecar::Upstream};
 use weave_tasks::{Caller, Engine, Executor, Limits, MemoryStore, Outcome, Run};
 
 use crate::{
+    observe::Diary,
     sidecar::plain::serve,
     world::{Member, PATIENCE, World},
 };
@@ -24,6 +26,7 @@ pub(super) struct Rig {
     pub(super) world: World,
     pub(super) sidecar: Member,
     pub(super) peer: Member,
+    pub(super) diary: Arc<Diary>,
     pub(super) url: String,
     pub(super) http: reqwest::Client,
     jobs: Mutex<mpsc::Receiver<Job>>,
@@ -33,6 +36,7 @@ pub(super) struct Rig {
 /// A task at the upstream. It ends when this is dropped.
 pub(super) struct Job {
     pub(super) token: String,
+    pub(super) trace: Option<TraceContext>,
     /// Has the task ask for input. With the answer it becomes a job again.
     pub(super) ask: oneshot::Sender<()>,
 }
@@ -48,6 +52,7 @@ struct Holding(mpsc::Sender<Job>);
 #[derive(Clone)]
 struct Anybody {
     token: String,
+    trace: Option<TraceContext>,
 }
 
 impl Rig {
@@ -58,15 +63,26 @@ impl Rig {
             let budget = ctx.budget_remaining().await?;
             Ok(json!({"chain": ctx.chain(), "attested_by": ctx.chain_attested_by(), "budget": budget}))
         });
-        let serving = peer.start(peer.builder().capabilities(peer.capabilities()).capability(inspect)).await;
+        let diary = Arc::<Diary>::default();
+        let builder = peer.builder().capabilities(peer.capabilities()).observer(diary.clone());
+        let serving = peer.start(builder.capability(inspect)).await;
 
         let (started, jobs) = mpsc::channel(8);
         let (upstream, plain) = serve_upstream(started).await;
         let upstream = upstream.egress(([127, 0, 0, 1], 0).into()).require_token(require_token);
-        let guarding = sidecar.start(sidecar.builder().upstream(upstream)).await;
+        let guarding = sidecar.start(sidecar.builder().upstream(upstream).observer(diary.clone())).await;
         let url = format!("http://{}", guarding.egress_addr().unwrap());
         let http = reqwest::Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
-        Self { world, sidecar, peer, url, http, jobs: Mutex::new(jobs), _running: (guarding, serving, plain) }
+        Self {
+            world,
+            sidecar,
+            peer,
+            diary,
+            url,
+            http,
+            jobs: Mutex::new(jobs),
+            _running: (guarding, serving, plain),
+        }
     }
 
     /// Starts a task for `caller`, with its rights narrowed by `narrow`.
@@ -140,7 +156,7 @@ async fn serve_upstream(started: mpsc::Sender<Job>) -> (Upstream, AbortOnDropHan
         Arc::new(Server::new(Plain { card: Arc::new(serde_json::from_value(card).unwrap()), engine }));
     let serving = serve(listener, move |request| {
         let token = request.headers().get("x-weave-token").map_or("", |token| token.to_str().unwrap());
-        let (server, caller) = (server.clone(), Anybody { token: token.into() });
+        let (server, caller) = (server.clone(), Anybody { token: token.into(), trace: None });
         async move { server.respond(caller, request).await }
     });
     (url.parse().unwrap(), serving)
@@ -148,7 +164,8 @@ async fn serve_upstream(started: mpsc::Sender<Job>) -> (Upstream, AbortOnDropHan
 
 #[async_trait]
 impl Handler<Anybody> for Plain {
-    async fn handle(&self, call: Call<Anybody>, request: Request) -> Result<Response, Error> {
+    async fn handle(&self, mut call: Call<Anybody>, request: Request) -> Result<Response, Error> {
+        call.caller.trace = call.trace.take();
         match request {
             Request::GetAgentCard => Ok(Response::Card(self.card.clone())),
             request => self.engine.handle(call, request).await,
@@ -160,10 +177,10 @@ impl Handler<Anybody> for Plain {
 impl Executor for Holding {
     type Caller = Anybody;
 
-    async fn execute(&self, Anybody { token }: Anybody, run: Run) -> Outcome {
+    async fn execute(&self, Anybody { token, trace }: Anybody, run: Run) -> Outcome {
         loop {
             let (ask, asked) = oneshot::channel();
-            self.0.send(Job { token: token.clone(), ask }).await.ok();
+            self.0.send(Job { token: token.clone(), trace: trace.clone(), ask }).await.ok();
             if asked.await.is_err() || run.ask(Message::agent("And now?")).await.is_err() {
                 return Outcome::completed();
             }
