@@ -93,6 +93,18 @@ async fn an_operator_steers_and_what_it_set_outlasts_a_kill() {
 }
 
 #[tokio::test]
+async fn the_console_reads_the_hub_as_the_operator_until_it_is_told_to_stop() {
+    let mut world = World::new().await;
+    let _hub = start(&mut world).await;
+    let mut console = world.command(&["console"]).spawn().unwrap();
+    let mut lines = BufReader::new(console.stdout.as_mut().unwrap()).lines();
+    let line = timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().expect("it ended early");
+    crate::console::assert_operates(line.strip_prefix("console at ").unwrap()).await;
+    kill_process(Pid::from_raw(console.id().unwrap().try_into().unwrap()).unwrap(), Signal::TERM).unwrap();
+    finish(console).await.exits(0);
+}
+
+#[tokio::test]
 async fn the_config_bounds_the_hubs_connections() {
     let mut world = World::new().await;
     let mut settings = settings(&world);

@@ -193,8 +193,9 @@ impl Authorizer for Policy {
 pub(crate) struct Audit(Arc<Mutex<Vec<Value>>>);
 
 impl Audit {
+    /// The decisions, without the runtime's own events.
     pub(crate) fn records(&self) -> Vec<Value> {
-        self.0.lock().clone()
+        self.0.lock().iter().filter(|record| record["event_type"] == "AUTH_CHECK").cloned().collect()
     }
 }
 

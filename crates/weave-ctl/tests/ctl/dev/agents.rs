@@ -191,8 +191,7 @@ async fn agents_join_the_hub_where_the_developer_suspends_one() {
     let mut dev = project.start(&["--json"]);
     let ready: Value = serde_json::from_str(&dev.shows("stdout", "\n}\n").await).unwrap();
     assert_eq!(ready["hub"]["spiffe_id"], "spiffe://corp.example/agent/hub");
-    let console: url::Url = ready["console"].as_str().unwrap().parse().unwrap();
-    TcpStream::connect((console.host_str().unwrap(), console.port().unwrap())).await.unwrap();
+    crate::console::assert_operates(ready["console"].as_str().unwrap()).await;
 
     let steering = async {
         while project.run(&["hub", "agents"]).await.exits(0).stdout.matches("healthy").count() < 2 {}
