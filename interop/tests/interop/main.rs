@@ -3,12 +3,15 @@
 
 mod agentvault;
 mod clients;
+mod console;
 mod descriptors;
 mod harness;
 mod ironbook;
 mod new_project;
+mod prometheus;
 mod sdk_agent;
 mod sdk_client;
 mod sidecar;
 mod signed_card;
+mod traces;
 mod workload_api;

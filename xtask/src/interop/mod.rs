@@ -3,6 +3,7 @@
 mod chromium;
 mod node;
 mod postgres;
+mod prometheus;
 mod python;
 mod rust;
 
@@ -41,6 +42,7 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
         variables.push((environment.variable, environment.provide(root, &folder)?));
     }
     variables.push(("WEAVE_TEST_CHROMIUM", chromium::provide(&search_path)?));
+    variables.push(("WEAVE_TEST_PROMETHEUS", prometheus::provide(&search_path, &folder)?));
     variables.push(("WEAVE_TEST_NODE", node::provide(root)?));
     variables.push(("WEAVE_TEST_RUST_CLIENT", rust::provide(root, &folder)?));
     python::lint(root, &folder)?;

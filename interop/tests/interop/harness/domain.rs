@@ -8,6 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use weave::id::SpiffeId;
 use weave_dev::DevCa;
 
 use super::{Process, id};
@@ -52,14 +53,21 @@ impl Domain {
 
     /// A new certificate, its key and the CA's certificate, in the order that scripts take them.
     pub(crate) fn pem_files(&self, name: &str) -> [PathBuf; 3] {
-        let paths = self.ca.write_pem(&id(name), LIFETIME, self.dir.path()).unwrap();
+        self.pem_files_of(&id(name))
+    }
+
+    fn pem_files_of(&self, id: &SpiffeId) -> [PathBuf; 3] {
+        let paths = self.ca.write_pem(id, LIFETIME, self.dir.path()).unwrap();
         [paths.certificate, paths.private_key, paths.ca_cert]
     }
 
     /// Writes a config file for the agent `name`, with `sections` beside its identity and policy.
     pub(crate) fn config(&self, name: &str, mut sections: Value) -> PathBuf {
-        let [certificate, key, ca] = self.pem_files(name);
-        sections["agent"] = json!({"name": name, "trust_domain": "example.org"});
+        let own_id =
+            sections["agent"]["spiffe_id"].as_str().map_or_else(|| id(name), |id| id.parse().unwrap());
+        let [certificate, key, ca] = self.pem_files_of(&own_id);
+        sections["agent"]["name"] = name.into();
+        sections["agent"]["trust_domain"] = "example.org".into();
         sections["identity"] = json!({
             "provider": "mtls-static",
             "certificate_path": certificate,
@@ -78,7 +86,12 @@ impl Domain {
         if let Some(switch) = switch {
             server[switch] = true.into();
         }
-        let config = self.config("reference", json!({"server": server}));
+        self.reference_agent_as("reference", json!({"server": server})).await
+    }
+
+    /// Starts the reference agent under another name, with `sections` in its config file.
+    pub(crate) async fn reference_agent_as(&self, name: &str, sections: Value) -> Server {
+        let config = self.config(name, sections);
         let mut process = Process::start(Process::binary("reference-agent").arg(config));
         let address = process.wait_for(listening_address).await;
         Server { address, url: format!("https://{address}"), _process: process }

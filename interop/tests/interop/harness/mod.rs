@@ -1,6 +1,8 @@
 //! Starts the programs on each side of a test. They listen on loopback and are killed when dropped.
 
+mod browser;
 mod caller;
+mod collector;
 mod domain;
 mod process;
 
@@ -10,7 +12,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use weave::id::SpiffeId;
 
+pub(crate) use browser::Browser;
 pub(crate) use caller::{Caller, chunks, output};
+pub(crate) use collector::{Collector, Span};
 pub(crate) use domain::{Domain, Server};
 pub(crate) use process::Process;
 

@@ -37,6 +37,14 @@ impl Process {
         command
     }
 
+    /// The command for the script that drives Chromium.
+    pub(crate) fn browser() -> Command {
+        let mut command = provided("WEAVE_TEST_NODE");
+        command.arg(workspace_root().join("interop/node/browser.js"));
+        command.arg(provided("WEAVE_TEST_CHROMIUM").get_program());
+        command
+    }
+
     /// The command for the client in `interop/rust`.
     pub(crate) fn rust_client() -> Command {
         provided("WEAVE_TEST_RUST_CLIENT")
