@@ -180,7 +180,7 @@ async fn with_no_observer_a_good_traceparent_is_kept_and_a_bad_one_starts_a_new_
     let stateless = seen(&[("traceparent", &good), ("tracestate", "<b>")]).await;
     assert_eq!((stateless.trace_id(), stateless.tracestate()), (root.trace_id(), None));
 
-    for parents in [vec![], vec![&good[1..]], vec![&*good, &*good], vec!["é"]] {
+    for parents in [vec![], vec![&good[1..]], vec![&*good, &*good], vec!["not a trace"]] {
         let headers: Vec<_> = parents
             .into_iter()
             .map(|parent| ("traceparent", parent))

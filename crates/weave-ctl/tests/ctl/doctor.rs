@@ -71,11 +71,13 @@ fn files(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 async fn a_sound_setup_passes_and_nothing_is_written() {
     let world = world().await;
     let mut doctor = world.command(&["doctor", "--json", "--timeout", "60"]);
-    let before = files(world.dir.path());
+    // The peer records the doctor's handshake in its own log.
+    let ours = || Vec::from_iter(files(world.dir.path()).into_iter().filter(|(path, _)| !path.ends_with("worker.jsonl")));
+    let before = ours();
     let report = run(&mut doctor).await.exits(0).json();
     let checks = ["config", "identity", "policy", "audit", "store", "port", "peer worker"];
     assert_eq!(statuses(&report), checks.map(|check| (check, "ok")), "{report:#}");
-    assert_eq!(files(world.dir.path()), before);
+    assert_eq!(ours(), before);
 }
 
 #[tokio::test]

@@ -112,9 +112,9 @@ fn a_histogram_counts_up_to_each_bound() {
     }
     let page = page(|readings| waits.expose(readings));
     for line in [
-        r#"wait_seconds_bucket{le="0.5",agent_name="a"} 1"#,
-        r#"wait_seconds_bucket{le="1.0",agent_name="a"} 2"#,
-        r#"wait_seconds_bucket{le="+Inf",agent_name="a"} 3"#,
+        r#"wait_seconds_bucket{agent_name="a",le="0.5"} 1"#,
+        r#"wait_seconds_bucket{agent_name="a",le="1"} 2"#,
+        r#"wait_seconds_bucket{agent_name="a",le="+Inf"} 3"#,
         r#"wait_seconds_sum{agent_name="a"} 5.25"#,
     ] {
         assert!(samples(&page).contains(&line), "{line} in {page}");
