@@ -27,11 +27,12 @@ reason := "whoami is closed" if input.action == "whoami"
 reason := "outcasts stay out" if {
     input.direction == "inbound"
     input.source_agent.name == "outcast"
+    input.target_agent.name != "hub"
 }
 "#;
 
 /// The trust domain `example.org` with its files. Its policy allows members everything but `whoami`, and
-/// serves all of them but `outcast`.
+/// serves all of them but `outcast`, whom only the hub lets in.
 pub(crate) struct Domain {
     ca: DevCa,
     dir: TempDir,
