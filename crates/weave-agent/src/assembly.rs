@@ -112,6 +112,7 @@ impl AgentBuilder {
                 checkpoint: checkpoint.clone(),
                 ledger: crate::Ledger::new(self.records.clone()),
                 records: self.records,
+                provided: self.provided,
             }),
             webhooks: self.push.map(|push| HttpWebhooks::new(push, checkpoint.clone())),
         };

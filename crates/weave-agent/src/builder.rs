@@ -53,6 +53,7 @@ pub struct AgentBuilder {
     pub(crate) caller_limits: crate::CallerLimits,
     pub(crate) upstream: Option<Upstream>,
     pub(crate) egress_listener: Option<LocalListener>,
+    pub(crate) provided: http::Extensions,
 }
 
 /// Why an agent did not start.
@@ -148,6 +149,7 @@ impl AgentBuilder {
             caller_limits: crate::CallerLimits::default(),
             upstream: None,
             egress_listener: None,
+            provided: http::Extensions::new(),
         }
     }
 
@@ -172,6 +174,12 @@ impl AgentBuilder {
     /// Adds several capabilities.
     pub fn capabilities(mut self, capabilities: impl Capabilities) -> Self {
         self.capabilities.extend(capabilities.into_capabilities());
+        self
+    }
+
+    /// Gives every task this value, which [`Context::provided`](crate::Context::provided) finds by its type.
+    pub fn provide<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.provided.insert(value);
         self
     }
 

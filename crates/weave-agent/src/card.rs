@@ -110,8 +110,12 @@ pub(crate) fn default_skill(card: &AgentCard) -> Option<&str> {
 
 /// Whether a card says that a skill reads a message's text and not its data.
 pub(crate) fn takes_text(card: &AgentCard, skill: &str) -> bool {
-    let schemas = card.extension(WEAVE_EXTENSION).and_then(|extension| extension.params.get(SCHEMAS));
-    schemas.is_some_and(|schemas| schemas[skill]["inputSchema"]["type"] == "string")
+    schema(card, skill, "inputSchema").is_some_and(|schema| schema["type"] == "string")
+}
+
+/// A skill's `inputSchema` or `outputSchema`.
+pub(crate) fn schema<'a>(card: &'a AgentCard, skill: &str, which: &str) -> Option<&'a Value> {
+    card.extension(WEAVE_EXTENSION)?.params.get(SCHEMAS)?.get(skill)?.get(which)
 }
 
 /// Clients take the first that they speak. They append paths to the REST address as plain text.

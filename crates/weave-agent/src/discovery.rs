@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weave_a2a::async_trait;
 use weave_id::SpiffeId;
+use wildmatch::WildMatchPattern;
 
 use crate::{CallError, HealthStatus};
 
@@ -99,6 +100,34 @@ impl Search {
     pub fn with_schemas(self) -> Self {
         Self { include_schemas: true, ..self }
     }
+
+    /// Whether something with this name and no SPIFFE ID passes the filter on agents.
+    pub fn admits_name(&self, name: &str) -> bool {
+        passes(&self.agents, name)
+    }
+
+    /// Whether it passes the filters on capabilities and on tags.
+    pub fn admits_capability(&self, capability: &FoundCapability) -> bool {
+        passes(&self.capabilities, &capability.name)
+            && (self.tags.is_empty() || capability.tags.iter().any(|tag| passes(&self.tags, tag)))
+    }
+
+    /// A pattern for names must not fit the ID that a stranger has for a name.
+    pub(crate) fn admits_agent(&self, name: &str, id: &SpiffeId) -> bool {
+        let admits = |pattern: &String| match pattern == "*" || pattern.contains(['/', ':']) {
+            true => fits(pattern, id.as_str()),
+            false => name != id.as_str() && fits(pattern, name),
+        };
+        self.agents.is_empty() || self.agents.iter().any(admits)
+    }
+}
+
+fn passes(patterns: &[String], text: &str) -> bool {
+    patterns.is_empty() || patterns.iter().any(|pattern| fits(pattern, text))
+}
+
+fn fits(pattern: &str, text: &str) -> bool {
+    WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
 }
 
 impl FoundAgent {

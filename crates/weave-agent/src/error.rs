@@ -18,6 +18,7 @@ enum Cause {
     Failed(String),
     Rejected(String),
     Internal(BoxError),
+    Explained(String, BoxError),
 }
 
 impl Error {
@@ -36,17 +37,24 @@ impl Error {
         Self(Cause::Internal(cause.into()))
     }
 
+    /// Fails the task with a reason that the caller reads, and a cause that stays in the agent's log.
+    pub fn explained(reason: impl Into<String>, cause: impl Into<BoxError>) -> Self {
+        Self(Cause::Explained(reason.into(), cause.into()))
+    }
+
     /// The error that this one was made from, if it is an `E`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match &self.0 {
-            Cause::Internal(cause) => cause.downcast_ref(),
+            Cause::Internal(cause) | Cause::Explained(_, cause) => cause.downcast_ref(),
             Cause::Failed(_) | Cause::Rejected(_) => None,
         }
     }
 
     pub(crate) fn into_outcome(self) -> Outcome {
-        if matches!(self.0, Cause::Internal(_)) && !matches!(self.downcast_ref(), Some(RunError::Ended)) {
-            tracing::warn!(error = ?format!("{self:#}"), "the capability failed");
+        if matches!(self.0, Cause::Internal(_) | Cause::Explained(..))
+            && !matches!(self.downcast_ref(), Some(RunError::Ended))
+        {
+            tracing::warn!(error = format!("{self:#}"), "the capability failed");
         }
         match RecordedError::of(self) {
             RecordedError::Failed(reason) => Outcome::failed(reason),
@@ -68,7 +76,7 @@ pub(crate) enum RecordedError {
 impl RecordedError {
     pub(crate) fn of(error: Error) -> Self {
         match error.0 {
-            Cause::Failed(reason) => Self::Failed(reason),
+            Cause::Failed(reason) | Cause::Explained(reason, _) => Self::Failed(reason),
             Cause::Rejected(reason) => Self::Rejected(reason),
             Cause::Internal(ref cause) => {
                 let public = (cause.downcast_ref().map(CallError::for_our_caller))
@@ -99,7 +107,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Cause::Failed(reason) | Cause::Rejected(reason) => f.write_str(reason),
-            Cause::Internal(cause) => {
+            Cause::Internal(cause) | Cause::Explained(_, cause) => {
                 write!(f, "{cause}")?;
                 let mut causes =
                     std::iter::successors(cause.source().filter(|_| f.alternate()), |c| c.source());

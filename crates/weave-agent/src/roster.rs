@@ -1,4 +1,7 @@
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use weave_authz::{AgentInfo, Direction, PolicyInput};
 use weave_id::SpiffeId;
@@ -151,7 +154,17 @@ impl Roster {
         Some(format!("{part} is suspended: {id}"))
     }
 
-    fn describe(&self, id: &SpiffeId) -> AgentInfo {
+    /// The peers and the agents in this process, in the order of their IDs.
+    pub(crate) fn named(&self) -> BTreeSet<&SpiffeId> {
+        self.names.values().chain(self.neighbours.values()).collect()
+    }
+
+    /// What policy calls `id`.
+    pub(crate) fn name_of(&self, id: &SpiffeId) -> String {
+        self.describe(id).name().to_owned()
+    }
+
+    pub(crate) fn describe(&self, id: &SpiffeId) -> AgentInfo {
         if let Some(peer) = self.peers.get(id) {
             return peer.clone();
         }

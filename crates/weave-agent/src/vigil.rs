@@ -98,6 +98,16 @@ impl Vigil {
         self.judge(&self.input).await
     }
 
+    /// For a listing, whose input is empty: whether the call is allowed, or might be with some other.
+    pub(crate) async fn could_allow(&self) -> Result<bool, Error> {
+        match self.check().await {
+            Ok(_) => Ok(true),
+            Err(refusal) if is_denial(&refusal) => Ok(self.roster.objection(&self.input).is_none()
+                && self.enforcer.might_allow_other_arguments(&self.input).await),
+            Err(failure) => Err(failure),
+        }
+    }
+
     /// A suspension is not policy's to overrule, and holds in every mode.
     async fn judge(&self, input: &PolicyInput) -> Result<Permit, Error> {
         if let Some(reason) = self.roster.objection(input) {

@@ -47,6 +47,13 @@ pub trait Authorizer: Send + Sync + 'static {
         }
     }
 
+    /// Whether `input`, which was refused, might be allowed with other `arguments`. By default it would not.
+    ///
+    /// It chooses what is listed, and lets nothing pass.
+    async fn might_allow_other_arguments(&self, _input: &PolicyInput) -> bool {
+        false
+    }
+
     /// Which rules decide `input`, of which the parts `unknown` are lost. By default it cannot say.
     ///
     /// It is for tools, and may be slow.

@@ -72,6 +72,14 @@ impl Enforcer {
         self.audit.write(record).err().unwrap_or(refusal)
     }
 
+    /// Whether `input`, which was refused, might be allowed with other `arguments`. It is no decision, and is not audited.
+    pub async fn might_allow_other_arguments(&self, input: &PolicyInput) -> bool {
+        let input = input.stamped(self.mode);
+        contained(&*self.authorizer, self.authorizer.might_allow_other_arguments(&input))
+            .await
+            .unwrap_or(false)
+    }
+
     /// When open streams should [`check`](Self::check) again.
     pub fn changes(&self) -> Changes {
         match self.mode {

@@ -12,4 +12,11 @@ impl Context {
         let name = format!("discover {}", fingerprint(&json!(search)));
         self.journaled(&name, |_| async { Ok(self.0.services.outbound.discover(search).await?) }).await
     }
+
+    /// What this task [may call](crate::Outbound::callable), within its chain's rights. A replay gets the same answer.
+    pub async fn callable(&self, search: &Search) -> Result<Vec<FoundAgent>> {
+        let (name, acting) = (format!("callable {}", fingerprint(&json!(search))), self.acting_unjournaled());
+        self.journaled(&name, |_| async { Ok(self.0.services.outbound.callable_for(search, &acting).await) })
+            .await
+    }
 }

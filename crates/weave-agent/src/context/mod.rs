@@ -2,6 +2,7 @@ mod approval;
 mod discovery;
 mod durable;
 mod handoff;
+mod outside;
 
 use std::sync::{Arc, atomic::AtomicBool};
 
@@ -39,6 +40,7 @@ pub(crate) struct Services {
     pub(crate) checkpoint: Arc<Checkpoint>,
     pub(crate) records: Arc<dyn Records>,
     pub(crate) ledger: crate::Ledger,
+    pub(crate) provided: http::Extensions,
 }
 
 impl Services {

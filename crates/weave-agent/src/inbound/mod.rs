@@ -231,9 +231,10 @@ impl Guard {
         let mut open = Vec::new();
         for skill in &card.skills {
             let subject = self.checkpoint.subject(skill.id.as_str().into(), &Message::default());
-            let check =
-                async { self.checkpoint.vigil(caller, "SendMessage", Some(&subject)).await?.check().await };
-            if check.await.is_ok() {
+            let check = async {
+                self.checkpoint.vigil(caller, "SendMessage", Some(&subject)).await?.could_allow().await
+            };
+            if check.await.unwrap_or(false) {
                 open.push(skill.id.as_str());
             }
         }

@@ -38,7 +38,7 @@ impl Exchange {
     ) -> Box<Self> {
         let event = RequestBegan { agent: &observers.agent, caller, operation: request.operation() };
         observers.each(|observer| observer.request_began(&event));
-        Self::new(observers, Direction::Inbound, caller, request, scope)
+        Self::new(observers, Direction::Inbound, caller, request.operation(), scope)
     }
 
     pub(crate) fn outbound(
@@ -47,13 +47,26 @@ impl Exchange {
         request: &Request,
         scope: &Arc<Scope>,
     ) -> Box<Self> {
-        let mut exchange = Self::new(observers, Direction::Outbound, callee, request, scope);
+        let capability = request.as_send().and_then(|send| send.message.skill().ok()?);
+        let mut exchange = Self::call(observers, callee, request.operation(), capability, scope);
         exchange.task = request.task_id().cloned();
+        exchange
+    }
+
+    /// Any call, also one that is no A2A request.
+    pub(crate) fn call(
+        observers: &Arc<Observers>,
+        callee: &SpiffeId,
+        operation: &'static str,
+        capability: Option<&str>,
+        scope: &Arc<Scope>,
+    ) -> Box<Self> {
+        let exchange = Self::new(observers, Direction::Outbound, callee, operation, scope);
         let event = CallBegan {
             agent: &observers.agent,
             callee,
-            operation: request.operation(),
-            capability: request.as_send().and_then(|send| send.message.skill().ok()?),
+            operation,
+            capability,
             task_id: scope.task.get(),
             span: exchange.span,
         };
@@ -79,14 +92,14 @@ impl Exchange {
         observers: &Arc<Observers>,
         direction: Direction,
         peer: &SpiffeId,
-        request: &Request,
+        operation: &'static str,
         scope: &Arc<Scope>,
     ) -> Box<Self> {
         Box::new(Self {
             observers: observers.clone(),
             direction,
             peer: peer.clone(),
-            operation: request.operation(),
+            operation,
             scope: scope.clone(),
             span: scope.span(SystemTime::now()),
             began: Instant::now(),
@@ -121,7 +134,7 @@ impl Exchange {
         }
     }
 
-    fn end(&mut self, outcome: Outcome<'_>) {
+    pub(crate) fn end(&mut self, outcome: Outcome<'_>) {
         if std::mem::replace(&mut self.has_ended, true) {
             return;
         }

@@ -37,6 +37,17 @@ impl Scope {
         Self::new(if is_sampled { trace } else { trace.unsampled() }, parent.map(TraceContext::span_id))
     }
 
+    /// A span under `parent`, and of its task.
+    pub(crate) fn within(parent: Option<&Self>) -> Arc<Self> {
+        let trace =
+            parent.map_or_else(|| TraceContext::generate().unsampled(), |parent| parent.trace.child());
+        let scope = Self::new(trace, parent.map(|parent| parent.trace.span_id()));
+        if let Some(task) = parent.and_then(|parent| parent.task.get()) {
+            scope.note_task(task);
+        }
+        scope
+    }
+
     /// A task that was saved with no trace belongs to none that is exported.
     pub(crate) fn of_task(trace: Option<TraceContext>, task: &TaskId) -> Arc<Self> {
         let scope = Self::new(trace.unwrap_or_else(|| TraceContext::generate().unsampled()), None);

@@ -1,11 +1,13 @@
 mod allowance;
 mod call;
+mod callable;
 mod child;
 mod choice;
 mod error;
 mod external;
 mod guard;
 mod link;
+mod outside;
 mod recorded;
 mod relay;
 mod route;
@@ -28,6 +30,7 @@ pub use self::{
     choice::TAG_PREFIX,
     error::{CallError, Side},
     external::{ExternalError, ExternalPeer, SecretSource},
+    outside::OutsideCall,
 };
 use self::{
     guard::{Guard, Subjects},

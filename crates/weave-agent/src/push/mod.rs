@@ -14,7 +14,7 @@ use reqwest::{
 use weave_a2a::{Error, PushConfig, async_trait};
 use weave_tasks::{Delivery, Notification, Webhooks};
 
-pub use self::targets::PushSettings;
+pub use self::targets::{PushSettings, is_public_address};
 use self::targets::{Scheme, ScreeningResolver};
 use crate::checkpoint::Checkpoint;
 

@@ -103,7 +103,7 @@ impl PushSettings {
     fn allows(&self, address: IpAddr, scheme: Scheme) -> bool {
         let address = address.to_canonical();
         self.networks.iter().any(|network| network.contains(&address))
-            || scheme == Scheme::Https && is_public(address)
+            || scheme == Scheme::Https && is_public_address(address)
     }
 }
 
@@ -127,8 +127,9 @@ impl Resolve for ScreeningResolver {
     }
 }
 
-fn is_public(address: IpAddr) -> bool {
-    match address {
+/// Whether `address` is on the open internet, and so not ours to guard from a URL that someone else chose.
+pub fn is_public_address(address: IpAddr) -> bool {
+    match address.to_canonical() {
         IpAddr::V4(address) => !NOT_PUBLIC_V4
             .iter()
             .any(|&(block, length)| Ipv4Net::new_assert(block.into(), length).contains(&address)),

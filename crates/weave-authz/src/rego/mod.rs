@@ -119,6 +119,10 @@ impl Authorizer for Rego {
         self.shared.program().decide_without(input, unknown)
     }
 
+    async fn might_allow_other_arguments(&self, input: &PolicyInput) -> bool {
+        self.shared.program().only_arguments_stand_in_the_way(input).unwrap_or(false)
+    }
+
     async fn findings(&self, input: &serde_json::Value, unknown: &[&str]) -> Vec<Finding> {
         explain::findings(&self.shared.program(), input, unknown)
     }

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     PolicyError, PolicyInput, Verdict,
     document::Document,
-    package::{Answer, Package, Question, judge},
+    package::{Answer, Package, Question, judge, objects},
 };
 
 const STEPS_BETWEEN_CLOCK_READS: NonZeroU32 = NonZeroU32::new(64).unwrap();
@@ -113,6 +113,22 @@ impl Program {
             return Err(named);
         }
         Ok(if reached.take().is_empty() { verdict } else { verdict.without_reason() })
+    }
+
+    /// Whether nothing denies `input`, and `allow` got as far as reading what the caller sends.
+    pub(super) fn only_arguments_stand_in_the_way(&self, input: &PolicyInput) -> Option<bool> {
+        const ARGUMENTS: &str = "input.arguments";
+        let tracer = Tracer::of_past(&self.survey, &[ARGUMENTS]);
+        let mut engine = tracer.named().contains(ARGUMENTS).then(|| self.traced())??.clone();
+        let reached = tracer.attach(&mut engine)?;
+        engine.set_input(serde_json::json!(input).into());
+        let started = Instant::now();
+        self.ask(&mut engine, Question::Allow, started).ok()?;
+        let reads_arguments = reached.take().contains(ARGUMENTS);
+        Some(
+            reads_arguments
+                && !self.ask(&mut engine, Question::Deny, started).ok()?.as_ref().is_some_and(objects),
+        )
     }
 
     /// Nothing if the wrapped policy does not compile, as when a line grows too long.

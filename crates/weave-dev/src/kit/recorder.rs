@@ -130,6 +130,11 @@ impl Authorizer for Recorder {
         self.inner().decide_without(input, unknown).await
     }
 
+    async fn might_allow_other_arguments(&self, input: &PolicyInput) -> bool {
+        let is_forced = self.0.forced.lock().is_some();
+        !is_forced && self.inner().might_allow_other_arguments(input).await
+    }
+
     async fn findings(&self, input: &Value, unknown: &[&str]) -> Vec<Finding> {
         self.inner().findings(input, unknown).await
     }

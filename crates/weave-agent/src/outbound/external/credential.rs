@@ -14,6 +14,7 @@ pub struct SecretSource(Place);
 enum Place {
     File(PathBuf),
     Variable(String),
+    Value(String),
 }
 
 #[derive(Debug, Clone)]
@@ -34,8 +35,15 @@ impl SecretSource {
         Self(Place::Variable(variable.into()))
     }
 
-    pub(crate) fn read(&self) -> Result<String, String> {
+    /// The secret itself, for a program that has it from elsewhere.
+    pub fn value(secret: impl Into<String>) -> Self {
+        Self(Place::Value(secret.into()))
+    }
+
+    /// The secret, or why there is none.
+    pub fn read(&self) -> Result<String, String> {
         let text = match &self.0 {
+            Place::Value(secret) => secret.clone(),
             Place::File(path) => read_text(path)?,
             Place::Variable(name) => env::var(name).map_err(|_| format!("{self:?} is not set to text"))?,
         };
@@ -52,6 +60,7 @@ impl fmt::Debug for SecretSource {
         match &self.0 {
             Place::File(path) => path.display().fmt(f),
             Place::Variable(_) => f.write_str("the environment variable"),
+            Place::Value(_) => f.write_str("the given value"),
         }
     }
 }

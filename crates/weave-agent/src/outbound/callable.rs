@@ -1,0 +1,135 @@
+//! Which capabilities of other agents we may call.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::{StreamExt, stream};
+use serde_json::json;
+use tokio::time::timeout;
+use weave_a2a::{AgentCard, AgentSkill, ErrorKind};
+use weave_authz::{AuditLevel, Direction};
+use weave_id::SpiffeId;
+
+use super::{CallError, Outbound};
+use crate::{
+    FoundAgent, FoundCapability, HealthStatus, Search, card,
+    delegation::Acting,
+    vigil::{Subject, Vigil},
+};
+
+const MAX_AGENTS: usize = 256;
+const MAX_CAPABILITIES: usize = 256;
+const AGENTS_AT_ONCE: usize = 16;
+const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Outbound {
+    /// The capabilities that fit `search` and that policy at both ends lets us call, among
+    /// the peers, the agents in this process and those at the hub. An agent that does not answer is left out.
+    ///
+    /// Each comes with its schemas, and each agent under the name that policy knows it by.
+    pub async fn callable(&self, search: &Search) -> Vec<FoundAgent> {
+        self.callable_for(search, &Acting::default()).await
+    }
+
+    pub(crate) async fn callable_for(&self, search: &Search, acting: &Acting) -> Vec<FoundAgent> {
+        let ask = |(id, health): (SpiffeId, Option<HealthStatus>)| async move {
+            let asking = timeout(AGENT_TIMEOUT, self.offer_of(&id, health, search, acting));
+            let offer = asking.await.unwrap_or(Err(CallError::TimedOut(AGENT_TIMEOUT)));
+            offer.inspect_err(|error| tracing::warn!(agent = %id, %error, "an agent is left out")).ok()
+        };
+        let offers = stream::iter(self.known_agents(search).await).map(ask).buffered(AGENTS_AT_ONCE);
+        let offers: Vec<_> = offers.collect().await;
+        offers.into_iter().flatten().filter(|agent| !agent.capabilities.is_empty()).collect()
+    }
+
+    /// Those that the operator named come first, so that a crowded hub cannot displace them.
+    async fn known_agents(&self, search: &Search) -> Vec<(SpiffeId, Option<HealthStatus>)> {
+        let roster = &self.0.roster;
+        let mut at_hub = BTreeMap::new();
+        if self.0.settings.discovery.is_some() {
+            match self.discover(&Search { include_schemas: false, ..search.clone() }).await {
+                Ok(found) => at_hub.extend(found.into_iter().map(|agent| (agent.id, agent.health))),
+                Err(error) => tracing::warn!(%error, "the hub's agents are left out"),
+            }
+        }
+        let mut known: Vec<_> =
+            roster.named().into_iter().map(|id| (id.clone(), at_hub.remove(id))).collect();
+        known.extend(at_hub.into_iter().map(|(id, health)| (id, Some(health))));
+        known.retain(|(id, _)| {
+            id != roster.own_id() && !roster.is_suspended(id) && search.admits_agent(&roster.name_of(id), id)
+        });
+        if known.len() > MAX_AGENTS {
+            tracing::warn!(
+                found = known.len(),
+                "only the first {MAX_AGENTS} agents are asked; narrow the search"
+            );
+            known.truncate(MAX_AGENTS);
+        }
+        known
+    }
+
+    async fn offer_of(
+        &self,
+        id: &SpiffeId,
+        health: Option<HealthStatus>,
+        search: &Search,
+        acting: &Acting,
+    ) -> Result<FoundAgent, CallError> {
+        let health = match health {
+            Some(health) => health,
+            None if search.health.is_empty() => HealthStatus::Healthy,
+            None => self.health(id.as_str()).await?.status,
+        };
+        let mut agent = FoundAgent { name: self.0.roster.name_of(id), ..FoundAgent::new(id.clone(), health) };
+        if !search.health.is_empty() && !search.health.contains(&health) {
+            return Ok(agent);
+        }
+        let route = self.route(id.as_str())?;
+        let client = self.acting(route, acting.clone());
+        // The extended card is what the callee's policy allows us. Without it, that policy speaks at the call.
+        let card = match client.extended_card().await {
+            Err(error) if error.kind() != ErrorKind::Unreachable => client.card().await?,
+            answer => answer?,
+        };
+        agent.description.clone_from(&card.description);
+        let offered = card.skills.iter().map(|skill| capability(&card, skill));
+        for capability in offered.filter(|it| search.admits_capability(it)).take(MAX_CAPABILITIES) {
+            if self.could_call(id, &card, &capability.name, acting).await? {
+                agent.capabilities.push(capability);
+            }
+        }
+        Ok(agent)
+    }
+
+    async fn could_call(
+        &self,
+        id: &SpiffeId,
+        card: &AgentCard,
+        name: &str,
+        acting: &Acting,
+    ) -> Result<bool, CallError> {
+        if acting.rights(Some(name)).is_err() {
+            return Ok(false);
+        }
+        let empty = if card::takes_text(card, name) { json!("") } else { json!({}) };
+        let subject =
+            Subject { action: name.into(), arguments: empty.into(), behalf: acting.behalf(self.id()) };
+        // As the call itself will be made.
+        let operation = if acting.mandate.is_some() { "SendStreamingMessage" } else { "SendMessage" };
+        let (roster, witness) = (&self.0.roster, self.0.witness(acting.scope()));
+        let input = roster.input(Direction::Outbound, self.id().clone(), id.clone(), operation);
+        let vigil =
+            Vigil::new(witness, &self.0.enforcer, roster, input, Some(&subject), AuditLevel::default());
+        Ok(vigil.could_allow().await?)
+    }
+}
+
+fn capability(card: &AgentCard, skill: &AgentSkill) -> FoundCapability {
+    let schema = |name| card::schema(card, &skill.id, name).filter(|it| !it.is_null()).cloned();
+    FoundCapability {
+        name: skill.id.clone(),
+        description: skill.description.clone(),
+        tags: skill.tags.clone(),
+        input_schema: schema("inputSchema"),
+        output_schema: schema("outputSchema"),
+    }
+}

@@ -1,0 +1,282 @@
+//! An MCP server's tools, for the tool loop.
+
+use std::{env, ffi::OsString, fmt, path::PathBuf, process::Stdio, sync::Arc};
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use rmcp::{
+    RoleClient, ServiceError, ServiceExt,
+    model::{CallToolRequestParams, CallToolResult},
+    service::RunningService,
+    transport::{
+        StreamableHttpClientTransport, TokioChildProcess,
+        streamable_http_client::StreamableHttpClientTransportConfig,
+    },
+};
+use serde_json::Value;
+use tokio::{process::Command, sync::Mutex};
+use tokio_util::io::ReaderStream;
+use weave_agent::{FoundCapability, SecretSource};
+
+use super::MAX_MESSAGE_BYTES;
+use crate::{AiError, AiErrorKind, Protocol, Provider, ToolServer, web::Line};
+
+const MAX_PAGES: usize = 32;
+/// Anything else might be a key, or the way to our identity.
+const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "LC_ALL", "TMPDIR"];
+
+/// An MCP server, whose tools join the loop once it is given to [`Ai::tool_server`](crate::Ai::tool_server).
+///
+/// It is started or dialled when a loop first needs it, and again after it has gone. All tasks share the one session.
+#[must_use]
+pub struct McpServer {
+    name: String,
+    way: Way,
+    tags: Vec<String>,
+    session: Mutex<Option<Arc<Session>>>,
+}
+
+enum Way {
+    Stdio {
+        program: OsString,
+        arguments: Vec<OsString>,
+        variables: Vec<(String, SecretSource)>,
+        folder: Option<PathBuf>,
+    },
+    Http {
+        url: String,
+        provider: Provider,
+    },
+}
+
+struct Session {
+    service: RunningService<RoleClient, ()>,
+    /// Knows the token that must be kept out of errors.
+    line: Option<Line>,
+}
+
+impl McpServer {
+    /// A program that speaks MCP on its standard input and output. It gets only `PATH`, `HOME`, `LANG`, `LC_ALL`
+    /// and `TMPDIR` of our environment.
+    pub fn stdio(
+        name: impl Into<String>,
+        program: impl Into<OsString>,
+        arguments: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Self {
+        let arguments = arguments.into_iter().map(Into::into).collect();
+        Self::new(
+            name.into(),
+            Way::Stdio { program: program.into(), arguments, variables: Vec::new(), folder: None },
+        )
+    }
+
+    /// A server of streamable HTTP, at an `https` URL or an `http` one on loopback.
+    pub fn http(name: impl Into<String>, url: impl Into<String>) -> Self {
+        let (name, url) = (name.into(), url.into().trim().to_owned());
+        let provider = Provider::new(&name, Protocol::OpenAi, &url);
+        Self::new(name, Way::Http { url, provider })
+    }
+
+    /// Gives each of its tools this tag, for [`Tools::tag`](crate::Tools::tag).
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.tags.push(tag.into());
+        self
+    }
+
+    /// Sets a variable for a program.
+    pub fn env(mut self, name: impl Into<String>, value: SecretSource) -> Self {
+        if let Way::Stdio { variables, .. } = &mut self.way {
+            variables.push((name.into(), value));
+        }
+        self
+    }
+
+    /// Where a program runs.
+    pub fn current_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        if let Way::Stdio { folder, .. } = &mut self.way {
+            *folder = Some(path.into());
+        }
+        self
+    }
+
+    /// The token for an HTTP server. It is read for each session.
+    pub fn bearer_token(self, token: SecretSource) -> Self {
+        self.over_http(|provider| provider.api_key(token))
+    }
+
+    /// Allows a plain `http` address beyond loopback.
+    pub fn allow_http(self, allows_http: bool) -> Self {
+        self.over_http(|provider| provider.allow_http(allows_http))
+    }
+
+    /// Trusts only the CA certificates in this PEM file, in place of the system's.
+    pub fn ca_cert_path(self, path: impl Into<PathBuf>) -> Self {
+        self.over_http(|provider| provider.ca_cert_path(path))
+    }
+
+    fn new(name: String, way: Way) -> Self {
+        Self { name, way, tags: Vec::new(), session: Mutex::default() }
+    }
+
+    fn over_http(self, change: impl FnOnce(Provider) -> Provider) -> Self {
+        match self.way {
+            Way::Http { url, provider } => {
+                Self { way: Way::Http { url, provider: change(provider) }, ..self }
+            }
+            Way::Stdio { .. } => self,
+        }
+    }
+
+    async fn session(&self) -> Result<Arc<Session>, AiError> {
+        let mut kept = self.session.lock().await;
+        if let Some(session) = kept.as_ref().filter(|session| !session.service.is_transport_closed()) {
+            return Ok(session.clone());
+        }
+        Ok(kept.insert(Arc::new(Box::pin(self.connect()).await?)).clone())
+    }
+
+    async fn connect(&self) -> Result<Session, AiError> {
+        let (service, line) = match &self.way {
+            Way::Stdio { program, arguments, variables, folder } => {
+                let mut command = Command::new(program);
+                command.args(arguments).env_clear();
+                command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+                for (name, value) in variables {
+                    command.env(
+                        name,
+                        value.read().map_err(|why| self.down().with_detail(format!("{name}: {why}")))?,
+                    );
+                }
+                if let Some(folder) = folder {
+                    command.current_dir(folder);
+                }
+                (().serve(self.spawn(command)?).await, None)
+            }
+            Way::Http { url, provider } => {
+                let line = provider.line().await?;
+                let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+                    .max_json_response_size(MAX_MESSAGE_BYTES)
+                    .max_sse_event_size(MAX_MESSAGE_BYTES)
+                    // The client logs the body of an error, which may quote the token.
+                    .max_error_response_size(0);
+                let settings = line.key.iter().fold(settings, |settings, token| settings.auth_header(token));
+                (
+                    ().serve(StreamableHttpClientTransport::with_client(line.client.clone(), settings)).await,
+                    Some(line),
+                )
+            }
+        };
+        let service = service.map_err(|error| quoting(line.as_ref(), self.down(), &error.to_string()))?;
+        Ok(Session { service, line })
+    }
+
+    fn spawn(&self, command: Command) -> Result<TokioChildProcess, AiError> {
+        let child =
+            TokioChildProcess::builder(command).stderr(Stdio::piped()).max_line_length(MAX_MESSAGE_BYTES);
+        let (child, errors) = child.spawn().map_err(|error| self.down().with_detail(error))?;
+        let server = self.name.clone();
+        tokio::spawn(futures::stream::iter(errors).flat_map(ReaderStream::new).for_each(move |text| {
+            tracing::debug!(
+                server,
+                text = &*String::from_utf8_lossy(&text.unwrap_or_default()),
+                "an MCP server wrote"
+            );
+            async {}
+        }));
+        Ok(child)
+    }
+
+    fn down(&self) -> AiError {
+        AiError::new(AiErrorKind::Unavailable, format!("the tool server `{}` gave no answer", self.name))
+    }
+
+    /// After anything but an answer, the next use starts a new session.
+    async fn failure(&self, session: &Arc<Session>, error: ServiceError) -> AiError {
+        if let ServiceError::McpError(refusal) = error {
+            return AiError::new(AiErrorKind::Failed, session.masked(&refusal.message));
+        }
+        self.session.lock().await.take_if(|kept| Arc::ptr_eq(kept, session));
+        quoting(session.line.as_ref(), self.down(), &error.to_string())
+    }
+}
+
+#[async_trait]
+impl ToolServer for McpServer {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn url(&self) -> &str {
+        match &self.way {
+            Way::Http { url, .. } => url,
+            Way::Stdio { .. } => "",
+        }
+    }
+
+    fn check(&self) -> Result<(), AiError> {
+        match &self.way {
+            Way::Http { provider, .. } => provider.url().map(drop),
+            Way::Stdio { .. } => Ok(()),
+        }
+    }
+
+    async fn tools(&self) -> Result<Vec<FoundCapability>, AiError> {
+        let session = self.session().await?;
+        let listed = match session.service.list_all_tools_with_max_pages(MAX_PAGES).await {
+            Ok(listed) => listed.items,
+            Err(error) => return Err(self.failure(&session, error).await),
+        };
+        let found = listed.into_iter().map(|tool| {
+            let mut found = FoundCapability::new(tool.name);
+            found.description = tool.description.unwrap_or_default().into_owned();
+            found.input_schema = Some(Value::Object(Arc::unwrap_or_clone(tool.input_schema)));
+            found.tags.clone_from(&self.tags);
+            found
+        });
+        Ok(found.collect())
+    }
+
+    async fn call(&self, tool: &str, arguments: Value) -> Result<Value, AiError> {
+        let Value::Object(arguments) = arguments else {
+            return Err(AiError::invalid("an MCP tool takes an object"));
+        };
+        let session = self.session().await?;
+        match session
+            .service
+            .call_tool(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments))
+            .await
+        {
+            Ok(result) if result.is_error == Some(true) => {
+                Err(AiError::new(AiErrorKind::Failed, session.masked(&text_of(&result))))
+            }
+            Ok(CallToolResult { structured_content: Some(data), .. }) => Ok(data),
+            Ok(result) => Ok(text_of(&result).into()),
+            Err(error) => Err(self.failure(&session, error).await),
+        }
+    }
+}
+
+impl Session {
+    fn masked(&self, words: &str) -> String {
+        self.line.as_ref().map_or_else(|| words.to_owned(), |line| line.masked(words))
+    }
+}
+
+/// A command line may hold a secret.
+impl fmt::Debug for McpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("McpServer").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+fn quoting(line: Option<&Line>, error: AiError, words: &str) -> AiError {
+    match line {
+        Some(line) => line.quoting(error, words),
+        None => error.with_detail(words),
+    }
+}
+
+fn text_of(result: &CallToolResult) -> String {
+    let texts = result.content.iter().map(|block| block.as_text().map_or("[not text]", |block| &block.text));
+    texts.collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,8 @@
+//! The Model Context Protocol, both ways.
+
+mod client;
+mod gateway;
+
+pub use self::{client::McpServer, gateway::McpGateway};
+
+const MAX_MESSAGE_BYTES: usize = 4 << 20;

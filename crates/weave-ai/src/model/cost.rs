@@ -1,0 +1,172 @@
+//! What models cost: the most is set aside before a request, and the real usage is charged after it.
+
+use weave_agent::{Account, BudgetError, Context, Reservation};
+
+use super::Request;
+use crate::{Ai, AiError, AiErrorKind, Usage, answer::MICROS_PER_CENT, provider::ModelName};
+
+/// The daily account counts millionths of a dollar, since most requests cost less than a cent.
+const DAILY_ACCOUNT: &str = "weave-ai micros";
+
+/// What a model costs.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Price(Rate);
+
+/// In dollars.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Rate {
+    MillionTokens { input: f64, output: f64 },
+    Second(f64),
+}
+
+/// Input and output.
+pub(super) type Tokens = (u64, u64);
+
+/// The spending of one call, across its attempts.
+pub(crate) struct Tab<'a> {
+    ctx: &'a Context,
+    ai: &'a Ai,
+    max_cost_cents: Option<u64>,
+    earlier_micros: u64,
+    usage: Usage,
+}
+
+/// Money that is set aside. It stays charged unless it is settled.
+pub(crate) struct Hold {
+    price: Option<Price>,
+    micros: u64,
+    of_task: Reservation,
+    of_day: Option<Reservation>,
+}
+
+impl Price {
+    /// In dollars per million tokens, as providers list it.
+    pub fn per_million_tokens(input: f64, output: f64) -> Result<Self, AiError> {
+        Ok(Self(Rate::MillionTokens { input: dollars(input)?, output: dollars(output)? }))
+    }
+
+    /// In dollars per second of a video or of a spoken session.
+    pub fn per_second(price: f64) -> Result<Self, AiError> {
+        Ok(Self(Rate::Second(dollars(price)?)))
+    }
+
+    pub(crate) fn micros_of_seconds(self, seconds: u32) -> Option<u64> {
+        let Rate::Second(price) = self.0 else { return None };
+        Some((f64::from(seconds) * price * 1e6).round() as u64)
+    }
+
+    fn micros(self, tokens: Tokens) -> Option<u64> {
+        let Rate::MillionTokens { input, output } = self.0 else { return None };
+        Some((tokens.0 as f64 * input + tokens.1 as f64 * output).ceil() as u64)
+    }
+}
+
+fn dollars(amount: f64) -> Result<f64, AiError> {
+    let fits = amount.is_finite() && amount >= 0.0;
+    fits.then_some(amount).ok_or_else(|| AiError::invalid("a price is a number of dollars, 0 or more"))
+}
+
+impl<'a> Tab<'a> {
+    pub(crate) fn new(
+        ctx: &'a Context,
+        ai: &'a Ai,
+        earlier_micros: u64,
+        max_cost_cents: Option<u64>,
+    ) -> Self {
+        Self { ctx, ai, max_cost_cents, earlier_micros, usage: Usage::default() }
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    pub(super) async fn reserve(&mut self, model: &ModelName, request: &Request) -> Result<Hold, AiError> {
+        let price = self.ai.prices.get(model).copied();
+        let most =
+            price.and_then(|price| price.micros((request.estimated_tokens(), request.max_tokens.into())));
+        Ok(Hold { price, ..self.set_aside(model, most).await? })
+    }
+
+    /// `micros` is `None` for a model with no price.
+    pub(crate) async fn set_aside(
+        &mut self,
+        model: &ModelName,
+        micros: Option<u64>,
+    ) -> Result<Hold, AiError> {
+        let over = |problem: String| AiError::new(AiErrorKind::OverBudget, problem);
+        let is_limited = self.max_cost_cents.or(self.ai.daily_budget_cents).is_some();
+        if micros.is_none()
+            && (is_limited || self.ctx.budget_remaining().await.map_err(unreadable)?.is_some())
+        {
+            return Err(over(format!("a budget applies, and {model} has no price; add one to `ai.prices`")));
+        }
+        let micros = micros.unwrap_or(0);
+        let total = self.spent().saturating_add(micros).div_ceil(MICROS_PER_CENT);
+        if let Some(limit) = self.max_cost_cents.filter(|limit| total > *limit) {
+            return Err(over(format!(
+                "another request to {model} could cost more than the limit of {limit} cents"
+            )));
+        }
+        let of_task = self.ctx.reserve(self.further_cents(micros)).await.map_err(|error| match error
+            .downcast_ref::<BudgetError>(
+        ) {
+            Some(_) => unreadable(error),
+            None => over(format!("the task's budget does not cover a request to {model}")),
+        })?;
+        let mut hold = Hold { price: None, micros, of_task, of_day: None };
+        self.usage.cost_micros = self.usage.cost_micros.saturating_add(micros);
+        let Some(cents) = self.ai.daily_budget_cents else { return Ok(hold) };
+        let account = [Account::daily(DAILY_ACCOUNT, cents.saturating_mul(MICROS_PER_CENT))];
+        let refusal =
+            match self.ctx.ledger().reserve(&account, &uuid::Uuid::new_v4().to_string(), micros).await {
+                Ok(reservation) => {
+                    hold.of_day = Some(reservation);
+                    return Ok(hold);
+                }
+                Err(BudgetError::Exhausted { .. }) => {
+                    over(format!("today's budget does not cover a request to {model}"))
+                }
+                Err(error) => unreadable(error),
+            };
+        self.charge(hold, 0).await;
+        Err(refusal)
+    }
+
+    pub(super) async fn settle(&mut self, hold: Hold, answer: Result<Tokens, &AiError>) {
+        let tokens = match answer {
+            Ok(tokens) => tokens,
+            Err(error) if error.cost_nothing() => (0, 0),
+            Err(_) => return,
+        };
+        self.usage =
+            self.usage.plus(Usage { input_tokens: tokens.0, output_tokens: tokens.1, cost_micros: 0 });
+        let micros = hold.price.and_then(|price| price.micros(tokens)).unwrap_or(0);
+        self.charge(hold, micros).await;
+    }
+
+    pub(crate) async fn charge(&mut self, hold: Hold, micros: u64) {
+        self.usage.cost_micros = self.usage.cost_micros.saturating_sub(hold.micros);
+        let cents = self.further_cents(micros);
+        self.usage.cost_micros = self.usage.cost_micros.saturating_add(micros);
+        for (reservation, amount) in
+            [(hold.of_task, cents)].into_iter().chain(hold.of_day.map(|it| (it, micros)))
+        {
+            if let Err(error) = reservation.settle(amount).await {
+                tracing::warn!(%error, "a request was not settled, so its estimate stays charged");
+            }
+        }
+    }
+
+    fn spent(&self) -> u64 {
+        self.earlier_micros.saturating_add(self.usage.cost_micros)
+    }
+
+    /// A task's budget has whole cents. The call is rounded up once, and not each of its requests.
+    fn further_cents(&self, micros: u64) -> u64 {
+        self.spent().saturating_add(micros).div_ceil(MICROS_PER_CENT) - self.spent().div_ceil(MICROS_PER_CENT)
+    }
+}
+
+fn unreadable(error: impl std::fmt::Display) -> AiError {
+    AiError::new(AiErrorKind::OverBudget, "the budget cannot be checked now").with_detail(error)
+}

@@ -1,0 +1,132 @@
+//! One answer from a model: policy, money, retries and fallbacks around the request.
+
+mod conversation;
+mod cost;
+mod relay;
+mod translate;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use weave_agent::{Context, OutsideCall};
+
+pub(crate) use self::conversation::{Image, Reply, Request, Requested, ToolResult, ToolSpec, Turn};
+pub use self::cost::Price;
+pub(crate) use self::cost::Tab;
+use crate::{
+    Ai, AiError, AiErrorKind, Provider, Usage,
+    provider::ModelName,
+    web::{retrying, within},
+};
+
+/// Takes the pieces of a streamed answer.
+pub(crate) type Sink<'a> = dyn FnMut(String) -> BoxFuture<'a, Result<(), AiError>> + Send + 'a;
+
+/// As the journal keeps it. Attempts that failed may have cost something too.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    pub(crate) usage: Usage,
+    pub(crate) reply: Result<Reply, AiError>,
+}
+
+pub(crate) struct Question<'a> {
+    pub(crate) ctx: &'a Context,
+    pub(crate) ai: &'a Ai,
+    pub(crate) models: &'a [ModelName],
+    pub(crate) request: &'a Request,
+    /// By the earlier turns of the same call.
+    pub(crate) spent_micros: u64,
+    pub(crate) max_cost_cents: Option<u64>,
+}
+
+/// What the attempts at one question share.
+struct Progress<'a, 's> {
+    tab: Mutex<Tab<'a>>,
+    sink: Mutex<Option<&'a mut Sink<'s>>>,
+    /// Once a piece is out, another attempt would repeat or contradict it.
+    has_streamed: AtomicBool,
+}
+
+impl Question<'_> {
+    /// The error is the first model's.
+    pub(crate) async fn ask(&self, sink: Option<&mut Sink<'_>>) -> Outcome {
+        let tab = Tab::new(self.ctx, self.ai, self.spent_micros, self.max_cost_cents);
+        let progress = Progress { tab: tab.into(), sink: sink.into(), has_streamed: false.into() };
+        let mut reply = Err(AiError::invalid("no model is named; set `ai.model`"));
+        for (index, model) in self.models.iter().enumerate() {
+            let tried = retrying(self.ai.retries, || self.attempt(model, &progress)).await;
+            let is_final = tried.is_ok() || progress.has_streamed.load(Relaxed);
+            if let (Err(error), true) = (&tried, self.models.len() > 1) {
+                tracing::warn!(%model, %error, "a model gave no answer");
+            }
+            if is_final || index == 0 {
+                reply = tried;
+            }
+            if is_final {
+                break;
+            }
+        }
+        Outcome { usage: progress.tab.into_inner().usage(), reply }
+    }
+
+    async fn attempt(&self, model: &ModelName, progress: &Progress<'_, '_>) -> Result<Reply, AiError> {
+        let provider = self.ai.provider_of(model)?;
+        let tools: Vec<_> = self.request.tools.iter().map(|tool| &tool.name).collect();
+        let about = json!({"kind": "text", "max_tokens": self.request.max_tokens, "tools": tools});
+        let call = model_call(provider, model, about)?.text(self.request.question());
+        let what = format!("the call to {model}");
+        let work = async {
+            let line = provider.line().await?;
+            let (mut tab, mut sink) = (progress.tab.lock().await, progress.sink.lock().await);
+            let hold = tab.reserve(model, self.request).await?;
+            let exchange = translate::Exchange {
+                line: &line,
+                protocol: provider.protocol,
+                model,
+                request: self.request,
+            };
+            let answering = async {
+                match sink.as_deref_mut() {
+                    Some(sink) => exchange.stream(sink, &progress.has_streamed).await,
+                    None => exchange.whole().await,
+                }
+            };
+            let answer = within(self.ai.timeout, &what, answering).await;
+            tab.settle(hold, answer.as_ref().map(|(_, tokens)| *tokens)).await;
+            checked(answer?.0, self.request)
+        };
+        self.ctx.guarded(&call, work).await.map_err(|refusal| AiError::of_guard(&what, refusal))?
+    }
+}
+
+/// A use of `model` as policy sees it. `about` is an object, which becomes the `arguments`.
+pub(crate) fn model_call(
+    provider: &Provider,
+    model: &ModelName,
+    mut about: Value,
+) -> Result<OutsideCall, AiError> {
+    about["model"] = model.to_string().into();
+    let call = OutsideCall::new("CallModel", "model", &model.provider, &model.to_string());
+    let call = call.map_err(|error| AiError::invalid(error.to_string()))?;
+    Ok(call.url(provider.url()?.as_str().trim_end_matches('/')).arguments(about))
+}
+
+fn checked(reply: Reply, request: &Request) -> Result<Reply, AiError> {
+    const MAX_CALLS: usize = 128;
+    let model = &reply.model;
+    if reply.text.trim().is_empty() && reply.calls.is_empty() {
+        let hint = if reply.is_truncated { "; it used up max_tokens before it began" } else { "" };
+        return Err(AiError::bad_output(format!("{model} gave an empty answer{hint}")));
+    }
+    if reply.size() > request.max_reply_bytes() {
+        return Err(request.overrun(model));
+    }
+    if reply.calls.len() > MAX_CALLS {
+        let problem = format!("{model} asked for more than {MAX_CALLS} tool calls at once");
+        return Err(AiError::new(AiErrorKind::TooLarge, problem));
+    }
+    Ok(reply)
+}

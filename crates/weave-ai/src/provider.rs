@@ -1,0 +1,199 @@
+//! Who serves models, where, and with which key.
+
+use std::{collections::BTreeMap, env, fmt, net::IpAddr, path::PathBuf, sync::Arc};
+
+use tokio::sync::OnceCell;
+use url::{Host, Url};
+use weave_agent::SecretSource;
+
+use crate::AiError;
+
+const MAX_MODEL_BYTES: usize = 200;
+
+/// The API that a provider speaks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// OpenAI's chat completions, which most servers speak too.
+    OpenAi,
+    /// Anthropic's messages.
+    Anthropic,
+    /// Gemini's `generateContent`.
+    Gemini,
+    /// Ollama's own chat.
+    Ollama,
+}
+
+/// A server of models. Its name is what comes before the slash in a model's.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Provider {
+    pub(crate) name: String,
+    pub(crate) protocol: Protocol,
+    base_url: String,
+    key: Key,
+    allows_http: bool,
+    pub(crate) ca_cert_path: Option<PathBuf>,
+    pub(crate) client: Arc<OnceCell<reqwest::Client>>,
+}
+
+#[derive(Debug, Clone)]
+enum Key {
+    None,
+    Given(SecretSource),
+    /// The provider's usual variable. A server at another address may do without.
+    Usual {
+        variable: &'static str,
+        is_needed: bool,
+    },
+}
+
+/// A model's `provider/name`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ModelName {
+    pub(crate) provider: String,
+    pub(crate) name: String,
+}
+
+/// Each with its protocol, address and the variable for its key.
+const BUILT_IN: [(&str, Protocol, &str, Option<&str>); 5] = [
+    ("anthropic", Protocol::Anthropic, "https://api.anthropic.com/v1", Some("ANTHROPIC_API_KEY")),
+    ("gemini", Protocol::Gemini, "https://generativelanguage.googleapis.com/v1beta", Some("GEMINI_API_KEY")),
+    ("minimax", Protocol::OpenAi, "https://api.minimax.io/v1", Some("MINIMAX_API_KEY")),
+    ("ollama", Protocol::Ollama, "http://localhost:11434", None),
+    ("openai", Protocol::OpenAi, "https://api.openai.com/v1", Some("OPENAI_API_KEY")),
+];
+
+impl Provider {
+    /// A server that gets no key unless given one.
+    pub fn new(name: impl Into<String>, protocol: Protocol, base_url: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            protocol,
+            base_url: base_url.into(),
+            key: Key::None,
+            allows_http: false,
+            ca_cert_path: None,
+            client: Arc::default(),
+        }
+    }
+
+    /// `openai`, `anthropic`, `gemini`, `ollama` or `minimax`, at its usual address and with the key in its usual
+    /// variable. `MINIMAX_BASE_URL` moves the last.
+    pub fn built_in(name: &str) -> Option<Self> {
+        let (name, protocol, usual, variable) = BUILT_IN.into_iter().find(|(known, ..)| *known == name)?;
+        let moved =
+            env::var("MINIMAX_BASE_URL").ok().filter(|url| name == "minimax" && !url.trim().is_empty());
+        let key = variable.map_or(Key::None, |variable| Key::Usual { variable, is_needed: true });
+        Some(Self { key, ..Self::new(name, protocol, moved.unwrap_or_else(|| usual.into())) })
+    }
+
+    /// Moves it to another address.
+    pub fn base_url(mut self, url: impl Into<String>) -> Self {
+        if let Key::Usual { is_needed, .. } = &mut self.key {
+            *is_needed = false;
+        }
+        Self { base_url: url.into(), client: Arc::default(), ..self }
+    }
+
+    /// Its key, in place of the usual variable.
+    pub fn api_key(self, key: SecretSource) -> Self {
+        Self { key: Key::Given(key), ..self }
+    }
+
+    /// Allows a plain `http` address beyond loopback, which exposes the prompts and the key to the network.
+    pub fn allow_http(self, allows_http: bool) -> Self {
+        Self { allows_http, ..self }
+    }
+
+    /// Trusts only the CA certificates in this PEM file, in place of the system's.
+    pub fn ca_cert_path(self, path: impl Into<PathBuf>) -> Self {
+        Self { ca_cert_path: Some(path.into()), client: Arc::default(), ..self }
+    }
+
+    /// Checks the address and reads the key as a call would, but opens no socket.
+    pub fn check(&self) -> Result<(), AiError> {
+        self.url().and_then(|_| self.key()).map(drop)
+    }
+
+    pub(crate) fn all_built_in() -> BTreeMap<String, Self> {
+        BUILT_IN.iter().filter_map(|(name, ..)| Some(((*name).to_owned(), Self::built_in(name)?))).collect()
+    }
+
+    /// The address, ending in a slash.
+    pub(crate) fn url(&self) -> Result<Url, AiError> {
+        let unfit = |problem| AiError::invalid(format!("the base URL of `{}` {problem}", self.name));
+        let url = Url::parse(&format!("{}/", self.base_url.trim().trim_end_matches('/'))).ok();
+        let url = (url.filter(|url| matches!(url.scheme(), "http" | "https")))
+            .ok_or_else(|| unfit("must be like https://models.example.com/v1"))?;
+        if !url.username().is_empty() || url.password().is_some() || url.query().or(url.fragment()).is_some()
+        {
+            return Err(unfit(
+                "must have no user, password, query or fragment, since policy and audit read it",
+            ));
+        }
+        if url.scheme() == "http" && !is_loopback(&url) && !self.allows_http {
+            return Err(unfit("is plain http beyond loopback; use https, or set allow_http"));
+        }
+        Ok(url)
+    }
+
+    /// Read for each request, so that it can rotate.
+    pub(crate) fn key(&self) -> Result<Option<String>, AiError> {
+        let missing = |hint: &str| AiError::invalid(format!("there is no key for `{}`{hint}", self.name));
+        let key = match &self.key {
+            Key::None => None,
+            Key::Given(source) => Some(source.read().map_err(|why| missing("").with_detail(why))?),
+            Key::Usual { variable, is_needed } => match SecretSource::env(*variable).read().ok() {
+                None if *is_needed => return Err(missing(&format!("; set {variable}"))),
+                key => key,
+            },
+        };
+        match key.iter().all(|key| key.bytes().all(|byte| byte.is_ascii_graphic())) {
+            true => Ok(key),
+            false => Err(AiError::invalid(format!("the key for `{}` must be one word of ASCII", self.name))),
+        }
+    }
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => IpAddr::from(address).to_canonical().is_loopback(),
+        None => false,
+    }
+}
+
+/// Whether `name` can be one segment of a SPIFFE ID.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    (1..=64).contains(&name.len()) && name.bytes().all(is_plain)
+}
+
+impl ModelName {
+    pub(crate) fn parse(text: &str) -> Result<Self, AiError> {
+        // Gemini has the name in its URL, and the client reads `::` as a prefix of its own.
+        let is_inert = |name: &str| {
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:/@+".contains(&byte))
+                && !name.contains("::")
+                && !name.contains("..")
+        };
+        match text.trim().split_once('/') {
+            Some((provider, name))
+                if is_plain_name(provider)
+                    && (1..=MAX_MODEL_BYTES).contains(&name.len())
+                    && is_inert(name) =>
+            {
+                Ok(Self { provider: provider.into(), name: name.into() })
+            }
+            _ => Err(AiError::invalid("a model is named provider/model, such as openai/gpt-4o-mini")),
+        }
+    }
+}
+
+impl fmt::Display for ModelName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.provider, self.name)
+    }
+}

@@ -1,0 +1,158 @@
+//! The tools that one loop offers, under names that a model can use.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use weave_agent::{Context, FoundAgent, FoundCapability, HealthStatus, Result, Search};
+
+use super::{ToolServer, Tools, server::outside};
+use crate::{
+    Ai, AiError,
+    journal::{label, recorded},
+    model::ToolSpec,
+    schema::ObjectSchema,
+    web::within,
+};
+
+const MAX_NAME_BYTES: usize = 64;
+const MAX_DESCRIPTION_CHARACTERS: usize = 1024;
+const MAX_TOOLS_PER_SERVER: usize = 256;
+const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) struct Catalogue(pub(crate) Vec<Tool>);
+
+pub(crate) struct Tool {
+    pub(crate) offer: Offer,
+    pub(crate) schema: ObjectSchema,
+    is_schema_shown: bool,
+}
+
+/// A tool as the journal keeps it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Offer {
+    /// What the model calls it.
+    pub(crate) name: String,
+    /// The agent or the server, by the name that the operator knows.
+    pub(crate) owner: String,
+    /// `None` for a tool server.
+    pub(crate) agent_id: Option<String>,
+    pub(crate) capability: String,
+    pub(crate) description: String,
+    schema: Value,
+}
+
+impl Catalogue {
+    /// One step, so that a replay offers the same tools under the same names.
+    pub(crate) async fn gather(ctx: &Context, ai: &Ai, tools: &Tools, label: &str) -> Result<Self> {
+        let finding = async {
+            let servers =
+                ai.tool_servers.iter().map(|server| offers_of_server(ctx, &**server, &tools.search));
+            let (agents, servers) = futures::join!(ctx.callable(&tools.search), join_all(servers));
+            let offers = servers.into_iter().flatten().chain(offers_of_agents(agents.unwrap_or_default()));
+            Self::of(offers, tools.max_tools).0.into_iter().map(|tool| tool.offer).collect::<Vec<_>>()
+        };
+        let step = format!("tools {label} {}", self::label(&json!(tools.search).to_string()));
+        let mut catalogue = Self::of(recorded(ctx, &step, Box::pin(finding)).await?, usize::MAX);
+        for tool in &mut catalogue.0 {
+            tool.is_schema_shown = !tools.is_lazy || !tool.schema.has_members();
+        }
+        Ok(catalogue)
+    }
+
+    /// Leaves out a tool whose schema cannot be checked.
+    pub(crate) fn of(offers: impl IntoIterator<Item = Offer>, max_tools: usize) -> Self {
+        let mut catalogue = Self(Vec::new());
+        for mut offer in offers {
+            if catalogue.0.len() == max_tools {
+                tracing::warn!("only the first {max_tools} tools are offered; narrow the filters");
+                break;
+            }
+            if offer.name.len() > MAX_NAME_BYTES || catalogue.get(&offer.name).is_some() {
+                let distinct = label(&json!([offer.agent_id, offer.owner, offer.capability]).to_string());
+                let start = offer.name.len().saturating_sub(MAX_NAME_BYTES - distinct.len() - 2);
+                offer.name = format!("_{}_{distinct}", &offer.name[start..]);
+            }
+            match ObjectSchema::new(offer.schema.clone(), "input") {
+                Ok(_) if catalogue.get(&offer.name).is_some() => {}
+                Ok(schema) => catalogue.0.push(Tool { offer, schema, is_schema_shown: true }),
+                Err(problem) => tracing::warn!(tool = offer.name, problem, "a tool is left out"),
+            }
+        }
+        catalogue
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Tool> {
+        self.0.iter().find(|tool| tool.offer.name == name)
+    }
+
+    pub(crate) fn specs(&self) -> Vec<ToolSpec> {
+        let spec = |Tool { offer, schema, is_schema_shown }: &Tool| ToolSpec {
+            name: offer.name.clone(),
+            description: offer.description.clone(),
+            schema: match is_schema_shown {
+                true => schema.schema.clone(),
+                false => json!({"type": "object", "properties": {}}),
+            },
+        };
+        self.0.iter().map(spec).collect()
+    }
+
+    pub(super) fn hides_schema_of(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|tool| !tool.is_schema_shown)
+    }
+
+    pub(super) fn reveal(&mut self, name: &str) {
+        self.0.iter_mut().filter(|tool| tool.offer.name == name).for_each(|tool| tool.is_schema_shown = true);
+    }
+}
+
+impl Offer {
+    fn new(owner: &str, agent_id: Option<&str>, capability: FoundCapability) -> Self {
+        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+        let name = format!("{}__{}", owner.trim_start_matches("spiffe://"), capability.name);
+        Self {
+            name: name.chars().map(plain).collect(),
+            owner: owner.into(),
+            agent_id: agent_id.map(Into::into),
+            capability: capability.name,
+            description: capability.description.chars().take(MAX_DESCRIPTION_CHARACTERS).collect(),
+            // An agent that is not built on Weave states no schema, and reads text.
+            schema: capability.input_schema.unwrap_or_else(|| json!({"type": "string"})),
+        }
+    }
+}
+
+pub(crate) fn offers_of_agents(agents: Vec<FoundAgent>) -> impl Iterator<Item = Offer> {
+    agents.into_iter().flat_map(|FoundAgent { id, name, capabilities, .. }| {
+        capabilities.into_iter().map(move |capability| Offer::new(&name, Some(id.as_str()), capability))
+    })
+}
+
+async fn offers_of_server(ctx: &Context, server: &dyn ToolServer, search: &Search) -> Vec<Offer> {
+    let name = server.name();
+    let is_healthy_enough = search.health.is_empty() || search.health.contains(&HealthStatus::Healthy);
+    if !is_healthy_enough || !search.admits_name(name) {
+        return Vec::new();
+    }
+    let listing = async {
+        let call = outside(server, "ListTools", "ListTools")?;
+        let listed = ctx.guarded(&call, within(LISTING_TIMEOUT, "listing its tools", server.tools())).await;
+        let listed = listed.map_err(|refusal| AiError::of_guard("listing its tools", refusal))??;
+        let mut offers = Vec::new();
+        for tool in
+            listed.into_iter().filter(|tool| search.admits_capability(tool)).take(MAX_TOOLS_PER_SERVER)
+        {
+            if ctx.could_permit(&outside(server, "CallTool", &tool.name)?.arguments(json!({})).onward()).await
+            {
+                offers.push(Offer::new(name, None, tool));
+            }
+        }
+        Ok::<_, AiError>(offers)
+    };
+    let offers = listing.await;
+    offers
+        .inspect_err(|error| tracing::warn!(server = name, %error, "a tool server is left out"))
+        .unwrap_or_default()
+}

@@ -1,0 +1,181 @@
+//! One tool call, from the model's word to a result that it can read.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use weave_agent::{Approval, CallError, Context, OutsideCall, Result};
+use wildmatch::WildMatch;
+
+use super::{Catalogue, ToolCall, Tools, catalogue::Offer, server::outside};
+use crate::{
+    Ai, AiError,
+    journal::{at_most_once, recorded},
+    web::within,
+};
+
+const MAX_RESULT_BYTES: usize = 128 << 10;
+const MAX_ERROR_CHARACTERS: usize = 1024;
+const MAX_NAME_CHARACTERS: usize = 128;
+
+pub(crate) struct Dispatch<'a> {
+    pub(crate) ctx: &'a Context,
+    pub(crate) ai: &'a Ai,
+    pub(crate) tools: &'a Tools,
+    pub(crate) catalogue: &'a Catalogue,
+    pub(crate) budget: Option<u32>,
+}
+
+/// The tool's output, or what the model is told in its place.
+type Told = Result<Value, String>;
+
+impl Dispatch<'_> {
+    /// A call that names no budget takes all of its task's, and would leave nothing for the model's next turn.
+    pub(crate) async fn budget(ctx: &Context, tools: &Tools) -> Result<Option<u32>> {
+        let share = |cents: u64| u32::try_from(cents / 2 / tools.max_calls.max(1) as u64).unwrap_or(u32::MAX);
+        let remaining = ctx.budget_remaining().await?;
+        Ok(tools.call_budget_cents.or(remaining.map(share)))
+    }
+
+    /// `step` starts the names of its steps. The error is our own task's; whatever befalls the call is in its record.
+    pub(crate) async fn run(
+        &self,
+        step: &str,
+        turn: usize,
+        name: &str,
+        arguments: Value,
+    ) -> Result<ToolCall> {
+        let unmade = |why: String| ToolCall::unmade(turn, name, arguments.clone(), why);
+        let Some(tool) = self.catalogue.get(name) else {
+            let name: String = name.chars().take(MAX_NAME_CHARACTERS).collect();
+            let attempt = OutsideCall::new("CallTool", "tools", "not.offered", &name)?;
+            return self
+                .refuse(step, attempt.arguments(arguments.clone()), "the tool was not offered")
+                .await
+                .map(unmade);
+        };
+        let input = match tool.schema.unwrap(arguments.clone()) {
+            Ok(input) => input,
+            Err(problem) => {
+                let attempt = self.attempt(&tool.offer, &arguments)?;
+                let refusal =
+                    self.refuse(step, attempt, "the arguments do not fit the tool's schema").await?;
+                return Ok(unmade(format!("{refusal}: {problem}")));
+            }
+        };
+        if let Some(objection) = self.seek_approval(step, &tool.offer, &input).await? {
+            return Ok(unmade(objection));
+        }
+
+        let began = recorded(self.ctx, &format!("{step} began"), async { Timestamp::now() }).await?;
+        let told = match &tool.offer.agent_id {
+            Some(agent) => self.call_agent(agent, &tool.offer.capability, &input).await?,
+            None => self.call_server(step, &tool.offer, input).await?,
+        };
+        let ended = recorded(self.ctx, &format!("{step} ended"), async { Timestamp::now() }).await?;
+        let latency_ms = ended.duration_since(began).as_millis().try_into().unwrap_or(0);
+        let (result, error) = match told.and_then(bounded) {
+            Ok(result) => (result, None),
+            Err(error) => (Value::Null, Some(error.chars().take(MAX_ERROR_CHARACTERS).collect())),
+        };
+        Ok(ToolCall { turn, tool: name.into(), arguments, result, error, latency_ms })
+    }
+
+    /// Audits a call that never reaches a guard.
+    async fn refuse(&self, step: &str, attempt: OutsideCall, reason: &str) -> Result<String> {
+        let auditing = async {
+            self.ctx.refuse(&attempt, reason).await;
+        };
+        recorded(self.ctx, &format!("{step} refused"), auditing).await?;
+        Ok(format!("not called: {reason}"))
+    }
+
+    fn attempt(&self, offer: &Offer, arguments: &Value) -> Result<OutsideCall> {
+        let call = match &offer.agent_id {
+            Some(agent) => OutsideCall::to("CallTool", agent.parse()?, &offer.capability),
+            None => OutsideCall::new("CallTool", "tools", &offer.owner, &offer.capability)?,
+        };
+        Ok(call.arguments(arguments.clone()))
+    }
+
+    /// Gives what the model is told, unless the call may go ahead.
+    async fn seek_approval(&self, step: &str, offer: &Offer, input: &Value) -> Result<Option<String>> {
+        let Offer { name, owner, agent_id, capability, .. } = offer;
+        let callee = agent_id.as_ref().unwrap_or(owner);
+        let names = [
+            name.clone(),
+            capability.clone(),
+            format!("{owner}/{capability}"),
+            format!("{callee}/{capability}"),
+        ];
+        let approvers_in = |tools: &Tools| -> Vec<String> {
+            let fits = |pattern: &str| names.iter().any(|name| WildMatch::new(pattern).matches(name));
+            tools.approvals.iter().filter(|(pattern, _)| fits(pattern)).map(|(_, who)| who.clone()).collect()
+        };
+        // Code cannot add approvers to a tool that the operator has marked.
+        let mut approvers = approvers_in(&self.ai.tools);
+        if approvers.is_empty() {
+            approvers = approvers_in(self.tools);
+        }
+        // Recorded, so that a change of the settings does not break the replay of a task that waits.
+        let approvers = recorded(self.ctx, &format!("{step} approvers"), async { approvers }).await?;
+        if approvers.is_empty() {
+            return Ok(None);
+        }
+        let action = json!({"callee": callee, "tool": capability, "arguments": input});
+        let approval = Approval::of(&action).title(format!("The model's call of {name}"));
+        let answer = self.ctx.approval(approvers.into_iter().fold(approval, Approval::approvers)).await?;
+        if answer.is_approved() {
+            return Ok(None);
+        }
+        let refusal = self.refuse(step, self.attempt(offer, input)?, "it was not approved").await?;
+        let feedback = answer.feedback().map(|words| format!(": {words}")).unwrap_or_default();
+        Ok(Some(format!("{refusal} ({}){feedback}", answer.decision())))
+    }
+
+    async fn call_agent(&self, agent: &str, capability: &str, input: &Value) -> Result<Told> {
+        let call = self.ctx.call::<_, Value>(agent, capability, input).timeout(self.tools.call_timeout);
+        match self.budget.into_iter().fold(call, |call, cents| call.budget(cents)).await {
+            Err(error @ CallError::Journal(_)) => Err(error.into()),
+            done => Ok(done.map_err(|error| describe(&error))),
+        }
+    }
+
+    /// Such a server takes no idempotency key, so a call that a crash cut short is not made again.
+    async fn call_server(&self, step: &str, offer: &Offer, input: Value) -> Result<Told> {
+        let calling = async {
+            let server = self.ai.tool_servers.iter().find(|server| server.name() == offer.owner);
+            let server =
+                server.ok_or_else(|| AiError::invalid("the tool's server is no longer configured"))?;
+            let call = outside(&**server, "CallTool", &offer.capability)?.arguments(input.clone()).onward();
+            let work = within(self.tools.call_timeout, "the call", server.call(&offer.capability, input));
+            self.ctx.guarded(&call, work).await.map_err(|refusal| AiError::of_guard("the call", refusal))?
+        };
+        let calling = async {
+            let done = calling.await.inspect_err(|error| {
+                tracing::info!(tool = offer.name, kind = ?error.kind(), detail = error.detail(), "a tool call failed");
+            });
+            done.map_err(|error| error.message().to_owned()).and_then(bounded)
+        };
+        let lost =
+            || Err("the agent restarted during the call, which may or may not have taken effect".into());
+        Ok(at_most_once(self.ctx, step, Box::pin(calling)).await?.unwrap_or_else(lost))
+    }
+}
+
+fn bounded(output: Value) -> Told {
+    match output.to_string().len() {
+        size if size > MAX_RESULT_BYTES => {
+            Err(format!("the call was made, but its output of {size} bytes is over 128 KiB"))
+        }
+        _ => Ok(output),
+    }
+}
+
+/// The model and the task's caller read this, so it has no addresses.
+fn describe(error: &CallError) -> String {
+    match error {
+        CallError::Unreachable(_) | CallError::UnknownTarget { .. } => {
+            "the agent could not be reached".into()
+        }
+        _ => error.to_string(),
+    }
+}

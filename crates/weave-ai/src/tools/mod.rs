@@ -1,0 +1,89 @@
+//! The tool loop: the model chooses, and the guards decide.
+
+mod catalogue;
+mod choice;
+mod dispatch;
+mod server;
+mod trace;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use weave_agent::Result;
+
+#[cfg(feature = "mcp")]
+pub(crate) use self::catalogue::offers_of_agents;
+pub(crate) use self::{catalogue::Catalogue, dispatch::Dispatch};
+pub use self::{
+    choice::Tools,
+    server::ToolServer,
+    trace::{Limit, ToolCall, Trace},
+};
+use crate::{
+    dialogue::Dialogue,
+    model::{Reply, Requested, ToolResult, Turn},
+};
+
+/// What becomes of one requested call.
+enum Plan {
+    Run,
+    /// It calls nothing, and the model reads this.
+    Answer(&'static str),
+}
+
+impl Dialogue<'_> {
+    pub(crate) async fn use_tools(&mut self, tools: &Tools) -> Result<Reply> {
+        let mut catalogue = Catalogue::gather(self.ctx, self.ai, tools, &self.label).await?;
+        let budget = Dispatch::budget(self.ctx, tools).await?;
+        let mut calls_left = tools.max_calls;
+        for turn in 0..tools.max_turns {
+            self.request.tools = catalogue.specs();
+            let reply = self.next(None).await?;
+            if reply.calls.is_empty() {
+                return Ok(reply);
+            }
+            let plans: Vec<_> =
+                reply.calls.iter().map(|call| plan(call, &catalogue, &mut calls_left)).collect();
+            let dispatch = Dispatch { ctx: self.ctx, ai: self.ai, tools, catalogue: &catalogue, budget };
+            let mut running = Vec::new();
+            for (index, (call, plan)) in reply.calls.iter().zip(plans).enumerate() {
+                let (dispatch, name) = (&dispatch, format!("tool {} {turn}.{index}", self.label));
+                running.push(async move {
+                    match plan {
+                        Plan::Run => dispatch.run(&name, turn, &call.name, call.arguments.clone()).await,
+                        Plan::Answer(why) => {
+                            Ok(ToolCall::unmade(turn, &call.name, call.arguments.clone(), why))
+                        }
+                    }
+                });
+            }
+            let done: Vec<_> = stream::iter(running).buffered(tools.max_parallel).try_collect().await?;
+
+            let results = reply.calls.iter().zip(&done).map(|(call, done)| ToolResult {
+                id: call.id.clone(),
+                name: call.name.clone(),
+                content: done.for_the_model(),
+            });
+            let results = Turn::Results(results.collect());
+            reply.calls.iter().for_each(|call| catalogue.reveal(&call.name));
+            self.request.turns.extend([Turn::Model(reply.text, reply.calls), results]);
+            self.trace.calls.extend(done);
+            if calls_left == 0 {
+                break;
+            }
+        }
+        self.trace.limit = Some(if calls_left == 0 { Limit::Calls } else { Limit::Turns });
+        self.next_in_words(None).await
+    }
+}
+
+fn plan(call: &Requested, catalogue: &Catalogue, calls_left: &mut usize) -> Plan {
+    if catalogue.hides_schema_of(&call.name) {
+        return Plan::Answer("not called: the tool's parameters are listed now, so call it again with them");
+    }
+    match calls_left.checked_sub(1) {
+        Some(left) => {
+            *calls_left = left;
+            Plan::Run
+        }
+        None => Plan::Answer("not called: the limit on tool calls is reached"),
+    }
+}

@@ -1,0 +1,334 @@
+//! Videos from MiniMax: a job is paid for once, followed until it ends, and saved.
+
+mod download;
+mod minimax;
+mod order;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use weave_agent::{Context, OutsideCall, Result};
+
+use self::{
+    minimax::{MiniMax, Progress},
+    order::{Order, Role},
+};
+use crate::{
+    Ai, AiError, AiErrorKind, Provider,
+    journal::{at_most_once, label, recorded},
+    model::{Tab, model_call},
+    provider::ModelName,
+    web::{retrying, within},
+};
+
+const PROVIDER: &str = "minimax";
+const DEFAULT_MODEL: &str = "minimax/MiniMax-H3";
+
+/// An agent's settings for videos.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct VideoSettings {
+    model: String,
+    poll_interval: Duration,
+    timeout: Duration,
+    max_bytes: u64,
+}
+
+/// An order for a video. Await it for the address of the result, or [`save`](Self::save) it.
+///
+/// In a durable capability the job is paid for once, and a restart goes on waiting for it.
+#[must_use = "nothing is ordered until it is awaited"]
+pub struct VideoCall {
+    ctx: Context,
+    model: Option<String>,
+    order: Order,
+}
+
+/// A finished video.
+#[derive(Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Video {
+    /// The `provider/model` that made it.
+    pub model: String,
+    /// The provider's ID of the job.
+    pub job_id: String,
+    /// Where anyone can fetch it for a while.
+    pub url: String,
+    /// Where it was saved, if it was.
+    pub path: Option<PathBuf>,
+    /// What was charged, in millionths of a dollar.
+    pub cost_micros: u64,
+}
+
+/// A job that the provider took.
+#[derive(Serialize, Deserialize)]
+struct Job {
+    id: String,
+    began: Timestamp,
+    cost_micros: u64,
+}
+
+struct Work<'a> {
+    ctx: &'a Context,
+    ai: &'a Ai,
+    provider: &'a Provider,
+    model: ModelName,
+    order: &'a Order,
+    call: OutsideCall,
+    /// Starts the names of its steps.
+    step: String,
+}
+
+impl Default for VideoSettings {
+    fn default() -> Self {
+        Self {
+            model: DEFAULT_MODEL.into(),
+            poll_interval: Duration::from_secs(10),
+            timeout: Duration::from_secs(600),
+            max_bytes: 2 << 30,
+        }
+    }
+}
+
+impl VideoSettings {
+    /// The `minimax/MODEL` that is asked unless a call names another; `minimax/MiniMax-H3` by default.
+    pub fn model(self, model: &str) -> Result<Self, AiError> {
+        Ok(Self { model: of_minimax(model)?.to_string(), ..self })
+    }
+
+    /// How often a job is asked about; every ten seconds by default.
+    pub fn poll_interval(self, poll_interval: Duration) -> Self {
+        Self { poll_interval, ..self }
+    }
+
+    /// How long a job may take, and then its download; ten minutes by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The largest video that is saved; 2 GiB by default.
+    pub fn max_bytes(self, max_bytes: u64) -> Self {
+        Self { max_bytes, ..self }
+    }
+}
+
+impl VideoCall {
+    pub(crate) fn new(ctx: Context, prompt: String) -> Self {
+        Self { ctx, model: None, order: Order { prompt, ..Order::default() } }
+    }
+
+    /// Asks this `minimax/MODEL`, in place of the agent's.
+    pub fn model(self, model: impl Into<String>) -> Self {
+        Self { model: Some(model.into()), ..self }
+    }
+
+    /// Its length; six seconds by default.
+    pub fn seconds(mut self, seconds: u32) -> Self {
+        self.order.seconds = Some(seconds);
+        self
+    }
+
+    /// Such as `1080p`, in either case.
+    pub fn resolution(mut self, resolution: &str) -> Self {
+        self.order.resolution = Some(resolution.trim().to_ascii_uppercase());
+        self
+    }
+
+    /// Such as `16:9`.
+    pub fn ratio(mut self, ratio: impl Into<String>) -> Self {
+        self.order.ratio = Some(ratio.into());
+        self
+    }
+
+    /// The URL of the picture that it starts with.
+    pub fn first_frame(self, url: impl Into<String>) -> Self {
+        self.with(Role::FirstFrame, url)
+    }
+
+    /// The URL of the picture that it ends with.
+    pub fn last_frame(self, url: impl Into<String>) -> Self {
+        self.with(Role::LastFrame, url)
+    }
+
+    /// Adds the URL of a picture to go by.
+    pub fn reference_image(self, url: impl Into<String>) -> Self {
+        self.with(Role::ReferenceImage, url)
+    }
+
+    /// Adds the URL of a video to go by.
+    pub fn reference_video(self, url: impl Into<String>) -> Self {
+        self.with(Role::ReferenceVideo, url)
+    }
+
+    /// Adds the URL of a sound to go by.
+    pub fn reference_audio(self, url: impl Into<String>) -> Self {
+        self.with(Role::ReferenceAudio, url)
+    }
+
+    /// Adds another of the provider's members to the request, such as `aigc_watermark`.
+    pub fn option(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.order.options.insert(name.into(), value.into());
+        self
+    }
+
+    /// Waits for the video and streams it to `path`, which appears only once it is whole.
+    pub async fn save(self, path: impl AsRef<Path>) -> Result<Video> {
+        let (work, path) = (self.work().map_err(AiError::raise)?, path.as_ref());
+        let video = work.make().await?;
+        recorded(&self.ctx, &format!("{} save", work.step), Box::pin(work.save(&video, path)))
+            .await?
+            .map_err(AiError::raise)?;
+        Ok(Video { path: Some(path.into()), ..video })
+    }
+
+    fn with(mut self, role: Role, url: impl Into<String>) -> Self {
+        self.order.media.push((role, url.into()));
+        self
+    }
+
+    fn work(&self) -> Result<Work<'_>, AiError> {
+        let (ctx, order, ai) = (&self.ctx, &self.order, Ai::of(&self.ctx)?);
+        let model = of_minimax(self.model.as_ref().unwrap_or(&ai.video.model))?;
+        let provider = ai.provider_of(&model)?;
+        let about = json!({"kind": "video", "seconds": order.seconds(), "resolution": order.resolution});
+        let call = model_call(provider, &model, about)?.text(&order.prompt);
+        let step = format!("video {}", label(&order.body(&model.name)?.to_string()));
+        Ok(Work { ctx, ai, provider, model, order, call, step })
+    }
+}
+
+impl Work<'_> {
+    async fn make(&self) -> Result<Video> {
+        let lost = || {
+            AiError::new(
+                AiErrorKind::Interrupted,
+                "the agent restarted while a video was ordered; it is not ordered again",
+            )
+        };
+        let job = at_most_once(self.ctx, &self.step, Box::pin(self.order())).await?;
+        let job = job.unwrap_or_else(|| Err(lost())).map_err(AiError::raise)?;
+        let url = self.follow(&job).await?;
+        Ok(Video {
+            model: self.model.to_string(),
+            job_id: job.id,
+            url,
+            path: None,
+            cost_micros: job.cost_micros,
+        })
+    }
+
+    async fn order(&self) -> Result<Job, AiError> {
+        let mut tab = Tab::new(self.ctx, self.ai, 0, self.ai.max_cost_cents);
+        let body = self.order.body(&self.model.name)?;
+        let price =
+            self.ai.prices.get(&self.model).and_then(|price| price.micros_of_seconds(self.order.seconds()));
+        self.guarded(async {
+            let api = self.api().await?;
+            let hold = tab.set_aside(&self.model, price).await?;
+            let id = retrying(self.ai.retries, || {
+                within(self.ai.timeout, "ordering the video", api.create(&body))
+            })
+            .await;
+            if id.as_ref().is_err_and(AiError::cost_nothing) {
+                tab.charge(hold, 0).await;
+            }
+            Ok(Job { id: id?, began: Timestamp::now(), cost_micros: price.unwrap_or(0) })
+        })
+        .await
+    }
+
+    /// The job is paid for, so only an answer that will not change ends the wait early.
+    async fn follow(&self, job: &Job) -> Result<String> {
+        let (settings, mut shown) = (&self.ai.video, None);
+        let mut pause = settings.poll_interval;
+        loop {
+            self.ctx.sleep(pause).await?;
+            let looking = async {
+                let is_late = Timestamp::now().duration_since(job.began).unsigned_abs() >= settings.timeout;
+                (self.poll(&job.id).await, is_late)
+            };
+            let (seen, is_late) =
+                recorded(self.ctx, &format!("{} poll", self.step), Box::pin(looking)).await?;
+            pause = settings.poll_interval;
+            let late =
+                AiError::new(AiErrorKind::TimedOut, format!("the video job {} was not done in time", job.id));
+            match seen {
+                Ok(Progress::Done(url)) => return Ok(url),
+                Ok(_) if is_late => return Err(late.raise()),
+                Ok(Progress::At(stage)) if shown != Some(stage) => {
+                    self.ctx.progress(format!("the video is {stage}")).await?;
+                    shown = Some(stage);
+                }
+                Ok(Progress::At(_)) => {}
+                Err(error) if !may_pass(&error) => return Err(error.raise()),
+                Err(error) if is_late => return Err(late.with_detail(error).raise()),
+                Err(error) => {
+                    pause = pause.max(error.retry_after().unwrap_or_default().min(settings.timeout))
+                }
+            }
+        }
+    }
+
+    async fn poll(&self, job: &str) -> Result<Progress, AiError> {
+        let polling = async { self.api().await?.poll(job).await };
+        let seen = self.guarded(within(self.ai.timeout, "asking about the video", polling)).await;
+        seen.inspect_err(|error| tracing::warn!(job, %error, "a video job could not be followed"))
+    }
+
+    async fn save(&self, video: &Video, path: &Path) -> Result<(), AiError> {
+        let settings = &self.ai.video;
+        let saving =
+            retrying(self.ai.retries, || download::save(self.provider, &video.url, path, settings.max_bytes));
+        self.guarded(within(settings.timeout, "the video's download", saving)).await
+    }
+
+    async fn api(&self) -> Result<MiniMax, AiError> {
+        MiniMax::new(self.provider.line().await?, &self.model.name)
+    }
+
+    async fn guarded<T>(&self, work: impl Future<Output = Result<T, AiError>>) -> Result<T, AiError> {
+        let refused = |refusal| AiError::of_guard(&format!("the call to {}", self.model), refusal);
+        self.ctx.guarded(&self.call, work).await.map_err(refused)?
+    }
+}
+
+impl IntoFuture for VideoCall {
+    type Output = Result<Video>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move { self.work().map_err(AiError::raise)?.make().await })
+    }
+}
+
+impl fmt::Debug for VideoCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("VideoCall").field("model", &self.model).finish_non_exhaustive()
+    }
+}
+
+/// The URL is left out, since it opens the video to whoever has it.
+impl fmt::Debug for Video {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Video")
+            .field("job_id", &self.job_id)
+            .field("path", &self.path)
+            .finish_non_exhaustive()
+    }
+}
+
+fn of_minimax(model: &str) -> Result<ModelName, AiError> {
+    let model = ModelName::parse(model).ok().filter(|model| model.provider == PROVIDER);
+    model.ok_or_else(|| AiError::invalid(format!("a video model is named like {DEFAULT_MODEL}")))
+}
+
+fn may_pass(error: &AiError) -> bool {
+    error.is_transient() || matches!(error.kind(), AiErrorKind::TimedOut | AiErrorKind::BadOutput)
+}

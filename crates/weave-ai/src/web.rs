@@ -1,0 +1,175 @@
+//! Requests to a provider. The key is added here, and kept out of all that comes back as an error.
+
+use std::{
+    error::Error,
+    iter,
+    time::{Duration, SystemTime},
+};
+
+use backon::{ExponentialBuilder, Retryable};
+use bytes::{Bytes, BytesMut};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use reqwest::{Certificate, Client, RequestBuilder, Response, redirect};
+use serde_json::Value;
+use url::Url;
+
+use crate::{AiError, AiErrorKind, Protocol, Provider, provider::is_loopback};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_ERROR_BYTES: usize = 64 << 10;
+const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
+/// A provider that asks for more is as good as down, and a fallback is the better use of the time.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
+
+/// A provider with its key read, for one request.
+#[derive(Clone)]
+pub(crate) struct Line {
+    pub(crate) base_url: Url,
+    name: String,
+    protocol: Protocol,
+    pub(crate) client: Client,
+    pub(crate) key: Option<String>,
+}
+
+impl Provider {
+    pub(crate) async fn line(&self) -> Result<Line, AiError> {
+        let (base_url, key) = (self.url()?, self.key()?);
+        let client = self.client.get_or_try_init(|| self.new_client(&base_url)).await?.clone();
+        Ok(Line { base_url, name: self.name.clone(), protocol: self.protocol, client, key })
+    }
+
+    async fn new_client(&self, url: &Url) -> Result<Client, AiError> {
+        let unusable = |why: &dyn Error| {
+            AiError::invalid(format!("no connection to `{}` can be set up", self.name))
+                .with_detail(causes(why))
+        };
+        // A redirect would take the key elsewhere.
+        let mut builder =
+            Client::builder().redirect(redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
+        if is_loopback(url) {
+            builder = builder.no_proxy();
+        }
+        if let Some(path) = &self.ca_cert_path {
+            let pem = tokio::fs::read(path).await.map_err(|error| unusable(&error))?;
+            builder =
+                builder.tls_certs_only(Certificate::from_pem_bundle(&pem).map_err(|error| unusable(&error))?);
+        } else if url.scheme() == "http" {
+            // It must work on a system that has no roots.
+            builder = builder.tls_certs_only([]);
+        }
+        builder.build().map_err(|error| unusable(&error))
+    }
+}
+
+impl Line {
+    /// A request with the key. `url` must be the provider's own.
+    pub(crate) fn request(&self, method: Method, url: Url) -> RequestBuilder {
+        let (name, prefix) = match self.protocol {
+            Protocol::Anthropic => (HeaderName::from_static("x-api-key"), ""),
+            Protocol::Gemini => (HeaderName::from_static("x-goog-api-key"), ""),
+            Protocol::OpenAi | Protocol::Ollama => (header::AUTHORIZATION, "Bearer "),
+        };
+        let value = self.key.iter().filter_map(|key| HeaderValue::try_from(format!("{prefix}{key}")).ok());
+        value.fold(self.client.request(method, url), |request, mut value| {
+            value.set_sensitive(true);
+            request.header(&name, value)
+        })
+    }
+
+    /// Any status but success is an error.
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response, AiError> {
+        let response = request.send().await.map_err(|error| self.broken(error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let (kind, verb) = match status {
+            StatusCode::TOO_MANY_REQUESTS => (AiErrorKind::RateLimited, "wants fewer requests"),
+            StatusCode::REQUEST_TIMEOUT => (AiErrorKind::Unavailable, "failed"),
+            StatusCode::UNAUTHORIZED => (AiErrorKind::Refused, "did not accept the key"),
+            StatusCode::PAYMENT_REQUIRED => (AiErrorKind::Refused, "says that the balance is too low"),
+            _ if status.is_server_error() => (AiErrorKind::Unavailable, "failed"),
+            _ => (AiErrorKind::Refused, "refused the request"),
+        };
+        let error = AiError::new(kind, format!("`{}` {verb} (HTTP {})", self.name, status.as_u16()))
+            .answered(status.as_u16(), retry_after(response.headers()));
+        let body = self.read(response, MAX_ERROR_BYTES).await.unwrap_or_default();
+        let stated = serde_json::from_slice::<Value>(&body).ok();
+        Err(match stated.as_ref().and_then(|body| body["error"]["message"].as_str()) {
+            Some(message) => self.quoting(error, message),
+            None => self.quoting(error, &String::from_utf8_lossy(&body)),
+        })
+    }
+
+    pub(crate) async fn read(&self, mut response: Response, limit: usize) -> Result<Bytes, AiError> {
+        let mut body = BytesMut::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
+            if body.len() + chunk.len() > limit {
+                return Err(self.too_large(limit));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body.freeze())
+    }
+
+    /// Adds the provider's words. Servers quote a request's headers in their errors.
+    pub(crate) fn quoting(&self, error: AiError, words: &str) -> AiError {
+        if words.trim().is_empty() { error } else { error.with_detail(self.masked(words)) }
+    }
+
+    pub(crate) fn masked(&self, words: &str) -> String {
+        self.key.iter().fold(words.to_owned(), |words, key| words.replace(key, "[key]"))
+    }
+
+    pub(crate) fn too_large(&self, limit: usize) -> AiError {
+        AiError::new(AiErrorKind::TooLarge, format!("the answer of `{}` is over {limit} bytes", self.name))
+    }
+
+    /// Once a request is out the provider may be at work on it, so only a failure to connect is transient.
+    pub(crate) fn broken(&self, error: reqwest::Error) -> AiError {
+        let ours = match error.is_connect() {
+            true => AiError::new(AiErrorKind::Unavailable, format!("`{}` cannot be reached", self.name)),
+            false => AiError::bad_output(format!("the answer of `{}` broke off", self.name)),
+        };
+        self.quoting(ours, &causes(&error))
+    }
+}
+
+/// Repeats `attempt` while its error is transient, and waits at least as long as the provider asks.
+pub(crate) async fn retrying<T, F>(retries: usize, attempt: impl FnMut() -> F) -> Result<T, AiError>
+where
+    F: Future<Output = Result<T, AiError>>,
+{
+    let (shortest, longest) = RETRY_PAUSES;
+    let pauses = ExponentialBuilder::new().with_min_delay(shortest).with_max_delay(longest).with_jitter();
+    let pause = |error: &AiError, ours: Option<Duration>| match error.retry_after() {
+        Some(asked) => ours.filter(|_| asked <= LONGEST_RETRY_AFTER).map(|ours| ours.max(asked)),
+        None => ours,
+    };
+    attempt.retry(pauses.with_max_times(retries)).when(AiError::is_transient).adjust(pause).await
+}
+
+/// Gives `work` this long.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    what: &str,
+    work: impl Future<Output = Result<T, AiError>>,
+) -> Result<T, AiError> {
+    let late = |_| AiError::new(AiErrorKind::TimedOut, format!("{what} did not finish within {limit:?}"));
+    tokio::time::timeout(limit, work).await.map_err(late)?
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
+    }
+}
+
+fn causes(error: &dyn Error) -> String {
+    iter::successors(Some(error), |&error| error.source())
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
+}

@@ -1,0 +1,16 @@
+//! Models and tools, against stand-ins for the providers on loopback.
+#![cfg(test)]
+
+mod asking;
+mod config;
+mod durable;
+mod injection;
+mod mcp;
+mod providers;
+mod real_model;
+mod realtime;
+mod rig;
+mod spending;
+mod stand_in;
+mod tools;
+mod video;
