@@ -1,4 +1,6 @@
 //! Triage hands a summary to the one agent that may infer: `cargo run -p weave-examples --example handoff`.
+//!
+//! With `WEAVE_AI__MODEL=openai/gpt-4o-mini`, or another model that the guardrails list, a model writes the summary.
 
 use std::sync::Arc;
 
@@ -32,18 +34,24 @@ async fn main() -> Result<()> {
         Ok(agent.identity_provider(Arc::new(provider)))
     };
 
-    // The first sentence stands in for a model's summary.
-    let summarize = Capability::new("summarize", |_: Context, text: String| async move {
+    let summarizer = agent("summarizer", json!({}))?;
+    let model = summarizer.config().model().and_then(|model| Some(model.split_once('/')?.1.to_owned()));
+    let has_model = model.is_some();
+    let summarize = Capability::new("summarize", move |ctx: Context, text: String| async move {
+        if has_model {
+            return Ok(ctx.ai(text).system("Summarize this in one sentence.").max_tokens(100).await?.value);
+        }
         Ok(text.split_inclusive('.').next().unwrap_or_default().to_owned())
     });
     // What the summarizer knows replaces what the requester claims.
-    let terms = Handoff::new("openai_infer", RESOURCE).daily_budget_cents(500).knows(|input, context| {
-        context.insert("model".into(), "gpt-4o-mini".into());
-        context.insert("region".into(), "EU".into());
-        context.insert("pii_detected".into(), input.to_string().contains('@').into());
-        context.insert("estimated_cost_cents".into(), 15.into());
-    });
-    let summarizer = agent("summarizer", json!({}))?.capability(summarize.handoff(terms)).start().await?;
+    let terms =
+        Handoff::new("openai_infer", RESOURCE).daily_budget_cents(500).knows(move |input, context| {
+            context.insert("model".into(), model.as_deref().unwrap_or("gpt-4o-mini").into());
+            context.insert("region".into(), "EU".into());
+            context.insert("pii_detected".into(), input.to_string().contains('@').into());
+            context.insert("estimated_cost_cents".into(), 15.into());
+        });
+    let summarizer = summarizer.capability(summarize.handoff(terms)).start().await?;
 
     let peers = json!({"summarizer": {"address": summarizer.local_addr()}});
     let claims = json!({"data_classification": "internal"});

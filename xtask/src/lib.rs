@@ -6,6 +6,7 @@ pub mod deny;
 pub mod install;
 pub mod interop;
 pub mod layers;
+pub mod model;
 mod process;
 
 use std::path::Path;

@@ -1,9 +1,9 @@
 //! The command line of `cargo xtask`.
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use xtask::{bench_scale, codegen, deny, interop, layers, workspace_root};
+use xtask::{bench_scale, codegen, deny, interop, layers, model, workspace_root};
 
 /// Repository chores.
 #[derive(Parser)]
@@ -26,6 +26,11 @@ enum Command {
     },
     /// Check that each crate depends only on the layers below it.
     Layers,
+    /// Try text, streaming and typed output on a real model, under llama-server.
+    Model {
+        /// A GGUF file of a model that follows instructions.
+        file: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -35,6 +40,7 @@ fn main() -> ExitCode {
         Command::Deny => deny::run(workspace_root()),
         Command::Interop { filter } => interop::run(workspace_root(), filter.as_deref()),
         Command::Layers => layers::run(workspace_root()),
+        Command::Model { file } => model::run(workspace_root(), &file),
     };
     // The cause is in the message or the output above it; a backtrace would bury both.
     outcome

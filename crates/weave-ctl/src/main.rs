@@ -21,6 +21,7 @@ mod hub;
 mod identity;
 mod init;
 mod logs;
+mod mcp;
 mod output;
 mod ping;
 mod progress;
@@ -88,6 +89,8 @@ enum Command {
     Card(card::Command),
     /// Give a plain local client this identity, for calls to one agent
     Proxy(proxy::Args),
+    /// Offer the capabilities that this identity may call to an MCP client, on standard input and output
+    Mcp(mcp::Args),
     /// Make a new agent project
     Init(init::Args),
     /// Run a set of agents with development identities
@@ -139,7 +142,12 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
     // These choose for themselves what to show of the libraries' logs.
     if !matches!(
         command,
-        Command::Demo | Command::DemoRole(_) | Command::Dev(_) | Command::Hub(_) | Command::Doctor(_) | Command::Sidecar(_)
+        Command::Demo
+            | Command::DemoRole(_)
+            | Command::Dev(_)
+            | Command::Hub(_)
+            | Command::Doctor(_)
+            | Command::Sidecar(_)
     ) {
         output::show_warnings();
     }
@@ -158,6 +166,7 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Identity(command) => identity::run(command, &config, out).await,
             Command::Card(command) => card::run(command, &config, out).await,
             Command::Proxy(args) => proxy::run(&args, &config, out).await,
+            Command::Mcp(args) => mcp::run(&args, &config, out).await,
             Command::Init(args) => init::run(&args, out),
             Command::Dev(args) => dev::run(&args, out).await,
             Command::Sidecar(args) => sidecar::run(&args, &config, out).await,

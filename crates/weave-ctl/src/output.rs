@@ -88,6 +88,11 @@ impl Output {
         self.write(&(escape::json(&json) + "\n"))
     }
 
+    /// Standard output with no escaping, for a program to read.
+    pub(crate) fn for_a_protocol(&self) -> Result<File, Failure> {
+        self.stdout.try_clone().map_err(|error| Failure::of(Kind::Internal, &error))
+    }
+
     pub(crate) fn failure(&mut self, failure: &Failure) {
         let printed = self.end_line().and_then(|()| self.json(failure));
         if !self.json || printed.is_err() || self.closed {

@@ -63,6 +63,12 @@ impl Agent {
         self
     }
 
+    /// Gives every task this value, which `Context::provided` finds by its type. An `Ai` replaces the configured one.
+    pub fn provide<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.adjustments.push(Box::new(|builder| builder.provide(value)));
+        self
+    }
+
     /// Listens at `address`, in place of `server.host` and `server.port`.
     pub fn listen(mut self, address: SocketAddr) -> Self {
         self.adjustments.push(Box::new(move |builder| builder.listen(address)));

@@ -21,8 +21,8 @@
 //! }
 //! ```
 //!
-//! The features `grpc`, `rego` (embedded policy), `opa` (remote policy), `workload-api`, `sqlite` and `postgres`
-//! are on by default.
+//! The features `grpc`, `rego` (embedded policy), `opa` (remote policy), `workload-api`, `sqlite`, `postgres`,
+//! `prometheus`, `otlp`, `console` and `ai` are on by default.
 
 mod config;
 mod configured;
@@ -45,6 +45,8 @@ pub use weave_agent::{
     Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Context, Decision, Error,
     Handoff, NoInput, Node, Result, RunningAgent, Scope, Workflow, mesh::RunningMesh,
 };
+#[cfg(feature = "ai")]
+pub use weave_ai as ai;
 pub use weave_authz as authz;
 pub use weave_hub as hub;
 pub use weave_id as id;
@@ -56,6 +58,8 @@ pub use weave_transport as transport;
 
 /// What a program that writes an agent needs.
 pub mod prelude {
+    #[cfg(feature = "ai")]
+    pub use crate::ai::{AiContext, Tools};
     pub use crate::{
         Agent, Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Config, Context,
         Decision, Error, Handoff, Mesh, NoInput, Node, Result, RunningAgent, Scope, Workflow,

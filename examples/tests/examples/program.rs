@@ -48,8 +48,12 @@ pub(crate) async fn lines(name: &str) -> Vec<String> {
 
 /// What the example prints, less the IDs of decisions. It must succeed, and leave its folder empty.
 pub(crate) async fn lines_with<A: AsRef<OsStr>>(name: &str, arguments: &[A]) -> Vec<String> {
+    lines_of(command(name).args(arguments)).await
+}
+
+pub(crate) async fn lines_of(command: &mut Command) -> Vec<String> {
     let folder = tempfile::tempdir().unwrap();
-    let running = command(name).args(arguments).current_dir(&folder).output();
+    let running = command.current_dir(&folder).output();
     let output = tokio::time::timeout(PATIENCE, running).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);

@@ -7,6 +7,7 @@ mod console;
 mod descriptors;
 mod harness;
 mod ironbook;
+mod mcp;
 mod new_project;
 mod prometheus;
 mod sdk_agent;

@@ -32,6 +32,11 @@ pub(super) const ENVIRONMENTS: &[Environment] = &[
         scripts: "interop/python/graph",
     },
     Environment {
+        variable: "WEAVE_TEST_PYTHON_TOOLS",
+        name: "python-tools",
+        scripts: "interop/python/tools",
+    },
+    Environment {
         variable: "WEAVE_TEST_PYTHON_VAULT",
         name: "python-vault",
         scripts: "interop/python/vault",

@@ -72,7 +72,11 @@ async fn a_sound_setup_passes_and_nothing_is_written() {
     let world = world().await;
     let mut doctor = world.command(&["doctor", "--json", "--timeout", "60"]);
     // The peer records the doctor's handshake in its own log.
-    let ours = || Vec::from_iter(files(world.dir.path()).into_iter().filter(|(path, _)| !path.ends_with("worker.jsonl")));
+    let ours = || {
+        Vec::from_iter(
+            files(world.dir.path()).into_iter().filter(|(path, _)| !path.ends_with("worker.jsonl")),
+        )
+    };
     let before = ours();
     let report = run(&mut doctor).await.exits(0).json();
     let checks = ["config", "identity", "policy", "audit", "store", "port", "peer worker"];

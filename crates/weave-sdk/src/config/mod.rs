@@ -3,9 +3,9 @@
 mod card;
 mod diagnosis;
 mod hub_server;
+mod member;
 #[cfg(feature = "prometheus")]
 mod metrics;
-mod member;
 mod problem;
 mod reach;
 mod read;
@@ -73,6 +73,7 @@ impl Config {
         warnings.extend(handoff.warning(self.directory()));
         warnings.extend(peers.warnings(self.directory()));
         warnings.extend(tasks.warnings());
+        warnings.extend(self.sections.ai.as_ref().and_then(|ai| ai.warning(self.directory())));
         warnings.extend(approvals.webhook(self.directory()).err());
         warnings.extend(handoff.check_key(self.directory()).err());
         warnings.extend(message_signing.as_ref().and_then(|signing| signing.open(self.directory()).err()));
@@ -87,6 +88,12 @@ impl Config {
     /// The ID that the agent's SVID must have.
     pub fn spiffe_id(&self) -> &SpiffeId {
         &self.id
+    }
+
+    /// The `provider/model` that the agent asks, if it has one.
+    #[cfg(feature = "ai")]
+    pub fn model(&self) -> Option<&str> {
+        self.sections.ai.as_ref()?.model.as_deref()
     }
 
     /// Where the agent keeps its files. It may not exist yet.

@@ -92,6 +92,7 @@ impl Config {
         let capabilities = self.blamed(agent.capabilities.apply(capabilities))?;
         let webhook = self.blamed(approvals.webhook(self.directory()))?;
         let (authority, message_signing) = (self.authority()?, self.message_signing()?);
+        let ai = self.blamed(self.sections.ai.as_ref().map(|ai| ai.build(self.directory())).transpose())?;
         let is_own_policy = injected.authorizer.is_none();
         let configured = || self.blamed(authorization.authorizer(self.directory()));
         let authorizer = injected.authorizer.map_or_else(configured, Ok)?;
@@ -132,6 +133,7 @@ impl Config {
         let builder = member.iter().fold(builder, |builder, member| builder.companions(member.companions()));
         let builder = member.iter().fold(builder, |builder, member| self.reporting(builder, member));
         let builder = self.with_traces(builder)?;
+        let builder = ai.into_iter().fold(builder, AgentBuilder::provide);
         let builder = webhook.into_iter().fold(builder, AgentBuilder::approval_webhook);
         let builder = authority.into_iter().fold(builder, AgentBuilder::authority);
         let builder = message_signing.into_iter().fold(builder, AgentBuilder::message_signing);

@@ -3,7 +3,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weave::prelude::*;
+use weave::{ai::Trace, prelude::*};
 
 /// A relayed task may wait days for its approval.
 const RELAY_PATIENCE: Duration = Duration::from_secs(4 * 24 * 60 * 60);
@@ -69,6 +69,13 @@ impl Reference {
     async fn relay(&self, ctx: Context, relay: Relay) -> Result<Value> {
         Ok(ctx.call(&relay.target, &relay.capability, &relay.input).timeout(RELAY_PATIENCE).await?)
     }
+
+    /// Has the model answer, with other agents' capabilities as its tools.
+    #[capability(durable)]
+    async fn ask(&self, ctx: Context, Question { question }: Question) -> Result<Answered> {
+        let answer = ctx.ai(question).tools(ctx.tools()).await?;
+        Ok(Answered { answer: answer.value, trace: answer.trace })
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -108,4 +115,15 @@ struct Relay {
     capability: String,
     #[serde(default)]
     input: Value,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Question {
+    question: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Answered {
+    answer: String,
+    trace: Trace,
 }

@@ -2,8 +2,8 @@
 
 mod files;
 mod finding;
-mod metrics;
 mod hub;
+mod metrics;
 mod peers;
 mod ports;
 mod sidecar;

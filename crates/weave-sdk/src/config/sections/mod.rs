@@ -1,14 +1,16 @@
 //! The shape of the configuration. Each section has a file, with its checks and the providers that it makes.
 
 mod agent;
+#[cfg_attr(not(feature = "ai"), path = "no_ai.rs")]
+mod ai;
 mod approvals;
 mod audit;
 mod authorization;
 mod capabilities;
 mod external;
 mod handoff;
-mod hub_server;
 mod hub;
+mod hub_server;
 mod identity;
 mod limits;
 mod message_signing;
@@ -23,12 +25,17 @@ mod store;
 mod tasks;
 mod transport;
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_id::SpiffeId;
 
 pub(super) use self::{observability::Metrics, store::Store};
-use super::{problem::Checked, value::section};
+use super::{
+    problem::{Checked, Problem},
+    value::section,
+};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -78,6 +85,9 @@ pub(super) struct Sections {
     /// How much each caller may ask.
     #[serde(deserialize_with = "section")]
     pub(super) limits: limits::Limits,
+    /// Models, their limits and their tools.
+    #[serde(deserialize_with = "ai::present")]
+    pub(super) ai: Option<ai::Ai>,
     /// With this section, the agent is the hub.
     #[serde(deserialize_with = "hub_server::present")]
     pub(super) hub_server: Option<hub_server::HubServer>,
@@ -106,6 +116,10 @@ impl Sections {
         self.observability.validate()?;
         self.observability.metrics.iter().try_for_each(|metrics| metrics.validate(self.server.address()))?;
         self.limits.validate()?;
+        self.ai.iter().try_for_each(|ai| ai.build(Path::new("")).map(drop))?;
+        if self.ai.is_some() && self.sidecar.is_some() {
+            return Err(Problem::new("ai", "has no effect in a sidecar, which has no code"));
+        }
         let roles = [("sidecar", self.sidecar.is_some()), ("hub", self.hub.is_some())];
         self.hub_server.iter().try_for_each(|hub| hub.validate(&roles))?;
         let has_capabilities = !self.agent.capabilities.names().is_empty();

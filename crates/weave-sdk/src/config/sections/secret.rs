@@ -23,12 +23,23 @@ pub(super) fn required(
     file: &Option<PathBuf>,
     variable: &Option<String>,
 ) -> Checked<SecretSource> {
+    optional(section, name, directory, file, variable)?
+        .ok_or_else(|| Problem::new(section, format!("needs `{name}_file` or `{name}_env`")))
+}
+
+/// The secret of a section that may have one of the two keys.
+pub(super) fn optional(
+    section: &str,
+    name: &str,
+    directory: &Path,
+    file: &Option<PathBuf>,
+    variable: &Option<String>,
+) -> Checked<Option<SecretSource>> {
     let (file_key, variable_key) = (format!("{name}_file"), format!("{name}_env"));
     let has_both = file.is_some() && variable.is_some();
     refuse_unused(section, &[(&variable_key, has_both)], &format!("beside `{file_key}`"))?;
     validate_variable(&format!("{section}.{variable_key}"), variable)?;
-    source(directory, file, variable)
-        .ok_or_else(|| Problem::new(section, format!("needs `{file_key}` or `{variable_key}`")))
+    Ok(source(directory, file, variable))
 }
 
 pub(super) fn validate_variable(key: &str, variable: &Option<String>) -> Checked {

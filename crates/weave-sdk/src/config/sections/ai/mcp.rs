@@ -1,0 +1,97 @@
+//! `ai.mcp_servers.NAME`: an MCP server.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use weave_agent::SecretSource;
+use weave_ai::McpServer;
+
+use crate::config::{
+    problem::{Checked, Problem, refuse_unused},
+    sections::secret,
+};
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a section of keys")]
+pub(super) struct Server {
+    /// A program and its arguments. It runs in the config's folder, with no shell.
+    command: Vec<String>,
+    /// Variables for the program.
+    env: BTreeMap<String, String>,
+    /// Variables of ours that the program gets too.
+    pass_env: Vec<String>,
+    /// A server of streamable HTTP, in place of a command.
+    url: Option<String>,
+    /// The file that holds its bearer token.
+    bearer_token_file: Option<PathBuf>,
+    /// The name of the variable that holds its bearer token.
+    bearer_token_env: Option<String>,
+    /// Allows plain HTTP beyond loopback. Default: false.
+    allow_http: bool,
+    /// A PEM file of the only CAs to trust for it. Default: the system's roots.
+    ca_cert_path: Option<PathBuf>,
+    /// Tags for all of its tools.
+    tags: Vec<String>,
+}
+
+impl Server {
+    pub(super) fn build(&self, name: &str, directory: &Path) -> Checked<McpServer> {
+        let section = format!("ai.mcp_servers.{name}");
+        let server = match (self.command.split_first(), &self.url) {
+            (Some((program, arguments)), None) => {
+                self.program(name, program, arguments, &section, directory)?
+            }
+            (None, Some(url)) => self.remote(name, url, &section, directory)?,
+            _ => return Err(Problem::new(section, "needs either `command` or `url`")),
+        };
+        Ok(self.tags.iter().fold(server, McpServer::tag))
+    }
+
+    fn program(
+        &self,
+        name: &str,
+        program: &str,
+        arguments: &[String],
+        section: &str,
+        directory: &Path,
+    ) -> Checked<McpServer> {
+        let keys = [
+            ("bearer_token_file", self.bearer_token_file.is_some()),
+            ("bearer_token_env", self.bearer_token_env.is_some()),
+            ("allow_http", self.allow_http),
+            ("ca_cert_path", self.ca_cert_path.is_some()),
+        ];
+        refuse_unused(section, &keys, "with `command`")?;
+        // A bare name is looked up on PATH.
+        let program = if program.contains('/') { directory.join(program) } else { program.into() };
+        let mut server = McpServer::stdio(name, program, arguments).current_dir(directory);
+        for variable in &self.pass_env {
+            secret::validate_variable(&format!("{section}.pass_env"), &Some(variable.clone()))?;
+            server = server.env(variable, SecretSource::env(variable));
+        }
+        Ok(self.env.iter().fold(server, |server, (name, value)| server.env(name, SecretSource::value(value))))
+    }
+
+    fn remote(&self, name: &str, url: &str, section: &str, directory: &Path) -> Checked<McpServer> {
+        refuse_unused(
+            section,
+            &[("env", !self.env.is_empty()), ("pass_env", !self.pass_env.is_empty())],
+            "with `url`",
+        )?;
+        let token = secret::optional(
+            section,
+            "bearer_token",
+            directory,
+            &self.bearer_token_file,
+            &self.bearer_token_env,
+        )?;
+        let server = token.into_iter().fold(McpServer::http(name, url), McpServer::bearer_token);
+        let server =
+            self.ca_cert_path.iter().fold(server, |server, path| server.ca_cert_path(directory.join(path)));
+        Ok(server.allow_http(self.allow_http))
+    }
+}

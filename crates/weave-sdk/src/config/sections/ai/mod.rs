@@ -1,0 +1,182 @@
+//! `ai`: models, their limits and their tools.
+
+mod mcp;
+mod media;
+mod providers;
+mod tools;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+use weave_ai::{AiError, Price};
+
+use self::providers::Provider;
+use crate::config::{
+    problem::{Checked, Problem, refuse_unused},
+    value::{Count, Seconds, section},
+};
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Ai {
+    /// `provider/model`, such as openai/gpt-4o-mini.
+    pub(crate) model: Option<String>,
+    /// Tried in order when the model gives no answer.
+    fallback_models: Vec<String>,
+    /// Where the model's provider is, in place of its usual address.
+    base_url: Option<String>,
+    /// The file that holds the key of the model's provider.
+    api_key_file: Option<PathBuf>,
+    /// The name of the variable that holds it. Default: the provider's usual one.
+    api_key_env: Option<String>,
+    /// More providers, and settings of the built-in ones, by name.
+    #[serde(deserialize_with = "section")]
+    providers: BTreeMap<String, Provider>,
+    /// What each `provider/model` costs. A budget refuses a model with no price.
+    #[serde(deserialize_with = "section")]
+    prices: BTreeMap<String, Rate>,
+    /// The limit of one request. Default: 120.
+    timeout_seconds: Option<Seconds>,
+    /// How often a request is repeated while the provider is down or wants fewer. Default: 3.
+    retries: Option<Count<0, 20>>,
+    /// How often the model may mend an answer that is not of the type asked for. Default: 2.
+    repairs: Option<Count<0, 10>>,
+    /// The length of an answer. Default: 4096.
+    max_tokens: Option<Count<1, 1_000_000>>,
+    /// From 0 to 2. Default: the provider's.
+    temperature: Option<f64>,
+    /// What one call may spend, with all its turns and repairs.
+    max_cost_cents: Option<Count>,
+    /// What the agent and its replicas may spend in a day, by UTC.
+    daily_budget_cents: Option<Count>,
+    /// Which tools a model is offered, and the limits of its loop.
+    #[serde(deserialize_with = "section")]
+    tools: tools::Tools,
+    /// MCP servers whose tools join the loop, by name.
+    #[serde(deserialize_with = "section")]
+    mcp_servers: BTreeMap<String, mcp::Server>,
+    /// Videos from MiniMax.
+    #[serde(deserialize_with = "section")]
+    video: media::Video,
+    /// Spoken sessions.
+    #[serde(deserialize_with = "section")]
+    realtime: media::Realtime,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a section of keys")]
+struct Rate {
+    /// Dollars per million tokens that the model reads.
+    input: Option<f64>,
+    /// Dollars per million tokens that it writes.
+    output: Option<f64>,
+    /// Dollars per second of a video or of a spoken session.
+    second: Option<f64>,
+}
+
+impl Ai {
+    /// Reads no file and no key.
+    pub(crate) fn build(&self, directory: &Path) -> Checked<weave_ai::Ai> {
+        let mut ai = self.with_limits(self.with_providers(directory)?)?;
+        ai = self.model.iter().try_fold(ai, |ai, model| ai.model(model)).map_err(at("model"))?;
+        ai = self
+            .fallback_models
+            .iter()
+            .try_fold(ai, |ai, model| ai.fallback(model))
+            .map_err(at("fallback_models"))?;
+        for (model, rate) in &self.prices {
+            let key = format!("prices.{model}");
+            ai = ai.price(model, rate.price(&key)?).map_err(at(&key))?;
+        }
+        for (name, server) in &self.mcp_servers {
+            ai =
+                ai.tool_server(server.build(name, directory)?).map_err(at(&format!("mcp_servers.{name}")))?;
+        }
+        self.require_prices()?;
+        let ai = ai.tools(self.tools.build()).video(self.video.build()?);
+        ai.session(self.realtime.build()).map_err(at("realtime.model"))
+    }
+
+    /// A key is often there only where the agent runs.
+    pub(crate) fn warning(&self, directory: &Path) -> Option<Problem> {
+        self.build(directory).ok()?.check().err().map(at("model"))
+    }
+
+    fn with_providers(&self, directory: &Path) -> Checked<weave_ai::Ai> {
+        let mut ai = weave_ai::Ai::default();
+        for (name, provider) in &self.providers {
+            ai = provider.add_to(ai, name, &format!("ai.providers.{name}"), directory)?;
+        }
+        let Self { base_url, api_key_file, api_key_env, .. } = self;
+        let keys = [
+            ("base_url", base_url.is_some()),
+            ("api_key_file", api_key_file.is_some()),
+            ("api_key_env", api_key_env.is_some()),
+        ];
+        let Some(model) = &self.model else {
+            return refuse_unused("ai", &keys, "without `model`").map(|()| ai);
+        };
+        match model.trim().split_once('/') {
+            Some((name, _)) if self.providers.contains_key(name) => {
+                refuse_unused("ai", &keys, &format!("beside `providers.{name}`")).map(|()| ai)
+            }
+            Some((name, _)) if weave_ai::Provider::built_in(name).is_some() => {
+                Provider::moved(base_url, api_key_file, api_key_env).add_to(ai, name, "ai", directory)
+            }
+            _ => Ok(ai),
+        }
+    }
+
+    fn with_limits(&self, ai: weave_ai::Ai) -> Checked<weave_ai::Ai> {
+        if self.temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
+            return Err(Problem::new("ai.temperature", "must be from 0 to 2"));
+        }
+        let ai = self.temperature.into_iter().fold(ai, weave_ai::Ai::temperature);
+        let ai = self.timeout_seconds.iter().fold(ai, |ai, limit| ai.timeout(limit.0));
+        let ai = self.retries.iter().fold(ai, |ai, count| ai.retries(count.size()));
+        let ai = self.repairs.iter().fold(ai, |ai, count| ai.repairs(count.size()));
+        let ai = self.max_tokens.iter().fold(ai, |ai, count| ai.max_tokens(count.0));
+        let ai = self.max_cost_cents.iter().fold(ai, |ai, cents| ai.max_cost_cents(cents.0.into()));
+        Ok(self.daily_budget_cents.iter().fold(ai, |ai, cents| ai.daily_budget_cents(cents.0.into())))
+    }
+
+    /// Every call would fail.
+    fn require_prices(&self) -> Checked {
+        let is_limited = self.max_cost_cents.or(self.daily_budget_cents).is_some();
+        let mut models = self.model.iter().chain(&self.fallback_models);
+        match models.find(|model| is_limited && !self.prices.contains_key(model.trim())) {
+            Some(model) => {
+                Err(Problem::new("ai.prices", format!("a limit on cost needs the price of {model}")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Rate {
+    fn price(&self, key: &str) -> Checked<Price> {
+        match *self {
+            Self { input: Some(input), output: Some(output), second: None } => {
+                Price::per_million_tokens(input, output)
+            }
+            Self { input: None, output: None, second: Some(price) } => Price::per_second(price),
+            _ => {
+                return Err(Problem::new(format!("ai.{key}"), "needs `input` and `output`, or else `second`"));
+            }
+        }
+        .map_err(at(key))
+    }
+}
+
+/// An empty section still gives the agent the built-in providers.
+pub(super) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Ai>, D::Error> {
+    section(deserializer).map(Some)
+}
+
+fn at(key: &str) -> impl Fn(AiError) -> Problem {
+    move |error| Problem::new(format!("ai.{key}"), error)
+}
