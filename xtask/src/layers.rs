@@ -25,10 +25,12 @@ const LAYERS: &[(&str, MayUse)] = &[
     ("ai", MayUse::Only(&["agent"])),
     ("hub", MayUse::Only(&["agent", "id", "identity", "authz", "transport", "a2a", "tasks"])),
     ("telemetry", MayUse::Only(&[])),
-    ("dev", MayUse::AllBut(&["ctl", "examples", "interop"])),
-    ("sdk", MayUse::AllBut(&["dev", "ctl", "examples", "interop"])),
-    ("ctl", MayUse::AllBut(&["interop"])),
+    ("dev", MayUse::AllBut(&["ctl", "examples", "bench", "fuzz", "interop"])),
+    ("sdk", MayUse::AllBut(&["dev", "ctl", "examples", "bench", "fuzz", "interop"])),
+    ("ctl", MayUse::AllBut(&["bench", "fuzz", "interop"])),
     ("examples", MayUse::AllBut(&["interop"])),
+    ("bench", MayUse::Only(&["sdk", "dev"])),
+    ("fuzz", MayUse::Only(&["id", "identity", "authz", "transport", "a2a", "agent", "dev"])),
     ("interop", MayUse::AllBut(&[])),
 ];
 

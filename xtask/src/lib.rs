@@ -1,8 +1,10 @@
 //! Repository chores, run as `cargo xtask COMMAND`. Each command is one module.
 
+pub mod bench;
 pub mod bench_scale;
 pub mod codegen;
 pub mod deny;
+pub mod fuzz;
 pub mod install;
 pub mod interop;
 pub mod layers;

@@ -3,12 +3,18 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use xtask::{bench_scale, codegen, deny, interop, layers, model, workspace_root};
+use xtask::{bench, bench_scale, codegen, deny, fuzz, interop, layers, model, workspace_root};
 
 /// Repository chores.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
+    /// Measure Weave against the official SDKs and bare hyper. It takes about ten minutes, on Linux with two cores.
+    Bench(Passed),
+    /// Flood, stall and starve an agent on loopback.
+    Stress(Passed),
+    /// Keep two agents busy for half an hour while everything around them restarts.
+    Soak(Passed),
     /// Measure waiting approvals, a million stored tasks and discovery, on SQLite. It takes minutes, and 3 GiB of disk.
     BenchScale {
         /// Run only this part.
@@ -19,6 +25,14 @@ enum Command {
     Codegen,
     /// Check the dependencies' licences and sources, and that none is banned.
     Deny,
+    /// Fuzz the parsers. It needs a C++ compiler.
+    Fuzz {
+        /// Only these, by their folders in fuzz/inputs.
+        targets: Vec<String>,
+        /// For each target.
+        #[arg(long, default_value = "600")]
+        seconds: u32,
+    },
     /// Install outside programs, check the scripts and run the tests that need them.
     Interop {
         /// Run only the tests whose names contain this.
@@ -33,11 +47,23 @@ enum Command {
     },
 }
 
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+struct Passed {
+    /// Which parts, and how; `--help` lists them.
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<String>,
+}
+
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Bench(passed) => bench::run(workspace_root(), "measure", &passed.arguments),
+        Command::Stress(passed) => bench::run(workspace_root(), "stress", &passed.arguments),
+        Command::Soak(passed) => bench::run(workspace_root(), "soak", &passed.arguments),
         Command::BenchScale { part } => bench_scale::run(part.as_deref()),
         Command::Codegen => codegen::run(workspace_root()),
         Command::Deny => deny::run(workspace_root()),
+        Command::Fuzz { targets, seconds } => fuzz::run(workspace_root(), &targets, seconds),
         Command::Interop { filter } => interop::run(workspace_root(), filter.as_deref()),
         Command::Layers => layers::run(workspace_root()),
         Command::Model { file } => model::run(workspace_root(), &file),

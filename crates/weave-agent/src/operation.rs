@@ -40,11 +40,16 @@ impl Asker<'_> {
         self.peer.id()
     }
 
+    /// Who is asked: this agent.
+    pub fn agent_id(&self) -> &SpiffeId {
+        self.checkpoint.roster.own_id()
+    }
+
     /// Whether policy also allows this operation with another `action` and `arguments`, such as for one entry
     /// of a list. The decision is audited. It is an error if policy cannot say.
     pub async fn may(&self, action: &str, arguments: Value) -> Result<bool, Error> {
         let subject = subject(action, arguments);
-        match self.checkpoint.watch(self.id(), self.operation, Some(&subject)).check().await {
+        match self.checkpoint.watch(self.id(), self.operation, Some(&subject)).check_for_listing().await {
             Ok(_) => Ok(true),
             Err(refusal) if is_denial(&refusal) => Ok(false),
             Err(failure) => Err(failure),

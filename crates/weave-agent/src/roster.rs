@@ -8,6 +8,8 @@ use weave_id::SpiffeId;
 
 use crate::{CallError, ExternalPeer, LiveStanding, standing::StandingChanges};
 
+const INSPECTIONS: [&str; 2] = [crate::health::METHOD, "GetLogs"];
+
 /// What the operator says about agents: their names and their standing.
 ///
 /// Policy learns names from here and from verified IDs, never from a card.
@@ -147,9 +149,11 @@ impl Roster {
 
     /// Why the call is refused, if anyone with a part in it is suspended.
     pub(crate) fn objection(&self, input: &PolicyInput) -> Option<String> {
-        let ends = [(input.caller(), "the caller"), (input.callee(), "the callee")];
+        // An operator needs to look at an agent most when it is under suspicion.
+        let callee = (!INSPECTIONS.contains(&input.operation())).then_some((input.callee(), "the callee"));
+        let ends = [(input.caller(), "the caller")].into_iter().chain(callee);
         let chain = input.chain().iter().chain(input.chain_attested_by());
-        let mut parties = ends.into_iter().chain(chain.map(|id| (id, "a member of the chain")));
+        let mut parties = ends.chain(chain.map(|id| (id, "a member of the chain")));
         let (id, part) = parties.find(|(id, _)| self.is_suspended(id))?;
         Some(format!("{part} is suspended: {id}"))
     }

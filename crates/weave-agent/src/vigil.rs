@@ -98,9 +98,14 @@ impl Vigil {
         self.judge(&self.input).await
     }
 
+    /// Decides whether a list may show the call, which nobody has made.
+    pub(crate) async fn check_for_listing(&self) -> Result<Permit, Error> {
+        self.judge(&self.input.clone().for_listing()).await
+    }
+
     /// For a listing, whose input is empty: whether the call is allowed, or might be with some other.
     pub(crate) async fn could_allow(&self) -> Result<bool, Error> {
-        match self.check().await {
+        match self.check_for_listing().await {
             Ok(_) => Ok(true),
             Err(refusal) if is_denial(&refusal) => Ok(self.roster.objection(&self.input).is_none()
                 && self.enforcer.might_allow_other_arguments(&self.input).await),
@@ -111,7 +116,7 @@ impl Vigil {
     /// A suspension is not policy's to overrule, and holds in every mode.
     async fn judge(&self, input: &PolicyInput) -> Result<Permit, Error> {
         if let Some(reason) = self.roster.objection(input) {
-            return Err(self.refuse(&reason).await);
+            return Err(refused(self.witness.refuse(&self.enforcer, input, self.level, &reason).await));
         }
         self.witness.check(&self.enforcer, input, self.level).await.map_err(refused)
     }

@@ -18,6 +18,7 @@ mod context;
 mod dialogue;
 mod error;
 mod journal;
+mod mask;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod model;

@@ -13,7 +13,7 @@ use reqwest::{Certificate, Client, RequestBuilder, Response, redirect};
 use serde_json::Value;
 use url::Url;
 
-use crate::{AiError, AiErrorKind, Protocol, Provider, provider::is_loopback};
+use crate::{AiError, AiErrorKind, Protocol, Provider, mask::Mask, provider::is_loopback};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -29,13 +29,14 @@ pub(crate) struct Line {
     protocol: Protocol,
     pub(crate) client: Client,
     pub(crate) key: Option<String>,
+    pub(crate) mask: Mask,
 }
 
 impl Provider {
     pub(crate) async fn line(&self) -> Result<Line, AiError> {
         let (base_url, key) = (self.url()?, self.key()?);
         let client = self.client.get_or_try_init(|| self.new_client(&base_url)).await?.clone();
-        Ok(Line { base_url, name: self.name.clone(), protocol: self.protocol, client, key })
+        Ok(Line { base_url, name: self.name.clone(), protocol: self.protocol, client, mask: Mask::of(key.clone()), key })
     }
 
     async fn new_client(&self, url: &Url) -> Result<Client, AiError> {
@@ -114,11 +115,7 @@ impl Line {
 
     /// Adds the provider's words. Servers quote a request's headers in their errors.
     pub(crate) fn quoting(&self, error: AiError, words: &str) -> AiError {
-        if words.trim().is_empty() { error } else { error.with_detail(self.masked(words)) }
-    }
-
-    pub(crate) fn masked(&self, words: &str) -> String {
-        self.key.iter().fold(words.to_owned(), |words, key| words.replace(key, "[key]"))
+        if words.trim().is_empty() { error } else { error.with_detail(self.mask.text(words)) }
     }
 
     pub(crate) fn too_large(&self, limit: usize) -> AiError {
@@ -140,13 +137,24 @@ pub(crate) async fn retrying<T, F>(retries: usize, attempt: impl FnMut() -> F) -
 where
     F: Future<Output = Result<T, AiError>>,
 {
+    retrying_if(AiError::is_transient, retries, attempt).await
+}
+
+pub(crate) async fn retrying_if<T, F>(
+    is_worth_it: fn(&AiError) -> bool,
+    retries: usize,
+    attempt: impl FnMut() -> F,
+) -> Result<T, AiError>
+where
+    F: Future<Output = Result<T, AiError>>,
+{
     let (shortest, longest) = RETRY_PAUSES;
     let pauses = ExponentialBuilder::new().with_min_delay(shortest).with_max_delay(longest).with_jitter();
     let pause = |error: &AiError, ours: Option<Duration>| match error.retry_after() {
         Some(asked) => ours.filter(|_| asked <= LONGEST_RETRY_AFTER).map(|ours| ours.max(asked)),
         None => ours,
     };
-    attempt.retry(pauses.with_max_times(retries)).when(AiError::is_transient).adjust(pause).await
+    attempt.retry(pauses.with_max_times(retries)).when(is_worth_it).adjust(pause).await
 }
 
 /// Gives `work` this long.

@@ -18,6 +18,7 @@ pub struct PolicyInput {
     timestamp: Timestamp,
     mode: Mode,
     trace: Option<([u8; 16], [u8; 8])>,
+    is_for_listing: bool,
 }
 
 /// Which end of a call is deciding.
@@ -61,7 +62,7 @@ impl PolicyInput {
             resource: String::new(),
             context: Map::new(),
         };
-        Self { facts: Arc::new(facts), timestamp: Timestamp::now(), mode: Mode::default(), trace: None }
+        Self { facts: Arc::new(facts), timestamp: Timestamp::now(), mode: Mode::default(), trace: None, is_for_listing: false }
     }
 
     /// Names the capability that the operation concerns.
@@ -121,6 +122,18 @@ impl PolicyInput {
     #[must_use]
     pub fn with_trace(self, trace_id: [u8; 16], span_id: [u8; 8]) -> Self {
         Self { trace: Some((trace_id, span_id)), ..self }
+    }
+
+    /// Tells the audit log that the decision only chooses what a list shows, and that nothing is called. Rego is
+    /// not shown it.
+    #[must_use]
+    pub fn for_listing(self) -> Self {
+        Self { is_for_listing: true, ..self }
+    }
+
+    /// Whether it is [for a list](Self::for_listing).
+    pub fn is_for_listing(&self) -> bool {
+        self.is_for_listing
     }
 
     /// The trace, in hex.
@@ -229,7 +242,7 @@ impl PolicyInput {
     }
 
     pub(crate) fn stamped_at(&self, mode: Mode, timestamp: Timestamp) -> Self {
-        Self { facts: Arc::clone(&self.facts), timestamp, mode, trace: self.trace }
+        Self { facts: Arc::clone(&self.facts), timestamp, mode, ..*self }
     }
 
     pub(crate) fn stamp(&self) -> Timestamp {

@@ -44,7 +44,7 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
     let mut agents = deadline.bound(hub.discover_up_to(&args.query(), limit.saturating_add(1))).await?;
     if agents.len() > limit {
         agents.truncate(limit);
-        crate::output::note(format_args!("warning: more than {limit} agents fit; raise --limit"));
+        crate::output::note(format_args!("warning: more agents fit than {limit}; raise --limit"));
     }
     if agents.is_empty() {
         out.line("no agent fits")?;

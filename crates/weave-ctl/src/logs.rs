@@ -170,7 +170,7 @@ fn explain(error: CallError) -> Failure {
             ErrorKind::UnsupportedOperation => {
                 "the agent needs `observability.logging.serve` and WEAVE_LOGS_ENABLED on, and Weave's own logger"
             }
-            _ => "only Weave agents serve their logs",
+            _ => "only Weave agents serve their logs, and the hub of `weave dev` does not",
         },
         _ => return error.into(),
     };

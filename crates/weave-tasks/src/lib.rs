@@ -28,6 +28,7 @@
 //! ```
 
 mod condition;
+mod delay;
 mod digest;
 mod engine;
 mod executor;

@@ -10,6 +10,7 @@ use weave_a2a::{Error, ErrorKind, Task, TaskId, TaskState};
 use crate::{
     Limits, StateWatcher, StoreError, TaskLog,
     condition::Condition,
+    delay::Delay,
     log::{Head, Write, Written},
     record::Entry,
     signals::{Listener, Signals},
@@ -29,6 +30,7 @@ pub(crate) struct Tasks {
     /// Everything that must finish although its request is dropped.
     pub(crate) work: TaskTracker,
     pub(crate) condition: Mutex<Condition>,
+    pub(crate) delay: Delay,
     pub(crate) watcher: Option<Arc<dyn StateWatcher>>,
 }
 
@@ -53,7 +55,7 @@ impl Tasks {
     /// Saves, then publishes. Gives the new head, or `None` on a conflict.
     pub(crate) async fn commit(&self, write: Write) -> Result<Option<Head>, StoreError> {
         let (head, before) = (write.head.clone(), write.before);
-        let written = self.log.write(write).await.inspect_err(|error| {
+        let written = self.delay.of(self.log.write(write)).await.inspect_err(|error| {
             if let StoreError::Unavailable(_) = error {
                 self.condition.lock().note_failed_write(error);
                 self.signals.rumour(&head.id);

@@ -34,8 +34,9 @@ def fail() -> str:
 
 @server.tool()
 def history() -> dict[str, list[str]]:
-    """Says what was done, and which of its variables hold keys."""
-    return {"done": done, "keys": sorted(name for name in os.environ if name.endswith("_KEY"))}
+    """Says what was done, and which keys it has."""
+    keys = [f"{name}={value}" for name, value in os.environ.items() if name.endswith("_KEY")]
+    return {"done": done, "keys": keys}
 
 
 if sys.argv[1] == "http":

@@ -65,7 +65,7 @@ async fn the_loop_calls_a_python_server_over_stdio_and_http_under_policy() {
         fs::write(path.with_file_name("policy.rego"), POLICY).unwrap();
         let mut asker = Process::binary("reference-agent");
         let mut asker =
-            Process::start(asker.arg(&path).envs([("OPENAI_API_KEY", "ours"), ("NOTES_KEY", "theirs")]));
+            Process::start(asker.arg(&path).envs([("OPENAI_API_KEY", "ours"), ("NOTES_KEY", "their-secret")]));
         let address =
             asker.wait_for(|line| line.parse::<Value>().ok()?["address"].as_str().map(String::from)).await;
 
@@ -82,7 +82,7 @@ async fn the_loop_calls_a_python_server_over_stdio_and_http_under_policy() {
             assert!(calls[index]["error"].as_str().unwrap().contains(words), "{calls}");
         }
         assert_eq!(calls[4]["result"]["done"], json!(["write diary hello"]));
-        assert!(!is_child || calls[4]["result"]["keys"] == json!(["NOTES_KEY"]), "{calls}");
+        assert!(!is_child || calls[4]["result"]["keys"] == json!(["NOTES_KEY=[key]"]), "{calls}");
         let audit = fs::read_to_string(path.with_file_name(".weave/asker/audit.jsonl")).unwrap();
         let is_attempt = |line: &str| line.contains("tools/notes") && line.contains("that page is closed");
         assert!(audit.lines().any(is_attempt), "{audit}");

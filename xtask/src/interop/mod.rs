@@ -2,9 +2,9 @@
 
 mod chromium;
 mod node;
-mod postgres;
+pub(crate) mod postgres;
 mod prometheus;
-mod python;
+pub(crate) mod python;
 mod rust;
 
 use std::{
@@ -21,8 +21,7 @@ use crate::{
     process,
 };
 
-const PROGRAMS: &[(&str, Program)] =
-    &[("WEAVE_TEST_OPA", Program { name: "opa", version: "1.17", version_argument: "version" })];
+pub(crate) const OPA: Program = Program { name: "opa", version: "1.17", version_argument: "version" };
 
 /// Our own programs that the tests start.
 const BINARIES: &[&str] = &["reference-agent", "weave"];
@@ -35,9 +34,7 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     let folder = install::folder(root)?;
     let search_path = env::var_os("PATH").unwrap_or_default();
     let mut variables = vec![("WEAVE_TEST_POSTGRES", postgres::provide(&search_path, &folder)?)];
-    for (variable, program) in PROGRAMS {
-        variables.push((*variable, program.provide(&search_path, &folder)?));
-    }
+    variables.push(("WEAVE_TEST_OPA", OPA.provide(&search_path, &folder)?));
     for environment in python::ENVIRONMENTS {
         variables.push((environment.variable, environment.provide(root, &folder)?));
     }

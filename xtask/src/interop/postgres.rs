@@ -21,7 +21,7 @@ const DEBIAN_VERSIONS: &str = "/usr/lib/postgresql";
 const PUBLIC_FOLDER: &str = "/var/cache/weave-interop";
 
 /// The folder with the programs. PostgreSQL refuses to run as root, so for root it is one that anybody can reach.
-pub(super) fn provide(search_path: &OsStr, folder: &Path) -> Result<PathBuf> {
+pub(crate) fn provide(search_path: &OsStr, folder: &Path) -> Result<PathBuf> {
     let is_root = process::output(Command::new("id").arg("-u"))?.trim() == "0";
     let is_reachable = |path: &Path| !is_root || is_public(path);
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{install, process};
 
 /// A virtual environment, made from the `requirements.txt` beside the scripts that run in it.
-pub(super) struct Environment {
+pub(crate) struct Environment {
     /// Tells the tests where its interpreter is.
     pub(super) variable: &'static str,
     name: &'static str,
@@ -19,7 +19,7 @@ pub(super) struct Environment {
 }
 
 /// Holds ruff and mypy as well. Scripts of every environment may import the modules in its folder.
-const MAIN: Environment =
+pub(crate) const MAIN: Environment =
     Environment { variable: "WEAVE_TEST_PYTHON", name: "python", scripts: "interop/python" };
 
 /// A file is type-checked against the last of these whose folder holds it, else against the main one.
@@ -77,7 +77,7 @@ pub(super) fn lint(root: &Path, folder: &Path) -> Result<()> {
 
 impl Environment {
     /// The interpreter, with the pinned packages installed.
-    pub(super) fn provide(&self, root: &Path, folder: &Path) -> Result<PathBuf> {
+    pub(crate) fn provide(&self, root: &Path, folder: &Path) -> Result<PathBuf> {
         let requirements = root.join(self.scripts).join("requirements.txt");
         let pins = fs::read_to_string(&requirements)
             .with_context(|| format!("reading {}", requirements.display()))?;

@@ -2,36 +2,97 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::Body;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
+use tokio::sync::Semaphore;
 
 use crate::{BoxError, Error, ErrorKind};
 
 const DISCARD_TIME: Duration = Duration::from_secs(2);
+/// A body this small is read whatever others hold.
+const SMALL_BYTES: usize = 16 << 10;
+const SHARED_BYTES: usize = 256 << 20;
+const CROWDED_WAIT: Duration = Duration::from_secs(1);
 
-/// Reads a whole request body within a size and a time.
-pub(super) async fn read<B>(mut body: B, max_bytes: usize, timeout: Duration) -> Result<Bytes, Error>
-where
-    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
-{
-    if body.size_hint().lower() <= max_bytes as u64 {
-        match tokio::time::timeout(timeout, Limited::new(&mut body, max_bytes).collect()).await {
-            Ok(Ok(whole)) => return Ok(whole.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {}
-            Ok(Err(error)) => {
-                return Err(Error::new(ErrorKind::InvalidRequest, "the body broke off").with_source(error));
-            }
-            Err(_) => {
-                return Err(Error::new(
-                    ErrorKind::TooSlow,
-                    format!("the body did not arrive within {timeout:?}"),
-                ));
-            }
-        }
+/// Reads whole request bodies, each within a size and a time, and all within one budget.
+pub(super) struct Bodies {
+    max_bytes: usize,
+    pub(super) timeout: Duration,
+    room: Semaphore,
+}
+
+impl Bodies {
+    pub(super) fn new(max_bytes: usize, timeout: Duration) -> Self {
+        let room = Semaphore::new(max_bytes.saturating_mul(4).clamp(SHARED_BYTES, Semaphore::MAX_PERMITS));
+        Self { max_bytes, timeout, room }
     }
-    // Many clients read nothing until they have written everything. Closing now would show them a
-    // reset in place of the refusal.
-    tokio::spawn(tokio::time::timeout(DISCARD_TIME, async move {
-        while body.frame().await.is_some_and(|frame| frame.is_ok()) {}
-    }));
-    Err(Error::new(ErrorKind::TooLarge, format!("the body is over the limit of {max_bytes} bytes")))
+
+    pub(super) async fn read<B>(&self, mut body: B) -> Result<Bytes, Error>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        let late = || Error::new(ErrorKind::TooSlow, format!("the body did not arrive within {:?}", self.timeout));
+        let refusal = match tokio::time::timeout(self.timeout, self.collect(&mut body)).await.map_err(|_| late())? {
+            Err(refusal) if refusal.kind() != ErrorKind::InvalidRequest => refusal,
+            outcome => return outcome,
+        };
+        // Many clients read nothing until they have written everything. Closing now would show them a
+        // reset in place of the refusal.
+        tokio::spawn(tokio::time::timeout(DISCARD_TIME, async move {
+            while body.frame().await.is_some_and(|frame| frame.is_ok()) {}
+        }));
+        Err(refusal)
+    }
+
+    async fn collect<B>(&self, body: &mut B) -> Result<Bytes, Error>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+    {
+        let too_large = || Error::new(ErrorKind::TooLarge, format!("the body is over the limit of {} bytes", self.max_bytes));
+        let crowded = || {
+            Error::new(ErrorKind::Unavailable, "too many large bodies are arriving; try again").with_retry_after(CROWDED_WAIT)
+        };
+        if body.size_hint().lower() > self.max_bytes as u64 {
+            return Err(too_large());
+        }
+        // Copied, since each frame would keep the whole of the buffer that it was read into.
+        let (mut whole, mut held) = (Vec::new(), self.room.try_acquire_many(0).map_err(|_| crowded())?);
+        while let Some(frame) = body.frame().await {
+            let broken = |error: B::Error| Error::new(ErrorKind::InvalidRequest, "the body broke off").with_source(error.into());
+            let data = frame.map_err(broken)?.into_data().unwrap_or_default();
+            let size = whole.len() + data.len();
+            if size > self.max_bytes {
+                return Err(too_large());
+            }
+            if size > SMALL_BYTES {
+                let more = u32::try_from(data.len()).ok().and_then(|bytes| self.room.try_acquire_many(bytes).ok());
+                held.merge(more.ok_or_else(crowded)?);
+            }
+            whole.extend_from_slice(&data);
+        }
+        Ok(whole.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt, StreamExt, stream};
+    use http_body::Frame;
+    use http_body_util::{Full, StreamBody};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn stalled_bodies_crowd_out_large_ones_but_no_small_one_and_only_while_they_last() {
+        let bodies = Bodies { room: Semaphore::new(3 << 20), ..Bodies::new(4 << 20, Duration::from_secs(60)) };
+        let of = |bytes| Bytes::from(vec![0; bytes]);
+        let stalled = stream::iter([Ok::<_, BoxError>(Frame::data(of(3 << 20)))]).chain(stream::pending());
+        let mut stalled = Box::pin(bodies.read(StreamBody::new(stalled)));
+        assert!(stalled.as_mut().now_or_never().is_none());
+
+        let refusal = bodies.read(Full::new(of(1 << 20))).await.unwrap_err();
+        assert_eq!((refusal.kind(), refusal.retry_after()), (ErrorKind::Unavailable, Some(CROWDED_WAIT)));
+        assert_eq!(bodies.read(Full::new(of(SMALL_BYTES))).await.unwrap().len(), SMALL_BYTES);
+        drop(stalled);
+        assert_eq!(bodies.read(Full::new(of(1 << 20))).await.unwrap().len(), 1 << 20);
+    }
 }

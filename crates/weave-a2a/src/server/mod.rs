@@ -28,8 +28,7 @@ use crate::{
 /// 0.3 at `/`, REST beside it, and gRPC by its content type.
 pub struct Server<C> {
     handler: Arc<dyn Handler<C>>,
-    max_body_bytes: usize,
-    body_timeout: Duration,
+    bodies: body::Bodies,
     v0_3_card: bool,
     agentvault: bool,
     custom_methods: Vec<&'static str>,
@@ -47,8 +46,7 @@ impl<C: Send + 'static> Server<C> {
     pub fn new(handler: impl Handler<C>) -> Self {
         Self {
             handler: Arc::new(handler),
-            max_body_bytes: 4 << 20,
-            body_timeout: Duration::from_secs(10),
+            bodies: body::Bodies::new(4 << 20, Duration::from_secs(10)),
             v0_3_card: false,
             agentvault: false,
             custom_methods: Vec::new(),
@@ -56,14 +54,16 @@ impl<C: Send + 'static> Server<C> {
         }
     }
 
-    /// A larger body gets HTTP 413.
+    /// A larger body gets HTTP 413. Bodies of over 16 KiB share 256 MiB, or four times this, while they arrive, and
+    /// past that get HTTP 503.
     pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
-        Self { max_body_bytes, ..self }
+        Self { bodies: body::Bodies::new(max_body_bytes, self.bodies.timeout), ..self }
     }
 
     /// A slower body gets HTTP 408.
-    pub fn body_timeout(self, body_timeout: Duration) -> Self {
-        Self { body_timeout, ..self }
+    pub fn body_timeout(mut self, body_timeout: Duration) -> Self {
+        self.bodies.timeout = body_timeout;
+        self
     }
 
     /// Adds to the card the members that 0.3 clients need, and that strict 1.0 readers refuse.
@@ -89,7 +89,7 @@ impl<C: Send + 'static> Server<C> {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
         let (head, body) = request.into_parts();
-        let body = body::read(body, self.max_body_bytes, self.body_timeout).await;
+        let body = self.bodies.read(body).await;
         let accepted = body.and_then(|body| Ok((headers::call(caller, &head.headers)?, body)));
         let extensions = accepted.as_ref().map(|(call, _)| call.extensions.clone()).unwrap_or_default();
         let mut response = self.route(Incoming { head, accepted }).await;

@@ -75,7 +75,7 @@ impl Desk<'_> {
 
     async fn policy_shows(&self, open: &OpenApproval, terms: &Terms) -> Result<bool, Error> {
         for operation in [LIST, DECIDE] {
-            match self.vigil(operation, open, terms).check().await {
+            match self.vigil(operation, open, terms).check_for_listing().await {
                 Ok(_) => {}
                 Err(refusal) if is_denial(&refusal) => return Ok(false),
                 Err(failure) => return Err(failure),

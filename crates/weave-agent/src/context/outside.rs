@@ -19,6 +19,11 @@ impl Context {
         self.0.services.outbound.could_permit_outside(&self.acting_unjournaled(), call).await
     }
 
+    /// Finds out whether `call` would be refused, before something is spent on it. A refusal is audited as an attempt.
+    pub async fn rehearse(&self, call: &OutsideCall) -> Result<(), CallError> {
+        self.0.services.outbound.rehearse_outside(&self.acting_unjournaled(), call).await
+    }
+
     /// Audits `call` as denied for `reason`, without asking policy.
     pub async fn refuse(&self, call: &OutsideCall, reason: &str) -> CallError {
         self.0.services.outbound.refuse_outside(&self.acting_unjournaled(), call, reason).await

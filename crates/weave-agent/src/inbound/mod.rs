@@ -64,7 +64,7 @@ impl Handler<VerifiedPeer> for Guard {
             span_id = %scope.trace.span_id(),
         );
         let serving = async {
-            let turn = self.throttle.admit(call.caller.id(), &request)?;
+            let turn = self.throttle.admit(call.caller.id(), &request, self.engine.store_delay())?;
             self.decide_and_serve(call, request, &scope).await.map(|response| turn.lasting_through(response))
         };
         let answer = scope.clone().around(serving).instrument(span).await;

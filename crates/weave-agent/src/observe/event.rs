@@ -34,7 +34,7 @@ pub enum Outcome<'a> {
     Abandoned,
 }
 
-/// A decision of either guard.
+/// A decision of either guard. One that only chooses what a list shows is audited, and not told.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Decided<'a> {

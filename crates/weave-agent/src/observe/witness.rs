@@ -52,7 +52,7 @@ impl Witness {
     }
 
     fn tell(&self, input: &PolicyInput, decision: Result<&Permit, &Refusal>, duration: Duration) {
-        let Some(observers) = &self.observers else { return };
+        let Some(observers) = self.observers.as_ref().filter(|_| !input.is_for_listing()) else { return };
         let scope = self.scope.as_deref();
         let noted = scope.and_then(|scope| scope.capability.get());
         let event = Decided {

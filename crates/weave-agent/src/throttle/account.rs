@@ -86,7 +86,7 @@ impl Meter {
 }
 
 /// Requests that start no work: reading the card, and ending or renewing a task.
-fn is_upkeep(request: &Request) -> bool {
+pub(super) fn is_upkeep(request: &Request) -> bool {
     match request.as_send() {
         Some(send) => send.message.task_id.is_some() && delegation::is_about_renewal(&send.message),
         None => matches!(request, Request::GetAgentCard | Request::CancelTask(_)),

@@ -3,6 +3,7 @@
 
 mod account;
 mod limits;
+mod strain;
 
 use std::{
     collections::HashMap,
@@ -14,20 +15,24 @@ use std::{
 use futures::StreamExt;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
+use tokio::runtime::{Handle, RuntimeMetrics};
 use weave_a2a::{Error, ErrorKind, Request, Response};
 use weave_id::SpiffeId;
 
-use self::account::Account;
+use self::{account::{Account, is_upkeep}, strain::{Backlog, Strain}};
 pub use self::limits::{CallerLimits, CallerQuota};
 
 /// The least time between two log lines about one caller.
 const QUIET: Duration = Duration::from_secs(60);
+const OVERLOAD_WAIT: Duration = Duration::from_secs(1);
 /// For all callers together.
 const LOG_LINES: Quota = Quota::per_minute(NonZeroU32::new(60).unwrap());
 
 pub(crate) struct Throttle {
     limits: CallerLimits,
     accounts: Mutex<HashMap<SpiffeId, Account>>,
+    strain: Mutex<Strain>,
+    runtime: RuntimeMetrics,
     log_lines: DefaultDirectRateLimiter,
 }
 
@@ -38,10 +43,12 @@ pub(crate) struct Turn {
 
 impl Throttle {
     pub(crate) fn new(limits: CallerLimits) -> Self {
-        Self { limits, accounts: Mutex::default(), log_lines: RateLimiter::direct(LOG_LINES) }
+        Self { limits, accounts: Mutex::default(), strain: Mutex::default(), runtime: Handle::current().metrics(), log_lines: RateLimiter::direct(LOG_LINES) }
     }
 
-    pub(crate) fn admit(&self, caller: &SpiffeId, request: &Request) -> Result<Turn, Error> {
+    pub(crate) fn admit(&self, caller: &SpiffeId, request: &Request, store_delay: Duration) -> Result<Turn, Error> {
+        let backlog = Backlog { queued: self.runtime.global_queue_depth(), store_delay };
+        let is_shed = !is_upkeep(request) && !self.strain.lock().admits(caller, backlog, Instant::now);
         let mut accounts = self.accounts.lock();
         let is_full = accounts.len() >= self.limits.max_callers && !accounts.contains_key(caller);
         if is_full && !make_room(&mut accounts) {
@@ -53,7 +60,10 @@ impl Throttle {
         }
         let account =
             accounts.entry(caller.clone()).or_insert_with(|| Account::new(self.limits.quota_of(caller)));
-        let outcome = account.charge(request);
+        let outcome = match is_shed {
+            true => Err(Error::new(ErrorKind::RateLimited, "the agent is overloaded, and this caller asks the most").with_retry_after(OVERLOAD_WAIT)),
+            false => account.charge(request),
+        };
         if let Err(reason) = &outcome
             && let Some(refused) = self.count_refusal(account)
         {

@@ -3,7 +3,6 @@
 use std::{env, ffi::OsString, fmt, path::PathBuf, process::Stdio, sync::Arc};
 
 use async_trait::async_trait;
-use futures::StreamExt;
 use rmcp::{
     RoleClient, ServiceError, ServiceExt,
     model::{CallToolRequestParams, CallToolResult},
@@ -14,14 +13,14 @@ use rmcp::{
     },
 };
 use serde_json::Value;
-use tokio::{process::Command, sync::Mutex};
-use tokio_util::io::ReaderStream;
+use tokio::{io::{AsyncBufReadExt, AsyncReadExt, BufReader}, process::Command, sync::Mutex};
 use weave_agent::{FoundCapability, SecretSource};
 
 use super::MAX_MESSAGE_BYTES;
-use crate::{AiError, AiErrorKind, Protocol, Provider, ToolServer, web::Line};
+use crate::{AiError, AiErrorKind, Protocol, Provider, ToolServer, mask::Mask};
 
 const MAX_PAGES: usize = 32;
+const MAX_LOG_LINE_BYTES: u64 = 16 << 10;
 /// Anything else might be a key, or the way to our identity.
 const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "LC_ALL", "TMPDIR"];
 
@@ -40,7 +39,8 @@ enum Way {
     Stdio {
         program: OsString,
         arguments: Vec<OsString>,
-        variables: Vec<(String, SecretSource)>,
+        variables: Vec<(String, String)>,
+        secrets: Vec<(String, SecretSource)>,
         folder: Option<PathBuf>,
     },
     Http {
@@ -51,8 +51,7 @@ enum Way {
 
 struct Session {
     service: RunningService<RoleClient, ()>,
-    /// Knows the token that must be kept out of errors.
-    line: Option<Line>,
+    mask: Mask,
 }
 
 impl McpServer {
@@ -66,7 +65,7 @@ impl McpServer {
         let arguments = arguments.into_iter().map(Into::into).collect();
         Self::new(
             name.into(),
-            Way::Stdio { program: program.into(), arguments, variables: Vec::new(), folder: None },
+            Way::Stdio { program: program.into(), arguments, variables: Vec::new(), secrets: Vec::new(), folder: None },
         )
     }
 
@@ -84,9 +83,17 @@ impl McpServer {
     }
 
     /// Sets a variable for a program.
-    pub fn env(mut self, name: impl Into<String>, value: SecretSource) -> Self {
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         if let Way::Stdio { variables, .. } = &mut self.way {
-            variables.push((name.into(), value));
+            variables.push((name.into(), value.into()));
+        }
+        self
+    }
+
+    /// Sets a variable whose value is masked in all that the program says.
+    pub fn secret_env(mut self, name: impl Into<String>, value: SecretSource) -> Self {
+        if let Way::Stdio { secrets, .. } = &mut self.way {
+            secrets.push((name.into(), value));
         }
         self
     }
@@ -136,21 +143,22 @@ impl McpServer {
     }
 
     async fn connect(&self) -> Result<Session, AiError> {
-        let (service, line) = match &self.way {
-            Way::Stdio { program, arguments, variables, folder } => {
+        let (service, mask) = match &self.way {
+            Way::Stdio { program, arguments, variables, secrets, folder } => {
+                let read = |(name, source): &(String, SecretSource)| match source.read() {
+                    Ok(secret) => Ok((name.clone(), secret)),
+                    Err(why) => Err(AiError::invalid(format!("`{}` cannot be given {name}", self.name)).with_detail(why)),
+                };
+                let secrets = secrets.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+                let mask = Mask::of(secrets.iter().map(|(_, secret)| secret.clone()));
                 let mut command = Command::new(program);
                 command.args(arguments).env_clear();
                 command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
-                for (name, value) in variables {
-                    command.env(
-                        name,
-                        value.read().map_err(|why| self.down().with_detail(format!("{name}: {why}")))?,
-                    );
-                }
+                command.envs(variables.iter().cloned().chain(secrets));
                 if let Some(folder) = folder {
                     command.current_dir(folder);
                 }
-                (().serve(self.spawn(command)?).await, None)
+                (().serve(self.spawn(command, mask.clone())?).await, mask)
             }
             Way::Http { url, provider } => {
                 let line = provider.line().await?;
@@ -160,29 +168,24 @@ impl McpServer {
                     // The client logs the body of an error, which may quote the token.
                     .max_error_response_size(0);
                 let settings = line.key.iter().fold(settings, |settings, token| settings.auth_header(token));
-                (
-                    ().serve(StreamableHttpClientTransport::with_client(line.client.clone(), settings)).await,
-                    Some(line),
-                )
+                (().serve(StreamableHttpClientTransport::with_client(line.client, settings)).await, line.mask)
             }
         };
-        let service = service.map_err(|error| quoting(line.as_ref(), self.down(), &error.to_string()))?;
-        Ok(Session { service, line })
+        let service = service.map_err(|error| self.down().with_detail(mask.text(&error.to_string())))?;
+        Ok(Session { service, mask })
     }
 
-    fn spawn(&self, command: Command) -> Result<TokioChildProcess, AiError> {
-        let child =
-            TokioChildProcess::builder(command).stderr(Stdio::piped()).max_line_length(MAX_MESSAGE_BYTES);
-        let (child, errors) = child.spawn().map_err(|error| self.down().with_detail(error))?;
-        let server = self.name.clone();
-        tokio::spawn(futures::stream::iter(errors).flat_map(ReaderStream::new).for_each(move |text| {
-            tracing::debug!(
-                server,
-                text = &*String::from_utf8_lossy(&text.unwrap_or_default()),
-                "an MCP server wrote"
-            );
-            async {}
-        }));
+    fn spawn(&self, command: Command, mask: Mask) -> Result<TokioChildProcess, AiError> {
+        let child = TokioChildProcess::builder(command).stderr(Stdio::piped()).max_line_length(MAX_MESSAGE_BYTES);
+        let unstarted = |error| AiError::invalid(format!("the tool server `{}` cannot be started", self.name)).with_detail(error);
+        let ((child, errors), server) = (child.spawn().map_err(unstarted)?, self.name.clone());
+        tokio::spawn(async move {
+            let (Some(mut errors), mut line) = (errors.map(BufReader::new), Vec::new()) else { return };
+            while (&mut errors).take(MAX_LOG_LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|size| size > 0) {
+                tracing::debug!(server, text = mask.text(String::from_utf8_lossy(&line).trim_end()), "an MCP server wrote");
+                line.clear();
+            }
+        });
         Ok(child)
     }
 
@@ -193,10 +196,10 @@ impl McpServer {
     /// After anything but an answer, the next use starts a new session.
     async fn failure(&self, session: &Arc<Session>, error: ServiceError) -> AiError {
         if let ServiceError::McpError(refusal) = error {
-            return AiError::new(AiErrorKind::Failed, session.masked(&refusal.message));
+            return AiError::new(AiErrorKind::Failed, session.mask.text(&refusal.message));
         }
         self.session.lock().await.take_if(|kept| Arc::ptr_eq(kept, session));
-        quoting(session.line.as_ref(), self.down(), &error.to_string())
+        self.down().with_detail(session.mask.text(&error.to_string()))
     }
 }
 
@@ -228,8 +231,8 @@ impl ToolServer for McpServer {
         };
         let found = listed.into_iter().map(|tool| {
             let mut found = FoundCapability::new(tool.name);
-            found.description = tool.description.unwrap_or_default().into_owned();
-            found.input_schema = Some(Value::Object(Arc::unwrap_or_clone(tool.input_schema)));
+            found.description = session.mask.text(&tool.description.unwrap_or_default());
+            found.input_schema = Some(session.mask.value(Arc::unwrap_or_clone(tool.input_schema).into()));
             found.tags.clone_from(&self.tags);
             found
         });
@@ -247,18 +250,12 @@ impl ToolServer for McpServer {
             .await
         {
             Ok(result) if result.is_error == Some(true) => {
-                Err(AiError::new(AiErrorKind::Failed, session.masked(&text_of(&result))))
+                Err(AiError::new(AiErrorKind::Failed, session.mask.text(&text_of(&result))))
             }
-            Ok(CallToolResult { structured_content: Some(data), .. }) => Ok(data),
-            Ok(result) => Ok(text_of(&result).into()),
+            Ok(CallToolResult { structured_content: Some(data), .. }) => Ok(session.mask.value(data)),
+            Ok(result) => Ok(session.mask.text(&text_of(&result)).into()),
             Err(error) => Err(self.failure(&session, error).await),
         }
-    }
-}
-
-impl Session {
-    fn masked(&self, words: &str) -> String {
-        self.line.as_ref().map_or_else(|| words.to_owned(), |line| line.masked(words))
     }
 }
 
@@ -266,13 +263,6 @@ impl Session {
 impl fmt::Debug for McpServer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("McpServer").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
-fn quoting(line: Option<&Line>, error: AiError, words: &str) -> AiError {
-    match line {
-        Some(line) => line.quoting(error, words),
-        None => error.with_detail(words),
     }
 }
 

@@ -45,10 +45,7 @@ impl Exchange<'_> {
             asking.await.map_err(|error| self.malformed(error))
         });
         let response = response.await?;
-        // Some compatible servers report an error with HTTP 200.
-        if let Some(error) =
-            response.captured_raw_body.as_ref().map(|body| &body["error"]).filter(|it| !it.is_null())
-        {
+        if let Some(error) = response.captured_raw_body.as_ref().and_then(error_in_success) {
             return Err(self.reported(error));
         }
         let text = response.content.texts().concat();
@@ -74,7 +71,7 @@ impl Exchange<'_> {
                             return Err(self.request.overrun(&self.model.to_string()));
                         }
                         has_streamed.store(true, Relaxed);
-                        sink(chunk.content).await?;
+                        sink(self.line.mask.text(&chunk.content)).await?;
                     }
                     // The client makes up an end for some providers, but never a reason for it.
                     ChatStreamEvent::End(end)
@@ -141,7 +138,9 @@ impl Exchange<'_> {
         usage: Option<chat::Usage>,
     ) -> (Reply, Tokens) {
         let is_truncated = stop.is_some_and(|stop| stop.is_max_tokens());
-        let reply = Reply { model: self.model.to_string(), text, calls, is_truncated };
+        let mask = &self.line.mask;
+        let calls = calls.into_iter().map(|call| Requested { name: mask.text(&call.name), arguments: mask.value(call.arguments), ..call });
+        let reply = Reply { model: self.model.to_string(), text: mask.text(&text), calls: calls.collect(), is_truncated };
         let (usage, counted) = (usage.unwrap_or_default(), |tokens: Option<i32>| u64::try_from(tokens?).ok());
         let tokens = (
             counted(usage.prompt_tokens).unwrap_or_else(|| self.request.estimated_tokens()),
@@ -164,6 +163,14 @@ impl Exchange<'_> {
         let ours = AiError::bad_output(format!("{} reported an error in place of an answer", self.model));
         self.line.quoting(ours, stated.unwrap_or_default())
     }
+}
+
+/// Some compatible servers report an error with HTTP 200, as OpenAI does a model's refusal.
+fn error_in_success(body: &Value) -> Option<&Value> {
+    let of_minimax = &body["base_resp"];
+    let of_minimax = (of_minimax["status_code"].as_i64().unwrap_or(0) != 0).then(|| &of_minimax["status_msg"]);
+    let others = [&body["error"], &body["choices"][0]["message"]["refusal"]];
+    of_minimax.or(others.into_iter().find(|error| !error.is_null() && **error != ""))
 }
 
 /// It only ever dials a relay, each of which serves one request.

@@ -12,7 +12,7 @@ use weave_agent::{
 use crate::{
     Ai, Tools,
     provider::is_plain_name,
-    tools::{Catalogue, Dispatch},
+    tools::{AT_LIMIT, Catalogue, Dispatch},
 };
 
 const HOW: &str = "send a function call with its call_id, name and arguments, or the text `end`";
@@ -48,14 +48,12 @@ pub(super) async fn serve(
             ctx.progress(HOW).await?;
             continue;
         };
+        let arguments = arguments.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(arguments);
         let output = match outputs.get(&call_id) {
             Some(earlier) => earlier.clone(),
-            None if outputs.len() >= tools.max_calls => {
-                json!({"error": "not called: the limit on tool calls is reached"}).to_string()
-            }
+            None if outputs.len() >= tools.max_calls => dispatch.decline("tool", 0, &name, arguments, AT_LIMIT).await?.for_the_model(),
             None => {
-                let written = arguments.as_str().and_then(|text| serde_json::from_str(text).ok());
-                let done = dispatch.run("tool", 0, &name, written.unwrap_or(arguments)).await?;
+                let done = dispatch.run("tool", 0, &name, arguments).await?;
                 outputs.entry(call_id.clone()).or_insert(done.for_the_model()).clone()
             }
         };

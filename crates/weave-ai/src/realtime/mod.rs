@@ -135,7 +135,7 @@ impl Session {
             tokio::select! {
                 ended = calls::serve(ctx, ai, &tools, &catalogue, answer) => ended.map_err(failed),
                 Err(error) = keep_paying(tab, &model, price) => Err(error),
-                () = tokio::time::sleep(self.max_duration) => Ok(()),
+                () = tokio::time::sleep(self.max_duration) => ctx.progress("the session's time is up").await.map_err(failed),
             }
         };
         ctx.guarded(&call, talking)

@@ -6,6 +6,7 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use weave_agent::{Context, FoundAgent, FoundCapability, HealthStatus, Result, Search};
+use wildmatch::WildMatch;
 
 use super::{ToolServer, Tools, server::outside};
 use crate::{
@@ -55,6 +56,11 @@ impl Catalogue {
         };
         let step = format!("tools {label} {}", self::label(&json!(tools.search).to_string()));
         let mut catalogue = Self::of(recorded(ctx, &step, Box::pin(finding)).await?, usize::MAX);
+        for (mark, _) in ai.tools.approvals.iter().chain(&tools.approvals) {
+            if catalogue.0.iter().all(|tool| !tool.offer.fits(mark)) {
+                tracing::warn!(mark, "no tool that is offered fits this mark for approval; is it mistyped?");
+            }
+        }
         for tool in &mut catalogue.0 {
             tool.is_schema_shown = !tools.is_lazy || !tool.schema.has_members();
         }
@@ -109,6 +115,13 @@ impl Catalogue {
 }
 
 impl Offer {
+    /// Whether an approval's mark means this tool.
+    pub(super) fn fits(&self, mark: &str) -> bool {
+        let Self { name, owner, agent_id, capability, .. } = self;
+        let (mark, paths) = (WildMatch::new(mark), agent_id.iter().chain([owner]).map(|it| format!("{it}/{capability}")));
+        paths.chain([name.clone(), capability.clone()]).any(|name| mark.matches(&name))
+    }
+
     fn new(owner: &str, agent_id: Option<&str>, capability: FoundCapability) -> Self {
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
         let name = format!("{}__{}", owner.trim_start_matches("spiffe://"), capability.name);

@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use weave_agent::{Approval, CallError, Context, OutsideCall, Result};
-use wildmatch::WildMatch;
 
 use super::{Catalogue, ToolCall, Tools, catalogue::Offer, server::outside};
 use crate::{
@@ -45,12 +44,7 @@ impl Dispatch<'_> {
     ) -> Result<ToolCall> {
         let unmade = |why: String| ToolCall::unmade(turn, name, arguments.clone(), why);
         let Some(tool) = self.catalogue.get(name) else {
-            let name: String = name.chars().take(MAX_NAME_CHARACTERS).collect();
-            let attempt = OutsideCall::new("CallTool", "tools", "not.offered", &name)?;
-            return self
-                .refuse(step, attempt.arguments(arguments.clone()), "the tool was not offered")
-                .await
-                .map(unmade);
+            return self.decline(step, turn, name, arguments.clone(), "the tool was not offered").await;
         };
         let input = match tool.schema.unwrap(arguments.clone()) {
             Ok(input) => input,
@@ -79,6 +73,18 @@ impl Dispatch<'_> {
         Ok(ToolCall { turn, tool: name.into(), arguments, result, error, latency_ms })
     }
 
+    /// Calls nothing, and audits the attempt.
+    pub(crate) async fn decline(&self, step: &str, turn: usize, name: &str, arguments: Value, reason: &str) -> Result<ToolCall> {
+        let attempt = match self.catalogue.get(name) {
+            Some(tool) => self.attempt(&tool.offer, &arguments)?,
+            None => {
+                let name: String = name.chars().take(MAX_NAME_CHARACTERS).collect();
+                OutsideCall::new("CallTool", "tools", "not.offered", &name)?.arguments(arguments.clone())
+            }
+        };
+        Ok(ToolCall::unmade(turn, name, arguments, self.refuse(step, attempt, reason).await?))
+    }
+
     /// Audits a call that never reaches a guard.
     async fn refuse(&self, step: &str, attempt: OutsideCall, reason: &str) -> Result<String> {
         let auditing = async {
@@ -96,19 +102,22 @@ impl Dispatch<'_> {
         Ok(call.arguments(arguments.clone()))
     }
 
+    fn as_policy_sees(&self, offer: &Offer, input: &Value) -> Result<OutsideCall> {
+        let server = self.ai.tool_servers.iter().find(|server| server.name() == offer.owner);
+        let call = match (&offer.agent_id, server) {
+            (Some(agent), _) => OutsideCall::to("SendStreamingMessage", agent.parse()?, &offer.capability).text(input.as_str().unwrap_or_default()),
+            (None, Some(server)) => outside(&**server, "CallTool", &offer.capability)?,
+            (None, None) => self.attempt(offer, input)?,
+        };
+        Ok(call.arguments(input.clone()).onward())
+    }
+
     /// Gives what the model is told, unless the call may go ahead.
     async fn seek_approval(&self, step: &str, offer: &Offer, input: &Value) -> Result<Option<String>> {
         let Offer { name, owner, agent_id, capability, .. } = offer;
         let callee = agent_id.as_ref().unwrap_or(owner);
-        let names = [
-            name.clone(),
-            capability.clone(),
-            format!("{owner}/{capability}"),
-            format!("{callee}/{capability}"),
-        ];
         let approvers_in = |tools: &Tools| -> Vec<String> {
-            let fits = |pattern: &str| names.iter().any(|name| WildMatch::new(pattern).matches(name));
-            tools.approvals.iter().filter(|(pattern, _)| fits(pattern)).map(|(_, who)| who.clone()).collect()
+            tools.approvals.iter().filter(|(mark, _)| offer.fits(mark)).map(|(_, who)| who.clone()).collect()
         };
         // Code cannot add approvers to a tool that the operator has marked.
         let mut approvers = approvers_in(&self.ai.tools);
@@ -119,6 +128,12 @@ impl Dispatch<'_> {
         let approvers = recorded(self.ctx, &format!("{step} approvers"), async { approvers }).await?;
         if approvers.is_empty() {
             return Ok(None);
+        }
+        // Nobody should be asked about what our own policy refuses anyway.
+        let call = self.as_policy_sees(offer, input)?;
+        let objecting = async { self.ctx.rehearse(&call).await.err().map(|refusal| describe(&refusal)) };
+        if let Some(objection) = recorded(self.ctx, &format!("{step} rehearsed"), Box::pin(objecting)).await? {
+            return Ok(Some(objection));
         }
         let action = json!({"callee": callee, "tool": capability, "arguments": input});
         let approval = Approval::of(&action).title(format!("The model's call of {name}"));
@@ -176,6 +191,7 @@ fn describe(error: &CallError) -> String {
         CallError::Unreachable(_) | CallError::UnknownTarget { .. } => {
             "the agent could not be reached".into()
         }
+        CallError::TimedOut(_) => format!("{error}, so it was canceled; it was slow, or waited for an approval"),
         _ => error.to_string(),
     }
 }

@@ -22,11 +22,15 @@ use crate::{
     model::{Reply, Requested, ToolResult, Turn},
 };
 
+pub(crate) const AT_LIMIT: &str = "the limit on tool calls is reached";
+const UNSEEN: &str = "the tool's parameters are listed now, so call it again with them";
+
 /// What becomes of one requested call.
 enum Plan {
     Run,
-    /// It calls nothing, and the model reads this.
-    Answer(&'static str),
+    /// The model has only picked a tool whose schema it had not seen.
+    Reveal,
+    Decline(&'static str),
 }
 
 impl Dialogue<'_> {
@@ -49,9 +53,8 @@ impl Dialogue<'_> {
                 running.push(async move {
                     match plan {
                         Plan::Run => dispatch.run(&name, turn, &call.name, call.arguments.clone()).await,
-                        Plan::Answer(why) => {
-                            Ok(ToolCall::unmade(turn, &call.name, call.arguments.clone(), why))
-                        }
+                        Plan::Reveal => Ok(ToolCall::unmade(turn, &call.name, call.arguments.clone(), format!("not called: {UNSEEN}"))),
+                        Plan::Decline(why) => dispatch.decline(&name, turn, &call.name, call.arguments.clone(), why).await,
                     }
                 });
             }
@@ -77,13 +80,14 @@ impl Dialogue<'_> {
 
 fn plan(call: &Requested, catalogue: &Catalogue, calls_left: &mut usize) -> Plan {
     if catalogue.hides_schema_of(&call.name) {
-        return Plan::Answer("not called: the tool's parameters are listed now, so call it again with them");
+        let is_bare = call.arguments.as_object().is_some_and(|members| members.is_empty());
+        return if is_bare { Plan::Reveal } else { Plan::Decline(UNSEEN) };
     }
     match calls_left.checked_sub(1) {
         Some(left) => {
             *calls_left = left;
             Plan::Run
         }
-        None => Plan::Answer("not called: the limit on tool calls is reached"),
+        None => Plan::Decline(AT_LIMIT),
     }
 }

@@ -9,22 +9,22 @@ use tokio::{fs::File, io::AsyncWriteExt, net::lookup_host};
 use url::Url;
 use weave_agent::is_public_address;
 
-use crate::{AiError, AiErrorKind, Provider};
+use crate::{AiError, AiErrorKind, Provider, Video};
 
 const MAX_REDIRECTS: usize = 3;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// No key is sent.
-pub(super) async fn save(provider: &Provider, url: &str, path: &Path, max_bytes: u64) -> Result<(), AiError> {
+pub(super) async fn save(provider: &Provider, video: &Video, path: &Path, max_bytes: u64) -> Result<(), AiError> {
     let unwritable = |error: io::Error| {
         AiError::new(AiErrorKind::Failed, "the video cannot be written").with_detail(error)
     };
     let too_large = || AiError::new(AiErrorKind::TooLarge, format!("the video is over {max_bytes} bytes"));
-    let mut response = open(provider, url).await?;
+    let mut response = open(provider, &video.url).await?;
     if response.content_length().is_some_and(|length| length > max_bytes) {
         return Err(too_large());
     }
-    let partial = TempPath::try_from_path(path.with_added_extension("part")).map_err(unwritable)?;
+    let partial = TempPath::try_from_path(path.with_added_extension(format!("{}.part", video.job_id))).map_err(unwritable)?;
     let (mut file, mut size) = (File::create(&partial).await.map_err(unwritable)?, 0);
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         size += chunk.len() as u64;

@@ -25,10 +25,12 @@ use crate::{
     journal::{at_most_once, label, recorded},
     model::{Tab, model_call},
     provider::ModelName,
-    web::{retrying, within},
+    web::{retrying, retrying_if, within},
 };
 
 const PROVIDER: &str = "minimax";
+/// Enough for policy to judge its host. A `data:` URL may be megabytes long.
+const MAX_SHOWN_URL: usize = 256;
 const DEFAULT_MODEL: &str = "minimax/MiniMax-H3";
 
 /// An agent's settings for videos.
@@ -197,9 +199,17 @@ impl VideoCall {
         let (ctx, order, ai) = (&self.ctx, &self.order, Ai::of(&self.ctx)?);
         let model = of_minimax(self.model.as_ref().unwrap_or(&ai.video.model))?;
         let provider = ai.provider_of(&model)?;
-        let about = json!({"kind": "video", "seconds": order.seconds(), "resolution": order.resolution});
+        let body = order.body(&model.name)?;
+        let media = order.media.iter().map(|(_, url)| url.chars().take(MAX_SHOWN_URL).collect::<String>());
+        let about = json!({
+            "kind": "video",
+            "seconds": order.seconds(),
+            "resolution": body["resolution"],
+            "media": media.collect::<Vec<_>>(),
+            "options": order.options,
+        });
         let call = model_call(provider, &model, about)?.text(&order.prompt);
-        let step = format!("video {}", label(&order.body(&model.name)?.to_string()));
+        let step = format!("video {}", label(&body.to_string()));
         Ok(Work { ctx, ai, provider, model, order, call, step })
     }
 }
@@ -227,12 +237,13 @@ impl Work<'_> {
     async fn order(&self) -> Result<Job, AiError> {
         let mut tab = Tab::new(self.ctx, self.ai, 0, self.ai.max_cost_cents);
         let body = self.order.body(&self.model.name)?;
-        let price =
-            self.ai.prices.get(&self.model).and_then(|price| price.micros_of_seconds(self.order.seconds()));
+        let at_resolution = body["resolution"].as_str().map(|resolution| ModelName { name: format!("{}:{resolution}", self.model.name), ..self.model.clone() });
+        let price = at_resolution.iter().chain([&self.model]).find_map(|model| self.ai.prices.get(model));
+        let price = price.and_then(|price| price.micros_of_seconds(self.order.seconds()));
         self.guarded(async {
             let api = self.api().await?;
             let hold = tab.set_aside(&self.model, price).await?;
-            let id = retrying(self.ai.retries, || {
+            let id = retrying_if(started_nothing, self.ai.retries, || {
                 within(self.ai.timeout, "ordering the video", api.create(&body))
             })
             .await;
@@ -285,7 +296,7 @@ impl Work<'_> {
     async fn save(&self, video: &Video, path: &Path) -> Result<(), AiError> {
         let settings = &self.ai.video;
         let saving =
-            retrying(self.ai.retries, || download::save(self.provider, &video.url, path, settings.max_bytes));
+            retrying(self.ai.retries, || download::save(self.provider, video, path, settings.max_bytes));
         self.guarded(within(settings.timeout, "the video's download", saving)).await
     }
 
@@ -329,6 +340,11 @@ fn of_minimax(model: &str) -> Result<ModelName, AiError> {
     model.ok_or_else(|| AiError::invalid(format!("a video model is named like {DEFAULT_MODEL}")))
 }
 
+/// A server that failed, or its gateway, may have started the job all the same.
+fn started_nothing(error: &AiError) -> bool {
+    error.kind() == AiErrorKind::RateLimited || (error.is_transient() && error.status().is_none())
+}
+
 fn may_pass(error: &AiError) -> bool {
-    error.is_transient() || matches!(error.kind(), AiErrorKind::TimedOut | AiErrorKind::BadOutput)
+    !matches!(error.kind(), AiErrorKind::Failed | AiErrorKind::Refused)
 }

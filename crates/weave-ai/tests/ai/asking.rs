@@ -127,6 +127,8 @@ async fn malformed_empty_endless_and_oversized_answers_end_in_a_clear_error() {
         (&whole, ok(json!({"choices": []})), "bad_output", "empty answer"),
         (&whole, says(" \n"), "bad_output", "empty answer"),
         (&whole, ok(json!({"error": {"message": "overloaded"}})), "bad_output", "overloaded"),
+        (&whole, ok(json!({"base_resp": {"status_code": 1004, "status_msg": "login fail"}})), "bad_output", "login fail"),
+        (&whole, ok(json!({"choices": [{"message": {"refusal": "I will not"}}]})), "bad_output", "I will not"),
         (&whole, says(&"a".repeat(100_000)), "too_large", "far past max_tokens"),
         (&whole, endless(" ".repeat(8192)), "too_large", "bytes"),
         (&whole, calls(&[("anything", json!({}))]), "bad_output", "offered none"),
@@ -151,14 +153,15 @@ async fn the_key_reaches_the_provider_and_no_error_audit_record_or_redirect() {
     let elsewhere = StandIn::start([says("Hi")]).await;
     let moved = (http::StatusCode::TEMPORARY_REDIRECT, [("location", elsewhere.url())]).into_response();
     let quoted = || ok(json!({"error": {"message": "sk-very-secret is spent"}}));
-    let model = StandIn::start([refuses(401, "sk-very-secret is wrong"), quoted(), moved]).await;
+    let model = StandIn::start([refuses(401, "sk-very-secret is wrong"), quoted(), moved, says("you sent sk-very-secret")]).await;
     let rig = Rig::start(model.section(json!({"api_key_file": key_file})), hello).await;
 
-    let outputs = [rig.run().await, rig.run().await, rig.run().await];
+    let outputs = [rig.run().await, rig.run().await, rig.run().await, rig.run().await];
     assert_eq!(model.seen()[0].headers["authorization"], "Bearer sk-very-secret");
     assert_fails(&outputs[0], "refused", "[key] is wrong");
     assert_fails(&outputs[1], "bad_output", "[key] is spent");
     assert_fails(&outputs[2], "refused", "HTTP 307");
+    assert_eq!(outputs[3]["value"], "you sent [key]");
     assert!(!json!([outputs, rig.cluster.audit("asker").unwrap()]).to_string().contains("very-secret"));
     assert!(elsewhere.seen().is_empty());
 }

@@ -17,6 +17,9 @@ fn a_mistake_names_its_key() {
         (json!({"model": "gemini/../files"}), "`ai.model`"),
         (json!({"modle": "openai/a"}), "the nearest valid one is `ai.model`"),
         (json!({"base_url": "http://127.0.0.1:1"}), "`ai.base_url`: has no effect without `model`"),
+        (json!({"model": "openai/a", "base_url": null}), "`ai.base_url`: expected text"),
+        (json!({"tools": {"agents": []}}), "`ai.tools.agents`: is empty"),
+        (json!({"realtime": {"turn_detection": {"type": "semantic_vad", "threshold": 0.2}}}), "`threshold`"),
         (json!({"fallback_models": ["openai/a"]}), "`ai.fallback_models`"),
         (
             json!({"model": "openai/a", "api_key_env": "sk-pasted"}),
@@ -57,4 +60,14 @@ fn a_missing_key_is_a_warning_and_a_models_name_may_have_dots() {
     let section = json!({"model": "openai/gpt-4.1", "api_key_file": "no-such-key", "max_cost_cents": 5, "prices": prices});
     let warnings = Config::from_value(config("asker", json!({"ai": section}))).unwrap().check().unwrap();
     assert!(warnings.iter().any(|warning| warning.contains("there is no key for `openai`")), "{warnings:?}");
+}
+
+#[test]
+fn a_mark_for_approval_that_names_no_peer_or_server_is_a_warning() {
+    let marks = ["note/burn", "notes/burn", "bank/*", "*/pay"].map(|tool| json!({"tool": tool, "approvers": "spiffe://example.org/user/*"}));
+    let ai = json!({"mcp_servers": {"notes": {"command": ["notes"]}}, "tools": {"approvals": marks}});
+    let sections = json!({"ai": ai, "peers": {"bank": {"address": "127.0.0.1:1"}}});
+    let mut warnings = Config::from_value(config("asker", sections)).unwrap().check().unwrap();
+    warnings.retain(|warning| warning.contains("ai.tools.approvals"));
+    assert!(matches!(&warnings[..], [only] if only.contains("\"note\"")), "{warnings:?}");
 }

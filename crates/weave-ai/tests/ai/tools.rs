@@ -78,6 +78,7 @@ async fn past_a_limit_every_call_has_a_result_and_the_model_must_answer() {
     assert_eq!(rig.run().await["trace"]["limit"], "calls");
     let last = &model.seen()[1];
     assert_eq!(last.tool_results()[2]["error"], "not called: the limit on tool calls is reached");
+    assert_eq!(rig.refusals("asker"), ["CallTool add the limit on tool calls is reached"]);
     assert_eq!((last.tool_names().len(), rig.effects.lock().len()), (0, 2));
 
     model.then((0..9).map(|_| calls(&[add()])));
@@ -92,7 +93,7 @@ async fn a_tool_that_is_late_or_an_agent_that_is_down_does_not_end_the_loop() {
         StandIn::start([calls(&[("worker__meet", json!({"input": "a"}))]), says("Alone"), says("None")])
             .await;
     let mut rig = Rig::start(model.section(json!({"tools": {"call_timeout_seconds": 0.5}})), ask).await;
-    assert_eq!(rig.run().await["trace"]["calls"][0]["error"], "no result within 500ms");
+    assert_eq!(rig.run().await["trace"]["calls"][0]["error"], "no result within 500ms, so it was canceled; it was slow, or waited for an approval");
     rig.cluster.kill("worker").unwrap();
     assert_eq!(rig.run().await["value"], "None");
 }

@@ -171,6 +171,17 @@ async fn every_form_of_error_is_told_apart_and_leaves_no_file() {
 }
 
 #[tokio::test]
+async fn an_order_is_repeated_only_if_it_cannot_have_started_and_is_priced_by_its_resolution() {
+    let minimax = StandIn::start([v2_error(429, "rate_limit_error"), refuses(504, "late"), created(), succeeded("https://films.test/a")]).await;
+    let mut section = section(&minimax, V2);
+    section["retries"] = 3.into();
+    section["prices"][format!("{V2}:768P")] = json!({"second": 0.08});
+    let rig = Rig::start(section, |ctx: Context| ctx.video("A city").resolution("768p").into_future()).await;
+    assert_fails(&rig.run().await, "unavailable", "504");
+    assert_eq!(rig.run().await["cost_micros"], 480_000);
+}
+
+#[tokio::test]
 async fn a_job_that_never_ends_times_out() {
     let minimax = StandIn::start([created()]).await;
     minimax.then((0..100).map(|_| v1(json!({"status": "Processing"}))));

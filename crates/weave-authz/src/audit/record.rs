@@ -39,6 +39,8 @@ pub(crate) struct Record<'a> {
     /// The input, and whether its arguments are kept.
     #[serde(serialize_with = "withheld")]
     withheld: (&'a PolicyInput, bool),
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    listing: bool,
     decided_by: Decider,
     decision: &'static str,
     outcome: &'static str,
@@ -165,6 +167,7 @@ impl<'a> Record<'a> {
             resource: input.resource(),
             arguments: None,
             withheld: (input, false),
+            listing: input.is_for_listing(),
             decided_by: if is_handoff { Decider::Handoff } else { Decider::Policy },
             decision: "deny",
             outcome: "denied",

@@ -1,5 +1,6 @@
 mod clause;
 mod explain;
+mod lanes;
 mod probe;
 mod program;
 mod reload;
@@ -19,16 +20,19 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use self::{
+    lanes::Lanes,
     program::Program,
     sources::{Source, Sources},
 };
 use crate::{Authorizer, Changes, Finding, PolicyError, PolicyInput, Verdict};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_millis(500);
+/// How long a decision may hold a thread of the runtime, and how long if its caller has a slow one under way.
+const QUICK: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(1));
 /// How often open streams ask again under a policy whose answer depends on the time.
 const CLOCK_TICK: Duration = Duration::from_millis(750);
 
-/// Evaluates Rego in this process, on the calling thread.
+/// Evaluates Rego in this process. A decision that is not quick starts again on a thread of its own.
 pub struct Rego {
     shared: Arc<Shared>,
     /// Dropping it ends the thread that watches the files.
@@ -93,7 +97,13 @@ impl Rego {
 #[async_trait]
 impl Authorizer for Rego {
     async fn decide(&self, input: &PolicyInput) -> Verdict {
-        self.shared.program().decide(input)
+        let (program, lanes) = (self.shared.program(), &self.shared.lanes);
+        let quick = if lanes.is_busy_with(input.caller()) { QUICK.1 } else { QUICK.0 };
+        if let Some(verdict) = program.decide_within(input, quick) {
+            return verdict;
+        }
+        let owned = input.clone();
+        Box::pin(lanes.run(input.caller(), move || program.decide(&owned))).await
     }
 
     fn changes(&self) -> Changes {
@@ -177,7 +187,7 @@ impl RegoBuilder {
 
     /// How long a decision may take before it counts as failed. By default, half a second.
     pub fn time_limit(mut self, limit: Duration) -> Self {
-        self.time_limit = limit;
+        self.time_limit = limit.min(Duration::from_secs(24 * 60 * 60));
         self
     }
 
@@ -187,6 +197,7 @@ impl RegoBuilder {
         let shared = Shared {
             settings: self,
             program: RwLock::new(Arc::new(program)),
+            lanes: Lanes::default(),
             problem: Mutex::new(None),
             announcements: watch::Sender::new(()),
         };
@@ -197,6 +208,7 @@ impl RegoBuilder {
 struct Shared {
     settings: RegoBuilder,
     program: RwLock<Arc<Program>>,
+    lanes: Lanes,
     /// Why the policy in force is not the one on disk.
     problem: Mutex<Option<String>>,
     announcements: watch::Sender<()>,

@@ -64,21 +64,34 @@ impl Program {
     }
 
     pub(super) fn decide(&self, input: &PolicyInput) -> Verdict {
+        self.decide_by(input, Instant::now() + self.time_limit)
+    }
+
+    /// `None` if it needs longer.
+    pub(super) fn decide_within(&self, input: &PolicyInput, patience: Duration) -> Option<Verdict> {
+        let deadline = Instant::now() + patience.min(self.time_limit);
+        Some(self.decide_by(input, deadline)).filter(|_| patience >= self.time_limit || Instant::now() < deadline)
+    }
+
+    pub(super) fn evaluate(&self, input: serde_json::Value) -> Verdict {
+        self.evaluate_by(input, Instant::now() + self.time_limit)
+    }
+
+    fn decide_by(&self, input: &PolicyInput, deadline: Instant) -> Verdict {
         match serde_json::to_value(Document { input, wanted: |key: &str| self.survey.reads_input(key) }) {
-            Ok(document) => self.evaluate(document),
+            Ok(document) => self.evaluate_by(document, deadline),
             Err(error) => Verdict::failed(format!("cannot encode the input: {error}")),
         }
     }
 
-    pub(super) fn evaluate(&self, input: serde_json::Value) -> Verdict {
+    fn evaluate_by(&self, input: serde_json::Value, deadline: Instant) -> Verdict {
         let input = Value::from(input);
         if matches!(input, Value::Undefined) {
             return Verdict::failed("the input cannot be represented in Rego");
         }
-        let started = Instant::now();
         let mut engine = self.engine.clone();
         engine.set_input(input);
-        judge(|question| self.ask(&mut engine, question, started)).with_revision(Arc::clone(&self.revision))
+        judge(|question| self.ask(&mut engine, question, deadline)).with_revision(Arc::clone(&self.revision))
     }
 
     /// The verdict, if no value of the parts `unknown` could change its outcome; else those that could.
@@ -98,9 +111,9 @@ impl Program {
         let Some(reached) = tracer.attach(&mut engine) else { return Err(named) };
         engine.set_input(serde_json::json!(input).into());
 
-        let (started, mut needed) = (Instant::now(), BTreeSet::new());
+        let (deadline, mut needed) = (Instant::now() + self.time_limit, BTreeSet::new());
         let traced = judge(|question| {
-            let answer = self.ask(&mut engine, question, started);
+            let answer = self.ask(&mut engine, question, deadline);
             if matches!(question, Question::Allow | Question::Deny) {
                 needed.extend(reached.take());
             }
@@ -122,12 +135,12 @@ impl Program {
         let mut engine = tracer.named().contains(ARGUMENTS).then(|| self.traced())??.clone();
         let reached = tracer.attach(&mut engine)?;
         engine.set_input(serde_json::json!(input).into());
-        let started = Instant::now();
-        self.ask(&mut engine, Question::Allow, started).ok()?;
+        let deadline = Instant::now() + self.time_limit;
+        self.ask(&mut engine, Question::Allow, deadline).ok()?;
         let reads_arguments = reached.take().contains(ARGUMENTS);
         Some(
             reads_arguments
-                && !self.ask(&mut engine, Question::Deny, started).ok()?.as_ref().is_some_and(objects),
+                && !self.ask(&mut engine, Question::Deny, deadline).ok()?.as_ref().is_some_and(objects),
         )
     }
 
@@ -154,8 +167,8 @@ impl Program {
         self.survey.reads_clock()
     }
 
-    fn ask(&self, engine: &mut Engine, question: Question, started: Instant) -> Answer {
-        limit(engine, self.time_limit.saturating_sub(started.elapsed()));
+    fn ask(&self, engine: &mut Engine, question: Question, deadline: Instant) -> Answer {
+        limit(engine, deadline.saturating_duration_since(Instant::now()));
         let value = match &self.lookups[question as usize] {
             Lookup::Absent => return Ok(None),
             Lookup::Rule(path) => engine.eval_rule(path.clone()),

@@ -16,6 +16,7 @@ const IDENTITY_HINT: &str = "check `identity` in the config: a Workload API must
 
 /// A callee tells no more of a refusal than its reason.
 const POLICY_IS_DOWN: &str = "the policy service is unavailable";
+const NOT_AUDITED: &str = "the decision could not be audited";
 
 pub(crate) fn no_identity_within(timeout: Duration) -> Failure {
     Failure::new(Kind::NoIdentity, format!("no identity within {timeout:?}")).hint(IDENTITY_HINT)
@@ -72,6 +73,10 @@ fn denied(side: Side, decision_id: Option<String>, reason: &str) -> Failure {
             End::Callee,
             "the callee's operator must start OPA, or correct `authorization.opa_endpoint` in its config",
         ),
+        Side::Caller if reason == NOT_AUDITED => (End::Caller, "our audit log cannot be written; `weave doctor` tries it"),
+        Side::Callee if reason == NOT_AUDITED => {
+            (End::Callee, "the callee cannot write its audit log; its standard output says why")
+        }
         Side::Caller => (End::Caller, "`weave authz explain DECISION` says which rule decided"),
         Side::Callee => (
             End::Callee,
@@ -102,7 +107,7 @@ fn unreachable(error: &a2a::Error) -> Failure {
         }
         _ => (
             Kind::Unreachable,
-            "check that the agent is running, and its address under `peers` in the config",
+            "check that the agent is running, and its address under `peers` or `hub` in the config",
         ),
     };
     Failure::of(kind, error).hint(hint)

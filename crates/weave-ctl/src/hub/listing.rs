@@ -46,6 +46,9 @@ impl Agents {
             note(format_args!("showing the first {limit}; raise --limit for more"));
             agents.truncate(limit);
         }
+        if agents.is_empty() {
+            note("no agent fits");
+        }
         let width = agents.iter().map(|agent| agent.id.as_str().len()).max().unwrap_or_default();
         agents.iter().try_for_each(|agent| out.line(row(agent, width.min(WIDEST_COLUMN))))?;
         out.json(&agents)

@@ -1,14 +1,15 @@
 //! `weave hub grant`, `revoke`, `trust`, `suspend` and `resume`.
 
 use weave::{
-    Config,
+    CallError, Config,
+    a2a::ErrorKind,
     hub::{Query, StandingChange},
 };
 
 use super::listing::standing_row;
 use crate::{
     deadline::Timeout,
-    failure::Failure,
+    failure::{Failure, Kind},
     output::{Output, note},
 };
 
@@ -59,12 +60,13 @@ impl Subject {
     ) -> Result<(), Failure> {
         let (deadline, subject) = (self.timeout.start(), config.roster().resolve(&self.agent)?);
         let hub = super::client(config, deadline).await?;
-        let standing = deadline.bound(hub.set_standing(&change(StandingChange::of(subject.clone())))).await?;
+        let change = change(StandingChange::of(subject.clone()));
+        let standing = deadline.bound(async { hub.set_standing(&change).await.map_err(explain) }).await?;
         out.line(standing_row(&standing))?;
         // A mistyped name would leave the agent that was meant as it is.
         let query = Query::default().agent(subject.as_str()).include_suspended(true);
         if deadline.bound(hub.discover(&query)).await.is_ok_and(|page| page.agents.is_empty()) {
-            note(format_args!("warning: {subject} is not registered; its standing holds all the same"));
+            note(format_args!("warning: {subject} is not registered; check the name"));
         }
         out.json(&standing)
     }
@@ -95,6 +97,15 @@ impl Suspend {
         self.subject
             .change(config, out, |change| change.suspend(self.reason.clone().unwrap_or_default()))
             .await
+    }
+}
+
+fn explain(error: CallError) -> Failure {
+    match error {
+        CallError::Protocol(error) if error.kind() == ErrorKind::InvalidParams => {
+            Failure::new(Kind::Usage, "the hub did not take the change").because(&error)
+        }
+        other => other.into(),
     }
 }
 

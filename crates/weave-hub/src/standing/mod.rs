@@ -142,6 +142,9 @@ impl Book {
             return Err(asker.refuse("only an operator of the hub may set standing").await);
         }
         change.check(operator)?;
+        if change.suspended == Some(true) && change.subject == *asker.agent_id() {
+            return Err(Error::invalid_field("subject", "the hub cannot be suspended"));
+        }
         let turn = self.0.turn.lock().await;
         for _ in 0..MAX_ATTEMPTS {
             let found = self.catch_up().await?;

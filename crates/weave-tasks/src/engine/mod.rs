@@ -87,6 +87,7 @@ impl<E: Executor> Engine<E> {
                 halted,
                 work: TaskTracker::new(),
                 condition: Default::default(),
+                delay: Default::default(),
                 watcher,
             }),
         }));
@@ -114,6 +115,11 @@ impl<E: Executor> Engine<E> {
     /// What has lately gone wrong with the store, if anything.
     pub fn health(&self) -> Result<(), String> {
         self.0.tasks.condition.lock().health()
+    }
+
+    /// How long the latest write took, if others are waiting now.
+    pub fn store_delay(&self) -> Duration {
+        self.0.tasks.delay.current()
     }
 
     /// How many tasks count against the limit on running ones now.

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 use tokio::time::Instant;
 use weave_id::SpiffeId;
 
@@ -37,9 +38,10 @@ impl Places {
     }
 
     pub(super) fn take(&self, peer: &SpiffeId) -> Option<Place<'_>> {
+        let limit = self.limit.min(share_of_descriptors());
         let mut taken = self.taken.lock();
         let held = taken.by_peer.get(peer).copied().unwrap_or_default();
-        let room = if held < FEW { self.limit } else { self.limit - self.limit / 10 };
+        let room = if held < FEW { limit } else { limit - limit / 10 };
         if taken.total < room {
             taken.total += 1;
             taken.by_peer.insert(peer.clone(), held + 1);
@@ -52,6 +54,11 @@ impl Places {
         }
         None
     }
+}
+
+/// The rest is left for newcomers' handshakes, and for the store and the audit log.
+fn share_of_descriptors() -> usize {
+    getrlimit(Resource::Nofile).current.and_then(|most| (most / 4 * 3).try_into().ok()).unwrap_or(usize::MAX)
 }
 
 impl Drop for Place<'_> {

@@ -49,7 +49,8 @@ impl ServerSettings {
         Self { idle_timeout: span(timeout), ..self }
     }
 
-    /// How many verified connections may be open; more are closed at once. 10,000 by default.
+    /// How many verified connections may be open; more are closed at once. 10,000 by default, and never more than
+    /// three quarters of the process's file descriptors.
     /// The last tenth is kept for peers that hold fewer than eight.
     pub fn max_connections(self, limit: usize) -> Self {
         Self { max_connections: count(limit), ..self }

@@ -15,7 +15,7 @@ impl Ai {
         match *self {}
     }
 
-    pub(crate) fn warning(&self, _: &Path) -> Option<Problem> {
+    pub(crate) fn warnings(&self, _: &Path, _: impl Fn(&str) -> bool) -> Vec<Problem> {
         match *self {}
     }
 }

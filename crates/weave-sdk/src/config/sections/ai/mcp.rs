@@ -51,6 +51,11 @@ impl Server {
         Ok(self.tags.iter().fold(server, McpServer::tag))
     }
 
+    pub(super) fn warnings(&self, name: &str) -> impl Iterator<Item = Problem> {
+        let unset = self.pass_env.iter().filter(|variable| SecretSource::env(*variable).read().is_err());
+        unset.map(move |variable| Problem::new(format!("ai.mcp_servers.{name}.pass_env"), format!("{variable} is not set")))
+    }
+
     fn program(
         &self,
         name: &str,
@@ -71,9 +76,9 @@ impl Server {
         let mut server = McpServer::stdio(name, program, arguments).current_dir(directory);
         for variable in &self.pass_env {
             secret::validate_variable(&format!("{section}.pass_env"), &Some(variable.clone()))?;
-            server = server.env(variable, SecretSource::env(variable));
+            server = server.secret_env(variable, SecretSource::env(variable));
         }
-        Ok(self.env.iter().fold(server, |server, (name, value)| server.env(name, SecretSource::value(value))))
+        Ok(self.env.iter().fold(server, |server, (name, value)| server.env(name, value)))
     }
 
     fn remote(&self, name: &str, url: &str, section: &str, directory: &Path) -> Checked<McpServer> {

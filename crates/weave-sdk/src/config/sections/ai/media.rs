@@ -5,7 +5,7 @@ use serde::Deserialize;
 use weave_ai::{Session, TurnDetection, VideoSettings};
 
 use crate::config::{
-    problem::Checked,
+    problem::{Checked, Problem},
     value::{Count, Seconds},
 };
 
@@ -30,7 +30,8 @@ pub(super) struct Realtime {
     /// The model's voice. Default: marin.
     voice: Option<String>,
     /// When a turn ends. Default: server_vad.
-    turn_detection: Option<TurnDetection>,
+    #[schemars(with = "Option<TurnDetection>")]
+    turn_detection: Option<serde_json::Value>,
     /// When the agent hangs up. Default: 1800.
     max_seconds: Option<Seconds>,
 }
@@ -48,10 +49,13 @@ impl Video {
 }
 
 impl Realtime {
-    pub(super) fn build(&self) -> Session {
+    pub(super) fn build(&self) -> Checked<Session> {
         let session = self.model.iter().fold(Session::default(), Session::model);
         let session = self.voice.iter().fold(session, Session::voice);
-        let session = self.turn_detection.into_iter().fold(session, Session::turn_detection);
-        self.max_seconds.iter().fold(session, |session, limit| session.max_duration(limit.0))
+        // Read here, since the usual reader would name a key of either type under the wrong section.
+        let detection = self.turn_detection.as_ref().map(TurnDetection::deserialize).transpose();
+        let detection = detection.map_err(|error| Problem::new("ai.realtime.turn_detection", error))?;
+        let session = detection.into_iter().fold(session, Session::turn_detection);
+        Ok(self.max_seconds.iter().fold(session, |session, limit| session.max_duration(limit.0)))
     }
 }

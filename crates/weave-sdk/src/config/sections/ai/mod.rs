@@ -28,11 +28,16 @@ pub(crate) struct Ai {
     /// Tried in order when the model gives no answer.
     fallback_models: Vec<String>,
     /// Where the model's provider is, in place of its usual address.
+    #[serde(deserialize_with = "given")]
     base_url: Option<String>,
     /// The file that holds the key of the model's provider.
     api_key_file: Option<PathBuf>,
     /// The name of the variable that holds it. Default: the provider's usual one.
     api_key_env: Option<String>,
+    /// Allows plain HTTP to it beyond loopback, which exposes the prompts and the key. Default: false.
+    allow_http: bool,
+    /// A PEM file of the only CAs to trust for it. Default: the system's roots.
+    ca_cert_path: Option<PathBuf>,
     /// More providers, and settings of the built-in ones, by name.
     #[serde(deserialize_with = "section")]
     providers: BTreeMap<String, Provider>,
@@ -98,12 +103,15 @@ impl Ai {
         }
         self.require_prices()?;
         let ai = ai.tools(self.tools.build()).video(self.video.build()?);
-        ai.session(self.realtime.build()).map_err(at("realtime.model"))
+        ai.session(self.realtime.build()?).map_err(at("realtime.model"))
     }
 
     /// A key is often there only where the agent runs.
-    pub(crate) fn warning(&self, directory: &Path) -> Option<Problem> {
-        self.build(directory).ok()?.check().err().map(at("model"))
+    pub(crate) fn warnings(&self, directory: &Path, may_be_agent: impl Fn(&str) -> bool) -> Vec<Problem> {
+        let of_keys = self.build(directory).ok().and_then(|ai| ai.check().err()).map(|error| Problem::new("ai", error));
+        let of_servers = self.mcp_servers.iter().flat_map(|(name, server)| server.warnings(name));
+        let of_marks = self.tools.warnings(|name| self.mcp_servers.contains_key(name) || may_be_agent(name));
+        of_keys.into_iter().chain(of_servers).chain(of_marks).collect()
     }
 
     fn with_providers(&self, directory: &Path) -> Checked<weave_ai::Ai> {
@@ -116,6 +124,8 @@ impl Ai {
             ("base_url", base_url.is_some()),
             ("api_key_file", api_key_file.is_some()),
             ("api_key_env", api_key_env.is_some()),
+            ("allow_http", self.allow_http),
+            ("ca_cert_path", self.ca_cert_path.is_some()),
         ];
         let Some(model) = &self.model else {
             return refuse_unused("ai", &keys, "without `model`").map(|()| ai);
@@ -125,7 +135,7 @@ impl Ai {
                 refuse_unused("ai", &keys, &format!("beside `providers.{name}`")).map(|()| ai)
             }
             Some((name, _)) if weave_ai::Provider::built_in(name).is_some() => {
-                Provider::moved(base_url, api_key_file, api_key_env).add_to(ai, name, "ai", directory)
+                Provider::of_model(self).add_to(ai, name, "ai", directory)
             }
             _ => Ok(ai),
         }
@@ -148,9 +158,9 @@ impl Ai {
     fn require_prices(&self) -> Checked {
         let is_limited = self.max_cost_cents.or(self.daily_budget_cents).is_some();
         let mut models = self.model.iter().chain(&self.fallback_models);
-        match models.find(|model| is_limited && !self.prices.contains_key(model.trim())) {
+        match models.find(|model| is_limited && self.prices.get(model.trim()).is_none_or(|rate| rate.input.is_none())) {
             Some(model) => {
-                Err(Problem::new("ai.prices", format!("a limit on cost needs the price of {model}")))
+                Err(Problem::new("ai.prices", format!("a limit on cost needs the price of {model}, by tokens")))
             }
             None => Ok(()),
         }
@@ -175,6 +185,11 @@ impl Rate {
 /// An empty section still gives the agent the built-in providers.
 pub(super) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Ai>, D::Error> {
     section(deserializer).map(Some)
+}
+
+/// An address that was left empty must not fall back to the hosted one.
+fn given<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    String::deserialize(deserializer).map(Some)
 }
 
 fn at(key: &str) -> impl Fn(AiError) -> Problem {

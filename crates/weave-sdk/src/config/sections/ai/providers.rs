@@ -20,6 +20,7 @@ pub(super) struct Provider {
     /// The API of a provider that is not built in. Default: openai.
     protocol: Option<Api>,
     /// An HTTPS URL, or an HTTP one on loopback. Required unless the provider is built in.
+    #[serde(deserialize_with = "super::given")]
     base_url: Option<String>,
     /// The file that holds the key.
     api_key_file: Option<PathBuf>,
@@ -32,16 +33,15 @@ pub(super) struct Provider {
 }
 
 impl Provider {
-    pub(super) fn moved(
-        base_url: &Option<String>,
-        file: &Option<PathBuf>,
-        variable: &Option<String>,
-    ) -> Self {
+    /// From the keys at the top of the section, which stand for those of the model's provider.
+    pub(super) fn of_model(ai: &super::Ai) -> Self {
         Self {
-            base_url: base_url.clone(),
-            api_key_file: file.clone(),
-            api_key_env: variable.clone(),
-            ..Self::default()
+            protocol: None,
+            base_url: ai.base_url.clone(),
+            api_key_file: ai.api_key_file.clone(),
+            api_key_env: ai.api_key_env.clone(),
+            allow_http: ai.allow_http,
+            ca_cert_path: ai.ca_cert_path.clone(),
         }
     }
 

@@ -1,11 +1,11 @@
 //! `ai.tools`: what a model is offered.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 use weave_agent::HealthStatus;
 use weave_id::PeerPattern;
 
-use crate::config::value::{Count, Parsed, Seconds, choice};
+use crate::config::{problem::Problem, value::{Count, Parsed, Seconds, choice}};
 
 choice!(Schemas { Eager = "eager", Lazy = "lazy" });
 choice!(ToolHealth { Healthy = "healthy", Degraded = "degraded" });
@@ -14,10 +14,13 @@ choice!(ToolHealth { Healthy = "healthy", Degraded = "degraded" });
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Tools {
     /// Only these agents or MCP servers; `*` stands for any text.
+    #[serde(deserialize_with = "filter")]
     agents: Vec<String>,
     /// Only capabilities and tools with these names.
+    #[serde(deserialize_with = "filter")]
     capabilities: Vec<String>,
     /// Only those with one of these tags.
+    #[serde(deserialize_with = "filter")]
     tags: Vec<String>,
     /// Only agents in this health.
     health: Vec<ToolHealth>,
@@ -49,6 +52,13 @@ struct Approval {
 }
 
 impl Tools {
+    /// A mark that fits nothing would let its tool run with no approval.
+    pub(super) fn warnings(&self, is_known: impl Fn(&str) -> bool) -> impl Iterator<Item = Problem> {
+        let owners = self.approvals.iter().filter_map(|rule| Some(rule.tool.trim().split_once('/')?.0));
+        let strangers = owners.filter(move |owner| !owner.contains(['*', ':']) && !is_known(owner));
+        strangers.map(|owner| Problem::new("ai.tools.approvals", format!("{owner:?} is neither a peer nor an MCP server")))
+    }
+
     pub(super) fn build(&self) -> weave_ai::Tools {
         let tools = weave_ai::Tools::default().lazy_schemas(self.schemas == Some(Schemas::Lazy));
         let tools = self.agents.iter().fold(tools, weave_ai::Tools::agent);
@@ -69,4 +79,9 @@ impl Tools {
             .iter()
             .fold(tools, |tools, rule| tools.approval(rule.tool.trim(), rule.approvers.0.to_string()))
     }
+}
+
+fn filter<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let patterns = Some(Vec::deserialize(deserializer)?).filter(|patterns| !patterns.is_empty());
+    patterns.ok_or_else(|| D::Error::custom("is empty; leave the key out to offer every tool"))
 }

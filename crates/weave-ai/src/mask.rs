@@ -1,0 +1,28 @@
+//! Keeps secrets out of what a server says back, which goes on to journals, logs and callers.
+
+use serde_json::Value;
+
+/// Anything shorter is a placeholder such as `none`, and masking it would garble ordinary text.
+const MIN_SECRET_BYTES: usize = 8;
+
+#[derive(Clone, Default)]
+pub(crate) struct Mask(Vec<String>);
+
+impl Mask {
+    pub(crate) fn of(secrets: impl IntoIterator<Item = String>) -> Self {
+        Self(secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES).collect())
+    }
+
+    pub(crate) fn text(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[key]"))
+    }
+
+    pub(crate) fn value(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.text(&text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.value(item)).collect(),
+            Value::Object(members) => members.into_iter().map(|(name, it)| (self.text(&name), self.value(it))).collect(),
+            other => other,
+        }
+    }
+}

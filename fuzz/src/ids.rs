@@ -1,0 +1,28 @@
+use weave_id::{PeerPattern, SpiffeId};
+
+pub(crate) fn id(input: &[u8]) {
+    let Ok(id) = String::from_utf8_lossy(input).parse::<SpiffeId>() else { return };
+    assert_eq!(id.as_str().parse::<SpiffeId>().unwrap(), id);
+    assert_eq!(format!("spiffe://{}{}", id.trust_domain(), id.path()), id.as_str());
+    for segment in id.path().split('/').skip(1) {
+        assert!(!matches!(segment, "" | "." | ".."));
+        assert!(segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)));
+    }
+    assert!(id.as_str().parse::<PeerPattern>().unwrap().matches(&id));
+}
+
+/// A pattern, then an ID.
+pub(crate) fn pattern(input: &[u8]) {
+    let (pattern, id) = crate::first_line(input);
+    let Ok(pattern) = String::from_utf8_lossy(pattern).parse::<PeerPattern>() else { return };
+    assert_eq!(pattern.as_str().parse::<PeerPattern>().unwrap().as_str(), pattern.as_str());
+    let Ok(id) = String::from_utf8_lossy(id).parse::<SpiffeId>() else { return };
+    let (text, matches) = (pattern.as_str(), pattern.matches(&id));
+    if !text.contains('*') {
+        assert_eq!(matches, text == id.as_str());
+    } else if matches && !text.contains("**") {
+        assert_eq!(text.matches('/').count(), id.as_str().matches('/').count(), "a star has left its segment");
+        assert!(id.as_str().starts_with(text.split('*').next().unwrap()));
+        assert!(id.as_str().ends_with(text.rsplit('*').next().unwrap()));
+    }
+}
