@@ -84,16 +84,26 @@ impl Dialer {
 
 impl Connection {
     /// A POST of A2A 1.0.
-    pub(crate) async fn post(&mut self, path: &str, media_type: &str, body: impl Into<Bytes>) -> Result<Response<Incoming>> {
+    pub(crate) async fn post(
+        &mut self,
+        path: &str,
+        media_type: &str,
+        body: impl Into<Bytes>,
+    ) -> Result<Response<Incoming>> {
         let request = |request: http::request::Builder| {
-            request.header("content-type", media_type).header("a2a-version", "1.0").body(Full::new(body.into()))
+            request
+                .header("content-type", media_type)
+                .header("a2a-version", "1.0")
+                .body(Full::new(body.into()))
         };
         Ok(match self {
             Self::One(sender) => {
                 sender.ready().await?;
                 sender.send_request(request(Request::post(path).header("host", "localhost"))?).await?
             }
-            Self::Two(sender) => sender.send_request(request(Request::post(format!("https://localhost{path}")))?).await?,
+            Self::Two(sender) => {
+                sender.send_request(request(Request::post(format!("https://localhost{path}")))?).await?
+            }
         })
     }
 
@@ -117,7 +127,12 @@ impl ServerCertVerifier for SvidVerifier {
         verified.map(|_| ServerCertVerified::assertion()).map_err(|error| Error::General(error.to_string()))
     }
 
-    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer<'_>, _: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         Err(Error::General("only TLS 1.3 is offered".into()))
     }
 

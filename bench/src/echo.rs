@@ -113,9 +113,15 @@ impl Binding {
     }
 
     fn request(self, id: String, text: &str) -> (&'static str, &'static str, Bytes) {
-        let params = format!(r#"{{"message":{{"messageId":"{id}","role":"ROLE_USER","parts":[{{"text":"{text}"}}]}}}}"#);
+        let params = format!(
+            r#"{{"message":{{"messageId":"{id}","role":"ROLE_USER","parts":[{{"text":"{text}"}}]}}}}"#
+        );
         match self {
-            Self::JsonRpc => ("/", JSON, format!(r#"{{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{params}}}"#).into()),
+            Self::JsonRpc => (
+                "/",
+                JSON,
+                format!(r#"{{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{params}}}"#).into(),
+            ),
             Self::Rest => ("/message:send", JSON, params.into()),
             Self::Grpc => {
                 let message = Message { id, role: ROLE_USER, parts: vec![Part { text: text.into() }] };

@@ -23,6 +23,9 @@ use rustix::{
 const SERVER_CORE: usize = 0;
 const LOAD_CORE: usize = 1;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 enum Command {
     /// Measure Weave and its peers.

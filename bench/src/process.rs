@@ -102,5 +102,9 @@ fn address_in(line: &str) -> Option<SocketAddr> {
         return address.parse().ok();
     }
     let record: Value = line.parse().ok()?;
-    record["address"].as_str().filter(|_| record["message"].is_null() || record["message"] == "listening")?.parse().ok()
+    record["address"]
+        .as_str()
+        .filter(|_| record["message"].is_null() || record["message"] == "listening")?
+        .parse()
+        .ok()
 }

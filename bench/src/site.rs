@@ -46,7 +46,10 @@ impl Site {
         let folder = TempDir::with_prefix_in("bench-", ours("")?)?;
         let actions = ["echo", "count", "chat", "GetHealth"];
         fs::write(folder.path().join("policy.rego"), POLICY)?;
-        fs::write(folder.path().join("data.json"), json!({"grants": {"load": actions, "polite": actions}}).to_string())?;
+        fs::write(
+            folder.path().join("data.json"),
+            json!({"grants": {"load": actions, "polite": actions}}).to_string(),
+        )?;
         Ok(Self { ca: DevCa::new("example.org".parse()?)?, folder })
     }
 
@@ -91,7 +94,8 @@ impl Site {
 
     /// `floor` or `official`.
     pub(crate) async fn peer(&self, name: &str) -> Result<Server> {
-        Server::start(pinned(provided("WEAVE_BENCH_PEERS")?.join(name)).args(self.pem_files("server")?), None).await
+        Server::start(pinned(provided("WEAVE_BENCH_PEERS")?.join(name)).args(self.pem_files("server")?), None)
+            .await
     }
 
     pub(crate) async fn plain_upstream(&self) -> Result<Server> {
@@ -100,6 +104,10 @@ impl Site {
 
     pub(crate) async fn python(&self) -> Result<Server> {
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../interop/python/echo_agent.py");
-        Server::start(pinned(provided("WEAVE_TEST_PYTHON")?).arg("-B").arg(script).args(self.pem_files("server")?), None).await
+        Server::start(
+            pinned(provided("WEAVE_TEST_PYTHON")?).arg("-B").arg(script).args(self.pem_files("server")?),
+            None,
+        )
+        .await
     }
 }

@@ -50,7 +50,6 @@ struct Counts {
     /// With a reason, in an outage.
     failed: usize,
     not_taken: usize,
-    refused: usize,
 }
 
 pub(crate) async fn run(site: &Site, duration: Duration) -> Result<()> {
@@ -67,15 +66,22 @@ pub(crate) async fn run(site: &Site, duration: Duration) -> Result<()> {
         anyhow::Ok(path)
     };
     let server = json!({"host": "127.0.0.1", "port": hub_address.port()});
-    let hub_config = config("hub", json!({"server": server, "hub_server": {"operators": ["spiffe://example.org/user/*"]}}))?;
-    let mut around = Surroundings { site, sockets: Vec::new(), opa: None, opa_address, hub: None, hub_config };
+    let hub_config = config(
+        "hub",
+        json!({"server": server, "hub_server": {"operators": ["spiffe://example.org/user/*"]}}),
+    )?;
+    let mut around =
+        Surroundings { site, sockets: Vec::new(), opa: None, opa_address, hub: None, hub_config };
     around.mend().await?;
 
     let hub = json!({"address": hub_address});
     let opa = json!({"provider": "opa", "opa_endpoint": format!("http://{opa_address}"), "policy_path": "weave/authz"});
     let mut agents = Vec::new();
-    for (name, sections) in [("front", json!({"hub": hub})), ("back", json!({"hub": hub, "authorization": opa}))] {
-        agents.push(Server::start(pinned(ours("reference-agent")?).arg(config(name, sections)?), None).await?);
+    for (name, sections) in
+        [("front", json!({"hub": hub})), ("back", json!({"hub": hub, "authorization": opa}))]
+    {
+        agents
+            .push(Server::start(pinned(ours("reference-agent")?).arg(config(name, sections)?), None).await?);
     }
     let mut callers = Vec::new();
     for name in ["load", "guest", "intruder"] {
@@ -91,7 +97,7 @@ pub(crate) async fn run(site: &Site, duration: Duration) -> Result<()> {
         around.disturb(&callers[1], end),
         watch(&agents, duration),
     )?;
-    println!("{:?} through {faults} faults", Counts { refused, ..work });
+    println!("{work:?} through {faults} faults; the intruder was kept out {refused} times");
     for (name, samples) in ["front", "back"].iter().zip(sizes) {
         judge_growth(name, &samples)?;
     }
@@ -102,7 +108,8 @@ impl Surroundings<'_> {
     /// Starts whatever is down.
     async fn mend(&mut self) -> Result<()> {
         for name in &WORKLOADS[self.sockets.len()..] {
-            let server = WorkloadServer::builder(self.site.ca.clone(), id(name)?).lifetime(CERTIFICATE_LIFETIME);
+            let server =
+                WorkloadServer::builder(self.site.ca.clone(), id(name)?).lifetime(CERTIFICATE_LIFETIME);
             self.sockets.push(server.bind(socket(name)).await?);
         }
         if self.opa.is_none() {
@@ -111,7 +118,10 @@ impl Surroundings<'_> {
             self.opa = Some(opa.arg(self.site.path("soak.rego")).stderr(Stdio::null()).spawn()?);
         }
         if self.hub.is_none() {
-            self.hub = Some(Server::start(pinned(ours("weave")?).arg("--config").arg(&self.hub_config).arg("hub"), None).await?);
+            self.hub = Some(
+                Server::start(pinned(ours("weave")?).arg("--config").arg(&self.hub_config).arg("hub"), None)
+                    .await?,
+            );
         }
         Ok(())
     }
@@ -139,7 +149,8 @@ impl Surroundings<'_> {
             write_policy(self.site, is_welcome)?;
             sleep(RELOAD_TIME).await;
             let answer = guest.call::<_, String>("front", "echo", "hello").await;
-            let is_right = if is_welcome { answer.is_ok() } else { matches!(answer, Err(CallError::Denied { .. })) };
+            let is_right =
+                if is_welcome { answer.is_ok() } else { matches!(answer, Err(CallError::Denied { .. })) };
             ensure!(is_right, "after a change of policy the guest got {answer:?}");
         }
         Ok(())
@@ -153,7 +164,12 @@ async fn work(front: Client, end: Instant) -> Result<Counts> {
         ensure!(Instant::now() < end + SETTLING_TIME, "{} tasks never ended", open.len());
         for number in (0..5).map(|_| fastrand::u32(..)).filter(|_| Instant::now() < end) {
             let relay = json!({"target": "back", "capability": "add", "input": {"a": number, "b": 0}});
-            match front.send_message(SendMessage::from(Message::user(relay).with_skill("relay")).returning_immediately()).await {
+            match front
+                .send_message(
+                    SendMessage::from(Message::user(relay).with_skill("relay")).returning_immediately(),
+                )
+                .await
+            {
                 Ok(Reply::Task(task)) => open.push((task.id, number)),
                 _ => counts.not_taken += 1,
             }
@@ -166,14 +182,26 @@ async fn work(front: Client, end: Instant) -> Result<Counts> {
                     counts.completed += 1;
                 }
                 Ok(task) if task.status.state.is_terminal() => {
-                    ensure!(task.status.text().contains("a call to another agent"), "task {id}: {}", task.status.text());
+                    ensure!(
+                        task.status.text().contains("a call to another agent"),
+                        "task {id}: {}",
+                        task.status.text()
+                    );
                     counts.failed += 1;
                 }
                 Ok(task) if task.status.state == TaskState::AuthRequired => {
-                    front.send_message(SendMessage::from(Message::user("go on").with_task(id.clone())).returning_immediately()).await.ok();
+                    front
+                        .send_message(
+                            SendMessage::from(Message::user("go on").with_task(id.clone()))
+                                .returning_immediately(),
+                        )
+                        .await
+                        .ok();
                     open.push((id, number));
                 }
-                Err(error) if error.kind() == weave::a2a::ErrorKind::TaskNotFound => anyhow::bail!("task {id} is lost"),
+                Err(error) if error.kind() == weave::a2a::ErrorKind::TaskNotFound => {
+                    anyhow::bail!("task {id} is lost")
+                }
                 _ => open.push((id, number)),
             }
         }
@@ -187,7 +215,10 @@ async fn intrude(intruder: &Outbound, end: Instant) -> Result<usize> {
     let mut tries = 0;
     while Instant::now() < end {
         let target = ["front", "back"][tries % 2];
-        ensure!(intruder.call::<_, String>(target, "echo", "hello").await.is_err(), "{target} let the intruder in");
+        ensure!(
+            intruder.call::<_, String>(target, "echo", "hello").await.is_err(),
+            "{target} let the intruder in"
+        );
         tries += 1;
         sleep(Duration::from_millis(100)).await;
     }
@@ -209,7 +240,8 @@ async fn watch(agents: &[Server], duration: Duration) -> Result<Vec<Vec<[f64; 2]
 /// Caches fill in the first half.
 fn judge_growth(name: &str, samples: &[[f64; 2]]) -> Result<()> {
     for (index, what) in ["MiB", "open files"].into_iter().enumerate() {
-        let sixths: Vec<_> = samples.chunks(10).map(|sixth| median(sixth.iter().map(|sample| sample[index]))).collect();
+        let sixths: Vec<_> =
+            samples.chunks(10).map(|sixth| median(sixth.iter().map(|sample| sample[index]))).collect();
         println!("{name}, {what}, by sixths of the run: {sixths:.1?}");
         ensure!(sixths[5] <= sixths[3] * 1.1 + 2.0, "{name} grows");
     }
@@ -218,7 +250,9 @@ fn judge_growth(name: &str, samples: &[[f64; 2]]) -> Result<()> {
 
 fn write_policy(site: &Site, welcomes_guest: bool) -> Result<()> {
     let names = if welcomes_guest { &WORKLOADS[..5] } else { &WORKLOADS[..4] };
-    let policy = format!("package weave.authz\ndefault allow := false\nallow if input.source_agent.name in {names:?}\n");
+    let policy = format!(
+        "package weave.authz\ndefault allow := false\nallow if input.source_agent.name in {names:?}\n"
+    );
     Ok(fs::write(site.path("soak.rego"), policy)?)
 }
 

@@ -10,7 +10,10 @@ static READER: LazyLock<Identity> = LazyLock::new(|| {
 });
 
 pub(crate) fn read(input: &[u8]) {
-    assert!(weave_agent::verify_card(input, &READER, READER.id()).is_err(), "a card passes that nobody signed");
+    assert!(
+        weave_agent::verify_card(input, &READER, READER.id()).is_err(),
+        "a card passes that nobody signed"
+    );
     let Ok(card) = AgentCard::read(input) else { return };
     let written = serde_json::to_vec(&card).unwrap();
     assert_eq!(serde_json::from_slice::<AgentCard>(&written).unwrap(), card);

@@ -8,8 +8,8 @@ use http::request::Builder;
 use http_body_util::{BodyExt, Full};
 use serde_json::Value;
 use weave_a2a::{
-    Artifact, Call, Error, Event, Handler, Reply, Request, Response, SendMessage, Server, Task, TaskState, TaskStatus,
-    Update, async_trait,
+    Artifact, Call, Error, Event, Handler, Reply, Request, Response, SendMessage, Server, Task, TaskState,
+    TaskStatus, Update, async_trait,
 };
 
 use crate::{RUNTIME, first_line};
@@ -26,7 +26,11 @@ impl Handler<()> for Mirror {
         let send = request.as_send().ok_or_else(Error::task_not_found)?;
         // A store keeps it as JSON, and must be able to read that back.
         serde_json::from_slice::<SendMessage>(&serde_json::to_vec(send).unwrap()).unwrap();
-        let mut task = Task::new("t".into(), "c".into(), TaskStatus::new(TaskState::Completed, Some(send.message.clone())));
+        let mut task = Task::new(
+            "t".into(),
+            "c".into(),
+            TaskStatus::new(TaskState::Completed, Some(send.message.clone())),
+        );
         task.artifacts.extend(send.message.parts.iter().map(|part| Artifact::new("output", part.clone())));
         Ok(match request {
             Request::SendMessage(_) => Response::Reply(Reply::Task(task)),
@@ -51,7 +55,8 @@ pub(crate) fn agentvault(input: &[u8]) {
 pub(crate) fn rest(input: &[u8]) {
     let (line, body) = first_line(input);
     let mut words = line.splitn(2, |byte| *byte == b' ');
-    let request = Builder::new().method(words.next().unwrap_or_default()).uri(words.next().unwrap_or_default());
+    let request =
+        Builder::new().method(words.next().unwrap_or_default()).uri(words.next().unwrap_or_default());
     ask(request.header("a2a-version", "1.0"), JSON, body);
 }
 
@@ -67,12 +72,18 @@ pub(crate) fn grpc(input: &[u8]) {
 }
 
 fn ask(request: Builder, media_type: &str, body: &[u8]) {
-    let Ok(request) = request.header("content-type", media_type).body(Full::new(Bytes::copy_from_slice(body))) else { return };
+    let Ok(request) =
+        request.header("content-type", media_type).body(Full::new(Bytes::copy_from_slice(body)))
+    else {
+        return;
+    };
     RUNTIME.block_on(async {
         let (head, body) = SERVER.respond((), request).await.into_parts();
         let body = body.collect().await.unwrap().to_bytes();
         assert!(!head.status.is_server_error(), "{} {body:?}", head.status);
-        if head.headers.get("content-type").is_some_and(|kind| kind.as_bytes().ends_with(b"json")) && !body.is_empty() {
+        if head.headers.get("content-type").is_some_and(|kind| kind.as_bytes().ends_with(b"json"))
+            && !body.is_empty()
+        {
             assert_ne!(serde_json::from_slice::<Value>(&body).unwrap()["error"]["code"], -32603, "{body:?}");
         }
     });

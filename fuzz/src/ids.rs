@@ -21,7 +21,11 @@ pub(crate) fn pattern(input: &[u8]) {
     if !text.contains('*') {
         assert_eq!(matches, text == id.as_str());
     } else if matches && !text.contains("**") {
-        assert_eq!(text.matches('/').count(), id.as_str().matches('/').count(), "a star has left its segment");
+        assert_eq!(
+            text.matches('/').count(),
+            id.as_str().matches('/').count(),
+            "a star has left its segment"
+        );
         assert!(id.as_str().starts_with(text.split('*').next().unwrap()));
         assert!(id.as_str().ends_with(text.rsplit('*').next().unwrap()));
     }

@@ -30,11 +30,16 @@ pub const TARGETS: [(&str, Target); 10] = [
     ("v0_3", dialects::v0_3),
 ];
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread().enable_all().build().unwrap());
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_current_thread().enable_all().build().unwrap());
 
 /// Panics if there is none of that name.
 pub fn target(name: &str) -> Target {
-    TARGETS.iter().find(|(known, _)| *known == name).unwrap_or_else(|| panic!("there is no target {name:?}")).1
+    TARGETS
+        .iter()
+        .find(|(known, _)| *known == name)
+        .unwrap_or_else(|| panic!("there is no target {name:?}"))
+        .1
 }
 
 /// Several targets take a line that says what to do, and then their data.

@@ -7,7 +7,9 @@ use futures::{StreamExt, stream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use serde_json::json;
-use weave_a2a::{Body, Client, Error, ErrorKind, HttpClient, Message, Remote, RemoteSettings, Repeat, Update, async_trait};
+use weave_a2a::{
+    Body, Client, Error, ErrorKind, HttpClient, Message, Remote, RemoteSettings, Repeat, Update, async_trait,
+};
 
 use crate::RUNTIME;
 
@@ -15,11 +17,19 @@ struct Peer(Vec<Bytes>);
 
 #[async_trait]
 impl HttpClient for Peer {
-    async fn send(&self, request: http::Request<Bytes>, repeat: Repeat) -> Result<http::Response<Body>, Error> {
-        let interface = json!({"url": "https://localhost/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
-        let card = json!({"name": "peer", "supportedInterfaces": [interface], "capabilities": {"streaming": true}});
+    async fn send(
+        &self,
+        request: http::Request<Bytes>,
+        repeat: Repeat,
+    ) -> Result<http::Response<Body>, Error> {
+        let interface =
+            json!({"url": "https://localhost/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
+        let card =
+            json!({"name": "peer", "supportedInterfaces": [interface], "capabilities": {"streaming": true}});
         let (media_type, chunks) = match request.method().as_str() {
-            _ if repeat == Repeat::Resuming => return Err(Error::new(ErrorKind::Untrusted, "there is no more")),
+            _ if repeat == Repeat::Resuming => {
+                return Err(Error::new(ErrorKind::Untrusted, "there is no more"));
+            }
             "GET" => ("application/json", vec![card.to_string().into()]),
             _ => ("text/event-stream", self.0.clone()),
         };
@@ -40,7 +50,9 @@ fn events(input: &[u8], chunk_size: usize) -> Vec<Result<(Option<u64>, Update), 
             Ok(events) => events.collect().await,
             Err(error) => vec![Err(error)],
         };
-        Vec::from_iter(events.into_iter().map(|event| event.map(|it| (it.sequence, it.update)).map_err(|it| it.kind())))
+        Vec::from_iter(
+            events.into_iter().map(|event| event.map(|it| (it.sequence, it.update)).map_err(|it| it.kind())),
+        )
     })
 }
 

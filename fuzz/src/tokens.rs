@@ -9,7 +9,9 @@ use base64::{
 use bytes::Bytes;
 use serde_json::{Value, json};
 use weave_a2a::{IRONBOOK_EXTENSION, IronBookData, Message, Secret, SendMessage};
-use weave_agent::{AgentBuilder, BuiltinAuthority, CHAIN_EXTENSION, Capability, Context, Handoff, RunningAgent};
+use weave_agent::{
+    AgentBuilder, BuiltinAuthority, CHAIN_EXTENSION, Capability, Context, Handoff, RunningAgent,
+};
 use weave_authz::{AllowAll, AuditLog, Enforcer, Mode};
 use weave_dev::DevCa;
 use weave_transport::{ClientSettings, Directory, Repeat, Transport};
@@ -20,17 +22,26 @@ static PARTIES: LazyLock<(RunningAgent, Transport)> = LazyLock::new(|| {
     RUNTIME.block_on(async {
         let ca = DevCa::new("example.org".parse().unwrap()).unwrap();
         let transport = |name: &str, directory: Directory| {
-            let (identity, _) = ca.identity(&format!("spiffe://example.org/agent/{name}").parse().unwrap()).unwrap();
+            let (identity, _) =
+                ca.identity(&format!("spiffe://example.org/agent/{name}").parse().unwrap()).unwrap();
             Transport::new(identity, Arc::new(directory), ClientSettings::default())
         };
         let echo = |name| Capability::new(name, |_: Context, text: String| async { Ok(text) });
         let (own, policy) = (transport("worker", Directory::default()), Arc::new(AllowAll));
-        let agent = AgentBuilder::new("worker", own.identity().clone(), Enforcer::new(policy.clone(), Mode::Strict, AuditLog::off()), own)
-            .capability(echo("echo"))
-            .capability(echo("infer").handoff(Handoff::new("infer", "llm://responses")))
-            .authority(Arc::new(BuiltinAuthority::new(policy)));
+        let agent = AgentBuilder::new(
+            "worker",
+            own.identity().clone(),
+            Enforcer::new(policy.clone(), Mode::Strict, AuditLog::off()),
+            own,
+        )
+        .capability(echo("echo"))
+        .capability(echo("infer").handoff(Handoff::new("infer", "llm://responses")))
+        .authority(Arc::new(BuiltinAuthority::new(policy)));
         let agent = agent.start().await.unwrap();
-        let caller = transport("caller", Directory::default().with_peer(agent.id().clone(), agent.local_addr().try_into().unwrap()));
+        let caller = transport(
+            "caller",
+            Directory::default().with_peer(agent.id().clone(), agent.local_addr().try_into().unwrap()),
+        );
         (agent, caller)
     })
 });
@@ -45,11 +56,15 @@ fn refusal(input: &[u8]) -> String {
     let ((agent, caller), (kind, tokens)) = (&*PARTIES, first_line(input));
     let (tokens, is_handoff) = (String::from_utf8_lossy(tokens), kind == b"handoff");
     let typ = if is_handoff { "weave-handoff+jwt" } else { "weave-chain+jwt" };
-    let mut tokens = tokens.lines().map(|line| if line.starts_with('{') { signed(caller, typ, line) } else { line.into() });
-    let mut send = SendMessage::from(Message::user("hello").with_skill(if is_handoff { "infer" } else { "echo" }));
+    let mut tokens = tokens
+        .lines()
+        .map(|line| if line.starts_with('{') { signed(caller, typ, line) } else { line.into() });
+    let mut send =
+        SendMessage::from(Message::user("hello").with_skill(if is_handoff { "infer" } else { "echo" }));
     if is_handoff {
         let token = Secret::new(tokens.next().unwrap_or_default());
-        IronBookData::new("did:weave:example.org:agent:caller".into(), token, Default::default()).put(&mut send);
+        IronBookData::new("did:weave:example.org:agent:caller".into(), token, Default::default())
+            .put(&mut send);
     } else {
         send.metadata.insert(CHAIN_EXTENSION.into(), json!({"links": tokens.collect::<Vec<_>>()}));
     }

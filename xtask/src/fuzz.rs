@@ -34,9 +34,18 @@ pub fn run(root: &Path, targets: &[String], seconds: u32) -> Result<()> {
         fs::create_dir_all(&corpus)?;
         let mut fuzzer = Command::new(folder.join(&host).join("debug/weave-fuzz"));
         fuzzer.env("WEAVE_FUZZ_TARGET", &name).args([corpus, seeds.path()]);
-        fuzzer.args(["-timeout=10", "-print_final_stats=1", "-verbosity=0", &format!("-max_total_time={seconds}")]);
+        fuzzer.args([
+            "-timeout=10",
+            "-print_final_stats=1",
+            "-verbosity=0",
+            &format!("-max_total_time={seconds}"),
+        ]);
         println!("fuzzing {name}");
-        broken.extend(process::run(fuzzer.arg(format!("-artifact_prefix={}/", seeds.path().display()))).err().map(|_| name));
+        broken.extend(
+            process::run(fuzzer.arg(format!("-artifact_prefix={}/", seeds.path().display())))
+                .err()
+                .map(|_| name),
+        );
     }
     ensure!(broken.is_empty(), "these targets broke: {broken:?}");
     Ok(())

@@ -20,12 +20,19 @@ use rustls::{
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
+/// As the reference agent's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 pub type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Serves on loopback and prints its address: with mutual TLS if given a certificate, its key and a CA's.
 pub async fn serve<S, B>(service: S, pem_files: &[String]) -> Result<()>
 where
-    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send> + Clone + Send + 'static,
+    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + 'static,
     B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
     let tls = (!pem_files.is_empty()).then(|| acceptor(pem_files)).transpose()?;
@@ -51,8 +58,13 @@ fn acceptor(pem_files: &[String]) -> Result<TlsAcceptor> {
     roots.add(CertificateDer::from_pem_file(ca)?)?;
     let mut config = ServerConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?)
-        .with_single_cert(vec![CertificateDer::from_pem_file(certificate)?], PrivateKeyDer::from_pem_file(key)?)?;
+        .with_client_cert_verifier(
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?,
+        )
+        .with_single_cert(
+            vec![CertificateDer::from_pem_file(certificate)?],
+            PrivateKeyDer::from_pem_file(key)?,
+        )?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
     Ok(Arc::new(config).into())

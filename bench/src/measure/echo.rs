@@ -22,6 +22,8 @@ enum Subject {
     Official,
     Python,
     Memory,
+    /// Under a policy that reads no message, and whose verdicts are therefore remembered.
+    Remembering,
     Sqlite,
     Sidecar,
 }
@@ -42,12 +44,15 @@ pub(super) async fn against_peers(site: &Site, chart: Option<&Path>) -> Result<(
     let contenders = [
         OFFICIAL,
         plain("Weave, memory store", Subject::Memory),
+        plain("Weave, policy by caller only", Subject::Remembering),
         plain("Weave, SQLite", Subject::Sqlite),
         plain("bare hyper and rustls", Subject::Floor),
         plain("official Python SDK", Subject::Python),
     ];
     let costs = compare(site, &contenders).await?;
-    Ok(chart.iter().try_for_each(|path| fs::write(path, chart::bars("Server CPU per echo over mutual TLS, in µs", &costs)))?)
+    Ok(chart.iter().try_for_each(|path| {
+        fs::write(path, chart::bars("Server CPU per echo over mutual TLS, in µs", &costs))
+    })?)
 }
 
 pub(super) async fn by_binding(site: &Site) -> Result<()> {
@@ -71,7 +76,9 @@ async fn compare(site: &Site, contenders: &[Contender]) -> Result<Vec<(&'static 
         }
         rounds.push(round);
     }
-    println!("| Server | CPU, µs | ratio | Echoes a second | ratio | p99, ms | ratio |\n|---|---|---|---|---|---|---|");
+    println!(
+        "| Server | CPU, µs | ratio | Echoes a second | ratio | p99, ms | ratio |\n|---|---|---|---|---|---|---|"
+    );
     let mut costs = Vec::new();
     for (index, (name, ..)) in contenders.iter().enumerate() {
         let of = |figure: fn(&Sample) -> f64| {
@@ -79,7 +86,10 @@ async fn compare(site: &Site, contenders: &[Contender]) -> Result<Vec<(&'static 
             (median(rounds.iter().map(|round| figure(&round[index]))), median(ratios))
         };
         let (cpu, rate, p99) = (of(|it| it.cpu_micros), of(|it| it.per_second), of(|it| it.p99_ms));
-        println!("| {name} | {:.0} | {:.2} | {:.0} | {:.2} | {:.1} | {:.2} |", cpu.0, cpu.1, rate.0, rate.1, p99.0, p99.1);
+        println!(
+            "| {name} | {:.0} | {:.2} | {:.0} | {:.2} | {:.1} | {:.2} |",
+            cpu.0, cpu.1, rate.0, rate.1, p99.0, p99.1
+        );
         costs.push((*name, cpu.0));
     }
     Ok(costs)
@@ -92,13 +102,20 @@ async fn sample(site: &Site, &(_, subject, binding, http): &Contender) -> Result
         Subject::Official => site.peer("official").await?,
         Subject::Python => site.python().await?,
         Subject::Memory => site.reference_agent(in_memory()).await?,
+        Subject::Remembering => {
+            let mut sections = in_memory();
+            let starter = concat!(env!("CARGO_MANIFEST_DIR"), "/../policies/same-domain/policy.rego");
+            sections["authorization"] = json!({"policy_files": [starter]});
+            site.reference_agent(sections).await?
+        }
         Subject::Sqlite => site.reference_agent(json!({})).await?,
         Subject::Sidecar => {
             upstream = site.plain_upstream().await?;
             site.sidecar(&upstream).await?
         }
     };
-    let mut load = Load::open(&Dialer::new(site, "load", server.address, http)?, CONNECTIONS, binding).await?;
+    let mut load =
+        Load::open(&Dialer::new(site, "load", server.address, http)?, CONNECTIONS, binding).await?;
     load.run(WARM_UP).await?;
     let before = server.process.cpu()?;
     let tally = load.run(RUN).await?;

@@ -23,13 +23,18 @@ const ENTRIES: [usize; 2] = [100, 10_000];
 const DECISIONS: usize = 20_000;
 
 pub(super) async fn memory(site: &Site) -> Result<()> {
-    for (store, sections, marks) in [("memory", in_memory(), &[200_000, 1_000_000, 2_000_000][..]), ("SQLite", json!({}), &[200_000])] {
+    for (store, sections, marks) in
+        [("memory", in_memory(), &[200_000, 1_000_000, 2_000_000][..]), ("SQLite", json!({}), &[200_000])]
+    {
         let server = site.reference_agent(sections).await?;
         let dialer = Dialer::new(site, "load", server.address, Http::One)?;
         let (mut load, mut done) = (Load::open(&dialer, CONNECTIONS, Binding::JsonRpc).await?, 0);
         for mark in marks {
             done += load.run(Until::Sent(mark - done)).await?.served();
-            println!("Resident after {done} tasks, {store} store: {:.1} MiB", server.process.resident_bytes()? / MIB);
+            println!(
+                "Resident after {done} tasks, {store} store: {:.1} MiB",
+                server.process.resident_bytes()? / MIB
+            );
         }
     }
     Ok(())
@@ -41,7 +46,8 @@ pub(super) async fn streams(site: &Site) -> Result<()> {
         let dialer = Dialer::new(site, "load", server.address, Http::Two)?;
         let mut chat = start("chat", json!({"text": "hello"}));
         chat["configuration"] = json!({"returnImmediately": true});
-        let reply = dialer.connect().await?.post("/", JSON, rpc("SendMessage", chat)).await?.collect().await?;
+        let reply =
+            dialer.connect().await?.post("/", JSON, rpc("SendMessage", chat)).await?.collect().await?;
         let task = serde_json::from_slice::<Value>(&reply.to_bytes())?["result"]["task"]["id"].take();
 
         let (before, mut open) = (server.process.resident_bytes()?, Vec::new());
@@ -50,7 +56,10 @@ pub(super) async fn streams(site: &Site) -> Result<()> {
             for _ in 0..STREAMS_PER_CONNECTION {
                 let request = match shares_task {
                     true => rpc("SubscribeToTask", json!({"id": task})),
-                    false => rpc("SendStreamingMessage", start("count", json!({"data": {"to": 1, "delay_ms": 3_600_000}}))),
+                    false => rpc(
+                        "SendStreamingMessage",
+                        start("count", json!({"data": {"to": 1, "delay_ms": 3_600_000}})),
+                    ),
                 };
                 let mut stream = connection.post("/", JSON, request).await?.into_body();
                 let first = stream.frame().await.context("no event")??.into_data().unwrap_or_default();
@@ -76,7 +85,10 @@ pub(super) async fn events(site: &Site) -> Result<()> {
                 let request = rpc("SendStreamingMessage", start("count", json!({"data": {"to": events}})));
                 let stream = connection.post("/", JSON, request).await?.collect().await?.to_bytes();
                 let stream = String::from_utf8_lossy(&stream);
-                ensure!(stream.matches("artifactUpdate").count() == events && stream.contains("COMPLETED"), "events are missing");
+                ensure!(
+                    stream.matches("artifactUpdate").count() == events && stream.contains("COMPLETED"),
+                    "events are missing"
+                );
             }
             samples.push(micros_each(server.process.cpu()? - before, EVENTS[1]));
         }
@@ -92,7 +104,10 @@ pub(super) async fn decisions(site: &Site) -> Result<()> {
             let names = Vec::from_iter((0..entries).map(|number| format!("caller-{number}")));
             let grants = Map::from_iter(names.iter().map(|name| (name.clone(), json!(["echo"]))));
             fs::write(site.path("grants.json"), json!({"grants": grants}).to_string())?;
-            let policy = Rego::builder().policy_source("policy.rego", POLICY).data_files([site.path("grants.json")]).load()?;
+            let policy = Rego::builder()
+                .policy_source("policy.rego", POLICY)
+                .data_files([site.path("grants.json")])
+                .load()?;
             let input = |name: &String| {
                 let input = PolicyInput::new(Direction::Inbound, id(name)?, id("server")?, "SendMessage");
                 Ok(input.with_action("echo").with_agents(AgentInfo::new(name), AgentInfo::new("server")))
@@ -111,5 +126,8 @@ pub(super) async fn decisions(site: &Site) -> Result<()> {
 
 fn print_growth(what: &str, unit: &str, [few, many]: [usize; 2], samples: [Vec<f64>; 2]) {
     let [small, large] = samples.map(median);
-    println!("{what}: {small:.1} µs with {few} {unit}, {large:.1} µs with {many}, ratio {:.2}", large / small);
+    println!(
+        "{what}: {small:.1} µs with {few} {unit}, {large:.1} µs with {many}, ratio {:.2}",
+        large / small
+    );
 }

@@ -38,15 +38,20 @@ pub(super) async fn run(site: &Site) -> Result<()> {
         samples[0].push(sample([Process::of(&client)?, theirs.process], official).await?);
         let weave = async {
             for _ in 0..CALLS {
-                ensure!(outbound.call::<_, String>("server", "echo", "hello").await? == "hello", "a wrong echo");
+                ensure!(
+                    outbound.call::<_, String>("server", "echo", "hello").await? == "hello",
+                    "a wrong echo"
+                );
             }
             Ok(())
         };
         samples[1].push(sample([Process(rustix::process::getpid()), ours.process], weave).await?);
     }
     println!("| One hop | Time, µs | Client CPU, µs | Server CPU, µs |\n|---|---|---|---|");
-    for (name, samples) in ["official Rust client and server", "Weave's client and agent"].iter().zip(samples) {
-        let [time, client, server] = [0, 1, 2].map(|index| median(samples.iter().map(|sample| sample[index])));
+    for (name, samples) in ["official Rust client and server", "Weave's client and agent"].iter().zip(samples)
+    {
+        let [time, client, server] =
+            [0, 1, 2].map(|index| median(samples.iter().map(|sample| sample[index])));
         println!("| {name} | {time:.0} | {client:.0} | {server:.0} |");
     }
     Ok(())
@@ -55,5 +60,6 @@ pub(super) async fn run(site: &Site) -> Result<()> {
 async fn sample([client, server]: [Process; 2], calls: impl Future<Output = Result<()>>) -> Result<[f64; 3]> {
     let (began, before) = (Instant::now(), [client.cpu()?, server.cpu()?]);
     calls.await?;
-    Ok([began.elapsed(), client.cpu()? - before[0], server.cpu()? - before[1]].map(|total| micros_each(total, CALLS)))
+    Ok([began.elapsed(), client.cpu()? - before[0], server.cpu()? - before[1]]
+        .map(|total| micros_each(total, CALLS)))
 }

@@ -20,12 +20,18 @@ use crate::{
 const NOBODY: u32 = 65534;
 
 pub(super) async fn run(site: &Site) -> Result<()> {
-    let (folder, port) = (TempDir::with_prefix_in("weave-postgres-", "/tmp")?, free_address()?.port().to_string());
+    let (folder, port) =
+        (TempDir::with_prefix_in("weave-postgres-", "/tmp")?, free_address()?.port().to_string());
     let password = weave::a2a::TaskId::generate().to_string();
     std::fs::write(folder.path().join("password"), &password)?;
     let command = |program: &str| {
         let mut command = Command::new(provided("WEAVE_TEST_POSTGRES")?.join(program));
-        command.env_clear().envs([("PGDATA", "data"), ("PGHOST", "127.0.0.1"), ("PGPORT", &port), ("PGUSER", "weave")]);
+        command.env_clear().envs([
+            ("PGDATA", "data"),
+            ("PGHOST", "127.0.0.1"),
+            ("PGPORT", &port),
+            ("PGUSER", "weave"),
+        ]);
         command.current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
         if geteuid().is_root() {
             chown(&folder, Some(NOBODY), Some(NOBODY))?;
@@ -33,9 +39,13 @@ pub(super) async fn run(site: &Site) -> Result<()> {
         }
         anyhow::Ok(command)
     };
-    let made = command("initdb")?.args(["--username=weave", "--pwfile=password", "--auth=scram-sha-256"]).status().await?;
+    let made = command("initdb")?
+        .args(["--username=weave", "--pwfile=password", "--auth=scram-sha-256"])
+        .status()
+        .await?;
     ensure!(made.success(), "initdb failed");
-    let mut postgres = command("postgres")?.args(["--listen_addresses=127.0.0.1", "--unix_socket_directories="]).spawn()?;
+    let mut postgres =
+        command("postgres")?.args(["--listen_addresses=127.0.0.1", "--unix_socket_directories="]).spawn()?;
     while !command("pg_isready")?.status().await?.success() {
         ensure!(postgres.try_wait()?.is_none(), "PostgreSQL did not start");
     }
@@ -62,6 +72,9 @@ async fn compare(site: &Site, url: &str) -> Result<()> {
         }
     }
     let [one, three] = samples.map(median);
-    println!("Echoes a second on PostgreSQL: {one:.0} with one replica, {three:.0} with three, ratio {:.2}", three / one);
+    println!(
+        "Echoes a second on PostgreSQL: {one:.0} with one replica, {three:.0} with three, ratio {:.2}",
+        three / one
+    );
     Ok(())
 }

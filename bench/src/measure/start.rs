@@ -22,7 +22,8 @@ pub(super) async fn handshake(site: &Site) -> Result<()> {
     let mut samples = [Vec::new(), Vec::new()];
     for _ in 0..ROUNDS {
         for (server, samples) in servers.iter().zip(&mut samples) {
-            let (dialer, before) = (Dialer::new(site, "load", server.address, Http::One)?, server.process.cpu()?);
+            let (dialer, before) =
+                (Dialer::new(site, "load", server.address, Http::One)?, server.process.cpu()?);
             for _ in 0..HANDSHAKES {
                 Binding::JsonRpc.echo(&mut dialer.connect().await?).await?;
             }
@@ -30,7 +31,10 @@ pub(super) async fn handshake(site: &Site) -> Result<()> {
         }
     }
     let [floor, weave] = samples.map(median);
-    println!("A full handshake and one echo, server CPU: Weave {weave:.0} µs, bare {floor:.0} µs, ratio {:.2}", weave / floor);
+    println!(
+        "A full handshake and one echo, server CPU: Weave {weave:.0} µs, bare {floor:.0} µs, ratio {:.2}",
+        weave / floor
+    );
     Ok(())
 }
 
@@ -40,7 +44,9 @@ pub(super) async fn to_ready(site: &Site) -> Result<()> {
     for _ in 0..STARTS {
         let ((config, data), began) = (site.config("server", json!({}))?, Instant::now());
         let server = Server::start(pinned(ours("reference-agent")?).arg(config), Some(data)).await?;
-        Binding::JsonRpc.echo(&mut Dialer::new(site, "load", server.address, Http::One)?.connect().await?).await?;
+        Binding::JsonRpc
+            .echo(&mut Dialer::new(site, "load", server.address, Http::One)?.connect().await?)
+            .await?;
         times.push(began.elapsed().as_secs_f64() * 1e3);
         server.kill().await?;
     }

@@ -37,8 +37,11 @@ pub(super) async fn overload(dialer: &Dialer, capacity: f64) -> Result<String> {
         answers.push(answer?);
     }
     let shed = answers.iter().filter(|answer| **answer == Echo::Shed).count();
-    let [offered, served] = [answers.len(), answers.len() - shed].map(|count| count as f64 / DURATION.as_secs_f64() / capacity);
-    let happened = format!("{offered:.1} times its capacity of {capacity:.0} a second was offered, {served:.2} served and the rest shed");
+    let [offered, served] =
+        [answers.len(), answers.len() - shed].map(|count| count as f64 / DURATION.as_secs_f64() / capacity);
+    let happened = format!(
+        "{offered:.1} times its capacity of {capacity:.0} a second was offered, {served:.2} served and the rest shed"
+    );
     ensure!(shed > 0, "nothing was shed: {happened}");
     Ok(happened)
 }
@@ -51,7 +54,8 @@ pub(super) async fn resets(dialer: &Dialer) -> Result<String> {
             let (mut sender, connection) = h2::client::handshake(dialer.handshake().await?).await?;
             let driving = tokio::spawn(connection);
             connections += 1;
-            while began.elapsed() < DURATION && std::future::poll_fn(|cx| sender.poll_ready(cx)).await.is_ok() {
+            while began.elapsed() < DURATION && std::future::poll_fn(|cx| sender.poll_ready(cx)).await.is_ok()
+            {
                 let request = Request::post("https://localhost/").header("content-type", JSON).body(())?;
                 let Ok((_, mut stream)) = sender.send_request(request, false) else { break };
                 // Lets the headers out, or the reset would only take them back.
@@ -64,7 +68,8 @@ pub(super) async fn resets(dialer: &Dialer) -> Result<String> {
         anyhow::Ok((resets, connections))
     };
     let floods = try_join_all((0..CONNECTIONS).map(|_| flood())).await?;
-    let (resets, connections) = floods.iter().fold((0, 0), |sum, (resets, connections)| (sum.0 + resets, sum.1 + connections));
+    let (resets, connections) =
+        floods.iter().fold((0, 0), |sum, (resets, connections)| (sum.0 + resets, sum.1 + connections));
     Ok(format!("{resets} streams were opened and reset, on {connections} connections"))
 }
 
@@ -74,8 +79,14 @@ pub(super) async fn slow_decisions(dialer: &Dialer) -> Result<String> {
     let flood = async || {
         let (mut connection, mut denied) = (dialer.connect().await?, 0);
         while began.elapsed() < DURATION {
-            let status = connection.post("/", JSON, rpc("SendMessage", start("echo", json!({"text": "slow"})))).await?.status();
-            ensure!(matches!(status, StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS), "it was answered {status}");
+            let status = connection
+                .post("/", JSON, rpc("SendMessage", start("echo", json!({"text": "slow"}))))
+                .await?
+                .status();
+            ensure!(
+                matches!(status, StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS),
+                "it was answered {status}"
+            );
             denied += usize::from(status == StatusCode::FORBIDDEN);
             sleep(Duration::from_millis(50)).await;
         }

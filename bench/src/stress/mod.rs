@@ -39,7 +39,9 @@ pub(crate) enum Trial {
 }
 
 pub(crate) async fn run(site: &Site, trials: &[Trial]) -> Result<()> {
-    println!("| Trial | What happened | Polite caller's slowest echo, ms | Peak memory, MiB | Speed afterwards |\n|---|---|---|---|---|");
+    println!(
+        "| Trial | What happened | Polite caller's slowest echo, ms | Peak memory, MiB | Speed afterwards |\n|---|---|---|---|---|"
+    );
     let mut failures = 0;
     for &trial in trials {
         if let Err(error) = attempt(site, trial).await {
@@ -79,7 +81,8 @@ async fn attempt(site: &Site, trial: Trial) -> Result<()> {
     let (happened, slowest) = (happened?, slowest?.context("the polite caller")?);
 
     sleep(Duration::from_secs(2)).await;
-    let (recovery, peak) = (speed(site, &server).await.context("afterwards")? / before, server.process.peak_bytes()? / MIB);
+    let (recovery, peak) =
+        (speed(site, &server).await.context("afterwards")? / before, server.process.peak_bytes()? / MIB);
     println!("| {trial:?} | {happened} | {} | {peak:.0} | {recovery:.2} |", slowest.as_millis());
     ensure!(peak < MAX_MIB, "memory passed {MAX_MIB} MiB");
     ensure!(recovery > 0.5, "the agent did not recover");
@@ -90,7 +93,9 @@ async fn attempt(site: &Site, trial: Trial) -> Result<()> {
 fn sections(site: &Site, trial: Trial) -> Result<Value> {
     let rule = match trial {
         Trial::OverloadedStore => return Ok(json!({})),
-        Trial::OverloadedCore => "deny contains \"never\" if { some number in numbers.range(1, 1000); number < 0 }",
+        Trial::OverloadedCore => {
+            "deny contains \"never\" if { some number in numbers.range(1, 1000); number < 0 }"
+        }
         Trial::SlowPolicy => {
             "deny contains \"never\" if { input.arguments == \"slow\"; some a in numbers.range(1, 9999); some b in numbers.range(1, 9999); a + b < 0 }"
         }
@@ -98,12 +103,15 @@ fn sections(site: &Site, trial: Trial) -> Result<Value> {
     };
     fs::write(site.path("slow.rego"), format!("{POLICY}\n{rule}\n"))?;
     let mut sections = in_memory();
-    sections["authorization"] = json!({"policy_files": [site.path("slow.rego")], "data_files": [site.path("data.json")]});
+    sections["authorization"] =
+        json!({"policy_files": [site.path("slow.rego")], "data_files": [site.path("data.json")]});
     Ok(sections)
 }
 
 async fn speed(site: &Site, server: &Server) -> Result<f64> {
-    let mut load = Load::open(&Dialer::new(site, "load", server.address, Http::One)?, CONNECTIONS, Binding::JsonRpc).await?;
+    let mut load =
+        Load::open(&Dialer::new(site, "load", server.address, Http::One)?, CONNECTIONS, Binding::JsonRpc)
+            .await?;
     Ok(load.run(Until::Elapsed(Duration::from_secs(2))).await?.per_second())
 }
 
@@ -121,7 +129,10 @@ async fn ask_politely(dialer: &Dialer) -> Result<Duration> {
                 };
                 Binding::JsonRpc.echo(connection).await
             };
-            ensure!(timeout(PATIENCE, asking).await.context("no answer in time")?? == Echo::Served, "it was shed");
+            ensure!(
+                timeout(PATIENCE, asking).await.context("no answer in time")?? == Echo::Served,
+                "it was shed"
+            );
             slowest = slowest.max(began.elapsed());
             sleep(Duration::from_millis(100)).await;
         }

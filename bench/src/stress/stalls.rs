@@ -39,7 +39,10 @@ pub(super) async fn handshakes(dialer: &Dialer) -> Result<String> {
 }
 
 pub(super) async fn bodies(dialer: &Dialer) -> Result<String> {
-    let head = format!("POST / HTTP/1.1\r\nhost: localhost\r\ncontent-type: {JSON}\r\ncontent-length: {}\r\n\r\n{{", SENT_OF_BODY + 9);
+    let head = format!(
+        "POST / HTTP/1.1\r\nhost: localhost\r\ncontent-type: {JSON}\r\ncontent-length: {}\r\n\r\n{{",
+        SENT_OF_BODY + 9
+    );
     let (mut stalled, most) = (Vec::new(), vec![b' '; SENT_OF_BODY]);
     for index in 0..BODIES {
         let mut stream = dialer.handshake().await?;
@@ -79,7 +82,10 @@ pub(super) async fn descriptors(dialer: &Dialer) -> Result<String> {
 async fn await_closing(streams: Vec<impl AsyncRead + Unpin>) -> Result<()> {
     let end = Instant::now() + CLOSED_WITHIN;
     for mut stream in streams {
-        ensure!(timeout_at(end, stream.read_to_end(&mut Vec::new())).await.is_ok(), "a stalled connection stays open");
+        ensure!(
+            timeout_at(end, stream.read_to_end(&mut Vec::new())).await.is_ok(),
+            "a stalled connection stays open"
+        );
     }
     Ok(())
 }

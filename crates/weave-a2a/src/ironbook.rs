@@ -43,6 +43,9 @@ impl IronBookData {
     ///
     /// Each may be spelled with or without `https://`, in the request's metadata or the message's.
     pub fn take(send: &mut SendMessage) -> Result<Self, IronBookDataError> {
+        if !send.metadata.keys().chain(send.message.metadata.keys()).any(|key| key.contains(bare_uri())) {
+            return Err(IronBookDataError { key: DID, problem: "is missing" });
+        }
         let [did, token, context] = [DID, TOKEN, CONTEXT].map(|key| take_member(send, key));
         let unfit = |key, problem| Err(IronBookDataError { key, problem });
         match (did?, token?, context?) {
@@ -62,7 +65,7 @@ impl IronBookData {
             (TOKEN, self.auth_token.expose().into()),
             (CONTEXT, self.context.into()),
         ];
-        let prefix = IRONBOOK_EXTENSION.trim_start_matches("https://");
+        let prefix = bare_uri();
         send.metadata.extend(members.map(|(key, value)| (format!("{prefix}/{key}"), value)));
     }
 }
@@ -74,6 +77,10 @@ impl fmt::Display for IronBookDataError {
 }
 
 impl std::error::Error for IronBookDataError {}
+
+fn bare_uri() -> &'static str {
+    &IRONBOOK_EXTENSION["https://".len()..]
+}
 
 fn take_member(send: &mut SendMessage, key: &'static str) -> Result<Value, IronBookDataError> {
     let long = format!("{IRONBOOK_EXTENSION}/{key}");

@@ -58,7 +58,8 @@ impl RunningAgent {
         let (inside, outside) = (chronicle.watch(inside), outside.map(|listener| chronicle.watch(listener)));
         let respond = move |peer, request| {
             let bindings = bindings.clone();
-            async move { bindings.respond(peer, request).await }
+            // Boxed at once, since the layers that pass it on would each copy it.
+            Box::pin(async move { bindings.respond(peer, request).await })
         };
         let address = outside.as_ref().unwrap_or(&inside).local_addr();
         let outside = outside.map(|listener| listener.serve(respond.clone()));

@@ -133,7 +133,7 @@ impl Vigil {
 
     /// Audits a refusal that is not policy's.
     pub(crate) async fn refuse(&self, reason: &str) -> Error {
-        refused(self.witness.refuse(&self.enforcer, &self.input, self.level, reason).await)
+        refused(Box::pin(self.witness.refuse(&self.enforcer, &self.input, self.level, reason)).await)
     }
 
     /// Gives up on the answer, or on the rest of its stream, once policy refuses. The task goes on.

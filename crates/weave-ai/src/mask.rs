@@ -21,7 +21,9 @@ impl Mask {
         match value {
             Value::String(text) => self.text(&text).into(),
             Value::Array(items) => items.into_iter().map(|item| self.value(item)).collect(),
-            Value::Object(members) => members.into_iter().map(|(name, it)| (self.text(&name), self.value(it))).collect(),
+            Value::Object(members) => {
+                members.into_iter().map(|(name, it)| (self.text(&name), self.value(it))).collect()
+            }
             other => other,
         }
     }

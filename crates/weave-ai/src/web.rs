@@ -36,7 +36,14 @@ impl Provider {
     pub(crate) async fn line(&self) -> Result<Line, AiError> {
         let (base_url, key) = (self.url()?, self.key()?);
         let client = self.client.get_or_try_init(|| self.new_client(&base_url)).await?.clone();
-        Ok(Line { base_url, name: self.name.clone(), protocol: self.protocol, client, mask: Mask::of(key.clone()), key })
+        Ok(Line {
+            base_url,
+            name: self.name.clone(),
+            protocol: self.protocol,
+            client,
+            mask: Mask::of(key.clone()),
+            key,
+        })
     }
 
     async fn new_client(&self, url: &Url) -> Result<Client, AiError> {

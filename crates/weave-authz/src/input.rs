@@ -62,7 +62,13 @@ impl PolicyInput {
             resource: String::new(),
             context: Map::new(),
         };
-        Self { facts: Arc::new(facts), timestamp: Timestamp::now(), mode: Mode::default(), trace: None, is_for_listing: false }
+        Self {
+            facts: Arc::new(facts),
+            timestamp: Timestamp::now(),
+            mode: Mode::default(),
+            trace: None,
+            is_for_listing: false,
+        }
     }
 
     /// Names the capability that the operation concerns.

@@ -44,6 +44,9 @@ use crate::{
     status::Status,
 };
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs and calls agents that do not trust each other.
 #[derive(Parser)]
 #[command(name = "weave", version, after_help = status::HELP)]

@@ -78,7 +78,7 @@ impl Hold {
                 if head.state == attempted {
                     self.tasks.tell_watcher(&head, before);
                 }
-                self.tasks.signals.announce(&head);
+                self.tasks.signals.announce(&head, Vec::new());
                 return Ok(head.clone());
             }
         }

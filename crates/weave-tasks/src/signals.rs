@@ -1,8 +1,9 @@
-//! Wakes whoever waits on a task. A signal carries no events: the woken read the log, so a slow reader
-//! costs nothing and misses nothing.
+//! Wakes whoever waits on a task. A signal carries at most the latest write: whoever is further behind reads
+//! the log, so a slow reader costs nothing and misses nothing.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use dashmap::DashMap;
 use tokio::sync::watch;
 use weave_a2a::TaskId;
@@ -23,6 +24,8 @@ struct Channel {
 struct News {
     /// The latest head that this process wrote.
     head: Option<Head>,
+    /// The last entries of that head.
+    tail: Vec<Bytes>,
     /// How many writes of other processes were announced.
     rumours: u64,
 }
@@ -44,11 +47,11 @@ impl Signals {
         Listener { signals: self.clone(), task: task.clone(), news, rumours }
     }
 
-    pub(crate) fn announce(&self, head: &Head) {
+    pub(crate) fn announce(&self, head: &Head, tail: Vec<Bytes>) {
         if let Some(channel) = self.0.get(&head.id) {
             channel.news.send_modify(|news| {
                 if news.head.as_ref().is_none_or(|known| known.version < head.version) {
-                    news.head = Some(head.clone());
+                    (news.head, news.tail) = (Some(head.clone()), tail);
                 }
             });
         }
@@ -67,6 +70,13 @@ impl Signals {
 }
 
 impl Listener {
+    /// The entries from `position` to the latest that this process wrote, if the latest write holds them all.
+    pub(crate) fn entries_from(&self, position: u64) -> Option<Vec<Bytes>> {
+        let news = self.news.borrow();
+        let missing = news.head.as_ref()?.length.checked_sub(position).filter(|missing| *missing > 0)?;
+        Some(news.tail[news.tail.len().checked_sub(missing.try_into().ok()?)?..].to_vec())
+    }
+
     /// Waits for a write. Gives the new head if it is known without asking the store.
     pub(crate) async fn changed(&mut self) -> Option<Head> {
         // The sender lives as long as any listener, so this cannot fail.

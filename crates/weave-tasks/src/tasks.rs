@@ -17,6 +17,8 @@ use crate::{
 };
 
 const ENTRIES_PER_READ: usize = 128;
+/// A larger write is not kept in memory for its readers.
+const MAX_ANNOUNCED_BYTES: usize = 4 << 10;
 
 /// What the engine and its runs share.
 pub(crate) struct Tasks {
@@ -55,6 +57,8 @@ impl Tasks {
     /// Saves, then publishes. Gives the new head, or `None` on a conflict.
     pub(crate) async fn commit(&self, write: Write) -> Result<Option<Head>, StoreError> {
         let (head, before) = (write.head.clone(), write.before);
+        let is_small = write.entries.iter().map(Bytes::len).sum::<usize>() <= MAX_ANNOUNCED_BYTES;
+        let tail = if is_small { write.entries.clone() } else { Vec::new() };
         let written = self.delay.of(self.log.write(write)).await.inspect_err(|error| {
             if let StoreError::Unavailable(_) = error {
                 self.condition.lock().note_failed_write(error);
@@ -65,7 +69,7 @@ impl Tasks {
             return Ok(None);
         }
         self.tell_watcher(&head, before);
-        self.signals.announce(&head);
+        self.signals.announce(&head, tail);
         Ok(Some(head))
     }
 
@@ -84,6 +88,12 @@ impl Tasks {
             listener: None,
             is_at_end: false,
         }
+    }
+
+    /// A cursor at the end of a task that `head` is about to create, and so will hear of every later write.
+    pub(crate) fn cursor_after(self: &Arc<Self>, head: Head) -> Cursor {
+        let (listener, position) = (Some(self.signals.listen(&head.id)), head.length);
+        Cursor { listener, is_at_end: true, ..self.cursor(head, position) }
     }
 
     /// The task as `head` describes it.
@@ -126,6 +136,10 @@ impl Cursor {
             let listener = self.listener.get_or_insert_with(|| tasks.signals.listen(&head.id));
             if self.is_at_end {
                 self.is_at_end = listener.changed().await.is_some_and(|head| head.length <= self.position);
+                continue;
+            }
+            if let Some(entries) = listener.entries_from(self.position) {
+                self.fetched = entries.into();
                 continue;
             }
             let entries = tasks.log.read(&head.owner, &head.id, self.position, ENTRIES_PER_READ).await?;

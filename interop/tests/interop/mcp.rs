@@ -64,8 +64,9 @@ async fn the_loop_calls_a_python_server_over_stdio_and_http_under_policy() {
         let path = domain.config("asker", json!({"server": loopback(), "ai": ai}));
         fs::write(path.with_file_name("policy.rego"), POLICY).unwrap();
         let mut asker = Process::binary("reference-agent");
-        let mut asker =
-            Process::start(asker.arg(&path).envs([("OPENAI_API_KEY", "ours"), ("NOTES_KEY", "their-secret")]));
+        let mut asker = Process::start(
+            asker.arg(&path).envs([("OPENAI_API_KEY", "ours"), ("NOTES_KEY", "their-secret")]),
+        );
         let address =
             asker.wait_for(|line| line.parse::<Value>().ok()?["address"].as_str().map(String::from)).await;
 

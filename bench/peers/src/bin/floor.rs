@@ -26,5 +26,7 @@ async fn echo(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infal
         "artifacts": [{"artifactId": "output", "parts": message["parts"]}],
         "history": [message],
     });
-    Ok(Response::new(json!({"jsonrpc": "2.0", "id": request["id"], "result": {"task": task}}).to_string().into()))
+    Ok(Response::new(
+        json!({"jsonrpc": "2.0", "id": request["id"], "result": {"task": task}}).to_string().into(),
+    ))
 }

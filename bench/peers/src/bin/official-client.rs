@@ -12,7 +12,9 @@ const TEXT: &str = "hello";
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> bench_peers::Result<()> {
     let arguments = Vec::from_iter(env::args().skip(1));
-    let [url, certificate, key, ca] = &arguments[..] else { return Err("expected URL CERTIFICATE KEY CA".into()) };
+    let [url, certificate, key, ca] = &arguments[..] else {
+        return Err("expected URL CERTIFICATE KEY CA".into());
+    };
     let http = Client::builder()
         .no_proxy()
         .identity(Identity::from_pem(&[fs::read(certificate)?, fs::read(key)?].concat())?)
@@ -24,8 +26,11 @@ async fn main() -> bench_peers::Result<()> {
         for _ in 0..line?.parse::<u32>()? {
             let message = Message::new(Role::User, vec![Part::text(TEXT)]);
             let request = SendMessageRequest { message, configuration: None, metadata: None, tenant: None };
-            let SendMessageResponse::Task(task) = client.send_message(&request).await? else { return Err("no task".into()) };
-            let output = task.artifacts.iter().flatten().flat_map(|artifact| &artifact.parts).find_map(Part::as_text);
+            let SendMessageResponse::Task(task) = client.send_message(&request).await? else {
+                return Err("no task".into());
+            };
+            let output =
+                task.artifacts.iter().flatten().flat_map(|artifact| &artifact.parts).find_map(Part::as_text);
             if task.status.state != TaskState::Completed || output != Some(TEXT) {
                 return Err("a wrong echo".into());
             }

@@ -28,10 +28,19 @@ impl AgentExecutor for Echo {
             extensions: None,
         };
         let (task_id, context_id) = context.task_info();
-        let output =
-            TaskArtifactUpdateEvent { task_id, context_id, artifact, append: None, last_chunk: Some(true), metadata: None };
-        let events =
-            [status(&context, TaskState::Working), StreamResponse::ArtifactUpdate(output), status(&context, TaskState::Completed)];
+        let output = TaskArtifactUpdateEvent {
+            task_id,
+            context_id,
+            artifact,
+            append: None,
+            last_chunk: Some(true),
+            metadata: None,
+        };
+        let events = [
+            status(&context, TaskState::Working),
+            StreamResponse::ArtifactUpdate(output),
+            status(&context, TaskState::Completed),
+        ];
         Box::pin(stream::iter(events.map(Ok)))
     }
 
@@ -41,7 +50,8 @@ impl AgentExecutor for Echo {
 }
 
 fn status(context: &ExecutorContext, state: TaskState) -> StreamResponse {
-    let ((task_id, context_id), status) = (context.task_info(), TaskStatus { state, message: None, timestamp: None });
+    let ((task_id, context_id), status) =
+        (context.task_info(), TaskStatus { state, message: None, timestamp: None });
     StreamResponse::StatusUpdate(TaskStatusUpdateEvent { task_id, context_id, status, metadata: None })
 }
 
@@ -59,6 +69,7 @@ async fn main() -> bench_peers::Result<()> {
         "skills": [{"id": "echo", "name": "echo", "description": "Echoes.", "tags": ["echo"]}],
     }))?;
     let handler = Arc::new(DefaultRequestHandler::new(Echo, InMemoryTaskStore::new()));
-    let routes: axum::Router = jsonrpc_router(handler).merge(agent_card_router(Arc::new(StaticAgentCard::new(card))));
+    let routes: axum::Router =
+        jsonrpc_router(handler).merge(agent_card_router(Arc::new(StaticAgentCard::new(card))));
     bench_peers::serve(TowerToHyperService::new(routes), &Vec::from_iter(env::args().skip(1))).await
 }

@@ -30,11 +30,13 @@ impl Bodies {
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        let late = || Error::new(ErrorKind::TooSlow, format!("the body did not arrive within {:?}", self.timeout));
-        let refusal = match tokio::time::timeout(self.timeout, self.collect(&mut body)).await.map_err(|_| late())? {
-            Err(refusal) if refusal.kind() != ErrorKind::InvalidRequest => refusal,
-            outcome => return outcome,
-        };
+        let late =
+            || Error::new(ErrorKind::TooSlow, format!("the body did not arrive within {:?}", self.timeout));
+        let refusal =
+            match tokio::time::timeout(self.timeout, self.collect(&mut body)).await.map_err(|_| late())? {
+                Err(refusal) if refusal.kind() != ErrorKind::InvalidRequest => refusal,
+                outcome => return outcome,
+            };
         // Many clients read nothing until they have written everything. Closing now would show them a
         // reset in place of the refusal.
         tokio::spawn(tokio::time::timeout(DISCARD_TIME, async move {
@@ -47,9 +49,12 @@ impl Bodies {
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     {
-        let too_large = || Error::new(ErrorKind::TooLarge, format!("the body is over the limit of {} bytes", self.max_bytes));
+        let too_large = || {
+            Error::new(ErrorKind::TooLarge, format!("the body is over the limit of {} bytes", self.max_bytes))
+        };
         let crowded = || {
-            Error::new(ErrorKind::Unavailable, "too many large bodies are arriving; try again").with_retry_after(CROWDED_WAIT)
+            Error::new(ErrorKind::Unavailable, "too many large bodies are arriving; try again")
+                .with_retry_after(CROWDED_WAIT)
         };
         if body.size_hint().lower() > self.max_bytes as u64 {
             return Err(too_large());
@@ -57,14 +62,17 @@ impl Bodies {
         // Copied, since each frame would keep the whole of the buffer that it was read into.
         let (mut whole, mut held) = (Vec::new(), self.room.try_acquire_many(0).map_err(|_| crowded())?);
         while let Some(frame) = body.frame().await {
-            let broken = |error: B::Error| Error::new(ErrorKind::InvalidRequest, "the body broke off").with_source(error.into());
+            let broken = |error: B::Error| {
+                Error::new(ErrorKind::InvalidRequest, "the body broke off").with_source(error.into())
+            };
             let data = frame.map_err(broken)?.into_data().unwrap_or_default();
             let size = whole.len() + data.len();
             if size > self.max_bytes {
                 return Err(too_large());
             }
             if size > SMALL_BYTES {
-                let more = u32::try_from(data.len()).ok().and_then(|bytes| self.room.try_acquire_many(bytes).ok());
+                let more =
+                    u32::try_from(data.len()).ok().and_then(|bytes| self.room.try_acquire_many(bytes).ok());
                 held.merge(more.ok_or_else(crowded)?);
             }
             whole.extend_from_slice(&data);
@@ -83,7 +91,8 @@ mod tests {
 
     #[tokio::test]
     async fn stalled_bodies_crowd_out_large_ones_but_no_small_one_and_only_while_they_last() {
-        let bodies = Bodies { room: Semaphore::new(3 << 20), ..Bodies::new(4 << 20, Duration::from_secs(60)) };
+        let bodies =
+            Bodies { room: Semaphore::new(3 << 20), ..Bodies::new(4 << 20, Duration::from_secs(60)) };
         let of = |bytes| Bytes::from(vec![0; bytes]);
         let stalled = stream::iter([Ok::<_, BoxError>(Frame::data(of(3 << 20)))]).chain(stream::pending());
         let mut stalled = Box::pin(bodies.read(StreamBody::new(stalled)));

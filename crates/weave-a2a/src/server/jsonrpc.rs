@@ -50,7 +50,7 @@ pub(super) async fn respond<C: Send + 'static>(
             )),
             "0.3" => {
                 responder.code = v0_3::error::code;
-                match respond_in_v0_3(server, responder.clone(), call, method, params).await {
+                match Box::pin(respond_in_v0_3(server, responder.clone(), call, method, params)).await {
                     // 0.3's clients discard the answer to a streaming request unless it is a stream.
                     Err(error) if wants_only_events && jsonrpc::error_status(&error).is_success() => {
                         Ok(stream(responder.clone(), futures::stream::iter([Err(error)]).boxed()))

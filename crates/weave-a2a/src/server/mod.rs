@@ -108,12 +108,16 @@ impl<C: Send + 'static> Server<C> {
         match (&incoming.head.method, incoming.head.uri.path()) {
             (&Method::POST, "/") => jsonrpc::respond(self, incoming).await,
             // x-ironbook's clients look for the card at the second path.
-            (&Method::GET | &Method::HEAD, CARD_PATH | "/agent-card") => card::respond(self, incoming).await,
-            (&Method::GET, "/agent-card.json") if self.agentvault => agentvault::card(self, incoming).await,
+            (&Method::GET | &Method::HEAD, CARD_PATH | "/agent-card") => {
+                Box::pin(card::respond(self, incoming)).await
+            }
+            (&Method::GET, "/agent-card.json") if self.agentvault => {
+                Box::pin(agentvault::card(self, incoming)).await
+            }
             (&Method::POST, "/a2a" | "/a2a/") if self.agentvault => {
                 Box::pin(agentvault::respond(self, incoming)).await
             }
-            _ => rest::respond(self, incoming).await,
+            _ => Box::pin(rest::respond(self, incoming)).await,
         }
     }
 

@@ -4,7 +4,7 @@ mod admitted;
 mod behind;
 mod chain;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use tracing::{Instrument, field};
 use weave_a2a::{
@@ -67,7 +67,8 @@ impl Handler<VerifiedPeer> for Guard {
             let turn = self.throttle.admit(call.caller.id(), &request, self.engine.store_delay())?;
             self.decide_and_serve(call, request, &scope).await.map(|response| turn.lasting_through(response))
         };
-        let answer = scope.clone().around(serving).instrument(span).await;
+        // Pinned here, since each wrapper would otherwise hold and copy the whole of it.
+        let answer = scope.clone().around(pin!(serving)).instrument(span).await;
         match exchange {
             Some(exchange) => exchange.follow(answer),
             None => answer,
@@ -134,14 +135,19 @@ impl Guard {
         }
         // A webhook that comes with a message needs the same right as one that comes alone.
         if request.as_send().is_some_and(|send| send.configuration.task_push_notification_config.is_some()) {
-            self.checkpoint.vigil(&caller, push::OPERATION, subject.as_ref()).await?.check().await?;
+            Box::pin(async {
+                self.checkpoint.vigil(&caller, push::OPERATION, subject.as_ref()).await?.check().await
+            })
+            .await?;
         }
 
         // Only a permitted caller learns what else is wrong with its message.
         let mut extensions = self.extensions.activate(&caller, &call.extensions, request.as_send())?;
         extensions.extend(behind.activate(&call.extensions));
         if matches!(request, Request::GetExtendedAgentCard(_)) {
-            return Ok(Response::Card(self.extended_card(&behind.card()?.unsigned, &caller).await?.into()));
+            return Ok(Response::Card(
+                Box::pin(self.extended_card(&behind.card()?.unsigned, &caller)).await?.into(),
+            ));
         }
         let work = match (request.as_send(), subject) {
             (Some(send), Some(subject)) if send.message.task_id.is_some() => {
@@ -179,15 +185,12 @@ impl Guard {
             hold,
             lineage: Some(Lineage::of(scope)),
         };
-        let answer = async {
-            let response = self.engine.handle(call.with_caller(admitted), request).await?;
-            match first_answer {
-                Some(first_answer) => first_answer.or(response).await,
-                None => Ok(response),
-            }
-        };
+        let mut answer = self.engine.handle(call.with_caller(admitted), request);
+        if let Some(first_answer) = first_answer {
+            answer = Box::pin(async move { first_answer.or(answer.await?).await });
+        }
         match vigil.keep(answer).await? {
-            Response::Tasks(page) => self.permitted_tasks(&caller, page).await.map(Response::Tasks),
+            Response::Tasks(page) => Box::pin(self.permitted_tasks(&caller, page)).await.map(Response::Tasks),
             other => Ok(other),
         }
     }

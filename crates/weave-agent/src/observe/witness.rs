@@ -32,9 +32,12 @@ impl Witness {
         input: &PolicyInput,
         level: AuditLevel,
     ) -> Result<Permit, Refusal> {
+        // The yields let a busy worker decide its calls together, while the interpreter is in the processor's cache.
+        tokio::task::yield_now().await;
         let began = self.observers.as_ref().map(|_| Instant::now());
         let decision = enforcer.check(input, level).await;
         self.tell(input, decision.as_ref(), began.map(|began| began.elapsed()).unwrap_or_default());
+        tokio::task::yield_now().await;
         decision
     }
 

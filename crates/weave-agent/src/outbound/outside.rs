@@ -112,7 +112,11 @@ impl Outbound {
         is_within_rights(acting, call) && vigil.could_allow().await.unwrap_or(false)
     }
 
-    pub(crate) async fn rehearse_outside(&self, acting: &Acting, call: &OutsideCall) -> Result<(), CallError> {
+    pub(crate) async fn rehearse_outside(
+        &self,
+        acting: &Acting,
+        call: &OutsideCall,
+    ) -> Result<(), CallError> {
         let vigil = self.outside_vigil(acting, call, acting.scope(), true);
         if !is_within_rights(acting, call) || vigil.check_for_listing().await.is_err() {
             self.admit_outside(acting, call, acting.scope()).await?;

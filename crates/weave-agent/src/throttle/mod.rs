@@ -19,8 +19,11 @@ use tokio::runtime::{Handle, RuntimeMetrics};
 use weave_a2a::{Error, ErrorKind, Request, Response};
 use weave_id::SpiffeId;
 
-use self::{account::{Account, is_upkeep}, strain::{Backlog, Strain}};
 pub use self::limits::{CallerLimits, CallerQuota};
+use self::{
+    account::{Account, is_upkeep},
+    strain::{Backlog, Strain},
+};
 
 /// The least time between two log lines about one caller.
 const QUIET: Duration = Duration::from_secs(60);
@@ -43,10 +46,21 @@ pub(crate) struct Turn {
 
 impl Throttle {
     pub(crate) fn new(limits: CallerLimits) -> Self {
-        Self { limits, accounts: Mutex::default(), strain: Mutex::default(), runtime: Handle::current().metrics(), log_lines: RateLimiter::direct(LOG_LINES) }
+        Self {
+            limits,
+            accounts: Mutex::default(),
+            strain: Mutex::default(),
+            runtime: Handle::current().metrics(),
+            log_lines: RateLimiter::direct(LOG_LINES),
+        }
     }
 
-    pub(crate) fn admit(&self, caller: &SpiffeId, request: &Request, store_delay: Duration) -> Result<Turn, Error> {
+    pub(crate) fn admit(
+        &self,
+        caller: &SpiffeId,
+        request: &Request,
+        store_delay: Duration,
+    ) -> Result<Turn, Error> {
         let backlog = Backlog { queued: self.runtime.global_queue_depth(), store_delay };
         let is_shed = !is_upkeep(request) && !self.strain.lock().admits(caller, backlog, Instant::now);
         let mut accounts = self.accounts.lock();
@@ -61,7 +75,11 @@ impl Throttle {
         let account =
             accounts.entry(caller.clone()).or_insert_with(|| Account::new(self.limits.quota_of(caller)));
         let outcome = match is_shed {
-            true => Err(Error::new(ErrorKind::RateLimited, "the agent is overloaded, and this caller asks the most").with_retry_after(OVERLOAD_WAIT)),
+            true => Err(Error::new(
+                ErrorKind::RateLimited,
+                "the agent is overloaded, and this caller asks the most",
+            )
+            .with_retry_after(OVERLOAD_WAIT)),
             false => account.charge(request),
         };
         if let Err(reason) = &outcome

@@ -39,14 +39,24 @@ struct Spell {
 }
 
 impl Strain {
-    pub(super) fn admits(&mut self, caller: &SpiffeId, backlog: Backlog, now: impl FnOnce() -> Instant) -> bool {
+    pub(super) fn admits(
+        &mut self,
+        caller: &SpiffeId,
+        backlog: Backlog,
+        now: impl FnOnce() -> Instant,
+    ) -> bool {
         if backlog.queued == 0 && backlog.store_delay < MAX_DELAY {
             self.0 = None;
             return true;
         }
         let now = now();
         self.0.take_if(|spell| now - spell.began > LONGEST_SPELL);
-        let spell = self.0.get_or_insert_with(|| Spell { began: now, asked: 0, admitted: 0, asked_by: HashMap::new() });
+        let spell = self.0.get_or_insert_with(|| Spell {
+            began: now,
+            asked: 0,
+            admitted: 0,
+            asked_by: HashMap::new(),
+        });
         let (age, asked) = (now - spell.began, spell.asked_by.entry(caller.clone()).or_default());
         *asked += 1;
         let asked = f64::from(*asked);
@@ -82,7 +92,8 @@ mod tests {
     fn only_a_long_delay_sheds_and_only_the_heavy_caller() {
         let queued = |queued| Backlog { queued, ..Backlog::default() };
         let slow_store = |millis| Backlog { queued: 0, store_delay: Duration::from_millis(millis) };
-        for (backlog, seconds) in [(queued(0), 5), (queued(100), 5), (queued(5000), 1), (slow_store(400), 5)] {
+        for (backlog, seconds) in [(queued(0), 5), (queued(100), 5), (queued(5000), 1), (slow_store(400), 5)]
+        {
             assert_eq!(refused(backlog, seconds), [0, 0]);
         }
         for backlog in [queued(5000), slow_store(600)] {

@@ -13,7 +13,11 @@ use rmcp::{
     },
 };
 use serde_json::Value;
-use tokio::{io::{AsyncBufReadExt, AsyncReadExt, BufReader}, process::Command, sync::Mutex};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    process::Command,
+    sync::Mutex,
+};
 use weave_agent::{FoundCapability, SecretSource};
 
 use super::MAX_MESSAGE_BYTES;
@@ -65,7 +69,13 @@ impl McpServer {
         let arguments = arguments.into_iter().map(Into::into).collect();
         Self::new(
             name.into(),
-            Way::Stdio { program: program.into(), arguments, variables: Vec::new(), secrets: Vec::new(), folder: None },
+            Way::Stdio {
+                program: program.into(),
+                arguments,
+                variables: Vec::new(),
+                secrets: Vec::new(),
+                folder: None,
+            },
         )
     }
 
@@ -145,10 +155,12 @@ impl McpServer {
     async fn connect(&self) -> Result<Session, AiError> {
         let (service, mask) = match &self.way {
             Way::Stdio { program, arguments, variables, secrets, folder } => {
-                let read = |(name, source): &(String, SecretSource)| match source.read() {
-                    Ok(secret) => Ok((name.clone(), secret)),
-                    Err(why) => Err(AiError::invalid(format!("`{}` cannot be given {name}", self.name)).with_detail(why)),
-                };
+                let read =
+                    |(name, source): &(String, SecretSource)| match source.read() {
+                        Ok(secret) => Ok((name.clone(), secret)),
+                        Err(why) => Err(AiError::invalid(format!("`{}` cannot be given {name}", self.name))
+                            .with_detail(why)),
+                    };
                 let secrets = secrets.iter().map(read).collect::<Result<Vec<_>, _>>()?;
                 let mask = Mask::of(secrets.iter().map(|(_, secret)| secret.clone()));
                 let mut command = Command::new(program);
@@ -176,13 +188,25 @@ impl McpServer {
     }
 
     fn spawn(&self, command: Command, mask: Mask) -> Result<TokioChildProcess, AiError> {
-        let child = TokioChildProcess::builder(command).stderr(Stdio::piped()).max_line_length(MAX_MESSAGE_BYTES);
-        let unstarted = |error| AiError::invalid(format!("the tool server `{}` cannot be started", self.name)).with_detail(error);
+        let child =
+            TokioChildProcess::builder(command).stderr(Stdio::piped()).max_line_length(MAX_MESSAGE_BYTES);
+        let unstarted = |error| {
+            AiError::invalid(format!("the tool server `{}` cannot be started", self.name)).with_detail(error)
+        };
         let ((child, errors), server) = (child.spawn().map_err(unstarted)?, self.name.clone());
         tokio::spawn(async move {
             let (Some(mut errors), mut line) = (errors.map(BufReader::new), Vec::new()) else { return };
-            while (&mut errors).take(MAX_LOG_LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|size| size > 0) {
-                tracing::debug!(server, text = mask.text(String::from_utf8_lossy(&line).trim_end()), "an MCP server wrote");
+            while (&mut errors)
+                .take(MAX_LOG_LINE_BYTES)
+                .read_until(b'\n', &mut line)
+                .await
+                .is_ok_and(|size| size > 0)
+            {
+                tracing::debug!(
+                    server,
+                    text = mask.text(String::from_utf8_lossy(&line).trim_end()),
+                    "an MCP server wrote"
+                );
                 line.clear();
             }
         });

@@ -116,7 +116,9 @@ impl Serving {
             Err(ref error @ CallError::Waiting(ref task)) => {
                 failed(format!("{error}; it goes on as task {} at {agent}", task.id))
             }
-            Err(error @ CallError::TimedOut(_)) => failed(format!("{error}; the task may go on, and `weave task list {agent}` shows it")),
+            Err(error @ CallError::TimedOut(_)) => {
+                failed(format!("{error}; the task may go on, and `weave task list {agent}` shows it"))
+            }
             Err(error) => failed(error.to_string()),
         }
     }

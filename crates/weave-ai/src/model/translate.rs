@@ -139,8 +139,17 @@ impl Exchange<'_> {
     ) -> (Reply, Tokens) {
         let is_truncated = stop.is_some_and(|stop| stop.is_max_tokens());
         let mask = &self.line.mask;
-        let calls = calls.into_iter().map(|call| Requested { name: mask.text(&call.name), arguments: mask.value(call.arguments), ..call });
-        let reply = Reply { model: self.model.to_string(), text: mask.text(&text), calls: calls.collect(), is_truncated };
+        let calls = calls.into_iter().map(|call| Requested {
+            name: mask.text(&call.name),
+            arguments: mask.value(call.arguments),
+            ..call
+        });
+        let reply = Reply {
+            model: self.model.to_string(),
+            text: mask.text(&text),
+            calls: calls.collect(),
+            is_truncated,
+        };
         let (usage, counted) = (usage.unwrap_or_default(), |tokens: Option<i32>| u64::try_from(tokens?).ok());
         let tokens = (
             counted(usage.prompt_tokens).unwrap_or_else(|| self.request.estimated_tokens()),
@@ -168,7 +177,8 @@ impl Exchange<'_> {
 /// Some compatible servers report an error with HTTP 200, as OpenAI does a model's refusal.
 fn error_in_success(body: &Value) -> Option<&Value> {
     let of_minimax = &body["base_resp"];
-    let of_minimax = (of_minimax["status_code"].as_i64().unwrap_or(0) != 0).then(|| &of_minimax["status_msg"]);
+    let of_minimax =
+        (of_minimax["status_code"].as_i64().unwrap_or(0) != 0).then(|| &of_minimax["status_msg"]);
     let others = [&body["error"], &body["choices"][0]["message"]["refusal"]];
     of_minimax.or(others.into_iter().find(|error| !error.is_null() && **error != ""))
 }

@@ -48,10 +48,13 @@ pub(super) async fn serve(
             ctx.progress(HOW).await?;
             continue;
         };
-        let arguments = arguments.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(arguments);
+        let arguments =
+            arguments.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(arguments);
         let output = match outputs.get(&call_id) {
             Some(earlier) => earlier.clone(),
-            None if outputs.len() >= tools.max_calls => dispatch.decline("tool", 0, &name, arguments, AT_LIMIT).await?.for_the_model(),
+            None if outputs.len() >= tools.max_calls => {
+                dispatch.decline("tool", 0, &name, arguments, AT_LIMIT).await?.for_the_model()
+            }
             None => {
                 let done = dispatch.run("tool", 0, &name, arguments).await?;
                 outputs.entry(call_id.clone()).or_insert(done.for_the_model()).clone()

@@ -40,7 +40,10 @@ pub(super) async fn relay(
     let hangup = Hangup(Some((line.clone(), post(line, &format!("realtime/calls/{id}/hangup")))));
     let answer = String::from_utf8(line.read(response, MAX_ANSWER_BYTES).await?.into()).ok();
     let answer = answer.filter(|answer| answer.starts_with("v=0"));
-    Ok((line.mask.text(&answer.ok_or_else(|| AiError::bad_output("the provider's answer is not SDP"))?), hangup))
+    Ok((
+        line.mask.text(&answer.ok_or_else(|| AiError::bad_output("the provider's answer is not SDP"))?),
+        hangup,
+    ))
 }
 
 fn post(line: &Line, path: &str) -> RequestBuilder {

@@ -118,7 +118,8 @@ impl Offer {
     /// Whether an approval's mark means this tool.
     pub(super) fn fits(&self, mark: &str) -> bool {
         let Self { name, owner, agent_id, capability, .. } = self;
-        let (mark, paths) = (WildMatch::new(mark), agent_id.iter().chain([owner]).map(|it| format!("{it}/{capability}")));
+        let (mark, paths) =
+            (WildMatch::new(mark), agent_id.iter().chain([owner]).map(|it| format!("{it}/{capability}")));
         paths.chain([name.clone(), capability.clone()]).any(|name| mark.matches(&name))
     }
 

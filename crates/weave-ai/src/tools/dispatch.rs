@@ -74,7 +74,14 @@ impl Dispatch<'_> {
     }
 
     /// Calls nothing, and audits the attempt.
-    pub(crate) async fn decline(&self, step: &str, turn: usize, name: &str, arguments: Value, reason: &str) -> Result<ToolCall> {
+    pub(crate) async fn decline(
+        &self,
+        step: &str,
+        turn: usize,
+        name: &str,
+        arguments: Value,
+        reason: &str,
+    ) -> Result<ToolCall> {
         let attempt = match self.catalogue.get(name) {
             Some(tool) => self.attempt(&tool.offer, &arguments)?,
             None => {
@@ -105,7 +112,8 @@ impl Dispatch<'_> {
     fn as_policy_sees(&self, offer: &Offer, input: &Value) -> Result<OutsideCall> {
         let server = self.ai.tool_servers.iter().find(|server| server.name() == offer.owner);
         let call = match (&offer.agent_id, server) {
-            (Some(agent), _) => OutsideCall::to("SendStreamingMessage", agent.parse()?, &offer.capability).text(input.as_str().unwrap_or_default()),
+            (Some(agent), _) => OutsideCall::to("SendStreamingMessage", agent.parse()?, &offer.capability)
+                .text(input.as_str().unwrap_or_default()),
             (None, Some(server)) => outside(&**server, "CallTool", &offer.capability)?,
             (None, None) => self.attempt(offer, input)?,
         };
@@ -132,7 +140,8 @@ impl Dispatch<'_> {
         // Nobody should be asked about what our own policy refuses anyway.
         let call = self.as_policy_sees(offer, input)?;
         let objecting = async { self.ctx.rehearse(&call).await.err().map(|refusal| describe(&refusal)) };
-        if let Some(objection) = recorded(self.ctx, &format!("{step} rehearsed"), Box::pin(objecting)).await? {
+        if let Some(objection) = recorded(self.ctx, &format!("{step} rehearsed"), Box::pin(objecting)).await?
+        {
             return Ok(Some(objection));
         }
         let action = json!({"callee": callee, "tool": capability, "arguments": input});
@@ -191,7 +200,9 @@ fn describe(error: &CallError) -> String {
         CallError::Unreachable(_) | CallError::UnknownTarget { .. } => {
             "the agent could not be reached".into()
         }
-        CallError::TimedOut(_) => format!("{error}, so it was canceled; it was slow, or waited for an approval"),
+        CallError::TimedOut(_) => {
+            format!("{error}, so it was canceled; it was slow, or waited for an approval")
+        }
         _ => error.to_string(),
     }
 }

@@ -53,8 +53,15 @@ impl Dialogue<'_> {
                 running.push(async move {
                     match plan {
                         Plan::Run => dispatch.run(&name, turn, &call.name, call.arguments.clone()).await,
-                        Plan::Reveal => Ok(ToolCall::unmade(turn, &call.name, call.arguments.clone(), format!("not called: {UNSEEN}"))),
-                        Plan::Decline(why) => dispatch.decline(&name, turn, &call.name, call.arguments.clone(), why).await,
+                        Plan::Reveal => Ok(ToolCall::unmade(
+                            turn,
+                            &call.name,
+                            call.arguments.clone(),
+                            format!("not called: {UNSEEN}"),
+                        )),
+                        Plan::Decline(why) => {
+                            dispatch.decline(&name, turn, &call.name, call.arguments.clone(), why).await
+                        }
                     }
                 });
             }

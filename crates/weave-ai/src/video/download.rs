@@ -15,7 +15,12 @@ const MAX_REDIRECTS: usize = 3;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// No key is sent.
-pub(super) async fn save(provider: &Provider, video: &Video, path: &Path, max_bytes: u64) -> Result<(), AiError> {
+pub(super) async fn save(
+    provider: &Provider,
+    video: &Video,
+    path: &Path,
+    max_bytes: u64,
+) -> Result<(), AiError> {
     let unwritable = |error: io::Error| {
         AiError::new(AiErrorKind::Failed, "the video cannot be written").with_detail(error)
     };
@@ -24,7 +29,8 @@ pub(super) async fn save(provider: &Provider, video: &Video, path: &Path, max_by
     if response.content_length().is_some_and(|length| length > max_bytes) {
         return Err(too_large());
     }
-    let partial = TempPath::try_from_path(path.with_added_extension(format!("{}.part", video.job_id))).map_err(unwritable)?;
+    let partial = TempPath::try_from_path(path.with_added_extension(format!("{}.part", video.job_id)))
+        .map_err(unwritable)?;
     let (mut file, mut size) = (File::create(&partial).await.map_err(unwritable)?, 0);
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         size += chunk.len() as u64;

@@ -237,7 +237,10 @@ impl Work<'_> {
     async fn order(&self) -> Result<Job, AiError> {
         let mut tab = Tab::new(self.ctx, self.ai, 0, self.ai.max_cost_cents);
         let body = self.order.body(&self.model.name)?;
-        let at_resolution = body["resolution"].as_str().map(|resolution| ModelName { name: format!("{}:{resolution}", self.model.name), ..self.model.clone() });
+        let at_resolution = body["resolution"].as_str().map(|resolution| ModelName {
+            name: format!("{}:{resolution}", self.model.name),
+            ..self.model.clone()
+        });
         let price = at_resolution.iter().chain([&self.model]).find_map(|model| self.ai.prices.get(model));
         let price = price.and_then(|price| price.micros_of_seconds(self.order.seconds()));
         self.guarded(async {

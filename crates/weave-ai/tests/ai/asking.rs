@@ -127,8 +127,18 @@ async fn malformed_empty_endless_and_oversized_answers_end_in_a_clear_error() {
         (&whole, ok(json!({"choices": []})), "bad_output", "empty answer"),
         (&whole, says(" \n"), "bad_output", "empty answer"),
         (&whole, ok(json!({"error": {"message": "overloaded"}})), "bad_output", "overloaded"),
-        (&whole, ok(json!({"base_resp": {"status_code": 1004, "status_msg": "login fail"}})), "bad_output", "login fail"),
-        (&whole, ok(json!({"choices": [{"message": {"refusal": "I will not"}}]})), "bad_output", "I will not"),
+        (
+            &whole,
+            ok(json!({"base_resp": {"status_code": 1004, "status_msg": "login fail"}})),
+            "bad_output",
+            "login fail",
+        ),
+        (
+            &whole,
+            ok(json!({"choices": [{"message": {"refusal": "I will not"}}]})),
+            "bad_output",
+            "I will not",
+        ),
         (&whole, says(&"a".repeat(100_000)), "too_large", "far past max_tokens"),
         (&whole, endless(" ".repeat(8192)), "too_large", "bytes"),
         (&whole, calls(&[("anything", json!({}))]), "bad_output", "offered none"),
@@ -153,7 +163,13 @@ async fn the_key_reaches_the_provider_and_no_error_audit_record_or_redirect() {
     let elsewhere = StandIn::start([says("Hi")]).await;
     let moved = (http::StatusCode::TEMPORARY_REDIRECT, [("location", elsewhere.url())]).into_response();
     let quoted = || ok(json!({"error": {"message": "sk-very-secret is spent"}}));
-    let model = StandIn::start([refuses(401, "sk-very-secret is wrong"), quoted(), moved, says("you sent sk-very-secret")]).await;
+    let model = StandIn::start([
+        refuses(401, "sk-very-secret is wrong"),
+        quoted(),
+        moved,
+        says("you sent sk-very-secret"),
+    ])
+    .await;
     let rig = Rig::start(model.section(json!({"api_key_file": key_file})), hello).await;
 
     let outputs = [rig.run().await, rig.run().await, rig.run().await, rig.run().await];

@@ -64,7 +64,8 @@ fn a_missing_key_is_a_warning_and_a_models_name_may_have_dots() {
 
 #[test]
 fn a_mark_for_approval_that_names_no_peer_or_server_is_a_warning() {
-    let marks = ["note/burn", "notes/burn", "bank/*", "*/pay"].map(|tool| json!({"tool": tool, "approvers": "spiffe://example.org/user/*"}));
+    let marks = ["note/burn", "notes/burn", "bank/*", "*/pay"]
+        .map(|tool| json!({"tool": tool, "approvers": "spiffe://example.org/user/*"}));
     let ai = json!({"mcp_servers": {"notes": {"command": ["notes"]}}, "tools": {"approvals": marks}});
     let sections = json!({"ai": ai, "peers": {"bank": {"address": "127.0.0.1:1"}}});
     let mut warnings = Config::from_value(config("asker", sections)).unwrap().check().unwrap();

@@ -79,7 +79,8 @@ async fn a_model_gets_no_more_than_its_tasks_caller_delegated() {
 async fn nobody_is_asked_to_approve_what_policy_refuses() {
     let model = StandIn::start([calls(&[("worker__add", json!({"a": 1000, "b": 1}))]), says("Done")]).await;
     let approvals = json!([{"tool": "add", "approvers": "spiffe://example.org/user/*"}]);
-    let rig = Rig::under([CAREFUL, OPEN], model.section(json!({"tools": {"approvals": approvals}})), ask).await;
+    let rig =
+        Rig::under([CAREFUL, OPEN], model.section(json!({"tools": {"approvals": approvals}})), ask).await;
     assert_eq!(rig.run().await["value"], "Done");
     assert_eq!(rig.refusals("asker"), ["SendStreamingMessage add not that"]);
 }

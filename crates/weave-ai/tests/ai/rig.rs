@@ -161,8 +161,12 @@ impl Rig {
 
     /// The operation, the action and the reason of each call that `agent` refused.
     pub(crate) fn refusals(&self, agent: &str) -> Vec<String> {
-        let records =
-            self.cluster.audit(agent).unwrap().into_iter().filter(|record| record["decision"] == "deny" && record["listing"].is_null());
+        let records = self
+            .cluster
+            .audit(agent)
+            .unwrap()
+            .into_iter()
+            .filter(|record| record["decision"] == "deny" && record["listing"].is_null());
         records
             .map(|it| {
                 ["operation", "action", "reason"].map(|key| it[key].as_str().unwrap_or_default()).join(" ")

@@ -172,7 +172,13 @@ async fn every_form_of_error_is_told_apart_and_leaves_no_file() {
 
 #[tokio::test]
 async fn an_order_is_repeated_only_if_it_cannot_have_started_and_is_priced_by_its_resolution() {
-    let minimax = StandIn::start([v2_error(429, "rate_limit_error"), refuses(504, "late"), created(), succeeded("https://films.test/a")]).await;
+    let minimax = StandIn::start([
+        v2_error(429, "rate_limit_error"),
+        refuses(504, "late"),
+        created(),
+        succeeded("https://films.test/a"),
+    ])
+    .await;
     let mut section = section(&minimax, V2);
     section["retries"] = 3.into();
     section["prices"][format!("{V2}:768P")] = json!({"second": 0.08});

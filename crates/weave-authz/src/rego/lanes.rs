@@ -27,7 +27,11 @@ impl Lanes {
         self.by_caller.lock().get(caller).is_some_and(|lane| lane.available_permits() == 0)
     }
 
-    pub(super) async fn run(&self, caller: &SpiffeId, decide: impl FnOnce() -> Verdict + Send + 'static) -> Verdict {
+    pub(super) async fn run(
+        &self,
+        caller: &SpiffeId,
+        decide: impl FnOnce() -> Verdict + Send + 'static,
+    ) -> Verdict {
         let lane = {
             let mut lanes = self.by_caller.lock();
             lanes.retain(|_, lane| Arc::strong_count(lane) > 1);

@@ -1,6 +1,7 @@
 mod clause;
 mod explain;
 mod lanes;
+mod memo;
 mod probe;
 mod program;
 mod reload;

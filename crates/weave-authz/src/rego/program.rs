@@ -10,6 +10,7 @@ use regorus::{Engine, LimitError, Value, utils::limits::ExecutionTimerConfig};
 
 use super::{
     RegoBuilder, Source, Sources,
+    memo::Memo,
     survey::Survey,
     tracer::{Tracer, wrapped},
 };
@@ -32,6 +33,7 @@ pub(super) struct Program {
     pub(super) package: Package,
     lookups: [Lookup; 4],
     pub(super) survey: Survey,
+    memo: Option<Memo>,
     revision: Arc<str>,
     rego_v0: bool,
     pub(super) time_limit: Duration,
@@ -57,6 +59,7 @@ impl Program {
             package,
             lookups,
             rego_v0: settings.rego_v0,
+            memo: survey.is_worth_remembering().then(Memo::default),
             survey,
             revision: sources.revision().into(),
             time_limit: settings.time_limit,
@@ -70,7 +73,8 @@ impl Program {
     /// `None` if it needs longer.
     pub(super) fn decide_within(&self, input: &PolicyInput, patience: Duration) -> Option<Verdict> {
         let deadline = Instant::now() + patience.min(self.time_limit);
-        Some(self.decide_by(input, deadline)).filter(|_| patience >= self.time_limit || Instant::now() < deadline)
+        Some(self.decide_by(input, deadline))
+            .filter(|_| patience >= self.time_limit || Instant::now() < deadline)
     }
 
     pub(super) fn evaluate(&self, input: serde_json::Value) -> Verdict {
@@ -78,10 +82,20 @@ impl Program {
     }
 
     fn decide_by(&self, input: &PolicyInput, deadline: Instant) -> Verdict {
-        match serde_json::to_value(Document { input, wanted: |key: &str| self.survey.reads_input(key) }) {
+        let document = Document { input, wanted: |key: &str| self.survey.reads_input(key) };
+        let memo = self.memo.as_ref().and_then(|memo| Some((memo, serde_json::to_vec(&document).ok()?)));
+        if let Some(verdict) = memo.as_ref().and_then(|(memo, key)| memo.get(key)) {
+            return verdict;
+        }
+        let verdict = match serde_json::to_value(document) {
             Ok(document) => self.evaluate_by(document, deadline),
             Err(error) => Verdict::failed(format!("cannot encode the input: {error}")),
+        };
+        // Past the deadline it may lack its reason.
+        if let Some((memo, key)) = memo.filter(|_| Instant::now() < deadline) {
+            memo.keep(key, &verdict);
         }
+        verdict
     }
 
     fn evaluate_by(&self, input: serde_json::Value, deadline: Instant) -> Verdict {

@@ -7,7 +7,7 @@ use crate::{PolicyError, package::Package};
 /// Present under some of regorus's features, which any crate in a build can turn on, but always undefined.
 const STUBS: [&str; 1] = ["http.send"];
 /// The builtins whose answer a second evaluation cannot have again.
-pub(super) const FLEETING: [&str; 2] = ["time.now_ns", "rand.intn"];
+pub(super) const FLEETING: [&str; 3] = ["time.now_ns", "rand.intn", "uuid.rfc4122"];
 
 /// What can be learnt from a policy's syntax, without running it.
 #[derive(Default)]
@@ -80,6 +80,13 @@ impl Survey {
     /// Whether the policy could tell if `key` were left out of its input.
     pub(super) fn reads_input(&self, key: &str) -> bool {
         self.reads_whole_input || self.input_keys.contains(key)
+    }
+
+    /// Whether it gives the same answer to the same input, and reads nothing that differs with each message.
+    pub(super) fn is_worth_remembering(&self) -> bool {
+        let is_fleeting = |read: &Read| read.path.first().is_none_or(|first| first != "input");
+        !self.reads.iter().any(is_fleeting)
+            && !["timestamp", "communication", "arguments", "context"].iter().any(|key| self.reads_input(key))
     }
 
     /// Whether an answer may change by the mere passing of time.

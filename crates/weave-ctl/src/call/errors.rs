@@ -73,7 +73,9 @@ fn denied(side: Side, decision_id: Option<String>, reason: &str) -> Failure {
             End::Callee,
             "the callee's operator must start OPA, or correct `authorization.opa_endpoint` in its config",
         ),
-        Side::Caller if reason == NOT_AUDITED => (End::Caller, "our audit log cannot be written; `weave doctor` tries it"),
+        Side::Caller if reason == NOT_AUDITED => {
+            (End::Caller, "our audit log cannot be written; `weave doctor` tries it")
+        }
         Side::Callee if reason == NOT_AUDITED => {
             (End::Callee, "the callee cannot write its audit log; its standard output says why")
         }

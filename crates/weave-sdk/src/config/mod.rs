@@ -74,7 +74,9 @@ impl Config {
         warnings.extend(peers.warnings(self.directory()));
         warnings.extend(tasks.warnings());
         let roster = self.roster();
-        let may_be_agent = |name: &str| self.hub_id.is_some() || roster.resolve(name).is_ok_and(|id| roster.peer_name(&id).is_some());
+        let may_be_agent = |name: &str| {
+            self.hub_id.is_some() || roster.resolve(name).is_ok_and(|id| roster.peer_name(&id).is_some())
+        };
         warnings.extend(self.sections.ai.iter().flat_map(|ai| ai.warnings(self.directory(), may_be_agent)));
         warnings.extend(approvals.webhook(self.directory()).err());
         warnings.extend(handoff.check_key(self.directory()).err());

@@ -8,7 +8,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 use weave_a2a::{Error, Message, TaskState};
 
-use super::{Engine, slots::Slot};
+use super::{Engine, in_step, slots::Slot};
 use crate::{
     Executor, RunError, StoreError,
     hold::{Hold, Watch},
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// A task's first run, whose caller is at hand.
-pub(super) type Start<E> = (<E as Executor>::Caller, Message);
+pub(super) type Start<E> = Box<(<E as Executor>::Caller, Message)>;
 
 impl<E: Executor> Engine<E> {
     /// Saves a write from outside the lease. If that makes work and nobody holds the task, this engine takes it.
@@ -99,6 +99,7 @@ impl<E: Executor> Engine<E> {
         let pin = self.pin(&head);
         async move {
             let _slot = slot;
+            in_step().await;
             let hold = Arc::new(Hold::new(self.0.tasks.clone(), head.clone()));
             let webhooks = hold.watch_from(self.0.tasks.signals.listen(&head.id), head.clone());
             let outcome = tokio::select! {
@@ -135,7 +136,8 @@ impl<E: Executor> Engine<E> {
                 };
                 hold.write(release).await?
             } else if head.state.is_terminal() && !head.children.is_empty() {
-                let Some(()) = handing_over.run_until_cancelled(self.cancel_children(&head)).await else {
+                let Some(()) = handing_over.run_until_cancelled(Box::pin(self.cancel_children(&head))).await
+                else {
                     continue;
                 };
                 hold.amend(|head| head.children.clear()).await?

@@ -20,13 +20,19 @@ const RETRIES: usize = 10;
 impl<E: Executor> Engine<E> {
     /// Serves the task's webhooks, those to come too, for as long as the lease lasts.
     pub(super) async fn deliver_all(&self, hold: &Hold, mut watch: Watch<'_>) -> Result<(), RunError> {
+        // Most tasks never get one, and should not carry the room for serving it.
+        watch.until(|head| !head.webhooks.is_empty()).await?;
+        Box::pin(self.deliver_each(hold, watch)).await
+    }
+
+    async fn deliver_each(&self, hold: &Hold, mut watch: Watch<'_>) -> Result<(), RunError> {
         let (mut served, mut deliveries) = (HashSet::new(), FuturesUnordered::new());
         loop {
             let has_new =
                 |head: &Head| head.webhooks.iter().any(|webhook| !served.contains(&webhook.config.id));
             tokio::select! {
                 head = watch.until(has_new) => {
-                    for id in head?.webhooks.into_iter().map(|webhook| webhook.config.id) {
+                    for id in head?.webhooks.iter().map(|webhook| webhook.config.id.clone()) {
                         if served.insert(id.clone()) {
                             deliveries.push(async move { self.deliver(hold, &id).await.map(|()| id) }.boxed());
                         }

@@ -2,18 +2,19 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use serde_json::json;
 use weave_a2a::{
-    Call, ContextId, Error, ErrorKind, Event, EventStream, Message, Reply, SendMessage, TaskId, TaskState,
-    Update,
+    Call, ContextId, Error, ErrorKind, Event, EventStream, Message, Reply, SendMessage, Task, TaskId,
+    TaskState, TaskStatus, Update,
 };
 
-use super::{Engine, stream};
+use super::{Engine, attend::Start, in_step, stream};
 use crate::{
     Caller, Executor, Renewal,
     log::{Claim, Head, Webhook, Write},
     record::{Entry, Record},
+    tasks::Cursor,
 };
 
 /// A new task has taken its message once it has that entry and SUBMITTED.
@@ -23,6 +24,8 @@ const LENGTH_WHEN_SUBMITTED: u64 = 2;
 struct Accepted {
     head: Head,
     length: u64,
+    /// For a blocking send that made the task: the task as `head` has it, and a cursor from there.
+    fresh: Option<Box<(Task, Cursor)>>,
 }
 
 /// What is saved in one write with a message.
@@ -44,13 +47,18 @@ impl<E: Executor> Engine<E> {
         }
         let (history_length, blocks) =
             (send.configuration.history_length, !send.configuration.return_immediately);
-        let Accepted { head, .. } = self.accept(call, send).await?;
-        let length = head.length;
-        let mut cursor = self.0.tasks.cursor(head, 0);
-        let (mut task, _) = cursor.snapshot(length).await?;
+        let Accepted { head, fresh, .. } = self.accept(call, send, true).await?;
+        let (mut task, mut cursor) = match fresh {
+            Some(fresh) => *fresh,
+            None => {
+                let (length, mut cursor) = (head.length, self.0.tasks.cursor(head, 0));
+                (cursor.snapshot(length).await?.0, cursor)
+            }
+        };
         while blocks && !task.status.state.is_settled() {
             task.extend(cursor.follow().await?.record.into_update(&cursor.head));
         }
+        in_step().await;
         Ok(Reply::Task(task.with_history_length(history_length)))
     }
 
@@ -63,7 +71,7 @@ impl<E: Executor> Engine<E> {
             return Ok(futures::stream::iter([Ok(Event::new(None, Update::Message(reply)))]).boxed());
         }
         let history_length = send.configuration.history_length;
-        let Accepted { head, length } = self.accept(call, send).await?;
+        let Accepted { head, length, .. } = self.accept(call, send, false).await?;
         stream::after_send(&self.0.tasks, head, length, history_length).await
     }
 
@@ -77,34 +85,49 @@ impl<E: Executor> Engine<E> {
             .map(|reply| reply.with_context(message.context_id.clone().unwrap_or_else(ContextId::generate))))
     }
 
-    async fn accept(&self, call: Call<E::Caller>, mut send: SendMessage) -> Result<Accepted, Error> {
+    async fn accept(
+        &self,
+        call: Call<E::Caller>,
+        mut send: SendMessage,
+        wants_task: bool,
+    ) -> Result<Accepted, Error> {
         let webhook = send.configuration.task_push_notification_config.take();
         let webhook = webhook.map(|config| self.webhook(config, call.is_v0_3)).transpose()?;
-        let engine = self.clone();
-        self.to_completion(async move {
-            let key = call.idempotency_key.map(|key| Key { key, digest: digest(&send) });
-            let extras = Extras { key, webhook, renewal: call.caller.renewal() };
-            match send.message.task_id.clone() {
-                Some(task) => engine.continue_task(call.caller.owner(), &task, send.message, &extras).await,
-                None => engine.create_task(call.caller, send.message, &extras).await,
+        let key = call.idempotency_key.map(|key| Key { key, digest: digest(&send) });
+        let extras = Extras { key, webhook, renewal: call.caller.renewal() };
+        let (engine, start) = (self.clone(), Box::new((call.caller, send.message)));
+        let accepting = match start.1.task_id.clone() {
+            Some(task) => {
+                async move { engine.continue_task(start.0.owner(), &task, &start.1, &extras).await }.boxed()
             }
-        })
-        .await
+            None => async move { engine.create_task(start, &extras, wants_task).await }.boxed(),
+        };
+        self.to_completion(accepting).await
     }
 
     async fn create_task(
         &self,
-        caller: E::Caller,
-        message: Message,
+        mut start: Start<E>,
         extras: &Extras,
+        wants_task: bool,
     ) -> Result<Accepted, Error> {
+        in_step().await;
+        let (caller, message) = &mut *start;
         let context = message.context_id.clone().unwrap_or_else(ContextId::generate);
         let mut head = Head::new(caller.owner(), context.clone(), caller.action());
         head.is_durable = caller.is_durable();
         head.label = caller.label().map(Into::into);
         head.deadline = caller.time_limit().map(|limit| head.status_time.after(limit));
-        let message = message.with_task(head.id.clone()).with_context(context);
-        let (memo, mut start) = (caller.memo(), Some((caller, message.clone())));
+        (message.task_id, message.context_id) = (Some(head.id.clone()), Some(context));
+        let (memo, message) = (caller.memo(), message.clone());
+        let [submitted, working] =
+            [TaskState::Submitted, TaskState::Working].map(|state| TaskStatus::new(state, None));
+        let write = head.appending([
+            Entry { memo, ..Record::Message(message.clone()).into() },
+            Record::Status(submitted).into(),
+            Record::Status(working.clone()).into(),
+        ])?;
+        let mut start = Some(start);
         loop {
             if let Some(repeat) = self.repeat(&head.owner, extras).await? {
                 return Ok(repeat);
@@ -113,14 +136,15 @@ impl<E: Executor> Engine<E> {
                 return Err(Error::new(ErrorKind::Unavailable, "the agent is stopping; try again"));
             }
             let slot = self.0.slots.take(&head.owner)?;
-            let write = head.appending([
-                Entry { memo: memo.clone(), ..Record::Message(message.clone()).into() },
-                Record::status(&head, TaskState::Submitted, None).into(),
-                Record::status(&head, TaskState::Working, None).into(),
-            ])?;
-            let write = self.with_extras(write, extras, LENGTH_WHEN_SUBMITTED)?;
+            let write = self.with_extras(write.clone(), extras, LENGTH_WHEN_SUBMITTED)?;
+            let cursor = wants_task.then(|| self.0.tasks.cursor_after(write.head.clone()));
             if let Some(head) = self.commit_with_lease(write, slot, &mut start).await? {
-                return Ok(Accepted { head, length: LENGTH_WHEN_SUBMITTED });
+                let fresh = cursor.map(|cursor| {
+                    let mut task = Task::new(head.id.clone(), head.context.clone(), working);
+                    task.history.push(message);
+                    Box::new((task, cursor))
+                });
+                return Ok(Accepted { head, length: LENGTH_WHEN_SUBMITTED, fresh });
             }
         }
     }
@@ -129,7 +153,7 @@ impl<E: Executor> Engine<E> {
         &self,
         owner: &str,
         task: &TaskId,
-        message: Message,
+        message: &Message,
         extras: &Extras,
     ) -> Result<Accepted, Error> {
         loop {
@@ -145,10 +169,10 @@ impl<E: Executor> Engine<E> {
                 let problem = format!("the task is {} and takes no more messages", head.state);
                 return Err(Error::new(ErrorKind::UnsupportedOperation, problem));
             }
-            let write = head.taking(&message, extras.renewal.as_ref())?;
+            let write = head.taking(message, extras.renewal.as_ref())?;
             let length = write.head.length;
             if let Some(head) = self.commit(self.with_extras(write, extras, length)?).await? {
-                return Ok(Accepted { head, length });
+                return Ok(Accepted { head, length, fresh: None });
             }
         }
     }
@@ -179,7 +203,11 @@ impl<E: Executor> Engine<E> {
         if claim.digest != key.digest {
             return Err(Error::invalid_field("Idempotency-Key", "was already used for other content"));
         }
-        Ok(Some(Accepted { head: self.0.tasks.head(owner, &claim.task).await?, length: claim.length }))
+        Ok(Some(Accepted {
+            head: self.0.tasks.head(owner, &claim.task).await?,
+            length: claim.length,
+            fresh: None,
+        }))
     }
 }
 

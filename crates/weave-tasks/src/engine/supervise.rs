@@ -2,10 +2,10 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use weave_a2a::Timestamp;
 
-use super::{Engine, attend::Start};
+use super::{Engine, attend::Start, in_step};
 use crate::{
     Executor, Outcome, Readmission, Run, RunError,
     hold::{Hold, Watch},
@@ -35,17 +35,15 @@ impl<E: Executor> Engine<E> {
         start: Option<Start<E>>,
     ) -> Result<Head, RunError> {
         let stop = match start {
-            Some((caller, message)) => {
-                self.execute(
-                    Run::new(hold.clone(), &head, message, Journal::default(), self.on_wake(hold)),
-                    caller,
-                    watch,
-                    &head,
-                )
-                .await?
+            Some(start) => {
+                let (caller, message) = *start;
+                let run = Run::new(hold.clone(), &head, message, Journal::default(), self.on_wake(hold));
+                let execution = self.0.executor.execute(caller, run.clone());
+                self.supervise(&run, execution, watch, &head).await?
             }
             None => Box::pin(self.resume(hold, watch, &head)).await?,
         };
+        in_step().await;
         match stop {
             Stop::Ended(outcome) => match finish(hold, &outcome).await {
                 Err(error @ (RunError::TooLarge(_) | RunError::TooDeep)) => {
@@ -85,7 +83,7 @@ impl<E: Executor> Engine<E> {
             Journal::load(hold, &head).await?,
             self.on_wake(hold),
         );
-        self.execute(run, caller, watch, &head).await
+        self.supervise(&run, self.0.executor.execute(caller, run.clone()), watch, &head).await
     }
 
     fn on_wake(&self, hold: &Arc<Hold>) -> OnWake {
@@ -101,15 +99,15 @@ impl<E: Executor> Engine<E> {
         })
     }
 
-    async fn execute(
+    async fn supervise(
         &self,
-        run: Run,
-        caller: E::Caller,
+        run: &Run,
+        execution: BoxFuture<'_, Outcome>,
         watch: &mut Watch<'_>,
         head: &Head,
     ) -> Result<Stop, RunError> {
         let can_hand_over = self.can_hand_over(head);
-        let execution = AssertUnwindSafe(self.0.executor.execute(caller, run.clone())).catch_unwind();
+        let execution = AssertUnwindSafe(execution).catch_unwind();
         let stop = tokio::select! {
             biased;
             ended = watch.until(|head| head.state.is_terminal()) => ended.map(|_| Stop::Dropped),

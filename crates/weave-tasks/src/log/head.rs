@@ -1,4 +1,7 @@
-use std::sync::Arc;
+use std::{
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -8,9 +11,14 @@ use crate::{Child, Renewal};
 
 /// What a task's entries add up to, and who works on it.
 ///
-/// A store keeps it whole, by serde, and indexes it by its accessors.
+/// A store keeps it whole, by serde, and indexes it by its accessors. Cheap to clone.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Head {
+#[serde(transparent)]
+pub struct Head(Arc<Members>);
+
+/// Shared, since one head passes through many hands. It is public only as `Deref` demands, and has no name outside.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Members {
     pub(crate) id: TaskId,
     pub(crate) owner: Arc<str>,
     pub(crate) context: ContextId,
@@ -90,7 +98,7 @@ impl Head {
     /// The head of a task that is not yet saved.
     pub(crate) fn new(owner: &str, context: ContextId, action: &str) -> Self {
         let now = Timestamp::now();
-        Self {
+        Self(Arc::new(Members {
             id: TaskId::generate(),
             owner: owner.into(),
             context,
@@ -115,7 +123,7 @@ impl Head {
             renewal: None,
             awaits_renewal: false,
             label: None,
-        }
+        }))
     }
 
     /// The task.
@@ -196,6 +204,22 @@ impl Head {
     pub(crate) fn has_errands(&self) -> bool {
         self.webhooks.iter().any(|webhook| webhook.position < self.length)
             || self.state.is_terminal() && !self.children.is_empty()
+    }
+}
+
+#[doc(hidden)]
+impl Deref for Head {
+    type Target = Members;
+
+    fn deref(&self) -> &Members {
+        &self.0
+    }
+}
+
+#[doc(hidden)]
+impl DerefMut for Head {
+    fn deref_mut(&mut self) -> &mut Members {
+        Arc::make_mut(&mut self.0)
     }
 }
 

@@ -6,6 +6,9 @@ mod reference;
 
 use weave::prelude::*;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let path = std::env::args_os().nth(1).ok_or_else(|| Error::failed("usage: reference-agent CONFIG"))?;

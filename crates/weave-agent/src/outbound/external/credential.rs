@@ -45,7 +45,9 @@ impl SecretSource {
         let text = match &self.0 {
             Place::Value(secret) => secret.clone(),
             Place::File(path) => read_text(path)?,
-            Place::Variable(name) => env::var(name).map_err(|_| format!("{self:?} is not set, or is not text"))?,
+            Place::Variable(name) => {
+                env::var(name).map_err(|_| format!("{self:?} is not set, or is not text"))?
+            }
         };
         match text.trim() {
             "" => Err(format!("{self:?} is empty")),

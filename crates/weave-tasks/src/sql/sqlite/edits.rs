@@ -1,12 +1,18 @@
 //! One group of edits as one transaction. An edit that conflicts changes nothing, so none needs undoing.
 
-use sqlx::{Connection, SqliteConnection, query, query_as, query_scalar};
+use bytes::Bytes;
+use sqlx::{Connection, QueryBuilder, SqliteConnection, query, query_as, query_scalar};
 
 use crate::sql::{
     columns::{RecordRow, TaskRow},
     group::Edit,
     store::now,
 };
+
+const MAX_ROWS: usize = 128;
+
+/// Its task's number, its place and its bytes.
+type NewEntry = (i64, i64, Bytes);
 
 const ADD_TASK: &str = "
     INSERT INTO tasks
@@ -25,18 +31,23 @@ const REPLACE_TASK: &str = "
 
 pub(super) async fn commit(writer: &mut SqliteConnection, group: Vec<Edit>) -> sqlx::Result<Vec<bool>> {
     let mut transaction = writer.begin_with("BEGIN IMMEDIATE").await?;
-    let mut saved = Vec::with_capacity(group.len());
+    let (mut saved, mut entries) = (Vec::with_capacity(group.len()), Vec::new());
     for edit in group {
         saved.push(match edit {
-            Edit::Task(task) => write(&mut transaction, *task).await?,
+            Edit::Task(task) => write(&mut transaction, *task, &mut entries).await?,
             Edit::Record(record) => swap(&mut transaction, record).await?,
         });
     }
+    add_entries(&mut transaction, &entries).await?;
     transaction.commit().await?;
     Ok(saved)
 }
 
-async fn write(writer: &mut SqliteConnection, task: TaskRow) -> sqlx::Result<bool> {
+async fn write(
+    writer: &mut SqliteConnection,
+    task: TaskRow,
+    entries: &mut Vec<NewEntry>,
+) -> sqlx::Result<bool> {
     let added = task.entries.len() as i64;
     let written: Vec<(i64, i64)> = query_as(if task.replaces == 0 { ADD_TASK } else { REPLACE_TASK })
         .bind(task.id)
@@ -57,15 +68,26 @@ async fn write(writer: &mut SqliteConnection, task: TaskRow) -> sqlx::Result<boo
         .await?;
     let [(number, length)] = written[..] else { return Ok(false) };
 
-    for (place, entry) in (length - added..).zip(task.entries) {
-        let add = query("INSERT INTO entries (task, place, entry) VALUES ($1, $2, $3)");
-        add.bind(number).bind(place).bind(&*entry).execute(&mut *writer).await?;
-    }
+    entries.extend((length - added..).zip(task.entries).map(|(place, entry)| (number, place, entry)));
     if task.claim.is_some() {
         let add = query("INSERT INTO claims (key, task, claim) VALUES ($1, $2, $3)");
         add.bind(task.claim_key).bind(number).bind(task.claim).execute(writer).await?;
     }
     Ok(true)
+}
+
+/// Each statement is a trip to the connection's thread. Their sizes are powers of two, so that few are ever prepared.
+async fn add_entries(writer: &mut SqliteConnection, mut entries: &[NewEntry]) -> sqlx::Result<()> {
+    while let Some(power) = entries.len().min(MAX_ROWS).checked_ilog2() {
+        let (rows, rest) = entries.split_at(1 << power);
+        let mut add = QueryBuilder::new("INSERT INTO entries (task, place, entry) ");
+        add.push_values(rows, |mut row, (task, place, entry)| {
+            row.push_bind(task).push_bind(place).push_bind(&**entry);
+        });
+        add.build().execute(&mut *writer).await?;
+        entries = rest;
+    }
+    Ok(())
 }
 
 async fn swap(writer: &mut SqliteConnection, record: RecordRow) -> sqlx::Result<bool> {

@@ -53,7 +53,9 @@ impl Server {
 
     pub(super) fn warnings(&self, name: &str) -> impl Iterator<Item = Problem> {
         let unset = self.pass_env.iter().filter(|variable| SecretSource::env(*variable).read().is_err());
-        unset.map(move |variable| Problem::new(format!("ai.mcp_servers.{name}.pass_env"), format!("{variable} is not set")))
+        unset.map(move |variable| {
+            Problem::new(format!("ai.mcp_servers.{name}.pass_env"), format!("{variable} is not set"))
+        })
     }
 
     fn program(

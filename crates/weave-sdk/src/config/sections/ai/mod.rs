@@ -108,7 +108,8 @@ impl Ai {
 
     /// A key is often there only where the agent runs.
     pub(crate) fn warnings(&self, directory: &Path, may_be_agent: impl Fn(&str) -> bool) -> Vec<Problem> {
-        let of_keys = self.build(directory).ok().and_then(|ai| ai.check().err()).map(|error| Problem::new("ai", error));
+        let of_keys =
+            self.build(directory).ok().and_then(|ai| ai.check().err()).map(|error| Problem::new("ai", error));
         let of_servers = self.mcp_servers.iter().flat_map(|(name, server)| server.warnings(name));
         let of_marks = self.tools.warnings(|name| self.mcp_servers.contains_key(name) || may_be_agent(name));
         of_keys.into_iter().chain(of_servers).chain(of_marks).collect()
@@ -158,10 +159,13 @@ impl Ai {
     fn require_prices(&self) -> Checked {
         let is_limited = self.max_cost_cents.or(self.daily_budget_cents).is_some();
         let mut models = self.model.iter().chain(&self.fallback_models);
-        match models.find(|model| is_limited && self.prices.get(model.trim()).is_none_or(|rate| rate.input.is_none())) {
-            Some(model) => {
-                Err(Problem::new("ai.prices", format!("a limit on cost needs the price of {model}, by tokens")))
-            }
+        match models
+            .find(|model| is_limited && self.prices.get(model.trim()).is_none_or(|rate| rate.input.is_none()))
+        {
+            Some(model) => Err(Problem::new(
+                "ai.prices",
+                format!("a limit on cost needs the price of {model}, by tokens"),
+            )),
             None => Ok(()),
         }
     }
@@ -175,7 +179,10 @@ impl Rate {
             }
             Self { input: None, output: None, second: Some(price) } => Price::per_second(price),
             _ => {
-                return Err(Problem::new(format!("ai.{key}"), "needs `input` and `output`, or else `second`"));
+                return Err(Problem::new(
+                    format!("ai.{key}"),
+                    "needs `input` and `output`, or else `second`",
+                ));
             }
         }
         .map_err(at(key))

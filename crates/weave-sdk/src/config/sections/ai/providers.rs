@@ -54,7 +54,10 @@ impl Provider {
             }
             (None, Some(url)) => weave_ai::Provider::new(name, self.protocol(), url),
             (None, None) => {
-                return Err(Problem::new(url_key, "this key is required for a provider that is not built in"));
+                return Err(Problem::new(
+                    url_key,
+                    "this key is required for a provider that is not built in",
+                ));
             }
         };
         let key = secret::optional(section, "api_key", directory, &self.api_key_file, &self.api_key_env)?;

@@ -5,7 +5,10 @@ use serde::{Deserialize, Deserializer, de::Error};
 use weave_agent::HealthStatus;
 use weave_id::PeerPattern;
 
-use crate::config::{problem::Problem, value::{Count, Parsed, Seconds, choice}};
+use crate::config::{
+    problem::Problem,
+    value::{Count, Parsed, Seconds, choice},
+};
 
 choice!(Schemas { Eager = "eager", Lazy = "lazy" });
 choice!(ToolHealth { Healthy = "healthy", Degraded = "degraded" });
@@ -56,7 +59,9 @@ impl Tools {
     pub(super) fn warnings(&self, is_known: impl Fn(&str) -> bool) -> impl Iterator<Item = Problem> {
         let owners = self.approvals.iter().filter_map(|rule| Some(rule.tool.trim().split_once('/')?.0));
         let strangers = owners.filter(move |owner| !owner.contains(['*', ':']) && !is_known(owner));
-        strangers.map(|owner| Problem::new("ai.tools.approvals", format!("{owner:?} is neither a peer nor an MCP server")))
+        strangers.map(|owner| {
+            Problem::new("ai.tools.approvals", format!("{owner:?} is neither a peer nor an MCP server"))
+        })
     }
 
     pub(super) fn build(&self) -> weave_ai::Tools {
