@@ -21,8 +21,7 @@ async fn lines_on_model(example: &str, reply: fn(&Value) -> Value) -> Vec<String
 #[tokio::test]
 async fn orchestrator() {
     let lines = lines_on_model("orchestrator", |request| {
-        let call =
-            |name| json!({"id": name, "function": {"name": name, "arguments": r#"{"city": "Tokyo"}"#}});
+        let call = |name| json!({"id": name, "type": "function", "function": {"name": name, "arguments": r#"{"city": "Tokyo"}"#}});
         match request["messages"][1].is_null() {
             true => json!({"tool_calls": [call("station__forecast"), call("station__alarm")]}),
             false => json!({"content": "It is clear."}),

@@ -97,7 +97,8 @@ mod tests {
             assert_eq!(refused(backlog, seconds), [0, 0]);
         }
         for backlog in [queued(5000), slow_store(600)] {
-            assert!(matches!(refused(backlog, 5), [3000.., 0]));
+            let [flood, polite] = refused(backlog, 5);
+            assert!(flood >= 3000 && polite == 0, "{flood} and {polite} were refused");
         }
     }
 }

@@ -205,7 +205,8 @@ async fn an_order_that_breaks_the_rules_or_the_budget_is_not_sent() {
     let minimax = StandIn::start([]).await;
     let mut section = section(&minimax, V2);
     section["max_cost_cents"] = 100.into();
-    let orders: [(fn(VideoCall) -> VideoCall, _, _); 10] = [
+    type Change = fn(VideoCall) -> VideoCall;
+    let orders: [(Change, _, _); 10] = [
         (|it| it.seconds(3), "invalid", "4 to 15"),
         (|it| it.resolution("1080p"), "invalid", "768P and 2K"),
         (|it| it.ratio("adaptive"), "invalid", "ratio"),

@@ -2,12 +2,12 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use weave_authz::{
-    AgentInfo, Authorizer,
+    AgentInfo, Authorizer, Direction,
     Outcome::{self, Allow, Denied, Failed, Undefined},
     PolicyInput, Rego,
 };
 
-use crate::fixtures::{PATIENCE, call};
+use crate::fixtures::{PATIENCE, agent, call};
 
 /// A package's rules, and the outcome and reason that they give for [`edge_input`] on either engine.
 pub(crate) const EDGE_CASES: &[(&str, Outcome, Option<&str>)] = &[
@@ -138,6 +138,38 @@ async fn an_endless_policy_is_stopped_by_the_time_limit() {
     let verdict = policy.decide(&call()).await;
     assert_eq!(verdict.outcome(), Failed);
     assert!(verdict.detail().unwrap().contains("time limit"), "{verdict:?}");
+}
+
+#[tokio::test]
+async fn a_slow_decision_leaves_the_runtime_to_others() {
+    let policy = Rego::builder().time_limit(Duration::from_secs(1)).policy_source(
+        "slow",
+        r#"package test
+        allow := true
+        deny if { input.action == "slow"; n := numbers.range(1, 2000); some a in n; some b in n; some c in n; a + b + c < 0 }"#,
+    );
+    let (policy, slow) = (policy.load().unwrap(), call().with_action("slow"));
+    let other = PolicyInput::new(Direction::Inbound, agent("other"), agent("worker"), "SendMessage");
+    let mut slow = policy.decide(&slow);
+    tokio::select! {
+        biased;
+        verdict = &mut slow => panic!("it kept the thread, and gave {verdict:?}"),
+        verdict = policy.decide(&other) => assert_eq!(verdict.outcome(), Allow),
+    }
+    assert_eq!(slow.await.outcome(), Failed);
+}
+
+#[tokio::test]
+async fn a_remembered_verdict_answers_only_the_same_question() {
+    let by_action = embedded(r#"allow := input.action == "read""#);
+    for (action, outcome) in [("read", Allow), ("write", Denied), ("read", Allow), ("write", Denied)] {
+        assert_eq!(by_action.decide(&call().with_action(action)).await.outcome(), outcome);
+    }
+    let (by_chance, mut allowed) = (embedded(r#"allow := rand.intn("coin", 2) == 0"#), 0);
+    for _ in 0..64 {
+        allowed += usize::from(by_chance.decide(&call()).await.outcome() == Allow);
+    }
+    assert!((1..64).contains(&allowed), "{allowed} of 64");
 }
 
 #[tokio::test]

@@ -61,6 +61,7 @@ async fn only_an_operator_whom_policy_allows_sets_standing() {
         (of("worker").grant("a").revoke("a"), "revoke"),
         (of("worker").suspend("x".repeat(1025)), "reason"),
         (of("user/operator").suspend("myself"), "subject"),
+        (of("hub").suspend("the hub itself"), "subject"),
     ] {
         assert_eq!(field_of(operator.set_standing(&change).await), field);
     }

@@ -36,7 +36,7 @@ fn an_unknown_key_names_the_nearest_valid_one() {
             "`authorization.rules.0.callers`",
         ),
         ("agent: {nmae: a}", "agent.nmae", "`agent.name`"),
-        ("ai: {model: m}", "ai", "unknown key"),
+        ("ai: {modle: m}", "ai.modle", "`ai.model`"),
         ("sidecar: {upstraem: u}", "sidecar.upstraem", "`sidecar.upstream`"),
     ]);
 }

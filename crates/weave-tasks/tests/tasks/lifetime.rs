@@ -65,12 +65,20 @@ async fn of_a_cancel_and_a_completion_the_first_saved_stands() {
         let held = agent.log.gate.write().await;
         let cancel = tokio::spawn({
             let id = id.clone();
-            async move { alice.cancel_task(id).await }
+            async move {
+                if !cancel_first {
+                    settle().await;
+                }
+                alice.cancel_task(id).await
+            }
         });
         if cancel_first {
             settle().await;
         }
         job.complete().await;
+        // Both writes now wait at the gate.
+        settle().await;
+        settle().await;
         drop(held);
         let refusal = cancel.await.unwrap().err().map(|error| error.kind());
         settle().await;
