@@ -9,7 +9,7 @@ use xtask::{bench, bench_scale, codegen, deny, fuzz, interop, layers, model, wor
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
-    /// Measure Weave against the official SDKs and bare hyper. It takes about ten minutes, on Linux with two cores.
+    /// Measure Weave against the official SDKs and bare hyper. It takes about fifteen minutes, on Linux with two cores.
     Bench(Passed),
     /// Flood, stall and starve an agent on loopback.
     Stress(Passed),

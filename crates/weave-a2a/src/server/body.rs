@@ -10,7 +10,7 @@ use crate::{BoxError, Error, ErrorKind};
 const DISCARD_TIME: Duration = Duration::from_secs(2);
 /// A body this small is read whatever others hold.
 const SMALL_BYTES: usize = 16 << 10;
-const SHARED_BYTES: usize = 256 << 20;
+const SHARED_BYTES: usize = 128 << 20;
 const CROWDED_WAIT: Duration = Duration::from_secs(1);
 
 /// Reads whole request bodies, each within a size and a time, and all within one budget.

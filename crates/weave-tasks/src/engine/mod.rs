@@ -247,7 +247,7 @@ impl<E> std::fmt::Debug for Engine<E> {
 }
 
 /// Lets the other calls of a busy worker catch up between two stages. A call's whole path does not fit in the
-/// processor's instruction cache, and one stage does, so calls that pass it together cost about a third less.
+/// processor's instruction cache, and one stage does, so calls that pass it together cost about a quarter less.
 async fn in_step() {
     tokio::task::yield_now().await;
 }
