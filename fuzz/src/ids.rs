@@ -8,7 +8,9 @@ pub(crate) fn id(input: &[u8]) {
         assert!(!matches!(segment, "" | "." | ".."));
         assert!(segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)));
     }
-    assert!(id.as_str().parse::<PeerPattern>().unwrap().matches(&id));
+    // A pattern needs a path.
+    let fits_itself = id.as_str().parse::<PeerPattern>().is_ok_and(|pattern| pattern.matches(&id));
+    assert_eq!(fits_itself, !id.path().is_empty());
 }
 
 /// A pattern, then an ID.
