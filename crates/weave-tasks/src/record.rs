@@ -1,5 +1,6 @@
 //! What the entries of a task's log say.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use weave_a2a::{
@@ -119,7 +120,8 @@ impl Head {
             entry.sequence = head.sequence;
             let entry = serde_json::to_vec(&entry).map_err(|error| StoreError::Corrupt(error.into()))?;
             head.bytes += entry.len() as u64;
-            Ok(entry.into_boxed_slice().into())
+            // A copy, since an allocator may keep a shrunken buffer's spare room.
+            Ok(Bytes::copy_from_slice(&entry))
         };
         let entries = entries.into_iter().map(encode).collect::<Result<_, StoreError>>()?;
         let before = (self.version > 0).then_some(self.state);

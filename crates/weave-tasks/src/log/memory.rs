@@ -11,6 +11,9 @@ use weave_a2a::{TaskId, Timestamp, async_trait};
 
 use super::{Claim, Head, Listing, Query, StoreError, TaskLog, Write, Written};
 
+/// What keeping an entry costs beyond its length. For a short one that is nearly half of the whole.
+const ENTRY_OVERHEAD: u64 = 96;
+
 /// A store that lives and dies with the process.
 ///
 /// It makes room by forgetting ended tasks, oldest first, from the owner that holds the most. Their
@@ -55,7 +58,7 @@ struct Stored {
 }
 
 impl MemoryStore {
-    /// A store that keeps at most `max_finished` ended tasks, and `max_bytes` of entries in all.
+    /// A store that keeps at most `max_finished` ended tasks, and spends about `max_bytes` on entries in all.
     pub fn new(max_finished: usize, max_bytes: u64) -> Self {
         Self { max_finished, max_bytes, contents: Mutex::default() }
     }
@@ -85,8 +88,8 @@ impl TaskLog for MemoryStore {
         }
 
         let (bytes_before, had_ended) =
-            before.map_or((0, false), |before| (before.bytes, before.state.is_terminal()));
-        let growth = head.bytes - bytes_before;
+            before.map_or((0, false), |before| (footprint(before), before.state.is_terminal()));
+        let growth = footprint(&head) - bytes_before;
         let ends = head.state.is_terminal() && !had_ended;
         let open_bytes = contents.shares.get(&head.owner).map_or(0, |share| share.open_bytes);
         if !head.state.is_terminal() && open_bytes + growth > self.max_bytes / 4 {
@@ -109,7 +112,7 @@ impl TaskLog for MemoryStore {
         let share = contents.shares.entry(head.owner.clone()).or_default();
         if ends {
             share.open_bytes -= bytes_before;
-            share.finished_bytes += head.bytes;
+            share.finished_bytes += footprint(&head);
             share.finished.push_back(head.id.clone());
             contents.finished += 1;
         } else if had_ended {
@@ -211,6 +214,10 @@ impl std::fmt::Debug for MemoryStore {
     }
 }
 
+fn footprint(head: &Head) -> u64 {
+    head.bytes + head.length * ENTRY_OVERHEAD
+}
+
 impl Contents {
     fn owned(&self, owner: &str, task: &TaskId) -> Option<&Stored> {
         self.tasks.get(task).filter(|stored| stored.head.owner() == owner)
@@ -251,13 +258,13 @@ impl Contents {
         self.unindex(&head);
         if let Some(share) = self.shares.get_mut(&head.owner) {
             share.finished.iter().position(|id| id == task).and_then(|index| share.finished.remove(index));
-            share.finished_bytes -= head.bytes;
+            share.finished_bytes -= footprint(&head);
             if share.finished.is_empty() && share.open_bytes == 0 {
                 self.shares.remove(&head.owner);
             }
         }
         self.finished -= 1;
-        self.bytes -= head.bytes;
+        self.bytes -= footprint(&head);
         for key in keys {
             self.claims.remove(&(head.owner.clone(), key));
         }

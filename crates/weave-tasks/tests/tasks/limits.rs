@@ -62,6 +62,18 @@ async fn one_owner_can_neither_fill_the_store_nor_push_out_anothers_tasks() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn short_entries_are_charged_what_it_costs_to_keep_them() {
+    let agent = Agent::with(MemoryStore::new(4, 400_000), Limits::default());
+    let job = agent.start().await;
+    let mut saved = 0;
+    while job.run.artifact(Artifact::new("a", "x"), saved > 0).await.is_ok() {
+        saved += 1;
+    }
+    // Each is about 125 bytes long, so by length alone 800 would fit in the owner's quarter.
+    assert!((400..500).contains(&saved), "{saved} were saved");
+}
+
+#[tokio::test(start_paused = true)]
 async fn neither_messages_nor_output_take_a_task_past_its_size() {
     let agent = Agent::with(MemoryStore::default(), Limits::default().max_task_bytes(2000));
     assert_eq!(kind(submit(&agent.alice, bulky(2000)).await), ErrorKind::TooLarge);

@@ -25,6 +25,9 @@ use weave_identity::VerifiedPeer;
 use super::Shared;
 use crate::{socket::Stream, tls, trust::Trust};
 
+/// What one HTTP/2 stream may queue for a caller that does not read. hyper's default is 400 KiB.
+const MAX_UNSENT_BYTES: usize = 32 << 10;
+
 pub(super) async fn serve<H, Fut, B>(server: &Shared, stream: TlsStream<Stream>, trust: Trust, handler: H)
 where
     H: Fn(VerifiedPeer, Request<Incoming>) -> Fut + Send + Sync + 'static,
@@ -52,6 +55,7 @@ where
             // A caller may cancel all of its streams at once without being taken for a reset flood.
             .max_pending_accept_reset_streams(settings.max_concurrent_streams as usize)
             .max_header_list_size(settings.max_header_size)
+            .max_send_buf_size(MAX_UNSENT_BYTES)
             .keep_alive_interval(settings.keep_alive_interval)
             .keep_alive_timeout(settings.keep_alive_timeout)
             .serve_connection(TokioIo::new(stream), service);
