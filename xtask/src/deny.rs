@@ -9,7 +9,8 @@ use crate::{
     process,
 };
 
-const CARGO_DENY: Program = Program { name: "cargo-deny", version: "0.19", version_argument: "--version" };
+const CARGO_DENY: Program =
+    Program { name: "cargo-deny", package: "cargo-deny", version: "0.19", version_argument: "--version" };
 
 /// Fails on a banned crate, a licence that is not allowed, or a source other than crates.io.
 pub fn run(root: &Path) -> Result<()> {

@@ -13,11 +13,13 @@ use cargo_metadata::MetadataCommand;
 
 use crate::process;
 
-/// A program that conda-forge packages under the same name.
+/// A program that conda-forge packages.
 pub struct Program {
     /// The name of the executable.
     pub name: &'static str,
-    /// The major and minor version.
+    /// The name of its package.
+    pub package: &'static str,
+    /// The start of its version, such as `1.17`.
     pub version: &'static str,
     /// The argument that makes it print its version.
     pub version_argument: &'static str,
@@ -50,19 +52,20 @@ pub fn once(prefix: &Path, recipe: &str, install: impl FnOnce() -> Result<()>) -
 impl Program {
     /// The right version of the program: from `search_path` (as in `PATH`), else installed in `folder`.
     pub fn provide(&self, search_path: &OsStr, folder: &Path) -> Result<PathBuf> {
-        let Self { name, version, .. } = self;
+        let Self { name, package, version, .. } = self;
         if let Some(found) = candidates(search_path, name).find(|path| self.has_our_version(path)) {
             return Ok(found);
         }
         let prefix = folder.join(name);
-        from_conda_forge(name, version, search_path, &prefix)?;
+        from_conda_forge(package, version, search_path, &prefix)?;
         Ok(prefix.join("bin").join(name))
     }
 
     fn has_our_version(&self, path: &Path) -> bool {
         let start = format!("{}.", self.version);
         process::output(Command::new(path).arg(self.version_argument)).is_ok_and(|text| {
-            text.lines().take(1).flat_map(str::split_whitespace).any(|word| word.starts_with(&start))
+            let numbers = |line| str::split(line, |c: char| !c.is_ascii_digit() && c != '.');
+            text.lines().take(1).flat_map(numbers).any(|number| number.starts_with(&start))
         })
     }
 }

@@ -12,7 +12,7 @@ enum MayUse {
     AllBut(&'static [&'static str]),
 }
 
-/// Names are without the prefix. A crate may be listed before it exists.
+/// Names are without the prefix.
 const LAYERS: &[(&str, MayUse)] = &[
     ("id", MayUse::Only(&[])),
     ("identity", MayUse::Only(&["id"])),
@@ -25,12 +25,13 @@ const LAYERS: &[(&str, MayUse)] = &[
     ("ai", MayUse::Only(&["agent"])),
     ("hub", MayUse::Only(&["agent", "id", "identity", "authz", "transport", "a2a", "tasks"])),
     ("telemetry", MayUse::Only(&[])),
-    ("dev", MayUse::AllBut(&["ctl", "examples", "bench", "fuzz", "interop"])),
-    ("sdk", MayUse::AllBut(&["dev", "ctl", "examples", "bench", "fuzz", "interop"])),
-    ("ctl", MayUse::AllBut(&["bench", "fuzz", "interop"])),
+    ("dev", MayUse::AllBut(&["ctl", "examples", "bench", "fuzz", "interop", "manual"])),
+    ("sdk", MayUse::AllBut(&["dev", "ctl", "examples", "bench", "fuzz", "interop", "manual"])),
+    ("ctl", MayUse::AllBut(&["bench", "fuzz", "interop", "manual"])),
     ("examples", MayUse::AllBut(&["interop"])),
     ("bench", MayUse::Only(&["sdk", "dev"])),
     ("fuzz", MayUse::Only(&["id", "identity", "authz", "transport", "a2a", "agent", "dev"])),
+    ("manual", MayUse::Only(&[])),
     ("interop", MayUse::AllBut(&[])),
 ];
 

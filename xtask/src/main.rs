@@ -3,12 +3,22 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use xtask::{bench, bench_scale, codegen, deny, fuzz, interop, layers, model, workspace_root};
+use xtask::{
+    alone, api, bench, bench_scale, codegen, deny, distribution, fuzz, interop, layers, model, workspace_root,
+};
 
 /// Repository chores.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
+    /// Check that each crate builds by itself, with no features and with all.
+    Alone,
+    /// Check the public API against its listing in api/.
+    Api {
+        /// Add what is new to the listing. Nothing is ever removed from it.
+        #[arg(long)]
+        update: bool,
+    },
     /// Measure Weave against the official SDKs and bare hyper. It takes about fifteen minutes, on Linux with two cores.
     Bench(Passed),
     /// Flood, stall and starve an agent on loopback.
@@ -25,6 +35,8 @@ enum Command {
     Codegen,
     /// Check the dependencies' licences and sources, and that none is banned.
     Deny,
+    /// Install `weave` from the last commit and from packages, and build a new project on it.
+    Distribution,
     /// Fuzz the parsers. It needs a C++ compiler.
     Fuzz {
         /// Only these, by their folders in fuzz/inputs.
@@ -57,12 +69,15 @@ struct Passed {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Alone => alone::run(workspace_root()),
+        Command::Api { update } => api::run(workspace_root(), update),
         Command::Bench(passed) => bench::run(workspace_root(), "measure", &passed.arguments),
         Command::Stress(passed) => bench::run(workspace_root(), "stress", &passed.arguments),
         Command::Soak(passed) => bench::run(workspace_root(), "soak", &passed.arguments),
         Command::BenchScale { part } => bench_scale::run(part.as_deref()),
         Command::Codegen => codegen::run(workspace_root()),
         Command::Deny => deny::run(workspace_root()),
+        Command::Distribution => distribution::run(workspace_root()),
         Command::Fuzz { targets, seconds } => fuzz::run(workspace_root(), &targets, seconds),
         Command::Interop { filter } => interop::run(workspace_root(), filter.as_deref()),
         Command::Layers => layers::run(workspace_root()),

@@ -132,7 +132,8 @@ impl AgentBuilder {
             engine: Engine::new(executor, self.task_log, self.task_limits),
             checkpoint,
         });
-        let mut bindings = weave_a2a::Server::new(guard.clone())
+        let mut bindings = weave_a2a::Server::<VerifiedPeer>::new(guard.clone())
+            .caller_names(|peer| peer.id().as_str())
             .custom_methods(OWN_METHODS)
             .custom_methods(&guard.operations.methods())
             .v0_3_card(self.v0_3_card)

@@ -1,5 +1,4 @@
 use std::{
-    io,
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
     time::Duration,
@@ -7,14 +6,13 @@ use std::{
 
 use weave_a2a::Extension;
 use weave_authz::Enforcer;
-use weave_id::SpiffeId;
-use weave_identity::{Identity, IdentityError};
+use weave_identity::Identity;
 use weave_tasks::{Limits, MemoryRecords, MemoryStore, Records, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
 
 use crate::{
-    ApprovalWebhook, ApprovalWebhookError, Authority, Capabilities, Capability, LocalListener,
-    OutboundSettings, PushSettings, Roster, RunningAgent,
+    ApprovalWebhook, Authority, Capabilities, Capability, LocalListener, OutboundSettings, PushSettings,
+    Roster, RunningAgent, StartError,
     card::{DEFAULT_VERSION, Profile},
     extensions::Offer,
     running::StopSignals,
@@ -54,57 +52,6 @@ pub struct AgentBuilder {
     pub(crate) upstream: Option<Upstream>,
     pub(crate) egress_listener: Option<LocalListener>,
     pub(crate) provided: http::Extensions,
-}
-
-/// Why an agent did not start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StartError {
-    /// Two capabilities share a name.
-    #[error("two capabilities are named `{0}`")]
-    DuplicateCapability(String),
-    /// A capability cannot be offered as declared.
-    #[error("capability {name:?}: {problem}")]
-    #[non_exhaustive]
-    InvalidCapability {
-        /// Its name.
-        name: String,
-        /// What is wrong.
-        problem: String,
-    },
-    /// Two extensions share a URI.
-    #[error("two extensions have the URI {0}")]
-    DuplicateExtension(String),
-    /// An added operation has the name of another, or of one of A2A's or Weave's own.
-    #[error("the operation {0} is taken")]
-    DuplicateOperation(&'static str),
-    /// No caller could name an extension in a header.
-    #[error("the extension URI {0:?} must have a scheme, and be ASCII with no space or comma")]
-    ExtensionUri(String),
-    /// The public URL is not a scheme and an authority.
-    #[error("the public URL {0:?} must be like https://host:port; TLS ends at the agent, so it has no path")]
-    PublicUrl(String),
-    /// The roster was made for another agent.
-    #[error("the roster belongs to {0}, not to this agent")]
-    ForeignRoster(SpiffeId),
-    /// The agent has no valid SVID.
-    #[error(transparent)]
-    Identity(#[from] IdentityError),
-    /// Approval requests could not be announced.
-    #[error(transparent)]
-    ApprovalWebhook(#[from] ApprovalWebhookError),
-    /// The agent cannot be a sidecar as set up.
-    #[error(transparent)]
-    Upstream(#[from] UpstreamError),
-    /// A [`Companion`](crate::Companion) could not get ready.
-    #[error("cannot start {0}")]
-    Companion(&'static str, #[source] Box<dyn std::error::Error + Send + Sync>),
-    /// The process may not catch signals.
-    #[error("cannot catch SIGINT and SIGTERM")]
-    Signals(#[source] io::Error),
-    /// The port could not be opened.
-    #[error("cannot listen on {0}")]
-    Listen(SocketAddr, #[source] io::Error),
 }
 
 impl AgentBuilder {

@@ -13,7 +13,9 @@ use weave_identity::Identity;
 use weave_transport::{Listener, Server};
 
 use crate::{
-    CapabilityInfo, Health, Outbound, PendingCall, RunningCompanions, assembly::Parts, companion::Serving,
+    CapabilityInfo, Health, Outbound, PendingCall,
+    assembly::Parts,
+    companion::{RunningCompanions, Serving},
     inbound::Guard,
 };
 
@@ -70,7 +72,7 @@ impl RunningAgent {
         let exposed = outside.is_some().then_some(address);
         let servers = Arc::new(Mutex::new(Some(Servers { inside: inside.serve(respond), outside })));
         let serving = Serving { guard: guard.clone(), address: exposed, servers: Arc::downgrade(&servers) };
-        let companions = companions.spawn(outbound.clone(), Some(serving), chronicle);
+        let companions = companions.spawn(outbound.clone(), serving, chronicle);
         Self { identity, guard, outbound, address, servers, drain_timeout, companions }
     }
 

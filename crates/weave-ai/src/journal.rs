@@ -6,7 +6,7 @@ use weave_agent::{Context, Result};
 
 /// Tells apart the steps of calls that run side by side.
 pub(crate) fn label(text: &str) -> String {
-    digest(&SHA256, text.as_bytes()).as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..8])
 }
 
 /// A replay gets the recorded value. After a crash in the middle, `work` runs again.

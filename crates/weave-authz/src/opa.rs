@@ -171,6 +171,9 @@ impl OpaBuilder {
         let mut package_url = below(&below(&endpoint, ["v1", "data"]), &package.0);
         // Otherwise a builtin that fails inside `deny` is merely undefined, and the call passes.
         package_url.set_query(Some("strict-builtin-errors=true"));
+        let mut health_url = below(&endpoint, ["health"]);
+        // Otherwise OPA is healthy before it has its policy.
+        health_url.set_query(Some("bundles"));
 
         let mut client = Client::builder()
             .no_proxy()
@@ -183,7 +186,7 @@ impl OpaBuilder {
         Ok(Opa {
             client: client.build().map_err(|error| invalid(&Problem::from(error).to_string()))?,
             package_url,
-            health_url: below(&endpoint, ["health"]),
+            health_url,
             timeout: self.timeout,
             recheck_interval: self.recheck_interval,
         })

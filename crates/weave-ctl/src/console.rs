@@ -10,7 +10,7 @@ use crate::{
     deadline::Deadline,
     failure::{Failure, Kind},
     output::Output,
-    proxy::stop_signal,
+    signal::stop_signal,
     status::Status,
 };
 

@@ -27,6 +27,6 @@ fn replaced(text: &str, escape: impl Fn(char) -> String) -> String {
 }
 
 fn steers(character: char) -> bool {
-    let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    reorders_text || character.is_control() && !matches!(character, '\n' | '\t')
+    let moves_text = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    moves_text || character.is_control() && !matches!(character, '\n' | '\t')
 }

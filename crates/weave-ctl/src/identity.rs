@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 use weave::SetupError;
 
-use crate::{
-    config::ConfigFile, deadline::Timeout, failure::Failure, output::Output, ping::timestamp, status::Status,
-};
+use crate::{config::ConfigFile, deadline::Timeout, failure::Failure, output::Output, status::Status};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -19,7 +17,7 @@ pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output)
     let Command::Show(timeout) = command;
     let identity = timeout.start().identified(config.load_or_dev()?.identity()).await?;
     let svid = identity.svid().map_err(SetupError::from)?;
-    let expires_at = timestamp(svid.expires_at());
+    let expires_at = weave::a2a::Timestamp::from(svid.expires_at());
     let seconds = expires_at.remaining().as_secs();
     let bundles = identity.bundles();
     let roots: BTreeMap<_, _> =

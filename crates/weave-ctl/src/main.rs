@@ -27,6 +27,7 @@ mod ping;
 mod progress;
 mod proxy;
 mod sidecar;
+mod signal;
 mod status;
 mod style;
 mod target;

@@ -9,7 +9,7 @@ use crate::{
     deadline::{Deadline, seconds},
     failure::{Failure, Kind},
     output::Output,
-    proxy::stop_signal,
+    signal::stop_signal,
     status::Status,
 };
 

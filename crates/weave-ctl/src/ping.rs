@@ -1,6 +1,6 @@
 //! `weave ping`.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Instant;
 
 use serde_json::json;
 use weave::{
@@ -29,7 +29,7 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
     let millis = started.elapsed().as_micros() as f64 / 1000.0;
 
     let id = peer.as_ref().map(|peer| peer.id().as_str());
-    let expires_at = peer.as_ref().map(|peer| timestamp(peer.expires_at()));
+    let expires_at = peer.as_ref().map(|peer| Timestamp::from(peer.expires_at()));
     let bindings: Vec<_> = card.supported_interfaces.iter().map(card::binding_name).collect();
     out.field("verified", id.unwrap_or("by its HTTPS certificate only: an external peer has no SPIFFE ID"))?;
     expires_at.iter().try_for_each(|time| out.field("expires", time))?;
@@ -46,9 +46,4 @@ async fn reach(outbound: &Outbound, target: &str) -> Result<(Option<VerifiedPeer
         None => Some(outbound.ping(target).await?),
     };
     Ok((peer, AgentCard::read(&outbound.card_bytes(target).await?)?))
-}
-
-pub(crate) fn timestamp(time: SystemTime) -> Timestamp {
-    Timestamp::from_unix_millis(0)
-        .after(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or(Duration::ZERO))
 }

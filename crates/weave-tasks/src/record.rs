@@ -128,9 +128,22 @@ impl Head {
         Ok(Write { replaces: self.version, head, entries, claim: None, before })
     }
 
+    /// A write that fits no version. Once it is answered, no write that was sent before it can still land.
+    pub(crate) fn barrier(&self) -> Write {
+        Write {
+            replaces: u32::MAX.into(),
+            head: self.clone(),
+            entries: Vec::new(),
+            claim: None,
+            before: None,
+        }
+    }
+
     fn take_in(&mut self, record: &Record) {
+        if record.is_event() {
+            (self.sequence, self.latest_event) = (self.sequence + 1, self.length);
+        }
         self.length += 1;
-        self.sequence += u64::from(record.is_event());
         self.entry_time = Timestamp::now();
         match record {
             Record::Message(_) => (self.messages, self.parked_until) = (self.messages + 1, None),

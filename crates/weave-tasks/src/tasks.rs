@@ -4,6 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use weave_a2a::{Error, ErrorKind, Task, TaskId, TaskState};
 
@@ -32,6 +33,8 @@ pub(crate) struct Tasks {
     /// Everything that must finish although its request is dropped.
     pub(crate) work: TaskTracker,
     pub(crate) condition: Mutex<Condition>,
+    /// The latest write whose answer was lost.
+    pub(crate) doubted: watch::Sender<Option<Head>>,
     pub(crate) delay: Delay,
     pub(crate) watcher: Option<Arc<dyn StateWatcher>>,
 }
@@ -63,6 +66,7 @@ impl Tasks {
             if let StoreError::Unavailable(_) = error {
                 self.condition.lock().note_failed_write(error);
                 self.signals.rumour(&head.id);
+                self.doubted.send_replace(Some(head.clone()));
             }
         });
         if written? == Written::Conflict {

@@ -63,14 +63,16 @@ async fn greet_and_chat_take_further_messages() {
 }
 
 #[tokio::test]
-async fn sigterm_lets_a_running_task_end_and_exits_cleanly() {
-    let mut fleet = Fleet::new(Duration::from_secs(600));
-    let mut agent = fleet.serve("worker").await;
-    let client = fleet.caller("alice").await.client("worker").unwrap();
-    let count = Message::user(json!({"to": 3, "delay_ms": 100})).with_skill("count");
-    let events = client.send_streaming_message(count).await.unwrap();
+async fn either_signal_lets_a_running_task_end_and_exits_cleanly() {
+    for signal in [Signal::TERM, Signal::INT] {
+        let mut fleet = Fleet::new(Duration::from_secs(600));
+        let mut agent = fleet.serve("worker").await;
+        let client = fleet.caller("alice").await.client("worker").unwrap();
+        let count = Message::user(json!({"to": 3, "delay_ms": 100})).with_skill("count");
+        let events = client.send_streaming_message(count).await.unwrap();
 
-    agent.signal(Signal::TERM);
-    assert_eq!(crate::trust::read_to_end(events).await.output(), "123");
-    assert!(agent.exit().await.success());
+        agent.signal(signal);
+        assert_eq!(crate::trust::read_to_end(events).await.output(), "123");
+        assert!(agent.exit().await.success());
+    }
 }

@@ -1,14 +1,21 @@
 //! The PostgreSQL store, whatever the number of replicas.
 
+use std::fs;
+
 use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+};
 use weave::{
     a2a::{ErrorKind, Message, TaskId},
-    tasks::PostgresStore,
+    tasks::{PostgresStore, Records, records::Record},
 };
 use weave_dev::contract::{self, Subject};
 
 use crate::{
-    fleet::Fleet,
+    fleet::{Fleet, eventually},
     load::{Followed, stored_tasks},
     postgres::Postgres,
     replicas::Replica,
@@ -84,4 +91,50 @@ async fn a_database_of_a_newer_format_is_refused_untouched() {
         fleet.serve_with("worker", json!({"tasks": {"store": database.url()}})).await.err().unwrap();
     assert!(refusal.contains("newer") && !refusal.contains(&database.url()), "{refusal}");
     assert_eq!(dump().await, before);
+}
+
+/// Relays to `port`. While `holding` is true, it keeps back what comes on the connections that were open before.
+async fn relay(port: u16, holding: watch::Receiver<bool>) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let own_port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let (mut holding, is_old) = (holding.clone(), !*holding.borrow());
+            let (mut from_client, mut to_client) = client.into_split();
+            let (mut from_server, mut to_server) =
+                TcpStream::connect(("127.0.0.1", port)).await.unwrap().into_split();
+            tokio::spawn(async move {
+                tokio::io::copy(&mut from_server, &mut to_client).await.ok();
+                tokio::io::copy(&mut from_server, &mut tokio::io::sink()).await
+            });
+            tokio::spawn(async move {
+                let mut bytes = vec![0; 1 << 16];
+                while let Ok(length @ 1..) = from_client.read(&mut bytes).await {
+                    holding.wait_for(|is_holding| !(is_old && *is_holding)).await.ok();
+                    to_server.write_all(&bytes[..length]).await.ok();
+                }
+            });
+        }
+    });
+    own_port
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run by cargo xtask interop"]
+async fn a_commit_that_was_given_up_cannot_land_after_a_later_one() {
+    let (database, (hold, holding)) = (Postgres::new().await, watch::channel(false));
+    let relayed = format!(":{}/", relay(database.port, holding).await);
+    let url = database.url().replace(&format!(":{}/", database.port), &relayed);
+    let store = PostgresStore::connect(&url, "one").await.unwrap();
+    let put = async |key| store.swap(key, None, Some(Record::new("1", None))).await;
+    // The statement is prepared now, so the next commit goes out whole.
+    put("first").await.unwrap();
+
+    hold.send_replace(true);
+    put("late").await.unwrap_err();
+    put("barrier").await.unwrap();
+    hold.send_replace(false);
+    eventually(async || fs::read_to_string(database.log()).unwrap().contains("was given up").then_some(()))
+        .await;
+    assert_eq!(store.get("late").await.unwrap(), None);
 }

@@ -13,4 +13,5 @@ mod postgres;
 mod process;
 mod replicas;
 mod storage;
+mod stored;
 mod trust;

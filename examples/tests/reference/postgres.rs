@@ -17,7 +17,7 @@ const NOBODY: u32 = 65534;
 pub(crate) struct Postgres {
     server: Option<Child>,
     dir: TempDir,
-    port: u16,
+    pub(crate) port: u16,
     password: String,
 }
 
@@ -92,7 +92,7 @@ impl Postgres {
         command
     }
 
-    fn log(&self) -> PathBuf {
+    pub(crate) fn log(&self) -> PathBuf {
         self.dir.path().join("server.log")
     }
 }

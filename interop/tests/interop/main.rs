@@ -4,6 +4,7 @@
 mod agentvault;
 mod clients;
 mod console;
+mod deployment;
 mod descriptors;
 mod harness;
 mod ironbook;
@@ -15,4 +16,5 @@ mod sdk_client;
 mod sidecar;
 mod signed_card;
 mod traces;
+mod tutorial;
 mod workload_api;

@@ -4,15 +4,7 @@ use std::{env, fs, path::Path, process::Command};
 
 use tempfile::TempDir;
 
-use crate::harness::Process;
-
-/// Gives the command's standard output.
-fn succeeds(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let stdout = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.success(), "{stdout}\n{}", String::from_utf8_lossy(&output.stderr));
-    stdout
-}
+use crate::harness::{Process, succeeds};
 
 #[tokio::test]
 #[ignore = "builds a project with Cargo; run by cargo xtask interop"]

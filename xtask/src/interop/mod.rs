@@ -11,7 +11,7 @@ use std::{
     env,
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +21,18 @@ use crate::{
     process,
 };
 
-pub(crate) const OPA: Program = Program { name: "opa", version: "1.17", version_argument: "version" };
+pub(crate) const OPA: Program =
+    Program { name: "opa", package: "opa", version: "1.17", version_argument: "version" };
+
+const HELM: Program =
+    Program { name: "helm", package: "kubernetes-helm", version: "4", version_argument: "version" };
+const COMPOSE: Program =
+    Program { name: "docker-compose", package: "docker-compose", version: "5", version_argument: "version" };
+const SHELLCHECK: Program =
+    Program { name: "shellcheck", package: "shellcheck", version: "0", version_argument: "--version" };
+
+/// The shell scripts, from the root.
+const SCRIPTS: &[&str] = &[".ci/run", "deploy/compose/up", "xtask/rustdoc-json"];
 
 /// Our own programs that the tests start.
 const BINARIES: &[&str] = &["reference-agent", "weave"];
@@ -35,6 +46,8 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     let search_path = env::var_os("PATH").unwrap_or_default();
     let mut variables = vec![("WEAVE_TEST_POSTGRES", postgres::provide(&search_path, &folder)?)];
     variables.push(("WEAVE_TEST_OPA", OPA.provide(&search_path, &folder)?));
+    variables.push(("WEAVE_TEST_HELM", HELM.provide(&search_path, &folder)?));
+    variables.push(("WEAVE_TEST_COMPOSE", COMPOSE.provide(&search_path, &folder)?));
     for environment in python::ENVIRONMENTS {
         variables.push((environment.variable, environment.provide(root, &folder)?));
     }
@@ -43,6 +56,7 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     variables.push(("WEAVE_TEST_NODE", node::provide(root)?));
     variables.push(("WEAVE_TEST_RUST_CLIENT", rust::provide(root, &folder)?));
     python::lint(root, &folder)?;
+    process::run(Command::new(SHELLCHECK.provide(&search_path, &folder)?).args(SCRIPTS).current_dir(root))?;
     node::lint(root)?;
     rust::lint(root, &folder)?;
 

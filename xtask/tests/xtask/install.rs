@@ -5,7 +5,7 @@ use xtask::install::{Program, once};
 
 /// Cargo stands in for an outside program: it is there wherever these tests run.
 fn cargo(version: &'static str) -> Program {
-    Program { name: "cargo", version, version_argument: "--version" }
+    Program { name: "cargo", package: "cargo", version, version_argument: "--version" }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 #![cfg(test)]
 //! Tests of the repository chores.
 
+mod api;
 mod codegen;
 mod install;
 mod interop;

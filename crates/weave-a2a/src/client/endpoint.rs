@@ -70,7 +70,12 @@ impl AgentInterface {
     }
 
     fn port(&self) -> Option<u16> {
-        self.url.parse::<Uri>().ok()?.port_u16()
+        let url = self.url.parse::<Uri>().ok()?;
+        url.port_u16().or(match url.scheme_str() {
+            Some("https") => Some(443),
+            Some("http") => Some(80),
+            _ => None,
+        })
     }
 }
 
@@ -160,7 +165,7 @@ impl Endpoint {
             link,
             binding,
             path: url.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}")),
-            port: interface.port().filter(|_| is_apart).map(InterfacePort),
+            port: url.port_u16().filter(|_| is_apart).map(InterfacePort),
             tenant: interface.tenant.clone(),
             resumable: card.extension(WEAVE_EXTENSION).is_some(),
         })

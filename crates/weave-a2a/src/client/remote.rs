@@ -11,7 +11,7 @@ use super::{
     endpoint::{Binding, Endpoint},
     resume,
 };
-use crate::{AgentCard, Body, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response};
+use crate::{AgentCard, Body, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response, wire::VERSION};
 
 /// Where cards were before A2A 0.3.
 const OLD_CARD_PATH: &str = "/.well-known/agent.json";
@@ -176,8 +176,16 @@ impl Link {
     }
 
     async fn get(&self, path: &str) -> Result<http::Response<Body>, Error> {
-        let request = http::Request::get(path).body(Bytes::new()).map_err(Error::internal)?;
-        self.http.send(request, Repeat::Safe).await
+        let send = async |request: http::request::Builder| {
+            self.http.send(request.body(Bytes::new()).map_err(Error::internal)?, Repeat::Safe).await
+        };
+        // An agent may choose its card by the version, and one that lacks ours may refuse the request.
+        let response = send(http::Request::get(path).header(VERSION, "1.0")).await?;
+        if response.status() != StatusCode::BAD_REQUEST {
+            return Ok(response);
+        }
+        drop(response);
+        send(http::Request::get(path)).await
     }
 
     pub(super) async fn read(&self, mut body: Body) -> Result<Vec<u8>, Error> {

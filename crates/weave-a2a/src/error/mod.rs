@@ -140,7 +140,12 @@ impl Error {
         let mut error = Self::new(kind, message);
         for detail in details.as_array().into_iter().flatten() {
             if detail["@type"] == ERROR_INFO {
-                error.0.kind = detail["reason"].as_str().and_then(ErrorKind::from_reason).unwrap_or(kind);
+                // Another domain's reason may be spelled like one of ours and mean something else.
+                if detail["domain"].as_str().is_some_and(|domain| !["", DOMAIN].contains(&domain)) {
+                    continue;
+                }
+                error.0.kind =
+                    detail["reason"].as_str().and_then(ErrorKind::from_reason).unwrap_or(error.0.kind);
                 for (key, value) in detail["metadata"].as_object().into_iter().flatten() {
                     error = error.with_metadata(key, value.as_str().unwrap_or_default());
                 }

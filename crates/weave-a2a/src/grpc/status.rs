@@ -70,7 +70,9 @@ fn decode_base64(text: &HeaderValue) -> Option<Vec<u8>> {
 fn error(status: &Status) -> Error {
     let info = status
         .get_details_error_info()
-        .map(|info| json!({"@type": ErrorInfo::TYPE_URL, "reason": info.reason, "metadata": info.metadata}));
+        .map(|ErrorInfo { reason, domain, metadata }| {
+        json!({"@type": ErrorInfo::TYPE_URL, "reason": reason, "domain": domain, "metadata": metadata})
+    });
     let violation = status
         .get_details_bad_request()
         .and_then(|request| request.field_violations.into_iter().next())

@@ -3,8 +3,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body::Body;
 use http_body_util::BodyExt;
-use tokio::sync::Semaphore;
 
+use super::room::{Room, SHARES};
 use crate::{BoxError, Error, ErrorKind};
 
 const DISCARD_TIME: Duration = Duration::from_secs(2);
@@ -17,26 +17,28 @@ const CROWDED_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Bodies {
     max_bytes: usize,
     pub(super) timeout: Duration,
-    room: Semaphore,
+    room: Room,
 }
 
 impl Bodies {
     pub(super) fn new(max_bytes: usize, timeout: Duration) -> Self {
-        let room = Semaphore::new(max_bytes.saturating_mul(4).clamp(SHARED_BYTES, Semaphore::MAX_PERMITS));
+        let room = Room::new(max_bytes.saturating_mul(SHARES).max(SHARED_BYTES));
         Self { max_bytes, timeout, room }
     }
 
-    pub(super) async fn read<B>(&self, mut body: B) -> Result<Bytes, Error>
+    pub(super) async fn read<B>(&self, sender: Option<&str>, mut body: B) -> Result<Bytes, Error>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
         let late =
             || Error::new(ErrorKind::TooSlow, format!("the body did not arrive within {:?}", self.timeout));
-        let refusal =
-            match tokio::time::timeout(self.timeout, self.collect(&mut body)).await.map_err(|_| late())? {
-                Err(refusal) if refusal.kind() != ErrorKind::InvalidRequest => refusal,
-                outcome => return outcome,
-            };
+        let refusal = match tokio::time::timeout(self.timeout, self.collect(sender, &mut body))
+            .await
+            .map_err(|_| late())?
+        {
+            Err(refusal) if refusal.kind() != ErrorKind::InvalidRequest => refusal,
+            outcome => return outcome,
+        };
         // Many clients read nothing until they have written everything. Closing now would show them a
         // reset in place of the refusal.
         tokio::spawn(tokio::time::timeout(DISCARD_TIME, async move {
@@ -45,7 +47,7 @@ impl Bodies {
         Err(refusal)
     }
 
-    async fn collect<B>(&self, body: &mut B) -> Result<Bytes, Error>
+    async fn collect<B>(&self, sender: Option<&str>, body: &mut B) -> Result<Bytes, Error>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     {
@@ -60,7 +62,7 @@ impl Bodies {
             return Err(too_large());
         }
         // Copied, since each frame would keep the whole of the buffer that it was read into.
-        let (mut whole, mut held) = (Vec::new(), self.room.try_acquire_many(0).map_err(|_| crowded())?);
+        let (mut whole, mut place) = (Vec::new(), self.room.place(sender));
         while let Some(frame) = body.frame().await {
             let broken = |error: B::Error| {
                 Error::new(ErrorKind::InvalidRequest, "the body broke off").with_source(error.into())
@@ -70,10 +72,8 @@ impl Bodies {
             if size > self.max_bytes {
                 return Err(too_large());
             }
-            if size > SMALL_BYTES {
-                let more =
-                    u32::try_from(data.len()).ok().and_then(|bytes| self.room.try_acquire_many(bytes).ok());
-                held.merge(more.ok_or_else(crowded)?);
+            if size > SMALL_BYTES && !place.grow(data.len()) {
+                return Err(crowded());
             }
             whole.extend_from_slice(&data);
         }
@@ -90,18 +90,26 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn stalled_bodies_crowd_out_large_ones_but_no_small_one_and_only_while_they_last() {
-        let bodies =
-            Bodies { room: Semaphore::new(3 << 20), ..Bodies::new(4 << 20, Duration::from_secs(60)) };
+    async fn a_stalled_body_crowds_out_only_its_senders_large_ones_and_only_while_it_lasts() {
+        let bodies = Bodies { room: Room::new(4 << 20), ..Bodies::new(1 << 20, Duration::from_secs(60)) };
         let of = |bytes| Bytes::from(vec![0; bytes]);
-        let stalled = stream::iter([Ok::<_, BoxError>(Frame::data(of(3 << 20)))]).chain(stream::pending());
-        let mut stalled = Box::pin(bodies.read(StreamBody::new(stalled)));
-        assert!(stalled.as_mut().now_or_never().is_none());
+        let stall = |sender| {
+            let frames = stream::iter([Ok::<_, BoxError>(Frame::data(of(1 << 20)))]).chain(stream::pending());
+            let mut stalled = Box::pin(bodies.read(Some(sender), StreamBody::new(frames)));
+            assert!(stalled.as_mut().now_or_never().is_none());
+            stalled
+        };
+        let read = async |sender, bytes| bodies.read(Some(sender), Full::new(of(bytes))).await;
 
-        let refusal = bodies.read(Full::new(of(1 << 20))).await.unwrap_err();
+        let first = stall("a");
+        let refusal = read("a", 1 << 20).await.unwrap_err();
         assert_eq!((refusal.kind(), refusal.retry_after()), (ErrorKind::Unavailable, Some(CROWDED_WAIT)));
-        assert_eq!(bodies.read(Full::new(of(SMALL_BYTES))).await.unwrap().len(), SMALL_BYTES);
-        drop(stalled);
-        assert_eq!(bodies.read(Full::new(of(1 << 20))).await.unwrap().len(), 1 << 20);
+        read("polite", 1 << 20).await.unwrap();
+
+        let _others = ["b", "c", "d"].map(stall);
+        read("polite", 1 << 20).await.unwrap_err();
+        read("a", SMALL_BYTES).await.unwrap();
+        drop(first);
+        assert_eq!(read("a", 1 << 20).await.unwrap().len(), 1 << 20);
     }
 }

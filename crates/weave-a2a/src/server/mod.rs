@@ -8,6 +8,7 @@ mod grpc;
 mod headers;
 mod jsonrpc;
 mod rest;
+mod room;
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,6 +30,7 @@ use crate::{
 pub struct Server<C> {
     handler: Arc<dyn Handler<C>>,
     bodies: body::Bodies,
+    name_of: Option<fn(&C) -> &str>,
     v0_3_card: bool,
     agentvault: bool,
     custom_methods: Vec<&'static str>,
@@ -47,6 +49,7 @@ impl<C: Send + 'static> Server<C> {
         Self {
             handler: Arc::new(handler),
             bodies: body::Bodies::new(4 << 20, Duration::from_secs(10)),
+            name_of: None,
             v0_3_card: false,
             agentvault: false,
             custom_methods: Vec::new(),
@@ -54,10 +57,15 @@ impl<C: Send + 'static> Server<C> {
         }
     }
 
-    /// A larger body gets HTTP 413. Bodies of over 16 KiB share 256 MiB, or four times this, while they arrive, and
+    /// A larger body gets HTTP 413. Bodies of over 16 KiB share 128 MiB, or four times this, while they arrive, and
     /// past that get HTTP 503.
     pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
         Self { bodies: body::Bodies::new(max_body_bytes, self.bodies.timeout), ..self }
+    }
+
+    /// Tells callers apart, so that each may take only a quarter of the room for large bodies.
+    pub fn caller_names(self, name_of: fn(&C) -> &str) -> Self {
+        Self { name_of: Some(name_of), ..self }
     }
 
     /// A slower body gets HTTP 408.
@@ -89,7 +97,7 @@ impl<C: Send + 'static> Server<C> {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
         let (head, body) = request.into_parts();
-        let body = self.bodies.read(body).await;
+        let body = self.bodies.read(self.name_of.map(|name_of| name_of(&caller)), body).await;
         let accepted = body.and_then(|body| Ok((headers::call(caller, &head.headers)?, body)));
         let extensions = accepted.as_ref().map(|(call, _)| call.extensions.clone()).unwrap_or_default();
         let mut response = self.route(Incoming { head, accepted }).await;

@@ -1,7 +1,7 @@
 use futures::StreamExt;
 use http::{
     HeaderValue, Method, StatusCode,
-    header::{ALLOW, CONTENT_TYPE},
+    header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE},
 };
 
 use super::{Incoming, Server, event_stream, headers, refused, typed};
@@ -46,7 +46,15 @@ pub(super) async fn respond<C: Send + 'static>(
         };
         Ok(match server.dispatch(call, request).await? {
             Response::Stream(events) => stream(events),
-            unary => typed(StatusCode::OK, media_type, wire::whole(json::to_vec(&Unary(&unary))?)),
+            unary => {
+                let mut answer =
+                    typed(StatusCode::OK, media_type, wire::whole(json::to_vec(&Unary(&unary))?));
+                if let Response::Card(_) = unary {
+                    // It is this caller's alone, and changes with policy.
+                    answer.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
+                }
+                answer
+            }
         })
     };
     outcome.await.unwrap_or_else(|error| refuse(error.kind().http_status(), error))

@@ -16,6 +16,7 @@ mod protojson;
 mod rest;
 mod round_trip;
 mod secrecy;
+mod spec;
 mod sse;
 mod trace;
 mod v0_3;

@@ -16,11 +16,6 @@ pub use self::{
 };
 pub(crate) use self::{
     request::{MAX_LIFETIME, Terms},
-    webhook::{Announcement, is_private},
+    webhook::Announcement,
+    wire::{DECIDE, LIST},
 };
-
-fn hex(bytes: impl AsRef<[u8]>) -> String {
-    bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub(crate) use self::wire::{DECIDE, LIST};

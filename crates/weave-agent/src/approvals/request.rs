@@ -1,6 +1,5 @@
 use std::{fmt, time::Duration};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weave_id::{PeerPattern, SpiffeId};
@@ -101,11 +100,8 @@ impl Terms {
         (!fits).then_some("the caller fits none of the approver patterns")
     }
 
-    /// The SHA-256 of the action as compact JSON with sorted keys. JCS would round large integers.
     pub(crate) fn digest(&self) -> String {
-        let mut action = self.action.clone();
-        action.sort_all_objects();
-        super::hex(digest(&SHA256, action.to_string().as_bytes()))
+        super::wire::digest_of(&self.action)
     }
 }
 

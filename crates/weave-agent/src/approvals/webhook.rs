@@ -2,7 +2,6 @@
 
 use std::{
     fmt,
-    net::IpAddr,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -14,7 +13,7 @@ use tokio::sync::Semaphore;
 use weave_a2a::{TaskId, Timestamp};
 use weave_id::{PeerPattern, SpiffeId};
 
-use crate::{Result, SecretSource};
+use crate::{Result, SecretSource, direct};
 
 const SIGNATURE: &str = "weave-signature";
 const TRY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -63,7 +62,7 @@ pub(crate) struct Announcement<'a> {
 impl ApprovalWebhook {
     /// Posts to `url`, which is `https`, or `http` on loopback. The secret is read for each post.
     pub fn new(url: &str, secret: SecretSource) -> Result<Self, ApprovalWebhookError> {
-        let url = Url::parse(url).ok().filter(is_private).ok_or(ApprovalWebhookError::Url)?;
+        let url = Url::parse(url).ok().filter(direct::is_private).ok_or(ApprovalWebhookError::Url)?;
         let room = Arc::new(Semaphore::new(MAX_UNDER_WAY));
         Ok(Self(Arc::new(Shared { url, secret, client: OnceLock::new(), room })))
     }
@@ -109,7 +108,7 @@ impl Shared {
 
     async fn post(&self, body: &str) -> Result<StatusCode> {
         let seconds = Timestamp::now().unix_millis() / 1000;
-        let signature = super::hex(hmac::sign(&self.key()?, format!("{seconds}.{body}").as_bytes()));
+        let signature = hex::encode(hmac::sign(&self.key()?, format!("{seconds}.{body}").as_bytes()));
         let client = self.client().as_ref().map_err(|error| crate::Error::internal(error.to_string()))?;
         let request = (client.post(self.url.clone()))
             .header(CONTENT_TYPE, "application/json")
@@ -126,20 +125,12 @@ impl Shared {
 
     fn client(&self) -> &reqwest::Result<reqwest::Client> {
         self.client.get_or_init(|| {
-            let builder = (reqwest::Client::builder().no_proxy())
-                .redirect(reqwest::redirect::Policy::none())
+            direct::client(self.url.scheme() == "https")
                 .pool_max_idle_per_host(2)
-                .timeout(TRY_TIMEOUT);
-            if self.url.scheme() == "https" { builder.build() } else { builder.tls_certs_only([]).build() }
+                .timeout(TRY_TIMEOUT)
+                .build()
         })
     }
-}
-
-pub(crate) fn is_private(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    let is_unexposed = url.scheme() == "https" || url.scheme() == "http" && is_local;
-    is_unexposed && url.username().is_empty() && url.password().is_none()
 }
 
 impl fmt::Debug for ApprovalWebhook {

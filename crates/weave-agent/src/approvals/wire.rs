@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weave_a2a::{Error, TaskId, Timestamp};
@@ -41,6 +42,20 @@ pub struct ApprovalRequest {
     pub chain_attested_by: Option<SpiffeId>,
     /// When it can be decided no more.
     pub expires_at: Timestamp,
+}
+
+impl ApprovalRequest {
+    /// Whether `digest` is that of `action`. Check it before you show one and decide by the other.
+    pub fn is_consistent(&self) -> bool {
+        self.digest.eq_ignore_ascii_case(&digest_of(&self.action))
+    }
+}
+
+/// The SHA-256 of the action as compact JSON with sorted keys. JCS would round large integers.
+pub(super) fn digest_of(action: &Value) -> String {
+    let mut action = action.clone();
+    action.sort_all_objects();
+    hex::encode(digest(&SHA256, action.to_string().as_bytes()))
 }
 
 /// Some of the requests that one approver could decide.

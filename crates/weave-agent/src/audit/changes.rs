@@ -1,6 +1,6 @@
 //! `IDENTITY_ROTATION`, `POLICY_UPDATE` and `CONFIG_CHANGE`.
 
-use std::{collections::BTreeMap, sync::Arc, time::UNIX_EPOCH};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
 use weave_a2a::Timestamp;
@@ -105,7 +105,7 @@ fn svid_of(identity: &Identity) -> Value {
     match identity.svid() {
         Ok(svid) => json!({
             "certificate": svid.chain().first().map(|leaf| fingerprint(leaf)),
-            "expires_at": Timestamp::from_unix_millis(0).after(svid.expires_at().duration_since(UNIX_EPOCH).unwrap_or_default()),
+            "expires_at": Timestamp::from(svid.expires_at()),
         }),
         Err(error) => json!({"problem": error.to_string()}),
     }

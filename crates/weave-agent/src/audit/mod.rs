@@ -77,6 +77,5 @@ impl Scribe {
 
 /// A certificate's SHA-256, as `openssl x509 -fingerprint -sha256` gives it but for case and colons.
 fn fingerprint(certificate: &[u8]) -> String {
-    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, certificate);
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, certificate))
 }

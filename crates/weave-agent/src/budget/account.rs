@@ -23,7 +23,7 @@ impl Account {
     pub fn daily(name: impl AsRef<str>, limit_cents: u64) -> Self {
         let day = Timestamp::now().unix_millis() / DAY_MILLIS;
         Self {
-            key: format!("budget/day/{day}/{}", seal::digest(name.as_ref().as_bytes())),
+            key: format!("budget/v1/day/{day}/{}", seal::digest(name.as_ref().as_bytes())),
             limit: limit_cents,
             // A day longer, for late settlements and for replicas whose clocks differ.
             until: Some(Timestamp::from_unix_millis((day + 2) * DAY_MILLIS)),
@@ -32,13 +32,13 @@ impl Account {
 
     /// The account of one task. It is kept for 31 days after its last change.
     pub fn task(task: &TaskId, limit_cents: u64) -> Self {
-        let key = format!("budget/task/{}", seal::digest(task.as_str().as_bytes()));
+        let key = format!("budget/v1/task/{}", seal::digest(task.as_str().as_bytes()));
         Self { key, limit: limit_cents, until: None }
     }
 
     /// The account of one link's budget, shared by every task that the link led to.
     pub(crate) fn purse(purse: &Purse) -> Self {
-        Self { key: format!("budget/purse/{}", purse.name), limit: purse.cents.into(), until: None }
+        Self { key: format!("budget/v1/purse/{}", purse.name), limit: purse.cents.into(), until: None }
     }
 
     /// Empties the account before its records can expire, which would make it full again.

@@ -18,11 +18,10 @@ use crate::{Health, Outbound, inbound::Guard, running::Servers};
 #[derive(Clone)]
 pub struct AgentHandle {
     outbound: Outbound,
-    serving: Option<Arc<Serving>>,
+    serving: Arc<Serving>,
     phase: watch::Receiver<Phase>,
 }
 
-/// What an agent has and a mere client has not.
 pub(crate) struct Serving {
     pub(crate) guard: Arc<Guard>,
     pub(crate) address: Option<SocketAddr>,
@@ -45,8 +44,8 @@ pub(super) enum Phase {
 }
 
 impl AgentHandle {
-    pub(super) fn new(outbound: Outbound, serving: Option<Serving>, phase: watch::Receiver<Phase>) -> Self {
-        Self { outbound, serving: serving.map(Arc::new), phase }
+    pub(super) fn new(outbound: Outbound, serving: Serving, phase: watch::Receiver<Phase>) -> Self {
+        Self { outbound, serving: Arc::new(serving), phase }
     }
 
     /// Who the agent is.
@@ -59,29 +58,19 @@ impl AgentHandle {
         &self.outbound
     }
 
-    /// Where it listens. A client and an internal member of a mesh do not.
+    /// Where it listens. An internal member of a mesh has no port.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.serving.as_ref()?.address
+        self.serving.address
     }
 
-    /// Its public card as it is now, signed unless the agent has no valid SVID. A client has none.
-    pub fn card(&self) -> Option<Arc<AgentCard>> {
-        Some(self.serving.as_ref()?.guard.current_card())
+    /// Its public card as it is now, signed unless the agent has no valid SVID.
+    pub fn card(&self) -> Arc<AgentCard> {
+        self.serving.guard.current_card()
     }
 
     /// Asks each component how it is. The status is `Stopped` from the start of the drain.
     pub async fn health(&self) -> Health {
-        let is_serving = !self.is_draining() && self.is_alive();
-        if let Some(serving) = &self.serving {
-            return serving.guard.health(is_serving).await;
-        }
-        let enforcer = self.outbound.enforcer();
-        let checks = [
-            ("identity", self.outbound.identity().svid().map(drop).map_err(|error| error.to_string())),
-            ("authorization", enforcer.health().await),
-            ("audit", enforcer.audit().health()),
-        ];
-        Health::of(self.id().clone(), is_serving, checks)
+        self.serving.guard.health(!self.is_draining() && self.is_alive()).await
     }
 
     /// Up to `limit` of its tasks that wait for an approval, at any replica that shares its store.
@@ -89,8 +78,7 @@ impl AgentHandle {
         &self,
         limit: usize,
     ) -> Result<Vec<weave_a2a::TaskId>, weave_a2a::Error> {
-        let Some(serving) = &self.serving else { return Ok(Vec::new()) };
-        let (open, _) = serving.guard.engine.open_approvals(&Default::default(), limit).await?;
+        let (open, _) = self.serving.guard.engine.open_approvals(&Default::default(), limit).await?;
         let mut tasks: Vec<_> = open.into_iter().map(|approval| approval.task).collect();
         tasks.dedup();
         Ok(tasks)
@@ -98,15 +86,12 @@ impl AgentHandle {
 
     /// False once a listener has ended unasked, which only a restart mends.
     pub fn is_alive(&self) -> bool {
-        self.serving.as_ref().and_then(|serving| serving.ask_servers(Servers::are_running)).unwrap_or(true)
+        self.serving.ask_servers(Servers::are_running).unwrap_or(true)
     }
 
     /// How many connections each caller has open. None are counted once the drain has begun.
     pub fn inbound_connections(&self) -> HashMap<SpiffeId, usize> {
-        self.serving
-            .as_ref()
-            .and_then(|serving| serving.ask_servers(Servers::connections))
-            .unwrap_or_default()
+        self.serving.ask_servers(Servers::connections).unwrap_or_default()
     }
 
     /// How many connections are open to each callee.
@@ -121,7 +106,7 @@ impl AgentHandle {
 
     /// How many tasks run in this process.
     pub fn running_tasks(&self) -> usize {
-        self.serving.as_ref().map_or(0, |serving| serving.guard.engine.running())
+        self.serving.guard.engine.running()
     }
 
     /// Where its decisions are written.

@@ -38,17 +38,14 @@ pub trait Companion: Send + Sync + 'static {
     async fn run(self: Box<Self>, agent: AgentHandle);
 }
 
-/// Companions that have not started.
-///
-/// An agent takes them [one by one](crate::AgentBuilder::companion). This is for a process that only makes calls,
-/// such as a proxy.
+/// Several companions, for [`AgentBuilder::companions`](crate::AgentBuilder::companions).
 #[derive(Default)]
 #[must_use]
 pub struct Companions(Vec<Box<dyn Companion>>);
 
 /// Companions that are running. Dropping them ends them at once; [`stop`](Self::stop) lets them finish.
 #[must_use = "dropping running companions ends them"]
-pub struct RunningCompanions {
+pub(crate) struct RunningCompanions {
     phase: watch::Sender<Phase>,
     tasks: Mutex<Vec<(&'static str, AbortOnDropHandle<()>)>>,
     chronicle: Chronicle,
@@ -67,15 +64,6 @@ impl Companions {
         self
     }
 
-    /// Starts them beside a client. Their handle has no card and no address.
-    ///
-    /// Until they stop, the client's audit log gets the events of a running process, as an agent's does.
-    pub async fn start_beside(mut self, outbound: Outbound) -> Result<RunningCompanions, StartError> {
-        self.prepare().await?;
-        let chronicle = Chronicle::begin(&outbound, serde_json::json!({}));
-        Ok(self.spawn(outbound, None, chronicle))
-    }
-
     pub(crate) async fn prepare(&mut self) -> Result<(), StartError> {
         for companion in &mut self.0 {
             let name = companion.name();
@@ -87,7 +75,7 @@ impl Companions {
     pub(crate) fn spawn(
         self,
         outbound: Outbound,
-        serving: Option<Serving>,
+        serving: Serving,
         chronicle: Chronicle,
     ) -> RunningCompanions {
         let (phase, phases) = watch::channel(Phase::Serving);
@@ -101,12 +89,12 @@ impl Companions {
 
 impl RunningCompanions {
     /// Tells them that no more calls are taken.
-    pub fn begin_drain(&self) {
+    pub(crate) fn begin_drain(&self) {
         self.phase.send_modify(|phase| *phase = Phase::Draining.max(*phase));
     }
 
     /// Tells them that all work has ended, and gives them five seconds to return.
-    pub async fn stop(&self) {
+    pub(crate) async fn stop(&self) {
         self.phase.send_replace(Phase::Stopped);
         let deadline = Instant::now() + PARTING_TIME;
         let tasks = std::mem::take(&mut *self.tasks.lock());
@@ -126,11 +114,5 @@ impl RunningCompanions {
 impl fmt::Debug for Companions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.0.iter().map(|companion| companion.name())).finish()
-    }
-}
-
-impl fmt::Debug for RunningCompanions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RunningCompanions").field("phase", &*self.phase.borrow()).finish_non_exhaustive()
     }
 }

@@ -155,7 +155,7 @@ impl Guard {
     /// task is not stored yet.
     async fn is_repeat(&self, usual: &PolicyInput, key: &str, hold: &mut Hold) -> Result<bool, Error> {
         let name = format!("{} {} {key}", usual.callee(), usual.caller());
-        let turn = format!("handoff/turn/{}", seal::digest(name.as_bytes()));
+        let turn = format!("handoff/v1/turn/{}", seal::digest(name.as_bytes()));
         let (deadline, mut has_turn) = (Timestamp::now().after(TURN), false);
         while self.engine.task_of_key(usual.caller().as_str(), key).await?.is_none() {
             if has_turn {

@@ -12,7 +12,7 @@ use weave_id::SpiffeId;
 use weave_identity::Identity;
 
 use super::authority::{Authority, HandoffCase, HandoffTerms};
-use crate::{SecretSource, approvals::is_private};
+use crate::{SecretSource, direct};
 
 const KEY_HEADER: &str = "x-ironbook-key";
 const DEFAULT_AUDIENCE: &str = "https://api.identitymachines.com";
@@ -91,7 +91,7 @@ impl HostedAuthority {
 
     /// Asks the service at `base_url`, which is `https`, or `http` on loopback. The key is read for each call.
     pub fn new(base_url: &str, api_key: SecretSource) -> Result<Self, HostedError> {
-        let is_fit = |url: &Url| is_private(url) && url.query().is_none() && url.fragment().is_none();
+        let is_fit = |url: &Url| direct::is_private(url) && url.query().is_none() && url.fragment().is_none();
         Ok(Self {
             base_url: Url::parse(base_url).ok().filter(is_fit).ok_or(HostedError::Url)?,
             api_key,
@@ -169,19 +169,12 @@ impl HostedAuthority {
     }
 
     fn key(&self) -> Result<HeaderValue, HostedError> {
-        let key = self.api_key.read().map_err(HostedError::Key)?;
-        let mut value = HeaderValue::try_from(key)
-            .map_err(|_| HostedError::Key(format!("{:?} must hold one line", self.api_key)))?;
-        value.set_sensitive(true);
-        Ok(value)
+        self.api_key.header_value("").map_err(HostedError::Key)
     }
 
     fn client(&self) -> &reqwest::Result<reqwest::Client> {
         self.client.get_or_init(|| {
-            let builder = (reqwest::Client::builder().no_proxy())
-                .redirect(reqwest::redirect::Policy::none())
-                .pool_max_idle_per_host(8);
-            if self.base_url.scheme() == "https" { builder } else { builder.tls_certs_only([]) }.build()
+            direct::client(self.base_url.scheme() == "https").pool_max_idle_per_host(8).build()
         })
     }
 }

@@ -59,14 +59,14 @@ async fn apply(case: &HandoffCase, agent: &SpiffeId, conduct: Conduct) -> Result
         let after = (before + step).clamp(-MAX_SCORE, MAX_GAIN);
         let record = Record::new(after.to_string(), Some(Timestamp::now().after(MEMORY)));
         if after == before || case.records.swap(&key, stored, Some(record)).await? == Written::Saved {
-            break;
+            return Ok(());
         }
     }
-    Ok(())
+    Err(StoreError::Unavailable("the score keeps changing".into()))
 }
 
 fn key(case: &HandoffCase, agent: &SpiffeId) -> String {
-    format!("handoff/score/{}", seal::digest(format!("{} {agent}", case.identity.id()).as_bytes()))
+    format!("handoff/v1/score/{}", seal::digest(format!("{} {agent}", case.identity.id()).as_bytes()))
 }
 
 /// A damaged record counts as the worst.

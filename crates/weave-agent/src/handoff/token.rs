@@ -83,7 +83,7 @@ impl Token {
     /// Goes by the claims and not by the token's text, since one signature can be written in several ways.
     pub(super) async fn use_up(&self, case: &HandoffCase) -> Result<Use, StoreError> {
         let name = format!("{} {} {}", self.aud, self.iss, self.jti);
-        let key = format!("handoff/token/{}", seal::digest(name.as_bytes()));
+        let key = format!("handoff/v1/token/{}", seal::digest(name.as_bytes()));
         let user = case.retry_key.as_ref().map(|key| Bytes::from(seal::digest(key.as_bytes())));
         let until = Timestamp::from_unix_millis(self.exp * 1000).after(SKEW);
         let record = Record::new(user.clone().unwrap_or(Bytes::from_static(b"keyless")), Some(until));

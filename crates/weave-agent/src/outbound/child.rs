@@ -9,20 +9,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::timeout;
 use weave_a2a::{
-    Client, Error, ErrorKind, EventStream, GetTask, Patience, Reply, Task, TaskId, TaskState, Timestamp,
-    Update,
+    Client, Error, ErrorKind, EventStream, GetTask, Patience, Reply, Task, TaskId, Timestamp, Update,
 };
-use weave_tasks::{Child, Run, Step, fingerprint};
+use weave_tasks::{Child, Run, fingerprint};
 
 use super::{
     CallError, Outbound,
     call::{Prepared, output},
+    following::{Following, is_over},
     recorded::Recorded,
-    signing::renewal,
     watch::Watching,
 };
 use crate::{
-    awaits_renewal,
     delegation::{Acting, Mandate},
     vigil::Subject,
 };
@@ -34,9 +32,7 @@ const POLL_PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration:
 const BRIEF: Duration = Duration::from_secs(1);
 /// Enough to ride out a restart, and too few to open the circuit before the last.
 const OPENING_RETRIES: usize = 4;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// A stream has no end to its size; past this the child is asked for its whole task, which has one.
-const MAX_STREAMED_BYTES: usize = 32 << 20;
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -262,58 +258,4 @@ impl Outbound {
             _ => Ok(()),
         }
     }
-}
-
-/// The wait for a child that exists.
-struct Following<'a> {
-    client: Client,
-    mandate: &'a Mandate,
-    step: &'a Step,
-}
-
-impl Following<'_> {
-    /// `None` if the stream gave out first.
-    async fn fold(
-        &self,
-        mut task: Task,
-        mut events: EventStream,
-        watching: &mut Watching<'_>,
-    ) -> Option<Task> {
-        let mut room = MAX_STREAMED_BYTES;
-        while !is_over(&task) {
-            let update = watching.next(&mut events).await?;
-            room = room.checked_sub(serde_json::to_vec(&update).ok()?.len())?;
-            let is_status = update.state().is_some();
-            task.apply(update);
-            task.history.clear();
-            if is_status {
-                self.renew(&task).await.ok()?;
-            }
-        }
-        Some(task)
-    }
-
-    /// Gives the child a fresh chain if it asks for one, asking our own caller first if we must.
-    async fn renew(&self, child: &Task) -> Result<(), CallError> {
-        if !awaits_renewal(&child.status) {
-            return Ok(());
-        }
-        self.mandate.fresh(self.step).await?;
-        self.step.attached();
-        let sent = timeout(
-            REQUEST_TIMEOUT,
-            self.client.send_message(renewal(child.id.clone()).returning_immediately()),
-        )
-        .await;
-        // Any other failure shows at the next look at the child.
-        match sent.map(|sent| sent.map_err(CallError::from)) {
-            Ok(Err(denied @ CallError::Denied { .. })) => Err(denied),
-            _ => Ok(()),
-        }
-    }
-}
-
-/// Somebody else settles an approval, but a question is for us, and a call has no answer to give.
-fn is_over(task: &Task) -> bool {
-    task.status.state.is_terminal() || task.status.state == TaskState::InputRequired
 }

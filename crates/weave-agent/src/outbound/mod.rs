@@ -5,6 +5,7 @@ mod child;
 mod choice;
 mod error;
 mod external;
+mod following;
 mod guard;
 mod link;
 mod outside;
@@ -29,7 +30,7 @@ pub use self::{
     call::PendingCall,
     choice::TAG_PREFIX,
     error::{CallError, Side},
-    external::{ExternalError, ExternalPeer, SecretSource},
+    external::{ExternalError, ExternalPeer},
     outside::OutsideCall,
 };
 use self::{

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use weave_a2a::{AgentInterface, Response};
 
 use super::OwnHost;
+use crate::MESSAGE_SIGNING_EXTENSION;
 
 /// Points a card at `path`, which is empty or starts with a slash. Any other response is left as it is.
 pub(crate) fn served_at(host: &OwnHost, path: &str, response: Response) -> Response {
@@ -25,6 +26,7 @@ pub(crate) fn served_at(host: &OwnHost, path: &str, response: Response) -> Respo
     for skill in &mut card.skills {
         skill.security_requirements.clear();
     }
+    card.capabilities.extensions.retain(|extension| extension.uri != MESSAGE_SIGNING_EXTENSION);
     card.signatures.clear();
     Response::Card(card.into())
 }

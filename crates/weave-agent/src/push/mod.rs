@@ -37,17 +37,11 @@ impl HttpWebhooks {
 
     fn client(&self, scheme: Scheme) -> &reqwest::Result<reqwest::Client> {
         self.clients[scheme as usize].get_or_init(|| {
-            let builder = reqwest::Client::builder()
+            crate::direct::client(matches!(scheme, Scheme::Https))
                 .dns_resolver(Arc::new(ScreeningResolver { settings: self.settings.clone(), scheme }))
-                // A proxy or a redirect would choose the address in our place.
-                .no_proxy()
-                .redirect(reqwest::redirect::Policy::none())
                 .pool_max_idle_per_host(2)
-                .timeout(TIMEOUT);
-            match scheme {
-                Scheme::Https => builder.build(),
-                Scheme::Http => builder.tls_certs_only([]).build(),
-            }
+                .timeout(TIMEOUT)
+                .build()
         })
     }
 

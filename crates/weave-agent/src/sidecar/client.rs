@@ -39,12 +39,9 @@ pub(super) struct Loopback {
 impl Loopback {
     pub(super) fn new(url: Url) -> Result<Self, UpstreamError> {
         let localhost = [(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()];
-        let http = reqwest::Client::builder()
-            // A resolver, a proxy or a redirect would choose the address in our place.
+        let http = crate::direct::client(false)
+            // A resolver would choose the address in our place.
             .resolve_to_addrs("localhost", &localhost)
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_only([])
             .pool_idle_timeout(IDLE_TIME)
             .pool_max_idle_per_host(64)
             .build()

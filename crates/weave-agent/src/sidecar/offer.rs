@@ -7,7 +7,8 @@ use weave_a2a::{
     Activation, AgentCard, AgentInterface, AgentSkill, Binding, Error, IRONBOOK_EXTENSION, Message,
 };
 
-use super::{Skill, settings::loopback_of};
+use super::Skill;
+use crate::direct::loopback_of;
 use crate::{
     MESSAGE_SIGNING_EXTENSION, OWN_METHODS,
     capability::{MAX_NAME_BYTES, unknown_skill},

@@ -1,10 +1,6 @@
 //! What the operator says about the agent behind a sidecar.
 
-use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    str::FromStr,
-    time::Duration,
-};
+use std::{net::SocketAddr, str::FromStr, time::Duration};
 
 use reqwest::Url;
 use serde_json::Value;
@@ -71,7 +67,7 @@ impl Upstream {
         let Some(port) = port.filter(|_| url.scheme() == "http" && !has_extras) else {
             return Err(UpstreamError::Url);
         };
-        let address = (loopback_of(&url).ok_or(UpstreamError::NotLoopback)?, port).into();
+        let address = (crate::direct::loopback_of(&url).ok_or(UpstreamError::NotLoopback)?, port).into();
         Ok(Self { url, address, skills: Vec::new(), egress: None, require_token: false })
     }
 
@@ -168,12 +164,5 @@ impl Skill {
     /// Fails a task that has not ended after this long, and cancels it at the upstream.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
-    }
-}
-
-pub(super) fn loopback_of(url: &Url) -> Option<IpAddr> {
-    match url.host_str()? {
-        "localhost" => Some(Ipv4Addr::LOCALHOST.into()),
-        host => host.trim_matches(['[', ']']).parse().ok().filter(IpAddr::is_loopback),
     }
 }

@@ -99,3 +99,25 @@ fn is_not_found<T>(outcome: Result<T, CallError>) -> bool {
 fn is_denied<T>(outcome: Result<T, CallError>) -> bool {
     matches!(outcome, Err(CallError::Denied { .. }))
 }
+
+#[tokio::test]
+async fn a_task_that_returns_from_a_question_to_an_open_request_names_it_again() {
+    let world = World::new();
+    let worker = world.member("worker");
+    let both = Capability::new("both", |ctx: Context, _: Value| async move {
+        let id =
+            ctx.request_approval(Approval::of(&"deploy").approvers("spiffe://example.org/user/*")).await?;
+        ctx.ask(id).await?;
+        std::future::pending::<weave_agent::Result<()>>().await
+    });
+    let _agent = worker.start(worker.builder().capability(both)).await;
+    let client = world.member("alice").outbound().client("worker").unwrap();
+    let id = task(client.send_message(ask("both", json!({}))).await).id;
+    let status = async || client.get_task(id.clone()).await.unwrap().status;
+    until(async || status().await.state == TaskState::InputRequired).await;
+    let request = status().await.text();
+
+    client.send_message(weave_a2a::Message::user("yes").with_task(id.clone())).await.unwrap();
+    assert_eq!(status().await.state, TaskState::AuthRequired);
+    assert_eq!(json!(status().await)["message"]["metadata"]["approvalId"], request);
+}

@@ -218,6 +218,39 @@ async fn an_expired_chain_cannot_borrow_the_origin_of_a_task_that_its_key_once_s
 }
 
 #[tokio::test]
+async fn a_follow_up_cannot_bring_another_origin_or_attest_one_that_signed() {
+    let world = World::new();
+    let [worker, relay, alice, bob] = ["worker", "relay", "alice", "bob"].map(|name| world.member(name));
+    let wait =
+        Capability::new("echo", |ctx: Context, _: String| async move { Ok(ctx.ask("?").await?.text()) });
+    let _agent = worker.start(worker.builder().capability(wait)).await;
+    let [alice, bob, ours] = [&alice, &bob, &relay].map(|member| member.identity.svid().unwrap());
+    let signed_by = |origin: &Svid, changes: Value| {
+        let first = link(origin, "relay", None, json!({}));
+        vec![first.clone(), link(&ours, "worker", Some(&first), changes)]
+    };
+    let task = task_of(present(&relay, &signed_by(&alice, json!({})), "hi", "k").await).id;
+
+    let request = json!({
+        "contextId": null, "idempotencyKey": "next", "parts": [{"text": "on"}], "skillId": null, "taskId": task,
+    });
+    let req = digest(&request.to_string());
+    let follow_up = async |links: Vec<String>| {
+        let message = Message::user("on").with_task(task.clone());
+        let send = json!({"message": message, "metadata": {CHAIN_EXTENSION: {"links": links}}});
+        relay.post("worker", "SendMessage", send, &[("idempotency-key", "next")]).await
+    };
+    for (links, reason) in [
+        (signed_by(&bob, json!({"req": req})), "not the chain that the task began with"),
+        (vec![link(&ours, "worker", None, json!({"req": req, "attests": id("alice")}))], "attests an origin"),
+    ] {
+        let (status, answer) = follow_up(links).await;
+        assert!(status == 403 && answer.to_string().contains(reason), "{answer}");
+    }
+    assert_eq!(task_of(follow_up(signed_by(&alice, json!({"req": req}))).await).output(), "on");
+}
+
+#[tokio::test]
 async fn a_relay_cannot_multiply_a_budget_by_passing_it_on_many_times() {
     let world = World::new();
     let [worker, relay, alice] = ["worker", "relay", "alice"].map(|name| world.member(name));

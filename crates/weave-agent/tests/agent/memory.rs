@@ -129,6 +129,21 @@ async fn count(ctx: &Context) -> Result<u32> {
 }
 
 #[tokio::test]
+async fn a_relays_memory_is_kept_apart_for_each_origin() {
+    let scene = Scene::of(visits()).await;
+    let visit = Capability::new("visit", |ctx: Context, _: NoInput| async move {
+        let message = Message::user(json!({"key": "k"})).with_skill("visit").with_context("one".into());
+        Ok(ctx.client("worker")?.send_message(message).await?.output())
+    });
+    let relay = scene.world.member("relay");
+    let _relay = relay.start(relay.builder().capability(visit)).await;
+    for (origin, counts) in [("alice", [1, 1, 1, 1]), ("bob", [1, 1, 1, 2]), ("alice", [1, 2, 2, 3])] {
+        let origin = scene.world.member(origin).outbound();
+        assert_eq!(origin.call::<_, [u32; 4]>("relay", "visit", &json!({})).await.unwrap(), counts);
+    }
+}
+
+#[tokio::test]
 async fn only_agent_memory_is_shared_between_callers() {
     let scene = Scene::of(visits()).await;
     assert_eq!(scene.visit("alice", "one", "k").await.output(), json!([1, 1, 1, 1]));

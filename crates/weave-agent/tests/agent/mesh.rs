@@ -110,7 +110,12 @@ async fn members_call_each_other_by_name_or_id_on_any_binding_with_no_port() {
 
     // Many times what the pipe holds.
     let text = "x".repeat(1 << 20);
-    for binding in [Binding::JsonRpc, Binding::Rest, Binding::Grpc] {
+    for binding in [
+        Binding::JsonRpc,
+        Binding::Rest,
+        #[cfg(feature = "grpc")]
+        Binding::Grpc,
+    ] {
         let client = pair.writer().outbound().client_with("editor", binding).unwrap();
         let task = task(client.send_message(ask("echo", json!(text))).await);
         assert!(task.output() == text, "{binding:?}");

@@ -221,3 +221,11 @@ async fn a_webhook_registered_in_0_3_gets_whole_tasks_in_0_3() {
         ["task", "completed", "hi"]
     );
 }
+
+#[tokio::test]
+async fn a_webhook_that_comes_after_its_tasks_end_hears_of_the_end() {
+    let (hook, (_worker, _agent, client)) = (Hook::start().await, serve(loopback()).await);
+    let ended = task(client.send_message(ask("echo", json!("hi"))).await);
+    client.create_push_config(ended.id, hook.config("/hook")).await.unwrap();
+    assert_eq!(hook.story("/hook").await, ["COMPLETED"]);
+}

@@ -55,10 +55,7 @@ fn post(line: &Line, path: &str) -> RequestBuilder {
 /// Lets the provider tell one person's sessions from another's, without their IDs.
 fn pseudonym(ctx: &Context) -> String {
     let origin = ctx.chain().first().unwrap_or(ctx.caller());
-    digest(&SHA256, origin.as_str().as_bytes()).as_ref()[..16]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(&digest(&SHA256, origin.as_str().as_bytes()).as_ref()[..16])
 }
 
 impl Drop for Hangup {

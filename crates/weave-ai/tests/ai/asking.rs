@@ -202,3 +202,12 @@ async fn the_caller_reads_what_failed_but_not_the_providers_words() {
         assert_eq!(task.status.text(), expected);
     }
 }
+
+#[tokio::test]
+async fn a_picture_goes_with_the_prompt() {
+    let model = StandIn::start([says("A dot")]).await;
+    let look = async |ctx: Context| ctx.ai("What is it?").image("image/png", b"dot").await;
+    assert_eq!(Rig::start(model.section(json!({})), look).await.run().await["value"], "A dot");
+    let seen = &model.seen()[0].text;
+    assert!(seen.contains("What is it?") && seen.contains("data:image/png;base64,ZG90"), "{seen}");
+}

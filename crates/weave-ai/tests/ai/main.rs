@@ -3,6 +3,7 @@
 
 mod asking;
 mod config;
+mod discovery;
 mod durable;
 mod injection;
 mod mcp;

@@ -170,3 +170,19 @@ async fn each_failure_of_the_provider_is_told_apart() {
     let dear = json!({"max_cost_cents": 50, "prices": {"openai/small": {"input": 1, "output": 1}, "openai/gpt-realtime-2": {"second": 0.01}}});
     assert_fails(&Rig::start(openai.section(dear), talk).await.run().await, "over_budget", "50 cents");
 }
+
+#[tokio::test]
+async fn a_session_set_up_in_code_reaches_the_provider_as_it_was_set() {
+    let openai = StandIn::start([answered(ANSWER), ok(json!({}))]).await;
+    let talk = async |ctx: Context| {
+        let turns = ServerVad::default().prefix_padding_ms(10).silence_duration_ms(20).create_response(false);
+        ctx.realtime(ctx.session().text_only().turn_detection(turns), OFFER).await
+    };
+    open(&Rig::start(openai.section(json!({})), talk).await).await;
+    let seen = &openai.seen()[0].text;
+    let session: Value = seen.lines().find(|line| line.starts_with('{')).unwrap().parse().unwrap();
+    assert_eq!(session["output_modalities"], json!(["text"]));
+    let turns = &session["audio"]["input"]["turn_detection"];
+    assert_eq!([&turns["prefix_padding_ms"], &turns["silence_duration_ms"]], [10, 20]);
+    assert_eq!(turns["create_response"], false);
+}

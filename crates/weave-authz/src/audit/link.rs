@@ -6,9 +6,9 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
-pub(super) const VERSION: u8 = 2;
+pub(super) const VERSION: u8 = 1;
 /// How every record of this version begins.
-pub(super) const OPENING: &[u8] = br#"{"version":2,"event_type":""#;
+pub(super) const OPENING: &[u8] = br#"{"version":1,"event_type":""#;
 pub(super) const MAX_LINE_BYTES: usize = 32 << 20;
 
 const LOG: &[u8] = br#","log":""#;

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use weave_id::SpiffeId;
 
+use super::link::VERSION;
 use super::record::{Decider, Withheld};
 use crate::{AgentInfo, Direction, Mode, PolicyInput};
 
@@ -60,8 +61,10 @@ impl FromStr for RecordedDecision {
     fn from_str(line: &str) -> Result<Self, InvalidRecord> {
         let record: Self = serde_json::from_str(line).map_err(|error| InvalidRecord(error.to_string()))?;
         match record.version {
-            1 | 2 => Ok(record),
-            other => Err(InvalidRecord(format!("its format is version {other}, and 2 is the latest known"))),
+            VERSION => Ok(record),
+            other => Err(InvalidRecord(format!(
+                "its format is version {other}, and {VERSION} is the latest known"
+            ))),
         }
     }
 }

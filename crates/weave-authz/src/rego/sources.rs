@@ -41,7 +41,7 @@ impl Sources {
             digest.update(&(text.len() as u64).to_be_bytes());
             digest.update(text.as_bytes());
         }
-        digest.finish().as_ref().iter().take(REVISION_BYTES).map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(&digest.finish().as_ref()[..REVISION_BYTES])
     }
 }
 
@@ -67,6 +67,10 @@ impl Source {
 }
 
 fn bounded_text(path: &Path) -> io::Result<String> {
+    // Opening a pipe would wait for ever.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
     let limit = MAX_FILE_MIB << 20;
     let mut file = File::open(path)?.take(limit + 1);
     let mut text = String::new();

@@ -31,7 +31,7 @@ async fn the_record_is_in_a_private_file_before_the_permit_and_holds_no_payload(
     let [record] = &records(&path)[..] else { panic!("not one record") };
     record["timestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     let expected = json!({
-        "version": 2, "event_type": "AUTH_CHECK", "timestamp": record["timestamp"], "level": "warning",
+        "version": 1, "event_type": "AUTH_CHECK", "timestamp": record["timestamp"], "level": "warning",
         "decision_id": permit.decision_id(), "direction": "inbound", "operation": "SendMessage",
         "action": "two\nlines", "caller_id": agent("planner"), "callee_id": agent("worker"),
         "chain": [agent("origin")], "chain_attested_by": null,

@@ -60,7 +60,7 @@ async fn one_request_asks_for_the_whole_package_even_if_the_path_names_allow() {
     let [(decision, body), (health, _)] = &requests.lock().clone()[..] else { panic!("not two requests") };
     assert_eq!(decision, "POST /prefix/v1/data/a/b?strict-builtin-errors=true");
     assert_eq!(serde_json::from_slice::<Value>(body).unwrap(), json!({"input": input}));
-    assert_eq!(health, "GET /prefix/health");
+    assert_eq!(health, "GET /prefix/health?bundles");
 }
 
 #[tokio::test]

@@ -8,7 +8,6 @@ mod stage;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::role::{ROLE_COMMAND, Role};
 use self::{
@@ -18,19 +17,17 @@ use self::{
 use crate::{
     failure::{Failure, Kind},
     output::Output,
+    signal::stop_signal,
     status::Status,
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub(crate) async fn run(out: &mut Output) -> Result<Status, Failure> {
-    let listen = |kind| signal(kind).map_err(|error| broken(error.into()));
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let interrupted = || Err(Failure::new(Kind::Interrupted, "the demo was interrupted"));
+    let stop = stop_signal()?;
     // Whichever comes first, the stage is dropped, and its processes and files go with it.
     tokio::select! {
-        _ = interrupt.recv() => interrupted(),
-        _ = terminate.recv() => interrupted(),
+        () = stop => Err(Failure::new(Kind::Interrupted, "the demo was interrupted")),
         outcome = tokio::time::timeout(PATIENCE, perform(out)) => outcome.map_err(|late| broken(late.into()))?,
     }
 }

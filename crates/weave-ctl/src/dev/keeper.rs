@@ -37,8 +37,7 @@ impl Keeper {
         // With no terminal, Ctrl-C reaches `weave dev` alone, and a prompt for a password fails at once.
         setsid()?;
         let descendants = Descendants::adopt()?;
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let stop = crate::signal::catch()?;
         let child_ended = signal(SignalKind::child())?;
         // In a group of its own, where a script's `kill 0` spares us.
         let child = Command::new(&self.program)
@@ -54,8 +53,7 @@ impl Keeper {
                 let _ = out.line(status);
             }
             _ = tokio::io::copy(&mut stdin, &mut nowhere) => {}
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            () = stop => {}
         }
         descendants.end().await
     }

@@ -16,7 +16,6 @@ use std::{convert::Infallible, future, io, time::Duration};
 
 use futures::future::try_join_all;
 use serde_json::{Map, json};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::LevelFilter;
 
 use self::{
@@ -33,6 +32,7 @@ use crate::{
     deadline::seconds,
     failure::{Failure, Kind},
     output::{Output, note},
+    signal::stop_signal,
     status::Status,
 };
 
@@ -53,8 +53,7 @@ pub(crate) async fn run(args: &Args, out: &mut Output) -> Result<Status, Failure
         .with_writer(io::stderr)
         .with_ansi(false)
         .init();
-    let listen = |kind| signal(kind).map_err(|error| Failure::of(Kind::Internal, &error));
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let stop = stop_signal()?;
 
     let file = file::read(&args.file)?;
     // Before the ports, or a second run would be told only that the first one's are in use.
@@ -79,8 +78,7 @@ pub(crate) async fn run(args: &Args, out: &mut Output) -> Result<Status, Failure
     };
     let outcome = tokio::select! {
         biased;
-        _ = interrupt.recv() => Ok(Status::Done),
-        _ = terminate.recv() => Ok(Status::Done),
+        () = stop => Ok(Status::Done),
         Some(ending) = endings.recv() => Err(ending),
         Err(failure) = serving => Err(failure),
     };

@@ -6,7 +6,6 @@ mod socket_file;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 use weave::agent::Proxy;
 
 use self::address::Address;
@@ -15,6 +14,7 @@ use crate::{
     deadline::Deadline,
     failure::{Failure, Kind},
     output::Output,
+    signal::stop_signal,
     status::Status,
     target::Target,
 };
@@ -55,15 +55,4 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
     stop.await;
     running.stop().await;
     Ok(Status::Done)
-}
-
-pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
-    let listen = |kind| signal(kind).map_err(|error| Failure::of(Kind::Internal, &error));
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

@@ -3,6 +3,7 @@
 use std::{fs, time::Duration};
 
 use serde_json::{Value, json};
+use weave::authz::{AuditCause, AuditLevel, AuditLog};
 use weave_dev::DevCa;
 
 use crate::fixture::{PLANNER, Ran, WORKER, World, run, weave};
@@ -63,9 +64,19 @@ async fn it_bears_with_a_torn_copy_from_windows_and_says_what_is_not_proved() {
     verify(&world, lines.join("\nother\n"), &[]).await.exits(1).says("--mixed");
     verify(&world, lines.join("\nother\n"), &["--mixed"]).await.exits(0);
 
-    let older = format!("{{\"version\":1,\"event_type\":\"AUTH_CHECK\"}}\n{}", lines.join("\n"));
-    verify(&world, older.clone(), &[]).await.exits(0).says("no checkpoint covers 1 record");
-    verify(&world, older, &["--max-uncovered", "0"]).await.exits(1);
+    let unchained = format!("{{\"version\":1,\"event_type\":\"AUTH_CHECK\"}}\n{}", lines.join("\n"));
+    verify(&world, unchained, &[]).await.exits(1);
+}
+
+#[tokio::test]
+async fn records_that_no_checkpoint_covers_are_a_warning_unless_they_are_limited() {
+    let (world, _) = lived().await;
+    let path = world.dir.path().join("worker.jsonl");
+    let cause = AuditCause::runtime(None);
+    AuditLog::file(&path).unwrap().note("NOTE", AuditLevel::Info, &cause, &json!({}));
+    let unsigned = fs::read_to_string(path).unwrap();
+    verify(&world, unsigned.clone(), &[]).await.exits(0).says("no checkpoint covers 1 record");
+    verify(&world, unsigned, &["--max-uncovered", "0"]).await.exits(1);
 }
 
 #[tokio::test]

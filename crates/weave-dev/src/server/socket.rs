@@ -6,8 +6,11 @@ use std::{
 };
 
 use futures::{Stream, StreamExt, future::ready};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use tokio::net::{UnixListener, UnixStream};
 use tokio_stream::wrappers::UnixListenerStream;
+
+const SPECIAL: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'#');
 
 /// A socket's name in the file system, which is removed on drop.
 #[derive(Debug)]
@@ -37,7 +40,7 @@ impl SocketFile {
 
     /// The path as a URI, with the characters that mean something in one escaped.
     pub(super) fn endpoint(&self) -> String {
-        format!("unix://{}", self.0.display()).replace('%', "%25").replace('?', "%3F").replace('#', "%23")
+        format!("unix://{}", percent_encode(self.0.as_os_str().as_encoded_bytes(), SPECIAL))
     }
 }
 

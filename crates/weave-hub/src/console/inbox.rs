@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use axum::{Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -121,9 +120,7 @@ fn show(mut request: ApprovalRequest) -> Result<Shown, Problem> {
     if compact.len() > MAX_ACTION_BYTES {
         return Err(Problem::new(StatusCode::BAD_GATEWAY, "the agent sent an action of over 64 KiB"));
     }
-    let hash = digest(&SHA256, compact.as_bytes());
-    let digest: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-    if !digest.eq_ignore_ascii_case(&request.digest) {
+    if !request.is_consistent() {
         return Err(Problem::new(
             StatusCode::BAD_GATEWAY,
             "the agent sent an action that its digest is not of",
@@ -139,6 +136,6 @@ fn show(mut request: ApprovalRequest) -> Result<Shown, Problem> {
         chain_attested_by: request.chain_attested_by,
         expires_at: request.expires_at,
         action: format!("{:#}", request.action),
-        digest,
+        digest: request.digest,
     })
 }

@@ -36,9 +36,9 @@ impl Companion for Presence {
     }
 
     async fn run(self: Box<Self>, agent: AgentHandle) {
-        // A client and an internal member of a mesh have no port to be found at.
-        let (Some(bound), Some(card)) = (agent.local_addr(), agent.card()) else { return };
-        let Some(address) = self.advertised.or_else(|| address_on(&card)) else {
+        // An internal member of a mesh has no port to be found at.
+        let Some(bound) = agent.local_addr() else { return };
+        let Some(address) = self.advertised.or_else(|| address_on(&agent.card())) else {
             return tracing::error!("not listed in the hub: the card has no address; set `hub.advertise`");
         };
         let instance = instance_name(&address, bound);
@@ -56,10 +56,10 @@ impl Companion for Presence {
 impl Listing {
     async fn keep(&mut self, agent: &AgentHandle) {
         let mut outage = Outage::of("stay listed in the hub");
-        while let Some(card) = agent.card() {
+        loop {
             let health = timeout(HEALTH_TIME, agent.health()).await;
             let health = health.map_or(Liveness::Degraded, |health| health.status.into());
-            let pause = match self.renew(card, health).await {
+            let pause = match self.renew(agent.card(), health).await {
                 Ok(lease) => {
                     outage.end();
                     lease.heartbeat_interval().mul_f64(0.9 + fastrand::f64() / 10.0)

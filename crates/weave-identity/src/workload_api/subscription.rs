@@ -1,6 +1,9 @@
 //! The task that keeps `FetchX509SVID` open and turns its messages into credentials.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    time::{Duration, SystemTime},
+};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
@@ -19,6 +22,8 @@ use super::{ANSWER_TIMEOUT, describe, is_denial};
 use crate::{Bundles, Credentials, IdentityError, Svid};
 
 const MAX_DELAY: Duration = Duration::from_secs(2);
+const MIN_PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE_WITHOUT_SVID: Duration = Duration::from_secs(60);
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(50))
     .with_max_delay(MAX_DELAY)
@@ -72,7 +77,7 @@ impl Subscription {
             return Ok(());
         };
         let mut stream = pin!(stream);
-        while let Some(message) = stream.next().await {
+        while let Ok(Some(message)) = timeout(self.patience(), stream.next()).await {
             match message {
                 Ok(context) => {
                     if self.publish(&context) {
@@ -88,17 +93,28 @@ impl Subscription {
         Ok(())
     }
 
+    /// How long a stream may be silent. A dead TCP connection looks no different, and must not outlast the SVID.
+    fn patience(&self) -> Duration {
+        let Ok(expiry) = self.credentials.borrow().svid().map(|svid| svid.expires_at()) else {
+            return PATIENCE_WITHOUT_SVID;
+        };
+        (expiry.duration_since(SystemTime::now()).unwrap_or_default() * 3 / 4).max(MIN_PATIENCE)
+    }
+
     /// Each message is the whole state, so its bundles apply even when it has no SVID for us.
     fn publish(&self, context: &X509Context) -> bool {
         let bundles = bundles_of(context);
-        let Some(ours) = context.svids().iter().find(|svid| svid.spiffe_id().to_string() == self.id.as_str())
+        let ours = context.svids().iter().filter(|svid| svid.spiffe_id().to_string() == self.id.as_str());
+        // SPIRE sends one for each registration entry, so several may have our ID.
+        let Some(best) =
+            ours.map(|svid| usable_credentials(svid, bundles.clone())).min_by_key(Result::is_err)
         else {
             let issued: Vec<_> =
                 context.svids().iter().take(5).map(|svid| svid.spiffe_id().to_string()).collect();
             self.withdraw(format!("SVIDs were issued only for other IDs: {}", issued.join(", ")), bundles);
             return false;
         };
-        match usable_credentials(ours, bundles.clone()) {
+        match best {
             Ok(credentials) => {
                 tracing::debug!(id = %self.id, "received credentials from the Workload API");
                 self.answers.send_replace(String::new());

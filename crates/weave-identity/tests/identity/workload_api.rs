@@ -7,9 +7,9 @@ use weave_identity::{Identity, IdentityError, WorkloadApi};
 
 use crate::{
     PATIENCE, ca, partner,
-    pki::{Authority, as_issued},
+    pki::{Authority, as_issued, uri},
     planner,
-    scripted_api::{ScriptedApi, message},
+    scripted_api::{ScriptedApi, message, proto::X509svidResponse},
     until, worker,
 };
 
@@ -87,6 +87,34 @@ async fn the_configured_id_is_chosen_among_several_and_its_absence_withdraws_it(
 
     stream.send(Ok(message(&root, &[worker()], None)));
     until(&identity, || matches!(identity.svid(), Err(IdentityError::Withdrawn(_)))).await;
+}
+
+/// Makes the first SVID expire in this many seconds.
+fn expiring(root: &Authority, seconds: i64, mut message: X509svidResponse) -> X509svidResponse {
+    let leaf = root.leaf(|params| {
+        params.subject_alt_names = vec![uri(planner().as_str())];
+        params.not_after = time::OffsetDateTime::now_utc() + time::Duration::seconds(seconds);
+    });
+    let svid = &mut message.svids[0];
+    (svid.x509_svid, svid.x509_svid_key) = (leaf.chain[0].to_vec(), leaf.key.serialize_der());
+    message
+}
+
+#[tokio::test]
+async fn an_expired_svid_does_not_hide_a_good_one_with_the_same_id() {
+    let (api, root) = (ScriptedApi::start(), Authority::root(as_issued));
+    let message = expiring(&root, -1, message(&root, &[planner(), planner()], None));
+    let good = message.svids[1].x509_svid.clone();
+    let _stream = api.next_stream(Ok(message));
+    assert_eq!(*connect(planner(), &api.endpoint).await.svid().unwrap().chain()[0], good);
+}
+
+#[tokio::test]
+async fn a_stream_that_stays_silent_as_the_svid_runs_out_is_opened_again() {
+    let (api, root) = (ScriptedApi::start(), Authority::root(as_issued));
+    let _silent = api.next_stream(Ok(expiring(&root, 5, message(&root, &[planner()], None))));
+    let _next = api.next_stream(Ok(message(&root, &[planner()], None)));
+    rotation(&connect(planner(), &api.endpoint).await).await;
 }
 
 #[tokio::test]

@@ -134,6 +134,8 @@ fn a_value_may_use_flat_keys_but_not_both_spellings_of_one() {
         ),
         (json!({"name": "a", "agent": {"name": "b"}}), Some("name")),
         (json!({"name": "a", "trust_domain": "b", "server_prot": 1}), Some("server_prot")),
+        (json!({"name": "a", "trust_domain": "b", "identity_provider": "vault"}), Some("identity.provider")),
+        (json!({"name": "a", "trust_domain": "b", "opa_endpoint": []}), Some("authorization.opa_endpoint")),
         (json!([]), None),
     ] {
         assert_eq!(Config::from_value(value).unwrap_err().key(), key);

@@ -77,6 +77,10 @@ async fn methods_share_their_value_and_keep_to_their_peer_patterns() {
     let site = Site::new();
     let agent = Agent::from_value(site.settings("worker")).unwrap();
     let worker = agent.capabilities(Counter::default()).capabilities(Constant(7)).start().await.unwrap();
+    let listed = json!(worker.capabilities().collect::<Vec<_>>());
+    let reset = listed.as_array().unwrap().iter().find(|info| info["name"] == "reset").unwrap();
+    assert_eq!([&reset["description"], &reset["audit_level"]], ["Starts again.", "warning"]);
+    assert_eq!(reset["requires_peer_patterns"].as_array().unwrap().len(), 3);
     let (planner, janitor) = (site.client("planner", &worker).await, site.client("janitor", &worker).await);
 
     assert_eq!(planner.call::<_, i64>("worker", "add", &json!({"by": 2})).await.unwrap(), 2);

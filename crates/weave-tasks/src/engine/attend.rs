@@ -68,14 +68,7 @@ impl<E: Executor> Engine<E> {
     fn settle_doubt(&self, attempted: Head, before: Option<TaskState>, slot: Slot, start: Option<Start<E>>) {
         let engine = self.clone();
         self.0.tasks.work.spawn(async move {
-            // It fits no version, so it changes nothing. Once it is answered, the write before it cannot land late.
-            let barrier = Write {
-                replaces: u32::MAX.into(),
-                head: attempted.clone(),
-                entries: Vec::new(),
-                claim: None,
-                before: None,
-            };
+            let barrier = attempted.barrier();
             let hold = Hold::new(engine.0.tasks.clone(), attempted);
             engine.0.tasks.halted.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await;
             hold.patiently(|| async { Ok(hold.tasks.log.write(barrier.clone()).await?) }).await.ok();

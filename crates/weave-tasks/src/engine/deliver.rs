@@ -81,7 +81,7 @@ impl<E: Executor> Engine<E> {
                 && !self.post(hold, id, &origin, media_type, body.to_string().into()).await?
             {
                 // A dead webhook would spend minutes on each event of its backlog; only the latest is still tried.
-                position = position.max(hold.watch().current().await?.length - 1);
+                position = position.max(hold.watch().current().await?.latest_event);
             }
             if position > webhook.position && (body.is_some() || position >= head.length) {
                 let advance = |head: &mut Head| {

@@ -87,6 +87,7 @@ impl<E: Executor> Engine<E> {
                 halted,
                 work: TaskTracker::new(),
                 condition: Default::default(),
+                doubted: Default::default(),
                 delay: Default::default(),
                 watcher,
             }),

@@ -22,9 +22,12 @@ impl<E: Executor> Engine<E> {
         let task = config.task_id.clone().unwrap_or_default();
         let webhook = self.webhook(config, is_v0_3)?;
         let answer = shown(&webhook, &task);
-        self.amend(owner, task, move |head| head.register(webhook.clone(), head.length))
-            .await
-            .map(|()| answer)
+        let register = move |head: &mut Head| {
+            // A caller cannot help it if the task ends first, and must still hear of that.
+            let position = if head.state.is_terminal() { head.latest_event } else { head.length };
+            head.register(webhook.clone(), position)
+        };
+        self.amend(owner, task, register).await.map(|()| answer)
     }
 
     pub(super) async fn get_push_config(

@@ -228,7 +228,8 @@ impl Head {
             _ => TaskState::Working,
         };
         let message = is_kept.then(|| Record::Message(message.clone().with_context(head.context.clone())));
-        let status = (state != head.state).then(|| Record::status(&head, state, None));
+        let note = || head.open_approval().map(|approval| Message::clone(&approval.note));
+        let status = (state != head.state).then(|| Record::status(&head, state, note()));
         Ok(head.appending(message.into_iter().chain(status).map(Entry::from))?)
     }
 }

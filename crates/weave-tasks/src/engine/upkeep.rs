@@ -8,11 +8,12 @@ use weave_a2a::Timestamp;
 
 use super::Engine;
 use crate::{
-    Executor,
+    Executor, StoreError,
     log::{Change, Head},
 };
 
 const POLL: Duration = Duration::from_millis(250);
+const DOUBT_PAUSE: Duration = Duration::from_secs(1);
 const DUE_BATCH: usize = 64;
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 const PRUNE_BATCH: usize = 500;
@@ -25,8 +26,15 @@ impl<E: Executor> Engine<E> {
             self.0.tasks.work.close();
             self.0.tasks.work.wait().await;
         };
-        let chores =
-            async { tokio::join!(self.renew(), self.take_up_due(), self.relay_changes(), self.prune()) };
+        let chores = async {
+            tokio::join!(
+                self.renew(),
+                self.take_up_due(),
+                self.relay_changes(),
+                self.catch_late_writes(),
+                self.prune()
+            )
+        };
         tokio::select! { () = done => {}, _ = chores => {} }
     }
 
@@ -73,6 +81,24 @@ impl<E: Executor> Engine<E> {
                 Change::Task(task) => signals.rumour(&task),
                 Change::Missed => signals.rumour_all(),
             }
+        }
+    }
+
+    /// A write that we gave up on may land later, and no store announces our own. So once none can, all read again.
+    async fn catch_late_writes(&self) {
+        let tasks = &self.0.tasks;
+        let mut doubted = tasks.doubted.subscribe();
+        loop {
+            let barrier = doubted.borrow_and_update().as_ref().map(Head::barrier);
+            if let Some(barrier) = barrier {
+                sleep(DOUBT_PAUSE).await;
+                while let Err(StoreError::Unavailable(_)) = tasks.log.write(barrier.clone()).await {
+                    sleep(DOUBT_PAUSE).await;
+                }
+                tasks.signals.rumour_all();
+            }
+            // The sender lives as long as the engine.
+            doubted.changed().await.ok();
         }
     }
 

@@ -5,7 +5,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weave_a2a::{ContextId, PushConfig, TaskId, TaskState, Timestamp};
+use weave_a2a::{ContextId, Message, PushConfig, TaskId, TaskState, Timestamp};
 
 use crate::{Child, Renewal};
 
@@ -31,6 +31,8 @@ pub struct Members {
     pub(crate) length: u64,
     /// How many of the entries are events of the task's stream.
     pub(crate) sequence: u64,
+    /// How many entries come before the latest event.
+    pub(crate) latest_event: u64,
     /// How many of the entries are the caller's messages.
     pub(crate) messages: u64,
     pub(crate) bytes: u64,
@@ -81,6 +83,8 @@ pub(crate) struct Webhook {
 pub(crate) struct Approval {
     pub(crate) id: String,
     pub(crate) expires_at: Timestamp,
+    /// The status message that tells the caller of it.
+    pub(crate) note: Arc<Message>,
     pub(crate) standing: Standing,
 }
 
@@ -109,6 +113,7 @@ impl Head {
             version: 0,
             length: 0,
             sequence: 0,
+            latest_event: 0,
             messages: 0,
             bytes: 0,
             is_durable: false,
@@ -188,7 +193,11 @@ impl Head {
 
     /// Whether someone has yet to decide a request of its.
     pub fn awaits_approval(&self) -> bool {
-        self.approvals.iter().any(|approval| matches!(approval.standing, Standing::Open(_)))
+        self.open_approval().is_some()
+    }
+
+    pub(crate) fn open_approval(&self) -> Option<&Approval> {
+        self.approvals.iter().find(|approval| matches!(approval.standing, Standing::Open(_)))
     }
 
     /// When it ended, once nothing is left to do for it.

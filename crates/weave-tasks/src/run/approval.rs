@@ -49,15 +49,17 @@ impl Run {
         let approval = Approval {
             id: id.clone(),
             expires_at: Timestamp::now().after(expires_in),
+            note: Arc::new(note(&id)),
             standing: Standing::Open(Arc::new(request)),
         };
-        let status = |head: &Head| match head.approvals.len() {
-            MAX_PER_TASK.. => Err(RunError::TooMany("approval requests", MAX_PER_TASK)),
-            _ if head.state == TaskState::InputRequired => Ok(Vec::new()),
-            _ => Ok(vec![
-                Record::status(head, TaskState::AuthRequired, Some(note(&approval.id)))
-                    .within_depth_limit()?,
-            ]),
+        let status = |head: &Head| {
+            let note = Some(Message::clone(&approval.note));
+            let status = Record::status(head, TaskState::AuthRequired, note).within_depth_limit()?;
+            match head.approvals.len() {
+                MAX_PER_TASK.. => Err(RunError::TooMany("approval requests", MAX_PER_TASK)),
+                _ if head.state == TaskState::InputRequired => Ok(Vec::new()),
+                _ => Ok(vec![status]),
+            }
         };
         step.record_with(id, status, |head| head.approvals.push(approval.clone())).await
     }

@@ -22,6 +22,9 @@ pub enum RunError {
     /// A value nests too deeply for peers to read.
     #[error("the task's output nests too deeply")]
     TooDeep,
+    /// A2A allows no artifact without an ID or without parts.
+    #[error("an artifact needs an ID and a part")]
+    EmptyArtifact,
     /// A step's result cannot be written as JSON and read back.
     #[error("a step's result cannot be recorded")]
     Unrecordable(#[source] serde_json::Error),

@@ -12,6 +12,9 @@ impl Run {
 
     /// Adds a chunk to the artifact with that ID. A whole artifact is one chunk that is the last.
     pub async fn artifact(&self, chunk: Artifact, last_chunk: bool) -> Result<(), RunError> {
+        if chunk.artifact_id.is_empty() || chunk.parts.is_empty() {
+            return Err(RunError::EmptyArtifact);
+        }
         let step = self.step(&format!("artifact {}", chunk.artifact_id));
         let mut open = self.0.open_artifacts.lock().await;
         let append = open.contains(&chunk.artifact_id);

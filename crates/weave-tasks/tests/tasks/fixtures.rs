@@ -68,6 +68,9 @@ pub(crate) struct Log {
     pub(crate) gate: RwLock<()>,
     pub(crate) failing: AtomicBool,
     pub(crate) losing_answers: AtomicBool,
+    /// The next write fails, and lands only when another arrives.
+    pub(crate) landing_late: AtomicBool,
+    late: parking_lot::Mutex<Option<Write>>,
     pub(crate) last_write: parking_lot::Mutex<Option<Write>>,
 }
 
@@ -77,6 +80,14 @@ impl TaskLog for Log {
         let _open = self.gate.read().await;
         if self.failing.load(SeqCst) {
             return Err(StoreError::Unavailable("secret-detail".into()));
+        }
+        let late = self.late.lock().take();
+        if let Some(late) = late {
+            self.store.write(late).await?;
+        }
+        if self.landing_late.swap(false, SeqCst) {
+            *self.late.lock() = Some(write);
+            return Err(StoreError::Unavailable("no answer in time".into()));
         }
         *self.last_write.lock() = Some(write.clone());
         let written = self.store.write(write).await;

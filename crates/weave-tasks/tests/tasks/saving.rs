@@ -105,3 +105,26 @@ async fn a_write_whose_answer_is_lost_counts_exactly_once() {
     job.complete().await;
     assert_eq!(told(events).await, ["3 once", "4 COMPLETED"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_that_lands_after_it_was_given_up_still_ends_the_run_and_its_streams() {
+    let agent = Agent::new();
+    let mut job = agent.start().await;
+    let events = tokio::spawn(told(agent.alice.subscribe_after(job.id(), 2).await.unwrap()));
+    agent.log.landing_late.store(true, SeqCst);
+    assert_eq!(kind(agent.alice.cancel_task(job.id()).await), ErrorKind::Unavailable);
+    assert_eq!(events.await.unwrap(), ["3 CANCELED"]);
+    soon(job.outcome.closed()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_artifact_that_a2a_forbids_is_not_saved() {
+    let agent = Agent::new();
+    let job = agent.start().await;
+    let mut hollow = Artifact::new("a", "x");
+    hollow.parts.clear();
+    for artifact in [hollow, Artifact::new("", "x")] {
+        assert!(matches!(job.run.artifact(artifact, true).await, Err(RunError::EmptyArtifact)));
+    }
+    assert_eq!(agent.get(&job.id()).await.artifacts, []);
+}

@@ -6,7 +6,7 @@ mod collector;
 mod domain;
 mod process;
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, process::Command, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
@@ -16,7 +16,7 @@ pub(crate) use browser::Browser;
 pub(crate) use caller::{Caller, chunks, output};
 pub(crate) use collector::{Collector, Span};
 pub(crate) use domain::{Domain, Server};
-pub(crate) use process::Process;
+pub(crate) use process::{Process, provided};
 
 /// Allows for a cold Python start on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -38,4 +38,12 @@ pub(crate) fn bytes(value: &Value) -> Vec<u8> {
 /// Fails the test instead of letting it hang.
 pub(crate) async fn in_time<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, work).await.expect("timed out")
+}
+
+/// Gives the command's standard output.
+pub(crate) fn succeeds(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{stdout}\n{}", String::from_utf8_lossy(&output.stderr));
+    stdout
 }

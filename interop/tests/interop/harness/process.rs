@@ -5,6 +5,7 @@ use std::{
     thread,
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
@@ -94,6 +95,12 @@ impl Process {
         self.wait_for(|line| serde_json::from_str::<Map<_, _>>(line).ok()).await.into()
     }
 
+    /// As Ctrl-C. Waits for a clean end.
+    pub(crate) fn interrupt(mut self) {
+        kill_process(Pid::from_child(&self.child), Signal::INT).unwrap();
+        assert!(self.child.wait().unwrap().success());
+    }
+
     /// Sends a script a command and waits for its report.
     pub(crate) async fn ask(&mut self, command: Value) -> Value {
         writeln!(self.child.stdin.as_ref().unwrap(), "{command}").unwrap();
@@ -109,7 +116,7 @@ impl Drop for Process {
 }
 
 /// The program that `variable` names, out of reach of any HTTP proxy in the environment.
-fn provided(variable: &str) -> Command {
+pub(crate) fn provided(variable: &str) -> Command {
     let program = env::var_os(variable).unwrap_or_else(|| panic!("{variable} is set by cargo xtask interop"));
     let mut command = Command::new(program);
     command.env("no_proxy", "127.0.0.1,localhost").env("NO_PROXY", "127.0.0.1,localhost");

@@ -3,7 +3,7 @@ use std::{error::Error as StdError, fmt::Display, io, iter, sync::Arc, time::Dur
 use bytes::Bytes;
 use http::{Method, StatusCode, request::Parts};
 use http_body_util::BodyExt;
-use reqwest::{Client, Url, redirect, tls};
+use reqwest::{Client, Url, tls};
 use tokio::sync::OnceCell;
 use weave_a2a::{Body, BoxError, Error, ErrorKind, HttpClient, Repeat, async_trait};
 use weave_identity::Identity;
@@ -101,12 +101,9 @@ impl Https {
 }
 
 fn client(peer: &ExternalPeer) -> Result<Client, ExternalError> {
-    let mut builder = Client::builder()
+    let mut builder = crate::direct::client(true)
         .https_only(true)
         .tls_version_min(tls::Version::TLS_1_3)
-        // A proxy or a redirect would choose the address in our place.
-        .no_proxy()
-        .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS);
     if let Some(roots) = peer.roots()? {

@@ -4,21 +4,15 @@ mod credential;
 mod https;
 mod mask;
 
-use std::{
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 use http::{HeaderName, header};
 use reqwest::{Certificate, Url};
 use weave_id::SpiffeId;
 
 use self::credential::Credential;
-pub use self::credential::SecretSource;
 pub(super) use self::https::Https;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::{SecretSource, secret::read_text};
 
 /// An agent that has no SPIFFE identity, for [`Roster::with_external`](crate::Roster::with_external).
 ///
@@ -149,18 +143,4 @@ fn is_free(header: &HeaderName) -> bool {
         "host" | "accept" | "connection" | "te" | "transfer-encoding" | "idempotency-key" | "last-event-id"
     );
     !is_taken && !["content-", "a2a-", "x-a2a-"].iter().any(|family| name.starts_with(family))
-}
-
-/// The text of a small file, without a byte-order mark.
-fn read_text(path: &Path) -> Result<String, String> {
-    let read = || {
-        // Checked before opening, which would wait for ever on a pipe.
-        let metadata = fs::metadata(path)?;
-        if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
-            return Err(io::Error::other("not a regular file of at most 1 MiB"));
-        }
-        io::read_to_string(File::open(path)?)
-    };
-    let text = read().map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -140,11 +140,7 @@ impl<'a> AuditVerifier<'a> {
                 self.report_stray();
                 self.chains[chain].take_damaged(&self.place, &mut self.report);
             }
-            _ => match Stray::of(line) {
-                // The format before this one had no chain, and a file may have begun under it.
-                Stray::OtherVersion(1) if self.chains.is_empty() => self.report.records += 1,
-                stray => self.hold(stray),
-            },
+            _ => self.hold(Stray::of(line)),
         }
     }
 

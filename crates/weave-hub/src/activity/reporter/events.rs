@@ -1,9 +1,6 @@
 //! Turns what an agent does into records. Traffic with the hub is left out, or reporting would report itself.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::{collections::VecDeque, time::Duration};
 
 use weave_a2a::{ErrorKind, TaskState, Timestamp};
 use weave_agent::{
@@ -47,7 +44,7 @@ impl Observer for Reporter {
             action: event.capability.into(),
             outcome,
             reason: event.reason.into(),
-            time: start_of(&event.span),
+            time: event.span.started.into(),
             trace_id: Some(event.span.trace_id.to_string()),
             span_id: event.span.parent_id.map(|id| id.to_string()),
             task_id: event.task_id.map(ToString::to_string),
@@ -188,7 +185,7 @@ fn running(
         capability: capability.into(),
         task_id: None,
         state: CallState::Running,
-        started_at: start_of(span),
+        started_at: span.started.into(),
         ended_at: None,
         trace_id: span.trace_id.to_string(),
         span_id: span.span_id.to_string(),
@@ -199,10 +196,6 @@ fn running(
 
 fn is_send(operation: &str) -> bool {
     matches!(operation, "SendMessage" | "SendStreamingMessage")
-}
-
-fn start_of(span: &Span) -> Timestamp {
-    Timestamp::default().after(span.started.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
 fn state_of(state: TaskState) -> CallState {

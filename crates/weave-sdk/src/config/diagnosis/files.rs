@@ -6,7 +6,9 @@ use rustix::fs::{Access, access};
 use tokio::time::timeout;
 
 use super::Finding;
-use crate::{Config, config::sections::Store};
+use crate::Config;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+use crate::config::sections::Store;
 
 const STORE: &str = "store";
 
@@ -27,6 +29,7 @@ impl Config {
         }
     }
 
+    #[allow(clippy::match_single_binding, reason = "each store is a feature")]
     pub(super) async fn diagnose_store(&self, patience: Duration) -> Finding {
         let store = self.sections.tasks.store();
         if let Some(problem) = store.missing_feature() {

@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
+use weave_a2a::Timestamp;
 use weave_authz::{AuditLevel, AuditLog, Direction, Enforcer, Mode, Rules};
 use weave_hub::{Member, Reporter};
 use weave_id::SpiffeId;
 use weave_identity::Identity;
 use weave_transport::TransportError;
 
-use super::{Finding, timestamp};
+use super::Finding;
 use crate::Config;
 
 const CHECK: &str = "hub";
@@ -33,7 +34,9 @@ impl Config {
             timeout(patience, self.refused_by_own_policy(hub, &needed))
         );
         let reached = match reached {
-            Ok(Ok(peer)) => Finding::ok(CHECK, format!("{hub}, until {}", timestamp(peer.expires_at()))),
+            Ok(Ok(peer)) => {
+                Finding::ok(CHECK, format!("{hub}, until {}", Timestamp::from(peer.expires_at())))
+            }
             Ok(Err(error)) => Finding::failed(CHECK, &error).hint(mend(&error)),
             Err(_) => Finding::failed(CHECK, format!("no answer within {patience:?}"))
                 .hint("check `hub.address`, and any firewall on the way"),

@@ -8,7 +8,7 @@ mod peers;
 mod ports;
 mod sidecar;
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::time::timeout;
 use weave_a2a::Timestamp;
@@ -82,7 +82,7 @@ impl Config {
             }
         };
         let own = match identity.verify(svid.chain()) {
-            Ok(_) => Finding::ok(CHECK, format!("{}, until {}", self.id, timestamp(svid.expires_at()))),
+            Ok(_) => Finding::ok(CHECK, format!("{}, until {}", self.id, Timestamp::from(svid.expires_at()))),
             Err(error) => Finding::failed(CHECK, format!("our own bundle refuses our SVID: {error}")).hint(
                 "check the clock, and that the bundle (`identity.ca_cert_path`) has the CA of the SVID",
             ),
@@ -130,8 +130,4 @@ impl Config {
             _ => Finding::ok(check, format!("gives decisions, in {} mode", enforcer.mode())),
         }
     }
-}
-
-fn timestamp(time: SystemTime) -> Timestamp {
-    Timestamp::from_unix_millis(0).after(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }

@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use tokio::time::timeout;
-use weave_a2a::AgentCard;
+use weave_a2a::{AgentCard, Timestamp};
 use weave_agent::{CallError, Outbound, OutboundSettings};
 use weave_authz::{AuditLog, Enforcer, Mode, Rules};
 use weave_id::SpiffeId;
 use weave_identity::{Identity, VerifyError};
 use weave_transport::{Transport, TransportError};
 
-use super::{Finding, timestamp};
+use super::Finding;
 use crate::Config;
 
 const AT_ONCE: usize = 16;
@@ -46,7 +46,7 @@ impl Config {
             };
         }
         match transport.connect(id).await {
-            Ok(peer) => Finding::ok(check, format!("{id}, until {}", timestamp(peer.expires_at()))),
+            Ok(peer) => Finding::ok(check, format!("{id}, until {}", Timestamp::from(peer.expires_at()))),
             Err(TransportError::Unresolved { .. }) if self.hub_id().is_some() => {
                 Finding::skipped(check, "its address comes from the hub")
             }

@@ -5,13 +5,14 @@ use sqlx::PgConnection;
 use crate::sql::{group::Edit, store::now};
 
 const COMMIT: &str = "SELECT commit_group(
-    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23
+    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24
 )";
 
 pub(super) async fn commit(
     writer: &mut PgConnection,
     agent: i64,
     sender: String,
+    failures: i64,
     group: Vec<Edit>,
 ) -> sqlx::Result<Vec<bool>> {
     let (mut tasks, mut records) = (Vec::new(), Vec::new());
@@ -24,6 +25,7 @@ pub(super) async fn commit(
     let saved: Vec<bool> = sqlx::query_scalar(COMMIT)
         .bind(agent)
         .bind(sender)
+        .bind(failures)
         .bind(now())
         .bind(column(&tasks, |task| &*task.id))
         .bind(column(&tasks, |task| task.replaces))

@@ -51,6 +51,9 @@ CREATE TABLE tallies (
 
 CREATE TABLE runners (agent bigint, name bytea, alive_until bigint NOT NULL, PRIMARY KEY (agent, name));
 
+-- A store counts its failed commits. One from an earlier count was given up, and must not land after a later one.
+CREATE TABLE fences (name text PRIMARY KEY, agent bigint NOT NULL, failures bigint NOT NULL, raised_at bigint NOT NULL);
+
 CREATE TABLE records (agent bigint, expires_at bigint, key bytea, value bytea NOT NULL, PRIMARY KEY (agent, key));
 CREATE INDEX records_expiring ON records (agent, expires_at) WHERE expires_at IS NOT NULL;
 
@@ -84,7 +87,7 @@ END $$;
 
 -- Takes a column of the group in each array, and says for each task and then each record whether it was saved.
 CREATE FUNCTION commit_group(
-    us bigint, sender text, now_millis bigint,
+    us bigint, sender text, failed_before bigint, now_millis bigint,
     ids bytea[], replaced bigint[], versions bigint[], owners bytea[], contexts bytea[], states bigint[],
     status_times bigint[], holders bytea[], wake_times bigint[], awaiting_ids bytea[], end_times bigint[],
     heads bytea[], claim_keys bytea[], new_claims bytea[], entry_counts bigint[], new_entries bytea[],
@@ -95,10 +98,18 @@ DECLARE
     changes tally_change[] := '{}';
     entries_seen bigint := 0;
     task_number bigint;
+    fence bigint;
     item record;
     stored record;
 BEGIN
     PERFORM take_turn(us);
+    fence := coalesce((SELECT failures FROM fences WHERE name = sender), 0);
+    IF failed_before < fence THEN
+        RAISE 'this commit was given up';
+    ELSIF failed_before > fence THEN
+        INSERT INTO fences VALUES (sender, us, failed_before, clock())
+        ON CONFLICT (name) DO UPDATE SET failures = excluded.failures, raised_at = excluded.raised_at;
+    END IF;
 
     FOR item IN
         SELECT * FROM unnest(
@@ -193,6 +204,7 @@ DECLARE
     swept bigint;
 BEGIN
     PERFORM take_turn(us);
+    DELETE FROM fences WHERE agent = us AND raised_at < clock() - 86400000;
     DELETE FROM runners WHERE agent = us AND alive_until <= clock();
     DELETE FROM records WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM records WHERE agent = us AND expires_at <= now_millis ORDER BY expires_at LIMIT most

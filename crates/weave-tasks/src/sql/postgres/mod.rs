@@ -3,7 +3,10 @@ mod edits;
 mod schema;
 mod session;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering::SeqCst},
+};
 
 use futures::stream::BoxStream;
 use sqlx::{PgConnection, Row, postgres::PgConnectOptions};
@@ -37,6 +40,8 @@ struct Postgres {
     namespace: String,
     agent: i64,
     sender: String,
+    /// Fences off a failed commit that the network has yet to deliver.
+    failures: AtomicI64,
     readers: Arc<Connections<PgConnection>>,
     writers: Arc<Connections<PgConnection>>,
 }
@@ -51,6 +56,7 @@ impl PostgresStore {
             agent: schema::prepare(&options, namespace).await?,
             namespace: namespace.to_owned(),
             sender: changes::new_sender(),
+            failures: AtomicI64::new(0),
             readers: connections(READERS, options.clone()),
             writers: connections(WRITERS, options.clone()),
             options,
@@ -101,8 +107,13 @@ impl Backend for Postgres {
     }
 
     async fn commit(&self, group: Vec<Edit>) -> sqlx::Result<Vec<bool>> {
-        let (agent, sender) = (self.agent, self.sender.clone());
-        self.writers.run(move |writer| Box::pin(edits::commit(writer, agent, sender, group))).await
+        let (agent, sender, failures) = (self.agent, self.sender.clone(), self.failures.load(SeqCst));
+        let saved = self
+            .writers
+            .run(move |writer| Box::pin(edits::commit(writer, agent, sender, failures, group)))
+            .await;
+        self.failures.fetch_add(saved.is_err().into(), SeqCst);
+        saved
     }
 
     async fn prune(&self, before: i64, limit: i64) -> sqlx::Result<i64> {

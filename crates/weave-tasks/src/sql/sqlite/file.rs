@@ -83,7 +83,13 @@ pub(super) fn options(path: &Path) -> SqliteConnectOptions {
 fn create(path: &Path) -> io::Result<PathBuf> {
     // An existing file is not opened, since closing it would drop SQLite's locks on it in this process.
     if !path.try_exists()? {
+        let absolute = std::path::absolute(path)?;
+        let missing: Vec<_> = absolute.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
         DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        // SQLite syncs only the folder that holds its files.
+        for parent in missing.into_iter().filter_map(Path::parent) {
+            File::open(parent)?.sync_all()?;
+        }
         private().open(path)?;
     }
     if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { path.canonicalize() }

@@ -1,0 +1,19 @@
+//! Writes each Rust block of the manual to a file of its own, for the tests to include.
+
+#[allow(dead_code, unreachable_pub, reason = "the tests use the rest")]
+#[path = "src/lib.rs"]
+mod manual;
+
+use std::{env, fs, io, path::PathBuf};
+
+fn main() -> io::Result<()> {
+    let folder = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
+    println!("cargo::rerun-if-changed=../docs");
+    for page in manual::pages()? {
+        println!("cargo::rerun-if-changed={}", page.path.display());
+        for (name, code) in page.rust() {
+            fs::write(folder.join(name).with_extension("rs"), format!("{{\n{code}}}\n"))?;
+        }
+    }
+    Ok(())
+}
