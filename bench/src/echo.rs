@@ -97,8 +97,12 @@ pub(crate) fn start(skill: &str, part: Value) -> Value {
 impl Binding {
     /// Each has a text of its own, so that no reply can pass for another's.
     pub(crate) async fn echo(self, connection: &mut Connection) -> Result<Echo> {
+        self.echo_of("hello", connection).await
+    }
+
+    pub(crate) async fn echo_of(self, words: &str, connection: &mut Connection) -> Result<Echo> {
         let id = format!("{:032x}", fastrand::u128(..));
-        let text = format!("hello {id}");
+        let text = format!("{words} {id}");
         let (path, media_type, body) = self.request(id, &text);
         let (head, body) = connection.post(path, media_type, body).await?.into_parts();
         let body = body.collect().await?.to_bytes();

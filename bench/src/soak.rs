@@ -32,6 +32,8 @@ const OUTAGE: Duration = Duration::from_secs(2);
 /// The agents read their policy files more often than this.
 const RELOAD_TIME: Duration = Duration::from_secs(3);
 const SETTLING_TIME: Duration = Duration::from_secs(120);
+const AGENTS: [&str; 2] = ["front", "back"];
+const DENY_REASON: &str = "not welcome";
 const WORKLOADS: [&str; 6] = ["front", "back", "hub", "load", "guest", "intruder"];
 
 /// What is restarted.
@@ -97,8 +99,8 @@ pub(crate) async fn run(site: &Site, duration: Duration) -> Result<()> {
         around.disturb(&callers[1], end),
         watch(&agents, duration),
     )?;
-    println!("{work:?} through {faults} faults; the intruder was kept out {refused} times");
-    for (name, samples) in ["front", "back"].iter().zip(sizes) {
+    println!("{work:?} through {faults} faults; the agents denied the intruder {refused:?} times");
+    for (name, samples) in AGENTS.iter().zip(sizes) {
         judge_growth(name, &samples)?;
     }
     Ok(())
@@ -114,7 +116,14 @@ impl Surroundings<'_> {
         }
         if self.opa.is_none() {
             let mut opa = pinned(provided("WEAVE_TEST_OPA")?);
-            opa.args(["run", "--server", "--skip-version-check", "--addr", &self.opa_address.to_string()]);
+            opa.args([
+                "run",
+                "--server",
+                "--watch",
+                "--skip-version-check",
+                "--addr",
+                &self.opa_address.to_string(),
+            ]);
             self.opa = Some(opa.arg(self.site.path("soak.rego")).stderr(Stdio::null()).spawn()?);
         }
         if self.hub.is_none() {
@@ -148,10 +157,11 @@ impl Surroundings<'_> {
         for is_welcome in [true, false] {
             write_policy(self.site, is_welcome)?;
             sleep(RELOAD_TIME).await;
-            let answer = guest.call::<_, String>("front", "echo", "hello").await;
-            let is_right =
-                if is_welcome { answer.is_ok() } else { matches!(answer, Err(CallError::Denied { .. })) };
-            ensure!(is_right, "after a change of policy the guest got {answer:?}");
+            for target in AGENTS {
+                let answer = guest.call::<_, String>(target, "echo", "hello").await;
+                let is_right = if is_welcome { answer.is_ok() } else { is_unwelcome(&answer) };
+                ensure!(is_right, "after a change of policy {target} gave the guest {answer:?}");
+            }
         }
         Ok(())
     }
@@ -182,11 +192,10 @@ async fn work(front: Client, end: Instant) -> Result<Counts> {
                     counts.completed += 1;
                 }
                 Ok(task) if task.status.state.is_terminal() => {
-                    ensure!(
-                        task.status.text().contains("a call to another agent"),
-                        "task {id}: {}",
-                        task.status.text()
-                    );
+                    let why = task.status.text();
+                    let is_outage =
+                        ["could not reach it", "policy service is unavailable", "could not be evaluated"];
+                    ensure!(is_outage.iter().any(|words| why.contains(words)), "task {id}: {why}");
                     counts.failed += 1;
                 }
                 Ok(task) if task.status.state == TaskState::AuthRequired => {
@@ -206,23 +215,31 @@ async fn work(front: Client, end: Instant) -> Result<Counts> {
             }
         }
     }
-    ensure!(counts.completed > 2 * (counts.failed + counts.not_taken), "too little got done: {counts:?}");
+    ensure!(counts.completed > 4 * (counts.failed + counts.not_taken), "too little got done: {counts:?}");
     Ok(counts)
 }
 
-/// Gives the number of tries, none of which may pass.
-async fn intrude(intruder: &Outbound, end: Instant) -> Result<usize> {
-    let mut tries = 0;
+/// No try may pass, and most must get as far as policy. Gives how often each agent's did.
+async fn intrude(intruder: &Outbound, end: Instant) -> Result<[usize; 2]> {
+    let (mut tries, mut denied) = (0, [0; 2]);
     while Instant::now() < end {
-        let target = ["front", "back"][tries % 2];
-        ensure!(
-            intruder.call::<_, String>(target, "echo", "hello").await.is_err(),
-            "{target} let the intruder in"
-        );
+        for (target, denied) in AGENTS.into_iter().zip(&mut denied) {
+            let answer = intruder.call::<_, String>(target, "echo", "hello").await;
+            ensure!(answer.is_err(), "{target} let the intruder in");
+            *denied += usize::from(is_unwelcome(&answer));
+        }
         tries += 1;
-        sleep(Duration::from_millis(100)).await;
+        sleep(Duration::from_millis(200)).await;
     }
-    Ok(tries)
+    ensure!(
+        denied.iter().all(|denied| *denied > tries * 3 / 4),
+        "of {tries} tries each, policy denied {denied:?}"
+    );
+    Ok(denied)
+}
+
+fn is_unwelcome(answer: &Result<String, CallError>) -> bool {
+    matches!(answer, Err(CallError::Denied { reason, .. }) if reason == DENY_REASON)
 }
 
 /// Each agent's resident MiB and open files, sixty times.
@@ -251,9 +268,11 @@ fn judge_growth(name: &str, samples: &[[f64; 2]]) -> Result<()> {
 fn write_policy(site: &Site, welcomes_guest: bool) -> Result<()> {
     let names = if welcomes_guest { &WORKLOADS[..5] } else { &WORKLOADS[..4] };
     let policy = format!(
-        "package weave.authz\ndefault allow := false\nallow if input.source_agent.name in {names:?}\n"
+        "package weave.authz\ndefault allow := false\nallow if input.source_agent.name in {names:?}\n\
+         deny_reason := {DENY_REASON:?}\n"
     );
-    Ok(fs::write(site.path("soak.rego"), policy)?)
+    fs::write(site.path("soak.new"), policy)?;
+    Ok(fs::rename(site.path("soak.new"), site.path("soak.rego"))?)
 }
 
 /// A socket's path must be short.

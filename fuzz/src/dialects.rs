@@ -79,12 +79,21 @@ fn ask(request: Builder, media_type: &str, body: &[u8]) {
     };
     RUNTIME.block_on(async {
         let (head, body) = SERVER.respond((), request).await.into_parts();
-        let body = body.collect().await.unwrap().to_bytes();
+        let body = body.collect().await.unwrap();
+        let grpc_status = body.trailers().unwrap_or(&head.headers).get("grpc-status");
+        assert!(grpc_status.is_none_or(|status| status != "13"), "{head:?} {:?}", body.trailers());
+        let body = body.to_bytes();
         assert!(!head.status.is_server_error(), "{} {body:?}", head.status);
-        if head.headers.get("content-type").is_some_and(|kind| kind.as_bytes().ends_with(b"json"))
-            && !body.is_empty()
-        {
-            assert_ne!(serde_json::from_slice::<Value>(&body).unwrap()["error"]["code"], -32603, "{body:?}");
+        let answers = match head.headers.get("content-type").map(|kind| kind.as_bytes()) {
+            Some(b"text/event-stream") => {
+                body.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"data:")).collect()
+            }
+            Some(kind) if kind.ends_with(b"json") && !body.is_empty() => vec![&body[..]],
+            _ => Vec::new(),
+        };
+        for answer in answers {
+            let code = &serde_json::from_slice::<Value>(answer).unwrap()["error"]["code"];
+            assert!(code != -32603 && code != 500, "{body:?}");
         }
     });
 }

@@ -22,13 +22,11 @@ pub(crate) fn pattern(input: &[u8]) {
     let (text, matches) = (pattern.as_str(), pattern.matches(&id));
     if !text.contains('*') {
         assert_eq!(matches, text == id.as_str());
-    } else if matches && !text.contains("**") {
-        assert_eq!(
-            text.matches('/').count(),
-            id.as_str().matches('/').count(),
-            "a star has left its segment"
-        );
-        assert!(id.as_str().starts_with(text.split('*').next().unwrap()));
+    } else if matches {
+        let has_same_depth = text.matches('/').count() == id.as_str().matches('/').count();
+        assert!(has_same_depth || text.contains("**"), "a star has left its segment");
+        // `**` may stand for no segment, and then takes a slash with it.
+        assert!(id.as_str().starts_with(text.split('*').next().unwrap().trim_end_matches('/')));
         assert!(id.as_str().ends_with(text.rsplit('*').next().unwrap()));
     }
 }

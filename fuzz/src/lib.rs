@@ -6,6 +6,7 @@
 mod cards;
 mod dialects;
 mod ids;
+mod replies;
 mod sse;
 mod tokens;
 
@@ -17,13 +18,14 @@ use tokio::runtime::{Builder, Runtime};
 pub type Target = fn(&[u8]);
 
 /// Every target, by name.
-pub const TARGETS: [(&str, Target); 10] = [
+pub const TARGETS: [(&str, Target); 11] = [
     ("agentvault", dialects::agentvault),
     ("cards", cards::read),
     ("grpc", dialects::grpc),
     ("ids", ids::id),
     ("jsonrpc", dialects::jsonrpc),
     ("patterns", ids::pattern),
+    ("replies", replies::read),
     ("rest", dialects::rest),
     ("sse", sse::read),
     ("tokens", tokens::present),

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::{
     Engine,
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
@@ -47,6 +48,7 @@ static PARTIES: LazyLock<(RunningAgent, Transport)> = LazyLock::new(|| {
 });
 
 /// `links` or `handoff`, then a token a line. One that starts with a brace is claims, which get a good signature.
+/// In them, `SOON` is a good expiry and `PREV` the digest of the token before.
 pub(crate) fn present(input: &[u8]) {
     refusal(input);
 }
@@ -56,9 +58,11 @@ fn refusal(input: &[u8]) -> String {
     let ((agent, caller), (kind, tokens)) = (&*PARTIES, first_line(input));
     let (tokens, is_handoff) = (String::from_utf8_lossy(tokens), kind == b"handoff");
     let typ = if is_handoff { "weave-handoff+jwt" } else { "weave-chain+jwt" };
-    let mut tokens = tokens
-        .lines()
-        .map(|line| if line.starts_with('{') { signed(caller, typ, line) } else { line.into() });
+    let mut tokens = tokens.lines().scan(String::new(), |before, line| {
+        let line = line.replace("PREV", &URL_SAFE_NO_PAD.encode(digest(&SHA256, before.as_bytes())));
+        *before = if line.starts_with('{') { signed(caller, typ, &line) } else { line };
+        Some(before.clone())
+    });
     let mut send =
         SendMessage::from(Message::user("hello").with_skill(if is_handoff { "infer" } else { "echo" }));
     if is_handoff {
@@ -97,5 +101,6 @@ fn signed(caller: &Transport, typ: &str, claims: &str) -> String {
 #[test]
 fn the_seeds_get_past_their_signatures() {
     assert!(refusal(include_bytes!("../inputs/tokens/link")).contains("another request"));
+    assert!(refusal(include_bytes!("../inputs/tokens/chain")).contains("another request"));
     assert!(refusal(include_bytes!("../inputs/tokens/handoff")).contains("another context"));
 }

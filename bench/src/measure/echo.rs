@@ -2,13 +2,13 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::{ROUNDS, chart};
 use crate::{
     connection::{Dialer, Http},
-    echo::Binding,
+    echo::{Binding, JSON, rpc, start},
     load::{CONNECTIONS, Load, Until, median, micros_each},
     site::{Site, in_memory},
 };
@@ -114,8 +114,13 @@ async fn sample(site: &Site, &(_, subject, binding, http): &Contender) -> Result
             site.sidecar(&upstream).await?
         }
     };
-    let mut load =
-        Load::open(&Dialer::new(site, "load", server.address, http)?, CONNECTIONS, binding).await?;
+    let dialer = Dialer::new(site, "load", server.address, http)?;
+    if let Subject::Memory | Subject::Sqlite = subject {
+        let forbidden = rpc("SendMessage", start("echo", json!({"text": "forbidden"})));
+        let status = dialer.connect().await?.post("/", JSON, forbidden).await?.status();
+        ensure!(status == http::StatusCode::FORBIDDEN, "policy is not in force: {status}");
+    }
+    let mut load = Load::open(&dialer, CONNECTIONS, binding).await?;
     load.run(WARM_UP).await?;
     let before = server.process.cpu()?;
     let tally = load.run(RUN).await?;

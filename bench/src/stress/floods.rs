@@ -33,16 +33,16 @@ pub(super) async fn overload(dialer: &Dialer, capacity: f64) -> Result<String> {
             answers.push(answer??);
         }
     }
+    let served_in_time = answers.iter().filter(|answer| **answer == Echo::Served).count();
     for answer in open.join_all().await {
         answers.push(answer?);
     }
-    let shed = answers.iter().filter(|answer| **answer == Echo::Shed).count();
     let [offered, served] =
-        [answers.len(), answers.len() - shed].map(|count| count as f64 / DURATION.as_secs_f64() / capacity);
+        [answers.len(), served_in_time].map(|count| count as f64 / DURATION.as_secs_f64() / capacity);
     let happened = format!(
         "{offered:.1} times its capacity of {capacity:.0} a second was offered, {served:.2} served and the rest shed"
     );
-    ensure!(shed > 0, "nothing was shed: {happened}");
+    ensure!(offered > 5.0 && served > 0.1 && answers.contains(&Echo::Shed), "only {happened}");
     Ok(happened)
 }
 
@@ -93,6 +93,8 @@ pub(super) async fn slow_decisions(dialer: &Dialer) -> Result<String> {
         Ok(denied)
     };
     let denied: usize = join_all((0..CONNECTIONS).map(|_| flood())).await.into_iter().sum::<Result<_>>()?;
-    ensure!(denied > 0, "no decision ran into the time limit");
-    Ok(format!("{CONNECTIONS} callers at once; {denied} decisions were denied at the time limit"))
+    ensure!(denied > 0, "no call was denied");
+    Ok(format!(
+        "{CONNECTIONS} connections of one caller; {denied} calls were denied, at the time limit or waiting for their turn"
+    ))
 }

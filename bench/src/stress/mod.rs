@@ -1,4 +1,4 @@
-//! Each trial mistreats an agent for ten seconds, while a polite caller asks ten times a second.
+//! Each trial mistreats an agent for ten seconds, while a polite caller asks, with a pause of 100 ms.
 //!
 //! It fails unless that caller is always served, memory stays bounded, and the agent is as able afterwards as before.
 
@@ -69,7 +69,7 @@ async fn attempt(site: &Site, trial: Trial) -> Result<()> {
             Trial::StalledHandshakes => stalls::handshakes(&one).await,
             Trial::SlowBodies => stalls::bodies(&one).await,
             Trial::DeafReaders => stalls::readers(&two).await,
-            Trial::NoDescriptors => stalls::descriptors(&one).await,
+            Trial::NoDescriptors => stalls::descriptors(&one, server.process).await,
         }
     });
     let polite = Dialer::new(site, "polite", server.address, Http::One)?;
@@ -92,7 +92,7 @@ async fn attempt(site: &Site, trial: Trial) -> Result<()> {
 /// Two cores cannot offer ten times the usual load, so for the overloads the agent gets a slower store or policy.
 fn sections(site: &Site, trial: Trial) -> Result<Value> {
     let rule = match trial {
-        Trial::OverloadedStore => return Ok(json!({})),
+        Trial::OverloadedStore | Trial::NoDescriptors => return Ok(json!({})),
         Trial::OverloadedCore => {
             "deny contains \"never\" if { some number in numbers.range(1, 1000); number < 0 }"
         }
@@ -115,19 +115,20 @@ async fn speed(site: &Site, server: &Server) -> Result<f64> {
     Ok(load.run(Until::Elapsed(Duration::from_secs(2))).await?.per_second())
 }
 
-/// It connects anew each second. Gives its longest wait.
+/// It connects anew for every ten echoes, of which the first is large. Gives its longest wait.
 async fn ask_politely(dialer: &Dialer) -> Result<Duration> {
     let (end, mut slowest) = (Instant::now() + DURATION, Duration::ZERO);
+    let large = "x".repeat(64 << 10);
     while Instant::now() < end {
         let mut connection = None;
-        for _ in 0..10 {
+        for turn in 0..10 {
             let began = Instant::now();
             let asking = async {
                 let connection = match &mut connection {
                     Some(open) => open,
                     none => none.insert(dialer.connect().await?),
                 };
-                Binding::JsonRpc.echo(connection).await
+                Binding::JsonRpc.echo_of(if turn == 0 { &large } else { "hello" }, connection).await
             };
             ensure!(
                 timeout(PATIENCE, asking).await.context("no answer in time")?? == Echo::Served,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use http::header::CONTENT_TYPE;
 use serde_json::json;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
@@ -14,6 +15,7 @@ use super::DURATION;
 use crate::{
     connection::Dialer,
     echo::{JSON, rpc, start},
+    process::Process,
 };
 
 const HANDSHAKES: usize = 5000;
@@ -61,22 +63,33 @@ pub(super) async fn readers(dialer: &Dialer) -> Result<String> {
     let (end, mut unread) = (Instant::now() + DURATION, Vec::new());
     for _ in 0..READERS {
         let request = rpc("SendStreamingMessage", start("count", json!({"data": {"to": 20_000}})));
-        unread.push(dialer.connect().await?.post("/", JSON, request).await?);
+        let response = dialer.connect().await?.post("/", JSON, request).await?;
+        let is_stream = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream");
+        unread.push((is_stream, response));
     }
     sleep_until(end).await;
-    Ok(format!("{} streams of 20,000 events were never read", unread.len()))
+    // The rest were refused, as their caller had filled its share of the store.
+    let streams = unread.iter().filter(|(is_stream, _)| *is_stream).count();
+    ensure!(streams >= READERS / 4, "only {streams} streams were opened");
+    Ok(format!("{streams} streams of 20,000 events were never read"))
 }
 
 /// Strangers and a verified caller both take what they can get.
-pub(super) async fn descriptors(dialer: &Dialer) -> Result<String> {
+pub(super) async fn descriptors(dialer: &Dialer, agent: Process) -> Result<String> {
     let (end, mut strangers, mut verified) = (Instant::now() + DURATION, Vec::new(), Vec::new());
+    let mut most = 0;
     while Instant::now() < end && verified.len() < IDLE_CONNECTIONS {
         strangers.push(TcpStream::connect(dialer.address).await?);
         verified.extend(timeout_at(end, dialer.handshake()).await.ok().and_then(Result::ok));
+        most = most.max(agent.open_files()?);
         sleep(Duration::from_millis(5)).await;
     }
+    ensure!(most >= 250, "the agent never had more than {most} files open");
     sleep_until(end).await;
-    Ok(format!("with 256 allowed, {} sockets were opened and held", strangers.len() + verified.len()))
+    Ok(format!(
+        "with {most} of 256 descriptors in use, {} sockets were opened and held",
+        strangers.len() + verified.len()
+    ))
 }
 
 async fn await_closing(streams: Vec<impl AsyncRead + Unpin>) -> Result<()> {
