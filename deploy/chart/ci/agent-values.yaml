@@ -1,0 +1,19 @@
+# An agent on SQLite.
+name: worker
+trustDomain: example.org
+image: registry.example.org/weave:0.1.0
+command: [reference-agent, /etc/weave/weave.yaml]
+spire: {className: spire-spire}
+policy:
+  files:
+    policy.rego: |
+      package weave.authz
+
+      default allow := false
+
+      allow if input.action in data.grants[input.source_agent.name]
+  data:
+    grants.yaml: |
+      grants: {planner: [echo]}
+config:
+  server: {max_body_bytes: 8388608}

@@ -1,0 +1,22 @@
+{{- /* Values that would render, and then fail or lose data in the cluster. */ -}}
+{{- if and (not .Values.postgres.url) (or (gt (int .Values.replicas) 1) .Values.autoscaling.enabled) -}}
+{{- fail "replicas need `postgres.url`: each would have tasks of its own" -}}
+{{- end -}}
+{{- if regexMatch "^[a-z]+://[^/@]*:[^/]*@|[?&]password=" .Values.postgres.url -}}
+{{- fail "`postgres.url` goes in a ConfigMap; give its password in `postgres.passwordSecret`" -}}
+{{- end -}}
+{{- if and .Values.postgres.url .Values.networkPolicy.enabled (not .Values.networkPolicy.egress) -}}
+{{- fail "`networkPolicy.egress` needs a rule for PostgreSQL" -}}
+{{- end -}}
+{{- if not (or .Values.policy.files (dig "authorization" "rules" "" .Values.config) (dig "authorization" "opa_endpoint" "" .Values.config)) -}}
+{{- fail "there is no policy: set `policy.files`, or `rules` or `opa_endpoint` under `config.authorization`" -}}
+{{- end -}}
+{{- if hasKey .Values.policy.data "weave.yaml" -}}
+{{- fail "`policy.data` cannot have a file named weave.yaml" -}}
+{{- end -}}
+{{- if ne (eq .Values.role "hub") (hasKey .Values.config "hub_server") -}}
+{{- fail "`role: hub` and `config.hub_server` go together" -}}
+{{- end -}}
+{{- if and (ne .Values.role "sidecar") (or .Values.upstream.image (hasKey .Values.config "sidecar")) -}}
+{{- fail "`upstream` and `config.sidecar` need `role: sidecar`" -}}
+{{- end -}}

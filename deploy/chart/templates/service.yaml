@@ -1,0 +1,10 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "weave.metadata" . | nindent 2 }}
+spec:
+  selector:
+    {{- include "weave.selector" . | nindent 4 }}
+  ports:
+    # Whatever ended TLS on the way would hide the caller's identity.
+    - {name: a2a, port: 8443, targetPort: a2a, appProtocol: tcp}

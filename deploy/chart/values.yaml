@@ -1,0 +1,83 @@
+# agent: your program. sidecar: `weave sidecar` in front of `upstream`. hub: `weave hub`.
+role: agent
+# The agent's name, and its Service's. The default is the release's name.
+name: ""
+trustDomain: ""
+
+# For a sidecar or a hub, an image from deploy/Dockerfile.
+image: ""
+imagePullSecrets: []
+# For an agent, if the image's own command does not start it. WEAVE_CONFIG names its config.
+command: []
+# More variables, as in a container; use them for secrets.
+env: []
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 1Gi}
+
+# Any part of Weave's config. The chart refuses the keys that it sets itself.
+config: {}
+
+# File names and their text. Running agents reload them. Leave both empty if `config` names another provider.
+policy:
+  files: {}
+  data: {}
+
+# The agent behind a sidecar. It must listen on 127.0.0.1, and cannot reach the Workload API.
+upstream:
+  image: ""
+  port: 9999
+  command: []
+  env: []
+  runAsUser: 10001
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+# One pod with a volume, unless `postgres.url` is set.
+sqlite:
+  size: 5Gi
+  storageClass: ""
+
+postgres:
+  # With no password, such as postgres://weave@db.example.org/agents?sslmode=verify-full
+  url: ""
+  passwordSecret: {name: "", key: password}
+
+# These three need PostgreSQL.
+replicas: 1
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  cpuPercent: 70
+disruptionBudget:
+  maxUnavailable: 1
+
+# How long running tasks get when a pod stops.
+drainSeconds: 30
+
+spire:
+  csiDriver: csi.spiffe.io
+  socketName: spire-agent.sock
+  # Whether to make a ClusterSPIFFEID, which takes cluster-wide rights.
+  register: true
+  # Of SPIRE's controller manager. Its own chart makes that NAMESPACE-RELEASE.
+  className: ""
+  # Trust domains whose bundles the workload gets, and whose workloads may be peers.
+  federatesWith: []
+
+networkPolicy:
+  enabled: true
+  # Who may connect to the agent.
+  callers:
+    - podSelector:
+        matchLabels: {app.kubernetes.io/part-of: weave}
+  # Who may read its metrics.
+  scrapers: []
+  # Rules for where it may connect, beside DNS and Weave's pods in this namespace.
+  egress: []
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

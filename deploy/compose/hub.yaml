@@ -1,0 +1,3 @@
+agent: {name: hub, trust_domain: example.org, data_dir: /var/lib/weave}
+authorization: {policy_files: [hub.rego]}
+hub_server: {operators: ["spiffe://example.org/agent/client"]}

@@ -1,0 +1,14 @@
+# For the worker and the client. The hub's own policy decides what each may ask of it.
+package weave.authz
+
+default allow := false
+
+allow if {
+	input.source_agent.name == "client"
+	input.target_agent.name == "worker"
+	input.action in {"echo", "add", "count"}
+}
+
+allow if input.target_agent.name == "hub"
+
+deny_reason := "the client may only echo, add and count"
