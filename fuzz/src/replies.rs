@@ -46,9 +46,9 @@ impl HttpClient for Peer {
             _ => (self.status, "application/json", self.body.clone()),
         };
         let trailers = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
-        let body = Full::<Bytes>::new(body).map_err(Into::into).with_trailers(async { Some(Ok(trailers)) });
+        let body = Full::<Bytes>::new(body).with_trailers(async { Some(Ok(trailers)) });
         let response = http::Response::builder().status(status).header("content-type", media_type);
-        Ok(response.body(body.boxed_unsync()).unwrap())
+        Ok(response.body(Body::new(body)).unwrap())
     }
 }
 

@@ -33,8 +33,8 @@ impl HttpClient for Peer {
             "GET" => ("application/json", vec![card.to_string().into()]),
             _ => ("text/event-stream", self.0.clone()),
         };
-        let body = StreamBody::new(stream::iter(chunks).map(|chunk| Ok(Frame::data(chunk))));
-        Ok(http::Response::builder().header("content-type", media_type).body(body.boxed_unsync()).unwrap())
+        let body = StreamBody::new(stream::iter(chunks).map(|chunk| Ok::<_, Error>(Frame::data(chunk))));
+        Ok(http::Response::builder().header("content-type", media_type).body(Body::new(body)).unwrap())
     }
 }
 

@@ -11,7 +11,23 @@ use anyhow::{Result, bail, ensure};
 use crate::{install, process};
 
 /// The crates beside our own whose types a signature may name. Each one ties our compatibility to its major version.
-const STABLE: &[&str] = &["alloc", "core", "std"];
+const STABLE: &[&str] = &[
+    "alloc",
+    "bytes",
+    "core",
+    "futures_core",
+    "http",
+    "http_body",
+    "hyper",
+    "rustls_pki_types",
+    "schemars",
+    "serde_core",
+    "serde_json",
+    "std",
+    "tokio",
+    "tracing_core",
+    "tracing_subscriber",
+];
 
 /// What the compiler implements and nobody relies on.
 const NOISE: &[&str] = &["Freeze", "StructuralPartialEq", "Unpin", "UnwindSafe"];
@@ -68,11 +84,14 @@ pub fn check(listed: &str, current: &str, may_grow: bool) -> Result<()> {
 }
 
 fn listing(document: &Path) -> Result<String> {
-    let api = public_api::Builder::from_rustdoc_json(document).omit_blanket_impls(true).build()?;
+    let api = public_api::Builder::from_rustdoc_json(document)
+        .omit_blanket_impls(true)
+        .include_function_parameter_names(false)
+        .build()?;
     let is_trait_impl = |line: &str| line.starts_with("impl") && line.contains(" for ");
     let impls: HashSet<_> =
         api.items().filter(|it| is_trait_impl(&it.to_string())).map(|it| it.id()).collect();
-    let mut text = String::new();
+    let (mut text, mut seen) = (String::new(), HashSet::new());
     for item in api.items() {
         let line = item.to_string();
         // A trait's methods come with its impl.
@@ -82,7 +101,7 @@ fn listing(document: &Path) -> Result<String> {
             line.starts_with("impl") && NOISE.iter().any(|name| line.contains(&format!("{name} for ")));
         // A type may become Send or Sync.
         let is_negative = is_trait_impl(&line) && line.contains(" !");
-        if !(is_implied || is_noise || is_negative) {
+        if !(is_implied || is_noise || is_negative) && seen.insert(line.clone()) {
             text += &(line + "\n");
         }
     }

@@ -27,6 +27,7 @@
 //! ```
 
 mod activation;
+mod body;
 mod card;
 mod client;
 mod custom;
@@ -49,6 +50,7 @@ mod wire;
 
 pub use activation::Activation;
 pub use async_trait::async_trait;
+pub use body::Body;
 pub use card::*;
 pub use client::{Binding, Client, HttpClient, InterfacePort, Patience, Remote, RemoteSettings, Repeat};
 pub use custom::CustomRequest;
@@ -59,4 +61,4 @@ pub use ironbook::{IRONBOOK_EXTENSION, IronBookData, IronBookDataError};
 pub use model::*;
 pub use server::Server;
 pub use trace::{SpanId, TraceContext, TraceId};
-pub use wire::{Body, BoxError, CARD_PATH, WEAVE_EXTENSION};
+pub use wire::{BoxError, CARD_PATH, WEAVE_EXTENSION};

@@ -1,6 +1,6 @@
 //! Server-sent events, as the HTML standard frames them.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
@@ -36,9 +36,9 @@ pub(crate) fn named(name: &str, data: &[u8]) -> Bytes {
 pub(crate) fn write(frames: impl Stream<Item = Bytes> + Send + Unpin + 'static) -> Body {
     let frames = futures::stream::unfold(frames, |mut frames| async move {
         let next = tokio::time::timeout(KEEP_ALIVE, frames.next()).await;
-        Some((Ok(Frame::data(next.unwrap_or(Some(Bytes::from_static(b":\n\n")))?)), frames))
+        Some((Ok::<_, Infallible>(Frame::data(next.unwrap_or(Some(Bytes::from_static(b":\n\n")))?)), frames))
     });
-    StreamBody::new(frames).boxed_unsync()
+    Body::new(StreamBody::new(frames))
 }
 
 /// The events of a body. An event that the body's end cuts short is dropped, as the standard asks.

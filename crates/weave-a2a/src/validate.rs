@@ -44,6 +44,7 @@ impl Request {
 
 impl Part {
     /// Whether its values nest shallowly enough for any peer to read them back.
+    #[doc(hidden)]
     pub fn is_within_depth_limit(&self) -> bool {
         let data_fits = !matches!(&self.content, Content::Data(data) if !fits(data, MAX_DEPTH));
         data_fits && self.metadata.is_within_depth_limit()
@@ -52,6 +53,7 @@ impl Part {
 
 impl Metadata {
     /// Whether its values nest shallowly enough for any peer to read them back.
+    #[doc(hidden)]
     pub fn is_within_depth_limit(&self) -> bool {
         self.values().all(|value| fits(value, MAX_DEPTH - 1))
     }

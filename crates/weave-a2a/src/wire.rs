@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, header::CONTENT_TYPE};
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use http_body_util::Full;
+
+use crate::Body;
 
 /// Where an agent's public card is.
 pub const CARD_PATH: &str = "/.well-known/agent-card.json";
@@ -14,9 +16,6 @@ pub const WEAVE_EXTENSION: &str = "urn:weave:a2a:extension:agent:v1";
 /// Any error.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// The body of an HTTP response, whole or streamed.
-pub type Body = UnsyncBoxBody<Bytes, BoxError>;
-
 pub(crate) const VERSION: HeaderName = HeaderName::from_static("a2a-version");
 pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
@@ -25,7 +24,7 @@ pub(crate) const A2A_JSON: &str = "application/a2a+json";
 pub(crate) const EVENT_STREAM: &str = "text/event-stream";
 
 pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+    Body::new(Full::new(bytes.into()))
 }
 
 pub(crate) fn has_media_type(headers: &HeaderMap, wanted: &str) -> bool {

@@ -229,16 +229,19 @@ impl AgentBuilder {
     }
 
     /// Holds callers to `quota` in whichever of rate and concurrency the limits given so far leave at the default.
+    #[doc(hidden)]
     pub fn fallback_quota(self, quota: crate::CallerQuota) -> Self {
         Self { caller_limits: self.caller_limits.or(quota), ..self }
     }
 
     /// Who the agent is.
+    #[doc(hidden)]
     pub fn identity(&self) -> &Identity {
         &self.identity
     }
 
     /// The [`records`](Self::records) given so far, for operations that keep state beside the agent's.
+    #[doc(hidden)]
     pub fn record_store(&self) -> &Arc<dyn Records> {
         &self.records
     }

@@ -102,11 +102,13 @@ impl Search {
     }
 
     /// Whether something with this name and no SPIFFE ID passes the filter on agents.
+    #[doc(hidden)]
     pub fn admits_name(&self, name: &str) -> bool {
         passes(&self.agents, name)
     }
 
     /// Whether it passes the filters on capabilities and on tags.
+    #[doc(hidden)]
     pub fn admits_capability(&self, capability: &FoundCapability) -> bool {
         passes(&self.capabilities, &capability.name)
             && (self.tags.is_empty() || capability.tags.iter().any(|tag| passes(&self.tags, tag)))

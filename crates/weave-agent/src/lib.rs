@@ -7,6 +7,8 @@
 //!
 //! Start with [`Capability`] and [`AgentBuilder`]. The `weave-sdk` crate builds the same agent from a
 //! config file.
+//!
+#![doc = concat!("```\n", include_str!("../examples/by_hand.rs"), "```")]
 
 mod approvals;
 mod assembly;

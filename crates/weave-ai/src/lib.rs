@@ -1,15 +1,25 @@
 //! Models and tools for a capability. Whatever a model is asked, and whatever it chooses to call, passes policy.
 //!
-//! ```no_run
-//! use weave_agent::{AgentBuilder, Capability, Context};
-//! use weave_ai::{Ai, AiContext, Tools};
+//! ```
+//! use weave::{ai::Ai, prelude::*};
 //!
-//! # fn example(builder: AgentBuilder) -> Result<AgentBuilder, weave_ai::AiError> {
+//! # #[tokio::main] async fn main() -> Result<()> {
+//! # let port = std::net::TcpListener::bind("127.0.0.1:0")?;
+//! # let provider = weave::ai::Provider::new("local", weave::ai::Protocol::OpenAi, format!("http://{}", port.local_addr()?));
+//! # let config = serde_json::json!({"name": "guide", "trust_domain": "example.org", "authorization": {
+//! #     "rules": [{"callers": ["spiffe://example.org/**"], "direction": "inbound"}],
+//! # }});
 //! let ask = Capability::new("ask", |ctx: Context, question: String| async move {
 //!     Ok(ctx.ai(question).tools(Tools::default().tag("weather")).await?.value)
 //! });
-//! Ok(builder.provide(Ai::default().model("openai/gpt-4o-mini")?).capability(ask))
-//! # }
+//! let models = Ai::default().provider(provider)?.model("local/small")?;
+//! let agent = Agent::from_value(config)?.provide(models).capability(ask);
+//!
+//! // This agent's policy allows no outbound call, so the model is never asked.
+//! let cluster = weave_dev::kit::Cluster::start([agent]).await?;
+//! let answer = cluster.caller("ada")?.call::<_, String>("guide", "ask", "Will it rain?").await;
+//! assert!(answer.is_err_and(|error| error.to_string().contains("denied")));
+//! # Ok(()) }
 //! ```
 
 mod answer;
@@ -30,6 +40,9 @@ mod tools;
 mod typed;
 mod video;
 mod web;
+
+/// For implementing [`ToolServer`].
+pub use async_trait::async_trait;
 
 #[cfg(feature = "mcp")]
 pub use self::mcp::{McpGateway, McpServer};

@@ -73,6 +73,7 @@ impl Enforcer {
     }
 
     /// Whether `input`, which was refused, might be allowed with other `arguments`. It is no decision, and is not audited.
+    #[doc(hidden)]
     pub async fn might_allow_other_arguments(&self, input: &PolicyInput) -> bool {
         let input = input.stamped(self.mode);
         contained(&*self.authorizer, self.authorizer.might_allow_other_arguments(&input))

@@ -6,7 +6,7 @@ use serde_json::Value;
 /// One rule or condition of a policy, and its part in a decision. For the operator, never for a caller.
 #[derive(Clone, PartialEq, Eq, Serialize)]
 pub struct Finding {
-    role: Role,
+    role: FindingRole,
     file: Option<String>,
     line: Option<u32>,
     text: String,
@@ -18,7 +18,7 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
-pub enum Role {
+pub enum FindingRole {
     /// This rule gave the outcome.
     Decided,
     /// This rule held, but is not known to have given the outcome.
@@ -40,7 +40,7 @@ struct Reading {
 
 impl Finding {
     /// A finding about the rule or condition that reads `text`.
-    pub fn new(role: Role, text: impl Into<String>) -> Self {
+    pub fn new(role: FindingRole, text: impl Into<String>) -> Self {
         Self { role, file: None, line: None, text: text.into(), inputs: Vec::new(), because: Vec::new() }
     }
 
@@ -67,7 +67,7 @@ impl Finding {
     }
 
     /// What the rule or condition did.
-    pub fn role(&self) -> Role {
+    pub fn role(&self) -> FindingRole {
         self.role
     }
 

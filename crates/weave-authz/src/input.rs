@@ -133,6 +133,7 @@ impl PolicyInput {
     /// Tells the audit log that the decision only chooses what a list shows, and that nothing is called. Rego is
     /// not shown it.
     #[must_use]
+    #[doc(hidden)]
     pub fn for_listing(self) -> Self {
         Self { is_for_listing: true, ..self }
     }
@@ -286,6 +287,7 @@ impl AgentInfo {
 
     /// The same agent under another name.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_name(mut self, name: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).name = name.into();
         self

@@ -56,7 +56,7 @@ pub use changes::Changes;
 pub use enforcer::Enforcer;
 #[cfg(any(feature = "rego", feature = "opa"))]
 pub use error::PolicyError;
-pub use finding::{Finding, Role};
+pub use finding::{Finding, FindingRole};
 pub use input::{AgentInfo, Direction, PolicyInput};
 #[cfg(feature = "opa")]
 pub use opa::{Opa, OpaBuilder};
@@ -67,5 +67,5 @@ pub use rules::{Rule, Rules};
 pub use settings::{AuditLevel, Mode, UnknownSetting};
 #[cfg(feature = "rego")]
 pub use trial::{Case, InvalidCases};
-pub use trial::{PolicyCheck, Ruling, TrialCall, Unjudged};
+pub use trial::{Judgment, PolicyCheck, TrialCall, Unjudged};
 pub use verdict::{Outcome, Verdict};

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use weave_id::{PeerPattern, SpiffeId};
 
-use crate::{Authorizer, Changes, Direction, Finding, PolicyInput, Role, Verdict};
+use crate::{Authorizer, Changes, Direction, Finding, FindingRole, PolicyInput, Verdict};
 
 /// A policy without Rego: a call passes if an allow rule fits it and no deny rule does.
 ///
@@ -27,6 +27,7 @@ impl Rules {
 
     /// Says in which file and on which line each rule is written, by its index, for findings to name.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_places(mut self, place: impl Fn(usize) -> Option<(String, u32)>) -> Self {
         self.0.iter_mut().enumerate().for_each(|(index, rule)| rule.0.place = place(index));
         self
@@ -83,10 +84,10 @@ impl Authorizer for Rules {
             .filter_map(|(number, terms)| {
                 let finding = match (decider, terms.misfit(&input)) {
                     (Some(decider), _) if ptr::eq(decider, terms) => {
-                        Finding::new(Role::Decided, format!("rule {number}"))
+                        Finding::new(FindingRole::Decided, format!("rule {number}"))
                     }
                     (None, Some((key, read))) if terms.effect == Effect::Allow => {
-                        Finding::new(Role::Unmet, format!("`{key}` of rule {number}"))
+                        Finding::new(FindingRole::Unmet, format!("`{key}` of rule {number}"))
                             .reading(format!("input.{read}"), document.get(read).cloned())
                     }
                     _ => return None,

@@ -1,4 +1,4 @@
-//! Finding and loading the config that a command acts under.
+//! Diagnosis and loading the config that a command acts under.
 
 use std::{ffi::OsString, path::Path};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use weave::{Finding, FindingStatus};
+use weave::{Diagnosis, DiagnosisStatus};
 
 use crate::{
     config::ConfigFile, deadline::seconds, failure::Failure, output::Output, progress, status::Status, style,
@@ -22,20 +22,20 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
     let findings = progress::during("checking", config.load()?.diagnose(args.timeout)).await;
     let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
     findings.iter().try_for_each(|finding| show(finding, width, out))?;
-    let is_well = findings.iter().all(|finding| finding.status != FindingStatus::Failed);
+    let is_well = findings.iter().all(|finding| finding.status != DiagnosisStatus::Failed);
     out.json(&json!({"ok": is_well, "checks": findings}))?;
     Ok(if is_well { Status::Done } else { Status::Failed })
 }
 
 fn show(
-    Finding { check, status, detail, hint, .. }: &Finding,
+    Diagnosis { check, status, detail, hint, .. }: &Diagnosis,
     width: usize,
     out: &mut Output,
 ) -> Result<(), Failure> {
     let (mark, style) = match status {
-        FindingStatus::Ok => ("ok", style::GOOD),
-        FindingStatus::Warning => ("warning", style::DOUBTFUL),
-        FindingStatus::Failed => ("failed", style::BAD),
+        DiagnosisStatus::Ok => ("ok", style::GOOD),
+        DiagnosisStatus::Warning => ("warning", style::DOUBTFUL),
+        DiagnosisStatus::Failed => ("failed", style::BAD),
         _ => ("skipped", style::QUIET),
     };
     let hint = hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();

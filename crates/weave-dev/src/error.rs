@@ -18,6 +18,7 @@ pub enum DevError {
     Identity(#[from] IdentityError),
     /// A server was asked to hand out an ID that its CA does not vouch for.
     #[error("{id} is not in the CA's trust domain, {domain}")]
+    #[non_exhaustive]
     ForeignId {
         /// The ID asked for.
         id: SpiffeId,
@@ -29,6 +30,7 @@ pub enum DevError {
     LifetimeTooShort,
     /// A file or socket could not be made.
     #[error("{}: {error}", path.display())]
+    #[non_exhaustive]
     Io {
         /// The file or socket.
         path: PathBuf,

@@ -34,6 +34,7 @@ pub enum IdentityError {
     },
     /// A certificate, key or bundle file cannot be used.
     #[error("{}: {problem}", path.display())]
+    #[non_exhaustive]
     File {
         /// The file at fault.
         path: PathBuf,
@@ -45,6 +46,7 @@ pub enum IdentityError {
     NoEndpoint,
     /// The Workload API address is malformed.
     #[error("{endpoint:?} is not a Workload API address (unix:///absolute/path or tcp://IP:port): {problem}")]
+    #[non_exhaustive]
     InvalidEndpoint {
         /// The address as given.
         endpoint: String,
@@ -55,6 +57,7 @@ pub enum IdentityError {
     #[error(
         "no SVID for {id} from the Workload API at {endpoint} after {waited:.1?}; last answer: {last_answer}"
     )]
+    #[non_exhaustive]
     Startup {
         /// The ID that was waited for.
         id: SpiffeId,
@@ -121,6 +124,7 @@ pub enum VerifyError {
     NotYetValid,
     /// No valid path leads from the leaf to its domain's bundle.
     #[error("the chain does not lead to the bundle of {domain}: {problem}")]
+    #[non_exhaustive]
     Untrusted {
         /// The domain that the leaf claims.
         domain: TrustDomain,

@@ -3,17 +3,21 @@
 //! An [`IdentityProvider`] delivers [`Credentials`] and keeps them fresh. An [`Identity`] pins one to an ID, hands
 //! out the current [`Svid`] and turns a peer's chain into a [`VerifiedPeer`].
 //!
-//! ```no_run
+//! ```
 //! use std::sync::Arc;
 //!
 //! use weave_identity::{Identity, PemFiles};
 //!
-//! # async fn run(chain: &[rustls_pki_types::CertificateDer<'_>]) -> Result<(), Box<dyn std::error::Error>> {
-//! let files = PemFiles::builder("planner.pem", "planner.key", "ca.pem").load().await?;
-//! let identity = Identity::new("spiffe://example.org/agent/planner".parse()?, Arc::new(files))?;
-//! println!("the chain belongs to {}", identity.verify(chain)?.id());
-//! # Ok(())
-//! # }
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let id: weave_id::SpiffeId = "spiffe://example.org/agent/planner".parse()?;
+//! # let (ca, folder) = (weave_dev::DevCa::new("example.org".parse()?)?, tempfile::tempdir()?);
+//! # let hour = std::time::Duration::from_secs(3600);
+//! # let weave_dev::PemPaths { certificate, private_key, ca_cert, .. } = ca.write_pem(&id, hour, folder.path())?;
+//! # let chain = ca.issue(&"spiffe://example.org/agent/worker".parse()?, hour)?.chain().to_vec();
+//! let files = PemFiles::builder(certificate, private_key, ca_cert).load().await?;
+//! let identity = Identity::new(id, Arc::new(files))?;
+//! assert_eq!(identity.verify(&chain)?.id().as_str(), "spiffe://example.org/agent/worker");
+//! # Ok(()) }
 //! ```
 //!
 //! The default feature `workload-api` adds the `WorkloadApi` provider, and with it a gRPC client.
@@ -32,6 +36,8 @@ mod verifier;
 #[cfg(feature = "workload-api")]
 mod workload_api;
 
+/// For implementing [`IdentityProvider`].
+pub use async_trait::async_trait;
 pub use bundles::Bundles;
 pub use error::{IdentityError, VerifyError};
 pub use identity::{Changes, Identity};

@@ -1,4 +1,21 @@
 //! The `#[capabilities]` attribute. Use it through the `weave-sdk` crate, which re-exports it.
+//!
+//! ```
+//! use weave::prelude::*;
+//!
+//! struct Clock;
+//!
+//! #[capabilities]
+//! impl Clock {
+//!     /// Tells the time.
+//!     #[capability(tags = ["time"])]
+//!     async fn now(&self, _: Context) -> Result<String> {
+//!         Ok("noon".into())
+//!     }
+//! }
+//!
+//! assert_eq!(Clock.into_capabilities()[0].info().description(), "Tells the time.");
+//! ```
 
 mod expand;
 mod method;
@@ -19,6 +36,7 @@ use proc_macro::TokenStream;
 /// | `peer = "spiffe://..."` | who may call, if policy agrees; repeat it or give a list | whom policy allows |
 /// | `tags = ["..."]` | shown on the agent's card | none |
 /// | `audit = "warning"` | `debug`, `info`, `warning` or `error` | `info` |
+/// | `durable` | its tasks survive crashes and long waits | |
 /// | `default` | runs when a message names no capability | |
 ///
 /// The generated code refers to `::weave`. `#[capabilities(crate = path)]` names another path.

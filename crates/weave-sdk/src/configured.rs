@@ -110,6 +110,7 @@ impl Agent {
     }
 
     /// Leaves the `hub` section out, so that a test of the agent does not reach its real hub.
+    #[doc(hidden)]
     pub fn without_hub(self) -> Self {
         Self { config: self.config.without_hub(), ..self }
     }

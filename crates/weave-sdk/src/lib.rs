@@ -1,7 +1,7 @@
 //! Agents that do not trust each other: every call carries a SPIFFE identity over mutual TLS, passes policy at
 //! both ends and speaks A2A.
 //!
-//! ```no_run
+//! ```
 //! use weave::prelude::*;
 //!
 //! struct Greeter;
@@ -15,10 +15,20 @@
 //!     }
 //! }
 //!
-//! #[tokio::main]
-//! async fn main() -> Result<()> {
+//! async fn serve() -> Result<()> {
 //!     Agent::from_file("weave.yaml")?.capabilities(Greeter).run().await
 //! }
+//! # #[tokio::main] async fn main() -> Result<()> {
+//! # let (ca, folder) = (weave_dev::DevCa::new("example.org".parse()?)?, tempfile::tempdir()?);
+//! # let provider = ca.identity(&"spiffe://example.org/agent/greeter".parse()?)?.1;
+//! # let agent = Agent::from_value(serde_json::json!({
+//! #     "agent": {"name": "greeter", "trust_domain": "example.org", "data_dir": folder.path()},
+//! #     "authorization": {"rules": [{"callers": ["spiffe://example.org/**"]}]},
+//! #     "server": {"host": "127.0.0.1", "port": 0},
+//! # }))?;
+//! # let agent = agent.identity_provider(std::sync::Arc::new(provider)).capabilities(Greeter).start().await?;
+//! # assert_eq!(agent.call::<_, String>("greeter", "greet", "Ada").await?, "Hello, Ada");
+//! # Ok(()) }
 //! ```
 //!
 //! The features `grpc`, `rego` (embedded policy), `opa` (remote policy), `workload-api`, `sqlite`, `postgres`,
@@ -34,12 +44,14 @@ mod metrics;
 #[cfg(feature = "otlp")]
 mod spans;
 
-pub use config::{Config, Finding, FindingStatus};
+pub use config::{Config, Diagnosis, DiagnosisStatus};
 pub use configured::Agent;
 pub use error::{ConfigError, SetupError};
 pub use logs::read_logs;
 pub use mesh::Mesh;
 pub use weave_a2a as a2a;
+/// For implementing a provider.
+pub use weave_a2a::async_trait;
 pub use weave_agent as agent;
 pub use weave_agent::{
     Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Context, Decision, Error,

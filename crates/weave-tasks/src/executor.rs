@@ -32,11 +32,13 @@ pub trait Caller: Send + Sync + 'static {
     }
 
     /// A short text for [`Head::label`]. Unlike the memo, it is saved again with each write.
+    #[doc(hidden)]
     fn label(&self) -> Option<String> {
         None
     }
 
     /// A fresh credential that comes with this caller's message to an existing task.
+    #[doc(hidden)]
     fn renewal(&self) -> Option<Renewal> {
         None
     }
@@ -68,6 +70,7 @@ pub trait Executor: Send + Sync + 'static {
     }
 
     /// Cancels a child that an ended task [adopted](Run::adopt). After an error it is tried again.
+    #[doc(hidden)]
     async fn cancel_child(&self, _child: &Child) -> Result<(), Error> {
         Ok(())
     }
@@ -83,17 +86,20 @@ pub trait Executor: Send + Sync + 'static {
     }
 
     /// The span in which everything that is done for a task is logged.
+    #[doc(hidden)]
     fn span(&self, task: &Head) -> tracing::Span {
         tracing::info_span!("task", task_id = %task.id(), action = task.action())
     }
 
     /// Who is told of the states that this engine saves. It is asked for once.
+    #[doc(hidden)]
     fn state_watcher(&self) -> Option<Arc<dyn StateWatcher>> {
         None
     }
 }
 
 /// Hears of each new state of a task, after it is saved and before it is published.
+#[doc(hidden)]
 pub trait StateWatcher: Send + Sync + 'static {
     /// `before` is `None` for a new task. This must not block.
     fn saved(&self, task: &Head, before: Option<TaskState>);
@@ -113,6 +119,7 @@ pub enum Readmission<C> {
 
 /// What ends a [wait for a renewal](crate::Step::await_renewal).
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Renewal {
     pub(crate) credential: Arc<Value>,
     pub(crate) expires_at: Timestamp,
@@ -141,6 +148,7 @@ impl std::fmt::Debug for Renewal {
 /// A task at another agent.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Child {
     /// The agent.
     pub agent: String,
@@ -188,6 +196,7 @@ impl Outcome {
     }
 
     /// As a task elsewhere ended. A state that is no end counts as a failure.
+    #[doc(hidden)]
     pub fn mirroring(TaskStatus { state, message, .. }: TaskStatus) -> Self {
         let state = if state.is_terminal() { state } else { TaskState::Failed };
         Self { state, message: message.map(Box::new), artifact: None }

@@ -4,7 +4,7 @@
 //! a peer by its SPIFFE ID, finding it through a [`Resolver`]. At both ends a connection lasts only as long
 //! as the trust behind it: it is cut when a certificate expires, a bundle goes or our identity is withdrawn.
 //!
-//! `examples/hello_mtls.rs` shows both ends.
+#![doc = concat!("```\n", include_str!("../examples/hello_mtls.rs"), "```")]
 
 mod address;
 mod client;
@@ -17,6 +17,8 @@ mod trust;
 mod watch;
 
 pub use address::{Address, AddressError};
+/// For implementing [`Resolver`].
+pub use async_trait::async_trait;
 pub use client::{CircuitState, ClientSettings, Repeat, ResponseBody, Transport, TransportError};
 pub use resolve::{Directory, DnsTemplate, ResolveError, Resolver, TemplateError};
 pub use server::{Listener, Server, ServerSettings, SharedPort, Switchboard};

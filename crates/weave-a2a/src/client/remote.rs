@@ -38,6 +38,7 @@ pub trait HttpClient: Send + Sync + 'static {
 
 /// Whether a request may be sent again when its fate is unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Repeat {
     /// Twice has the effect of once.
     Safe,

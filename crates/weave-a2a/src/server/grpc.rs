@@ -1,8 +1,10 @@
+use std::convert::Infallible;
+
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, request::Parts};
 use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::StreamBody;
 use tonic::Code;
 
 use super::{Incoming, Server, headers, typed};
@@ -67,7 +69,7 @@ fn answer(
         };
         yield Frame::trailers(status::write(outcome));
     };
-    typed(StatusCode::OK, MEDIA_TYPE, StreamBody::new(frames.map(Ok)).boxed_unsync())
+    typed(StatusCode::OK, MEDIA_TYPE, Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>))))
 }
 
 /// With no message to send, the status goes in the headers.

@@ -54,7 +54,7 @@ pub(crate) async fn ask(server: &Server<()>, body: impl Into<Bytes>) -> (StatusC
 }
 
 pub(crate) fn body(chunks: impl futures::Stream<Item = Result<Bytes, BoxError>> + Send + 'static) -> Body {
-    StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data))).boxed_unsync()
+    Body::new(StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data))))
 }
 
 pub(crate) fn chunked(bytes: &[u8], size: usize) -> Body {

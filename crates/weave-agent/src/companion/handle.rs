@@ -74,6 +74,7 @@ impl AgentHandle {
     }
 
     /// Up to `limit` of its tasks that wait for an approval, at any replica that shares its store.
+    #[doc(hidden)]
     pub async fn tasks_awaiting_approval(
         &self,
         limit: usize,

@@ -15,11 +15,13 @@ impl Context {
     }
 
     /// Whether [`guarded`](Self::guarded) would run `call` now, or might with other arguments. The decision is audited.
+    #[doc(hidden)]
     pub async fn could_permit(&self, call: &OutsideCall) -> bool {
         self.0.services.outbound.could_permit_outside(&self.acting_unjournaled(), call).await
     }
 
     /// Finds out whether `call` would be refused, before something is spent on it. A refusal is audited as an attempt.
+    #[doc(hidden)]
     pub async fn rehearse(&self, call: &OutsideCall) -> Result<(), CallError> {
         self.0.services.outbound.rehearse_outside(&self.acting_unjournaled(), call).await
     }

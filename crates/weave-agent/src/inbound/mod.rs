@@ -34,6 +34,7 @@ use crate::{
 };
 
 /// Weave's own JSON-RPC methods, for a [`Server`](weave_a2a::Server::custom_methods) that passes them on.
+#[doc(hidden)]
 pub const OWN_METHODS: &[&str] = &[crate::approvals::LIST, crate::approvals::DECIDE, crate::health::METHOD];
 
 pub(crate) struct Guard {

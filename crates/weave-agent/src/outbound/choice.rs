@@ -16,6 +16,7 @@ use crate::{
 };
 
 /// What a target starts with to mean any agent whose capability has the tag that follows.
+#[doc(hidden)]
 pub const TAG_PREFIX: &str = "tag:";
 
 /// How many agents one call may dial in search of one that is there.

@@ -1,6 +1,5 @@
 use bytes::Bytes;
-use http_body_util::BodyExt;
-use weave_a2a::{Body, BoxError, Error, ErrorKind, HttpClient, InterfacePort, Repeat, async_trait};
+use weave_a2a::{Body, Error, ErrorKind, HttpClient, InterfacePort, Repeat, async_trait};
 use weave_id::SpiffeId;
 use weave_transport::{Transport, TransportError};
 
@@ -20,11 +19,11 @@ impl HttpClient for MutualTls {
         let repeat = match repeat {
             Repeat::Safe => weave_transport::Repeat::Safe,
             Repeat::Resuming => weave_transport::Repeat::Resuming,
-            Repeat::Unsafe => weave_transport::Repeat::Unsafe,
+            _ => weave_transport::Repeat::Unsafe,
         };
         let apart = request.extensions().get().map(|InterfacePort(port)| self.transport.on_port(*port));
         match apart.as_ref().unwrap_or(&self.transport).send(&self.target, request, repeat).await {
-            Ok(response) => Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync())),
+            Ok(response) => Ok(response.map(Body::new)),
             Err(error) => Err(Error::new(kind(&error), error.to_string()).with_source(error)),
         }
     }

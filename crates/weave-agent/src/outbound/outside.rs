@@ -64,6 +64,7 @@ impl OutsideCall {
     }
 
     /// Counts it as acting for the task's caller: the chain must be fresh, and must allow the action.
+    #[doc(hidden)]
     pub fn onward(self) -> Self {
         Self { is_onward: true, ..self }
     }

@@ -69,7 +69,7 @@ impl Door {
 /// For a request that no binding has read yet.
 pub(crate) fn refusal(status: StatusCode, name: &str, reason: &str) -> Response<Body> {
     let error = json!({"error": {"code": status.as_u16(), "status": name, "message": reason}});
-    let mut response = Response::new(error.to_string().map_err(Into::into).boxed_unsync());
+    let mut response = Response::new(Body::new(error.to_string()));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
@@ -96,7 +96,7 @@ impl OpenRequest {
             let _open = &self;
             error
         };
-        body.map_err(carry).boxed_unsync()
+        Body::new(body.map_err(carry))
     }
 }
 

@@ -10,9 +10,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::{BodyExt, Full};
 use reqwest::Url;
-use weave_a2a::{
-    Body, BoxError, Client, Error, ErrorKind, HttpClient, Remote, RemoteSettings, Repeat, async_trait,
-};
+use weave_a2a::{Body, Client, Error, ErrorKind, HttpClient, Remote, RemoteSettings, Repeat, async_trait};
 use weave_id::SpiffeId;
 
 use super::{Offer, UpstreamError, feed::in_time};
@@ -82,7 +80,7 @@ impl HttpClient for Loopback {
         let (mut head, body) = request.into_parts();
         let is_card = head.method == Method::GET && head.uri.path().starts_with("/.well-known/");
         if let Some(card) = self.card.clone().filter(|_| is_card) {
-            return Ok(http::Response::new(Full::new(card).map_err(BoxError::from).boxed_unsync()));
+            return Ok(http::Response::new(Body::new(Full::new(card))));
         }
         let mut url = self.url.clone();
         let base = if is_card { self.url.path().trim_end_matches('/') } else { "" };
@@ -103,9 +101,7 @@ impl HttpClient for Loopback {
             CONNECT_TRIES
         });
         match attempt.retry(pauses).when(reqwest::Error::is_connect).await {
-            Ok(response) => {
-                Ok(http::Response::from(response).map(|body| body.map_err(BoxError::from).boxed_unsync()))
-            }
+            Ok(response) => Ok(http::Response::from(response).map(Body::new)),
             Err(error) if error.is_connect() => {
                 Err(Error::new(ErrorKind::Unreachable, "nothing listens there"))
             }

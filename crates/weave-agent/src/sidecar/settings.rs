@@ -93,6 +93,7 @@ impl Upstream {
     }
 
     /// Fetches its card, and says why a sidecar could not use it, if so.
+    #[doc(hidden)]
     pub async fn probe(&self) -> Result<(), String> {
         let loopback = Loopback::new(self.url.clone()).map_err(|error| error.to_string())?;
         loopback.card().await.and_then(|json| read_card(&json)).map(drop).map_err(|why| self.trouble(&why))

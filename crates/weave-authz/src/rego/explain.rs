@@ -13,7 +13,7 @@ use super::{
     probe::{Answer, Probe, Prober},
     survey::{fixed_path, meanings},
 };
-use crate::{Finding, Role, package::objects};
+use crate::{Finding, FindingRole, package::objects};
 
 /// How many rules deep a condition that names a rule is followed.
 const MAX_DEPTH: usize = 4;
@@ -47,19 +47,19 @@ impl Explainer<'_> {
             return failures;
         }
         let objections =
-            self.held(Role::Decided, &denies, |clause, value| clause.is_member || denies_by(value));
+            self.held(FindingRole::Decided, &denies, |clause, value| clause.is_member || denies_by(value));
         if !objections.is_empty() {
             return objections;
         }
         if let Some((span, value)) = deny.default.filter(|_| is_valueless(&denies))
             && Value::from_json_str(written(value.span())).is_ok_and(|value| denies_by(&value))
         {
-            return vec![self.rule(Role::Decided, span)];
+            return vec![self.rule(FindingRole::Decided, span)];
         }
 
         let mut findings = self.stops(denies.iter().filter(|tried| tried.1 == Answer::Unknown), 0);
         let is_settled = denies.iter().all(|tried| matches!(tried.1, Answer::Holds(_) | Answer::Unmet));
-        let role = if is_settled { Role::Decided } else { Role::Held };
+        let role = if is_settled { FindingRole::Decided } else { FindingRole::Held };
         findings.extend(self.held(role, &allows, |_, _| true));
         findings
             .extend(allow.default.filter(|_| is_valueless(&allows)).map(|(span, _)| self.rule(role, span)));
@@ -85,7 +85,7 @@ impl Explainer<'_> {
 
     fn held(
         &self,
-        role: Role,
+        role: FindingRole,
         tried: &[Tried<'_>],
         counts: impl Fn(&Clause<'_>, &Value) -> bool,
     ) -> Vec<Finding> {
@@ -107,9 +107,9 @@ impl Explainer<'_> {
             .map(|(clause, whole)| {
                 let own: Vec<_> = answers.by_ref().take(clause.conditions.len()).collect();
                 let role = match whole {
-                    Answer::Unknown => Role::Unknown,
-                    Answer::Failed => Role::Failed,
-                    _ => Role::Unmet,
+                    Answer::Unknown => FindingRole::Unknown,
+                    Answer::Failed => FindingRole::Failed,
+                    _ => FindingRole::Unmet,
                 };
                 match own.iter().position(|answer| answer == whole) {
                     Some(met) => (met, self.condition(role, clause, &clause.conditions[met], depth)),
@@ -121,7 +121,13 @@ impl Explainer<'_> {
         stops.into_iter().map(|(_, finding)| finding).collect()
     }
 
-    fn condition(&self, role: Role, clause: &Clause<'_>, condition: &LiteralStmt, depth: usize) -> Finding {
+    fn condition(
+        &self,
+        role: FindingRole,
+        clause: &Clause<'_>,
+        condition: &LiteralStmt,
+        depth: usize,
+    ) -> Finding {
         let text = written(&condition.span).lines().map(str::trim).collect::<Vec<_>>().join(" ");
         let finding = self.finding(role, &condition.span, text);
         let (name, is_negated) = match &condition.literal {
@@ -143,9 +149,9 @@ impl Explainer<'_> {
         };
         let tried = self.tried(&named);
         finding.because(match role {
-            Role::Unmet if is_negated => self.held(Role::Held, &tried, |_, _| true),
-            Role::Unmet => {
-                let mut causes = self.held(Role::Held, &tried, |_, _| true);
+            FindingRole::Unmet if is_negated => self.held(FindingRole::Held, &tried, |_, _| true),
+            FindingRole::Unmet => {
+                let mut causes = self.held(FindingRole::Held, &tried, |_, _| true);
                 causes.extend(self.stops(tried.iter().filter(|tried| is_stopped(&tried.1)), depth + 1));
                 causes
             }
@@ -156,7 +162,7 @@ impl Explainer<'_> {
         })
     }
 
-    fn rule(&self, role: Role, span: &Span) -> Finding {
+    fn rule(&self, role: FindingRole, span: &Span) -> Finding {
         let mut lines = written(span).lines();
         let first = lines.next().unwrap_or_default().trim();
         self.finding(
@@ -166,7 +172,7 @@ impl Explainer<'_> {
         )
     }
 
-    fn finding(&self, role: Role, span: &Span, text: String) -> Finding {
+    fn finding(&self, role: FindingRole, span: &Span, text: String) -> Finding {
         let is_known = |index| self.prober.tracer.as_ref().is_none_or(|tracer| tracer.is_known(index));
         (self.program.survey.reads_in(&span.source, extent(span)))
             .filter(|(index, read)| is_known(*index) && read.path.len() > 1 && read.path[0] == "input")

@@ -159,11 +159,13 @@ impl RegoBuilder {
     }
 
     /// Forgets the policies that were added, to try others with the same data.
+    #[doc(hidden)]
     pub fn without_policies(self) -> Self {
         Self { policy_files: Vec::new(), inline: Vec::new(), ..self }
     }
 
     /// Forgets the data files that were added.
+    #[doc(hidden)]
     pub fn without_data(self) -> Self {
         Self { data_files: Vec::new(), ..self }
     }

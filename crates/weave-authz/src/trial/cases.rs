@@ -2,7 +2,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-use super::{PolicyCheck, Ruling, TrialCall};
+use super::{Judgment, PolicyCheck, TrialCall};
 use crate::{Mode, Outcome, Verdict, audit::Decision, document::KEYS, enforcer::contained};
 
 /// A row of a table of cases: a call or a bare input, and the decision that it must get.
@@ -74,13 +74,13 @@ impl Case {
         self.reason.as_deref()
     }
 
-    /// Whether `ruling` is what it expects. A policy that fails meets no case, though it refuses.
-    pub fn is_met_by(&self, ruling: &Ruling) -> bool {
+    /// Whether `judgment` is what it expects. A policy that fails meets no case, though it refuses.
+    pub fn is_met_by(&self, judgment: &Judgment) -> bool {
         let is_decided = match self.decision {
-            Decision::Allow => ruling.outcome() == Outcome::Allow,
-            Decision::Deny => matches!(ruling.outcome(), Outcome::Denied | Outcome::Undefined),
+            Decision::Allow => judgment.outcome() == Outcome::Allow,
+            Decision::Deny => matches!(judgment.outcome(), Outcome::Denied | Outcome::Undefined),
         };
-        is_decided && self.expected_reason().is_none_or(|reason| reason == ruling.reason())
+        is_decided && self.expected_reason().is_none_or(|reason| reason == judgment.reason())
     }
 
     fn of(Row { name, call, input, decision, reason }: Row) -> Result<Self, InvalidCases> {
@@ -104,15 +104,15 @@ impl Case {
 
 impl PolicyCheck {
     /// What the policy says of a case, whatever the mode. It has findings only if the case is not met.
-    pub async fn test(&self, case: &Case) -> Ruling {
+    pub async fn test(&self, case: &Case) -> Judgment {
         let policy = &*self.policy;
-        let ruling = match &case.given {
+        let judgment = match &case.given {
             Given::Call(call) => self.ask(call, Mode::Strict).await,
             Given::Input(input) => {
                 let verdict = contained(policy, async { policy.decide_document(input).await }).await;
-                Ruling::strict(verdict.unwrap_or_else(Verdict::failed), input.clone())
+                Judgment::strict(verdict.unwrap_or_else(Verdict::failed), input.clone())
             }
         };
-        if case.is_met_by(&ruling) { ruling } else { self.explained(ruling).await }
+        if case.is_met_by(&judgment) { judgment } else { self.explained(judgment).await }
     }
 }

@@ -3,7 +3,7 @@
 mod call;
 #[cfg(feature = "rego")]
 mod cases;
-mod ruling;
+mod judgment;
 
 use std::{fmt, sync::Arc};
 
@@ -12,7 +12,7 @@ use weave_id::SpiffeId;
 
 #[cfg(feature = "rego")]
 pub use self::cases::{Case, InvalidCases};
-pub use self::{call::TrialCall, ruling::Ruling};
+pub use self::{call::TrialCall, judgment::Judgment};
 use crate::{
     Authorizer, Decider, Direction, Finding, Mode, Outcome, PolicyInput, RecordedDecision,
     enforcer::{contained, verdict_in},
@@ -32,8 +32,8 @@ const STREAMED_SEND: &str = "SendStreamingMessage";
 /// let rules = Rules::new(vec![Rule::allow(["spiffe://example.org/agent/*".parse()?])]);
 /// let caller = "spiffe://partner.example/agent/planner".parse()?;
 /// let call = TrialCall::new(caller, "spiffe://example.org/agent/worker".parse()?, "search");
-/// let ruling = PolicyCheck::new(Arc::new(rules)).check(&call).await;
-/// assert_eq!((ruling.is_allowed(), ruling.reason()), (false, "no rule allows this call"));
+/// let judgment = PolicyCheck::new(Arc::new(rules)).check(&call).await;
+/// assert_eq!((judgment.is_allowed(), judgment.reason()), (false, "no rule allows this call"));
 /// # Ok(())
 /// # }
 /// ```
@@ -76,6 +76,7 @@ impl PolicyCheck {
 
     /// Starts each input from the direction, the caller, the callee and the operation, as a roster does.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_inputs(
         self,
         inputs: impl Fn(Direction, SpiffeId, SpiffeId, &str) -> PolicyInput + Send + Sync + 'static,
@@ -87,13 +88,13 @@ impl PolicyCheck {
     ///
     /// It fails if the call has no one answer: its operation is not spelled as operations are, or it names none
     /// and policy allows only one of the two ways to send.
-    pub async fn check(&self, call: &TrialCall) -> Ruling {
-        let ruling = self.ask(call, self.mode).await;
-        if self.mode == Mode::Disabled { ruling } else { self.explained(ruling).await }
+    pub async fn check(&self, call: &TrialCall) -> Judgment {
+        let judgment = self.ask(call, self.mode).await;
+        if self.mode == Mode::Disabled { judgment } else { self.explained(judgment).await }
     }
 
-    /// What the policy says of a recorded call, whatever the mode. The ruling has no findings.
-    pub async fn replay(&self, recorded: &RecordedDecision) -> Result<Ruling, Unjudged> {
+    /// What the policy says of a recorded call, whatever the mode. The judgment has no findings.
+    pub async fn replay(&self, recorded: &RecordedDecision) -> Result<Judgment, Unjudged> {
         if recorded.decided_by() != Decider::Policy {
             return Err(Unjudged::NotPolicy);
         }
@@ -105,7 +106,7 @@ impl PolicyCheck {
         if verdict.outcome() == Outcome::Unavailable {
             return Err(Unjudged::Unavailable(verdict.detail().unwrap_or_default().to_owned()));
         }
-        Ok(Ruling::strict(verdict, json!(input)))
+        Ok(Judgment::strict(verdict, json!(input)))
     }
 
     /// What the policy's rules do with a recorded call, as far as the record tells.
@@ -121,10 +122,10 @@ impl PolicyCheck {
         self.policy.current_revision()
     }
 
-    async fn ask(&self, call: &TrialCall, mode: Mode) -> Ruling {
+    async fn ask(&self, call: &TrialCall, mode: Mode) -> Judgment {
         let ask_as = async |operation| {
             let input = call.input(&*self.inputs, operation).stamped(self.mode);
-            Ruling::new(verdict_in(mode, &*self.policy, &input).await, mode, json!(input))
+            Judgment::new(verdict_in(mode, &*self.policy, &input).await, mode, json!(input))
         };
         match call.operation() {
             Some(operation) if is_operation_name(operation) => ask_as(operation).await,
@@ -148,9 +149,9 @@ impl PolicyCheck {
         }
     }
 
-    async fn explained(&self, mut ruling: Ruling) -> Ruling {
-        ruling.findings = self.findings(&ruling.input, &[]).await;
-        ruling
+    async fn explained(&self, mut judgment: Judgment) -> Judgment {
+        judgment.findings = self.findings(&judgment.input, &[]).await;
+        judgment
     }
 
     async fn findings(&self, input: &Value, unknown: &[&str]) -> Vec<Finding> {

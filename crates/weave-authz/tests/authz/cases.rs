@@ -23,8 +23,8 @@ async fn a_case_is_met_by_its_decision_and_reason_and_never_by_a_failure() {
         (format!("call: {{{CALL}, action: read, data: {{n: 2}}}}, decision: allow"), false),
     ] {
         let case = Case::parse_table(&format!("- {{name: a, {row}}}")).unwrap().remove(0);
-        let ruling = check.test(&case).await;
-        assert_eq!((case.is_met_by(&ruling), ruling.findings().is_empty()), (is_met, is_met), "{row}");
+        let judgment = check.test(&case).await;
+        assert_eq!((case.is_met_by(&judgment), judgment.findings().is_empty()), (is_met, is_met), "{row}");
     }
 }
 

@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use weave_authz::{Authorizer, Finding, Mode, Outcome, PolicyCheck, Rego, Role, Rule, Rules, TrialCall};
+use weave_authz::{
+    Authorizer, Finding, FindingRole, Mode, Outcome, PolicyCheck, Rego, Rule, Rules, TrialCall,
+};
 
 use crate::{
     decisions::{EDGE_CASES, edge_input, embedded},
@@ -72,7 +74,8 @@ fn old_rego_and_several_files_are_explained_too() {
 fn whatever_a_policy_decides_a_rule_is_named_for_it() {
     for &(rules, outcome, _) in EDGE_CASES {
         let findings = embedded(rules).explain(&json!(edge_input()));
-        let decided: Vec<_> = findings.iter().filter(|finding| finding.role() == Role::Decided).collect();
+        let decided: Vec<_> =
+            findings.iter().filter(|finding| finding.role() == FindingRole::Decided).collect();
         let all_start =
             |name| !decided.is_empty() && decided.iter().all(|rule| rule.text().starts_with(name));
         let holds = match outcome {
@@ -95,9 +98,9 @@ async fn simple_rules_name_the_one_that_decided_or_the_key_that_did_not_fit() {
     let rules: Arc<dyn Authorizer> =
         Arc::new(rules.with_places(|index| Some(("f".into(), 10 + index as u32))));
     for (action, expected) in [("read", "Decided 10"), ("delete", "Decided 11"), ("write", "Unmet 10")] {
-        let ruling =
+        let judgment =
             PolicyCheck::new(rules.clone()).check(&TrialCall::new(agent("a"), agent("b"), action)).await;
-        assert_eq!((ruling.is_allowed(), &*outline(ruling.findings())), (action == "read", expected));
+        assert_eq!((judgment.is_allowed(), &*outline(judgment.findings())), (action == "read", expected));
     }
 }
 
@@ -105,8 +108,8 @@ async fn simple_rules_name_the_one_that_decided_or_the_key_that_did_not_fit() {
 async fn a_check_applies_the_mode_and_its_debug_form_holds_no_payload() {
     let check = PolicyCheck::new(Arc::new(embedded("allow if input.arguments == 1")));
     let call = TrialCall::new(agent("a"), agent("b"), "read").with_data("secret");
-    let ruling = check.check(&call).await;
-    assert_eq!((ruling.outcome(), ruling.reason()), (Outcome::Undefined, "the policy gave no decision"));
-    assert!(!format!("{call:?} {ruling:?}").contains("secret"));
+    let judgment = check.check(&call).await;
+    assert_eq!((judgment.outcome(), judgment.reason()), (Outcome::Undefined, "the policy gave no decision"));
+    assert!(!format!("{call:?} {judgment:?}").contains("secret"));
     assert!(check.with_mode(Mode::Disabled).check(&call).await.is_allowed());
 }

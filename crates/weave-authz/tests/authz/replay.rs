@@ -83,7 +83,7 @@ async fn a_call_is_judged_unless_the_evaluation_reaches_what_was_not_kept() {
         ("allow if ok with input.action as input.arguments\nok if input.action == null", arguments),
         ("allow if time.now_ns() > 0", Err("time.now_ns")),
     ] {
-        let found = check(rules).replay(&record).await.map(|ruling| ruling.is_allowed());
+        let found = check(rules).replay(&record).await.map(|judgment| judgment.is_allowed());
         assert_eq!(found, expected.map_err(|path| Unjudged::NotKept(vec![path.to_owned()])), "{rules}");
     }
 }
@@ -93,8 +93,8 @@ async fn whatever_is_judged_without_the_payload_is_judged_as_with_it() {
     let record = recorded(&edge_input()).await;
     let mut judged = 0;
     for &(rules, outcome, _) in EDGE_CASES {
-        if let Ok(ruling) = check(rules).replay(&record).await {
-            assert_eq!(ruling.outcome(), outcome, "{rules}");
+        if let Ok(judgment) = check(rules).replay(&record).await {
+            assert_eq!(judgment.outcome(), outcome, "{rules}");
             judged += 1;
         }
     }

@@ -34,9 +34,14 @@ impl Starter {
     pub(crate) async fn assert_decided_by(&self, policy: impl Authorizer) {
         let check = PolicyCheck::new(Arc::new(policy));
         for case in &self.cases {
-            let ruling = check.test(case).await;
-            let is_stated = case.expected_reason().is_some() && ruling.outcome() != Outcome::Undefined;
-            assert!(case.is_met_by(&ruling) && is_stated, "{:?}, {}: {ruling:?}", self.policy, case.name());
+            let judgment = check.test(case).await;
+            let is_stated = case.expected_reason().is_some() && judgment.outcome() != Outcome::Undefined;
+            assert!(
+                case.is_met_by(&judgment) && is_stated,
+                "{:?}, {}: {judgment:?}",
+                self.policy,
+                case.name()
+            );
         }
     }
 

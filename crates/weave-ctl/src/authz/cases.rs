@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use weave::{
     Config,
-    authz::{Case, PolicyCheck, Ruling},
+    authz::{Case, Judgment, PolicyCheck},
 };
 
 use super::{candidate::Candidate, report};
@@ -72,15 +72,15 @@ fn read(table: &Path) -> Result<Vec<Case>, Failure> {
     })
 }
 
-fn judge(table: &Path, case: &Case, ruling: &Ruling, out: &mut Output) -> Result<Value, Failure> {
+fn judge(table: &Path, case: &Case, judgment: &Judgment, out: &mut Output) -> Result<Value, Failure> {
     let decision = if case.expects_allow() { "allow" } else { "deny" };
-    let passed = case.is_met_by(ruling);
+    let passed = case.is_met_by(judgment);
     if !passed {
         let reason = case.expected_reason().map(|reason| format!(": {}", escape::inline(reason)));
         out.line(format_args!("{}:{}: {}", table.display(), case.line(), escape::inline(case.name())))?;
         out.line(format_args!("  expected {decision}{}", reason.unwrap_or_default()))?;
-        out.line(format_args!("  got {}: {}", report::outcome(ruling), ruling.reason()))?;
-        report::grounds(ruling, out)?;
+        out.line(format_args!("  got {}: {}", report::outcome(judgment), judgment.reason()))?;
+        report::grounds(judgment, out)?;
     }
     Ok(json!({
         "file": table.to_string_lossy(),
@@ -88,7 +88,7 @@ fn judge(table: &Path, case: &Case, ruling: &Ruling, out: &mut Output) -> Result
         "name": case.name(),
         "passed": passed,
         "expected": {"decision": decision, "reason": case.expected_reason()},
-        "got": report::ruling_json(ruling),
-        "findings": ruling.findings(),
+        "got": report::ruling_json(judgment),
+        "findings": judgment.findings(),
     }))
 }

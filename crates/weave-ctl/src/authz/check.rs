@@ -50,16 +50,16 @@ enum End {
 
 pub(super) async fn run(args: Args, config: Option<&Config>, out: &mut Output) -> Result<Status, Failure> {
     let policy = args.candidate.open(config)?;
-    let ruling = policy.check(&args.into_call()?).await;
+    let judgment = policy.check(&args.into_call()?).await;
 
-    out.line(format_args!("{}: {}", report::outcome(&ruling), ruling.reason()))?;
-    report::grounds(&ruling, out)?;
-    let mut result = report::ruling_json(&ruling);
-    result["findings"] = json!(ruling.findings());
-    result["policy_revision"] = json!(ruling.revision());
-    result["input"] = ruling.input().clone();
+    out.line(format_args!("{}: {}", report::outcome(&judgment), judgment.reason()))?;
+    report::grounds(&judgment, out)?;
+    let mut result = report::ruling_json(&judgment);
+    result["findings"] = json!(judgment.findings());
+    result["policy_revision"] = json!(judgment.revision());
+    result["input"] = judgment.input().clone();
     out.json(&result)?;
-    Ok(if ruling.is_allowed() { Status::Done } else { Status::Denied })
+    Ok(if judgment.is_allowed() { Status::Done } else { Status::Denied })
 }
 
 impl Args {

@@ -128,9 +128,9 @@ async fn ask_again(
         None => "The policy may have changed since. This one",
     };
     match &replayed {
-        Ok(ruling) => {
-            out.line(format_args!("{which} says {}: {}", report::outcome(ruling), ruling.reason()))?;
-            report::grounds(ruling, out)?;
+        Ok(judgment) => {
+            out.line(format_args!("{which} says {}: {}", report::outcome(judgment), judgment.reason()))?;
+            report::grounds(judgment, out)?;
         }
         Err(unjudged) => out.line(format_args!("{which} cannot judge it again: {unjudged}"))?,
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use weave::{
     Config,
-    authz::{RecordedDecision, Ruling, Unjudged},
+    authz::{Judgment, RecordedDecision, Unjudged},
 };
 
 use super::{
@@ -83,14 +83,14 @@ pub(super) async fn run(args: &Args, config: Option<&Config>, out: &mut Output) 
 }
 
 impl Tally {
-    fn count(&mut self, recorded: &RecordedDecision, replayed: Result<Ruling, Unjudged>, limit: usize) {
+    fn count(&mut self, recorded: &RecordedDecision, replayed: Result<Judgment, Unjudged>, limit: usize) {
         match replayed {
-            Ok(ruling) if ruling.is_allowed() == recorded.is_allowed() => self.unchanged += 1,
-            Ok(ruling) => {
-                self.newly_allowed += u64::from(ruling.is_allowed());
+            Ok(judgment) if judgment.is_allowed() == recorded.is_allowed() => self.unchanged += 1,
+            Ok(judgment) => {
+                self.newly_allowed += u64::from(judgment.is_allowed());
                 self.changed.add(limit, || {
-                    let now = format!("would be {}: {}", report::outcome(&ruling), ruling.reason());
-                    entry(recorded, &now, "now", report::ruling_json(&ruling))
+                    let now = format!("would be {}: {}", report::outcome(&judgment), judgment.reason());
+                    entry(recorded, &now, "now", report::ruling_json(&judgment))
                 });
             }
             Err(Unjudged::NotKept(needs)) => self.unjudged.add(limit, || {

@@ -3,16 +3,16 @@
 use std::{env, path::Path};
 
 use serde_json::{Value, json};
-use weave::authz::{Finding, Outcome, RecordedDecision, Role, Ruling};
+use weave::authz::{Finding, FindingRole, Judgment, Outcome, RecordedDecision};
 
 use crate::{escape, failure::Failure, output::Output};
 
 const MAX_FINDINGS_SHOWN: usize = 10;
 const MAX_CHARACTERS_SHOWN: usize = 160;
 
-pub(super) fn outcome(ruling: &Ruling) -> &'static str {
-    match ruling.outcome() {
-        _ if ruling.is_allowed() => "allowed",
+pub(super) fn outcome(judgment: &Judgment) -> &'static str {
+    match judgment.outcome() {
+        _ if judgment.is_allowed() => "allowed",
         Outcome::Undefined => "undefined",
         Outcome::Failed => "failed",
         Outcome::Unavailable => "unavailable",
@@ -24,12 +24,12 @@ pub(super) fn recorded_outcome(recorded: &RecordedDecision) -> &str {
     if recorded.is_allowed() { "allowed" } else { recorded.outcome() }
 }
 
-pub(super) fn ruling_json(ruling: &Ruling) -> Value {
+pub(super) fn ruling_json(judgment: &Judgment) -> Value {
     json!({
-        "allowed": ruling.is_allowed(),
-        "outcome": outcome(ruling),
-        "reason": ruling.reason(),
-        "detail": ruling.detail(),
+        "allowed": judgment.is_allowed(),
+        "outcome": outcome(judgment),
+        "reason": judgment.reason(),
+        "detail": judgment.detail(),
     })
 }
 
@@ -43,21 +43,21 @@ pub(super) fn call(recorded: &RecordedDecision) -> String {
         + &format!(" by {caller} at {callee} ({}, {direction})", clipped(input.operation()))
 }
 
-pub(super) fn grounds(ruling: &Ruling, out: &mut Output) -> Result<(), Failure> {
-    if let Some(detail) = ruling.detail() {
+pub(super) fn grounds(judgment: &Judgment, out: &mut Output) -> Result<(), Failure> {
+    if let Some(detail) = judgment.detail() {
         out.line(format_args!("  caused by: {}", escape::inline(detail)))?;
     }
-    findings(ruling.findings(), 1, out)
+    findings(judgment.findings(), 1, out)
 }
 
 pub(super) fn findings(all: &[Finding], depth: usize, out: &mut Output) -> Result<(), Failure> {
     let indent = "  ".repeat(depth);
     for finding in all.iter().take(MAX_FINDINGS_SHOWN) {
         let role = match finding.role() {
-            Role::Decided => "decided by",
-            Role::Held => "holds at",
-            Role::Unmet => "not met at",
-            Role::Failed => "failed at",
+            FindingRole::Decided => "decided by",
+            FindingRole::Held => "holds at",
+            FindingRole::Unmet => "not met at",
+            FindingRole::Failed => "failed at",
             _ => "cannot tell at",
         };
         let place = finding.place().map(|(file, line)| format!("{}:{line}: ", escape::inline(&nearby(file))));

@@ -71,7 +71,7 @@ pub(crate) async fn send_http2(address: SocketAddr, request: Request<Bytes>) -> 
     let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
     tokio::spawn(connection);
     let response = sender.send_request(request.map(Full::new)).await.unwrap();
-    response.map(|body| body.map_err(Into::into).boxed_unsync())
+    response.map(Body::new)
 }
 
 #[track_caller]

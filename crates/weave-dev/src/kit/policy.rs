@@ -6,7 +6,7 @@ use serde_json::Value;
 use weave::{
     Config, ConfigError,
     agent::Roster,
-    authz::{Case, Direction, Finding, Outcome, PolicyCheck, Ruling, TrialCall},
+    authz::{Case, Direction, Finding, Judgment, Outcome, PolicyCheck, TrialCall},
 };
 use weave_id::SpiffeId;
 
@@ -72,13 +72,13 @@ impl Policy {
             .unwrap_or_else(|error| fail(format_args!("{file}: {error}")));
         let mut unmet = Vec::new();
         for case in cases {
-            let ruling = self.check.test(&case).await;
-            if !case.is_met_by(&ruling) {
+            let judgment = self.check.test(&case).await;
+            if !case.is_met_by(&judgment) {
                 unmet.push(format!(
                     "{file}:{}: {:?} is not met: {}",
                     case.line(),
                     case.name(),
-                    Told(&ruling)
+                    Told(&judgment)
                 ));
             }
         }
@@ -123,13 +123,13 @@ impl Question<'_> {
     }
 
     /// What policy says, with the input that it read and the rules that decided.
-    pub async fn ruling(&self) -> Ruling {
+    pub async fn judgment(&self) -> Judgment {
         self.policy.check.check(&self.call).await
     }
 
     /// Panics unless policy allows the call. Passing only because OPA is down is not that.
     pub async fn assert_allowed(self) {
-        self.assert("allowed", |ruling| ruling.outcome() == Outcome::Allow).await;
+        self.assert("allowed", |judgment| judgment.outcome() == Outcome::Allow).await;
     }
 
     /// Panics unless policy says no, or nothing. A policy that fails has denied nothing, though it refuses.
@@ -140,25 +140,25 @@ impl Question<'_> {
     /// Like [`assert_denied`](Self::assert_denied), and the reason must contain `text`.
     pub async fn assert_denied_because(self, text: &str) {
         let expected = format!("denied because {text:?}");
-        self.assert(&expected, |ruling| is_denial(ruling) && ruling.reason().contains(text)).await;
+        self.assert(&expected, |judgment| is_denial(judgment) && judgment.reason().contains(text)).await;
     }
 
-    async fn assert(self, expected: &str, holds: impl Fn(&Ruling) -> bool) {
-        let (ruling, place) = (self.ruling().await, self.asked_at);
-        assert!(holds(&ruling), "{place}: the call should be {expected}, but {}", Told(&ruling));
+    async fn assert(self, expected: &str, holds: impl Fn(&Judgment) -> bool) {
+        let (judgment, place) = (self.judgment().await, self.asked_at);
+        assert!(holds(&judgment), "{place}: the call should be {expected}, but {}", Told(&judgment));
     }
 }
 
-/// A ruling as a failed test shows it.
-struct Told<'a>(&'a Ruling);
+/// A judgment as a failed test shows it.
+struct Told<'a>(&'a Judgment);
 
 impl fmt::Display for Told<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(ruling) = self;
-        writeln!(f, "the outcome is {:?}: {}", ruling.outcome(), ruling.reason())?;
-        ruling.detail().iter().try_for_each(|detail| writeln!(f, "  caused by: {detail}"))?;
-        list(f, ruling.findings(), 1)?;
-        write!(f, "  input: {}", ruling.input())
+        let Self(judgment) = self;
+        writeln!(f, "the outcome is {:?}: {}", judgment.outcome(), judgment.reason())?;
+        judgment.detail().iter().try_for_each(|detail| writeln!(f, "  caused by: {detail}"))?;
+        list(f, judgment.findings(), 1)?;
+        write!(f, "  input: {}", judgment.input())
     }
 }
 
@@ -170,8 +170,8 @@ fn list(f: &mut fmt::Formatter<'_>, findings: &[Finding], depth: usize) -> fmt::
     })
 }
 
-fn is_denial(ruling: &Ruling) -> bool {
-    matches!(ruling.outcome(), Outcome::Denied | Outcome::Undefined)
+fn is_denial(judgment: &Judgment) -> bool {
+    matches!(judgment.outcome(), Outcome::Denied | Outcome::Undefined)
 }
 
 #[track_caller]

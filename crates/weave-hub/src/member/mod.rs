@@ -48,6 +48,7 @@ pub struct Member {
 
 impl Member {
     /// The operations on the hub that a listed agent's own policy must allow. An unlisted one needs the first.
+    #[doc(hidden)]
     pub const OPERATIONS: [&str; 4] = [DISCOVER, REGISTER, HEARTBEAT, LEAVE];
 
     /// A member that is `identity`, and whose requests to the hub pass `enforcer` with the names in `roster`.
@@ -100,6 +101,7 @@ impl Member {
     }
 
     /// The IDs that were suspended when the hub was last heard, as stored.
+    #[doc(hidden)]
     pub fn stored_suspensions(&self) -> Result<Vec<SpiffeId>, StoredError> {
         standing::stored_suspensions(&Shelf::new(&self.settings, standing::FILE))
     }

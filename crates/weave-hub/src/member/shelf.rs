@@ -19,6 +19,7 @@ const VERSION: u32 = 1;
 /// Why what the hub last said cannot be read or kept.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} {}: {cause}", path.display())]
+#[doc(hidden)]
 pub struct StoredError {
     verb: &'static str,
     path: PathBuf,

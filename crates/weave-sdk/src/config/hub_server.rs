@@ -7,6 +7,7 @@ use super::Config;
 
 impl Config {
     /// The hub, if there is a `hub_server` section. An [`Agent`](crate::Agent) then serves it.
+    #[doc(hidden)]
     pub fn hub_server(&self) -> Option<Hub> {
         Some(Hub::new(self.sections.hub_server.as_ref()?.settings()))
     }

@@ -21,6 +21,7 @@ pub(super) struct Surroundings {
 
 impl Config {
     /// Who the hub is, if there is a `hub` section.
+    #[doc(hidden)]
     pub fn hub_id(&self) -> Option<&SpiffeId> {
         self.hub_id.as_ref()
     }

@@ -26,7 +26,7 @@ use std::{
 use weave_agent::Roster;
 use weave_id::SpiffeId;
 
-pub use self::diagnosis::{Finding, FindingStatus};
+pub use self::diagnosis::{Diagnosis, DiagnosisStatus};
 pub(crate) use self::setup::Injected;
 use self::{problem::Checked, read::Source, sections::Sections};
 use crate::ConfigError;
@@ -96,6 +96,7 @@ impl Config {
 
     /// The `provider/model` that the agent asks, if it has one.
     #[cfg(feature = "ai")]
+    #[doc(hidden)]
     pub fn model(&self) -> Option<&str> {
         self.sections.ai.as_ref()?.model.as_deref()
     }
@@ -106,6 +107,7 @@ impl Config {
     }
 
     /// Where metrics and probes are to be served, if at all. With port 0 a free one is picked at the start.
+    #[doc(hidden)]
     pub fn metrics_addr(&self) -> Option<std::net::SocketAddr> {
         self.sections.observability.metrics.as_ref()?.address()
     }

@@ -18,6 +18,7 @@ use crate::{ConfigError, SetupError};
 
 impl Config {
     /// Fails, naming the nearest peer, unless these settings say where `id` is. A hub may know more.
+    #[doc(hidden)]
     pub async fn check_peer(&self, id: &SpiffeId) -> Result<(), ConfigError> {
         let is_hub = self.hub_id() == Some(id);
         if is_hub || self.roster().external(id).is_some() || self.resolver().resolve(id).await.is_ok() {
@@ -44,6 +45,7 @@ impl Config {
     }
 
     /// Like [`outbound`](Self::outbound), but it reaches this agent on this machine at `server.port`.
+    #[doc(hidden)]
     pub async fn outbound_to_self(&self) -> Result<Outbound, SetupError> {
         self.outbound_through(Some(self.local_resolver()?)).await
     }

@@ -141,7 +141,7 @@ impl Monitored for Monitor {
         readings.counter(
             "weave_log_records_dropped",
             "Log records that this process dropped.",
-            weave_telemetry::dropped_log_records(),
+            weave_telemetry::logs::dropped_log_records(),
         );
         let Some(agent) = self.agent.get() else { return };
         self.expose_identity(agent.outbound().identity(), readings);

@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 use weave::{
-    FindingStatus, SetupError,
+    DiagnosisStatus, SetupError,
     a2a::async_trait,
     agent::{LocalListener, Proxy},
     authz::{Authorizer, PolicyInput, Verdict},
@@ -325,7 +325,7 @@ async fn a_port_in_use_fails_the_start_and_the_diagnosis_under_its_key() {
     let findings = agent.config().diagnose(PATIENCE).await;
     assert_eq!(
         findings.iter().find(|finding| finding.check == "metrics").unwrap().status,
-        FindingStatus::Failed
+        DiagnosisStatus::Failed
     );
     let Err(SetupError::Config(error)) = agent.start().await else { panic!("no error of the config") };
     assert_eq!(error.key(), Some("observability.metrics.port"));

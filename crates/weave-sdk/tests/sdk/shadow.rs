@@ -4,7 +4,7 @@ use std::{fs, time::Instant};
 
 use serde_json::{Value, json};
 use weave::{
-    authz::{Role, TrialCall},
+    authz::{FindingRole, TrialCall},
     prelude::*,
 };
 
@@ -100,11 +100,14 @@ async fn the_library_check_names_a_simple_rule_by_its_line_in_the_config() {
     let site = Site::new();
     let rules = "authorization:\n  rules:\n    - callers: [\"spiffe://*/**\"]\n    - {effect: deny, actions: [delete]}\n";
     let check = site.load(&format!("{MINIMAL}{rules}")).unwrap().policy_check().unwrap();
-    let ruling = check.check(&TrialCall::new(id("planner"), id("worker"), "delete")).await;
-    assert_eq!((ruling.is_allowed(), &ruling.input()["source_agent"]["name"]), (false, &json!("planner")));
-    let [finding] = ruling.findings() else { panic!("{ruling:?}") };
+    let judgment = check.check(&TrialCall::new(id("planner"), id("worker"), "delete")).await;
+    assert_eq!(
+        (judgment.is_allowed(), &judgment.input()["source_agent"]["name"]),
+        (false, &json!("planner"))
+    );
+    let [finding] = judgment.findings() else { panic!("{judgment:?}") };
     assert_eq!(
         (finding.role(), finding.place()),
-        (Role::Decided, Some((site.path("weave.yaml").to_str().unwrap(), 5)))
+        (FindingRole::Decided, Some((site.path("weave.yaml").to_str().unwrap(), 5)))
     );
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use weave::{
-    FindingStatus,
+    DiagnosisStatus,
     a2a::{ErrorKind, Message, TaskState},
     agent::{LocalListener, Proxy, RunningProxy},
     prelude::*,
@@ -91,13 +91,13 @@ async fn diagnosis_and_a_start_name_a_missing_upstream_and_a_taken_egress_port()
 
     let blocked = json!({"upstream": plain.url, "egress": taken});
     let [upstream, egress] = findings(blocked.clone(), PATIENCE).await;
-    assert_eq!((upstream.status, egress.status), (FindingStatus::Ok, FindingStatus::Failed));
+    assert_eq!((upstream.status, egress.status), (DiagnosisStatus::Ok, DiagnosisStatus::Failed));
     let error = Agent::from_value(settings(&site, blocked)).unwrap().start().await.unwrap_err().to_string();
     assert!(error.contains("`sidecar.egress`") && error.contains(&taken.to_string()), "{error}");
 
     let deaf = json!({"upstream": format!("http://{taken}"), "egress": "localhost:0"});
     let [upstream, egress] = findings(deaf, Duration::from_millis(100)).await;
-    assert_eq!((upstream.status, egress.status), (FindingStatus::Failed, FindingStatus::Ok));
+    assert_eq!((upstream.status, egress.status), (DiagnosisStatus::Failed, DiagnosisStatus::Ok));
     assert!(upstream.hint.unwrap().contains("`sidecar.upstream`"));
 }
 

@@ -109,6 +109,7 @@ impl<E: Executor> Engine<E> {
     }
 
     /// The task that took a message under one of `owner`'s idempotency keys.
+    #[doc(hidden)]
     pub async fn task_of_key(&self, owner: &str, key: &str) -> Result<Option<TaskId>, Error> {
         Ok(self.0.tasks.log.claim(owner, key).await?.map(|claim| claim.task))
     }
@@ -119,6 +120,7 @@ impl<E: Executor> Engine<E> {
     }
 
     /// How long the latest write took, if others are waiting now.
+    #[doc(hidden)]
     pub fn store_delay(&self) -> Duration {
         self.0.tasks.delay.current()
     }
@@ -132,6 +134,7 @@ impl<E: Executor> Engine<E> {
     ///
     /// Until [`drain`](Self::drain) new tasks are still taken, since those that run may need them. Nothing
     /// parked wakes any more, and a task that is not durable fails if it waits.
+    #[doc(hidden)]
     pub async fn settle(&self) -> bool {
         let pinned = &self.0.pinned;
         self.0.tasks.draining.cancel();

@@ -152,6 +152,7 @@ impl Head {
     }
 
     /// Its caller's [`Caller::label`](crate::Caller::label).
+    #[doc(hidden)]
     pub fn label(&self) -> Option<&str> {
         self.label.as_deref()
     }

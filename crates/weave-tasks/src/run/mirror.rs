@@ -9,6 +9,7 @@ use crate::{Child, log::Head, record::Record};
 
 impl Run {
     /// The task as its caller sees it now.
+    #[doc(hidden)]
     pub async fn task(&self) -> Result<Task, RunError> {
         let hold = &self.0.hold;
         let head = hold.watch().current().await?;
@@ -16,6 +17,7 @@ impl Run {
     }
 
     /// Waits for the caller's message after the first `seen`. It takes nothing, so it may be dropped at any time.
+    #[doc(hidden)]
     pub async fn message_after(&self, seen: u64) -> Result<Message, RunError> {
         let (step, hold) = (self.step("message after"), &self.0.hold);
         let until = hold.watch().current().await?.entry_time.after(hold.tasks.limits.input_timeout);
@@ -27,6 +29,7 @@ impl Run {
 
     /// Moves the task to `state`, unless that would end it, or leave it waiting for a message that has come:
     /// one after the first `seen`.
+    #[doc(hidden)]
     pub async fn publish_status(
         &self,
         state: TaskState,
@@ -41,12 +44,14 @@ impl Run {
     }
 
     /// Adds the chunk as it is, but under this task's IDs.
+    #[doc(hidden)]
     pub async fn publish_artifact(&self, chunk: &ArtifactUpdate) -> Result<(), RunError> {
         let ArtifactUpdate { ref artifact, append, last_chunk, .. } = *chunk;
         self.publish(|_| Record::Artifact { artifact: artifact.clone(), append, last_chunk }).await
     }
 
     /// Gives up an [adopted](Self::adopt) child that has ended.
+    #[doc(hidden)]
     pub async fn disown(&self, child: &Child) -> Result<(), RunError> {
         self.0.hold.amend(|head| head.children.retain(|other| other != child)).await.map(drop)
     }

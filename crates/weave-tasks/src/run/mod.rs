@@ -120,6 +120,7 @@ impl Run {
     }
 
     /// Has `child` canceled if this task ends first. False if it has ended already, so nobody will.
+    #[doc(hidden)]
     pub async fn adopt(&self, child: &Child) -> Result<bool, RunError> {
         let adopt = |head: &Head| {
             if head.state.is_terminal() {
@@ -150,6 +151,7 @@ impl Run {
     }
 
     /// Runs `work` to its end even if the executor is dropped. A drain waits for it.
+    #[doc(hidden)]
     pub fn shielded<F: Future<Output: Send> + Send + 'static>(
         &self,
         work: F,
@@ -159,6 +161,7 @@ impl Run {
 
     /// Asks whether the task [may go on](crate::Executor::may_go_on) after a wait. A refusal ends the task,
     /// whatever the executor does with errors.
+    #[doc(hidden)]
     pub async fn wake(&self) {
         loop {
             match (self.0.on_wake)().await {

@@ -11,6 +11,7 @@ use crate::{log::Head, record::Record};
 impl Step {
     /// The caller's latest [renewal](crate::Caller::renewal), once there is one that lasts for `margin` more.
     /// Until then the task is in AUTH_REQUIRED with `request`, and a durable one may park.
+    #[doc(hidden)]
     pub async fn await_renewal(&self, margin: Duration, request: Message) -> Result<Value, RunError> {
         let (run, hold) = (&self.run, &self.run.0.hold);
         loop {

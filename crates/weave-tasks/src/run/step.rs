@@ -122,6 +122,7 @@ impl Step {
     }
 
     /// Like [`record`](Self::record), and in the same write gives up an [adopted](Run::adopt) child.
+    #[doc(hidden)]
     pub async fn record_end_of<T: Serialize + DeserializeOwned>(
         &self,
         child: &crate::Child,
@@ -132,11 +133,13 @@ impl Step {
     }
 
     /// A later part of the same work, recorded apart.
+    #[doc(hidden)]
     pub fn then(self, part: &str) -> Self {
         self.run.open_step(self.key.as_ref().map(|key| format!("{key}/{part}")))
     }
 
     /// Says that from here on the step only watches something, so that a drain need not wait for it.
+    #[doc(hidden)]
     pub fn attached(&self) {
         self.set(Doing::Attached);
     }

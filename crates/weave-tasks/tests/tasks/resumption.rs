@@ -48,7 +48,7 @@ impl HttpClient for Wire {
                 yield Ok(Frame::data(data));
             }
         };
-        Ok(http::Response::from_parts(head, StreamBody::new(frames).boxed_unsync()))
+        Ok(http::Response::from_parts(head, Body::new(StreamBody::new(frames))))
     }
 }
 

@@ -67,7 +67,7 @@ impl ServerSettings {
     }
 
     /// How many bytes a request's headers may take. 64 KiB by default.
-    pub fn max_header_size(self, bytes: u32) -> Self {
+    pub fn max_header_bytes(self, bytes: u32) -> Self {
         Self { max_header_size: bytes.max(1), ..self }
     }
 

@@ -76,7 +76,7 @@ async fn slow_and_oversized_headers_are_refused() {
     slow.write_all(b"GET / HT").await.unwrap();
     closes(slow).await;
 
-    let site = callee.serve(ServerSettings::default().max_header_size(1024)).await;
+    let site = callee.serve(ServerSettings::default().max_header_bytes(1024)).await;
     let padding = "x".repeat(1500);
     let mut stream = dial(site.address, &config_of(&caller)).await.unwrap();
     assert!(ask(&mut stream, &format!("padding: {padding}\r\n")).await.unwrap().starts_with("HTTP/1.1 431"));

@@ -74,6 +74,6 @@ fn framed(message: &[u8]) -> Vec<u8> {
 fn grpc_answer(bytes: &[u8], trailers: &[(&str, &str)]) -> Step {
     let trailers = trailers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
     let data = bytes.iter().map(|byte| Frame::data(Bytes::from(vec![*byte])));
-    let frames: Vec<_> = data.chain([Frame::trailers(trailers.collect())]).map(Ok).collect();
-    answer(200, "application/grpc", StreamBody::new(stream::iter(frames)).boxed_unsync())
+    let frames: Vec<_> = data.chain([Frame::trailers(trailers.collect())]).map(Ok::<_, BoxError>).collect();
+    answer(200, "application/grpc", Body::new(StreamBody::new(stream::iter(frames))))
 }

@@ -5,7 +5,7 @@ use http::{Method, StatusCode, request::Parts};
 use http_body_util::BodyExt;
 use reqwest::{Client, Url, tls};
 use tokio::sync::OnceCell;
-use weave_a2a::{Body, BoxError, Error, ErrorKind, HttpClient, Repeat, async_trait};
+use weave_a2a::{Body, Error, ErrorKind, HttpClient, Repeat, async_trait};
 use weave_identity::Identity;
 
 use super::{Credential, ExternalError, ExternalPeer, mask::masked};
@@ -49,8 +49,7 @@ impl HttpClient for Https {
                 ErrorKind::InvalidAgentResponse,
                 format_args!("it answered HTTP {status}, and redirects are not followed"),
             )),
-            _ => Ok(http::Response::from(response)
-                .map(|body| masked(body.map_err(BoxError::from).boxed_unsync(), secret))),
+            _ => Ok(http::Response::from(response).map(|body| masked(Body::new(body), secret))),
         }
     }
 }

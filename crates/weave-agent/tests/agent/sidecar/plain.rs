@@ -16,8 +16,8 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 use weave_a2a::{
-    Artifact, Binding, Body, BoxError, CARD_PATH, Call, ContextId, Error, ErrorKind, Handler, ListTasks,
-    Message, Part, Reply, Request, Response, SendMessage, Server, Task, TaskId, async_trait,
+    Artifact, Binding, Body, CARD_PATH, Call, ContextId, Error, ErrorKind, Handler, ListTasks, Message, Part,
+    Reply, Request, Response, SendMessage, Server, Task, TaskId, async_trait,
 };
 use weave_agent::sidecar::Upstream;
 use weave_tasks::{Engine, Executor, Limits, MemoryStore, Outcome, Run, RunError};
@@ -76,7 +76,7 @@ impl Plain {
                 if request.uri().path() != CARD_PATH {
                     return server.respond(request.headers().clone(), request).await;
                 }
-                http::Response::new(Full::new(Bytes::from(card)).map_err(BoxError::from).boxed_unsync())
+                http::Response::new(Body::new(Full::new(Bytes::from(card))))
             }
         }));
     }

@@ -71,7 +71,7 @@ async fn a_question_has_the_input_of_the_real_call() -> Result<()> {
         input
     };
     for (question, real) in questions.iter().zip(&real) {
-        assert_eq!(timeless(question.ruling().await.input().clone()), timeless(json!(real.input())));
+        assert_eq!(timeless(question.judgment().await.input().clone()), timeless(json!(real.input())));
     }
     Ok(())
 }

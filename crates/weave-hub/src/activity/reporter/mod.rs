@@ -37,6 +37,7 @@ struct Shared {
 
 impl Reporter {
     /// The operation on the hub that the agent's own policy must allow.
+    #[doc(hidden)]
     pub const OPERATION: &str = REPORT_RECORDS;
 
     /// A reporter to `hub`, which must be a client under the agent's own identity.

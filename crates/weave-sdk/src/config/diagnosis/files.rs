@@ -5,7 +5,7 @@ use std::{io, path::Path, time::Duration};
 use rustix::fs::{Access, access};
 use tokio::time::timeout;
 
-use super::Finding;
+use super::Diagnosis;
 use crate::Config;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 use crate::config::sections::Store;
@@ -13,27 +13,27 @@ use crate::config::sections::Store;
 const STORE: &str = "store";
 
 impl Config {
-    pub(super) fn diagnose_audit(&self) -> Finding {
+    pub(super) fn diagnose_audit(&self) -> Diagnosis {
         const CHECK: &str = "audit";
         let section = &self.sections.authorization.audit;
         let Some(path) = section.path(self.directory(), &self.data_dir()) else {
             return match section.is_enabled() {
-                true => Finding::ok(CHECK, "goes to a standard stream"),
-                false => Finding::skipped(CHECK, "disabled"),
+                true => Diagnosis::ok(CHECK, "goes to a standard stream"),
+                false => Diagnosis::skipped(CHECK, "disabled"),
             };
         };
         match may_write(&path) {
-            Ok(()) => Finding::ok(CHECK, format!("{} can be written", path.display())),
-            Err(error) => Finding::failed(CHECK, format!("cannot write {}: {error}", path.display()))
+            Ok(()) => Diagnosis::ok(CHECK, format!("{} can be written", path.display())),
+            Err(error) => Diagnosis::failed(CHECK, format!("cannot write {}: {error}", path.display()))
                 .hint("let this user write there, or set another `authorization.audit.destination`"),
         }
     }
 
     #[allow(clippy::match_single_binding, reason = "each store is a feature")]
-    pub(super) async fn diagnose_store(&self, patience: Duration) -> Finding {
+    pub(super) async fn diagnose_store(&self, patience: Duration) -> Diagnosis {
         let store = self.sections.tasks.store();
         if let Some(problem) = store.missing_feature() {
-            return Finding::failed(STORE, self.source.blame(problem));
+            return Diagnosis::failed(STORE, self.source.blame(problem));
         }
         let inspection = async {
             match store {
@@ -41,38 +41,38 @@ impl Config {
                 Store::Sqlite => sqlite(&Store::sqlite_path(self)).await,
                 #[cfg(feature = "postgres")]
                 Store::Postgres(url) => postgres(url).await,
-                _ => Finding::ok(STORE, "in memory, so tasks end with the process"),
+                _ => Diagnosis::ok(STORE, "in memory, so tasks end with the process"),
             }
         };
         timeout(patience, inspection).await.unwrap_or_else(|_| {
-            Finding::failed(STORE, format!("no answer within {patience:?}"))
+            Diagnosis::failed(STORE, format!("no answer within {patience:?}"))
                 .hint("check `tasks.store`, and that this machine can reach it")
         })
     }
 }
 
 #[cfg(feature = "sqlite")]
-async fn sqlite(path: &Path) -> Finding {
+async fn sqlite(path: &Path) -> Diagnosis {
     use weave_tasks::{OpenError, SqliteStore};
 
     const MEND: &str = "let this user write there, move what is in the way, or set another `agent.data_dir`";
     let name = path.display();
     // SQLite makes its log and its lock beside the file.
     if let Err(error) = may_write(path).and_then(|()| may_write(&path.with_added_extension("wal"))) {
-        return Finding::failed(STORE, format!("cannot write {name}: {error}")).hint(MEND);
+        return Diagnosis::failed(STORE, format!("cannot write {name}: {error}")).hint(MEND);
     }
     match SqliteStore::check(path).await {
-        Ok(()) if path.exists() => Finding::ok(STORE, format!("{name} can be opened")),
-        Ok(()) => Finding::ok(STORE, format!("{name} will be made at the start")),
-        Err(OpenError::InUse(_)) => Finding::ok(STORE, format!("{name} is in use by a running agent")),
+        Ok(()) if path.exists() => Diagnosis::ok(STORE, format!("{name} can be opened")),
+        Ok(()) => Diagnosis::ok(STORE, format!("{name} will be made at the start")),
+        Err(OpenError::InUse(_)) => Diagnosis::ok(STORE, format!("{name} is in use by a running agent")),
         Err(error) => unusable(error, MEND),
     }
 }
 
 #[cfg(feature = "postgres")]
-async fn postgres(url: &str) -> Finding {
+async fn postgres(url: &str) -> Diagnosis {
     match weave_tasks::PostgresStore::check(url).await {
-        Ok(()) => Finding::ok(STORE, "PostgreSQL accepts the connection"),
+        Ok(()) => Diagnosis::ok(STORE, "PostgreSQL accepts the connection"),
         Err(error) => unusable(
             error,
             "check that PostgreSQL runs, and the host, database and password in `tasks.store`",
@@ -81,9 +81,9 @@ async fn postgres(url: &str) -> Finding {
 }
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-fn unusable(error: weave_tasks::OpenError, hint: &str) -> Finding {
+fn unusable(error: weave_tasks::OpenError, hint: &str) -> Diagnosis {
     let says_how = matches!(error, weave_tasks::OpenError::Newer { .. });
-    let finding = Finding::failed(STORE, format!("{:#}", crate::Error::from(error)));
+    let finding = Diagnosis::failed(STORE, format!("{:#}", crate::Error::from(error)));
     if says_how { finding } else { finding.hint(hint) }
 }
 

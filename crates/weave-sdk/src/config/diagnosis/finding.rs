@@ -5,11 +5,11 @@ use serde::Serialize;
 /// What [`Config::diagnose`](crate::Config::diagnose) found out about one thing that an agent needs.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
-pub struct Finding {
+pub struct Diagnosis {
     /// What was checked, such as `identity`, `policy`, `store`, `port` or `peer NAME`.
     pub check: String,
     /// How that went.
-    pub status: FindingStatus,
+    pub status: DiagnosisStatus,
     /// What was seen. It may quote a peer.
     pub detail: String,
     /// How to mend it, unless all is well or `detail` says how.
@@ -20,7 +20,7 @@ pub struct Finding {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
-pub enum FindingStatus {
+pub enum DiagnosisStatus {
     /// All is well.
     Ok,
     /// The agent works, but perhaps not as meant.
@@ -31,21 +31,21 @@ pub enum FindingStatus {
     Skipped,
 }
 
-impl Finding {
+impl Diagnosis {
     pub(super) fn ok(check: &str, detail: impl Display) -> Self {
-        Self { check: check.into(), status: FindingStatus::Ok, detail: detail.to_string(), hint: None }
+        Self { check: check.into(), status: DiagnosisStatus::Ok, detail: detail.to_string(), hint: None }
     }
 
     pub(super) fn warning(check: &str, detail: impl Display) -> Self {
-        Self { status: FindingStatus::Warning, ..Self::ok(check, detail) }
+        Self { status: DiagnosisStatus::Warning, ..Self::ok(check, detail) }
     }
 
     pub(super) fn failed(check: &str, detail: impl Display) -> Self {
-        Self { status: FindingStatus::Failed, ..Self::ok(check, detail) }
+        Self { status: DiagnosisStatus::Failed, ..Self::ok(check, detail) }
     }
 
     pub(super) fn skipped(check: &str, detail: impl Display) -> Self {
-        Self { status: FindingStatus::Skipped, ..Self::ok(check, detail) }
+        Self { status: DiagnosisStatus::Skipped, ..Self::ok(check, detail) }
     }
 
     pub(super) fn hint(self, hint: impl Into<String>) -> Self {

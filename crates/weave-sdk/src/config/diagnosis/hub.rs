@@ -10,20 +10,24 @@ use weave_id::SpiffeId;
 use weave_identity::Identity;
 use weave_transport::TransportError;
 
-use super::Finding;
+use super::Diagnosis;
 use crate::Config;
 
 const CHECK: &str = "hub";
 
 impl Config {
-    pub(super) async fn diagnose_hub(&self, identity: Option<&Identity>, patience: Duration) -> Vec<Finding> {
+    pub(super) async fn diagnose_hub(
+        &self,
+        identity: Option<&Identity>,
+        patience: Duration,
+    ) -> Vec<Diagnosis> {
         let Some((section, hub)) = self.sections.hub.as_ref().zip(self.hub_id()) else { return Vec::new() };
-        let Some(identity) = identity else { return vec![Finding::skipped(CHECK, "needs an identity")] };
+        let Some(identity) = identity else { return vec![Diagnosis::skipped(CHECK, "needs an identity")] };
         let no_calls = Enforcer::new(Arc::new(Rules::new(Vec::new())), Mode::Strict, AuditLog::off());
         let member = match self.member(identity.clone(), &no_calls, None) {
             Ok(Some(member)) => member,
             Ok(None) => return Vec::new(),
-            Err(error) => return vec![Finding::failed(CHECK, error)],
+            Err(error) => return vec![Diagnosis::failed(CHECK, error)],
         };
         let transport = self.transport(identity.clone(), Some(member.resolver()));
         let listing = if section.registers() { &Member::OPERATIONS[..] } else { &Member::OPERATIONS[..1] };
@@ -35,10 +39,10 @@ impl Config {
         );
         let reached = match reached {
             Ok(Ok(peer)) => {
-                Finding::ok(CHECK, format!("{hub}, until {}", Timestamp::from(peer.expires_at())))
+                Diagnosis::ok(CHECK, format!("{hub}, until {}", Timestamp::from(peer.expires_at())))
             }
-            Ok(Err(error)) => Finding::failed(CHECK, &error).hint(mend(&error)),
-            Err(_) => Finding::failed(CHECK, format!("no answer within {patience:?}"))
+            Ok(Err(error)) => Diagnosis::failed(CHECK, &error).hint(mend(&error)),
+            Err(_) => Diagnosis::failed(CHECK, format!("no answer within {patience:?}"))
                 .hint("check `hub.address`, and any firewall on the way"),
         };
         let is_unfindable = section.registers()
@@ -46,7 +50,7 @@ impl Config {
             && self.sections.server.public_url.is_none()
             && self.sections.server.address().ip().is_unspecified();
         let unfindable = is_unfindable.then(|| {
-            Finding::warning(CHECK, "the agent registers as localhost, so other machines cannot call it")
+            Diagnosis::warning(CHECK, "the agent registers as localhost, so other machines cannot call it")
                 .hint("set `hub.advertise` or `server.public_url`")
         });
         [Some(reached), refused.ok().flatten(), unfindable, self.stored_standing(&member)]
@@ -56,7 +60,7 @@ impl Config {
     }
 
     /// A policy that cannot be loaded has a finding of its own.
-    async fn refused_by_own_policy(&self, hub: &SpiffeId, operations: &[&str]) -> Option<Finding> {
+    async fn refused_by_own_policy(&self, hub: &SpiffeId, operations: &[&str]) -> Option<Diagnosis> {
         let (enforcer, roster) = (self.enforcer_with(AuditLog::off()).ok()?, self.roster());
         let mut refused = Vec::new();
         for &operation in operations {
@@ -66,19 +70,19 @@ impl Config {
             }
         }
         (!refused.is_empty()).then(|| {
-            Finding::warning(CHECK, format!("our own policy refuses {}", refused.join(", ")))
+            Diagnosis::warning(CHECK, format!("our own policy refuses {}", refused.join(", ")))
                 .hint(format!("allow them where `input.callee_spiffe_id` is {hub}"))
         })
     }
 
-    fn stored_standing(&self, member: &Member) -> Option<Finding> {
+    fn stored_standing(&self, member: &Member) -> Option<Diagnosis> {
         match member.stored_suspensions() {
             Ok(suspended) => suspended.contains(&self.id).then(|| {
-                Finding::warning(CHECK, "this agent was suspended when it last heard from the hub")
+                Diagnosis::warning(CHECK, "this agent was suspended when it last heard from the hub")
                     .hint("an operator can lift that at the hub")
             }),
             Err(error) => Some(
-                Finding::failed(CHECK, error)
+                Diagnosis::failed(CHECK, error)
                     .hint("remove the file while the hub is up; the agent then fetches the standing anew"),
             ),
         }

@@ -15,7 +15,7 @@ use weave_a2a::Timestamp;
 use weave_authz::{AuditLevel, AuditLog, Direction, Enforcer, Mode, RefusalKind};
 use weave_identity::Identity;
 
-pub use self::finding::{Finding, FindingStatus};
+pub use self::finding::{Diagnosis, DiagnosisStatus};
 use super::{Config, sections::Sections};
 use crate::SetupError;
 
@@ -23,7 +23,7 @@ impl Config {
     /// Checks the identity, policy, audit log, store, ports, hub and peers, waiting up to `patience` for each.
     ///
     /// It is safe beside a running agent: it changes no file or database, and makes no A2A call.
-    pub async fn diagnose(&self, patience: Duration) -> Vec<Finding> {
+    pub async fn diagnose(&self, patience: Duration) -> Vec<Diagnosis> {
         let identified = async {
             let (identity, findings) = self.diagnose_identity(patience).await;
             let identity = identity.as_ref();
@@ -47,7 +47,7 @@ impl Config {
     }
 
     /// What `check` only warns of, a secret that is not there, stops the agent on this machine.
-    fn diagnose_settings(&self) -> Vec<Finding> {
+    fn diagnose_settings(&self) -> Vec<Diagnosis> {
         let Sections { approvals, handoff, message_signing, .. } = &*self.sections;
         let missing = [
             approvals.webhook(self.directory()).err(),
@@ -57,17 +57,17 @@ impl Config {
         let missing: Vec<_> =
             missing.into_iter().flatten().map(|problem| self.source.blame(problem).to_string()).collect();
         let judge = |warning: String| match missing.contains(&warning) {
-            true => Finding::failed("config", warning).hint("provide the secret, or correct the key"),
-            false => Finding::warning("config", warning),
+            true => Diagnosis::failed("config", warning).hint("provide the secret, or correct the key"),
+            false => Diagnosis::warning("config", warning),
         };
         match self.check() {
-            Ok(warnings) if warnings.is_empty() => vec![Finding::ok("config", "the settings are valid")],
+            Ok(warnings) if warnings.is_empty() => vec![Diagnosis::ok("config", "the settings are valid")],
             Ok(warnings) => warnings.into_iter().map(judge).collect(),
-            Err(error) => vec![Finding::failed("config", error)],
+            Err(error) => vec![Diagnosis::failed("config", error)],
         }
     }
 
-    async fn diagnose_identity(&self, patience: Duration) -> (Option<Identity>, Vec<Finding>) {
+    async fn diagnose_identity(&self, patience: Duration) -> (Option<Identity>, Vec<Diagnosis>) {
         const CHECK: &str = "identity";
         let found =
             self.identity_within(patience).await.and_then(|identity| Ok((identity.svid()?, identity)));
@@ -75,15 +75,17 @@ impl Config {
             Ok(found) => found,
             Err(error) => {
                 let finding = match &error {
-                    SetupError::Identity(cause) => Finding::failed(CHECK, cause),
-                    other => Finding::failed(CHECK, other),
+                    SetupError::Identity(cause) => Diagnosis::failed(CHECK, cause),
+                    other => Diagnosis::failed(CHECK, other),
                 };
-                return (None, vec![Finding { hint: error.hint(), ..finding }]);
+                return (None, vec![Diagnosis { hint: error.hint(), ..finding }]);
             }
         };
         let own = match identity.verify(svid.chain()) {
-            Ok(_) => Finding::ok(CHECK, format!("{}, until {}", self.id, Timestamp::from(svid.expires_at()))),
-            Err(error) => Finding::failed(CHECK, format!("our own bundle refuses our SVID: {error}")).hint(
+            Ok(_) => {
+                Diagnosis::ok(CHECK, format!("{}, until {}", self.id, Timestamp::from(svid.expires_at())))
+            }
+            Err(error) => Diagnosis::failed(CHECK, format!("our own bundle refuses our SVID: {error}")).hint(
                 "check the clock, and that the bundle (`identity.ca_cert_path`) has the CA of the SVID",
             ),
         };
@@ -91,43 +93,48 @@ impl Config {
         let unverifiable = (self.sections.identity.other_domains().iter())
             .filter(|domain| bundles.roots(domain).is_empty())
             .map(|domain| {
-                Finding::warning(CHECK, format!("there is no bundle for {domain}, so its peers are refused"))
-                    .hint("federate with it at the Workload API, or add it to `identity.federated_bundles`")
+                Diagnosis::warning(
+                    CHECK,
+                    format!("there is no bundle for {domain}, so its peers are refused"),
+                )
+                .hint("federate with it at the Workload API, or add it to `identity.federated_bundles`")
             });
         (Some(identity), [own].into_iter().chain(unverifiable).collect())
     }
 
-    async fn diagnose_policy(&self, patience: Duration) -> Finding {
+    async fn diagnose_policy(&self, patience: Duration) -> Diagnosis {
         const CHECK: &str = "policy";
         let enforcer = match self.enforcer_with(AuditLog::off()) {
-            Ok(enforcer) if enforcer.mode() == Mode::Disabled => return Finding::skipped(CHECK, "disabled"),
+            Ok(enforcer) if enforcer.mode() == Mode::Disabled => {
+                return Diagnosis::skipped(CHECK, "disabled");
+            }
             Ok(enforcer) => enforcer,
             Err(error) => {
-                return Finding::failed(CHECK, error)
+                return Diagnosis::failed(CHECK, error)
                     .hint("correct that; `weave validate` checks a config and its policy offline");
             }
         };
         timeout(patience, self.try_policy(CHECK, &enforcer)).await.unwrap_or_else(|_| {
-            Finding::failed(CHECK, format!("no decision within {patience:?}"))
+            Diagnosis::failed(CHECK, format!("no decision within {patience:?}"))
                 .hint("with OPA, check that it runs at `authorization.opa_endpoint`")
         })
     }
 
     /// Any decision will do, a denial too.
-    async fn try_policy(&self, check: &str, enforcer: &Enforcer) -> Finding {
+    async fn try_policy(&self, check: &str, enforcer: &Enforcer) -> Diagnosis {
         if let Err(why) = enforcer.health().await {
-            return Finding::failed(check, why);
+            return Diagnosis::failed(check, why);
         }
         let input = self.roster().input(Direction::Inbound, self.id.clone(), self.id.clone(), "GetHealth");
         let refusal = enforcer.check(&input, AuditLevel::Debug).await.err();
         match refusal.as_ref().and_then(|refusal| Some((refusal.kind(), refusal.detail()?))) {
-            Some((RefusalKind::Undefined, detail)) => Finding::failed(check, detail)
+            Some((RefusalKind::Undefined, detail)) => Diagnosis::failed(check, detail)
                 .hint("load the policy into OPA, or name its package in `authorization.policy_path`"),
             Some((RefusalKind::Failed | RefusalKind::Unavailable, detail)) => {
-                Finding::failed(check, format!("a trial decision failed: {detail}"))
+                Diagnosis::failed(check, format!("a trial decision failed: {detail}"))
                     .hint("`weave authz check --json` shows the input that policy gets")
             }
-            _ => Finding::ok(check, format!("gives decisions, in {} mode", enforcer.mode())),
+            _ => Diagnosis::ok(check, format!("gives decisions, in {} mode", enforcer.mode())),
         }
     }
 }

@@ -11,7 +11,7 @@ use weave_id::SpiffeId;
 use weave_identity::{Identity, VerifyError};
 use weave_transport::{Transport, TransportError};
 
-use super::Finding;
+use super::Diagnosis;
 use crate::Config;
 
 const AT_ONCE: usize = 16;
@@ -21,13 +21,13 @@ impl Config {
         &self,
         identity: Option<&Identity>,
         patience: Duration,
-    ) -> Vec<Finding> {
+    ) -> Vec<Diagnosis> {
         let transport = identity.map(|identity| self.transport(identity.clone(), None));
         let diagnose = async |name: &str, id: SpiffeId| {
             let check = format!("peer {name}");
-            let Some(transport) = &transport else { return Finding::skipped(&check, "needs an identity") };
+            let Some(transport) = &transport else { return Diagnosis::skipped(&check, "needs an identity") };
             timeout(patience, self.try_peer(&check, name, &id, transport)).await.unwrap_or_else(|_| {
-                Finding::failed(&check, format!("no answer within {patience:?}"))
+                Diagnosis::failed(&check, format!("no answer within {patience:?}"))
                     .hint(format!("check the address under `peers.{name}`, and any firewall on the way"))
             })
         };
@@ -36,26 +36,26 @@ impl Config {
         stream::iter(checks).buffered(AT_ONCE).collect().await
     }
 
-    async fn try_peer(&self, check: &str, name: &str, id: &SpiffeId, transport: &Transport) -> Finding {
+    async fn try_peer(&self, check: &str, name: &str, id: &SpiffeId, transport: &Transport) -> Diagnosis {
         if id.trust_domain().as_str() == weave_agent::ExternalPeer::TRUST_DOMAIN {
             return match self.external_card(name, transport).await {
-                Ok(_) => Finding::ok(check, "serves its card over HTTPS"),
-                Err(error) => Finding::failed(check, format!("{:#}", crate::Error::from(error))).hint(
+                Ok(_) => Diagnosis::ok(check, "serves its card over HTTPS"),
+                Err(error) => Diagnosis::failed(check, format!("{:#}", crate::Error::from(error))).hint(
                     format!("check the url, ca_cert_path and credential under `peers.{name}.external`"),
                 ),
             };
         }
         match transport.connect(id).await {
-            Ok(peer) => Finding::ok(check, format!("{id}, until {}", Timestamp::from(peer.expires_at()))),
+            Ok(peer) => Diagnosis::ok(check, format!("{id}, until {}", Timestamp::from(peer.expires_at()))),
             Err(TransportError::Unresolved { .. }) if self.hub_id().is_some() => {
-                Finding::skipped(check, "its address comes from the hub")
+                Diagnosis::skipped(check, "its address comes from the hub")
             }
             // A peer may be listed only to name it in policy.
             Err(TransportError::Unresolved { .. }) => {
-                Finding::warning(check, format!("{id} has no address, so it cannot be called"))
+                Diagnosis::warning(check, format!("{id} has no address, so it cannot be called"))
                     .hint(format!("to call it, set `peers.{name}.address` or `transport.dns_template`"))
             }
-            Err(error) => Finding::failed(check, &error).hint(mend(name, &error)),
+            Err(error) => Diagnosis::failed(check, &error).hint(mend(name, &error)),
         }
     }
 

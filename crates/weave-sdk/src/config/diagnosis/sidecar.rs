@@ -4,35 +4,35 @@ use std::{io, time::Duration};
 
 use tokio::time::timeout;
 
-use super::{Finding, ports::try_bind};
+use super::{Diagnosis, ports::try_bind};
 use crate::Config;
 
 impl Config {
-    pub(super) async fn diagnose_upstream(&self, patience: Duration) -> Option<Finding> {
+    pub(super) async fn diagnose_upstream(&self, patience: Duration) -> Option<Diagnosis> {
         const CHECK: &str = "upstream";
         let upstream = self.upstream()?;
         let address = upstream.address();
         let probed = timeout(patience, upstream.probe()).await;
         Some(
             match probed.unwrap_or_else(|_| Err(format!("no card came from {address} within {patience:?}"))) {
-                Ok(()) => Finding::ok(CHECK, format!("an A2A agent answers at {address}")),
+                Ok(()) => Diagnosis::ok(CHECK, format!("an A2A agent answers at {address}")),
                 Err(why) => {
-                    Finding::failed(CHECK, why).hint("start the agent, or correct `sidecar.upstream`")
+                    Diagnosis::failed(CHECK, why).hint("start the agent, or correct `sidecar.upstream`")
                 }
             },
         )
     }
 
-    pub(super) fn diagnose_egress(&self, is_running: bool) -> Option<Finding> {
+    pub(super) fn diagnose_egress(&self, is_running: bool) -> Option<Diagnosis> {
         const CHECK: &str = "egress";
         let address = self.egress_addr()?;
         Some(match try_bind(address) {
-            Ok(()) if address.port() == 0 => Finding::ok(CHECK, "a free port is picked at the start"),
-            Ok(()) => Finding::ok(CHECK, format!("{address} is free")),
+            Ok(()) if address.port() == 0 => Diagnosis::ok(CHECK, "a free port is picked at the start"),
+            Ok(()) => Diagnosis::ok(CHECK, format!("{address} is free")),
             Err(error) if is_running && error.kind() == io::ErrorKind::AddrInUse => {
-                Finding::ok(CHECK, format!("{address} is in use, and this sidecar is running"))
+                Diagnosis::ok(CHECK, format!("{address} is in use, and this sidecar is running"))
             }
-            Err(error) => Finding::failed(CHECK, format!("cannot listen on {address}: {error}"))
+            Err(error) => Diagnosis::failed(CHECK, format!("cannot listen on {address}: {error}"))
                 .hint("free the port, or set another in `sidecar.egress`"),
         })
     }

@@ -29,12 +29,14 @@ impl Config {
     }
 
     /// Asks the shadow policy likewise, in strict mode. It fails if there is none.
+    #[doc(hidden)]
     pub fn shadow_check(&self) -> Result<PolicyCheck, ConfigError> {
         let shadow = self.sections.authorization.shadow.as_ref();
         self.check_of(self.blamed(shadow.ok_or_else(|| Problem::new(SHADOW, "is not set")))?, SHADOW)
     }
 
     /// Asks another policy likewise, in strict mode.
+    #[doc(hidden)]
     pub fn candidate_check(&self, policy: Arc<dyn Authorizer>) -> PolicyCheck {
         let roster = self.roster();
         PolicyCheck::new(policy).with_inputs(move |direction, caller, callee, operation| {
@@ -44,11 +46,13 @@ impl Config {
 
     /// The configured policy and data files, package and Rego version, to make a candidate from.
     #[cfg(feature = "rego")]
+    #[doc(hidden)]
     pub fn rego(&self) -> weave_authz::RegoBuilder {
         self.sections.authorization.policy().rego(self.directory())
     }
 
     /// The file that decisions are written to, unless they go elsewhere. It may not exist yet.
+    #[doc(hidden)]
     pub fn audit_file(&self) -> Option<PathBuf> {
         self.sections.authorization.audit.path(self.directory(), &self.data_dir())
     }

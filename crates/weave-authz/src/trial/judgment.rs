@@ -6,7 +6,7 @@ use crate::{Finding, Mode, Outcome, Verdict, enforcer::settle};
 
 /// What policy says of a call that is not being made. It permits nothing.
 #[derive(Clone)]
-pub struct Ruling {
+pub struct Judgment {
     allowed: bool,
     reason: String,
     verdict: Verdict,
@@ -14,7 +14,7 @@ pub struct Ruling {
     pub(super) findings: Vec<Finding>,
 }
 
-impl Ruling {
+impl Judgment {
     /// Whether the call would go ahead.
     pub fn is_allowed(&self) -> bool {
         self.allowed
@@ -74,9 +74,9 @@ impl Ruling {
     }
 }
 
-impl fmt::Debug for Ruling {
+impl fmt::Debug for Judgment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ruling")
+        f.debug_struct("Judgment")
             .field("allowed", &self.allowed)
             .field("verdict", &self.verdict)
             .field("findings", &self.findings)
