@@ -9,6 +9,10 @@ use std::{env, fs, io, path::PathBuf};
 fn main() -> io::Result<()> {
     let folder = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
     println!("cargo::rerun-if-changed=../docs");
+    // `cargo package --workspace` builds this crate away from the manual.
+    if !manual::root().join("docs").exists() {
+        return Ok(());
+    }
     for page in manual::pages()? {
         println!("cargo::rerun-if-changed={}", page.path.display());
         for (name, code) in page.rust() {

@@ -11,6 +11,9 @@ imagePullSecrets: []
 command: []
 # More variables, as in a container; use them for secrets.
 env: []
+# As in a pod and its container, for secrets and CA files.
+volumes: []
+volumeMounts: []
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 1Gi}
@@ -29,6 +32,7 @@ upstream:
   port: 9999
   command: []
   env: []
+  volumeMounts: []
   runAsUser: 10001
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -61,10 +65,15 @@ spire:
   socketName: spire-agent.sock
   # Whether to make a ClusterSPIFFEID, which takes cluster-wide rights.
   register: true
-  # Of SPIRE's controller manager. Its own chart makes that NAMESPACE-RELEASE.
-  className: ""
+  # Of SPIRE's controller manager. Its own chart makes that NAMESPACE-RELEASE; "" is for one with no class.
+  className: null
   # Trust domains whose bundles the workload gets, and whose workloads may be peers.
   federatesWith: []
+
+# For callers outside the cluster, also add them to `networkPolicy.callers` and set `config.server.public_url`.
+service:
+  type: ClusterIP
+  annotations: {}
 
 networkPolicy:
   enabled: true

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::StreamBody;
 use serde_json::json;
 use weave_a2a::{
     Body, Client, Error, ErrorKind, HttpClient, Message, Remote, RemoteSettings, Repeat, Update, async_trait,

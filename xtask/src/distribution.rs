@@ -29,9 +29,10 @@ pub fn run(root: &Path) -> Result<()> {
         anyhow::Ok(weave)
     };
 
+    let packages = unpack(root, &builds, outside)?;
     let url = format!("file://{}", root.display());
     let weave = install("from-git", &["--git".into(), url.clone(), "weave-ctl".into()])?;
-    install("from-packages", &unpack(root, &builds, outside)?)?;
+    install("from-packages", &packages)?;
 
     let project = outside.join("greeter");
     process::run(Command::new(&weave).arg("init").arg(&project))?;

@@ -42,6 +42,7 @@ pub struct Call<C> {
     /// The extensions asked for, and where the handler notes those that it takes up.
     pub extensions: Activation,
     /// Whether the request came in A2A 0.3, whose webhooks expect that version too.
+    #[doc(hidden)]
     pub is_v0_3: bool,
     /// The caller's span. A malformed `traceparent` counts as none.
     pub trace: Option<TraceContext>,

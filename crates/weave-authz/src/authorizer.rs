@@ -50,6 +50,7 @@ pub trait Authorizer: Send + Sync + 'static {
     /// Whether `input`, which was refused, might be allowed with other `arguments`. By default it would not.
     ///
     /// It chooses what is listed, and lets nothing pass.
+    #[doc(hidden)]
     async fn might_allow_other_arguments(&self, _input: &PolicyInput) -> bool {
         false
     }

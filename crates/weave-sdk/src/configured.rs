@@ -63,6 +63,12 @@ impl Agent {
         self
     }
 
+    /// Tells `observer` of each request, decision, task and call.
+    pub fn observer(mut self, observer: Arc<dyn weave_agent::Observer>) -> Self {
+        self.adjustments.push(Box::new(|builder| builder.observer(observer)));
+        self
+    }
+
     /// Gives every task this value, which `Context::provided` finds by its type. An `Ai` replaces the configured one.
     pub fn provide<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
         self.adjustments.push(Box::new(|builder| builder.provide(value)));

@@ -4,10 +4,19 @@ trustDomain: example.org
 image: registry.example.org/worker:1.0.0
 spire: {className: spire-spire, federatesWith: [partner.example]}
 postgres:
-  url: postgres://worker@db.data.svc/worker?sslmode=verify-full
+  url: postgres://worker@db.data.svc/worker?sslmode=verify-full&sslrootcert=/etc/database/ca.crt
   passwordSecret: {name: worker-database}
+volumes:
+  - {name: database-ca, configMap: {name: database-ca}}
+volumeMounts:
+  - {name: database-ca, mountPath: /etc/database, readOnly: true}
 autoscaling: {enabled: true}
+service: {type: LoadBalancer}
 networkPolicy:
+  callers:
+    - podSelector:
+        matchLabels: {app.kubernetes.io/part-of: weave}
+    - ipBlock: {cidr: 203.0.113.0/24}
   scrapers:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
@@ -17,6 +26,7 @@ networkPolicy:
             matchLabels: {kubernetes.io/metadata.name: data}
       ports: [{port: 5432}]
 config:
+  server: {public_url: "https://worker.example.org:8443"}
   hub: {address: "hub:8443"}
   authorization:
     rules:

@@ -5,7 +5,7 @@
   "agent" (dict "name" $name "trust_domain" (required "`trustDomain` is required" .Values.trustDomain) "data_dir" "/var/lib/weave/data")
   "identity" (dict "provider" "spiffe" "spiffe_endpoint" (printf "unix:///run/spire/sockets/%s" .Values.spire.socketName))
   "server" (dict "host" "0.0.0.0" "port" 8443 "graceful_shutdown_seconds" .Values.drainSeconds)
-  "observability" (dict "metrics" (dict "host" "0.0.0.0" "port" 9090))
+  "observability" (dict "metrics" (dict "enabled" true "host" "0.0.0.0" "port" 9090))
   "tasks" (dict "store" (.Values.postgres.url | default "sqlite"))
   "authorization" dict
 -}}

@@ -52,6 +52,7 @@ spec:
         {{- include "weave.confined" . | nindent 8 }}
       volumeMounts:
         - {name: scratch, mountPath: /tmp}
+        {{- with .Values.upstream.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
   {{- end }}
   containers:
     - name: weave
@@ -61,6 +62,7 @@ spec:
       {{- else if ne .Values.role "agent" }}
       command: [weave, {{ .Values.role }}]
       {{- end }}
+      workingDir: /etc/weave
       env:
         - {name: WEAVE_CONFIG, value: /etc/weave/weave.yaml}
         {{- if .Values.postgres.passwordSecret.name }}
@@ -89,6 +91,7 @@ spec:
         - {name: config, mountPath: /etc/weave, readOnly: true}
         - {name: workload-api, mountPath: /run/spire/sockets, readOnly: true}
         - {name: data, mountPath: /var/lib/weave}
+        {{- with .Values.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
   volumes:
     - name: config
       configMap: {name: {{ include "weave.name" . | quote }}}
@@ -100,4 +103,5 @@ spec:
     {{- if eq .Values.role "sidecar" }}
     - {name: scratch, emptyDir: {}}
     {{- end }}
+    {{- with .Values.volumes }}{{ toYaml . | nindent 4 }}{{ end }}
 {{- end -}}

@@ -20,3 +20,10 @@
 {{- if and (ne .Values.role "sidecar") (or .Values.upstream.image (hasKey .Values.config "sidecar")) -}}
 {{- fail "`upstream` and `config.sidecar` need `role: sidecar`" -}}
 {{- end -}}
+{{- $egress := dig "sidecar" "egress" "" .Values.config | toString | splitList ":" | last -}}
+{{- if or (has (int .Values.upstream.port) (list 8443 9090)) (has $egress (list "0" "8443" "9090")) -}}
+{{- fail "`upstream.port` and `config.sidecar.egress` need fixed ports other than 8443 and 9090" -}}
+{{- end -}}
+{{- if gt (int .Values.autoscaling.minReplicas) (int .Values.autoscaling.maxReplicas) -}}
+{{- fail "`autoscaling.minReplicas` is above `maxReplicas`" -}}
+{{- end -}}

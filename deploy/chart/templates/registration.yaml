@@ -8,7 +8,8 @@ metadata:
   labels:
     {{- include "weave.labels" . | nindent 4 }}
 spec:
-  className: {{ required "`spire.className` is required, or `spire.register: false`" .Values.spire.className | quote }}
+  {{- if not (kindIs "string" .Values.spire.className) }}{{ fail "`spire.className` is required, or `spire.register: false`" }}{{ end }}
+  className: {{ quote .Values.spire.className }}
   spiffeIDTemplate: {{ quote $id }}
   namespaceSelector:
     matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}

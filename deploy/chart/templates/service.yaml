@@ -2,7 +2,9 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "weave.metadata" . | nindent 2 }}
+  annotations: {{ toJson .Values.service.annotations }}
 spec:
+  type: {{ .Values.service.type }}
   selector:
     {{- include "weave.selector" . | nindent 4 }}
   ports:

@@ -103,6 +103,8 @@ fn the_chart_refuses_values_that_would_fail_in_the_cluster() {
         ("agent", "role=hub", "go together"),
         ("hub", "config.authorization=null", "there is no policy"),
         ("replicas", "postgres.url=postgres://a:b@db/c", "password"),
+        ("agent", "config.observability.metrics.enabled=false", "is set by the chart"),
+        ("sidecar", "upstream.port=9090", "fixed ports"),
         ("sidecar", "upstream.image=", "`upstream.image` is required"),
     ] {
         let output = helm("template", example).args(["--set", value]).output().unwrap();

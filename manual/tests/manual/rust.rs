@@ -143,7 +143,6 @@ async fn in_a_program(config: Config, identity: Identity, bytes: Vec<u8>) -> Res
     shown!("metrics-1", "policy-tools-1");
     let builder: AgentBuilder = any();
     shown!("message-signing-1");
-    let builder: AgentBuilder = any();
     shown!("tracing-1");
     Ok(())
 }

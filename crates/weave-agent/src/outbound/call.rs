@@ -75,8 +75,10 @@ impl<O> PendingCall<O> {
 
     /// Lets the callee and all whom it calls spend this much together. Within a task that has a budget, it is
     /// taken out of that budget; a call that names no amount takes all that is left.
-    pub fn budget(mut self, cents: u32) -> Self {
-        self.acting.narrowed_to.budget = Some(cents);
+    ///
+    /// A chain carries at most `u32::MAX` cents, and more counts as that.
+    pub fn budget(mut self, cents: u64) -> Self {
+        self.acting.narrowed_to.budget = Some(cents.try_into().unwrap_or(u32::MAX));
         self.acting.purse = Some(weave_a2a::TaskId::generate().to_string());
         self
     }

@@ -8,7 +8,7 @@ use std::{
 use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method};
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use reqwest::Url;
 use weave_a2a::{Body, Client, Error, ErrorKind, HttpClient, Remote, RemoteSettings, Repeat, async_trait};
 use weave_id::SpiffeId;

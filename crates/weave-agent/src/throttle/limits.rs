@@ -21,7 +21,7 @@ pub struct CallerLimits {
 }
 
 /// What one caller may ask. The default has no limit on rate.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 #[must_use]
 pub struct CallerQuota {
     pub(super) rate: Option<governor::Quota>,
@@ -55,7 +55,7 @@ impl CallerLimits {
 
     pub(super) fn quota_of(&self, caller: &SpiffeId) -> CallerQuota {
         let special = self.overrides.iter().find(|(pattern, _)| pattern.matches(caller));
-        special.map_or(self.usual, |(_, quota)| *quota)
+        special.map_or(&self.usual, |(_, quota)| quota).clone()
     }
 }
 

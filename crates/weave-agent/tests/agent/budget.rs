@@ -145,7 +145,7 @@ fn left() -> Capability {
 /// The budget that a child is given, or `"denied"`.
 async fn child(ctx: &Context, asked: Option<u32>) -> weave_agent::Result<Value> {
     let call = ctx.call("leaf", "left", &());
-    match if let Some(cents) = asked { call.budget(cents).await } else { call.await } {
+    match if let Some(cents) = asked { call.budget(cents.into()).await } else { call.await } {
         Err(CallError::Denied { side: Side::Caller, .. }) => Ok(json!("denied")),
         other => Ok(other?),
     }

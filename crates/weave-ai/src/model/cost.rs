@@ -9,7 +9,7 @@ use crate::{Ai, AiError, AiErrorKind, Usage, answer::MICROS_PER_CENT, provider::
 const DAILY_ACCOUNT: &str = "weave-ai micros";
 
 /// What a model costs.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Price(Rate);
 
 /// In dollars.
@@ -50,12 +50,12 @@ impl Price {
         Ok(Self(Rate::Second(dollars(price)?)))
     }
 
-    pub(crate) fn micros_of_seconds(self, seconds: u32) -> Option<u64> {
+    pub(crate) fn micros_of_seconds(&self, seconds: u32) -> Option<u64> {
         let Rate::Second(price) = self.0 else { return None };
         Some((f64::from(seconds) * price * 1e6).round() as u64)
     }
 
-    fn micros(self, tokens: Tokens) -> Option<u64> {
+    fn micros(&self, tokens: Tokens) -> Option<u64> {
         let Rate::MillionTokens { input, output } = self.0 else { return None };
         Some((tokens.0 as f64 * input + tokens.1 as f64 * output).ceil() as u64)
     }
@@ -81,9 +81,10 @@ impl<'a> Tab<'a> {
     }
 
     pub(super) async fn reserve(&mut self, model: &ModelName, request: &Request) -> Result<Hold, AiError> {
-        let price = self.ai.prices.get(model).copied();
-        let most =
-            price.and_then(|price| price.micros((request.estimated_tokens(), request.max_tokens.into())));
+        let price = self.ai.prices.get(model).cloned();
+        let most = price
+            .as_ref()
+            .and_then(|price| price.micros((request.estimated_tokens(), request.max_tokens.into())));
         Ok(Hold { price, ..self.set_aside(model, most).await? })
     }
 
@@ -140,7 +141,7 @@ impl<'a> Tab<'a> {
         };
         self.usage =
             self.usage.plus(Usage { input_tokens: tokens.0, output_tokens: tokens.1, cost_micros: 0 });
-        let micros = hold.price.and_then(|price| price.micros(tokens)).unwrap_or(0);
+        let micros = hold.price.as_ref().and_then(|price| price.micros(tokens)).unwrap_or(0);
         self.charge(hold, micros).await;
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::AiError;
 
 /// When a turn ends. In JSON, `type` is required, and a null, an unknown key or one of the other kind is an error.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TurnDetection {
@@ -17,7 +17,7 @@ pub enum TurnDetection {
 }
 
 /// Detection by loudness and silence.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct ServerVad {
@@ -34,7 +34,7 @@ pub struct ServerVad {
 }
 
 /// Detection by what is said.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct SemanticVad {

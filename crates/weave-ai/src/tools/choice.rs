@@ -15,7 +15,7 @@ pub struct Tools {
     pub(crate) max_calls: usize,
     pub(super) max_parallel: usize,
     pub(super) call_timeout: Duration,
-    pub(super) call_budget_cents: Option<u32>,
+    pub(super) call_budget_cents: Option<u64>,
     /// A pattern of tools, and one of those who may approve them.
     pub(super) approvals: Vec<(String, String)>,
 }
@@ -89,7 +89,7 @@ impl Tools {
 
     /// The budget that each call to an agent gets. By default, if the task has a budget, half of it is shared out
     /// among [`max_calls`](Self::max_calls).
-    pub fn call_budget_cents(self, cents: u32) -> Self {
+    pub fn call_budget_cents(self, cents: u64) -> Self {
         Self { call_budget_cents: Some(cents), ..self }
     }
 

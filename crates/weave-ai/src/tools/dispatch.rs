@@ -20,7 +20,7 @@ pub(crate) struct Dispatch<'a> {
     pub(crate) ai: &'a Ai,
     pub(crate) tools: &'a Tools,
     pub(crate) catalogue: &'a Catalogue,
-    pub(crate) budget: Option<u32>,
+    pub(crate) budget: Option<u64>,
 }
 
 /// The tool's output, or what the model is told in its place.
@@ -28,8 +28,8 @@ type Told = Result<Value, String>;
 
 impl Dispatch<'_> {
     /// A call that names no budget takes all of its task's, and would leave nothing for the model's next turn.
-    pub(crate) async fn budget(ctx: &Context, tools: &Tools) -> Result<Option<u32>> {
-        let share = |cents: u64| u32::try_from(cents / 2 / tools.max_calls.max(1) as u64).unwrap_or(u32::MAX);
+    pub(crate) async fn budget(ctx: &Context, tools: &Tools) -> Result<Option<u64>> {
+        let share = |cents: u64| cents / 2 / tools.max_calls.max(1) as u64;
         let remaining = ctx.budget_remaining().await?;
         Ok(tools.call_budget_cents.or(remaining.map(share)))
     }

@@ -161,7 +161,7 @@ impl AuditLog {
 
     fn of(store: Store, settings: AuditSettings) -> Self {
         let counters = Arc::<Counters>::default();
-        let writer = Mutex::new(Writer::new(store, settings, counters.clone()));
+        let writer = Mutex::new(Writer::new(store, settings.clone(), counters.clone()));
         let (agent_id, timer) = Default::default();
         Self(Some(Arc::new(Shared { writer, settings, counters, agent_id, timer })))
     }

@@ -13,7 +13,7 @@ use super::{
 };
 
 /// How an [`AuditLog`] is kept. Its last four methods open one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct AuditSettings {
     pub(super) max_file_bytes: u64,

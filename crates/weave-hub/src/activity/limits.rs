@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 /// How much of each agent's call records a hub takes and keeps. Replicas of an agent share one quota.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 #[must_use]
 pub struct RecordLimits {
     pub(super) retention: Duration,

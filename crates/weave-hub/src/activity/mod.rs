@@ -55,8 +55,8 @@ impl Activity {
         settings: Arc<HubSettings>,
         agents: tokio::sync::watch::Receiver<u64>,
     ) -> Self {
-        let (shelf, limits) = (Shelf(records), settings.records);
-        let intake = Arc::new(Intake::new(shelf.clone(), limits, settings.max_agents));
+        let (shelf, limits) = (Shelf(records), settings.records.clone());
+        let intake = Arc::new(Intake::new(shelf.clone(), limits.clone(), settings.max_agents));
         Self { intake, views: Views { shelf, retention: limits.retention }, settings, agents }
     }
 }

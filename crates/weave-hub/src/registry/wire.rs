@@ -44,7 +44,7 @@ pub struct Registration {
 }
 
 /// The terms on which an instance stays listed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lease {
     pub(crate) heartbeat_ms: u64,
@@ -202,7 +202,7 @@ impl Registration {
 
 impl Lease {
     /// How often to send a heartbeat.
-    pub fn heartbeat_interval(self) -> Duration {
+    pub fn heartbeat_interval(&self) -> Duration {
         // Whatever a hub says, we neither spin nor fall silent.
         Duration::from_millis(self.heartbeat_ms.clamp(10, 3_600_000))
     }

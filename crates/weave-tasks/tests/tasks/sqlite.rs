@@ -218,7 +218,7 @@ async fn what_could_not_be_indexed_or_read_back_is_refused() {
     assert!(matches!(put(&store, &"k".repeat(1025)).await, Err(StoreError::Full)));
 
     let request = (0..126).fold(json!(0), |inner, _| json!([inner]));
-    let approval = json!({"id": "a", "expires_at": Timestamp::now(), "standing": {"open": request}});
+    let approval = json!({"id": "a", "expires_at": Timestamp::now(), "note": weave_a2a::Message::agent("waiting"), "standing": {"open": request}});
     let deep = task("deep", 1, json!({"approvals": [approval]}));
     assert!(matches!(store.write(deep.clone()).await, Err(StoreError::Corrupt(_))));
     assert_eq!(store.head("alice", deep.head.id()).await.unwrap(), None);
@@ -245,7 +245,7 @@ fn task(id: &str, version: usize, members: Value) -> Write {
     let mut head = json!({
         "id": id, "owner": "alice", "context": "talk", "action": "act", "state": TaskState::Working,
         "status_time": time, "entry_time": time, "version": version, "length": version, "sequence": 0,
-        "messages": 0, "bytes": version, "is_durable": true, "stamp": 0, "lapses": 0,
+        "latest_event": 0, "messages": 0, "bytes": version, "is_durable": true, "stamp": 0, "lapses": 0,
     });
     head.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
     Write::new(serde_json::from_value(head).unwrap(), vec!["e".into()])

@@ -2,7 +2,6 @@ use std::{error::Error as StdError, fmt::Display, io, iter, sync::Arc, time::Dur
 
 use bytes::Bytes;
 use http::{Method, StatusCode, request::Parts};
-use http_body_util::BodyExt;
 use reqwest::{Client, Url, tls};
 use tokio::sync::OnceCell;
 use weave_a2a::{Body, Error, ErrorKind, HttpClient, Repeat, async_trait};

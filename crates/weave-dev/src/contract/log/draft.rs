@@ -80,7 +80,7 @@ impl Draft {
 
     pub(super) fn asking(self, request: Value) -> Self {
         let expires_at = Timestamp::now().after(HOUR);
-        self.set("approvals", json!([{"id": "a", "expires_at": expires_at, "standing": {"open": request}}]))
+        self.set("approvals", json!([{"id": "a", "expires_at": expires_at, "note": Message::agent("waiting"), "standing": {"open": request}}]))
     }
 
     /// Gives it a child task, which is left to cancel when it ends.

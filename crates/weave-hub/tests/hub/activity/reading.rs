@@ -93,8 +93,10 @@ async fn replicas_on_sqlite_share_records_quotas_and_news_and_outlast_a_restart(
     let mut fleet = Fleet::new();
     fleet.records = Arc::new(SqliteStore::open(folder.path().join("hub.db")).await.unwrap());
     let limits = RecordLimits::default().max_runs(30);
-    let (one, other) =
-        (Tower::with(fleet.elsewhere(), limits).await, Tower::with(fleet.clone(), limits).await);
+    let (one, other) = (
+        Tower::with(fleet.elsewhere(), limits.clone()).await,
+        Tower::with(fleet.clone(), limits.clone()).await,
+    );
     let seen = other.operator.watch(None).await.unwrap();
 
     let report = async |scribe: Scribe, first: u32| {

@@ -56,10 +56,11 @@ struct CallRecords {
 impl CallRecords {
     fn limits(&self) -> RecordLimits {
         let limits = RecordLimits::default();
-        let limits = self.retention_seconds.map_or(limits, |Seconds(time)| limits.retention(time));
-        let limits = self.rate.map_or(limits, |Count(records)| limits.per_second(records));
-        let limits = self.max_runs.map_or(limits, |runs| limits.max_runs(runs.size()));
-        self.max_bytes.map_or(limits, |bytes| limits.max_bytes(bytes.size()))
+        let limits =
+            self.retention_seconds.into_iter().fold(limits, |limits, Seconds(time)| limits.retention(time));
+        let limits = self.rate.into_iter().fold(limits, |limits, Count(records)| limits.per_second(records));
+        let limits = self.max_runs.into_iter().fold(limits, |limits, runs| limits.max_runs(runs.size()));
+        self.max_bytes.into_iter().fold(limits, |limits, bytes| limits.max_bytes(bytes.size()))
     }
 }
 

@@ -56,7 +56,7 @@ impl Limits {
             let burst = entry.burst.or(self.burst.filter(|_| entry.requests_per_second.is_none()));
             let quota = quota(self.rate_of(entry), burst, entry.max_concurrent.or(self.max_concurrent));
             for Parsed(pattern) in &entry.callers {
-                limits = limits.for_callers(pattern.clone(), quota);
+                limits = limits.for_callers(pattern.clone(), quota.clone());
             }
         }
         builder.caller_limits(
@@ -100,7 +100,7 @@ fn quota(rate: Option<Rate>, burst: Option<Burst>, max_concurrent: Option<Count>
     if let Some(Rate(per_second)) = rate {
         quota = quota.rate(per_second, burst.map_or(per_second.ceil() as u32, |burst| burst.0));
     }
-    max_concurrent.map_or(quota, |requests| quota.max_concurrent(requests.size()))
+    max_concurrent.into_iter().fold(quota, |quota, requests| quota.max_concurrent(requests.size()))
 }
 
 fn refuse_idle_burst(section: &str, rate: Option<Rate>, burst: Option<Burst>) -> Checked {

@@ -79,7 +79,7 @@ impl Tools {
         let tools = self.max_parallel.iter().fold(tools, |tools, count| tools.max_parallel(count.size()));
         let tools = self.call_timeout_seconds.iter().fold(tools, |tools, limit| tools.call_timeout(limit.0));
         let tools =
-            self.call_budget_cents.iter().fold(tools, |tools, cents| tools.call_budget_cents(cents.0));
+            self.call_budget_cents.iter().fold(tools, |tools, cents| tools.call_budget_cents(cents.0.into()));
         self.approvals
             .iter()
             .fold(tools, |tools, rule| tools.approval(rule.tool.trim(), rule.approvers.0.to_string()))
