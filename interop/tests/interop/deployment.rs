@@ -98,7 +98,7 @@ fn the_chart_refuses_values_that_would_fail_in_the_cluster() {
         ("agent", "replicas=2", "need `postgres.url`"),
         ("agent", "config.server.port=1", "`config.server.port` is set by the chart"),
         ("agent", "trustDomain=", "`trustDomain` is required"),
-        ("agent", "name={{.}}", "name"),
+        ("agent", "name=a/b", "lower-case letters"),
         ("agent", "replica=1", "replica"),
         ("agent", "role=hub", "go together"),
         ("hub", "config.authorization=null", "there is no policy"),

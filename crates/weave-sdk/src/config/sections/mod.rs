@@ -31,7 +31,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_id::SpiffeId;
 
-pub(super) use self::{observability::Metrics, store::Store};
+pub(super) use self::observability::Metrics;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(super) use self::store::Store;
 use super::{
     problem::{Checked, Problem},
     value::section,
