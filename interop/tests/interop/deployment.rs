@@ -101,7 +101,7 @@ fn the_chart_refuses_values_that_would_fail_in_the_cluster() {
         ("agent", "name=a/b", "lower-case letters"),
         ("agent", "replica=1", "replica"),
         ("agent", "role=hub", "go together"),
-        ("hub", "config.authorization=null", "there is no policy"),
+        ("hub", "config.authorization.rules=null", "there is no policy"),
         ("replicas", "postgres.url=postgres://a:b@db/c", "password"),
         ("agent", "config.observability.metrics.enabled=false", "is set by the chart"),
         ("sidecar", "upstream.port=9090", "fixed ports"),
