@@ -10,6 +10,7 @@ mod harness;
 mod ironbook;
 mod mcp;
 mod new_project;
+mod opa;
 mod prometheus;
 mod sdk_agent;
 mod sdk_client;

@@ -191,3 +191,10 @@ async fn decisions_go_to_the_configured_audit_file() {
         assert_eq!(site.audit_records(file)[0]["decision_id"], permit.unwrap().decision_id());
     }
 }
+
+#[test]
+fn a_minimal_file_gets_the_documented_port_and_log_line_limit() {
+    let config = Site::new().load(MINIMAL).unwrap();
+    assert_eq!(config.card().supported_interfaces[0].url, "https://localhost:8443/");
+    assert_eq!(config.log_settings().max_line_bytes, 16_384);
+}

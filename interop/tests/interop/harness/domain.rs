@@ -52,6 +52,10 @@ impl Domain {
         Self { ca: DevCa::new("example.org".parse().unwrap()).unwrap(), dir }
     }
 
+    pub(crate) fn policy_file(&self) -> PathBuf {
+        self.dir.path().join("policy.rego")
+    }
+
     /// A new certificate, its key and the CA's certificate, in the order that scripts take them.
     pub(crate) fn pem_files(&self, name: &str) -> [PathBuf; 3] {
         self.pem_files_of(&id(name))
@@ -75,7 +79,9 @@ impl Domain {
             "private_key_path": key,
             "ca_cert_path": ca,
         });
-        sections["authorization"] = json!({"policy_files": ["policy.rego"]});
+        if sections["authorization"].is_null() {
+            sections["authorization"] = json!({"policy_files": ["policy.rego"]});
+        }
         let path = self.config_path(name);
         fs::write(&path, sections.to_string()).unwrap();
         path
