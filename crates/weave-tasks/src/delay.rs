@@ -1,35 +1,90 @@
-//! How long writes wait for the store.
+//! How long a new write would wait for the store.
 
 use std::{
-    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
-    time::{Duration, Instant},
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+    time::Duration,
 };
 
+use tokio::time::Instant;
+
+/// A store commits writes in groups, so a shorter queue takes about as long as this one.
+const SHORTEST_QUEUE: u32 = 256;
+
+/// The latest write's wait, scaled by how the queue has changed since that write joined it.
+///
+/// Unscaled it would come too late: at ten times a store's capacity, a wait of 500 ms ends with 5 s of work queued.
 #[derive(Default)]
 pub(crate) struct Delay {
-    waiting: AtomicUsize,
-    latest_micros: AtomicU64,
+    waiting: AtomicU32,
+    nanos_per_place: AtomicU64,
 }
 
 /// Counts a write that is dropped too.
-struct Waiting<'a>(&'a Delay, Instant);
+struct Waiting<'a> {
+    delay: &'a Delay,
+    since: Instant,
+    place: u32,
+}
 
 impl Delay {
     pub(crate) async fn of<T>(&self, write: impl Future<Output = T>) -> T {
-        self.waiting.fetch_add(1, Relaxed);
-        let _waiting = Waiting(self, Instant::now());
+        let place = self.waiting.fetch_add(1, Relaxed) + 1;
+        let _waiting = Waiting { delay: self, since: Instant::now(), place };
         write.await
     }
 
     pub(crate) fn current(&self) -> Duration {
-        let is_waiting = self.waiting.load(Relaxed) > 0;
-        Duration::from_micros(if is_waiting { self.latest_micros.load(Relaxed) } else { 0 })
+        match self.waiting.load(Relaxed) {
+            0 => Duration::ZERO,
+            waiting => Duration::from_nanos(self.nanos_per_place.load(Relaxed)) * waiting.max(SHORTEST_QUEUE),
+        }
     }
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.0.latest_micros.store(self.1.elapsed().as_micros().try_into().unwrap_or(u64::MAX), Relaxed);
-        self.0.waiting.fetch_sub(1, Relaxed);
+        let per_place = self.since.elapsed() / self.place.max(SHORTEST_QUEUE);
+        self.delay.nanos_per_place.store(per_place.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
+        self.delay.waiting.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    /// The delay in ms with `now` writes waiting, after one that took 100 ms behind `then` others.
+    async fn expected(then: usize, now: usize) -> u128 {
+        let delay = Delay::default();
+        let begin = |_| {
+            let mut write = Box::pin(delay.of(pending::<()>()));
+            assert_eq!((&mut write).now_or_never(), None);
+            write
+        };
+        let _waiting: Vec<_> = {
+            let ahead: Vec<_> = (0..then).map(begin).collect();
+            let latest = begin(then);
+            tokio::time::advance(Duration::from_millis(100)).await;
+            drop((ahead, latest));
+            (0..now).map(begin).collect()
+        };
+        delay.current().as_millis()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_delay_follows_the_queue_before_any_write_has_waited_that_long() {
+        assert_eq!(expected(499, 5000).await, 1000);
+        assert_eq!(expected(999, 500).await, 50);
+        assert_eq!(expected(999, 0).await, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_that_fits_one_commit_waits_as_long_as_a_lone_write() {
+        assert_eq!(expected(0, 1).await, 100);
+        assert_eq!(expected(0, 200).await, 100);
     }
 }

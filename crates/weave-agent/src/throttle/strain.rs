@@ -22,7 +22,7 @@ const LONGEST_SPELL: Duration = Duration::from_secs(10);
 pub(crate) struct Backlog {
     /// Tasks that wait for a thread.
     pub(crate) queued: usize,
-    /// How long writes to the store are taking.
+    /// How long a new write to the store would wait.
     pub(crate) store_delay: Duration,
 }
 

@@ -119,7 +119,7 @@ impl<E: Executor> Engine<E> {
         self.0.tasks.condition.lock().health()
     }
 
-    /// How long the latest write took, if others are waiting now.
+    /// About how long a new write would wait, if others are waiting now.
     #[doc(hidden)]
     pub fn store_delay(&self) -> Duration {
         self.0.tasks.delay.current()

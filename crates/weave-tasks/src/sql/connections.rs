@@ -7,7 +7,10 @@ use std::{io, sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sqlx::Connection;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
 
 /// For a turn at a connection or in a group.
 pub(super) const WAIT_LIMIT: Duration = Duration::from_secs(5);
@@ -41,20 +44,32 @@ impl<C: Connection + 'static> Connections<C> {
         self: &Arc<Self>,
         work: impl for<'c> FnOnce(&'c mut C) -> BoxFuture<'c, sqlx::Result<T>> + Send + 'static,
     ) -> sqlx::Result<T> {
-        let turn = async { self.places.clone().acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed) };
-        let (place, this) = (within(WAIT_LIMIT, turn).await?, self.clone());
+        let (place, this) = (self.turn().await?, self.clone());
         let running = tokio::spawn(async move {
             let _place = place;
             let mut connection = within(WAIT_LIMIT, this.take()).await?;
             let outcome = within(WORK_LIMIT, work(&mut connection)).await;
-            match &outcome {
-                Ok(_) => this.idle.lock().push((connection, Instant::now())),
-                // What cut off one has most likely cut off the rest.
-                Err(_) => this.idle.lock().clear(),
-            }
-            outcome
+            this.give_back(connection, outcome)
         });
         running.await.map_err(|_| sqlx::Error::WorkerCrashed)?
+    }
+
+    /// Runs `work` on a thread of its own. On a busy runtime each of its statements would queue behind every request.
+    ///
+    /// Past the time limit it goes on and keeps its place, so that no later work overtakes it.
+    #[cfg(feature = "sqlite")]
+    pub(super) async fn run_apart<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl for<'c> FnOnce(&'c mut C) -> BoxFuture<'c, sqlx::Result<T>> + Send + 'static,
+    ) -> sqlx::Result<T> {
+        let (place, this) = (self.turn().await?, self.clone());
+        let mut connection = within(WAIT_LIMIT, self.take()).await?;
+        let running = tokio::task::spawn_blocking(move || {
+            let _place = place;
+            let outcome = tokio::runtime::Handle::current().block_on(work(&mut connection));
+            this.give_back(connection, outcome)
+        });
+        within(WORK_LIMIT, async { running.await.map_err(|_| sqlx::Error::WorkerCrashed)? }).await
     }
 
     pub(super) async fn close(&self) {
@@ -62,6 +77,20 @@ impl<C: Connection + 'static> Connections<C> {
         for (connection, _) in idle {
             within(WAIT_LIMIT, connection.close()).await.ok();
         }
+    }
+
+    async fn turn(&self) -> sqlx::Result<OwnedSemaphorePermit> {
+        let turn = async { self.places.clone().acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed) };
+        within(WAIT_LIMIT, turn).await
+    }
+
+    fn give_back<T>(&self, connection: C, outcome: sqlx::Result<T>) -> sqlx::Result<T> {
+        match &outcome {
+            Ok(_) => self.idle.lock().push((connection, Instant::now())),
+            // What cut off one has most likely cut off the rest.
+            Err(_) => self.idle.lock().clear(),
+        }
+        outcome
     }
 
     async fn take(&self) -> sqlx::Result<C> {
@@ -85,4 +114,59 @@ pub(super) async fn within<T>(
 
 pub(super) fn too_slow() -> sqlx::Error {
     io::Error::new(io::ErrorKind::TimedOut, "no answer in time").into()
+}
+
+#[cfg(all(test, feature = "sqlite"))]
+mod tests {
+    use std::{pin::pin, sync::mpsc};
+
+    use sqlx::{Executor, SqliteConnection};
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    fn one_connection() -> Arc<Connections<SqliteConnection>> {
+        Connections::new(1, || Box::pin(SqliteConnection::connect("sqlite::memory:")))
+    }
+
+    #[tokio::test]
+    async fn work_apart_goes_on_while_the_runtime_is_busy() {
+        let ((begin, begun), (resume, resumed)) = (oneshot::channel(), oneshot::channel());
+        let (connections, (end, ended)) = (one_connection(), mpsc::channel());
+        let mut running = pin!(connections.run_apart(move |connection| {
+            Box::pin(async move {
+                begin.send(()).unwrap();
+                resumed.await.unwrap();
+                connection.execute("SELECT 1").await?;
+                end.send(()).unwrap();
+                Ok(())
+            })
+        }));
+        tokio::select! { _ = &mut running => panic!("it ended early"), _ = begun => {} }
+        resume.send(()).unwrap();
+        // This blocks the runtime's only thread.
+        ended.recv_timeout(Duration::from_secs(60)).unwrap();
+    }
+
+    #[tokio::test]
+    async fn work_apart_that_was_given_up_on_is_not_overtaken() {
+        let ((begin, begun), (resume, resumed)) = (oneshot::channel(), oneshot::channel::<()>());
+        let connections = one_connection();
+        let slow = connections.run_apart(move |_| {
+            Box::pin(async move {
+                begin.send(()).unwrap();
+                Ok(resumed.await)
+            })
+        });
+        let (outcome, ()) = tokio::join!(slow, async {
+            begun.await.unwrap();
+            tokio::time::pause();
+            tokio::time::advance(WORK_LIMIT * 2).await;
+            tokio::time::resume();
+        });
+        assert!(outcome.is_err());
+        assert_eq!(connections.places.available_permits(), 0);
+        drop(resume);
+        connections.run_apart(|connection| Box::pin(connection.ping())).await.unwrap();
+    }
 }

@@ -87,7 +87,7 @@ impl Backend for Sqlite {
     }
 
     async fn commit(&self, group: Vec<Edit>) -> sqlx::Result<Vec<bool>> {
-        self.writer.run(|writer| Box::pin(edits::commit(writer, group))).await
+        self.writer.run_apart(|writer| Box::pin(edits::commit(writer, group))).await
     }
 
     async fn prune(&self, before: i64, limit: i64) -> sqlx::Result<i64> {
