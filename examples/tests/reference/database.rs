@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
-    sync::watch,
+    sync::{mpsc, oneshot},
 };
 use weave::{
     a2a::{ErrorKind, Message, TaskId},
@@ -93,13 +93,17 @@ async fn a_database_of_a_newer_format_is_refused_untouched() {
     assert_eq!(dump().await, before);
 }
 
-/// Relays to `port`. While `holding` is true, it keeps back what comes on the connections that were open before.
-async fn relay(port: u16, holding: watch::Receiver<bool>) -> u16 {
+const LATE_KEY: &str = "held-back";
+
+/// Relays to `port`. A message with `LATE_KEY` in it waits until the handle that `held` gets for it is dropped.
+///
+/// The key picks the commit itself, whichever connection it takes and whatever is prepared or pinged before it.
+async fn relay(port: u16, held: mpsc::UnboundedSender<oneshot::Sender<()>>) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let own_port = listener.local_addr().unwrap().port();
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
-            let (mut holding, is_old) = (holding.clone(), !*holding.borrow());
+            let held = held.clone();
             let (mut from_client, mut to_client) = client.into_split();
             let (mut from_server, mut to_server) =
                 TcpStream::connect(("127.0.0.1", port)).await.unwrap().into_split();
@@ -110,7 +114,11 @@ async fn relay(port: u16, holding: watch::Receiver<bool>) -> u16 {
             tokio::spawn(async move {
                 let mut bytes = vec![0; 1 << 16];
                 while let Ok(length @ 1..) = from_client.read(&mut bytes).await {
-                    holding.wait_for(|is_holding| !(is_old && *is_holding)).await.ok();
+                    if String::from_utf8_lossy(&bytes[..length]).contains(LATE_KEY) {
+                        let (handle, released) = oneshot::channel();
+                        held.send(handle).ok();
+                        released.await.ok();
+                    }
                     to_server.write_all(&bytes[..length]).await.ok();
                 }
             });
@@ -122,19 +130,19 @@ async fn relay(port: u16, holding: watch::Receiver<bool>) -> u16 {
 #[tokio::test]
 #[ignore = "needs PostgreSQL; run by cargo xtask interop"]
 async fn a_commit_that_was_given_up_cannot_land_after_a_later_one() {
-    let (database, (hold, holding)) = (Postgres::new().await, watch::channel(false));
-    let relayed = format!(":{}/", relay(database.port, holding).await);
+    let (database, (hold, mut held)) = (Postgres::new().await, mpsc::unbounded_channel());
+    let relayed = format!(":{}/", relay(database.port, hold).await);
     let url = database.url().replace(&format!(":{}/", database.port), &relayed);
     let store = PostgresStore::connect(&url, "one").await.unwrap();
     let put = async |key| store.swap(key, None, Some(Record::new("1", None))).await;
-    // The statement is prepared now, so the next commit goes out whole.
-    put("first").await.unwrap();
+    // On a busy machine a login may outlast the store's limit, so the late commit is given an open connection.
+    eventually(async || put("first").await.ok()).await;
 
-    hold.send_replace(true);
-    put("late").await.unwrap_err();
-    put("barrier").await.unwrap();
-    hold.send_replace(false);
+    let error = put(LATE_KEY).await.unwrap_err();
+    let late = held.try_recv().unwrap_or_else(|_| panic!("the commit was never sent: {error:?}"));
+    eventually(async || put("barrier").await.ok()).await;
+    drop((late, held));
     eventually(async || fs::read_to_string(database.log()).unwrap().contains("was given up").then_some(()))
         .await;
-    assert_eq!(store.get("late").await.unwrap(), None);
+    assert_eq!(store.get(LATE_KEY).await.unwrap(), None);
 }

@@ -1,8 +1,7 @@
 use std::{
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
-    sync::atomic::{AtomicU32, Ordering},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -85,11 +84,14 @@ impl Process {
 }
 
 /// A port from below the ephemeral range, so that no connection takes it while its server is down.
+///
+/// Its UDP twin stays bound until this process ends, which keeps other tests off it, in this process or another.
 pub(crate) fn lasting_port() -> u16 {
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let next = || (std::process::id() % 100 * 100 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 10_000;
-    std::iter::repeat_with(|| 20_000 + u16::try_from(next()).unwrap())
-        .take(10_000)
-        .find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok())
-        .unwrap()
+    let claim = |port| {
+        let twin = UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
+        TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
+        std::mem::forget(twin);
+        Some(port)
+    };
+    (20_000..30_000).find_map(claim).unwrap()
 }
