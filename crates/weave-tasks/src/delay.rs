@@ -7,8 +7,10 @@ use std::{
 
 use tokio::time::Instant;
 
-/// A store commits writes in groups, so a shorter queue takes about as long as this one.
-const SHORTEST_QUEUE: u32 = 256;
+use crate::log::GROUP_LENGTH;
+
+/// A queue that fits one commit takes about as long as a full one.
+const SHORTEST_QUEUE: u32 = GROUP_LENGTH as u32;
 
 /// The latest write's wait, scaled by how the queue has changed since that write joined it.
 ///

@@ -12,6 +12,9 @@ pub(crate) use head::{Approval, Lease, Standing, Webhook};
 pub use memory::MemoryStore;
 use weave_a2a::{BoxError, ContextId, ErrorKind, TaskId, TaskState, Timestamp, async_trait};
 
+/// The most writes that a store commits together.
+pub(crate) const GROUP_LENGTH: usize = 256;
+
 /// For each task, a [`Head`] and an append-only sequence of opaque entries.
 ///
 /// A read that names an owner finds nothing of another's. The rest serve the engine itself, and must cost the

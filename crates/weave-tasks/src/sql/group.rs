@@ -13,10 +13,12 @@ use super::{
     columns::{RecordRow, TaskRow},
     connections::{WAIT_LIMIT, too_slow},
 };
-use crate::{StoreError, log::Written};
+use crate::{
+    StoreError,
+    log::{GROUP_LENGTH, Written},
+};
 
 const QUEUE_LENGTH: usize = 1024;
-const GROUP_LENGTH: usize = 256;
 /// A group takes no further edit once it is this large.
 const GROUP_BYTES: usize = 4 << 20;
 

@@ -110,7 +110,8 @@ impl Backend for Sqlite {
 
 impl Sqlite {
     async fn change(&self, statement: Statement) -> sqlx::Result<i64> {
-        let outcome = self.writer.run(|writer| Box::pin(statement.into_query().execute(writer))).await?;
+        let outcome =
+            self.writer.run_apart(|writer| Box::pin(statement.into_query().execute(writer))).await?;
         Ok(outcome.rows_affected().cast_signed())
     }
 }
