@@ -8,7 +8,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::fixture::{PATIENCE, run, weave};
+use crate::fixture::{PATIENCE, is_running, run, weave};
 
 #[tokio::test]
 async fn it_tells_each_outcome_and_leaves_no_file() {
@@ -73,7 +73,7 @@ async fn the_worker_ends_when_the_demo_is_killed() {
     let dir = TempDir::new().unwrap();
     let (mut demo, worker) = under_way(&dir).await;
     demo.kill().await.unwrap();
-    until_gone(&worker).await;
+    until_gone(worker).await;
 }
 
 #[tokio::test]
@@ -82,31 +82,25 @@ async fn ctrl_c_leaves_no_worker_and_no_file() {
     let (mut demo, worker) = under_way(&dir).await;
     kill_process(Pid::from_raw(demo.id().unwrap() as i32).unwrap(), Signal::INT).unwrap();
     assert!(demo.wait().await.unwrap().code().is_some());
-    until_gone(&worker).await;
+    until_gone(worker).await;
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
 }
 
 /// A running demo, and the process ID of its worker.
-async fn under_way(dir: &TempDir) -> (Child, String) {
+async fn under_way(dir: &TempDir) -> (Child, u32) {
     let mut demo = weave(&["demo"]).env("TMPDIR", dir.path()).spawn().unwrap();
     let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines();
     loop {
         let line = lines.next_line().await.unwrap().unwrap();
         if let Some((_, pid)) = line.split_once("(pid ") {
-            return (demo, pid.trim_end_matches(')').to_owned());
+            return (demo, pid.trim_end_matches(')').parse().unwrap());
         }
     }
 }
 
-/// An orphan that has ended stays a zombie wherever nothing reaps it.
-async fn until_gone(pid: &str) {
+async fn until_gone(pid: u32) {
     let gone = async {
-        loop {
-            let ps =
-                tokio::process::Command::new("ps").args(["-o", "stat=", "-p", pid]).output().await.unwrap();
-            if matches!(ps.stdout.trim_ascii().first(), None | Some(b'Z')) {
-                return;
-            }
+        while is_running(pid) {
             sleep(Duration::from_millis(20)).await;
         }
     };

@@ -184,3 +184,8 @@ fn capabilities() -> Vec<Capability> {
         }),
     ]
 }
+
+/// A zombie does not run: an orphan that has ended stays one wherever nothing reaps it.
+pub(crate) fn is_running(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}

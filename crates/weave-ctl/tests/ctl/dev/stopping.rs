@@ -1,9 +1,8 @@
-use std::fs;
-
 use rustix::process::{Signal, kill_process};
 use tokio::signal::unix::{self, SignalKind};
 
 use super::{Dev, Project, pid, until};
+use crate::fixture::is_running;
 
 /// Writes down its keeper, itself, a child, and an orphan in a session of its own that has a child too.
 const FAMILY: &str = r#"
@@ -27,11 +26,8 @@ fn pids(project: &Project) -> Vec<u32> {
     project.read("pids").split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
-/// Those of `pids` that run. A zombie does not: with our `weave dev` killed, reaping its keeper is up to init.
 fn living(pids: &[u32]) -> Vec<u32> {
-    let runs =
-        |pid: &u32| fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
-    pids.iter().copied().filter(runs).collect()
+    pids.iter().copied().filter(|&pid| is_running(pid)).collect()
 }
 
 #[track_caller]
