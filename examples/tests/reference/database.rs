@@ -45,7 +45,7 @@ async fn postgres_keeps_the_contract_of_records() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL; run by cargo xtask interop"]
 async fn checking_postgres_needs_no_schema_but_a_database() {
-    let database = Postgres::new().await;
+    let database = Postgres::with_login("scram-sha-256").await;
     PostgresStore::check(&database.url()).await.unwrap();
     let _store = PostgresStore::connect(&database.url(), "one").await.unwrap();
     PostgresStore::check(&database.url()).await.unwrap();
@@ -135,12 +135,10 @@ async fn a_commit_that_was_given_up_cannot_land_after_a_later_one() {
     let url = database.url().replace(&format!(":{}/", database.port), &relayed);
     let store = PostgresStore::connect(&url, "one").await.unwrap();
     let put = async |key| store.swap(key, None, Some(Record::new("1", None))).await;
-    // On a busy machine a login may outlast the store's limit, so the late commit is given an open connection.
-    eventually(async || put("first").await.ok()).await;
 
     let error = put(LATE_KEY).await.unwrap_err();
     let late = held.try_recv().unwrap_or_else(|_| panic!("the commit was never sent: {error:?}"));
-    eventually(async || put("barrier").await.ok()).await;
+    put("barrier").await.unwrap();
     drop((late, held));
     eventually(async || fs::read_to_string(database.log()).unwrap().contains("was given up").then_some(()))
         .await;

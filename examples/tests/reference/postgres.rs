@@ -22,7 +22,12 @@ pub(crate) struct Postgres {
 }
 
 impl Postgres {
+    /// Asks for the plain password. An unoptimised client needs so long for SCRAM that a burst of logins times out.
     pub(crate) async fn new() -> Self {
+        Self::with_login("password").await
+    }
+
+    pub(crate) async fn with_login(method: &str) -> Self {
         // Not `TMPDIR`, which may be private to root.
         let dir = TempDir::with_prefix_in("weave-postgres-", "/tmp").unwrap();
         let password = weave::a2a::TaskId::generate().to_string();
@@ -34,7 +39,8 @@ impl Postgres {
                 chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
             }
         }
-        let options = ["--username=weave", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8"];
+        let options =
+            ["--username=weave", "--pwfile=password", &format!("--auth={method}"), "--encoding=UTF8"];
         postgres.run("initdb", &[&options[..], &["--no-sync", "--no-locale"]].concat()).await;
         postgres.start().await;
         postgres
