@@ -54,7 +54,8 @@ impl<C: Connection + 'static> Connections<C> {
         running.await.map_err(|_| sqlx::Error::WorkerCrashed)?
     }
 
-    /// Runs `work` on a thread of its own. On a busy runtime each of its statements would queue behind every request.
+    /// Runs `work` on a thread of its own. On a busy runtime each of its statements would queue behind every request,
+    /// and in the runtime's blocking pool it would queue behind the handlers' work.
     ///
     /// Past the time limit it goes on and keeps its place, so that no later work overtakes it.
     #[cfg(feature = "sqlite")]
@@ -64,12 +65,14 @@ impl<C: Connection + 'static> Connections<C> {
     ) -> sqlx::Result<T> {
         let (place, this) = (self.turn().await?, self.clone());
         let mut connection = within(WAIT_LIMIT, self.take()).await?;
-        let running = tokio::task::spawn_blocking(move || {
+        let (runtime, (answer, answered)) =
+            (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+        std::thread::Builder::new().name("weave-store".into()).spawn(move || {
             let _place = place;
-            let outcome = tokio::runtime::Handle::current().block_on(work(&mut connection));
-            this.give_back(connection, outcome)
-        });
-        within(WORK_LIMIT, async { running.await.map_err(|_| sqlx::Error::WorkerCrashed)? }).await
+            let outcome = runtime.block_on(work(&mut connection));
+            answer.send(this.give_back(connection, outcome)).ok();
+        })?;
+        within(WORK_LIMIT, async { answered.await.map_err(|_| sqlx::Error::WorkerCrashed)? }).await
     }
 
     pub(super) async fn close(&self) {

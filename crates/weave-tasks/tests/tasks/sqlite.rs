@@ -35,6 +35,18 @@ async fn the_file_and_what_lies_beside_it_are_private() {
     }
 }
 
+#[test]
+fn writes_and_renewals_go_on_while_handlers_fill_the_blocking_pool() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build();
+    runtime.unwrap().block_on(async {
+        let (_directory, _, store) = open().await;
+        let (_release, released) = std::sync::mpsc::channel::<()>();
+        tokio::task::spawn_blocking(move || released.recv());
+        assert_eq!(put(&store, "key").await.unwrap(), Written::Saved);
+        store.renew("runner", HOUR).await.unwrap();
+    });
+}
+
 #[tokio::test]
 async fn a_newer_format_is_refused_untouched_even_when_only_the_log_says_so() {
     let (directory, path, store) = open().await;
