@@ -5,22 +5,20 @@ use std::{
     time::Duration,
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
-use weave::{CallError, Config};
+use weave::{CallError, Config, authz::TrialCall};
 
-use crate::harness::{Domain, Process, in_time, provided};
+use crate::harness::{Domain, Process, Server, id, in_time, provided};
 
-#[tokio::test]
-#[ignore = "needs OPA; run by cargo xtask interop"]
-async fn an_agent_follows_opa_and_serves_nobody_once_it_is_gone() {
-    let domain = Domain::new();
-    let opa_address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+/// An OPA server with the domain's policy, and the config sections that ask it in `mode`.
+async fn start_opa(domain: &Domain, mode: &str) -> (Process, Value) {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mut command = provided("WEAVE_TEST_OPA");
-    command.args(["run", "--server", "--skip-version-check", "--addr", &opa_address.to_string()]);
+    command.args(["run", "--server", "--skip-version-check", "--addr", &address.to_string()]);
     let opa = Process::start(command.arg(domain.policy_file()));
     in_time(async {
-        while TcpStream::connect(opa_address).is_err() {
+        while TcpStream::connect(address).is_err() {
             sleep(Duration::from_millis(50)).await;
         }
     })
@@ -29,26 +27,69 @@ async fn an_agent_follows_opa_and_serves_nobody_once_it_is_gone() {
         "server": {"host": "127.0.0.1", "port": 0},
         "authorization": {
             "provider": "opa",
-            "opa_endpoint": format!("http://{opa_address}"),
+            "opa_endpoint": format!("http://{address}"),
             "policy_path": "weave/authz",
+            "mode": mode,
         },
     });
-    let agent = domain.reference_agent_as("reference", sections).await;
+    (opa, sections)
+}
 
-    let echo = async |name| {
-        let config = domain.config(name, json!({"peers": {"reference": {"address": agent.address}}}));
-        let outbound = Config::from_file(config).unwrap().outbound().await.unwrap();
-        outbound.call::<_, String>("reference", "echo", "hello").await
-    };
-    assert_eq!(echo("alice").await.unwrap(), "hello");
-    let refusal = echo("outcast").await.unwrap_err();
+async fn echo(domain: &Domain, caller: &str, agent: &Server) -> Result<String, CallError> {
+    let config = domain.config(caller, json!({"peers": {"reference": {"address": agent.address}}}));
+    let outbound = Config::from_file(config).unwrap().outbound().await.unwrap();
+    outbound.call("reference", "echo", "hello").await
+}
+
+async fn assert_follows_the_policy(domain: &Domain, agent: &Server) {
+    assert_eq!(echo(domain, "alice", agent).await.unwrap(), "hello");
+    let refusal = echo(domain, "outcast", agent).await.unwrap_err();
     assert!(
         matches!(&refusal, CallError::Denied { reason, .. } if reason == "outcasts stay out"),
         "{refusal}"
     );
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn an_agent_follows_opa_and_serves_nobody_once_it_is_gone() {
+    let domain = Domain::new();
+    let (opa, sections) = start_opa(&domain, "strict").await;
+    let agent = domain.reference_agent_as("reference", sections).await;
+    assert_follows_the_policy(&domain, &agent).await;
 
     drop(opa);
     // Another caller, since an agent may remember a verdict.
-    let refusal = echo("bob").await.unwrap_err().to_string();
+    let refusal = echo(&domain, "bob", &agent).await.unwrap_err().to_string();
     assert!(refusal.contains("policy service is unavailable"), "{refusal}");
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn a_permissive_agent_follows_opa_and_goes_on_serving_once_it_is_gone() {
+    let domain = Domain::new();
+    let (opa, sections) = start_opa(&domain, "permissive").await;
+    let agent = domain.reference_agent_as("reference", sections).await;
+    assert_follows_the_policy(&domain, &agent).await;
+
+    drop(opa);
+    // A pooled connection that breaks is not forgiven; the failure to make the next one is.
+    in_time(async {
+        while echo(&domain, "bob", &agent).await.is_err() {
+            sleep(Duration::from_millis(50)).await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn a_policy_check_asks_the_configured_opa() {
+    let domain = Domain::new();
+    let (_opa, sections) = start_opa(&domain, "strict").await;
+    let check = Config::from_file(domain.config("reference", sections)).unwrap().policy_check().unwrap();
+    let judge = async |action| check.check(&TrialCall::new(id("alice"), id("reference"), action)).await;
+    assert!(judge("echo").await.is_allowed());
+    let refused = judge("whoami").await;
+    assert_eq!((refused.is_allowed(), refused.reason()), (false, "whoami is closed"));
 }

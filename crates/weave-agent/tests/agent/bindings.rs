@@ -1,15 +1,16 @@
 //! Every operation on every binding and dialect meets the one guard.
 
-use bytes::Bytes;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use weave_a2a::{
     Binding, Call, Client, ErrorKind, Handler, ListTasks, Message, PushConfig, PushConfigName, Request,
     TaskId,
 };
-use weave_transport::Repeat;
 
-use crate::world::{Member, World, ask, id, task};
+use crate::{
+    agentvault,
+    world::{Member, World, ask, task},
+};
 
 pub(crate) fn client(member: &Member, binding: Binding) -> Client {
     member.outbound().client_with("worker", binding).unwrap()
@@ -77,11 +78,7 @@ async fn agentvault_refusal(caller: &Member, request: &Request) -> Option<(Error
         Request::SubscribeToTask(_) => "tasks/sendSubscribe",
         _ => return None,
     };
-    let body =
-        Bytes::from(json!({"jsonrpc": "2.0", "id": "1", "method": method, "params": params}).to_string());
-    let request = http::Request::post("/a2a").header("content-type", "application/json").body(body).unwrap();
-    let (head, body) =
-        caller.transport().send(&id("worker"), request, Repeat::Unsafe).await.unwrap().into_parts();
+    let (head, body) = agentvault::post(&caller.transport(), method, params).await.into_parts();
     let answer: Value = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap();
     let kind = match (head.status.as_u16(), answer["error"]["code"].as_i64()) {
         (403, _) => ErrorKind::PermissionDenied,

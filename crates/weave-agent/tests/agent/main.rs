@@ -1,6 +1,7 @@
 //! Agents calling each other over loopback TLS.
 #![cfg(test)]
 
+mod agentvault;
 mod approvals;
 mod audit;
 mod bindings;

@@ -156,8 +156,12 @@ async fn malformed_empty_endless_and_oversized_answers_end_in_a_clear_error() {
 }
 
 #[tokio::test]
-async fn the_key_reaches_the_provider_and_no_error_audit_record_or_redirect() {
+async fn the_key_reaches_the_provider_and_no_error_record_log_store_or_redirect() {
     let folder = tempfile::tempdir().unwrap();
+    let log_file = folder.path().join("log");
+    let logging = tracing_subscriber::fmt().with_writer(std::fs::File::create(&log_file).unwrap());
+    // For the whole process, as one for this thread would miss the lines that another test reaches first.
+    logging.with_max_level(tracing::Level::DEBUG).init();
     let key_file = folder.path().join("key");
     std::fs::write(&key_file, "sk-very-secret\r\n").unwrap();
     let elsewhere = StandIn::start([says("Hi")]).await;
@@ -180,6 +184,10 @@ async fn the_key_reaches_the_provider_and_no_error_audit_record_or_redirect() {
     assert_eq!(outputs[3]["value"], "you sent [key]");
     assert!(!json!([outputs, rig.cluster.audit("asker").unwrap()]).to_string().contains("very-secret"));
     assert!(elsewhere.seen().is_empty());
+    let log = String::from_utf8_lossy(&std::fs::read(log_file).unwrap()).into_owned();
+    assert!(log.contains("DEBUG") && !log.contains("very-secret"));
+    let stored = rig.stored();
+    assert!(stored.contains("[key] is wrong") && !stored.contains("very-secret"));
 }
 
 #[tokio::test]

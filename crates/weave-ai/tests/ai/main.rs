@@ -11,6 +11,7 @@ mod providers;
 mod real_model;
 mod realtime;
 mod rig;
+mod spans;
 mod spending;
 mod stand_in;
 mod tools;

@@ -1,6 +1,6 @@
 //! The agent `asker`, whose capability `run` is the test's own code, and the agent `worker`, which has the tools.
 
-use std::{sync::Arc, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -25,7 +25,7 @@ pub(crate) struct Rig {
     pub(crate) effects: Arc<Mutex<Vec<String>>>,
     asker: Box<dyn Fn() -> Agent + Send + Sync>,
     store: Arc<SqliteStore>,
-    _folder: tempfile::TempDir,
+    folder: tempfile::TempDir,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -122,7 +122,7 @@ impl Rig {
         });
         let (cluster, folder) = (Cluster::start([worker]).await.unwrap(), tempfile::tempdir().unwrap());
         let store = SqliteStore::open(folder.path().join("tasks.db")).await.unwrap().into();
-        let mut rig = Self { cluster, effects, asker, store, _folder: folder };
+        let mut rig = Self { cluster, effects, asker, store, folder };
         rig.start_asker().await;
         rig
     }
@@ -157,6 +157,12 @@ impl Rig {
     pub(crate) async fn crash(&mut self) {
         self.cluster.kill("asker").unwrap();
         self.start_asker().await;
+    }
+
+    /// The asker's tasks and journals, as they lie on disk.
+    pub(crate) fn stored(&self) -> String {
+        let files = fs::read_dir(&self.folder).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap());
+        files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
     }
 
     /// The operation, the action and the reason of each call that `agent` refused.

@@ -86,6 +86,15 @@ async fn version_1_is_followed_through_failed_polls_and_saved() {
 }
 
 #[tokio::test]
+async fn version_1_is_told_the_length_that_was_asked_for() {
+    let (minimax, folder) = (StandIn::start([]).await, tempfile::tempdir().unwrap());
+    let rig = saving(section(&minimax, V1), &folder.path().join("city.mp4"), |call| call.seconds(10)).await;
+    rig.begin().await;
+    minimax.await_requests(1).await;
+    assert_eq!(minimax.seen()[0].json["duration"], 10);
+}
+
+#[tokio::test]
 async fn version_2_is_ordered_once_across_a_crash() {
     let minimax =
         StandIn::start([ok(json!({"task_id": "42"})), ok(json!({"task": {"status": "running"}}))]).await;

@@ -187,6 +187,8 @@ async fn calls_and_task_logs_reach_the_hub_as_far_as_the_config_says() {
         turned_off.into_iter().for_each(|key| config["hub"][key] = json!(false));
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--quiet", "--exact", thread::current().name().unwrap()]);
+        // Neither switch is about the hub.
+        command.envs([("WEAVE_LOG_STDOUT", "off"), ("WEAVE_LOGS_ENABLED", "off")]);
         command.env(CONFIG_VARIABLE, site.world.write("speaker.json", config.to_string()));
         let mut agent = command.stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
         site.until_listed(name).await;

@@ -19,7 +19,7 @@ const KEY: &str = "key-of-the-organisation";
 const RESOURCE: &str = "llm://responses";
 const ALLOW: &str = r#"{"allow": true}"#;
 
-/// Issues any token, and gives every decision the same answer: a status line and a body, or silence.
+/// Issues any token, and answers a decision with a status line and a body, or with silence.
 struct Service {
     url: String,
     decisions: Arc<Mutex<Vec<Value>>>,
@@ -30,6 +30,11 @@ type Answer = Option<(&'static str, String)>;
 
 impl Service {
     async fn start(answer: Answer) -> Self {
+        Self::answering([answer.clone(), answer]).await
+    }
+
+    /// With its answers about the requester and about the executor.
+    async fn answering(answers: [Answer; 2]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let decisions = Arc::<Mutex<Vec<Value>>>::default();
@@ -37,13 +42,13 @@ impl Service {
         let server = tokio::spawn(async move {
             loop {
                 let (stream, _) = listener.accept().await.unwrap();
-                tokio::spawn(Self::serve(BufReader::new(stream), answer.clone(), seen.clone()));
+                tokio::spawn(Self::serve(BufReader::new(stream), answers.clone(), seen.clone()));
             }
         });
         Self { url, decisions, server }
     }
 
-    async fn serve(mut stream: BufReader<TcpStream>, answer: Answer, seen: Arc<Mutex<Vec<Value>>>) {
+    async fn serve(mut stream: BufReader<TcpStream>, answers: [Answer; 2], seen: Arc<Mutex<Vec<Value>>>) {
         let mut head = String::new();
         while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
@@ -51,7 +56,10 @@ impl Service {
         stream.read_exact(&mut body).await.unwrap();
 
         let (status, body) = if head.starts_with("POST /policy/decision ") {
-            seen.lock().unwrap().push(serde_json::from_slice(&body).unwrap());
+            let decision: Value = serde_json::from_slice(&body).unwrap();
+            let [of_requester, of_executor] = answers;
+            let answer = if decision["context"]["role"] == "executor" { of_executor } else { of_requester };
+            seen.lock().unwrap().push(decision);
             let Some(answer) = answer else { return std::future::pending().await };
             answer
         } else {
@@ -98,9 +106,13 @@ impl Drop for Service {
 }
 
 async fn hand_off(requester: &Outbound) -> Result<String, CallError> {
+    hand_off_costing(requester, 0).await
+}
+
+async fn hand_off_costing(requester: &Outbound, cents: u32) -> Result<String, CallError> {
     let context = json!({
         "model": "gpt-4o-mini", "region": "EU", "data_classification": "public",
-        "pii_detected": false, "estimated_cost_cents": 0,
+        "pii_detected": false, "estimated_cost_cents": cents,
     });
     requester.call("worker", "echo", "hello").handoff(RESOURCE, context).await
 }
@@ -145,6 +157,33 @@ async fn anything_but_a_plain_allow_from_the_hosted_service_refuses_and_the_key_
         let audit = site.audit_records("worker/audit.jsonl");
         assert!(!format!("{refusal:?} {audit:?}").contains(KEY));
     }
+}
+
+#[tokio::test]
+async fn an_allowed_requester_is_refused_unless_the_executor_is_allowed_too() {
+    let denial = r#"{"allow": false, "reason": "the executor may not infer"}"#;
+    for (answer, told) in [(Some(("200 OK", denial.into())), "the executor may not infer"), (None, "denied")]
+    {
+        let (site, service) =
+            (Site::new(), Service::answering([Some(("200 OK", ALLOW.into())), answer]).await);
+        let worker = service.executor(&site).await;
+        let refusal =
+            hand_off(&service.requester(&site, "triage", "triage", &worker).await).await.unwrap_err();
+        assert!(
+            matches!(refusal, CallError::Denied { .. }) && refusal.to_string().contains(told),
+            "{refusal}"
+        );
+        assert_eq!(service.decided(), ["did:web:triage", "did:web:worker"]);
+    }
+}
+
+#[tokio::test]
+async fn a_handoff_that_was_given_no_budget_refuses_any_cost() {
+    let (site, service) = (Site::new(), Service::start(Some(("200 OK", ALLOW.into()))).await);
+    let worker = service.executor(&site).await;
+    let triage = service.requester(&site, "triage", "triage", &worker).await;
+    let refusal = hand_off_costing(&triage, 1).await.unwrap_err().to_string();
+    assert!(refusal.contains("over what is left today"), "{refusal}");
 }
 
 #[tokio::test]
