@@ -11,8 +11,8 @@ use weave::{CallError, Config, authz::TrialCall};
 
 use crate::harness::{Domain, Process, Server, id, in_time, provided};
 
-/// An OPA server with the domain's policy, and the config sections that ask it in `mode`.
-async fn start_opa(domain: &Domain, mode: &str) -> (Process, Value) {
+/// An OPA server with the domain's policy, and the config sections that ask it.
+async fn start_opa(domain: &Domain) -> (Process, Value) {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mut command = provided("WEAVE_TEST_OPA");
     command.args(["run", "--server", "--skip-version-check", "--addr", &address.to_string()]);
@@ -29,7 +29,6 @@ async fn start_opa(domain: &Domain, mode: &str) -> (Process, Value) {
             "provider": "opa",
             "opa_endpoint": format!("http://{address}"),
             "policy_path": "weave/authz",
-            "mode": mode,
         },
     });
     (opa, sections)
@@ -54,7 +53,7 @@ async fn assert_follows_the_policy(domain: &Domain, agent: &Server) {
 #[ignore = "needs OPA; run by cargo xtask interop"]
 async fn an_agent_follows_opa_and_serves_nobody_once_it_is_gone() {
     let domain = Domain::new();
-    let (opa, sections) = start_opa(&domain, "strict").await;
+    let (opa, sections) = start_opa(&domain).await;
     let agent = domain.reference_agent_as("reference", sections).await;
     assert_follows_the_policy(&domain, &agent).await;
 
@@ -68,7 +67,8 @@ async fn an_agent_follows_opa_and_serves_nobody_once_it_is_gone() {
 #[ignore = "needs OPA; run by cargo xtask interop"]
 async fn a_permissive_agent_follows_opa_and_goes_on_serving_once_it_is_gone() {
     let domain = Domain::new();
-    let (opa, sections) = start_opa(&domain, "permissive").await;
+    let (opa, mut sections) = start_opa(&domain).await;
+    sections["authorization"]["mode"] = "permissive".into();
     let agent = domain.reference_agent_as("reference", sections).await;
     assert_follows_the_policy(&domain, &agent).await;
 
@@ -86,7 +86,7 @@ async fn a_permissive_agent_follows_opa_and_goes_on_serving_once_it_is_gone() {
 #[ignore = "needs OPA; run by cargo xtask interop"]
 async fn a_policy_check_asks_the_configured_opa() {
     let domain = Domain::new();
-    let (_opa, sections) = start_opa(&domain, "strict").await;
+    let (_opa, sections) = start_opa(&domain).await;
     let check = Config::from_file(domain.config("reference", sections)).unwrap().policy_check().unwrap();
     let judge = async |action| check.check(&TrialCall::new(id("alice"), id("reference"), action)).await;
     assert!(judge("echo").await.is_allowed());

@@ -1,7 +1,5 @@
 //! A conversation in AgentVault's dialect, whose client subscribes anew after each message.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
@@ -9,7 +7,7 @@ use weave_a2a::TaskId;
 use weave_agent::{Capability, Context};
 use weave_transport::{Repeat, ResponseBody, Transport};
 
-use crate::world::{World, id, until};
+use crate::world::{PATIENCE, World, id, until};
 
 pub(crate) async fn post(caller: &Transport, method: &str, params: Value) -> http::Response<ResponseBody> {
     let body =
@@ -55,7 +53,7 @@ async fn a_subscription_to_a_working_chat_replays_the_latest_reply_and_no_earlie
         let reply = format!("you said {text}");
         let id = say(&caller, task.as_ref(), text).await;
         until(async || reader.get_task(id.clone()).await.unwrap().status.text() == reply).await;
-        let heard = tokio::time::timeout(Duration::from_secs(30), hear(&caller, &id, &reply)).await.unwrap();
+        let heard = tokio::time::timeout(PATIENCE, hear(&caller, &id, &reply)).await.unwrap();
         assert_eq!(heard.matches("you said").count(), 1, "{heard}");
         task = Some(id);
     }

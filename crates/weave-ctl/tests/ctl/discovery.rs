@@ -181,14 +181,19 @@ async fn calls_and_task_logs_reach_the_hub_as_far_as_the_config_says() {
     let operator = Config::from_file(operator).unwrap().hub_client().await.unwrap();
 
     let mut runs: Vec<Option<RunTree>> = Vec::new();
-    for (name, turned_off) in [("open", None), ("terse", Some("report_logs")), ("mute", Some("report_calls"))]
-    {
+    // Neither switch is about the hub.
+    let no_local_log = [("WEAVE_LOG_STDOUT", "off"), ("WEAVE_LOGS_ENABLED", "off")];
+    for (name, turned_off, variables) in [
+        ("open", None, &[][..]),
+        ("quiet", None, &no_local_log),
+        ("terse", Some("report_logs"), &[]),
+        ("mute", Some("report_calls"), &[]),
+    ] {
         let mut config = site.config(name);
         turned_off.into_iter().for_each(|key| config["hub"][key] = json!(false));
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--quiet", "--exact", thread::current().name().unwrap()]);
-        // Neither switch is about the hub.
-        command.envs([("WEAVE_LOG_STDOUT", "off"), ("WEAVE_LOGS_ENABLED", "off")]);
+        command.envs(variables.iter().copied());
         command.env(CONFIG_VARIABLE, site.world.write("speaker.json", config.to_string()));
         let mut agent = command.stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
         site.until_listed(name).await;
@@ -204,8 +209,8 @@ async fn calls_and_task_logs_reach_the_hub_as_far_as_the_config_says() {
         });
     }
 
-    let [Some(open), Some(terse), None] = &*runs else { panic!("{runs:?}") };
-    for run in [open, terse] {
+    let [Some(open), Some(quiet), Some(terse), None] = &*runs else { panic!("{runs:?}") };
+    for run in [open, quiet, terse] {
         let call = &run.nodes[0].call;
         assert_eq!(
             (call.caller.as_str(), &*call.capability, call.state),
@@ -214,7 +219,9 @@ async fn calls_and_task_logs_reach_the_hub_as_far_as_the_config_says() {
         assert!(!json!(run).to_string().contains("the-launch-code"));
     }
     let is_ours = |text: &str| text.starts_with("looked it up") && text.contains(" shelf=7");
-    assert!(open.nodes[0].logs.iter().any(|line| is_ours(&line.message)), "{}", json!(open));
+    for run in [open, quiet] {
+        assert!(run.nodes[0].logs.iter().any(|line| is_ours(&line.message)), "{}", json!(run));
+    }
     assert!(terse.nodes[0].logs.is_empty());
 }
 

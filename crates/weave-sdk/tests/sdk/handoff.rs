@@ -94,6 +94,18 @@ impl Service {
         Config::from_value(settings).unwrap().outbound().await.unwrap()
     }
 
+    /// Asserts that a handoff of this cost from `triage` is denied, in words that hold `told`.
+    async fn denial(&self, site: &Site, cents: u32, told: &str) -> CallError {
+        let worker = self.executor(site).await;
+        let triage = self.requester(site, "triage", "triage", &worker).await;
+        let refusal = hand_off_costing(&triage, cents).await.unwrap_err();
+        assert!(
+            matches!(refusal, CallError::Denied { .. }) && refusal.to_string().contains(told),
+            "{refusal}"
+        );
+        refusal
+    }
+
     fn decided(&self) -> Vec<Value> {
         self.decisions.lock().unwrap().iter().map(|decision| decision["agentDid"].clone()).collect()
     }
@@ -146,13 +158,7 @@ async fn anything_but_a_plain_allow_from_the_hosted_service_refuses_and_the_key_
     ];
     for (answer, told) in answers {
         let (site, service) = (Site::new(), Service::start(answer).await);
-        let worker = service.executor(&site).await;
-        let refusal =
-            hand_off(&service.requester(&site, "triage", "triage", &worker).await).await.unwrap_err();
-        assert!(
-            matches!(refusal, CallError::Denied { .. }) && refusal.to_string().contains(told),
-            "{refusal}"
-        );
+        let refusal = service.denial(&site, 0, told).await;
         assert_eq!(service.decided(), ["did:web:triage"]);
         let audit = site.audit_records("worker/audit.jsonl");
         assert!(!format!("{refusal:?} {audit:?}").contains(KEY));
@@ -166,13 +172,7 @@ async fn an_allowed_requester_is_refused_unless_the_executor_is_allowed_too() {
     {
         let (site, service) =
             (Site::new(), Service::answering([Some(("200 OK", ALLOW.into())), answer]).await);
-        let worker = service.executor(&site).await;
-        let refusal =
-            hand_off(&service.requester(&site, "triage", "triage", &worker).await).await.unwrap_err();
-        assert!(
-            matches!(refusal, CallError::Denied { .. }) && refusal.to_string().contains(told),
-            "{refusal}"
-        );
+        service.denial(&site, 0, told).await;
         assert_eq!(service.decided(), ["did:web:triage", "did:web:worker"]);
     }
 }
@@ -180,10 +180,7 @@ async fn an_allowed_requester_is_refused_unless_the_executor_is_allowed_too() {
 #[tokio::test]
 async fn a_handoff_that_was_given_no_budget_refuses_any_cost() {
     let (site, service) = (Site::new(), Service::start(Some(("200 OK", ALLOW.into()))).await);
-    let worker = service.executor(&site).await;
-    let triage = service.requester(&site, "triage", "triage", &worker).await;
-    let refusal = hand_off_costing(&triage, 1).await.unwrap_err().to_string();
-    assert!(refusal.contains("over what is left today"), "{refusal}");
+    service.denial(&site, 1, "over what is left today").await;
 }
 
 #[tokio::test]
