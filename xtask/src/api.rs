@@ -33,7 +33,7 @@ const STABLE: &[&str] = &[
 /// What the compiler implements and nobody relies on.
 const NOISE: &[&str] = &["Freeze", "StructuralPartialEq", "Unpin", "UnwindSafe"];
 
-/// With `update`, what is new is added to the listings. What has left is always an error.
+/// With `update`, the listings are written anew, so that a review sees each change to the API.
 pub fn run(root: &Path, update: bool) -> Result<()> {
     let mut cargo = process::cargo();
     cargo.args(["doc", "--quiet", "--workspace", "--all-features", "--no-deps", "--lib"]);
@@ -65,21 +65,22 @@ pub fn run(root: &Path, update: bool) -> Result<()> {
     Ok(())
 }
 
-/// Compares two listings. `may_grow` lets the current one have more.
-pub fn check(listed: &str, current: &str, may_grow: bool) -> Result<()> {
+/// Compares two listings. `may_differ` lets the current one have other items.
+pub fn check(listed: &str, current: &str, may_differ: bool) -> Result<()> {
     let [listed, current] = [listed, current].map(|text| text.lines().collect::<BTreeSet<_>>());
     for (lines, problem) in [
         (
-            listed.difference(&current).collect::<Vec<_>>(),
-            "these have left the public API, which breaks its users",
+            listed.difference(&current).filter(|_| !may_differ).collect::<Vec<_>>(),
+            "these have left the public API; give CHANGELOG.md an upgrade step for any that the manual showed, \
+             and run `cargo xtask api --update`",
         ),
         (
             current.iter().filter(|line| names_unstable_crate(line)).collect(),
             "these name a crate that may change",
         ),
         (
-            current.difference(&listed).filter(|_| !may_grow).collect(),
-            "these are new; if they are to stay for ever, run `cargo xtask api --update`",
+            current.difference(&listed).filter(|_| !may_differ).collect(),
+            "these are new; if they are meant to be public, run `cargo xtask api --update`",
         ),
     ] {
         if !lines.is_empty() {

@@ -2,15 +2,20 @@ use xtask::api::check;
 
 const LISTED: &str = "pub fn weave::a(u8)\npub fn weave::b() -> alloc::string::String\n";
 
-fn problem(current: &str, may_grow: bool) -> String {
-    check(LISTED, current, may_grow).unwrap_err().to_string()
+fn problem(current: &str, may_differ: bool) -> String {
+    check(LISTED, current, may_differ).unwrap_err().to_string()
 }
 
 #[test]
-fn nothing_may_leave_or_change_even_in_an_update() {
+fn an_item_may_leave_or_change_only_in_an_update() {
     check(LISTED, LISTED, false).unwrap();
     for current in [&LISTED.replace("u8", "u16"), "pub fn weave::b() -> alloc::string::String\n"] {
-        assert!(problem(current, true).ends_with("breaks its users:\n  pub fn weave::a(u8)"));
+        let problem = problem(current, false);
+        assert!(
+            problem.contains("CHANGELOG.md") && problem.ends_with(":\n  pub fn weave::a(u8)"),
+            "{problem}"
+        );
+        check(LISTED, current, true).unwrap();
     }
 }
 
