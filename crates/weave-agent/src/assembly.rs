@@ -124,6 +124,7 @@ impl AgentBuilder {
                 ledger: ledger.clone(),
             }),
             card: OwnCard::new(card, self.identity.clone()),
+            bookmarks: crate::bookmarks::Bookmarks(records.clone()),
             extensions,
             operations,
             throttle: Throttle::new(self.caller_limits),

@@ -60,8 +60,12 @@ impl Checkpoint {
         self.info(capability).is_some()
     }
 
-    fn info(&self, capability: &str) -> Option<&CapabilityInfo> {
-        self.registry.infos().chain(&self.skills).find(|info| info.name() == capability)
+    pub(crate) fn infos(&self) -> impl Iterator<Item = &CapabilityInfo> {
+        self.registry.infos().chain(&self.skills)
+    }
+
+    pub(crate) fn info(&self, capability: &str) -> Option<&CapabilityInfo> {
+        self.infos().find(|info| info.name() == capability)
     }
 
     /// Whether `caller` may now do `operation` to its task.
@@ -72,7 +76,7 @@ impl Checkpoint {
         origin: &Origin,
     ) -> Result<(), Error> {
         let subject = self.subject_of(origin, &Memo::of(origin)?.delegation);
-        self.vigil(caller, operation, Some(&subject)).await?.check().await.map(drop)
+        self.vigil(caller, operation, Some(&subject)).await?.recheck().await.map(drop)
     }
 
     pub(crate) fn subject_of(&self, origin: &Origin, delegation: &Delegation) -> Subject {

@@ -13,6 +13,7 @@
 mod approvals;
 mod assembly;
 mod audit;
+mod bookmarks;
 mod budget;
 mod builder;
 mod capability;

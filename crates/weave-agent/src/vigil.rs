@@ -1,11 +1,17 @@
 //! What both guards do with a call: decide it, then decide it again at each change of policy while it is open.
 
-use std::sync::Arc;
+use std::{
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures::StreamExt;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures::{StreamExt, future::maybe_done};
 use serde_json::Value;
-use weave_a2a::{Error, EventStream, Message, Request, Response};
-use weave_authz::{AuditLevel, Changes, Enforcer, Permit, PolicyInput, Refusal, RefusalKind};
+use tokio::time::{Instant, sleep};
+use weave_a2a::{Error, ErrorKind, EventStream, Message, Request, Response};
+use weave_authz::{AuditLevel, Changes, Enforcer, Permit, PolicyInput, Refusal};
 
 use crate::{
     Roster,
@@ -13,6 +19,13 @@ use crate::{
     observe::Witness,
     standing::StandingChanges,
 };
+
+/// What a caller is told to wait after a refusal that decides nothing.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// How long a stream is held back while policy cannot decide. Its reader can then come back and lose nothing.
+const STREAM_HOLD: Duration = Duration::from_secs(10);
+/// How long a running task waits for a first decision.
+const TASK_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Watches over one call.
 pub(crate) struct Vigil {
@@ -63,13 +76,15 @@ impl Vigil {
     }
 
     pub(crate) async fn decide(&mut self, request: &Request) -> Result<Permit, Error> {
-        let Some(message) = request.as_send().map(|send| &send.message) else { return self.check().await };
+        let Some(message) = request.as_send().map(|send| &send.message) else {
+            return if request.task_id().is_some() { self.recheck().await } else { self.check().await };
+        };
         if message.task_id.is_none() {
             return self.decide_start(message).await;
         }
         // No handler reads a renewal, so it is judged by what it lets go on.
         if delegation::is_about_renewal(message) {
-            return self.check().await;
+            return self.recheck().await;
         }
         // A handler may read a follow-up as data or as text, so one part must not hide the other.
         if is_both_data_and_text(message) {
@@ -98,9 +113,23 @@ impl Vigil {
         self.judge(&self.input).await
     }
 
+    /// Decides an input that has passed before, such as a task's. An error in the policy is then not the caller's
+    /// doing, so it is not final.
+    pub(crate) async fn recheck(&self) -> Result<Permit, Error> {
+        self.check().await.map_err(final_only_if_denied)
+    }
+
     /// Decides whether a list may show the call, which nobody has made.
     pub(crate) async fn check_for_listing(&self) -> Result<Permit, Error> {
-        self.judge(&self.input.clone().for_listing()).await
+        self.judge(&self.input.clone().for_listing()).await.map_err(final_only_if_denied)
+    }
+
+    /// See [`Enforcer::would_allow`].
+    pub(crate) async fn would_allow(&self, unknown: &[&str]) -> Option<bool> {
+        if self.roster.objection(&self.input).is_some() {
+            return Some(false);
+        }
+        self.enforcer.would_allow(&self.input, unknown).await
     }
 
     /// For a listing, whose input is empty: whether the call is allowed, or might be with some other.
@@ -109,6 +138,8 @@ impl Vigil {
             Ok(_) => Ok(true),
             Err(refusal) if is_denial(&refusal) => Ok(self.roster.objection(&self.input).is_none()
                 && self.enforcer.might_allow_other_arguments(&self.input).await),
+            // The empty input may be what the policy fails on. The call itself will tell.
+            Err(failure) if refusal_in(&failure).is_some_and(|refusal| !refusal.is_transient()) => Ok(true),
             Err(failure) => Err(failure),
         }
     }
@@ -136,7 +167,7 @@ impl Vigil {
         refused(Box::pin(self.witness.refuse(&self.enforcer, &self.input, self.level, reason)).await)
     }
 
-    /// Gives up on the answer, or on the rest of its stream, once policy refuses. The task goes on.
+    /// Gives up on the answer, or on the rest of its stream, once policy denies. The task goes on.
     pub(crate) async fn keep(
         mut self,
         answer: impl Future<Output = Result<Response, Error>>,
@@ -155,27 +186,85 @@ impl Vigil {
 
     fn keep_stream(mut self, mut events: EventStream) -> EventStream {
         Box::pin(async_stream::try_stream! {
-            while let Some(event) = self.unless_refused(events.next()).await? {
+            while let Some(event) = self.watch_over(events.next(), STREAM_HOLD).await? {
                 yield event?;
             }
         })
     }
 
+    /// Drops `work` once policy denies. While policy cannot decide, the work goes on and its result is held back.
     pub(crate) async fn unless_refused<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
-        let mut work = std::pin::pin!(work);
+        self.watch_over(work, Duration::MAX).await
+    }
+
+    async fn watch_over<T>(&mut self, work: impl Future<Output = T>, hold: Duration) -> Result<T, Error> {
+        let mut work = pin!(maybe_done(work));
         loop {
             let is_concerned = tokio::select! {
                 biased;
                 () = self.standing_changes.changed() => self.take_new_standing(),
                 () = self.changes.changed() => true,
-                done = &mut work => return Ok(done),
+                () = &mut work => false,
             };
             if is_concerned {
                 // Boxed, so that idle streams do not each carry the room for a decision.
-                Box::pin(self.check()).await.map_err(|refusal| refusal.with_metadata("revoked", "true"))?;
+                alongside(work.as_mut(), Box::pin(self.decide_again(hold))).await?;
+            }
+            if let Some(done) = work.as_mut().take_output() {
+                return Ok(done);
             }
         }
     }
+
+    /// Asks until policy decides, or has failed to for as long as `hold`.
+    async fn decide_again(&mut self, hold: Duration) -> Result<(), Error> {
+        let (began, mut pauses) = (Instant::now(), pauses());
+        loop {
+            match self.recheck().await {
+                Ok(_) => return Ok(()),
+                Err(refusal) if is_denial(&refusal) => return Err(refusal.with_metadata("revoked", "true")),
+                Err(failure) if began.elapsed() >= hold => return Err(failure),
+                Err(_) => {}
+            }
+            tokio::select! {
+                () = self.standing_changes.changed() => drop(self.take_new_standing()),
+                () = self.changes.changed() => {}
+                () = sleep(pauses.next().unwrap_or(RETRY_AFTER)) => {}
+            }
+        }
+    }
+}
+
+/// Awaits `main`, and meanwhile lets `work` make progress.
+async fn alongside<T>(
+    work: Pin<&mut impl Future<Output = ()>>,
+    mut main: impl Future<Output = T> + Unpin,
+) -> T {
+    tokio::select! {
+        biased;
+        done = &mut main => done,
+        () = work => main.await,
+    }
+}
+
+/// Repeats `decision` for a while if it cannot be had. A task has nobody to try again for it.
+pub(crate) async fn patiently<T, F>(decision: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let (began, mut pauses) = (Instant::now(), pauses());
+    loop {
+        match decision().await {
+            Err(error) if is_undecided(&error) && began.elapsed() < TASK_PATIENCE => {}
+            outcome => return outcome,
+        }
+        sleep(pauses.next().unwrap_or(RETRY_AFTER)).await;
+    }
+}
+
+fn pauses() -> ExponentialBackoff {
+    let pauses = ExponentialBuilder::new().with_min_delay(RETRY_AFTER / 4).with_max_delay(RETRY_AFTER);
+    pauses.with_jitter().without_max_times().build()
 }
 
 pub(crate) fn is_both_data_and_text(message: &Message) -> bool {
@@ -183,12 +272,42 @@ pub(crate) fn is_both_data_and_text(message: &Message) -> bool {
 }
 
 /// What a caller learns of a refusal. The refusal itself stays behind as the source.
+///
+/// An input that the policy meets an error on is refused for good, since the same would happen again.
 pub(crate) fn refused(refusal: Refusal) -> Error {
+    if refusal.is_transient() {
+        return undecided(refusal);
+    }
     Error::denied(refusal.reason(), refusal.decision_id()).with_source(refusal)
 }
 
-/// Whether policy said no, as opposed to being unable to say.
+fn undecided(refusal: Refusal) -> Error {
+    let kind = if refusal.is_busy() { ErrorKind::RateLimited } else { ErrorKind::Unavailable };
+    Error::new(kind, refusal.reason())
+        .with_decision_id(refusal.decision_id())
+        .with_retry_after(RETRY_AFTER)
+        .with_source(refusal)
+}
+
+fn final_only_if_denied(error: Error) -> Error {
+    match refusal_in(&error) {
+        Some(refusal) if error.kind() == ErrorKind::PermissionDenied && !refusal.is_denial() => {
+            undecided(refusal.clone())
+        }
+        _ => error,
+    }
+}
+
+/// Whether our own policy said no, as opposed to being unable to say.
 pub(crate) fn is_denial(error: &Error) -> bool {
-    let refusal = std::error::Error::source(error).and_then(|source| source.downcast_ref::<Refusal>());
-    refusal.is_some_and(|refusal| matches!(refusal.kind(), RefusalKind::Denied | RefusalKind::Undefined))
+    refusal_in(error).is_some_and(Refusal::is_denial)
+}
+
+/// Whether a guard, at either end, could not decide and asks for another try.
+pub(crate) fn is_undecided(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::RateLimited) && error.decision_id().is_some()
+}
+
+fn refusal_in(error: &Error) -> Option<&Refusal> {
+    std::error::Error::source(error)?.downcast_ref()
 }

@@ -81,6 +81,21 @@ impl Enforcer {
             .unwrap_or(false)
     }
 
+    /// Whether policy would allow `input` whatever the parts `unknown` hold, such as `input.arguments`; `None` if
+    /// that cannot be told. It is for counting: it lets nothing pass, and is not audited.
+    pub async fn would_allow(&self, input: &PolicyInput, unknown: &[&str]) -> Option<bool> {
+        let (input, authorizer) = (input.stamped(self.mode), &*self.authorizer);
+        let verdict = if unknown.is_empty() || self.mode == Mode::Disabled {
+            verdict_in(self.mode, authorizer, &input).await
+        } else {
+            contained(authorizer, async { authorizer.decide_without(&input, unknown).await })
+                .await
+                .ok()?
+                .ok()?
+        };
+        verdict.obstacle().is_none().then(|| verdict.outcome() == Outcome::Allow)
+    }
+
     /// When open streams should [`check`](Self::check) again.
     pub fn changes(&self) -> Changes {
         match self.mode {

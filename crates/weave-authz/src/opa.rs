@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 use crate::{
     Authorizer, Changes, PolicyError, PolicyInput, Verdict,
     authorizer::DEFAULT_RECHECK_INTERVAL,
-    package::{Answer, Package, Question, judge},
+    package::{Package, Question, judge},
+    verdict::Obstacle,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -65,9 +66,16 @@ impl Opa {
 
     async fn ask_package(&self, body: Bytes) -> Verdict {
         match self.query(self.package_url.clone(), body.clone()).await {
-            Ok(None) => Verdict::undefined().with_detail("OPA does not have the package"),
-            Ok(Some(Value::Object(mut rules))) => judge(|question| Ok(rules.remove(question.rule()))),
-            Ok(Some(_)) => Verdict::failed("the policy path names a rule, not a package"),
+            Ok(None) => {
+                // An OPA that has just started may still be fetching its bundles.
+                let obstacle =
+                    if self.health().await.is_ok() { Obstacle::PolicyError } else { Obstacle::Outage };
+                Verdict::undefined().with_detail("OPA does not have the package").with_obstacle(obstacle)
+            }
+            Ok(Some(Value::Object(mut rules))) => {
+                judge(|question| Ok(rules.remove(question.rule()))).fully_evaluated()
+            }
+            Ok(Some(_)) => Verdict::policy_error("the policy path names a rule, not a package"),
             Err(problem @ Problem::NoConnection(_)) => Verdict::unavailable(self.describe(&problem)),
             Err(Problem::Evaluation(_)) => self.ask_each_rule(body).await,
             Err(Problem::Other(detail)) => Verdict::failed(detail),
@@ -87,12 +95,13 @@ impl Opa {
 
     /// An error in any rule fails the query for the package, even in a rule that the outcome does not need.
     async fn ask_each_rule(&self, body: Bytes) -> Verdict {
-        let ask = async |question: Question| -> Answer {
-            let url = below(&self.package_url, [question.rule()]);
-            self.query(url, body.clone()).await.map_err(|problem| problem.to_string())
-        };
+        let ask = |question: Question| self.query(below(&self.package_url, [question.rule()]), body.clone());
         let answers = join_all(Question::ALL.map(ask)).await;
-        judge(|question| answers[question as usize].clone())
+        let verdict =
+            judge(|question| answers[question as usize].as_ref().cloned().map_err(ToString::to_string));
+        let was_evaluated =
+            answers.iter().all(|answer| matches!(answer, Ok(_) | Err(Problem::Evaluation(_))));
+        if was_evaluated { verdict.fully_evaluated() } else { verdict }
     }
 
     async fn query(&self, url: Url, body: Bytes) -> Result<Option<Value>, Problem> {

@@ -2,7 +2,7 @@ use std::fmt;
 
 use uuid::Uuid;
 
-use crate::{AuditCause, Verdict};
+use crate::{AuditCause, Verdict, verdict::Obstacle};
 
 /// Proof that an operation was allowed and audited. Only an [`Enforcer`](crate::Enforcer) makes one.
 ///
@@ -73,11 +73,27 @@ impl Refusal {
         self.kind
     }
 
+    /// Whether policy or a guard said no, as opposed to being unable to say.
+    pub fn is_denial(&self) -> bool {
+        matches!(self.kind, RefusalKind::Denied | RefusalKind::Undefined) && self.verdict.obstacle().is_none()
+    }
+
+    /// Whether the same call may pass later with no change to the policy.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.verdict.obstacle(), Some(Obstacle::Outage | Obstacle::Busy))
+    }
+
+    /// Whether the decision waited in vain behind other slow ones.
+    pub fn is_busy(&self) -> bool {
+        self.verdict.obstacle() == Some(Obstacle::Busy)
+    }
+
     /// The policy's stated reason, or else a fixed phrase. Safe to send to a remote caller.
     pub fn reason(&self) -> &str {
         self.verdict.reason().unwrap_or(match self.kind {
             RefusalKind::Denied => "denied by policy",
             RefusalKind::Undefined => "the policy gave no decision",
+            RefusalKind::Failed if self.is_busy() => "the policy is busy with other calls",
             RefusalKind::Failed => "the policy could not be evaluated",
             RefusalKind::Unavailable => "the policy service is unavailable",
             RefusalKind::Unaudited => "the decision could not be audited",

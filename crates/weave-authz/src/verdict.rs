@@ -11,6 +11,19 @@ pub struct Verdict {
     reason: Option<String>,
     detail: Option<String>,
     revision: Option<Arc<str>>,
+    obstacle: Option<Obstacle>,
+}
+
+/// Why a policy did not decide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    /// It is away or ran out of time, so a later try may succeed.
+    Outage,
+    /// Other slow decisions were ahead of this one.
+    #[cfg_attr(not(feature = "rego"), expect(dead_code))]
+    Busy,
+    /// It has no answer for this input until somebody changes it.
+    PolicyError,
 }
 
 /// How asking the policy ended.
@@ -46,15 +59,21 @@ impl Verdict {
         Self::of(Outcome::Undefined, None)
     }
 
-    /// The policy could not be evaluated. `detail` stays on this machine.
+    /// The policy could not be evaluated just now, and the caller is told to try again. `detail` stays on this
+    /// machine.
     pub fn failed(detail: impl Into<String>) -> Self {
-        Self::of(Outcome::Failed, Some(detail.into()))
+        Self::of(Outcome::Failed, Some(detail.into())).with_obstacle(Obstacle::Outage)
+    }
+
+    /// The policy meets an error on this input, and would do so again. `detail` stays on this machine.
+    pub fn policy_error(detail: impl Into<String>) -> Self {
+        Self::failed(detail).with_obstacle(Obstacle::PolicyError)
     }
 
     /// No connection to the policy service was to be had. Permissive mode lets such a call pass, so use
     /// [`failed`](Self::failed) for anything that a caller could bring about.
     pub fn unavailable(detail: impl Into<String>) -> Self {
-        Self::of(Outcome::Unavailable, Some(detail.into()))
+        Self::of(Outcome::Unavailable, Some(detail.into())).with_obstacle(Obstacle::Outage)
     }
 
     /// States the policy's reason, which a remote caller may read.
@@ -107,7 +126,21 @@ impl Verdict {
         Self { reason: None, ..self }
     }
 
+    pub(crate) fn obstacle(&self) -> Option<Obstacle> {
+        self.obstacle
+    }
+
+    pub(crate) fn with_obstacle(self, obstacle: Obstacle) -> Self {
+        Self { obstacle: Some(obstacle), ..self }
+    }
+
+    /// For the verdict of an evaluation that nothing cut short: if it failed, the policy is at fault.
+    #[cfg(any(feature = "rego", feature = "opa"))]
+    pub(crate) fn fully_evaluated(self) -> Self {
+        Self { obstacle: self.obstacle.map(|_| Obstacle::PolicyError), ..self }
+    }
+
     fn of(outcome: Outcome, detail: Option<String>) -> Self {
-        Self { outcome, reason: None, detail, revision: None }
+        Self { outcome, reason: None, detail, revision: None, obstacle: None }
     }
 }

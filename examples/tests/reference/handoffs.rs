@@ -146,7 +146,8 @@ async fn a_hundred_handoffs_over_two_replicas_spend_no_more_than_the_budget() {
     let refused = refusals(&desks, &join_all((0..100).map(|_| office.request())).await).await;
     // Policy refuses those that see the budget spent, and the ledger those that lose the race for it.
     // On a busy machine, some of one caller's burst also wait too long for their turn at the policy.
-    let causes = ["over the remaining budget", "over what is left today", "could not be evaluated"];
+    let causes =
+        ["over the remaining budget", "over what is left today", "could not be evaluated", "is busy"];
     assert!(refused.iter().all(|reason| causes.iter().any(|cause| reason.contains(cause))), "{refused:?}");
     let affordable = usize::try_from(DAILY_BUDGET_CENTS / COST_CENTS).unwrap();
     assert_eq!((refused.len(), office.runs()), (100 - affordable, affordable));

@@ -65,7 +65,12 @@ impl Error {
 
     /// A refusal by policy, with the ID under which it was audited.
     pub fn denied(reason: impl Into<String>, decision_id: impl Into<String>) -> Self {
-        Self::new(ErrorKind::PermissionDenied, reason).with_metadata(DECISION_ID, decision_id)
+        Self::new(ErrorKind::PermissionDenied, reason).with_decision_id(decision_id)
+    }
+
+    /// Names the audit record of a refusal.
+    pub fn with_decision_id(self, decision_id: impl Into<String>) -> Self {
+        self.with_metadata(DECISION_ID, decision_id)
     }
 
     /// A fault of ours. The caller learns nothing of `source`.

@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weave_a2a::{CustomRequest, Error, ErrorKind, Request};
+use tokio::time::Instant;
+use weave_a2a::{CustomRequest, Error, ErrorKind, Request, TaskId};
 use weave_authz::{AuditLevel, AuditLog, Permit, Refusal};
 use weave_id::SpiffeId;
 use weave_tasks::{Engine, OpenApproval};
@@ -14,14 +15,19 @@ use super::{
     wire::{DECIDE, LIST, ListApprovals, check_id},
 };
 use crate::{
+    bookmarks::Bookmarks,
     checkpoint::Checkpoint,
     executor::Capable,
     vigil::{Subject, Vigil, is_denial, refused},
 };
 
-const TASKS_PER_PAGE: usize = 200;
-/// A page ends with the task at which policy has been asked about this many requests.
+const TASKS_PER_READ: usize = 200;
+/// A page ends with the task that brings it to this many requests.
 const REQUESTS_PER_PAGE: usize = 100;
+// The work that one page may spend on requests that it does not show.
+const MAX_READS: usize = 50;
+const MAX_HIDDEN_BY_POLICY: usize = 1_000;
+const MAX_TIME: Duration = Duration::from_secs(5);
 const AUDIT_RETRY: Duration = Duration::from_secs(1);
 const AUDIT_TRIES: u32 = 600;
 
@@ -29,6 +35,7 @@ const AUDIT_TRIES: u32 = 600;
 pub(crate) struct Desk<'a> {
     pub(crate) checkpoint: &'a Checkpoint,
     pub(crate) engine: &'a Engine<Capable>,
+    pub(crate) bookmarks: &'a Bookmarks,
     pub(crate) approver: &'a SpiffeId,
 }
 
@@ -49,28 +56,41 @@ impl Desk<'_> {
         }
     }
 
+    /// A token names a task that has a request for this approver, or is a bookmark if the work ran out first.
     async fn list(&self, list: ListApprovals) -> Result<ApprovalPage, Error> {
         self.checkpoint.watch(self.approver, LIST, None).check().await?;
         check_id("pageToken", &list.page_token)?;
-        let from = list.page_token.as_str().into();
-        let (open, mut next) = self.engine.open_approvals(&from, TASKS_PER_PAGE).await?;
-        let (mut approvals, mut asked) = (Vec::new(), 0);
-        for of_one_task in open.chunk_by(|one, other| one.task == other.task) {
-            if asked >= REQUESTS_PER_PAGE {
-                next = of_one_task.first().map(|open| open.task.clone());
-                break;
-            }
-            for open in of_one_task {
-                let terms = terms_of(open)?;
-                if terms.objection_to(self.approver).is_none() {
-                    asked += 1;
-                    if self.policy_shows(open, &terms).await? {
-                        approvals.push(shown(open, terms)?);
+        let listing = format!("{LIST} {} {}", self.checkpoint.roster.own_id(), self.approver);
+        let mut from = TaskId::from(self.bookmarks.resolve(&listing, &list.page_token).await?.as_str());
+        let (began, mut approvals, mut hidden) = (Instant::now(), Vec::new(), 0);
+        'reading: for _ in 0..MAX_READS {
+            let (open, next) = self.engine.open_approvals(&from, TASKS_PER_READ).await?;
+            for of_one_task in open.chunk_by(|one, other| one.task == other.task) {
+                from = of_one_task[0].task.clone();
+                if hidden >= MAX_HIDDEN_BY_POLICY || (hidden > 0 && began.elapsed() >= MAX_TIME) {
+                    break 'reading;
+                }
+                let is_full = approvals.len() >= REQUESTS_PER_PAGE;
+                for open in of_one_task {
+                    let terms = terms_of(open)?;
+                    if terms.objection_to(self.approver).is_some() {
+                        continue;
+                    }
+                    match self.policy_shows(open, &terms).await? {
+                        true if is_full => {
+                            return Ok(ApprovalPage { approvals, next_page_token: from.to_string() });
+                        }
+                        true => approvals.push(shown(open, terms)?),
+                        false => hidden += 1,
                     }
                 }
             }
+            let Some(next) = next else {
+                return Ok(ApprovalPage { approvals, next_page_token: String::new() });
+            };
+            from = next;
         }
-        Ok(ApprovalPage { approvals, next_page_token: next.map(|task| task.to_string()).unwrap_or_default() })
+        Ok(ApprovalPage { approvals, next_page_token: self.bookmarks.save(&listing, &from).await? })
     }
 
     async fn policy_shows(&self, open: &OpenApproval, terms: &Terms) -> Result<bool, Error> {

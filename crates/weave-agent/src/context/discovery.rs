@@ -16,7 +16,7 @@ impl Context {
     /// What this task [may call](crate::Outbound::callable), within its chain's rights. A replay gets the same answer.
     pub async fn callable(&self, search: &Search) -> Result<Vec<FoundAgent>> {
         let (name, acting) = (format!("callable {}", fingerprint(&json!(search))), self.acting_unjournaled());
-        self.journaled(&name, |_| async { Ok(self.0.services.outbound.callable_for(search, &acting).await) })
+        self.journaled(&name, |_| async { Ok(self.0.services.outbound.callable_for(search, &acting).await?) })
             .await
     }
 }

@@ -16,7 +16,7 @@ impl Context {
 
     /// Whether [`guarded`](Self::guarded) would run `call` now, or might with other arguments. The decision is audited.
     #[doc(hidden)]
-    pub async fn could_permit(&self, call: &OutsideCall) -> bool {
+    pub async fn could_permit(&self, call: &OutsideCall) -> Result<bool, CallError> {
         self.0.services.outbound.could_permit_outside(&self.acting_unjournaled(), call).await
     }
 

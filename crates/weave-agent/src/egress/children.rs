@@ -8,13 +8,13 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use weave_a2a::{
-    ContextId, Error, ErrorKind, EventStream, Message, Reply, Response, TaskId, TaskPage, Timestamp, Update,
+    ContextId, Error, ErrorKind, EventStream, Message, Reply, Response, TaskId, Timestamp, Update,
 };
 use weave_id::SpiffeId;
 use weave_tasks::Records;
 
 use super::shelf::Shelf;
-use crate::{delegation::Mandate, outbound::Errand, seal};
+use crate::{bookmarks::Bookmarks, delegation::Mandate, outbound::Errand, seal};
 
 const RETENTION: Option<Duration> = Some(Duration::from_secs(30 * 24 * 60 * 60));
 const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
@@ -23,6 +23,8 @@ const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
 pub(super) struct Children {
     tasks: Shelf,
     contexts: Shelf,
+    bookmarks: Bookmarks,
+    own_id: SpiffeId,
 }
 
 /// What one owner has at one peer.
@@ -52,7 +54,9 @@ impl Children {
     pub(super) fn new(records: Arc<dyn Records>, own_id: &SpiffeId) -> Self {
         Self {
             tasks: Shelf::new(records.clone(), "task", own_id),
-            contexts: Shelf::new(records, "context", own_id),
+            contexts: Shelf::new(records.clone(), "context", own_id),
+            bookmarks: Bookmarks(records),
+            own_id: own_id.clone(),
         }
     }
 
@@ -103,15 +107,13 @@ impl Family {
         Ok(response)
     }
 
-    /// The peer's total counts every owner's tasks, so it gives way to the count on this page.
-    pub(super) async fn own_part(&self, mut page: TaskPage) -> Result<TaskPage, Error> {
-        for task in std::mem::take(&mut page.tasks) {
-            if self.find(&task.id).await?.is_some() {
-                page.tasks.push(task);
-            }
-        }
-        page.total_size = page.tasks.len().try_into().unwrap_or(i32::MAX);
-        Ok(page)
+    pub(super) async fn has(&self, task: &TaskId) -> Result<bool, Error> {
+        Ok(self.find(task).await?.is_some())
+    }
+
+    /// Where the places in this family's listing are kept, and under which name.
+    pub(super) fn bookmarks(&self) -> (&Bookmarks, String) {
+        (&self.all.bookmarks, format!("egress {} {}", self.all.own_id, self.name(&self.owner)))
     }
 
     fn claiming(self, errand: Errand, mut events: EventStream) -> EventStream {

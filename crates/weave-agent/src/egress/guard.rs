@@ -53,6 +53,12 @@ impl Guard {
     ) -> Result<Response, Error> {
         let Departure { host, path, peer, budgets, .. } = call.caller.clone();
         let family = self.children.family(&peer, mandate.as_deref());
+        if let Request::ListTasks(list) = request {
+            let call = call.with_caller(());
+            let ask =
+                |request| self.egress.outbound.relay(&peer, mandate.clone()).pass(call.clone(), request);
+            return Box::pin(family.list(list, ask)).await.map(Response::Tasks);
+        }
         let relay = self.egress.outbound.relay(&peer, mandate);
 
         let errand = match request.task_id() {
@@ -74,10 +80,7 @@ impl Guard {
                 let (errand, response) = Box::pin(relay.start(budget(&budgets)?, call, request)).await?;
                 family.claim_all(errand, response).await
             }
-            None => match relay.pass(call, request).await? {
-                Response::Tasks(page) => family.own_part(page).await.map(Response::Tasks),
-                response => Ok(served_at(&host, &path, response)),
-            },
+            None => Ok(served_at(&host, &path, relay.pass(call, request).await?)),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod children;
 mod guard;
+mod listing;
 mod shelf;
 mod token;
 

@@ -110,7 +110,7 @@ impl Guard {
         let account = Account::daily(name, handoff.daily_budget_cents);
         let remaining = match handoffs.ledger.remaining(&account).await {
             Ok(remaining) => remaining,
-            Err(error) => return Err(refuse(&error.to_string()).await),
+            Err(error) => return Err(ledger_failure(error)),
         };
         let context = handoff.context(&case, usual, remaining);
         let estimate = context.get(COST).and_then(whole_cents);
@@ -147,7 +147,7 @@ impl Guard {
         match hold.reserve(handoffs.ledger.clone(), &granted).await {
             Ok(hold) => Ok(Admission::Granted(Arc::new(granted), hold)),
             Err(BudgetError::Exhausted { .. }) => Err(refuse("its cost is over what is left today").await),
-            Err(error) => Err(refuse(&error.to_string()).await),
+            Err(error) => Err(ledger_failure(error)),
         }
     }
 
@@ -183,6 +183,12 @@ impl Handoff {
         context.insert("daily_budget_remaining_cents".into(), remaining.into());
         context
     }
+}
+
+fn ledger_failure(error: BudgetError) -> Error {
+    Error::new(ErrorKind::Unavailable, error.to_string())
+        .with_retry_after(Duration::from_secs(1))
+        .with_source(error)
 }
 
 fn in_role(context: &Map<String, Value>, role: &str) -> Map<String, Value> {

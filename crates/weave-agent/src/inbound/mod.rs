@@ -3,13 +3,12 @@
 mod admitted;
 mod behind;
 mod chain;
+mod listing;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use tracing::{Instrument, field};
-use weave_a2a::{
-    AgentCard, Call, Error, ErrorKind, Handler, Message, Request, Response, TaskPage, async_trait,
-};
+use weave_a2a::{AgentCard, Call, Error, Handler, Message, Request, Response, async_trait};
 use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
 use weave_tasks::Engine;
@@ -18,6 +17,7 @@ pub(crate) use self::{admitted::Admitted, behind::Work, chain::EXPIRED as CHAIN_
 use self::{behind::Behind, chain::Checked};
 use crate::{
     approvals::desk::Desk,
+    bookmarks::Bookmarks,
     capability::Registry,
     card,
     checkpoint::Checkpoint,
@@ -30,7 +30,7 @@ use crate::{
     push,
     sidecar::Sidecar,
     signing::{OwnCard, sign_card},
-    vigil::Subject,
+    vigil::{Subject, is_denial},
 };
 
 /// Weave's own JSON-RPC methods, for a [`Server`](weave_a2a::Server::custom_methods) that passes them on.
@@ -45,6 +45,7 @@ pub(crate) struct Guard {
     pub(crate) throttle: crate::throttle::Throttle,
     pub(crate) signatures: Option<crate::message_signing::SignatureCheck>,
     pub(crate) engine: Engine<Capable>,
+    pub(crate) bookmarks: Bookmarks,
     pub(crate) handoffs: Option<Handoffs>,
     /// Does the work in place of capabilities.
     pub(crate) sidecar: Option<Arc<Sidecar>>,
@@ -113,7 +114,12 @@ impl Guard {
                 let answer = self.checkpoint.serve_operation(operations, &call.caller, request);
                 return Box::pin(answer).await.map(Response::Custom);
             }
-            let desk = Desk { checkpoint: &self.checkpoint, engine: &self.engine, approver: &caller };
+            let desk = Desk {
+                checkpoint: &self.checkpoint,
+                engine: &self.engine,
+                bookmarks: &self.bookmarks,
+                approver: &caller,
+            };
             return Box::pin(desk.serve(request)).await.map(Response::Custom);
         }
         let operation = request.operation().to_owned();
@@ -149,6 +155,12 @@ impl Guard {
             return Ok(Response::Card(
                 Box::pin(self.extended_card(&behind.card()?.unsigned, &caller)).await?.into(),
             ));
+        }
+        if let Request::ListTasks(list) = request {
+            return vigil
+                .unless_refused(Box::pin(self.list_tasks(&caller, list)))
+                .await?
+                .map(Response::Tasks);
         }
         let work = match (request.as_send(), subject) {
             (Some(send), Some(subject)) if send.message.task_id.is_some() => {
@@ -190,10 +202,7 @@ impl Guard {
         if let Some(first_answer) = first_answer {
             answer = Box::pin(async move { first_answer.or(answer.await?).await });
         }
-        match vigil.keep(answer).await? {
-            Response::Tasks(page) => Box::pin(self.permitted_tasks(&caller, page)).await.map(Response::Tasks),
-            other => Ok(other),
-        }
+        vigil.keep(answer).await
     }
 
     /// Looks a task up under its caller before policy is asked, so that another's looks exactly like none.
@@ -238,27 +247,12 @@ impl Guard {
             let check = async {
                 self.checkpoint.vigil(caller, "SendMessage", Some(&subject)).await?.could_allow().await
             };
-            if check.await.unwrap_or(false) {
-                open.push(skill.id.as_str());
+            match check.await {
+                Ok(true) => open.push(skill.id.as_str()),
+                Err(failure) if !is_denial(&failure) => return Err(failure),
+                Ok(false) | Err(_) => {}
             }
         }
         sign_card(card::narrowed(card, &open), &self.card.identity).map_err(Error::internal)
-    }
-
-    /// A listing must not show a task whose capability is now closed to the caller.
-    async fn permitted_tasks(&self, caller: &SpiffeId, mut page: TaskPage) -> Result<TaskPage, Error> {
-        for task in std::mem::take(&mut page.tasks) {
-            let check = async {
-                let origin = self.engine.origin(caller.as_str(), &task.id).await?;
-                self.checkpoint.check_task(caller, "ListTasks", &origin).await
-            };
-            match check.await {
-                Ok(()) => page.tasks.push(task),
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::TaskNotFound) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(page)
     }
 }

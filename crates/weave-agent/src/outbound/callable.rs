@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::time::timeout;
 use weave_a2a::{AgentCard, AgentSkill, ErrorKind};
@@ -13,7 +13,7 @@ use super::{CallError, Outbound};
 use crate::{
     FoundAgent, FoundCapability, HealthStatus, Search, card,
     delegation::Acting,
-    vigil::{Subject, Vigil},
+    vigil::{Subject, Vigil, is_undecided, patiently},
 };
 
 const MAX_AGENTS: usize = 256;
@@ -24,30 +24,43 @@ const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
 impl Outbound {
     /// The capabilities that fit `search` and that policy at both ends lets us call, among
     /// the peers, the agents in this process and those at the hub. An agent that does not answer is left out.
+    /// It is an error if a policy cannot decide.
     ///
     /// Each comes with its schemas, and each agent under the name that policy knows it by.
-    pub async fn callable(&self, search: &Search) -> Vec<FoundAgent> {
+    pub async fn callable(&self, search: &Search) -> Result<Vec<FoundAgent>, CallError> {
         self.callable_for(search, &Acting::default()).await
     }
 
-    pub(crate) async fn callable_for(&self, search: &Search, acting: &Acting) -> Vec<FoundAgent> {
+    pub(crate) async fn callable_for(
+        &self,
+        search: &Search,
+        acting: &Acting,
+    ) -> Result<Vec<FoundAgent>, CallError> {
         let ask = |(id, health): (SpiffeId, Option<HealthStatus>)| async move {
-            let asking = timeout(AGENT_TIMEOUT, self.offer_of(&id, health, search, acting));
-            let offer = asking.await.unwrap_or(Err(CallError::TimedOut(AGENT_TIMEOUT)));
-            offer.inspect_err(|error| tracing::warn!(agent = %id, %error, "an agent is left out")).ok()
+            match self.offer_of(&id, health, search, acting).await {
+                Err(error) if !is_for_want_of_a_decision(&error) => {
+                    tracing::warn!(agent = %id, %error, "an agent is left out");
+                    Ok(None)
+                }
+                offer => offer.map(Some),
+            }
         };
-        let offers = stream::iter(self.known_agents(search).await).map(ask).buffered(AGENTS_AT_ONCE);
-        let offers: Vec<_> = offers.collect().await;
-        offers.into_iter().flatten().filter(|agent| !agent.capabilities.is_empty()).collect()
+        let offers = stream::iter(self.known_agents(search).await?).map(ask).buffered(AGENTS_AT_ONCE);
+        let offers: Vec<_> = offers.try_collect().await?;
+        Ok(offers.into_iter().flatten().filter(|agent| !agent.capabilities.is_empty()).collect())
     }
 
     /// Those that the operator named come first, so that a crowded hub cannot displace them.
-    async fn known_agents(&self, search: &Search) -> Vec<(SpiffeId, Option<HealthStatus>)> {
+    async fn known_agents(
+        &self,
+        search: &Search,
+    ) -> Result<Vec<(SpiffeId, Option<HealthStatus>)>, CallError> {
         let roster = &self.0.roster;
         let mut at_hub = BTreeMap::new();
         if self.0.settings.discovery.is_some() {
             match self.discover(&Search { include_schemas: false, ..search.clone() }).await {
                 Ok(found) => at_hub.extend(found.into_iter().map(|agent| (agent.id, agent.health))),
+                Err(error) if is_for_want_of_a_decision(&error) => return Err(error),
                 Err(error) => tracing::warn!(%error, "the hub's agents are left out"),
             }
         }
@@ -64,7 +77,7 @@ impl Outbound {
             );
             known.truncate(MAX_AGENTS);
         }
-        known
+        Ok(known)
     }
 
     async fn offer_of(
@@ -77,7 +90,7 @@ impl Outbound {
         let health = match health {
             Some(health) => health,
             None if search.health.is_empty() => HealthStatus::Healthy,
-            None => self.health(id.as_str()).await?.status,
+            None => in_time(self.health(id.as_str())).await?.status,
         };
         let mut agent = FoundAgent { name: self.0.roster.name_of(id), ..FoundAgent::new(id.clone(), health) };
         if !search.health.is_empty() && !search.health.contains(&health) {
@@ -86,9 +99,10 @@ impl Outbound {
         let route = self.route(id.as_str())?;
         let client = self.acting(route, acting.clone());
         // The extended card is what the callee's policy allows us. Without it, that policy speaks at the call.
-        let card = match client.extended_card().await {
-            Err(error) if error.kind() != ErrorKind::Unreachable => client.card().await?,
-            answer => answer?,
+        let card = match timeout(AGENT_TIMEOUT, client.extended_card()).await {
+            Ok(Ok(card)) => card,
+            Ok(Err(error)) if error.kind() == ErrorKind::Unreachable => return Err(error.into()),
+            _ => in_time(client.card()).await?,
         };
         agent.description.clone_from(&card.description);
         let offered = card.skills.iter().map(|skill| capability(&card, skill));
@@ -119,8 +133,19 @@ impl Outbound {
         let input = roster.input(Direction::Outbound, self.id().clone(), id.clone(), operation);
         let vigil =
             Vigil::new(witness, &self.0.enforcer, roster, input, Some(&subject), AuditLevel::default());
-        Ok(vigil.could_allow().await?)
+        Ok(match acting.mandate {
+            Some(_) => patiently(|| vigil.could_allow()).await?,
+            None => vigil.could_allow().await?,
+        })
     }
+}
+
+async fn in_time<T, E: Into<CallError>>(asking: impl Future<Output = Result<T, E>>) -> Result<T, CallError> {
+    timeout(AGENT_TIMEOUT, asking).await.map_err(|_| CallError::TimedOut(AGENT_TIMEOUT))?.map_err(Into::into)
+}
+
+fn is_for_want_of_a_decision(error: &CallError) -> bool {
+    matches!(error, CallError::Unreachable(cause) | CallError::RateLimited(cause) if is_undecided(cause))
 }
 
 fn capability(card: &AgentCard, skill: &AgentSkill) -> FoundCapability {

@@ -11,7 +11,7 @@ use super::{CallError, ExternalPeer, Outbound};
 use crate::{
     delegation::{Acting, CAPABILITY_REFUSAL},
     observe::{Exchange, Outcome, Scope},
-    vigil::{Subject, Vigil},
+    vigil::{Subject, Vigil, patiently},
 };
 
 /// A use of something that does not speak A2A, as policy and audit see it. See [`Context::guarded`](crate::Context::guarded).
@@ -108,9 +108,13 @@ impl Outbound {
         Ok(answer?)
     }
 
-    pub(crate) async fn could_permit_outside(&self, acting: &Acting, call: &OutsideCall) -> bool {
+    pub(crate) async fn could_permit_outside(
+        &self,
+        acting: &Acting,
+        call: &OutsideCall,
+    ) -> Result<bool, CallError> {
         let vigil = self.outside_vigil(acting, call, acting.scope(), true);
-        is_within_rights(acting, call) && vigil.could_allow().await.unwrap_or(false)
+        Ok(is_within_rights(acting, call) && patiently(|| vigil.could_allow()).await?)
     }
 
     pub(crate) async fn rehearse_outside(
@@ -144,7 +148,7 @@ impl Outbound {
         if !is_within_rights(acting, call) {
             return Err(vigil.refuse(CAPABILITY_REFUSAL).await);
         }
-        vigil.check().await?;
+        Box::pin(patiently(|| vigil.check())).await?;
         Ok(vigil)
     }
 

@@ -118,7 +118,9 @@ async fn a_call_that_is_denied_or_cannot_be_audited_opens_no_connection() {
 
     member.policy.allow_all();
     *member.audit.broken.lock() = true;
-    assert!(matches!(call(&outbound).await, Err(CallError::Denied { side: Side::Caller, .. })));
+    assert!(
+        matches!(call(&outbound).await, Err(CallError::Unreachable(error)) if error.decision_id().is_some())
+    );
     assert_eq!(host.connections(), 0);
 }
 

@@ -1,3 +1,6 @@
+mod listing;
+mod undecided;
+
 use serde_json::{Value, json};
 use weave_a2a::{Content, ErrorKind, ListTasks, Message, Part, TaskId};
 use weave_agent::{CallError, Roster, Side};
@@ -132,8 +135,11 @@ async fn only_an_allow_passes_and_no_internal_detail_leaves() {
         worker.policy.set(move |_| verdict.clone());
         let error = outbound.call::<_, String>("worker", "echo", "hi").await.unwrap_err();
         assert!(!format!("{error:?}").contains("secret"));
-        let CallError::Denied { side: Side::Callee, reason, .. } = error else { panic!("{error:?}") };
-        reasons.insert(reason);
+        reasons.insert(match error {
+            CallError::Denied { side: Side::Callee, reason, .. } => reason,
+            CallError::Unreachable(undecided) => undecided.message().to_owned(),
+            other => panic!("{other:?}"),
+        });
     }
     assert_eq!(reasons.len(), 4);
 }
@@ -172,7 +178,7 @@ async fn calls_are_refused_while_audit_cannot_be_written() {
     *worker.audit.broken.lock() = true;
     assert!(matches!(
         outbound.call::<_, String>("worker", "echo", "hi").await,
-        Err(CallError::Denied { .. })
+        Err(CallError::Unreachable(error)) if error.kind() == ErrorKind::Unavailable
     ));
     assert!(agent.health().await.components["audit"].starts_with("unhealthy"));
 

@@ -83,13 +83,15 @@ impl McpGateway {
 
 impl Serving {
     /// A name that was listed keeps its meaning until the next listing, and one that was not is looked for.
-    async fn catalogue(&self, wanted: Option<&str>) -> Arc<Catalogue> {
+    async fn catalogue(&self, wanted: Option<&str>) -> Result<Arc<Catalogue>, ErrorData> {
         let mut kept = self.catalogue.lock().await;
         if wanted.is_none_or(|name| kept.get(name).is_none()) {
             let agents = self.gateway.outbound.callable(&self.gateway.search).await;
+            let agents =
+                agents.map_err(|error| ErrorData::internal_error(format!("{error}; try again"), None))?;
             *kept = Arc::new(Catalogue::of(offers_of_agents(agents), MAX_TOOLS));
         }
-        kept.clone()
+        Ok(kept.clone())
     }
 
     async fn call(&self, request: CallToolRequestParams) -> Result<CallToolResult, ErrorData> {
@@ -97,7 +99,7 @@ impl Serving {
         let Ok(_place) = self.places.try_acquire() else {
             return failed(format!("not called: {MAX_OPEN_CALLS} calls are open already"));
         };
-        let catalogue = self.catalogue(Some(&request.name)).await;
+        let catalogue = self.catalogue(Some(&request.name)).await?;
         let tool = catalogue.get(&request.name);
         let tool =
             tool.ok_or_else(|| ErrorData::invalid_params("there is no such tool for this identity", None))?;
@@ -135,7 +137,7 @@ impl ServerHandler for Serving {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = self.catalogue(None).await.specs().into_iter().filter_map(|spec| match spec.schema {
+        let tools = self.catalogue(None).await?.specs().into_iter().filter_map(|spec| match spec.schema {
             Value::Object(schema) => Some(Tool::new(spec.name, spec.description, schema)),
             _ => None,
         });

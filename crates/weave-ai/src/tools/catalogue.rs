@@ -2,20 +2,14 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use weave_agent::{Context, FoundAgent, FoundCapability, HealthStatus, Result, Search};
+use weave_agent::{CallError, Context, FoundAgent, FoundCapability, HealthStatus, Result, Search};
 use wildmatch::WildMatch;
 
 use super::{ToolServer, Tools, server::outside};
-use crate::{
-    Ai, AiError,
-    journal::{label, recorded},
-    model::ToolSpec,
-    schema::ObjectSchema,
-    web::within,
-};
+use crate::{Ai, AiError, journal::label, model::ToolSpec, schema::ObjectSchema, web::within};
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_CHARACTERS: usize = 1024;
@@ -50,12 +44,12 @@ impl Catalogue {
         let finding = async {
             let servers =
                 ai.tool_servers.iter().map(|server| offers_of_server(ctx, &**server, &tools.search));
-            let (agents, servers) = futures::join!(ctx.callable(&tools.search), join_all(servers));
-            let offers = servers.into_iter().flatten().chain(offers_of_agents(agents.unwrap_or_default()));
-            Self::of(offers, tools.max_tools).0.into_iter().map(|tool| tool.offer).collect::<Vec<_>>()
+            let (agents, servers) = futures::join!(ctx.callable(&tools.search), try_join_all(servers));
+            let offers = servers?.into_iter().flatten().chain(offers_of_agents(agents?));
+            Ok(Self::of(offers, tools.max_tools).0.into_iter().map(|tool| tool.offer).collect::<Vec<_>>())
         };
         let step = format!("tools {label} {}", self::label(&json!(tools.search).to_string()));
-        let mut catalogue = Self::of(recorded(ctx, &step, Box::pin(finding)).await?, usize::MAX);
+        let mut catalogue = Self::of(ctx.step(&step, |_| Box::pin(finding)).await?, usize::MAX);
         for (mark, _) in ai.tools.approvals.iter().chain(&tools.approvals) {
             if catalogue.0.iter().all(|tool| !tool.offer.fits(mark)) {
                 tracing::warn!(mark, "no tool that is offered fits this mark for approval; is it mistyped?");
@@ -144,29 +138,30 @@ pub(crate) fn offers_of_agents(agents: Vec<FoundAgent>) -> impl Iterator<Item = 
     })
 }
 
-async fn offers_of_server(ctx: &Context, server: &dyn ToolServer, search: &Search) -> Vec<Offer> {
+/// A server that is closed to us or does not answer offers nothing. It is an error if policy cannot decide.
+async fn offers_of_server(ctx: &Context, server: &dyn ToolServer, search: &Search) -> Result<Vec<Offer>> {
     let name = server.name();
     let is_healthy_enough = search.health.is_empty() || search.health.contains(&HealthStatus::Healthy);
     if !is_healthy_enough || !search.admits_name(name) {
-        return Vec::new();
+        return Ok(Vec::new());
     }
-    let listing = async {
-        let call = outside(server, "ListTools", "ListTools")?;
-        let listed = ctx.guarded(&call, within(LISTING_TIMEOUT, "listing its tools", server.tools())).await;
-        let listed = listed.map_err(|refusal| AiError::of_guard("listing its tools", refusal))??;
-        let mut offers = Vec::new();
-        for tool in
-            listed.into_iter().filter(|tool| search.admits_capability(tool)).take(MAX_TOOLS_PER_SERVER)
-        {
-            if ctx.could_permit(&outside(server, "CallTool", &tool.name)?.arguments(json!({})).onward()).await
-            {
-                offers.push(Offer::new(name, None, tool));
-            }
-        }
-        Ok::<_, AiError>(offers)
+    let call = outside(server, "ListTools", "ListTools").map_err(AiError::raise)?;
+    let listed = match ctx.guarded(&call, within(LISTING_TIMEOUT, "listing its tools", server.tools())).await
+    {
+        Ok(listed) => listed,
+        Err(denial @ CallError::Denied { .. }) => Err(AiError::of_guard("listing its tools", denial)),
+        Err(failure) => return Err(AiError::of_guard("listing tools", failure).raise()),
     };
-    let offers = listing.await;
-    offers
+    let listed = listed
         .inspect_err(|error| tracing::warn!(server = name, %error, "a tool server is left out"))
-        .unwrap_or_default()
+        .unwrap_or_default();
+    let mut offers = Vec::new();
+    for tool in listed.into_iter().filter(|tool| search.admits_capability(tool)).take(MAX_TOOLS_PER_SERVER) {
+        let call = outside(server, "CallTool", &tool.name).map_err(AiError::raise)?;
+        let is_open = ctx.could_permit(&call.arguments(json!({})).onward()).await;
+        if is_open.map_err(|failure| AiError::of_guard("listing tools", failure).raise())? {
+            offers.push(Offer::new(name, None, tool));
+        }
+    }
+    Ok(offers)
 }

@@ -36,7 +36,7 @@ async fn a_tool_is_found_at_the_hub_and_called_with_no_peers_entry() {
     });
     let asker = agent("asker", json!({"hub": at_hub, "ai": model.section(json!({}))})).capability(ask);
     let asker = asker.start().await.unwrap();
-    eventually(async || asker.outbound().callable(&Search::default().tag("loud")).await.pop()).await;
+    eventually(async || asker.outbound().callable(&Search::default().tag("loud")).await.ok()?.pop()).await;
 
     let answer =
         asker.outbound().call::<_, String>("asker", "ask", &json!({})).timeout(Duration::from_secs(60));

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use weave_id::SpiffeId;
 
-use crate::Verdict;
+use crate::{Verdict, verdict::Obstacle};
 
 const MAX_THREADS: usize = 16;
 const MAX_WAIT: Duration = Duration::from_secs(2);
@@ -39,7 +39,8 @@ impl Lanes {
         };
         let queueing = async { (lane.acquire_owned().await, self.threads.clone().acquire_owned().await) };
         let Ok(turn) = tokio::time::timeout(MAX_WAIT, queueing).await else {
-            return Verdict::failed(format!("slow decisions kept this one waiting for {MAX_WAIT:?}"));
+            return Verdict::failed(format!("slow decisions kept this one waiting for {MAX_WAIT:?}"))
+                .with_obstacle(Obstacle::Busy);
         };
         let (answer, answered) = oneshot::channel();
         // The thread holds the turn, so that a caller who hangs up gets no second thread.

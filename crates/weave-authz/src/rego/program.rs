@@ -105,7 +105,9 @@ impl Program {
         }
         let mut engine = self.engine.clone();
         engine.set_input(input);
-        judge(|question| self.ask(&mut engine, question, deadline)).with_revision(Arc::clone(&self.revision))
+        let verdict = judge(|question| self.ask(&mut engine, question, deadline));
+        let verdict = if Instant::now() < deadline { verdict.fully_evaluated() } else { verdict };
+        verdict.with_revision(Arc::clone(&self.revision))
     }
 
     /// The verdict, if no value of the parts `unknown` could change its outcome; else those that could.

@@ -6,6 +6,7 @@ use weave::{
     SetupError,
     a2a::{self, ErrorKind},
     agent::{CallError, Side},
+    authz::Refusal,
     transport::TransportError,
 };
 
@@ -53,6 +54,11 @@ impl From<CallError> for Failure {
     fn from(error: CallError) -> Self {
         match error {
             CallError::Denied { side, decision_id, reason, .. } => denied(side, decision_id, &reason),
+            CallError::Unreachable(error) | CallError::RateLimited(error)
+                if error.decision_id().is_some() =>
+            {
+                undecided(&error)
+            }
             CallError::Unreachable(error) => unreachable(&error),
             CallError::RateLimited(error) => rate_limited(&error),
             CallError::Protocol(error) => refused(&error),
@@ -66,19 +72,6 @@ impl From<CallError> for Failure {
 
 fn denied(side: Side, decision_id: Option<String>, reason: &str) -> Failure {
     let (end, hint) = match side {
-        Side::Caller if reason == POLICY_IS_DOWN => {
-            (End::Caller, "start OPA, or correct `authorization.opa_endpoint`; `weave doctor` tries it")
-        }
-        Side::Callee if reason == POLICY_IS_DOWN => (
-            End::Callee,
-            "the callee's operator must start OPA, or correct `authorization.opa_endpoint` in its config",
-        ),
-        Side::Caller if reason == NOT_AUDITED => {
-            (End::Caller, "our audit log cannot be written; `weave doctor` tries it")
-        }
-        Side::Callee if reason == NOT_AUDITED => {
-            (End::Callee, "the callee cannot write its audit log; its standard output says why")
-        }
         Side::Caller => (End::Caller, "`weave authz explain DECISION` says which rule decided"),
         Side::Callee => (
             End::Callee,
@@ -88,6 +81,27 @@ fn denied(side: Side, decision_id: Option<String>, reason: &str) -> Failure {
     let mut failure = Failure::new(Kind::Denied, format!("denied by {side}: {reason}")).hint(hint);
     failure.subject.decision_id = decision_id;
     failure.subject.denied_by = Some(end);
+    failure
+}
+
+/// Nobody has said no, so the exit status is not that of a denial.
+fn undecided(error: &a2a::Error) -> Failure {
+    let side =
+        if error.source().is_some_and(|cause| cause.is::<Refusal>()) { Side::Caller } else { Side::Callee };
+    let hint = match (side, error.message()) {
+        (Side::Caller, POLICY_IS_DOWN) => {
+            "start OPA, or correct `authorization.opa_endpoint`; `weave doctor` tries it"
+        }
+        (Side::Callee, POLICY_IS_DOWN) => {
+            "the callee's operator must start OPA, or correct `authorization.opa_endpoint` in its config"
+        }
+        (Side::Caller, NOT_AUDITED) => "our audit log cannot be written; `weave doctor` tries it",
+        (Side::Callee, NOT_AUDITED) => "the callee cannot write its audit log; its standard output says why",
+        _ => "try again; if it lasts, that side's log has the cause under the decision's ID",
+    };
+    let kind = if error.kind() == ErrorKind::RateLimited { Kind::RateLimited } else { Kind::Unreachable };
+    let mut failure = Failure::new(kind, format!("no decision from {side}: {error}")).hint(hint);
+    failure.subject.decision_id = error.decision_id().map(str::to_owned);
     failure
 }
 

@@ -104,7 +104,7 @@ async fn policy_hides_agents_from_one_asker() {
         _ => Verdict::allow(),
     });
     assert!(
-        matches!(guest.discover(&query).await, Err(CallError::Denied { .. })),
+        matches!(guest.discover(&query).await, Err(CallError::Unreachable(_))),
         "no answer is not an empty page"
     );
 }

@@ -211,7 +211,7 @@ impl<E: Executor> Handler<E::Caller> for Engine<E> {
                 let task = tasks.task(tasks.head(owner, &get.id).await?).await?;
                 Ok(Response::Task(task.with_history_length(get.history_length)))
             }
-            Request::ListTasks(list) => list::list(tasks, owner, list).await.map(Response::Tasks),
+            Request::ListTasks(list) => self.list(owner, list).await.map(Response::Tasks),
             Request::CancelTask(cancel) => self.cancel(owner, &cancel.id).await.map(Response::Task),
             Request::SubscribeToTask(subscribe) => {
                 let head = tasks.head(owner, &subscribe.id).await?;

@@ -12,7 +12,7 @@ use weave_a2a::async_trait;
 use weave_agent::{AgentBuilder, Ruling};
 use weave_authz::{AllowAll, AuditLog, AuditSink, Authorizer, Enforcer, Mode, PolicyInput, Verdict};
 
-use super::{Office, is_denied, is_not_found};
+use super::{Office, is_not_found};
 use crate::world::{Audit, id, until};
 
 /// Holds two approvers until both have found the request open.
@@ -94,7 +94,10 @@ async fn a_ruling_that_cannot_be_audited_is_not_taken() {
     let office = office(AllowAll, "APPROVAL_SUBMITTED").await;
     let (waiting, request) = office.request(json!("launch")).await;
     let desk = office.desk("reviewer-1");
-    assert!(is_denied(desk.decide(Ruling::approve(&request)).await));
+    assert!(matches!(
+        desk.decide(Ruling::approve(&request)).await,
+        Err(weave_agent::CallError::Unreachable(_))
+    ));
     desk.decide(Ruling::reject(&request)).await.unwrap();
     assert_eq!(office.output(&waiting).await["decision"], "rejected");
 }

@@ -85,7 +85,8 @@ async fn a_policy_that_fails_on_one_request_fails_the_list_and_does_not_shorten_
         .worker
         .policy
         .set(|input| input.arguments().map_or_else(Verdict::allow, |_| Verdict::failed("broken")));
-    assert!(is_denied(office.desk("reviewer-1").list("").await));
+    let outcome = office.desk("reviewer-1").list("").await;
+    assert!(matches!(outcome, Err(CallError::Unreachable(error)) if error.retry_after().is_some()));
 }
 
 #[tokio::test]

@@ -129,3 +129,25 @@ async fn a_parents_end_cuts_its_streams_and_cancels_only_the_children_that_are_s
     let cancels = rig.peer.policy.asked().into_iter().filter(|input| input["operation"] == "CancelTask");
     assert_eq!(cancels.map(|input| input["action"].clone()).collect::<Vec<_>>(), ["gated"]);
 }
+
+#[tokio::test]
+async fn pages_at_the_egress_tell_nothing_of_another_callers_tasks() {
+    let rig = Rig::new(false).await;
+    let (alice, bob) = (rig.job("alice", identity).await, rig.job("bob", identity).await);
+    let (mut hers, mut his) = (Vec::new(), Vec::new());
+    for is_hers in [false, true, false, false, true, true, false, false] {
+        let (job, ids) = if is_hers { (&alice, &mut hers) } else { (&bob, &mut his) };
+        ids.insert(0, greeting(&rig, &[job.header()]).await["id"].take());
+    }
+
+    let mut token = json!("");
+    for expected in hers.chunks(2) {
+        let params = json!({"pageSize": 2, "pageToken": token});
+        let mut page = rig.call(&[alice.header()], "ListTasks", params).await.unwrap();
+        assert!(page["tasks"].as_array().unwrap().iter().map(|task| &task["id"]).eq(expected), "{page}");
+        assert!(his.iter().all(|id| !page.to_string().contains(id.as_str().unwrap())), "{page}");
+        assert_eq!(page["totalSize"], 3);
+        token = page["nextPageToken"].take();
+    }
+    assert_eq!(token, "");
+}

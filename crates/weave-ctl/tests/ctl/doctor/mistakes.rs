@@ -139,7 +139,7 @@ async fn opa_down_at_the_callee() {
     let worker = Agent::from_file(world.write("other.json", worker.to_string())).unwrap().capability(echo);
     let worker = worker.start().await.unwrap();
     world.planner["peers"]["worker"]["address"] = worker.local_addr().to_string().into();
-    world.run(&CALL).await.exits(3).says("policy service is unavailable").says("operator must start OPA");
+    world.run(&CALL).await.exits(4).says("policy service is unavailable").says("operator must start OPA");
 }
 
 #[tokio::test]
