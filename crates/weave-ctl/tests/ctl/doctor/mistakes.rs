@@ -120,7 +120,7 @@ async fn opa_down() {
     };
     timeout(PATIENCE, warning).await.unwrap();
 
-    let call = world.run(&CALL).await.exits(3).says("hint: start OPA").stderr;
+    let call = world.run(&CALL).await.exits(4).says("hint: start OPA").stderr;
     for said in [fs::read_to_string(&log).unwrap(), call, failure_of(&world, "policy").await] {
         assert_has(&said, &words);
         assert!(!said.contains("hunter2"), "{said}");
