@@ -2,16 +2,14 @@
 
 use std::cmp::Reverse;
 
-use regorus::{
-    Value,
-    unstable::{Expr, Literal, LiteralStmt, Module, Ref, Span},
-};
+use regorus::Value;
 
 use super::{
     Program,
-    clause::{Clause, Definition, extent, written},
+    builtins::json,
+    clause::{Clause, Definition},
     probe::{Answer, Probe, Prober},
-    survey::{fixed_path, meanings},
+    syntax::{Condition, Span, Statement, Term, fixed_start},
 };
 use crate::{Finding, FindingRole, package::objects};
 
@@ -24,21 +22,19 @@ type Tried<'a> = (&'a Clause<'a>, Answer);
 
 struct Explainer<'a> {
     program: &'a Program,
-    modules: &'a [Ref<Module>],
     prober: Prober<'a>,
     input: &'a serde_json::Value,
 }
 
 pub(super) fn findings(program: &Program, input: &serde_json::Value, unknown: &[&str]) -> Vec<Finding> {
-    let Some(prober) = Prober::new(program, input.clone().into(), unknown) else { return Vec::new() };
-    let modules = program.engine.clone().get_modules().clone();
-    Explainer { program, modules: &modules, prober, input }.decision()
+    let Some(prober) = Prober::new(program, input, unknown) else { return Vec::new() };
+    Explainer { program, prober, input }.decision()
 }
 
 impl Explainer<'_> {
     fn decision(&self) -> Vec<Finding> {
         let [allow, deny] = ["allow", "deny"].map(|rule| {
-            Definition::of(self.modules, &[&self.program.package.0[..], &[rule.to_owned()]].concat())
+            Definition::of(&self.program.policy, &[&self.program.package.0[..], &[rule.to_owned()]].concat())
         });
         let (allows, denies) = (self.tried(&allow), self.tried(&deny));
 
@@ -51,8 +47,8 @@ impl Explainer<'_> {
         if !objections.is_empty() {
             return objections;
         }
-        if let Some((span, value)) = deny.default.filter(|_| is_valueless(&denies))
-            && Value::from_json_str(written(value.span())).is_ok_and(|value| denies_by(&value))
+        if let Some((span, Term::Value(value))) = deny.default.filter(|_| is_valueless(&denies))
+            && denies_by(value)
         {
             return vec![self.rule(FindingRole::Decided, span)];
         }
@@ -112,7 +108,7 @@ impl Explainer<'_> {
                     _ => FindingRole::Unmet,
                 };
                 match own.iter().position(|answer| answer == whole) {
-                    Some(met) => (met, self.condition(role, clause, &clause.conditions[met], depth)),
+                    Some(met) => (met, self.condition(role, &clause.conditions[met], depth)),
                     None => (own.len(), self.rule(role, clause.span)),
                 }
             })
@@ -121,32 +117,20 @@ impl Explainer<'_> {
         stops.into_iter().map(|(_, finding)| finding).collect()
     }
 
-    fn condition(
-        &self,
-        role: FindingRole,
-        clause: &Clause<'_>,
-        condition: &LiteralStmt,
-        depth: usize,
-    ) -> Finding {
-        let text = written(&condition.span).lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    fn condition(&self, role: FindingRole, condition: &Statement, depth: usize) -> Finding {
+        let text = condition.span.text().lines().map(str::trim).collect::<Vec<_>>().join(" ");
         let finding = self.finding(role, &condition.span, text);
-        let (name, is_negated) = match &condition.literal {
-            Literal::Expr { expr, .. } => (&**expr, false),
-            Literal::NotExpr { expr, .. } => (&**expr, true),
-            _ => return finding,
+        let (test, is_negated) = match &condition.condition {
+            Condition::Not(body) if body.len() == 1 && !body[0].is_negated => (&body[0].condition, true),
+            test => (test, condition.is_negated),
         };
-        if depth == MAX_DEPTH
-            || !condition.with_mods.is_empty()
-            || !matches!(name, Expr::Var { .. } | Expr::RefDot { .. })
-        {
+        let Condition::Test(Term::Ref(head, path)) = test else { return finding };
+        let name = fixed_start(path);
+        let names_a_rule = matches!(**head, Term::Data) && name.len() == path.len();
+        if depth == MAX_DEPTH || !condition.replacements.is_empty() || !names_a_rule {
             return finding;
         }
-        let mut definitions = meanings(clause.module, &fixed_path(name))
-            .into_iter()
-            .map(|path| Definition::of(self.modules, &path));
-        let Some(named) = definitions.find(|definition| !definition.clauses.is_empty()) else {
-            return finding;
-        };
+        let named = Definition::of(&self.program.policy, &name);
         let tried = self.tried(&named);
         finding.because(match role {
             FindingRole::Unmet if is_negated => self.held(FindingRole::Held, &tried, |_, _| true),
@@ -163,7 +147,7 @@ impl Explainer<'_> {
     }
 
     fn rule(&self, role: FindingRole, span: &Span) -> Finding {
-        let mut lines = written(span).lines();
+        let mut lines = span.text().lines();
         let first = lines.next().unwrap_or_default().trim();
         self.finding(
             role,
@@ -174,9 +158,12 @@ impl Explainer<'_> {
 
     fn finding(&self, role: FindingRole, span: &Span, text: String) -> Finding {
         let is_known = |index| self.prober.tracer.as_ref().is_none_or(|tracer| tracer.is_known(index));
-        (self.program.survey.reads_in(&span.source, extent(span)))
+        let reads = self.program.policy.survey.reads().iter().enumerate();
+        let mut reads = Vec::from_iter(reads.filter(|(_, read)| span.contains(&read.span)));
+        reads.sort_by_key(|(_, read)| read.span.range.start);
+        (reads.into_iter())
             .filter(|(index, read)| is_known(*index) && read.path.len() > 1 && read.path[0] == "input")
-            .fold(Finding::new(role, text).at(span.source.file(), span.line), |finding, (_, read)| {
+            .fold(Finding::new(role, text).at(&span.file.name, span.line()), |finding, (_, read)| {
                 let value = read.path[1..].iter().try_fold(self.input, |value, key| value.get(key));
                 finding.reading(read.path.join("."), value.cloned())
             })
@@ -184,7 +171,7 @@ impl Explainer<'_> {
 }
 
 fn denies_by(value: &Value) -> bool {
-    serde_json::to_value(value).is_ok_and(|value| objects(&value))
+    json::from_value(value).is_some_and(|value| objects(&value))
 }
 
 fn is_stopped(answer: &Answer) -> bool {

@@ -1,12 +1,17 @@
+mod builtins;
 mod clause;
+mod compile;
 mod explain;
 mod lanes;
 mod memo;
+mod policy;
 mod probe;
 mod program;
 mod reload;
+mod resolve;
 mod sources;
 mod survey;
+mod syntax;
 mod tracer;
 
 use std::{

@@ -1,20 +1,20 @@
 //! Notices when an evaluation reaches something whose value is not known.
 //!
-//! A copy of the policy has each read wrapped in a call, as in `weave_read(3, input).arguments`. An
+//! A copy of the policy has each read wrapped in a call, as in `x_read(3, input).arguments`. An
 //! evaluation that reaches no unknown read goes the same way whatever those values were.
 
-use std::{collections::BTreeSet, ops::Range, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use parking_lot::Mutex;
-use regorus::{Engine, Value, unstable::Source};
+use regorus::{Engine, Value};
 
-use super::survey::{FLEETING, Read, Survey};
-
-const FUNCTION: &str = "weave_read";
+use super::{
+    compile::TRACE,
+    survey::{FLEETING, Read, Survey},
+};
 
 /// The reads of one policy that concern something unknown.
-pub(super) struct Tracer<'a> {
-    reads: &'a [Read],
+pub(super) struct Tracer {
     /// For each read, what it would need to know.
     needs: Arc<Vec<Vec<String>>>,
 }
@@ -23,14 +23,14 @@ pub(super) struct Tracer<'a> {
 #[derive(Clone, Default)]
 pub(super) struct Reached(Arc<Mutex<BTreeSet<String>>>);
 
-impl<'a> Tracer<'a> {
+impl Tracer {
     /// For a call of the past, in which the paths `unknown` are not known.
-    pub(super) fn of_past(survey: &'a Survey, unknown: &[&str]) -> Self {
+    pub(super) fn of_past(survey: &Survey, unknown: &[&str]) -> Self {
         let needs = |read: &Read| {
             let overlaps = |path: &&&str| path.split('.').zip(&read.path).all(|(a, b)| a == b);
             unknown.iter().chain(&FLEETING).filter(overlaps).map(|&path| path.to_owned()).collect()
         };
-        Self { reads: survey.reads(), needs: Arc::new(survey.reads().iter().map(needs).collect()) }
+        Self { needs: Arc::new(survey.reads().iter().map(needs).collect()) }
     }
 
     /// Everything unknown that the policy names, reached or not.
@@ -38,16 +38,11 @@ impl<'a> Tracer<'a> {
         self.needs.iter().flatten().cloned().collect()
     }
 
-    /// Whether every read of something unknown is one that can be wrapped.
-    pub(super) fn is_complete(&self) -> bool {
-        self.reads.iter().zip(&*self.needs).all(|(read, needs)| needs.is_empty() || is_expression(read))
-    }
-
     pub(super) fn is_known(&self, index: usize) -> bool {
         self.needs[index].is_empty()
     }
 
-    /// Makes `engine`, whose policy is [`wrapped`], note the unknown reads that it reaches.
+    /// Makes `engine`, whose policy is traced, note the unknown reads that it reaches.
     pub(super) fn attach(&self, engine: &mut Engine) -> Option<Reached> {
         let (needs, reached) = (Arc::clone(&self.needs), Reached::default());
         let noted = reached.clone();
@@ -56,7 +51,7 @@ impl<'a> Tracer<'a> {
             noted.0.lock().extend(needs.get(index).into_iter().flatten().cloned());
             Ok(arguments[1].clone())
         };
-        engine.add_extension(FUNCTION.to_owned(), 2, Box::new(note)).ok().map(|()| reached)
+        engine.add_extension(TRACE.to_owned(), 2, Box::new(note)).ok().map(|()| reached)
     }
 }
 
@@ -64,30 +59,4 @@ impl Reached {
     pub(super) fn take(&self) -> BTreeSet<String> {
         std::mem::take(&mut self.0.lock())
     }
-}
-
-/// A stretch of a policy file, with its reads wrapped. Lines keep their numbers.
-pub(super) fn wrapped(survey: &Survey, source: &Source, range: Range<usize>) -> String {
-    let mut insertions: Vec<_> = (survey.reads_in(source, range.clone()))
-        .filter(|(_, read)| is_expression(read))
-        .flat_map(|(index, read)| {
-            [
-                (read.span.start as usize, format!("{FUNCTION}({index}, ")),
-                (read.span.end as usize, ")".into()),
-            ]
-        })
-        .collect();
-    insertions.sort_by_key(|(offset, _)| *offset);
-    let (mut text, mut done) = (String::new(), range.start);
-    for (offset, insertion) in insertions {
-        text.extend([&source.contents()[done..offset], &insertion]);
-        done = offset;
-    }
-    text + &source.contents()[done..range.end]
-}
-
-/// What follows `import` or `with` is a name, and cannot be a call.
-fn is_expression(read: &Read) -> bool {
-    let before = &read.span.source.contents()[..read.span.start as usize];
-    !matches!(before.split_whitespace().next_back(), Some("import" | "with"))
 }

@@ -79,13 +79,6 @@ pub(crate) const EDGE_CASES: &[(&str, Outcome, Option<&str>)] = &[
     ("allow := false if input.missing else := input.resource == \"\"", Allow, None),
 ];
 
-/// Where the engines part, as the manual says: rules, the embedded outcome and OPA's.
-pub(crate) const DIFFERENCES: &[(&str, Outcome, Outcome)] = &[
-    ("allow if not startswith(input.missing, \"a\")", Allow, Undefined),
-    ("allow := true\ndeny if not input.missing in [1]", Denied, Allow),
-    ("allow := true\ndeny if { some x in input.arguments.zero; x }", Failed, Allow),
-];
-
 pub(crate) fn edge_input() -> PolicyInput {
     call().with_arguments(Arc::new(json!({"text": "secret", "zero": 0})))
 }
@@ -100,13 +93,6 @@ async fn only_a_true_allow_without_a_deny_passes() {
     for &(rules, outcome, reason) in EDGE_CASES {
         let verdict = embedded(rules).decide(&edge_input()).await;
         assert_eq!((verdict.outcome(), verdict.reason()), (outcome, reason), "{rules}: {verdict:?}");
-    }
-}
-
-#[tokio::test]
-async fn the_embedded_engine_differs_from_opa_as_documented() {
-    for &(rules, outcome, _) in DIFFERENCES {
-        assert_eq!(embedded(rules).decide(&edge_input()).await.outcome(), outcome, "{rules}");
     }
 }
 

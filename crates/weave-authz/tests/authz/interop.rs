@@ -1,5 +1,7 @@
 use std::{
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     net::TcpListener,
     path::Path,
     process::{Child, Command, Stdio},
@@ -8,21 +10,26 @@ use std::{
 use weave_authz::{Authorizer, Opa, Outcome};
 
 use crate::{
-    decisions::{DIFFERENCES, EDGE_CASES, edge_input},
+    decisions::{EDGE_CASES, edge_input},
     fixtures::{PATIENCE, eventually},
+    semantics,
     starters::Starter,
 };
 
-struct Server {
+pub(crate) struct Server {
     process: Child,
     endpoint: String,
+    http: reqwest::Client,
 }
 
 impl Server {
-    async fn start(dir: &Path, files: impl IntoIterator<Item = &Path>) -> Self {
-        let program = env::var_os("WEAVE_TEST_OPA").expect("WEAVE_TEST_OPA must name the opa program");
+    pub(crate) fn program() -> OsString {
+        env::var_os("WEAVE_TEST_OPA").expect("WEAVE_TEST_OPA must name the opa program")
+    }
+
+    pub(crate) async fn start(dir: &Path, files: impl IntoIterator<Item = &Path>) -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let process = Command::new(program)
+        let process = Command::new(Self::program())
             .args(["run", "--server", "--skip-version-check", "--log-level=error"])
             .arg(format!("--addr={address}"))
             .args(files.into_iter().map(|file| file.file_name().unwrap()))
@@ -30,7 +37,8 @@ impl Server {
             .stdin(Stdio::null())
             .spawn()
             .unwrap();
-        let mut server = Self { process, endpoint: format!("http://{address}") };
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let mut server = Self { process, endpoint: format!("http://{address}"), http };
         let client = server.client("any");
         eventually("OPA is healthy", async || {
             assert_eq!(server.process.try_wait().unwrap(), None, "OPA ended");
@@ -51,7 +59,13 @@ impl Server {
         Self::start(dir.path(), files.iter().map(|file| &**file)).await
     }
 
-    fn client(&self, package: &str) -> Opa {
+    /// Puts `policy` in the place of the last one that was accepted.
+    pub(crate) async fn accepts(&self, policy: &str) -> bool {
+        let request = self.http.put(format!("{}/v1/policies/test.rego", self.endpoint));
+        request.body(policy.to_owned()).send().await.unwrap().status().is_success()
+    }
+
+    pub(crate) fn client(&self, package: &str) -> Opa {
         Opa::builder(&self.endpoint).package(package).timeout(PATIENCE).build().unwrap()
     }
 }
@@ -89,10 +103,11 @@ async fn every_edge_case_decides_on_opa_as_it_does_embedded() {
 
 #[tokio::test]
 #[ignore = "needs OPA; run by cargo xtask interop"]
-async fn opa_differs_from_the_embedded_engine_as_documented() {
-    let server = Server::with_cases(DIFFERENCES.iter().map(|case| case.0)).await;
-    for (index, &(rules, _, outcome)) in DIFFERENCES.iter().enumerate() {
-        let verdict = server.client(&format!("edge/case{index}")).decide(&edge_input()).await;
-        assert_eq!(verdict.outcome(), outcome, "{rules}");
+async fn opa_gives_the_verdicts_that_are_expected_of_the_embedded_engine() {
+    let rows = semantics::rows();
+    let server = Server::with_cases(rows.iter().map(|row| &*row.0)).await;
+    for (index, (rules, input, outcome)) in rows.iter().enumerate() {
+        let verdict = server.client(&format!("edge/case{index}")).decide(input).await;
+        assert_eq!(verdict.outcome(), *outcome, "{rules}");
     }
 }

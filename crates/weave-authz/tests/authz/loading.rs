@@ -40,8 +40,8 @@ fn a_mistake_names_its_file_and_line_and_not_the_old_syntax() {
 fn a_missing_builtin_is_refused_by_name_wherever_it_hides() {
     let table = [
         ("allow if http.send({}).body", "http.send"),
-        ("deny if { input.never; not io.jwt.decode(input.token) }", "io.jwt.decode"),
-        ("x := {k: [crypto.sha256(k)] | some k in input.keys}", "crypto.sha256"),
+        ("deny if { input.never; not uuid.parse(input.id) }", "uuid.parse"),
+        ("x := {k: [yaml.marshal(k)] | some k in input.keys}", "yaml.marshal"),
         ("f(x) := 1 if x else := opa.runtime()", "opa.runtime"),
         ("allow if { every x in input.xs { is_amdin(x) } }", "is_amdin"),
     ];

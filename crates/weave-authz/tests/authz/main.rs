@@ -4,6 +4,8 @@
 mod audit;
 #[cfg(feature = "rego")]
 mod cases;
+#[cfg(all(feature = "rego", feature = "opa"))]
+mod comparison;
 #[cfg(feature = "rego")]
 mod decisions;
 mod enforcer;
@@ -22,6 +24,9 @@ mod reloading;
 #[cfg(feature = "rego")]
 mod replay;
 mod rules;
+mod scratch;
+#[cfg(feature = "rego")]
+mod semantics;
 mod shadow;
 #[cfg(feature = "rego")]
-mod starters;
+mod starters; // SCRATCH

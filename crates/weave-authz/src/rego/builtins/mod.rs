@@ -1,0 +1,115 @@
+//! OPA's builtins and operators, as extensions of regorus. Its own differ from OPA's in too many cases.
+
+mod arithmetic;
+mod cache;
+mod collections;
+mod crypto;
+mod encoding;
+mod glob;
+mod internal;
+pub(super) mod json;
+mod jwt;
+mod layout;
+mod net;
+pub(super) mod number;
+mod objects;
+mod re2;
+mod regex;
+mod semver;
+mod sprintf;
+mod strings;
+mod time;
+mod units;
+mod value;
+
+use std::sync::Arc;
+
+use regorus::{Engine, Value};
+
+pub(super) use self::value::{object, set};
+
+/// The most members that one call may make, and the most bytes.
+const MAX_ITEMS: usize = 1 << 20;
+const MAX_BYTES: usize = 64 << 20;
+
+pub(super) struct Builtin {
+    pub(super) name: &'static str,
+    pub(super) arity: usize,
+    run: fn(&[Value]) -> Answer,
+}
+
+/// An operand is not one that the builtin takes. It fails the decision, as under OPA's `strict-builtin-errors`.
+#[derive(Debug, thiserror::Error)]
+#[error("a builtin failed")]
+pub(super) struct Fault;
+
+type Answer<T = Value> = Result<T, Fault>;
+
+const fn builtin(name: &'static str, arity: usize, run: fn(&[Value]) -> Answer) -> Builtin {
+    Builtin { name, arity, run }
+}
+
+impl Builtin {
+    /// Those that a policy can call.
+    pub(super) fn all() -> impl Iterator<Item = &'static Self> {
+        [
+            arithmetic::BUILTINS,
+            collections::BUILTINS,
+            crypto::BUILTINS,
+            encoding::BUILTINS,
+            glob::BUILTINS,
+            json::BUILTINS,
+            jwt::BUILTINS,
+            net::BUILTINS,
+            objects::BUILTINS,
+            regex::BUILTINS,
+            semver::BUILTINS,
+            sprintf::BUILTINS,
+            strings::BUILTINS,
+            time::BUILTINS,
+            units::BUILTINS,
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    pub(super) fn named(name: &str) -> Option<&'static Self> {
+        Self::all().find(|builtin| builtin.name == name)
+    }
+
+    /// Also those that only a rewritten policy calls.
+    pub(super) fn any_named(name: &str) -> Option<&'static Self> {
+        internal::BUILTINS.iter().chain(Self::all()).find(|builtin| builtin.name == name)
+    }
+}
+
+/// regorus would take a call under a builtin's own name for a call of its builtin, in places.
+pub(super) fn extension_name(name: &str) -> String {
+    format!("x_{}", name.replace('.', "_"))
+}
+
+/// Each decision copies the engine's extensions, so it gets only those that the policy uses.
+pub(super) fn install(
+    engine: &mut Engine,
+    used: impl Iterator<Item = &'static Builtin>,
+    constants: Arc<[Value]>,
+) -> Answer<()> {
+    for builtin in used {
+        let (constants, mut latches) = (Arc::clone(&constants), internal::Latches::default());
+        let run = move |operands: Vec<Value>| {
+            Ok(match builtin.name {
+                "constant" => constants.get(number::index(&operands[0])?).cloned().ok_or(Fault),
+                "latch" => latches.step(&operands),
+                _ => (builtin.run)(&operands),
+            }?)
+        };
+        engine
+            .add_extension(extension_name(builtin.name), builtin.arity as u8, Box::new(run))
+            .or(Err(Fault))?;
+    }
+    Ok(())
+}
+
+fn require(holds: bool) -> Answer<()> {
+    if holds { Ok(()) } else { Err(Fault) }
+}

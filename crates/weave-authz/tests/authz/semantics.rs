@@ -1,0 +1,141 @@
+//! Rego that means something else, or nothing, to regorus alone. The interop tests put the same rows to OPA.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use weave_authz::{
+    Authorizer,
+    Outcome::{self, Allow, Denied, Failed, Undefined},
+    PolicyInput, Rego,
+};
+
+use crate::fixtures::{PATIENCE, call};
+
+/// Rules, the call's arguments, and OPA's outcome. `x` is `input.arguments.x`.
+const POLICIES: &[(&str, &str, Outcome)] = &[
+    // An operand that is missing stops a negated condition too, except on a side of `==`.
+    ("allow if not input.arguments.amount > 100", "{}", Undefined),
+    ("allow if not input.arguments.amount > 100", r#"{"amount": 5}"#, Allow),
+    ("allow if not f(x)\nf(y) if y == 1", "{}", Undefined),
+    ("allow if not banned[x]\nbanned := {1}", "{}", Undefined),
+    ("allow if not x in [1]", "{}", Undefined),
+    ("allow if not [x] == [1]", "{}", Undefined),
+    ("allow if not lower(x) == \"a\"", "{}", Undefined),
+    ("allow if not x == 1", "{}", Allow),
+    ("allow if not x.y", "{}", Allow),
+    ("allow if not lower(x[_]) == \"a\"", r#"{"x": ["A", "b"]}"#, Allow),
+    ("import future.keywords.not\nallow if not x > 100", "{}", Allow),
+    ("import future.keywords.not\nallow if not { some y in x; y > 1 }", r#"{"x": [1, 2]}"#, Undefined),
+    ("allow := x in [1]", "{}", Undefined),
+    // Patterns.
+    ("allow := true\ndeny if glob.match(\"**.pem\", [\"/\"], x)", r#"{"x": "keys/a.pem"}"#, Denied),
+    ("allow if glob.match(\"read:*\", [\":\"], x)", r#"{"x": "read:a:write"}"#, Undefined),
+    ("allow := true\ndeny if regex.match(`\\b[0-9]{16}\\b`, x)", r#"{"x": "卡号4111111111111111"}"#, Denied),
+    ("allow if regex.match(`^\\w{1,64}$`, x)", r#"{"x": "ada"}"#, Allow),
+    ("allow if regex.match(`^\\d+$`, x)", r#"{"x": "٣"}"#, Undefined),
+    ("allow := true\ndeny if net.cidr_contains(\"10.0.0.0/8\", x)", r#"{"x": "::ffff:10.0.0.1"}"#, Denied),
+    ("allow := true\ndeny if net.cidr_contains(\"10.0.0.0/8\", x)", r#"{"x": "010.0.0.1"}"#, Failed),
+    // Unification.
+    ("allow if { {\"mode\": m} := input.arguments }", r#"{"mode": "read", "force": true}"#, Undefined),
+    ("allow if { {\"mode\": m} := input.arguments }", r#"{"mode": "read"}"#, Allow),
+    ("allow if f(x)\nf({\"a\": _})", r#"{"x": {"a": 1, "b": 2}}"#, Undefined),
+    ("allow if { some {\"a\": a} in x }", r#"{"x": [{"a": 1, "b": 2}]}"#, Undefined),
+    ("allow if { [a, 2] = [x, b]; a < b }", r#"{"x": 1}"#, Allow),
+    ("allow if { [a, a] = x }", r#"{"x": [1, 2]}"#, Undefined),
+    // Iteration, and the order of evaluation.
+    ("allow := true\ndeny if { some y in x; y }", r#"{"x": 0}"#, Allow),
+    ("allow if { every y in x { y } }", r#"{"x": "text"}"#, Undefined),
+    ("allow := true\ndeny if { y := input.missing; startswith(x, \"a\"); y }", r#"{"x": 1}"#, Allow),
+    ("allow if x\nallow if { some y in [1]; lower(x) == \"a\" }", r#"{"x": true}"#, Failed),
+    ("allow if is_number(x)\nallow if lower(x) == \"a\"", r#"{"x": 1}"#, Allow),
+    ("allow if { lower(x) == \"a\"; input.action == \"other\" }", r#"{"x": 1}"#, Undefined),
+    ("allow if f(x)\nf(ys) if { some y in ys; startswith(y, \"a\") }", r#"{"x": ["a", 1]}"#, Allow),
+    ("allow := true\ndeny contains y.why if some y in x", r#"{"x": [{"why": "no"}, {}]}"#, Denied),
+    ("allow := x if true\nelse := true", "{}", Allow),
+    ("allow if f(x) == 2\nf(y) := y.a if true\nelse := 2", r#"{"x": {}}"#, Allow),
+    // Rules with references for names, and replacements.
+    ("allow if r.a.n == 1\nr[k].n := v if some k, v in x", r#"{"x": {"a": 1}}"#, Allow),
+    ("allow if r\nr[k] := v if { some v in x; k := \"k\" }", r#"{"x": [1, 2]}"#, Failed),
+    ("allow if r with r as true\nr if input.missing", "{}", Allow),
+    ("allow if time.now_ns() == 5 with time.now_ns as 5", "{}", Allow),
+    ("allow if count(x) == 7 with count as f\nf(_) := 7", r#"{"x": []}"#, Allow),
+    ("allow if { some y in x with input.arguments.x as [2]; x == [1]; y == 2 }", r#"{"x": [1]}"#, Allow),
+    (
+        "allow if x.if.default.in == else.not\nelse.not := 1",
+        r#"{"x": {"if": {"default": {"in": 1}}}}"#,
+        Allow,
+    ),
+    ("allow := true\ndeny if { walk(x, [_, \"secret\"]) }", r#"{"x": [{"a": ["secret"]}]}"#, Denied),
+];
+
+const TOKEN: &str = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhZGEifQ.vXyzHCAvM1ZB-AvuuQcmRp-D1HUoF3R14DcFdrOAMuQ";
+
+/// Conditions that hold on OPA.
+const TRUTHS: &[&str] = &[
+    "not 0.29 * 100 < 29",
+    "0.1 + 0.2 == 0.3",
+    "1 / 3 == 0.33333333333333333334",
+    "1 / 3 > 0.3333333333333333",
+    "18446744073709551615 + 2 == 18446744073709551616",
+    "[round(2.5), round(-2.5), -7 % 3] == [3, -3, -1]",
+    "sum([0.1, 0.2, 0.3]) == 0.6",
+    "to_number(\"1e3\") == 1000",
+    "sort([set(), {}, [], \"a\", 1 / 3, 0, true, null]) == [null, true, 0, 1 / 3, \"a\", [], {}, set()]",
+    "[y | some y in {1, 2 / 3, 0}] == [0, 2 / 3, 1]",
+    r#"sprintf("%v %s %d %5.2f %q", [[1, "é", {2}], 1, "a", 2.675, "\n"]) == `[1, "é", {2}] %!s(int=1) %!d(string=a)  2.67 "\n"`"#,
+    r#"[indexof("héllo", "l"), count("héllo"), substring("héllo", 1, 2)] == [2, 5, "él"]"#,
+    r#"[upper("ß"), lower("İΣ")] == ["ß", "iσ"]"#,
+    r#"split("aé", "") == ["a", "é"]"#,
+    r#"strings.replace_n({"a": "b", "b": "c"}, "ab") == "bc""#,
+    r#"json.marshal({"b": "<", "a": {1}}) == `{"a":[1],"b":"\u003c"}`"#,
+    r#"regex.match(`^a{,2}\Q.\E[[:alpha:]&&]$`, "a{,2}.&")"#,
+    r#"regex.match(`^\pL{1,200}$`, "é")"#,
+    r#"not regex.is_valid(`a{1001}`)"#,
+    r#"regex.replace("ab", `(?P<n>a)`, "${n}$1x$$") == "a$b""#,
+    r#"glob.match("/a/**/b", ["/"], "/a/b")"#,
+    r#"glob.match("*.{pem,key}", [], "a.key")"#,
+    r#"net.cidr_intersects("10.0.0.0/8", "10.1.0.0/16")"#,
+    r#"net.cidr_merge(["10.0.0.0/25", "10.0.0.128/25"]) == {"10.0.0.0/24"}"#,
+    r#"time.add_date(time.parse_rfc3339_ns("2023-01-31T00:00:00Z"), 0, 1, 0) == time.parse_ns("2006-01-02", "2023-03-03")"#,
+    r#"time.format([1500000000, "Asia/Tokyo", "3:04:05.999PM MST"]) == "9:00:01.5AM JST""#,
+    r#"time.parse_duration_ns("1d1.5h") == 91800000000000"#,
+    r#"units.parse_bytes("1.5KiB") == 1536"#,
+    r#"[base64.encode("é?"), base64url.decode("w6k_"), hex.encode(base64.decode("/w=="))] == ["w6k/", "é?", "ff"]"#,
+    r#"urlquery.decode_object("a=1&a=%C3%A9+") == {"a": ["1", "é "]}"#,
+    r#"crypto.md5("") == "d41d8cd98f00b204e9800998ecf8427e""#,
+    r#"crypto.hmac.sha1("", "") == "fbdb1d1b18aa6c08324b7d64b71fb76370690e1d""#,
+    r#"io.jwt.decode(token)[1].sub == "ada""#,
+    r#"io.jwt.verify_hs256(token, "key")"#,
+    r#"io.jwt.decode_verify(token, {"secret": "key", "iss": "us"}) == [false, {}, {}]"#,
+    r#"graph.reachable({"a": ["b"], "b": ["a"], "c": []}, ["a"]) == {"a", "b"}"#,
+    r#"semver.compare("1.10.0", "1.9.0-rc.1") == 1"#,
+    r#"$"{input.action} \{ {[1, "a"]} {input.missing}" == `SendMessage { [1, "a"] <undefined>`"#,
+];
+
+/// Each row's rules and input, and OPA's outcome.
+pub(crate) fn rows() -> Vec<(String, PolicyInput, Outcome)> {
+    let policies = POLICIES.iter().map(|&(rules, arguments, outcome)| {
+        let arguments: Value = arguments.parse().unwrap();
+        (format!("import input.arguments.x\n{rules}"), call().with_arguments(Arc::new(arguments)), outcome)
+    });
+    let truths = TRUTHS.iter().map(|truth| (format!("token := {TOKEN:?}\nallow if {truth}"), call(), Allow));
+    policies.chain(truths).collect()
+}
+
+#[tokio::test]
+async fn the_embedded_engine_gives_opas_verdict() {
+    let mut differences = Vec::new();
+    for (rules, input, outcome) in rows() {
+        let policy = Rego::builder().policy_source("test.rego", format!("package test\n{rules}\n"));
+        match policy.time_limit(PATIENCE).load() {
+            Ok(policy) => {
+                let verdict = policy.decide(&input).await;
+                if verdict.outcome() != outcome {
+                    differences.push(format!("{rules}\n  is {:?}, not {outcome:?}", verdict.outcome()));
+                }
+            }
+            Err(error) => differences.push(format!("{rules}\n  is refused: {error}")),
+        }
+    }
+    assert!(differences.is_empty(), "{} of {}:\n{}", differences.len(), rows().len(), differences.join("\n"));
+}
