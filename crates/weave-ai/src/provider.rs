@@ -41,11 +41,8 @@ pub struct Provider {
 enum Key {
     None,
     Given(SecretSource),
-    /// The provider's usual variable. A server at another address may do without.
-    Usual {
-        variable: &'static str,
-        is_needed: bool,
-    },
+    /// The provider's usual variable, which is for its usual address only.
+    Usual(&'static str),
 }
 
 /// A model's `provider/name`.
@@ -84,16 +81,18 @@ impl Provider {
         let (name, protocol, usual, variable) = BUILT_IN.into_iter().find(|(known, ..)| *known == name)?;
         let moved =
             env::var("MINIMAX_BASE_URL").ok().filter(|url| name == "minimax" && !url.trim().is_empty());
-        let key = variable.map_or(Key::None, |variable| Key::Usual { variable, is_needed: true });
+        let key = variable.map_or(Key::None, Key::Usual);
         Some(Self { key, ..Self::new(name, protocol, moved.unwrap_or_else(|| usual.into())) })
     }
 
-    /// Moves it to another address.
+    /// Moves it to another address. There it gets no key but one given to [`api_key`](Self::api_key).
     pub fn base_url(mut self, url: impl Into<String>) -> Self {
-        if let Key::Usual { is_needed, .. } = &mut self.key {
-            *is_needed = false;
+        let url = url.into();
+        let is_same = url.trim().trim_end_matches('/') == self.base_url.trim().trim_end_matches('/');
+        if matches!(self.key, Key::Usual(_)) && !is_same {
+            self.key = Key::None;
         }
-        Self { base_url: url.into(), client: Arc::default(), ..self }
+        Self { base_url: url, client: Arc::default(), ..self }
     }
 
     /// Its key, in place of the usual variable.
@@ -144,10 +143,9 @@ impl Provider {
         let key = match &self.key {
             Key::None => None,
             Key::Given(source) => Some(source.read().map_err(|why| missing("").with_detail(why))?),
-            Key::Usual { variable, is_needed } => match SecretSource::env(*variable).read().ok() {
-                None if *is_needed => return Err(missing(&format!("; set {variable}"))),
-                key => key,
-            },
+            Key::Usual(variable) => {
+                Some(SecretSource::env(*variable).read().map_err(|_| missing(&format!("; set {variable}")))?)
+            }
         };
         match key.iter().all(|key| key.bytes().all(|byte| byte.is_ascii_graphic())) {
             true => Ok(key),

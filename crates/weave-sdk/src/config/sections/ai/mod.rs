@@ -32,7 +32,7 @@ pub(crate) struct Ai {
     base_url: Option<String>,
     /// The file that holds the key of the model's provider.
     api_key_file: Option<PathBuf>,
-    /// The name of the variable that holds it. Default: the provider's usual one.
+    /// The name of the variable that holds it. Default: the provider's usual one, unless `base_url` moves it.
     api_key_env: Option<String>,
     /// Allows plain HTTP to it beyond loopback, which exposes the prompts and the key. Default: false.
     allow_http: bool,
