@@ -1,10 +1,14 @@
-"""Usage: server.py stdio|http. A server on the official MCP SDK, which keeps a list of what it has done."""
+"""Usage: server.py stdio|http|http-2026. A server on the official MCP SDK, which lists what it has done."""
 
 import asyncio
 import os
 import sys
 
 from mcp.server import MCPServer
+from mcp.types import EmbeddedResource, TextResourceContents
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from serving import serve
 
@@ -39,7 +43,31 @@ def history() -> dict[str, list[str]]:
     return {"done": done, "keys": keys}
 
 
-if sys.argv[1] == "http":
-    asyncio.run(serve(lambda _: server.streamable_http_app()))
-else:
+@server.tool(structured_output=False)
+def read() -> EmbeddedResource:
+    """Gives a page as an embedded resource."""
+    return EmbeddedResource(resource=TextResourceContents(uri="notes://diary", text="Dear diary"))
+
+
+def only_2026(inner: ASGIApp) -> ASGIApp:
+    """Sends every request to the SDK's handler for 2026-07-28, which refuses the older handshake."""
+
+    async def outer(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            MutableHeaders(scope=scope)["mcp-protocol-version"] = "2026-07-28"
+        await inner(scope, receive, send)
+
+    return outer
+
+
+def application(_: str) -> Starlette:
+    app = server.streamable_http_app()
+    if sys.argv[1] == "http-2026":
+        app.add_middleware(only_2026)
+    return app
+
+
+if sys.argv[1] == "stdio":
     server.run()
+else:
+    asyncio.run(serve(application))

@@ -48,17 +48,21 @@ async fn the_python_client_lists_and_calls_capabilities_through_weave_mcp() {
 #[tokio::test]
 #[ignore = "needs the Python MCP SDK; run by cargo xtask interop"]
 async fn the_loop_calls_a_python_server_over_stdio_and_http_under_policy() {
-    let mut over_http = Process::start(Process::python("tools/server.py").arg("http"));
-    let url = format!("http://{}/mcp", over_http.report().await["address"].as_str().unwrap());
+    let mut over_http =
+        ["http", "http-2026"].map(|mode| Process::start(Process::python("tools/server.py").arg(mode)));
     let script = Process::python("tools/server.py");
     let words =
         [script.get_program()].into_iter().chain(script.get_args()).map(|word| word.to_str().unwrap());
     let command: Vec<_> = words.chain(["stdio"]).collect();
     let variables = json!({"PYTHONPATH": crate::harness::workspace_root().join("interop/python")});
 
-    for server in
-        [json!({"command": command, "env": variables, "pass_env": ["NOTES_KEY"]}), json!({"url": url})]
-    {
+    let mut servers = vec![json!({"command": command, "env": variables, "pass_env": ["NOTES_KEY"]})];
+    for server in &mut over_http {
+        let url = format!("http://{}/mcp", server.report().await["address"].as_str().unwrap());
+        servers.push(json!({"url": url}));
+    }
+
+    for server in servers {
         let (domain, is_child) = (Domain::new(), server["url"].is_null());
         let ai = json!({"model": "openai/scripted", "base_url": scripted_model().await, "mcp_servers": {"notes": server}});
         let path = domain.config("asker", json!({"server": loopback(), "ai": ai}));
@@ -77,13 +81,14 @@ async fn the_loop_calls_a_python_server_over_stdio_and_http_under_policy() {
                 .await
                 .unwrap();
         let calls = &answer["trace"]["calls"];
-        assert_eq!(answer["answer"], "notes__write notes__fail notes__history");
+        assert_eq!(answer["answer"], "notes__write notes__fail notes__history notes__read");
         assert_eq!(calls[0]["result"], json!({"result": "written"}));
         for (index, words) in [(1, "that page is closed"), (2, "not offered"), (3, "fail")] {
             assert!(calls[index]["error"].as_str().unwrap().contains(words), "{calls}");
         }
         assert_eq!(calls[4]["result"]["done"], json!(["write diary hello"]));
         assert!(!is_child || calls[4]["result"]["keys"] == json!(["NOTES_KEY=[key]"]), "{calls}");
+        assert_eq!(calls[5]["result"]["content"][0]["resource"]["text"], "Dear diary", "{calls}");
         let audit = fs::read_to_string(path.with_file_name(".weave/asker/audit.jsonl")).unwrap();
         let is_attempt = |line: &str| line.contains("tools/notes") && line.contains("that page is closed");
         assert!(audit.lines().any(is_attempt), "{audit}");
@@ -98,6 +103,7 @@ async fn scripted_model() -> String {
         ("notes__burn", json!({})),
         ("notes__fail", json!({})),
         ("notes__history", json!({})),
+        ("notes__read", json!({})),
     ]);
     let answer = move |Json(request): Json<Value>| async move {
         let message = match script.get(request["messages"].as_array().unwrap().len() / 2) {

@@ -4,9 +4,9 @@ use std::{env, ffi::OsString, fmt, path::PathBuf, process::Stdio, sync::Arc};
 
 use async_trait::async_trait;
 use rmcp::{
-    RoleClient, ServiceError, ServiceExt,
-    model::{CallToolRequestParams, CallToolResult},
-    service::RunningService,
+    ClientLifecycleMode, ClientServiceExt, RoleClient, ServiceError,
+    model::{CallToolRequestParams, ProtocolVersion, Tool},
+    service::{ClientInitializeError, RunningService},
     transport::{
         StreamableHttpClientTransport, TokioChildProcess,
         streamable_http_client::StreamableHttpClientTransportConfig,
@@ -20,7 +20,11 @@ use tokio::{
 };
 use weave_agent::{FoundCapability, SecretSource};
 
-use super::MAX_MESSAGE_BYTES;
+use super::{
+    MAX_MESSAGE_BYTES,
+    content::value_of,
+    http::{HttpClient, HttpError},
+};
 use crate::{AiError, AiErrorKind, Protocol, Provider, ToolServer, mask::Mask};
 
 const MAX_PAGES: usize = 32;
@@ -52,6 +56,8 @@ enum Way {
         provider: Provider,
     },
 }
+
+type Opened = Result<RunningService<RoleClient, ()>, ClientInitializeError>;
 
 struct Session {
     service: RunningService<RoleClient, ()>,
@@ -152,8 +158,21 @@ impl McpServer {
         Ok(kept.insert(Arc::new(Box::pin(self.connect()).await?)).clone())
     }
 
+    /// The older handshake goes first, since some older servers ignore or die of any other first request.
     async fn connect(&self) -> Result<Session, AiError> {
-        let (service, mask) = match &self.way {
+        let (mut service, mut mask) = self.open(ClientLifecycleMode::Initialize).await?;
+        let mut problems = Vec::from_iter(service.as_ref().err().map(ToString::to_string));
+        if service.as_ref().is_err_and(may_be_newer) {
+            let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
+            (service, mask) = self.open(ClientLifecycleMode::Discover { preferred_versions }).await?;
+            problems.extend(service.as_ref().err().map(ToString::to_string));
+        }
+        let service = service.map_err(|_| self.down().with_detail(mask.text(&problems.join("; then "))))?;
+        Ok(Session { service, mask })
+    }
+
+    async fn open(&self, mode: ClientLifecycleMode) -> Result<(Opened, Mask), AiError> {
+        Ok(match &self.way {
             Way::Stdio { program, arguments, variables, secrets, folder } => {
                 let read =
                     |(name, source): &(String, SecretSource)| match source.read() {
@@ -170,21 +189,16 @@ impl McpServer {
                 if let Some(folder) = folder {
                     command.current_dir(folder);
                 }
-                (().serve(self.spawn(command, mask.clone())?).await, mask)
+                (Box::pin(().serve_with_lifecycle(self.spawn(command, mask.clone())?, mode)).await, mask)
             }
             Way::Http { url, provider } => {
                 let line = provider.line().await?;
-                let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-                    .max_json_response_size(MAX_MESSAGE_BYTES)
-                    .max_sse_event_size(MAX_MESSAGE_BYTES)
-                    // The client logs the body of an error, which may quote the token.
-                    .max_error_response_size(0);
+                let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 let settings = line.key.iter().fold(settings, |settings, token| settings.auth_header(token));
-                (().serve(StreamableHttpClientTransport::with_client(line.client, settings)).await, line.mask)
+                let transport = StreamableHttpClientTransport::with_client(HttpClient(line.client), settings);
+                (Box::pin(().serve_with_lifecycle(transport, mode)).await, line.mask)
             }
-        };
-        let service = service.map_err(|error| self.down().with_detail(mask.text(&error.to_string())))?;
-        Ok(Session { service, mask })
+        })
     }
 
     fn spawn(&self, command: Command, mask: Mask) -> Result<TokioChildProcess, AiError> {
@@ -222,8 +236,19 @@ impl McpServer {
         if let ServiceError::McpError(refusal) = error {
             return AiError::new(AiErrorKind::Failed, session.mask.text(&refusal.message));
         }
-        self.session.lock().await.take_if(|kept| Arc::ptr_eq(kept, session));
+        self.forget(session).await;
         self.down().with_detail(session.mask.text(&error.to_string()))
+    }
+
+    async fn forget(&self, session: &Arc<Session>) {
+        self.session.lock().await.take_if(|kept| Arc::ptr_eq(kept, session));
+    }
+
+    async fn list(&self, session: &Arc<Session>) -> Result<Vec<Tool>, AiError> {
+        match session.service.list_all_tools_with_max_pages(MAX_PAGES).await {
+            Ok(listed) => Ok(listed.items),
+            Err(error) => Err(self.failure(session, error).await),
+        }
     }
 }
 
@@ -248,10 +273,16 @@ impl ToolServer for McpServer {
     }
 
     async fn tools(&self) -> Result<Vec<FoundCapability>, AiError> {
-        let session = self.session().await?;
-        let listed = match session.service.list_all_tools_with_max_pages(MAX_PAGES).await {
-            Ok(listed) => listed.items,
-            Err(error) => return Err(self.failure(&session, error).await),
+        let was_open = self.session.lock().await.is_some();
+        let mut session = self.session().await?;
+        let listed = match self.list(&session).await {
+            // The server may have been restarted or upgraded since. A listing is safe to repeat.
+            Err(_) if was_open => {
+                self.forget(&session).await;
+                session = self.session().await?;
+                self.list(&session).await?
+            }
+            listed => listed?,
         };
         let found = listed.into_iter().map(|tool| {
             let mut found = FoundCapability::new(tool.name);
@@ -268,17 +299,15 @@ impl ToolServer for McpServer {
             return Err(AiError::invalid("an MCP tool takes an object"));
         };
         let session = self.session().await?;
-        match session
-            .service
-            .call_tool(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments))
-            .await
-        {
-            Ok(result) if result.is_error == Some(true) => {
-                Err(AiError::new(AiErrorKind::Failed, session.mask.text(&text_of(&result))))
-            }
-            Ok(CallToolResult { structured_content: Some(data), .. }) => Ok(session.mask.value(data)),
-            Ok(result) => Ok(session.mask.text(&text_of(&result)).into()),
-            Err(error) => Err(self.failure(&session, error).await),
+        let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
+        let result = match session.service.call_tool(request).await {
+            Ok(result) => result,
+            Err(error) => return Err(self.failure(&session, error).await),
+        };
+        match (result.is_error == Some(true), session.mask.value(value_of(result))) {
+            (false, output) => Ok(output),
+            (true, Value::String(text)) => Err(AiError::new(AiErrorKind::Failed, text)),
+            (true, output) => Err(AiError::new(AiErrorKind::Failed, output.to_string())),
         }
     }
 }
@@ -290,7 +319,8 @@ impl fmt::Debug for McpServer {
     }
 }
 
-fn text_of(result: &CallToolResult) -> String {
-    let texts = result.content.iter().map(|block| block.as_text().map_or("[not text]", |block| &block.text));
-    texts.collect::<Vec<_>>().join("\n")
+/// Whether the server turned `initialize` down, as one that speaks only 2026-07-28 does, and is not just out of reach.
+fn may_be_newer(error: &ClientInitializeError) -> bool {
+    let ClientInitializeError::TransportError { error, .. } = error else { return true };
+    matches!(error.error.downcast_ref(), Some(HttpError::UnexpectedServerResponse(_)))
 }

@@ -1,7 +1,9 @@
 //! The Model Context Protocol, both ways.
 
 mod client;
+mod content;
 mod gateway;
+mod http;
 
 pub use self::{client::McpServer, gateway::McpGateway};
 
