@@ -14,12 +14,29 @@ pub struct Answer<T = String> {
     pub value: T,
     /// The `provider/model` that gave it, which may be a fallback.
     pub model: String,
-    /// Whether the model stopped because it had used up `max_tokens`.
+    /// Whether it is only part of an answer. That needs [`allow_partial`](crate::ModelCall::allow_partial).
     pub is_truncated: bool,
+    /// Why it is only a part, if it is.
+    pub incomplete: Option<Incomplete>,
     /// Of all turns and repairs together.
     pub usage: Usage,
     /// The tools that were called.
     pub trace: Trace,
+}
+
+/// Why a model did not finish its answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Incomplete {
+    /// It used up `max_tokens`, or its context window.
+    MaxTokens,
+    /// The provider's content filter stopped it.
+    Filtered,
+    /// It declined to go on.
+    Refused,
+    /// The provider failed, the stream ended early, or the stated reason is not a known one.
+    BrokenOff,
 }
 
 /// Tokens and money.

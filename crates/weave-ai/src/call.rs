@@ -57,7 +57,7 @@ impl ModelCall {
     pub fn after(mut self, prompt: impl Into<String>, answer: impl Into<String>) -> Self {
         self.request
             .turns
-            .extend([Turn::User(prompt.into(), Vec::new()), Turn::Model(answer.into(), Vec::new())]);
+            .extend([Turn::User(prompt.into(), Vec::new()), Turn::Model(answer.into(), Vec::new(), None)]);
         self
     }
 
@@ -92,6 +92,14 @@ impl ModelCall {
     /// What all its requests may cost together. The agent's own limit still holds.
     pub fn max_cost_cents(self, cents: u64) -> Self {
         Self { max_cost_cents: Some(cents), ..self }
+    }
+
+    /// Takes the text of an answer that was cut, filtered, refused or broken off, which is otherwise an error.
+    ///
+    /// [`Answer::incomplete`] says which. The tool calls of such an answer are never made.
+    pub fn allow_partial(mut self) -> Self {
+        self.request.allows_partial = true;
+        self
     }
 
     /// Lets the model call these tools until it has an answer.

@@ -48,7 +48,8 @@ impl Dialogue<'_> {
         };
         self.trace.turns += 1;
         self.usage = self.usage.plus(outcome.usage);
-        outcome.reply.map_err(AiError::raise)
+        // A journal may hold a cut answer that was taken when it was written.
+        outcome.reply.and_then(|reply| reply.accepted(&self.request)).map_err(AiError::raise)
     }
 
     /// The same, where nothing but words will do.
@@ -63,7 +64,7 @@ impl Dialogue<'_> {
     }
 
     pub(crate) fn into_answer<T>(self, reply: &Reply, value: T) -> Answer<T> {
-        let (model, is_truncated) = (reply.model.clone(), reply.is_truncated);
-        Answer { value, model, is_truncated, usage: self.usage, trace: self.trace }
+        let (model, is_truncated, incomplete) = (reply.model.clone(), reply.is_truncated, reply.incomplete());
+        Answer { value, model, is_truncated, incomplete, usage: self.usage, trace: self.trace }
     }
 }

@@ -33,11 +33,11 @@ pub enum AiErrorKind {
     Refused,
     /// The provider wants fewer requests.
     RateLimited,
-    /// The provider could not be reached, or reported a fault of its own.
+    /// The provider could not be reached, or reported a fault of its own, or policy could not decide.
     Unavailable,
     /// No whole answer came in time.
     TimedOut,
-    /// The answer is empty, malformed, cut off or not of the type asked for.
+    /// The answer is empty, malformed, cut off, filtered, refused by the model or not of the type asked for.
     BadOutput,
     /// The answer is past a limit on size.
     TooLarge,
@@ -110,9 +110,8 @@ impl AiError {
     pub(crate) fn of_guard(what: &str, error: CallError) -> Self {
         match error {
             CallError::Denied { .. } => Self::new(AiErrorKind::Denied, format!("{what} was {error}")),
-            _ => {
-                Self::new(AiErrorKind::Denied, format!("{what} cannot be authorized now")).with_detail(error)
-            }
+            _ => Self::new(AiErrorKind::Unavailable, format!("{what} cannot be authorized now"))
+                .with_detail(error),
         }
     }
 

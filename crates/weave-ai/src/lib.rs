@@ -27,6 +27,7 @@ mod call;
 mod context;
 mod dialogue;
 mod error;
+mod fault;
 mod journal;
 mod mask;
 #[cfg(feature = "mcp")]
@@ -47,7 +48,7 @@ pub use async_trait::async_trait;
 #[cfg(feature = "mcp")]
 pub use self::mcp::{McpGateway, McpServer};
 pub use self::{
-    answer::{Answer, Usage},
+    answer::{Answer, Incomplete, Usage},
     call::ModelCall,
     context::AiContext,
     error::{AiError, AiErrorKind},

@@ -17,6 +17,12 @@ impl Mask {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[key]"))
     }
 
+    /// How many bytes at the end of `text` could be the start of a secret.
+    pub(crate) fn unfinished_bytes(&self, text: &str) -> usize {
+        let starts = self.0.iter().flat_map(|secret| secret.char_indices().map(|(at, _)| &secret[..at]));
+        starts.filter(|start| text.ends_with(start)).map(str::len).max().unwrap_or(0)
+    }
+
     pub(crate) fn value(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.text(&text).into(),

@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use weave_agent::Context;
 
 use crate::{
-    AiError, Price, Provider, Session, ToolServer, Tools, VideoSettings,
+    AiError, Price, Protocol, Provider, Session, ToolServer, Tools, VideoSettings,
     provider::{ModelName, is_plain_name},
 };
 
@@ -165,7 +165,10 @@ impl Ai {
 
     pub(crate) fn known(&self, model: &str) -> Result<ModelName, AiError> {
         let model = ModelName::parse(model)?;
-        self.provider_of(&model)?;
+        // There the name is part of a path, where `./a` is the model `a`.
+        if self.provider_of(&model)?.protocol == Protocol::Gemini && model.name.contains(['/', ':']) {
+            return Err(AiError::invalid("the name of a Gemini model has no slash or colon"));
+        }
         Ok(model)
     }
 

@@ -19,9 +19,9 @@ impl Dialogue<'_> {
             AiError::invalid(format!("the answer's type cannot be asked for: {problem}"))
         })?;
         let demand =
-            format!("Give your final answer as one JSON object that fits this schema:\n{}", shape.schema);
+            format!("Give your final answer as one JSON object that fits this schema:\n{}", shape.whole);
         self.request.system = format!("{}\n\n{demand}", self.request.system).trim_start().to_owned();
-        self.request.format = Some(shape.schema.clone());
+        self.request.format = Some(shape.whole.clone());
         Ok(shape)
     }
 
@@ -46,7 +46,7 @@ impl Dialogue<'_> {
                 format!("That cannot be used: {problem}. Answer again, with the JSON object alone.");
             self.request
                 .turns
-                .extend([Turn::Model(reply.text, Vec::new()), Turn::User(complaint, Vec::new())]);
+                .extend([Turn::Model(reply.text, Vec::new(), None), Turn::User(complaint, Vec::new())]);
             reply = self.next_in_words(None).await?;
         }
     }
@@ -57,7 +57,7 @@ fn read<T: DeserializeOwned>(shape: &ObjectSchema, reply: &Reply) -> Result<T, S
     let from_brace = reply.text.find('{').map_or("", |start| &reply.text[start..]);
     let object = match Deserializer::from_str(from_brace).into_iter::<Value>().next() {
         Some(Ok(object)) => object,
-        _ if reply.is_truncated => return Err("it was cut off at max_tokens".into()),
+        _ if reply.is_truncated => return Err("it was cut off".into()),
         _ => return Err("it holds no JSON object".into()),
     };
     // Serde's message would quote the value.

@@ -13,7 +13,12 @@ use reqwest::{Certificate, Client, RequestBuilder, Response, redirect};
 use serde_json::Value;
 use url::Url;
 
-use crate::{AiError, AiErrorKind, Protocol, Provider, mask::Mask, provider::is_loopback};
+use crate::{
+    AiError, AiErrorKind, Protocol, Provider,
+    fault::{Fault, QUOTA_USED_UP},
+    mask::Mask,
+    provider::is_loopback,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -25,7 +30,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub(crate) struct Line {
     pub(crate) base_url: Url,
-    name: String,
+    pub(crate) name: String,
     protocol: Protocol,
     pub(crate) client: Client,
     pub(crate) key: Option<String>,
@@ -91,22 +96,37 @@ impl Line {
         if status.is_success() {
             return Ok(response);
         }
+        let retry_after = retry_after(response.headers());
+        let body = self.read(response, MAX_ERROR_BYTES).await.unwrap_or_default();
+        let stated = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+        let fault = Fault::of(&stated);
         let (kind, verb) = match status {
+            _ if fault.as_ref().is_some_and(Fault::is_out_of_quota) => QUOTA_USED_UP,
+            StatusCode::PAYMENT_REQUIRED => QUOTA_USED_UP,
             StatusCode::TOO_MANY_REQUESTS => (AiErrorKind::RateLimited, "wants fewer requests"),
             StatusCode::REQUEST_TIMEOUT => (AiErrorKind::Unavailable, "failed"),
+            StatusCode::UNAUTHORIZED if self.key.is_none() => {
+                (AiErrorKind::Refused, "wants a key, and neither api_key_env nor api_key_file names one")
+            }
             StatusCode::UNAUTHORIZED => (AiErrorKind::Refused, "did not accept the key"),
-            StatusCode::PAYMENT_REQUIRED => (AiErrorKind::Refused, "says that the balance is too low"),
             _ if status.is_server_error() => (AiErrorKind::Unavailable, "failed"),
             _ => (AiErrorKind::Refused, "refused the request"),
         };
         let error = AiError::new(kind, format!("`{}` {verb} (HTTP {})", self.name, status.as_u16()))
-            .answered(status.as_u16(), retry_after(response.headers()));
-        let body = self.read(response, MAX_ERROR_BYTES).await.unwrap_or_default();
-        let stated = serde_json::from_slice::<Value>(&body).ok();
-        Err(match stated.as_ref().and_then(|body| body["error"]["message"].as_str()) {
-            Some(message) => self.quoting(error, message),
+            .answered(status.as_u16(), retry_after);
+        Err(match fault.filter(|fault| !fault.words.is_empty()) {
+            Some(fault) => self.quoting(error, fault.words),
             None => self.quoting(error, &String::from_utf8_lossy(&body)),
         })
+    }
+
+    /// An error that came with HTTP 200. It is `unknown` if its code says nothing to us.
+    pub(crate) fn reported(&self, fault: &Fault<'_>, unknown: AiError) -> AiError {
+        let code = fault.number().map(|code| format!(" (code {code})")).unwrap_or_default();
+        let error = fault.meaning().map_or(unknown, |(kind, verb)| {
+            AiError::new(kind, format!("`{}` {verb}{code}", self.name)).answered(200, None)
+        });
+        self.quoting(error, fault.words)
     }
 
     pub(crate) async fn read(&self, mut response: Response, limit: usize) -> Result<Bytes, AiError> {
@@ -148,7 +168,7 @@ where
 }
 
 pub(crate) async fn retrying_if<T, F>(
-    is_worth_it: fn(&AiError) -> bool,
+    is_worth_it: impl Fn(&AiError) -> bool,
     retries: usize,
     attempt: impl FnMut() -> F,
 ) -> Result<T, AiError>

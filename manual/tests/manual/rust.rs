@@ -128,7 +128,7 @@ async fn in_a_capability(ctx: Context, [query, quote, choice]: [Data; 3]) -> Res
         type Data = Choice;
     }
     shown!("agents-2", "budgets-1", "delegation-1", "discovery-2", "extensions-2", "logs-1", "memory-1");
-    shown!("mesh-2", "models-1", "tools-1", "video-1", "workflows-1");
+    shown!("mesh-2", "models-1", "models-2", "tools-1", "video-1", "workflows-1");
     let workflow: Workflow = any();
     shown!("workflows-2");
     let (builder, policy): (AgentBuilder, Arc<dyn Authorizer>) = any();

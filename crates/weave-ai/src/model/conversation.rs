@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{AiError, AiErrorKind};
+use super::api::{Api, Requested};
+use crate::{AiError, AiErrorKind, Incomplete};
 
 /// Rough, and on the dear side for prose. Only a reservation rests on it.
 const BYTES_PER_TOKEN: usize = 3;
@@ -18,14 +19,16 @@ pub(crate) struct Request {
     pub(crate) is_closing: bool,
     /// The JSON Schema of the answer.
     pub(crate) format: Option<Value>,
+    pub(crate) allows_partial: bool,
     pub(crate) max_tokens: u32,
     pub(crate) temperature: Option<f64>,
 }
 
+/// The names of a call's steps hold a digest of its first turns, so their JSON must stay as it is.
 #[derive(Serialize)]
 pub(crate) enum Turn {
     User(String, Vec<Image>),
-    Model(String, Vec<Requested>),
+    Model(String, Vec<Requested>, #[serde(skip)] Option<Original>),
     Results(Vec<ToolResult>),
 }
 
@@ -54,16 +57,17 @@ pub(crate) struct Reply {
     pub(crate) text: String,
     pub(crate) calls: Vec<Requested>,
     pub(crate) is_truncated: bool,
+    /// With the provider's words.
+    pub(super) incomplete: Option<(Incomplete, String)>,
+    pub(crate) original: Option<Original>,
 }
 
-/// A tool call that a model asks for. None of it is checked yet.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Requested {
-    pub(crate) id: String,
-    pub(crate) name: String,
-    pub(crate) arguments: Value,
-    /// Gemini wants these back with the call.
-    pub(crate) signatures: Option<Vec<String>>,
+/// A turn with tool calls in its provider's own format. The model needs its reasoning back, signatures and all.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Original {
+    pub(super) model: String,
+    pub(super) api: Api,
+    pub(super) turn: Vec<Value>,
 }
 
 impl Request {
@@ -79,7 +83,7 @@ impl Request {
     pub(super) fn estimated_tokens(&self) -> u64 {
         let turns = self.turns.iter().map(|turn| match turn {
             Turn::User(text, images) => text.len() + images.len() * TOKENS_PER_IMAGE * BYTES_PER_TOKEN,
-            Turn::Model(text, calls) => text.len() + calls.iter().map(Requested::size).sum::<usize>(),
+            Turn::Model(text, calls, original) => size(text, calls, original.as_ref()),
             Turn::Results(results) => results.iter().map(|result| result.content.len()).sum(),
         });
         let tools =
@@ -105,15 +109,39 @@ impl Request {
 }
 
 impl Reply {
+    pub(crate) fn incomplete(&self) -> Option<Incomplete> {
+        self.is_truncated.then(|| self.incomplete.as_ref().map_or(Incomplete::MaxTokens, |(why, _)| *why))
+    }
+
+    /// The reply if it is whole, or its text if a part will do.
+    pub(crate) fn accepted(self, request: &Request) -> Result<Self, AiError> {
+        let Some(why) = self.incomplete() else { return Ok(self) };
+        if request.allows_partial && !self.text.trim().is_empty() {
+            // The last call may lack some of its arguments, and others may be missing.
+            return Ok(Self { calls: Vec::new(), original: None, ..self });
+        }
+        let model = &self.model;
+        let error = AiError::bad_output(match why {
+            Incomplete::MaxTokens => {
+                format!("the answer of {model} was cut off at max_tokens or the end of its context")
+            }
+            Incomplete::Filtered => format!("the answer of {model} was stopped by a content filter"),
+            Incomplete::Refused => format!("{model} refused to answer"),
+            Incomplete::BrokenOff => format!("the answer of {model} broke off"),
+        });
+        let words = self.incomplete.into_iter().filter(|(_, words)| !words.is_empty());
+        Err(words.fold(error, |error, (_, words)| error.with_detail(words)))
+    }
+
     pub(super) fn size(&self) -> usize {
-        self.text.len() + self.calls.iter().map(Requested::size).sum::<usize>()
+        size(&self.text, &self.calls, self.original.as_ref())
     }
 }
 
-impl Requested {
-    fn size(&self) -> usize {
-        self.id.len() + self.name.len() + self.arguments.to_string().len()
-    }
+fn size(text: &str, calls: &[Requested], original: Option<&Original>) -> usize {
+    let calls = calls.iter().map(|call| call.id.len() + call.name.len() + call.arguments.to_string().len());
+    let original = original.iter().flat_map(|original| &original.turn).map(|item| item.to_string().len());
+    original.sum::<usize>().max(text.len() + calls.sum::<usize>())
 }
 
 pub(super) fn tokens_in(bytes: usize) -> u64 {

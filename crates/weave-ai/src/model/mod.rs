@@ -1,9 +1,15 @@
 //! One answer from a model: policy, money, retries and fallbacks around the request.
 
+mod api;
 mod conversation;
 mod cost;
+mod ending;
+mod exchange;
+mod form;
+mod pieces;
 mod relay;
 mod translate;
+mod wire;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -13,13 +19,16 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use weave_agent::{Context, OutsideCall};
 
-pub(crate) use self::conversation::{Image, Reply, Request, Requested, ToolResult, ToolSpec, Turn};
 pub use self::cost::Price;
-pub(crate) use self::cost::Tab;
+pub(crate) use self::{
+    api::{Requested, read_arguments},
+    conversation::{Image, Reply, Request, ToolResult, ToolSpec, Turn},
+    cost::Tab,
+};
 use crate::{
     Ai, AiError, AiErrorKind, Provider, Usage,
     provider::ModelName,
-    web::{retrying, within},
+    web::{retrying_if, within},
 };
 
 /// Takes the pieces of a streamed answer.
@@ -57,7 +66,8 @@ impl Question<'_> {
         let progress = Progress { tab: tab.into(), sink: sink.into(), has_streamed: false.into() };
         let mut reply = Err(AiError::invalid("no model is named; set `ai.model`"));
         for (index, model) in self.models.iter().enumerate() {
-            let tried = retrying(self.ai.retries, || self.attempt(model, &progress)).await;
+            let is_worth_it = |error: &AiError| error.is_transient() && !progress.has_streamed.load(Relaxed);
+            let tried = retrying_if(is_worth_it, self.ai.retries, || self.attempt(model, &progress)).await;
             let is_final = tried.is_ok() || progress.has_streamed.load(Relaxed);
             if let (Err(error), true) = (&tried, self.models.len() > 1) {
                 tracing::warn!(%model, %error, "a model gave no answer");
@@ -82,18 +92,14 @@ impl Question<'_> {
             let line = provider.line().await?;
             let (mut tab, mut sink) = (progress.tab.lock().await, progress.sink.lock().await);
             let hold = tab.reserve(model, self.request).await?;
-            let exchange = translate::Exchange {
+            let exchange = exchange::Exchange {
                 line: &line,
                 protocol: provider.protocol,
                 model,
                 request: self.request,
+                has_streamed: &progress.has_streamed,
             };
-            let answering = async {
-                match sink.as_deref_mut() {
-                    Some(sink) => exchange.stream(sink, &progress.has_streamed).await,
-                    None => exchange.whole().await,
-                }
-            };
+            let answering = Box::pin(exchange.ask(sink.as_deref_mut()));
             let answer = within(self.ai.timeout, &what, answering).await;
             tab.settle(hold, answer.as_ref().map(|(_, tokens)| *tokens)).await;
             checked(answer?.0, self.request)
@@ -116,10 +122,10 @@ pub(crate) fn model_call(
 
 fn checked(reply: Reply, request: &Request) -> Result<Reply, AiError> {
     const MAX_CALLS: usize = 128;
+    let reply = reply.accepted(request)?;
     let model = &reply.model;
     if reply.text.trim().is_empty() && reply.calls.is_empty() {
-        let hint = if reply.is_truncated { "; it used up max_tokens before it began" } else { "" };
-        return Err(AiError::bad_output(format!("{model} gave an empty answer{hint}")));
+        return Err(AiError::bad_output(format!("{model} gave an empty answer")));
     }
     if reply.size() > request.max_reply_bytes() {
         return Err(request.overrun(model));

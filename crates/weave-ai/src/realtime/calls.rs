@@ -11,6 +11,7 @@ use weave_agent::{
 
 use crate::{
     Ai, Tools,
+    model::read_arguments,
     provider::is_plain_name,
     tools::{AT_LIMIT, Catalogue, Dispatch},
 };
@@ -48,8 +49,7 @@ pub(super) async fn serve(
             ctx.progress(HOW).await?;
             continue;
         };
-        let arguments =
-            arguments.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(arguments);
+        let arguments = read_arguments(arguments);
         let output = match outputs.get(&call_id) {
             Some(earlier) => earlier.clone(),
             None if outputs.len() >= tools.max_calls => {

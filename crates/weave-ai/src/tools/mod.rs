@@ -74,7 +74,7 @@ impl Dialogue<'_> {
             });
             let results = Turn::Results(results.collect());
             reply.calls.iter().for_each(|call| catalogue.reveal(&call.name));
-            self.request.turns.extend([Turn::Model(reply.text, reply.calls), results]);
+            self.request.turns.extend([Turn::Model(reply.text, reply.calls, reply.original), results]);
             self.trace.calls.extend(done);
             if calls_left == 0 {
                 break;

@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use crate::{AiError, AiErrorKind, web::Line};
+use crate::{AiError, AiErrorKind, fault::Fault, web::Line};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
+/// MiniMax asks for a retry after these. Its time-out and its unknown error leave open whether a job started.
+const TRY_AGAIN: [u16; 2] = [1024, 1033];
 
 pub(super) struct MiniMax {
     line: Line,
@@ -102,25 +104,19 @@ impl MiniMax {
     async fn ask(&self, request: RequestBuilder) -> Result<Value, AiError> {
         let body = self.line.read(self.line.send(request).await?, MAX_ANSWER_BYTES).await?;
         let answer: Value = serde_json::from_slice(&body).map_err(|_| lacking("JSON"))?;
-        let (code, words) = match &answer["base_resp"]["status_code"] {
-            _ if answer["type"] == "error" => {
-                (identifier(&answer["error"]["http_code"]), &answer["error"]["message"])
-            }
-            // A job that failed has a code too, and is no failure of the request.
-            code if code.is_null() || code == 0 || status(&answer).starts_with("fail") => return Ok(answer),
-            code => (identifier(code), &answer["base_resp"]["status_msg"]),
+        // A job that failed has a code too, and is no failure of the request.
+        let Some(fault) = Fault::of(&answer).filter(|_| !status(&answer).starts_with("fail")) else {
+            return Ok(answer);
         };
-        let code = code.unwrap_or_default();
-        let (kind, what) = match code.as_str() {
-            "1002" | "429" => (AiErrorKind::RateLimited, "wants fewer requests"),
-            "1000" | "1001" | "500" => (AiErrorKind::Unavailable, "failed"),
-            "1004" | "401" => (AiErrorKind::Refused, "did not accept the key"),
-            "1008" | "402" => (AiErrorKind::Refused, "says that the balance is too low"),
-            "1026" | "1027" | "422" => (AiErrorKind::Refused, "found the content sensitive"),
-            _ => (AiErrorKind::Refused, "refused the request"),
-        };
-        let error = AiError::new(kind, format!("`minimax` {what} (code {code})")).answered(200, None);
-        Err(self.line.quoting(error, words.as_str().unwrap_or_default()))
+        let code = fault.number().unwrap_or_default();
+        if TRY_AGAIN.contains(&code) && identifier(&answer["task_id"]).is_none() {
+            let error =
+                AiError::new(AiErrorKind::Unavailable, format!("`minimax` started nothing (code {code})"));
+            return Err(self.line.quoting(error, fault.words));
+        }
+        let refused =
+            AiError::new(AiErrorKind::Refused, format!("`minimax` refused the request (code {code})"));
+        Err(self.line.reported(&fault, refused.answered(200, None)))
     }
 }
 

@@ -67,7 +67,7 @@ impl Order {
         for (name, value) in &self.options {
             let is_known = !speaks_v2(model) || V2_OPTIONS.contains(&name.as_str());
             require(
-                is_known && !OWN_MEMBERS.contains(&name.as_str()),
+                is_known && !OWN_MEMBERS.iter().any(|own| own.eq_ignore_ascii_case(name)),
                 &format!("{name:?} is no option of {model}"),
             )?;
             body[name] = value.clone();

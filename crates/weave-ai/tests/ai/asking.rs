@@ -130,7 +130,7 @@ async fn malformed_empty_endless_and_oversized_answers_end_in_a_clear_error() {
         (
             &whole,
             ok(json!({"base_resp": {"status_code": 1004, "status_msg": "login fail"}})),
-            "bad_output",
+            "refused",
             "login fail",
         ),
         (

@@ -1,10 +1,11 @@
 //! Each provider's own format, through a tool call and a stream.
 
 use axum::response::Response;
-use serde_json::{Value, json};
+use serde_json::json;
 use weave::prelude::*;
 
 use crate::{
+    formats::sse,
     rig::{OPEN, Rig},
     stand_in::*,
 };
@@ -27,12 +28,6 @@ async fn converse(provider: &str, path: &str, script: [Response; 3]) -> Vec<Seen
     let seen = model.seen();
     assert!(seen[1].text.contains("sum") && !seen[1].line.contains("the-key"));
     seen
-}
-
-fn sse(events: &[Value]) -> Response {
-    let named =
-        |event: &Value| event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
-    events_of(events.iter().map(|event| format!("{}data: {event}\n\n", named(event))).collect::<String>())
 }
 
 #[tokio::test]

@@ -154,7 +154,7 @@ async fn each_failure_of_the_provider_is_told_apart() {
     let rig = Rig::start(openai.section(json!({"retries": 0})), talk).await;
     for (answer, kind, words) in [
         (refuses(400, "invalid offer"), "refused", "invalid offer"),
-        (refuses(401, "wrong key"), "refused", "did not accept the key"),
+        (refuses(401, "no key"), "refused", "wants a key"),
         (refuses(429, "slow down"), "rate_limited", "429"),
         (refuses(500, "down"), "unavailable", "500"),
         (ANSWER.into_response(), "bad_output", "did not name the call"),

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::rig::eventually;
+use crate::{formats::chat, rig::eventually, rules};
 
 pub(crate) struct StandIn {
     pub(crate) origin: String,
@@ -46,8 +46,12 @@ impl StandIn {
                 let text = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
                 let (line, json) =
                     (format!("{} {}", head.method, head.uri), text.parse().unwrap_or_default());
-                let next = script.lock().pop_front();
-                seen.lock().push(Seen { line, headers: head.headers, text, json, at: Instant::now() });
+                let request = Seen { line, headers: head.headers, text, json, at: Instant::now() };
+                let next = match rules::check(&request) {
+                    Ok(()) => script.lock().pop_front(),
+                    Err(objection) => Some(refuses(400, &objection)),
+                };
+                seen.lock().push(request);
                 match next {
                     Some(response) => response,
                     None => pending().await,
@@ -145,7 +149,7 @@ pub(crate) fn stalls_after(text: String) -> Response {
 }
 
 fn completion(message: Value, finish: &str) -> Response {
-    ok(json!({"choices": [{"index": 0, "message": message, "finish_reason": finish}], "usage": usage()}))
+    ok(chat(message, finish))
 }
 
 fn usage() -> Value {

@@ -149,7 +149,7 @@ async fn every_form_of_error_is_told_apart_and_leaves_no_file() {
         ),
         (&one, vec![created(), v1_error(1004)], "refused", "1004"),
         (&two, vec![v2_error(400, "bad_request_error")], "refused", "their words"),
-        (&two, vec![v2_error(401, "authorized_error")], "refused", "did not accept the key"),
+        (&two, vec![v2_error(401, "authorized_error")], "refused", "wants a key"),
         (&two, vec![v2_error(402, "insufficient_balance_error")], "refused", "balance"),
         (&two, vec![v2_error(422, "unprocessable_entity_error")], "refused", "422"),
         (&two, vec![v2_error(429, "rate_limit_error")], "rate_limited", "429"),
@@ -215,7 +215,7 @@ async fn an_order_that_breaks_the_rules_or_the_budget_is_not_sent() {
     let mut section = section(&minimax, V2);
     section["max_cost_cents"] = 100.into();
     type Change = fn(VideoCall) -> VideoCall;
-    let orders: [(Change, _, _); 10] = [
+    let orders: [(Change, _, _); 11] = [
         (|it| it.seconds(3), "invalid", "4 to 15"),
         (|it| it.resolution("1080p"), "invalid", "768P and 2K"),
         (|it| it.ratio("adaptive"), "invalid", "ratio"),
@@ -224,6 +224,7 @@ async fn an_order_that_breaks_the_rules_or_the_budget_is_not_sent() {
         (|it| it.reference_audio("a"), "invalid", "needs a reference picture"),
         (|it| it.model(V1).reference_video("a"), "invalid", "first frame"),
         (|it| it.model(V1).option("duration", 60), "invalid", "no option"),
+        (|it| it.model(V1).option("Model", "MiniMax-H3"), "invalid", "no option"),
         (|it| it.model("openai/sora"), "invalid", "minimax/"),
         (|it| it.seconds(10), "over_budget", "100 cents"),
     ];
@@ -262,4 +263,15 @@ async fn the_config_wins_over_the_variables_and_a_download_gets_no_key() {
     let seen = minimax.seen();
     assert_eq!(seen[0].headers["authorization"], "Bearer from-config");
     assert!(!seen[2].headers.contains_key("authorization"));
+}
+
+#[tokio::test]
+async fn code_1024_is_retried_in_an_order_and_in_a_poll() {
+    let (minimax, folder) = (StandIn::start([v1_error(1024), created()]).await, tempfile::tempdir().unwrap());
+    minimax.then([1024, 1033, 1039].map(v1_error));
+    minimax.then([succeeded(&minimax.url()), "the film".into_response()]);
+    let mut section = section(&minimax, V2);
+    section["retries"] = 1.into();
+    let video = saving(section, &folder.path().join("city.mp4"), |it| it).await.run().await;
+    assert_eq!(video["job_id"], "42", "{video}");
 }
