@@ -70,7 +70,9 @@ impl Guard {
             Some(sidecar) => Some(("upstream", sidecar.refresh().await)),
             None => None,
         };
-        Health::of(self.card.identity.id().clone(), is_serving, checks.into_iter().chain(upstream))
+        let standing = self.checkpoint.roster.standing_health().map(|check| ("standing", check));
+        let checks = checks.into_iter().chain(upstream).chain(standing);
+        Health::of(self.card.identity.id().clone(), is_serving, checks)
     }
 
     pub(crate) async fn serve_health(&self, caller: &SpiffeId) -> Result<Value, Error> {

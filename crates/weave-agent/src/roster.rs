@@ -147,6 +147,23 @@ impl Roster {
         StandingChanges::of(self.live.as_ref())
     }
 
+    /// `None` if there is no live standing to know.
+    pub(crate) fn standing_health(&self) -> Option<Result<(), String>> {
+        let awaited = self.live.as_ref()?.awaited();
+        Some(awaited.map_or(Ok(()), |hub| Err(format!("the hub {hub} has not been heard from yet"))))
+    }
+
+    /// Why the call cannot be decided yet, while we cannot tell who is suspended.
+    pub(crate) fn unknown_standing(&self, input: &PolicyInput) -> Option<String> {
+        let hub = self.live.as_ref()?.awaited()?;
+        // The hub knows the standing itself, and an agent must be able to see why it is not ready.
+        let calls_hub = input.direction() == Direction::Outbound && *input.callee() == hub;
+        let looks_at_itself = input.caller() == input.callee() && INSPECTIONS.contains(&input.operation());
+        (!calls_hub && !looks_at_itself).then(|| {
+            format!("{} has not heard from its hub yet, so it cannot tell who is suspended", self.own_id)
+        })
+    }
+
     /// Why the call is refused, if anyone with a part in it is suspended.
     pub(crate) fn objection(&self, input: &PolicyInput) -> Option<String> {
         // An operator needs to look at an agent most when it is under suspicion.

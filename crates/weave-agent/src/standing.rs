@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use tokio::sync::watch;
+use tokio::{sync::watch, task::JoinHandle};
+use tokio_util::task::AbortOnDropHandle;
 use weave_id::SpiffeId;
 
 /// What an operator says of one ID. The default says nothing.
@@ -20,12 +21,22 @@ pub struct Standing {
 ///
 /// A change counts from the next decision, and the open streams that it concerns are decided again.
 #[derive(Debug, Clone, Default)]
-pub struct LiveStanding(watch::Sender<Arc<Table>>);
+pub struct LiveStanding {
+    state: watch::Sender<State>,
+    _updater: Option<Arc<AbortOnDropHandle<()>>>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    table: Arc<Table>,
+    /// The hub that has yet to say what the standing is.
+    awaited: Option<SpiffeId>,
+}
 
 pub(crate) type Table = HashMap<SpiffeId, Standing>;
 
 /// Tells a call that some standing has changed.
-pub(crate) struct StandingChanges(Option<watch::Receiver<Arc<Table>>>);
+pub(crate) struct StandingChanges(Option<watch::Receiver<State>>);
 
 impl Standing {
     /// Grants these capabilities, beside those in the roster.
@@ -45,33 +56,59 @@ impl Standing {
 }
 
 impl LiveStanding {
+    /// Standing that is unknown until the first [`replace`](Self::replace). Until then every call is refused as
+    /// unavailable, except those to `hub` and an agent's look at its own health and logs.
+    pub fn awaiting(hub: SpiffeId) -> Self {
+        Self { state: watch::Sender::new(State { awaited: Some(hub), ..State::default() }), _updater: None }
+    }
+
+    /// Ends `updater` once this value and the clones that are made of it from now on are dropped.
+    #[must_use]
+    pub fn updated_by(self, updater: JoinHandle<()>) -> Self {
+        Self { _updater: Some(Arc::new(AbortOnDropHandle::new(updater))), ..self }
+    }
+
     /// Puts `all` in place of everything that was said before.
     pub fn replace(&self, all: impl IntoIterator<Item = (SpiffeId, Standing)>) {
         let new: Table = all.into_iter().collect();
-        self.0.send_if_modified(|table| {
-            let is_changed = **table != new;
-            *table = Arc::new(new);
+        self.state.send_if_modified(|state| {
+            let is_changed = state.awaited.is_some() || *state.table != new;
+            *state = State { table: Arc::new(new), awaited: None };
             is_changed
         });
     }
 
+    /// Whether it has been said what the standing is.
+    pub fn is_known(&self) -> bool {
+        self.state.borrow().awaited.is_none()
+    }
+
+    /// Waits until it [is known](Self::is_known).
+    pub async fn known(&self) {
+        self.state.subscribe().wait_for(|state| state.awaited.is_none()).await.ok();
+    }
+
+    pub(crate) fn awaited(&self) -> Option<SpiffeId> {
+        self.state.borrow().awaited.clone()
+    }
+
     pub(crate) fn is_suspended(&self, id: &SpiffeId) -> bool {
-        self.0.borrow().get(id).is_some_and(|standing| standing.is_suspended)
+        self.state.borrow().table.get(id).is_some_and(|standing| standing.is_suspended)
     }
 
     pub(crate) fn table(&self) -> Arc<Table> {
-        self.0.borrow().clone()
+        self.state.borrow().table.clone()
     }
 
     pub(crate) fn of(&self, id: &SpiffeId) -> Option<Standing> {
-        self.0.borrow().get(id).cloned()
+        self.state.borrow().table.get(id).cloned()
     }
 }
 
 impl StandingChanges {
     pub(crate) fn of(live: Option<&LiveStanding>) -> Self {
         Self(live.map(|live| {
-            let mut changes = live.0.subscribe();
+            let mut changes = live.state.subscribe();
             // The call's input was made a moment ago, and a change may have fallen in between.
             changes.mark_changed();
             changes

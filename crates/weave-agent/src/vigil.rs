@@ -126,6 +126,9 @@ impl Vigil {
 
     /// See [`Enforcer::would_allow`].
     pub(crate) async fn would_allow(&self, unknown: &[&str]) -> Option<bool> {
+        if self.roster.unknown_standing(&self.input).is_some() {
+            return None;
+        }
         if self.roster.objection(&self.input).is_some() {
             return Some(false);
         }
@@ -146,6 +149,9 @@ impl Vigil {
 
     /// A suspension is not policy's to overrule, and holds in every mode.
     async fn judge(&self, input: &PolicyInput) -> Result<Permit, Error> {
+        if let Some(reason) = self.roster.unknown_standing(input) {
+            return Err(refused(self.witness.postpone(&self.enforcer, input, self.level, &reason).await));
+        }
         if let Some(reason) = self.roster.objection(input) {
             return Err(refused(self.witness.refuse(&self.enforcer, input, self.level, &reason).await));
         }

@@ -65,8 +65,28 @@ impl Enforcer {
 
     /// Audits a refusal that was made outside policy, such as by a peer pattern. It holds in every mode.
     pub async fn refuse(&self, input: &PolicyInput, level: AuditLevel, reason: &str) -> Refusal {
-        let verdict = Box::new(Verdict::denied().with_reason(reason));
-        let refusal = Refusal { decision_id: new_decision_id(), kind: RefusalKind::Denied, verdict };
+        self.refuse_as(RefusalKind::Denied, Verdict::denied().with_reason(reason), input, level)
+    }
+
+    /// Like [`refuse`](Self::refuse), for a guard that cannot decide yet. The call may be tried again.
+    #[doc(hidden)]
+    pub async fn postpone(&self, input: &PolicyInput, level: AuditLevel, reason: &str) -> Refusal {
+        self.refuse_as(
+            RefusalKind::Unavailable,
+            Verdict::unavailable(reason).with_reason(reason),
+            input,
+            level,
+        )
+    }
+
+    fn refuse_as(
+        &self,
+        kind: RefusalKind,
+        verdict: Verdict,
+        input: &PolicyInput,
+        level: AuditLevel,
+    ) -> Refusal {
+        let refusal = Refusal { decision_id: new_decision_id(), kind, verdict: Box::new(verdict) };
         let input = input.stamped(self.mode);
         let record = Record::of_refusal(&input, level, Duration::ZERO, &refusal).by_guard();
         self.audit.write(record).err().unwrap_or(refusal)

@@ -5,7 +5,11 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use weave::{Config, SetupError, agent::Outbound};
 
-use crate::{call::errors, failure::Failure, progress};
+use crate::{
+    call::errors,
+    failure::{Failure, Kind},
+    progress,
+};
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -38,9 +42,16 @@ impl Deadline {
         self.at.saturating_duration_since(Instant::now())
     }
 
-    /// Waits for the config's identity.
+    /// Waits for the config's identity, and for its hub to say who is suspended.
     pub(crate) async fn outbound(self, config: &Config) -> Result<Outbound, Failure> {
-        self.identified(config.outbound()).await
+        if config.hub_id().is_none() {
+            return self.identified(config.outbound()).await;
+        }
+        let setup = timeout_at(self.at, config.outbound());
+        Ok(progress::during("waiting for an identity and the hub", setup).await.map_err(|_| {
+            let problem = format!("no identity, or no answer from the hub, within {:?}", self.timeout);
+            Failure::new(Kind::Unreachable, problem).hint("`weave doctor` tries both")
+        })??)
     }
 
     /// Bounds a set-up whose only wait is for an identity.

@@ -54,6 +54,18 @@ impl Witness {
         refusal
     }
 
+    pub(crate) async fn postpone(
+        &self,
+        enforcer: &Enforcer,
+        input: &PolicyInput,
+        level: AuditLevel,
+        reason: &str,
+    ) -> Refusal {
+        let refusal = enforcer.postpone(input, level, reason).await;
+        self.tell(input, Err(&refusal), Duration::ZERO);
+        refusal
+    }
+
     fn tell(&self, input: &PolicyInput, decision: Result<&Permit, &Refusal>, duration: Duration) {
         let Some(observers) = self.observers.as_ref().filter(|_| !input.is_for_listing()) else { return };
         let scope = self.scope.as_deref();

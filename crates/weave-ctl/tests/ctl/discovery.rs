@@ -1,5 +1,7 @@
 //! Agents with a `hub` section and no `peers`, around a `weave hub` process.
 
+mod standing;
+
 use std::{env, process::Stdio, thread, time::Duration};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -145,6 +147,10 @@ async fn a_suspension_ends_a_stream_and_outlasts_a_restart_with_the_hub_down() {
 
     site.operate(&["hub", "suspend", PLANNER, "--reason", "leaked key"]).await;
     finish(open).await.exits(3).says("the caller is suspended");
+    // From here on the planner belongs to no hub, so that only the library can refuse it.
+    site.world.planner.as_object_mut().unwrap().remove("hub");
+    site.world.planner["peers"] = json!({"library": {"address": library.local_addr()}});
+    site.until(&["call", "library", "find", "--text", "maps"], |ran| ran.status == 3).await;
 
     site.hub.kill().await.unwrap();
     drop(library);

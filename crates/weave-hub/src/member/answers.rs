@@ -20,7 +20,10 @@ use tokio::{
 use weave_a2a::{Error, ErrorKind, async_trait};
 use weave_agent::{CallError, Discovery, FoundAgent, FoundCapability, HealthStatus, Search};
 
-use super::{replicas::AddressBook, shelf::Shelf};
+use super::{
+    replicas::AddressBook,
+    shelf::{Shelf, Stored},
+};
 use crate::{HubClient, ListedAgent, Liveness, Query};
 
 pub(super) const FILE: &str = "answers.json";
@@ -87,10 +90,11 @@ impl Discovery for Searcher {
 
 impl Answers {
     pub(super) fn new(hub: HubClient, shelf: Shelf) -> Arc<Self> {
-        let saved: Vec<(Search, Agents)> = shelf.read().unwrap_or_else(|error| {
-            tracing::warn!(%error, "starting without the hub's last answers");
-            Vec::new()
-        });
+        let saved: Vec<(Search, Agents)> =
+            shelf.read().map(|stored| stored.content).unwrap_or_else(|error| {
+                tracing::warn!(%error, "starting without the hub's last answers");
+                Vec::new()
+            });
         let kept = Cache::builder()
             .max_capacity(MAX_KEPT_BYTES)
             .eviction_policy(EvictionPolicy::lru())
@@ -208,7 +212,7 @@ impl Answers {
             Some((search, answer.agents))
         });
         let fitting: Vec<_> = fitting.collect();
-        if let Err(error) = shelf.write(fitting).await {
+        if let Err(error) = shelf.write(Stored::new(fitting, None)).await {
             tracing::info!(%error, "the hub's answers will not outlast this process");
         }
     }

@@ -16,6 +16,7 @@ use weave_agent::{CallError, Companions, Discovery, LiveStanding, Outbound, Outb
 use weave_authz::{Enforcer, Mode, Rule, Rules};
 use weave_id::{PeerPattern, SpiffeId};
 use weave_identity::Identity;
+use weave_tasks::Records;
 use weave_transport::{ClientSettings, Directory, Resolver, Transport};
 
 use self::{
@@ -37,13 +38,15 @@ const KEEP_ALIVE: Duration = Duration::from_secs(5);
 ///
 /// Give [`resolver`](Self::resolver) to its transport and [`discovery`](Self::discovery) to its outbound
 /// settings. An agent also takes [`standing`](Self::standing) for its roster, and the
-/// [`companions`](Self::companions).
+/// [`companions`](Self::companions). A client that does not serve takes
+/// [`follow_standing`](Self::follow_standing) in place of both.
 pub struct Member {
     settings: MemberSettings,
     hub: HubClient,
     watcher: HubClient,
     answers: Arc<Answers>,
     standing: LiveStanding,
+    store: Option<Arc<dyn Records>>,
 }
 
 impl Member {
@@ -72,7 +75,14 @@ impl Member {
         };
         let (hub, watcher) = (client(enforcer.clone())?, client(listening_only(roster.own_id(), enforcer))?);
         let answers = Answers::new(hub.clone(), Shelf::new(&settings, answers::FILE));
-        Ok(Self { settings, hub, watcher, answers, standing: LiveStanding::default() })
+        let standing = LiveStanding::awaiting(settings.hub.clone());
+        Ok(Self { settings, hub, watcher, answers, standing, store: None })
+    }
+
+    /// Also keeps the standing in the agent's store, for replicas that start while the hub is down.
+    #[must_use]
+    pub fn with_store(self, store: Arc<dyn Records>) -> Self {
+        Self { store: Some(store), ..self }
     }
 
     /// The hub, on a connection of its own that works while the agent is suspended too.
@@ -95,9 +105,20 @@ impl Member {
         Arc::new(answers::Searcher(self.answers.clone()))
     }
 
-    /// What operators have set in the hub. The companions keep it up to date.
+    /// What operators have set in the hub. It is unknown, and calls are refused, until the companions have learnt it.
     pub fn standing(&self) -> LiveStanding {
         self.standing.clone()
+    }
+
+    /// Learns the standing from the hub, or else from the last run, and follows it while the result is held.
+    pub async fn follow_standing(&self) -> LiveStanding {
+        self.follower().spawn().await
+    }
+
+    /// Asks the hub for the standing once, and keeps nothing.
+    #[doc(hidden)]
+    pub async fn probe_standing(&self) -> Result<(), CallError> {
+        self.watcher.watch_standing("").await.map(drop)
     }
 
     /// The IDs that were suspended when the hub was last heard, as stored.
@@ -108,13 +129,17 @@ impl Member {
 
     /// They follow standing and, unless the settings say otherwise, keep the agent listed.
     pub fn companions(&self) -> Companions {
-        let shelf = Shelf::new(&self.settings, standing::FILE);
-        let companions =
-            Companions::default().with(Follower::new(self.watcher.clone(), shelf, self.standing.clone()));
+        let companions = Companions::default().with(self.follower());
         if !self.settings.registers {
             return companions;
         }
-        companions.with(Presence { hub: self.hub.clone(), advertised: self.settings.advertised.clone() })
+        let advertised = self.settings.advertised.clone();
+        companions.with(Presence { hub: self.hub.clone(), advertised, standing: self.standing() })
+    }
+
+    fn follower(&self) -> Follower {
+        let shelf = Shelf::new(&self.settings, standing::FILE);
+        Follower::new(self.watcher.clone(), shelf, self.store.clone(), self.standing())
     }
 }
 

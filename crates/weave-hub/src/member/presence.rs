@@ -5,7 +5,7 @@ use std::{env, net::SocketAddr, sync::Arc, time::Duration};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 use weave_a2a::{AgentCard, async_trait};
-use weave_agent::{AgentHandle, CallError, Companion};
+use weave_agent::{AgentHandle, CallError, Companion, LiveStanding};
 use weave_tasks::fingerprint;
 use weave_transport::Address;
 
@@ -19,6 +19,7 @@ const HEALTH_TIME: Duration = Duration::from_secs(3);
 pub(super) struct Presence {
     pub(super) hub: HubClient,
     pub(super) advertised: Option<Address>,
+    pub(super) standing: LiveStanding,
 }
 
 struct Listing {
@@ -44,7 +45,7 @@ impl Companion for Presence {
         let instance = instance_name(&address, bound);
         let mut listing = Listing { hub: self.hub, instance, address, registered: None };
         tokio::select! {
-            () = listing.keep(&agent) => {}
+            () = listing.keep(&agent, &self.standing) => {}
             () = agent.draining() => {}
         }
         if !matches!(timeout(LEAVING_TIME, listing.hub.leave(&listing.instance)).await, Ok(Ok(()))) {
@@ -54,9 +55,10 @@ impl Companion for Presence {
 }
 
 impl Listing {
-    async fn keep(&mut self, agent: &AgentHandle) {
+    async fn keep(&mut self, agent: &AgentHandle, standing: &LiveStanding) {
         let mut outage = Outage::of("stay listed in the hub");
         loop {
+            let was_known = standing.is_known();
             let health = timeout(HEALTH_TIME, agent.health()).await;
             let health = health.map_or(Liveness::Degraded, |health| health.status.into());
             let pause = match self.renew(agent.card(), health).await {
@@ -66,7 +68,11 @@ impl Listing {
                 }
                 Err(error) => outage.after(&error),
             };
-            sleep(pause).await;
+            tokio::select! {
+                () = sleep(pause) => {}
+                // It has been listed as degraded for want of it.
+                () = standing.known(), if !was_known => {}
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, Write},
+    os::unix::fs::DirBuilderExt,
     path::PathBuf,
 };
 
@@ -11,6 +12,7 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 use tempfile::NamedTempFile;
+use weave_a2a::Timestamp;
 
 use super::MemberSettings;
 
@@ -32,10 +34,28 @@ pub(super) struct Shelf {
     name: &'static str,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored<T> {
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Stored<T> {
     version: u32,
-    content: T,
+    pub(super) content: T,
+    /// When the hub said it, by the hub's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) heard_at: Option<Timestamp>,
+}
+
+impl<T> Stored<T> {
+    pub(super) fn new(content: T, heard_at: Option<Timestamp>) -> Self {
+        Self { version: VERSION, content, heard_at }
+    }
+}
+
+impl<T: DeserializeOwned> Stored<T> {
+    pub(super) fn parse(bytes: &[u8]) -> io::Result<Self> {
+        match serde_json::from_slice::<Stored<IgnoredAny>>(bytes)?.version {
+            VERSION => Ok(serde_json::from_slice(bytes)?),
+            other => Err(io::Error::other(format!("it has format {other}, and this build reads {VERSION}"))),
+        }
+    }
 }
 
 impl Shelf {
@@ -44,29 +64,23 @@ impl Shelf {
     }
 
     /// The default if there is no file yet.
-    pub(super) fn read<T: DeserializeOwned + Default>(&self) -> Result<T, StoredError> {
-        let read = || {
-            let bytes = match fs::read(self.directory.join(self.name)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(T::default()),
-                bytes => bytes?,
-            };
-            match serde_json::from_slice::<Stored<IgnoredAny>>(&bytes)?.version {
-                VERSION => Ok(serde_json::from_slice::<Stored<T>>(&bytes)?.content),
-                other => {
-                    Err(io::Error::other(format!("it has format {other}, and this build reads {VERSION}")))
-                }
-            }
-        };
-        read().map_err(|cause| self.error("read", cause))
+    pub(super) fn read<T: DeserializeOwned + Default>(&self) -> Result<Stored<T>, StoredError> {
+        match fs::read(self.directory.join(self.name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Stored::new(T::default(), None)),
+            read => read.and_then(|bytes| Stored::parse(&bytes)).map_err(|cause| self.error("read", cause)),
+        }
     }
 
     /// After a crash the file is the old one or the new one.
-    pub(super) async fn write(&self, content: impl Serialize + Send + 'static) -> Result<(), StoredError> {
+    pub(super) async fn write(
+        &self,
+        stored: Stored<impl Serialize + Send + 'static>,
+    ) -> Result<(), StoredError> {
         let Self { directory, name } = self.clone();
         let write = move || -> io::Result<()> {
-            fs::create_dir_all(&directory)?;
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
             let mut file = NamedTempFile::new_in(&directory)?;
-            file.write_all(&serde_json::to_vec(&Stored { version: VERSION, content })?)?;
+            file.write_all(&serde_json::to_vec(&stored)?)?;
             file.as_file().sync_all()?;
             file.persist(directory.join(name))?;
             fs::File::open(&directory)?.sync_all()

@@ -1,29 +1,37 @@
-//! Follows the hub's standing, and keeps it on disk so that a restart lifts no suspension.
+//! Follows the hub's standing, and saves it so that a restart lifts no suspension.
+//!
+//! It is saved in a file, and in the agent's store for replicas that start while the hub is down.
 
-use std::{collections::BTreeMap, error::Error, time::Duration};
+use std::{collections::BTreeMap, error::Error, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
-use weave_a2a::async_trait;
+use weave_a2a::{Timestamp, async_trait};
 use weave_agent::{AgentHandle, Companion, LiveStanding};
 use weave_id::SpiffeId;
+use weave_tasks::{Records, log::Written, records::Record};
 
 use super::{
+    REQUEST_TIMEOUT,
     pause::Outage,
-    shelf::{Shelf, StoredError},
+    shelf::{Shelf, Stored, StoredError},
 };
 use crate::{HubClient, StandingUpdate, standing::MAX_SUBJECTS};
 
 pub(super) const FILE: &str = "standing.json";
+const RECORD: &str = "hub-member/standing";
 
 /// How long a start waits for a hub that neither answers nor refuses.
 const FIRST_ANSWER_TIME: Duration = Duration::from_secs(2);
 /// How long a slow disk may hold a suspension back.
 const SAVING_TIME: Duration = Duration::from_secs(1);
+/// The watch rests while the store is asked.
+const STORE_TIME: Duration = Duration::from_secs(2);
 /// So that a hub which answers at once cannot make us spin.
 const BREATH: Duration = Duration::from_millis(100);
 
 type Table = BTreeMap<SpiffeId, Entry>;
+type AnyError = Box<dyn Error + Send + Sync>;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Entry {
@@ -35,8 +43,11 @@ struct Entry {
 pub(super) struct Follower {
     hub: HubClient,
     shelf: Shelf,
+    store: Option<Arc<dyn Records>>,
     live: LiveStanding,
     table: Table,
+    /// `None` until some process has heard from the hub.
+    heard_at: Option<Timestamp>,
     cursor: String,
     is_saved: bool,
 }
@@ -47,14 +58,15 @@ impl Companion for Follower {
         "the watch on the hub's standing"
     }
 
-    /// An agent that cannot tell whom it must refuse, or could not remember it, does not start.
-    async fn prepare(&mut self) -> Result<(), Box<dyn Error + Send + Sync>> {
-        self.table = self.shelf.read()?;
-        self.shelf.write(self.table.clone()).await?;
-        self.publish();
-        if let Ok(Ok(update)) = timeout(FIRST_ANSWER_TIME, self.hub.watch_standing("")).await {
-            self.take(update).await;
-        }
+    /// An agent that cannot read what it heard, or could not remember it, does not start.
+    async fn prepare(&mut self) -> Result<(), AnyError> {
+        self.read_file()?;
+        self.shelf.write(self.stored()).await?;
+        // The file may be ahead of the store.
+        self.is_saved = false;
+        self.read_store().await;
+        // The watch that follows logs a failure.
+        self.ask_first(FIRST_ANSWER_TIME).await.ok();
         Ok(())
     }
 
@@ -67,29 +79,67 @@ impl Companion for Follower {
 }
 
 impl Follower {
-    pub(super) fn new(hub: HubClient, shelf: Shelf, live: LiveStanding) -> Self {
-        Self { hub, shelf, live, table: Table::new(), cursor: String::new(), is_saved: true }
+    pub(super) fn new(
+        hub: HubClient,
+        shelf: Shelf,
+        store: Option<Arc<dyn Records>>,
+        live: LiveStanding,
+    ) -> Self {
+        Self {
+            hub,
+            shelf,
+            store,
+            live,
+            table: Table::new(),
+            heard_at: None,
+            cursor: String::new(),
+            is_saved: true,
+        }
+    }
+
+    /// For a client, which has no companions. It can do without its file.
+    pub(super) async fn spawn(mut self) -> LiveStanding {
+        if let Err(error) = self.read_file() {
+            tracing::warn!(%error, "starting without the standing that was last heard");
+        }
+        // With no standing the first call would fail, so a slow hub is worth waiting for.
+        let patience = if self.heard_at.is_some() { FIRST_ANSWER_TIME } else { REQUEST_TIMEOUT };
+        if let Err(error) = self.ask_first(patience).await {
+            // A command may end before the watch has logged it.
+            tracing::warn!(%error, "the hub did not say who is suspended");
+        }
+        self.live.clone().updated_by(tokio::spawn(async move { self.follow().await }))
+    }
+
+    async fn ask_first(&mut self, patience: Duration) -> Result<(), AnyError> {
+        let update = timeout(patience, self.hub.with_patience(patience).watch_standing("")).await??;
+        self.take(update).await;
+        Ok(())
     }
 
     async fn follow(&mut self) {
         let mut outage = Outage::of("follow the hub's standing");
         loop {
+            if !self.is_saved {
+                self.is_saved = self.save().await.is_ok();
+            }
             let pause = match self.hub.watch_standing(&self.cursor).await {
                 Ok(update) => {
                     outage.end();
                     self.take(update).await;
                     BREATH
                 }
-                Err(error) => outage.after(&error),
+                Err(error) => {
+                    self.read_store().await;
+                    outage.after(&error)
+                }
             };
             sleep(pause).await;
-            if !self.is_saved {
-                self.is_saved = self.shelf.write(self.table.clone()).await.is_ok();
-            }
         }
     }
 
     async fn take(&mut self, update: StandingUpdate) {
+        let heard_at = update.issued_at().unwrap_or_else(Timestamp::now);
         let mut table = if update.is_snapshot { Table::new() } else { self.table.clone() };
         for standing in update.standings {
             if standing.is_empty() {
@@ -105,26 +155,81 @@ impl Follower {
             return tracing::error!("the hub gave more standing than a hub can hold; the last known stays");
         }
         self.cursor = update.cursor;
-        if table != self.table {
+        if self.heard_at.replace(heard_at).is_none() || table != self.table {
             self.table = table;
-            self.save_and_publish().await;
+            self.is_saved = self.save_and_publish().await;
         }
     }
 
     /// Saved first, so that a suspension which has been felt outlasts a crash.
-    async fn save_and_publish(&mut self) {
-        let shelf = self.shelf.clone();
-        let mut saving = std::pin::pin!(shelf.write(self.table.clone()));
+    async fn save_and_publish(&self) -> bool {
+        let mut saving = std::pin::pin!(self.save());
         let in_time = timeout(SAVING_TIME, &mut saving).await;
         self.publish();
         let saved = match in_time {
             Ok(saved) => saved,
             Err(_) => saving.await,
         };
-        self.is_saved = saved.is_ok();
-        if let Err(error) = saved {
+        if let Err(error) = &saved {
             tracing::error!(%error, "the new standing holds, but a restart with the hub down would lose it");
         }
+        saved.is_ok()
+    }
+
+    fn stored(&self) -> Stored<Table> {
+        Stored::new(self.table.clone(), self.heard_at)
+    }
+
+    async fn save(&self) -> Result<(), AnyError> {
+        let (file, store) =
+            tokio::join!(self.shelf.write(self.stored()), timeout(STORE_TIME, self.write_store()));
+        file?;
+        store?
+    }
+
+    fn read_file(&mut self) -> Result<(), StoredError> {
+        let Stored { content, heard_at, .. } = self.shelf.read::<Table>()?;
+        // Release 0.1.0 wrote no time, and wrote an empty table before it had heard anything.
+        let heard_at = heard_at.or((!content.is_empty()).then(Timestamp::default));
+        self.adopt(content, heard_at);
+        Ok(())
+    }
+
+    /// Takes what another replica has heard since we did.
+    async fn read_store(&mut self) {
+        let Some(store) = &self.store else { return };
+        if let Ok(Ok(Some(bytes))) = timeout(STORE_TIME, store.get(RECORD)).await
+            && let Ok(Stored { content, heard_at, .. }) = Stored::parse(&bytes)
+            && self.adopt(content, heard_at)
+        {
+            self.is_saved = false;
+        }
+    }
+
+    /// Leaves what another replica heard later.
+    async fn write_store(&self) -> Result<(), AnyError> {
+        let Some(store) = self.store.as_ref().filter(|_| self.heard_at.is_some()) else { return Ok(()) };
+        let record = Record::new(serde_json::to_vec(&self.stored())?, None);
+        loop {
+            let old = store.get(RECORD).await?;
+            let theirs = old.as_deref().and_then(|bytes| Stored::<Table>::parse(bytes).ok()?.heard_at);
+            if theirs > self.heard_at
+                || store.swap(RECORD, old, Some(record.clone())).await? == Written::Saved
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Whether `table` is newer than ours, and so replaces it.
+    fn adopt(&mut self, table: Table, heard_at: Option<Timestamp>) -> bool {
+        let is_newer = heard_at > self.heard_at;
+        if is_newer {
+            (self.table, self.heard_at) = (table, heard_at);
+            self.cursor.clear();
+            self.publish();
+        }
+        is_newer
     }
 
     fn publish(&self) {
@@ -138,6 +243,6 @@ impl Follower {
 }
 
 pub(super) fn stored_suspensions(shelf: &Shelf) -> Result<Vec<SpiffeId>, StoredError> {
-    let table: Table = shelf.read()?;
+    let table: Table = shelf.read()?.content;
     Ok(table.into_iter().filter(|(_, entry)| entry.suspended).map(|(id, _)| id).collect())
 }

@@ -49,12 +49,18 @@ impl Position {
 impl Cursor {
     /// `None` also for a cursor so old that emptied standings may have been forgotten since.
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let (issued_at, rest) = text.split_once('.')?;
+        let (issued_at, rest) = split_cursor(text)?;
         let (sequence, epoch) = rest.split_once('.')?;
-        let good_until = Timestamp::from_unix_millis(issued_at.parse().ok()?).after(EMPTY_LIFETIME / 2);
+        let good_until = issued_at.after(EMPTY_LIFETIME / 2);
         let position = Position { epoch: epoch.to_owned(), sequence: sequence.parse().ok()? };
         (Timestamp::now() < good_until).then_some(Self(position))
     }
+}
+
+/// When a cursor was issued, and the rest of it.
+pub(super) fn split_cursor(text: &str) -> Option<(Timestamp, &str)> {
+    let (issued_at, rest) = text.split_once('.')?;
+    Some((Timestamp::from_unix_millis(issued_at.parse().ok()?), rest))
 }
 
 impl Table {

@@ -99,6 +99,13 @@ impl Standing {
     }
 }
 
+impl StandingUpdate {
+    /// When the hub gave it, by the hub's clock.
+    pub(crate) fn issued_at(&self) -> Option<Timestamp> {
+        Some(super::table::split_cursor(&self.cursor)?.0)
+    }
+}
+
 impl StandingChange {
     /// No change yet to the standing of `subject`.
     pub fn of(subject: SpiffeId) -> Self {

@@ -112,7 +112,6 @@ async fn an_agent_starts_before_its_hub_registers_again_when_forgotten_and_leave
     let mut fleet = Fleet::new();
     let joined = join(&fleet, "worker");
     let worker = joined.start("one").await;
-    assert_eq!(ask(&worker, "worker").await.unwrap(), "one");
 
     let hub = fleet.start_hub(lively()).await;
     until_listed(&fleet, "worker", 1).await;
@@ -404,5 +403,47 @@ async fn unreadable_standing_stops_the_start_and_unreadable_answers_do_not() {
             cause.to_string().contains("standing.json") && cause.to_string().contains(problem),
             "{cause}"
         );
+    }
+}
+
+#[tokio::test]
+async fn an_agent_serves_nobody_until_it_has_heard_from_its_hub_and_then_outlasts_it() {
+    let fleet = Fleet::new();
+    let worker = join(&fleet, "worker");
+    let start = async || worker.party.start(worker.builder().capability(find("one"))).await;
+    let call =
+        async |name| fleet.party(name).outbound().call::<_, String>("worker", "find", &json!({})).await;
+    // A restart must not take what the first start wrote for the hub's word.
+    drop(start().await);
+    let agent = start().await;
+    for outcome in [call("planner").await, ask(&agent, "planner").await] {
+        let Err(CallError::Unreachable(error)) = outcome else { panic!("{outcome:?}") };
+        assert!(error.kind() == ErrorKind::Unavailable && error.retry_after().is_some(), "{error}");
+    }
+    let health = agent.outbound().health("worker").await.unwrap();
+    assert!(health.status == HealthStatus::Degraded && health.components["standing"].contains("hub"));
+
+    let hub = fleet.start_hub(settings()).await;
+    until(async || call("planner").await.is_ok()).await;
+    until(async || listed(&fleet, "worker").await.is_some_and(|agent| agent.health == Liveness::Healthy))
+        .await;
+
+    drop((hub, agent));
+    let _agent = start().await;
+    assert_eq!(call("planner").await.unwrap(), "one");
+}
+
+#[tokio::test]
+async fn a_file_of_the_first_release_counts_unless_it_is_empty() {
+    let fleet = Fleet::new();
+    let worker = join(&fleet, "worker");
+    let suspended = json!({id("rogue").as_str(): {"capabilities": [], "trust": null, "suspended": true}});
+    for (content, is_served) in [(json!({}), false), (suspended, true)] {
+        let stored = json!({"version": 1, "content": content});
+        fs::write(worker.directory.path().join("standing.json"), stored.to_string()).unwrap();
+        let _agent = worker.party.start(worker.builder().capability(find("one"))).await;
+        let call =
+            async |name| fleet.party(name).outbound().call::<_, String>("worker", "find", &json!({})).await;
+        assert_eq!((call("planner").await.is_ok(), call("rogue").await.is_ok()), (is_served, false));
     }
 }

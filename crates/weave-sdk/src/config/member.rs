@@ -19,6 +19,13 @@ pub(super) struct Surroundings {
     pub(super) member: Option<Member>,
 }
 
+/// Whom a client is for. The hub and the agent itself know the standing, so their clients need not.
+pub(super) enum Callees {
+    Any,
+    Hub,
+    Itself(Arc<dyn Resolver>),
+}
+
 impl Config {
     /// Who the hub is, if there is a `hub` section.
     #[doc(hidden)]
@@ -30,7 +37,7 @@ impl Config {
     pub async fn hub_client(&self) -> Result<HubClient, SetupError> {
         let advice = "this section is needed, as in `hub: {address: \"HOST:PORT\"}`";
         let id = self.blamed(self.hub_id().ok_or_else(|| Problem::new("hub", advice)))?;
-        let client = HubClient::new(&self.outbound().await?, id.as_str());
+        let client = HubClient::new(&self.outbound_to(Callees::Hub).await?, id.as_str());
         Ok(self.blamed(client.map_err(|error| Problem::new("hub", error)))?)
     }
 
@@ -54,6 +61,25 @@ impl Config {
             roster: self.roster().with_live_standing(member.standing()),
             member: Some(member),
         })
+    }
+
+    pub(super) async fn client_surroundings(
+        &self,
+        identity: Identity,
+        enforcer: &Enforcer,
+        callees: Callees,
+    ) -> Result<Surroundings, ConfigError> {
+        let (injected, needs_standing) = match callees {
+            Callees::Any => (None, true),
+            Callees::Hub => (None, false),
+            Callees::Itself(resolver) => (Some(resolver), false),
+        };
+        let around = self.surroundings(identity, enforcer, injected)?;
+        let roster = match around.member.as_ref().filter(|_| needs_standing) {
+            Some(member) => self.roster().with_live_standing(member.follow_standing().await),
+            None => self.roster(),
+        };
+        Ok(Surroundings { roster, ..around })
     }
 
     pub(super) fn member(

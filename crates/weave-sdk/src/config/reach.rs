@@ -11,6 +11,7 @@ use weave_transport::{Directory, Resolver};
 
 use super::{
     Config,
+    member::Callees,
     problem::{Problem, nearest},
     sections::Sections,
 };
@@ -47,7 +48,7 @@ impl Config {
     /// Like [`outbound`](Self::outbound), but it reaches this agent on this machine at `server.port`.
     #[doc(hidden)]
     pub async fn outbound_to_self(&self) -> Result<Outbound, SetupError> {
-        self.outbound_through(Some(self.local_resolver()?)).await
+        self.outbound_to(Callees::Itself(self.local_resolver()?)).await
     }
 
     pub(super) fn resolver(&self) -> Directory {

@@ -9,7 +9,11 @@ use weave_tasks::{Records, TaskLog};
 use weave_telemetry::logs::LogSettings;
 use weave_transport::{Resolver, Transport};
 
-use super::{Config, member::Surroundings, sections::Sections};
+use super::{
+    Config,
+    member::{Callees, Surroundings},
+    sections::Sections,
+};
 use crate::{ConfigError, SetupError};
 
 /// Providers that stand in for the configured ones, which are then never made.
@@ -40,8 +44,10 @@ impl Config {
     }
 
     /// A client that calls other agents with this identity and under this policy. Nothing listens.
+    ///
+    /// With a `hub` section it learns who is suspended before it returns, and follows that for as long as it lives.
     pub async fn outbound(&self) -> Result<Outbound, SetupError> {
-        self.outbound_through(None).await
+        self.outbound_to(Callees::Any).await
     }
 
     /// The configured identity, once it has an SVID.
@@ -54,16 +60,13 @@ impl Config {
         self.identity_from(Some(prepared.within(patience).open().await?)).await
     }
 
-    pub(super) async fn outbound_through(
-        &self,
-        resolver: Option<Arc<dyn Resolver>>,
-    ) -> Result<Outbound, SetupError> {
+    pub(super) async fn outbound_to(&self, callees: Callees) -> Result<Outbound, SetupError> {
         let enforcer = self.enforcer()?;
         let settings =
             self.authority()?.into_iter().fold(self.outbound_settings(), OutboundSettings::authority);
         let settings = self.with_client_traces(settings)?;
         let settings = self.message_signing()?.into_iter().fold(settings, OutboundSettings::message_signing);
-        let around = self.surroundings(self.identity().await?, &enforcer, resolver)?;
+        let around = self.client_surroundings(self.identity().await?, &enforcer, callees).await?;
         let settings = around.discovering(settings);
         Ok(Outbound::new(enforcer, around.transport, around.roster, settings))
     }
@@ -119,6 +122,7 @@ impl Config {
                 (task_log.unwrap_or(configured.0), records.unwrap_or(configured.1))
             }
         };
+        let member = member.map(|member| member.with_store(records.clone()));
 
         let builder = AgentBuilder::new(self.name(), identity, enforcer, transport)
             .roster(roster)

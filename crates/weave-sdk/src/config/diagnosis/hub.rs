@@ -38,9 +38,9 @@ impl Config {
             timeout(patience, self.refused_by_own_policy(hub, &needed))
         );
         let reached = match reached {
-            Ok(Ok(peer)) => {
+            Ok(Ok(peer)) => withheld_standing(&member, patience).await.unwrap_or_else(|| {
                 Diagnosis::ok(CHECK, format!("{hub}, until {}", Timestamp::from(peer.expires_at())))
-            }
+            }),
             Ok(Err(error)) => Diagnosis::failed(CHECK, &error).hint(mend(&error)),
             Err(_) => Diagnosis::failed(CHECK, format!("no answer within {patience:?}"))
                 .hint("check `hub.address`, and any firewall on the way"),
@@ -89,6 +89,16 @@ impl Config {
     }
 }
 
+/// A hub that completes the handshake may still not say who is suspended.
+async fn withheld_standing(member: &Member, patience: Duration) -> Option<Diagnosis> {
+    let problem = match timeout(patience, member.probe_standing()).await {
+        Ok(answer) => answer.err()?.to_string(),
+        Err(_) => format!("no answer within {patience:?}"),
+    };
+    let finding = Diagnosis::failed(CHECK, format!("the hub does not say who is suspended: {problem}"));
+    Some(finding.hint("the hub's policy must allow `WatchStanding` to this ID, and its store must be up"))
+}
+
 fn mend(error: &TransportError) -> String {
     match error {
         TransportError::WrongIdentity { found, .. } => {
@@ -97,7 +107,7 @@ fn mend(error: &TransportError) -> String {
         TransportError::UntrustedPeer { .. } | TransportError::Refused { .. } => {
             "each side needs a current certificate and the other's CA".to_owned()
         }
-        _ => "start the hub, or correct `hub.address`; meanwhile the agent serves with what it last heard"
+        _ => "start the hub, or correct `hub.address`; meanwhile the agent serves only if it has heard from it before"
             .to_owned(),
     }
 }
