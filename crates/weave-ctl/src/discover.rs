@@ -1,6 +1,6 @@
 //! `weave discover`.
 
-use weave::hub::{ListedAgent, Liveness, Query};
+use weave::hub::{Instance, ListedAgent, Liveness, Query};
 
 use crate::{
     config::ConfigFile, deadline::Timeout, escape, failure::Failure, output::Output, status::Status,
@@ -71,7 +71,12 @@ impl Args {
 }
 
 fn show(agent: &ListedAgent, out: &mut Output) -> Result<(), Failure> {
-    let addresses: Vec<_> = agent.instances.iter().map(|instance| instance.address.to_string()).collect();
+    // The agent's health is that of its best instance, which must not pass for that of all.
+    let address = |instance: &Instance| match instance.health {
+        health if health == agent.health => instance.address.to_string(),
+        health => format!("{} ({health})", instance.address),
+    };
+    let addresses: Vec<_> = agent.instances.iter().map(address).collect();
     out.line(format_args!("{}  {}  {}", agent.id, agent.health, addresses.join(", ")))?;
     for capability in &agent.capabilities {
         let summary =
