@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::TryFutureExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -18,6 +19,7 @@ use crate::{
     bookmarks::Bookmarks,
     checkpoint::Checkpoint,
     executor::Capable,
+    observe::ApprovalDecided,
     vigil::{Subject, Vigil, is_denial, refused},
 };
 
@@ -136,8 +138,13 @@ impl Desk<'_> {
                 "decision": answer.decision(),
             }),
         };
+        let (observers, decision) = (self.checkpoint.observers.clone(), answer.decision());
+        let (decision_id, task_id) = (trail.permit.decision_id().to_owned(), open.task.clone());
         // Spawned, so that an approver who hangs up cannot part the decision from its record.
-        let taking = take(self.engine.clone(), open, json!(answer), trail);
+        let taking = take(self.engine.clone(), open, json!(answer), trail).inspect_ok(move |()| {
+            let event = ApprovalDecided { decision_id: &decision_id, task_id: &task_id, answer: decision };
+            observers.iter().for_each(|all| all.each(|observer| observer.approval_decided(&event)));
+        });
         tokio::spawn(taking).await.map_err(Error::internal)?.map(|()| answer)
     }
 

@@ -73,16 +73,15 @@ impl AgentHandle {
         self.serving.guard.health(!self.is_draining() && self.is_alive()).await
     }
 
-    /// Up to `limit` of its tasks that wait for an approval, at any replica that shares its store.
+    /// Up to `limit` of its tasks that wait for an approval, at any replica that shares its store, once for each
+    /// request and with when that expires.
     #[doc(hidden)]
     pub async fn tasks_awaiting_approval(
         &self,
         limit: usize,
-    ) -> Result<Vec<weave_a2a::TaskId>, weave_a2a::Error> {
+    ) -> Result<Vec<(weave_a2a::TaskId, weave_a2a::Timestamp)>, weave_a2a::Error> {
         let (open, _) = self.serving.guard.engine.open_approvals(&Default::default(), limit).await?;
-        let mut tasks: Vec<_> = open.into_iter().map(|approval| approval.task).collect();
-        tasks.dedup();
-        Ok(tasks)
+        Ok(open.into_iter().map(|approval| (approval.task, approval.expires_at)).collect())
     }
 
     /// False once a listener has ended unasked, which only a restart mends.

@@ -6,6 +6,8 @@ use weave_a2a::{ContextId, Error, ErrorKind, SpanId, TaskId, TaskState, TraceId}
 use weave_authz::{Direction, RefusalKind};
 use weave_id::SpiffeId;
 
+use crate::Decision;
+
 /// An event's place in its trace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -122,12 +124,26 @@ pub struct TaskEvent<'a> {
     pub state: TaskState,
     /// Whether a person has yet to decide a request of its.
     pub awaits_approval: bool,
+    /// How its approval requests have ended so far. The event of a task's end no longer has them.
+    pub approvals: &'a [Decision],
     /// Its age, waits and restarts included.
     pub duration: Duration,
     /// A child of the span of the request that started it. It is the same in each of the task's events.
     pub span: Span,
     /// The parent of that request's span: the caller's call.
     pub caller_span_id: Option<SpanId>,
+}
+
+/// An approver's answer, as it has just been saved.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct ApprovalDecided<'a> {
+    /// The [policy decision](Decided::decision_id) that let the approver answer.
+    pub decision_id: &'a str,
+    /// The task that asked.
+    pub task_id: &'a TaskId,
+    /// The answer.
+    pub answer: Decision,
 }
 
 /// A request to another agent, before our own policy has seen it.

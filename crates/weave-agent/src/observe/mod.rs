@@ -23,7 +23,9 @@ use std::{
 pub use weave_a2a::{SpanId, TraceId};
 use weave_id::SpiffeId;
 
-pub use self::event::{CallBegan, CallEnded, Decided, Outcome, RequestBegan, RequestEnded, Span, TaskEvent};
+pub use self::event::{
+    ApprovalDecided, CallBegan, CallEnded, Decided, Outcome, RequestBegan, RequestEnded, Span, TaskEvent,
+};
 pub(crate) use self::{
     exchange::Exchange,
     scope::Scope,
@@ -59,6 +61,9 @@ pub trait Observer: Send + Sync + 'static {
     /// A task's last state is saved. Another process may have seen it begin.
     fn task_ended(&self, _event: &TaskEvent<'_>) {}
 
+    /// An approver's answer is saved.
+    fn approval_decided(&self, _event: &ApprovalDecided<'_>) {}
+
     /// A request to another agent has reached the outbound guard. One [`call_ended`](Self::call_ended) follows.
     fn call_began(&self, _event: &CallBegan<'_>) {}
 
@@ -83,7 +88,7 @@ impl Observers {
         (!all.is_empty()).then(|| Arc::new(Self { agent: agent.clone(), all }))
     }
 
-    fn each(&self, mut tell: impl FnMut(&dyn Observer)) {
+    pub(crate) fn each(&self, mut tell: impl FnMut(&dyn Observer)) {
         for observer in &self.all {
             if catch_unwind(AssertUnwindSafe(|| tell(&**observer))).is_err() {
                 tracing::error!("an observer panicked");

@@ -5,11 +5,13 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use serde::Deserialize;
 use weave_a2a::{SpanId, TaskState, TraceContext};
 use weave_id::SpiffeId;
 use weave_tasks::{StateWatcher, log::Head};
 
 use super::{Observers, Scope, Span, TaskEvent};
+use crate::{ApprovalAnswer, Decision};
 
 const FORMAT: &str = "1";
 const NO_SPAN: &str = "-";
@@ -58,6 +60,11 @@ impl StateWatcher for Observers {
         let Ok(caller) = head.owner().parse() else { return };
         let (span, caller_span_id, chain) = read_label(head)
             .unwrap_or_else(|| (Scope::of_task(None, head.id()).span(SystemTime::now()), None, Vec::new()));
+        let ending = |answer| match answer {
+            Some(answer) => ApprovalAnswer::deserialize(answer).ok().map(|answer| answer.decision()),
+            None => Some(Decision::Expired),
+        };
+        let approvals: Vec<_> = head.closed_approvals().filter_map(ending).collect();
         let event = TaskEvent {
             agent: &self.agent,
             caller: &caller,
@@ -67,6 +74,7 @@ impl StateWatcher for Observers {
             context_id: head.context(),
             state: head.state(),
             awaits_approval: head.awaits_approval(),
+            approvals: &approvals,
             duration: span.started.elapsed().unwrap_or_default(),
             span,
             caller_span_id,

@@ -40,7 +40,7 @@ impl Account {
         }
     }
 
-    /// Up to `limit` accounts, and whether there are more: first those that `fit`, then those heard of last.
+    /// Up to `limit` accounts, first those that `fit` and then those heard of last, and whether more fit.
     pub(super) async fn latest(
         shelf: &Shelf,
         limit: usize,
@@ -52,7 +52,7 @@ impl Account {
             accounts.truncate(limit);
         };
         let visit = |account: Self| {
-            count += 1;
+            count += usize::from(fit(&account));
             latest.push(account);
             if latest.len() >= 2 * limit {
                 cut(&mut latest);

@@ -1,7 +1,7 @@
 //! The parameters of the one method that agents call.
 
 use serde::{Deserialize, Serialize};
-use weave_a2a::{Error, ErrorKind};
+use weave_a2a::{Error, ErrorKind, Timestamp};
 use weave_authz::Direction;
 use weave_id::SpiffeId;
 
@@ -25,6 +25,8 @@ pub(super) struct Batch {
     pub(super) dropped: u64,
     /// Set while tasks wait for approval. It changes when they do.
     pub(super) approvals: Option<u32>,
+    /// When the last of their requests expires.
+    pub(super) approvals_until: Option<Timestamp>,
 }
 
 /// Tells a batch that is sent again from a new one.

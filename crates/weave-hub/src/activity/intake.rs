@@ -18,6 +18,7 @@ use super::{
     account::Account,
     batch::Batch,
     fair,
+    lists::believed,
     part::{self, Part},
     record::Entry,
     shelf::{self, Change, Kind, Shelf},
@@ -51,6 +52,9 @@ pub(super) struct RunStub {
     pub(super) expires_at: Timestamp,
     /// A digest of the other end of its first call, who pays when room runs out. Absent until it has a call.
     pub(super) peer: Option<String>,
+    /// When the first and the last of its calls began. Absent until it has a call, and in what 0.1.0 stored.
+    #[serde(default)]
+    pub(super) starts: Option<(Timestamp, Timestamp)>,
     entries: u64,
     /// No less than the part takes.
     bytes: usize,
@@ -216,8 +220,10 @@ impl Intake {
             let (mut filed, now) = (filed.unwrap_or_default(), Timestamp::now());
             filed.retain(|(_, at)| now < at.after(self.limits.retention));
             for &decision in &new {
-                if !filed.iter().any(|(known, _)| known.decision_id == decision.decision_id) {
-                    filed.push((decision.clone(), now));
+                match filed.iter_mut().find(|(known, _)| known.decision_id == decision.decision_id) {
+                    Some((known, _)) if decision.answer.is_some() => known.clone_from(decision),
+                    Some(_) => {}
+                    None => filed.push((decision.clone(), now)),
                 }
             }
             fair::evict(&mut filed, DECISION_ROOM, |(one, _)| one.peer().clone(), |(one, _)| one.weight());
@@ -245,14 +251,25 @@ fn listing(mut stubs: Vec<RunStub>, batch: &Batch, runs: &ByRun<'_>, expires_at:
             Some(index) => RunStub { expires_at, ..stubs.remove(index) },
             None => {
                 let trace_id = trace_id.into();
-                RunStub { trace_id, first_seen: now, expires_at, peer: None, entries: 0, bytes: 0 }
+                RunStub {
+                    trace_id,
+                    first_seen: now,
+                    expires_at,
+                    peer: None,
+                    starts: None,
+                    entries: 0,
+                    bytes: 0,
+                }
             }
         };
         for entry in runs.get(trace_id).into_iter().flatten() {
             stub.entries += 1;
             stub.bytes = (stub.bytes + entry.weight()).min(part::MAX_BYTES);
-            if stub.peer.is_none() && matches!(entry, Entry::Call(_)) {
-                stub.peer = entry.peer().map(|peer| shelf::digest(peer)[..12].to_owned());
+            if let Entry::Call(call) = entry {
+                stub.peer.get_or_insert_with(|| shelf::digest(call.peer())[..12].to_owned());
+                let began = believed(call.started_at, now);
+                let (first, last) = stub.starts.unwrap_or((began, began));
+                stub.starts = Some((first.min(began), last.max(began)));
             }
         }
         stubs.push(stub);

@@ -6,6 +6,7 @@ mod client;
 mod fair;
 mod intake;
 mod limits;
+mod lists;
 mod part;
 mod record;
 mod reporter;

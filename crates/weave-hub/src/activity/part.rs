@@ -28,11 +28,10 @@ impl Part {
             return;
         }
         for &entry in entries {
-            match self.entries.iter_mut().find(|known| is_same(known, entry)) {
-                // Two replicas may report one task, and the earlier word may come later.
-                Some(Entry::Call(known)) if known.state.has_ended() => {}
-                Some(known) => *known = entry.clone(),
-                None => self.entries.push(entry.clone()),
+            match (self.entries.iter_mut().find(|known| is_same(known, entry)), entry) {
+                (Some(Entry::Call(known)), Entry::Call(newer)) => known.update(newer),
+                (Some(known), _) => *known = entry.clone(),
+                (None, _) => self.entries.push(entry.clone()),
             }
         }
         self.fit(MAX_BYTES);

@@ -2,14 +2,19 @@
 //!
 //! Every text in a record is the reporter's word, and is to be shown as text.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use weave_a2a::Timestamp;
+use weave_agent::Decision;
 use weave_authz::Direction;
 use weave_id::SpiffeId;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_REASON_BYTES: usize = 512;
 const MAX_MESSAGE_BYTES: usize = 2048;
+/// The most that one answer to an approval adds to a record's JSON.
+const ANSWER_BYTES: usize = 36;
 
 /// One call, as one of its two ends saw it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +49,9 @@ pub struct CallRecord {
     /// The request that began this task. The decision that let it in belongs to that span.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request_span_id: Option<String>,
+    /// The ways in which the task's approval requests have ended, each once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<Decision>,
 }
 
 /// How far a call has come.
@@ -101,6 +109,9 @@ pub struct DecisionRecord {
     /// The reporter's task that it concerns, or that made the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task_id: Option<String>,
+    /// For an allowed `DecideApproval`, what the approver answered, once that is saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Decision>,
 }
 
 /// What came of a decision.
@@ -152,9 +163,20 @@ impl CallRecord {
         speaker(self.direction, &self.callee, &self.caller)
     }
 
+    /// Takes a newer record of the same call. Only those from before a task's end know its approvals.
+    pub(super) fn update(&mut self, newer: &Self) {
+        let approvals = distinct(self.approvals.iter().chain(&newer.approvals));
+        // Two replicas may report one task, and the earlier word may come later.
+        if !self.state.has_ended() {
+            self.clone_from(newer);
+        }
+        self.approvals = approvals;
+    }
+
     pub(super) fn weight(&self) -> usize {
         let task = self.task_id.as_deref().unwrap_or_default();
-        360 + weigh([self.caller.as_str(), self.callee.as_str(), &self.capability, task])
+        360 + ANSWER_BYTES * self.approvals.len()
+            + weigh([self.caller.as_str(), self.callee.as_str(), &self.capability, task])
     }
 }
 
@@ -182,7 +204,8 @@ impl DecisionRecord {
     pub(super) fn weight(&self) -> usize {
         let Self { decision_id, caller, callee, operation, action, reason, task_id, .. } = self;
         let task = task_id.as_deref().unwrap_or_default();
-        280 + weigh([decision_id, caller.as_str(), callee.as_str(), operation, action, reason, task])
+        280 + ANSWER_BYTES * usize::from(self.answer.is_some())
+            + weigh([decision_id, caller.as_str(), callee.as_str(), operation, action, reason, task])
     }
 }
 
@@ -255,7 +278,10 @@ impl Entry {
     pub(super) fn clipped(mut self) -> Self {
         let name = |text: &mut String| clip(text, MAX_NAME_BYTES);
         match &mut self {
-            Self::Call(call) => call.task_id.iter_mut().chain([&mut call.capability]).for_each(name),
+            Self::Call(call) => {
+                call.task_id.iter_mut().chain([&mut call.capability]).for_each(name);
+                call.approvals = distinct(&call.approvals);
+            }
             Self::Decision(DecisionRecord { decision_id, operation, action, reason, task_id, .. }) => {
                 task_id.iter_mut().chain([decision_id, operation, action]).for_each(name);
                 clip(reason, MAX_REASON_BYTES);
@@ -276,6 +302,12 @@ impl Entry {
             Self::Log(line) => 160 + weigh([&line.level, &line.message, &line.task_id].map(String::as_str)),
         }
     }
+}
+
+/// Each answer once, in the order in which they first come.
+pub(super) fn distinct<'a>(answers: impl IntoIterator<Item = &'a Decision>) -> Vec<Decision> {
+    let mut seen = HashSet::new();
+    answers.into_iter().copied().filter(|answer| seen.insert(*answer)).collect()
 }
 
 pub(super) fn is_trace_id(text: &str) -> bool {

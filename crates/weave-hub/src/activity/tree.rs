@@ -6,7 +6,11 @@ use weave_a2a::Timestamp;
 use weave_authz::Direction;
 use weave_id::SpiffeId;
 
-use super::{CallRecord, CallState, DecisionRecord, RunNode, RunSummary, RunTree, part::Part, record::Entry};
+use super::{
+    CallRecord, CallState, DecisionOutcome, DecisionRecord, RunNode, RunSummary, RunTree,
+    part::Part,
+    record::{Entry, distinct},
+};
 
 /// `None` if no part holds a call.
 pub(super) fn join(trace_id: &str, parts: Vec<Part>) -> Option<RunTree> {
@@ -30,7 +34,8 @@ pub(super) fn join(trace_id: &str, parts: Vec<Part>) -> Option<RunTree> {
         root,
         agents: BTreeSet::from_iter(first_seen.into_keys()).into_iter().collect(),
         calls: nodes.iter().filter(|node| node.depth == 0 || !is_inbound(node)).count(),
-        denials: all_decisions.filter(|decision| decision.is_refusal()).count(),
+        denials: all_decisions.filter(|decision| decision.outcome == DecisionOutcome::Denied).count(),
+        approvals: distinct(nodes.iter().flat_map(|node| &node.call.approvals)),
     };
     Some(RunTree { summary, nodes, decisions, truncated })
 }

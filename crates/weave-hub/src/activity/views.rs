@@ -1,21 +1,14 @@
 //! What operators read. Wherever an answer cannot hold everything, the agents take turns in filling it.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use futures::future::try_join_all;
 use weave_a2a::{Error, Timestamp};
 use weave_authz::Direction;
-use weave_id::SpiffeId;
 
 use super::{
-    DecisionOutcome, DecisionPage, DecisionQuery, Edge, EdgeList, RunList, RunQuery, RunTree,
+    Edge, EdgeList, RunTree,
     account::Account,
     fair::in_turns,
-    intake::{Filed, RunStub},
     part::Part,
     record::is_trace_id,
     shelf::{Kind, Shelf},
@@ -23,24 +16,13 @@ use super::{
 };
 
 /// Well under what a client takes in one answer.
-const ANSWER_BYTES: usize = 2 << 20;
+pub(super) const ANSWER_BYTES: usize = 2 << 20;
 const AGENTS_IN_EDGES: usize = 2000;
-const AGENTS_IN_LISTS: usize = 200;
 const AGENTS_IN_A_RUN: usize = 128;
-const READS_AT_ONCE: usize = 8;
-const DEFAULT_PAGE_SIZE: usize = 50;
-const MAX_PAGE_SIZE: usize = 200;
 
 pub(super) struct Views {
     pub(super) shelf: Shelf,
     pub(super) retention: Duration,
-}
-
-/// A place in a list as it was at some moment, so that what comes in later does not shift the pages.
-struct Paging {
-    until: Option<Timestamp>,
-    skip: usize,
-    size: usize,
 }
 
 impl Views {
@@ -86,39 +68,6 @@ impl Views {
         Ok(EdgeList { edges: edges.into_values().collect(), dropped, truncated })
     }
 
-    pub(super) async fn runs(&self, query: RunQuery) -> Result<RunList, Error> {
-        let mut paging = Paging::new(query.page_size, &query.page_token)?;
-        let agents = match query.agent {
-            Some(agent) => vec![agent],
-            None => self.latest_agents(|_| true).await?,
-        };
-        let (mut lists, now) = (self.read_each::<RunStub>(Kind::Runs, &agents).await?, Timestamp::now());
-        let until = paging.pin(lists.iter().flatten().map(|stub| stub.first_seen));
-        for stubs in &mut lists {
-            stubs.retain(|stub| stub.peer.is_some() && stub.first_seen <= until && now < stub.expires_at);
-            stubs.sort_by_cached_key(|stub| (Reverse(stub.first_seen), stub.trace_id.clone()));
-        }
-        let mut stubs = in_turns(lists, |stub| (Reverse(stub.first_seen), stub.trace_id.clone()));
-        let mut seen = HashSet::new();
-        stubs.retain(|stub| seen.insert(stub.trace_id.clone()));
-
-        let (mut runs, mut taken, mut bytes) = (Vec::new(), 0, 0);
-        for some in paging.page(&stubs).chunks(READS_AT_ONCE) {
-            let reads: Vec<_> = some.iter().map(|stub| self.run(&stub.trace_id)).collect();
-            for run in try_join_all(reads).await? {
-                if bytes < ANSWER_BYTES {
-                    taken += 1;
-                    let Some(RunTree { summary, .. }) = run else { continue };
-                    let agents = summary.agents.iter().map(|agent| agent.as_str().len() + 3);
-                    bytes += summary.root.weight() + agents.sum::<usize>();
-                    runs.push(summary);
-                }
-            }
-        }
-        runs.sort_by_key(|run| Reverse(run.root.started_at));
-        Ok(RunList { runs, next_page_token: paging.token_after(taken, stubs.len()) })
-    }
-
     pub(super) async fn run(&self, trace_id: &str) -> Result<Option<RunTree>, Error> {
         if !is_trace_id(trace_id) {
             return Err(Error::invalid_field("traceId", "must be 32 lower-case hex digits"));
@@ -131,94 +80,7 @@ impl Views {
         Ok(tree::join(trace_id, parts).map(|run| RunTree { truncated: run.truncated || has_more, ..run }))
     }
 
-    pub(super) async fn decisions(&self, query: DecisionQuery) -> Result<DecisionPage, Error> {
-        let mut paging = Paging::new(query.page_size, &query.page_token)?;
-        let DecisionQuery { outcome, agent, .. } = query;
-        let wants_allowed = outcome.is_none_or(|outcome| outcome == DecisionOutcome::Allowed);
-        let wants_refused = outcome != Some(DecisionOutcome::Allowed);
-        let is_promising = |account: &Account| {
-            let knows = |agent: &weave_id::SpiffeId| {
-                account.agent() == agent || account.edges.iter().any(|(edge, _)| edge.peer == *agent)
-            };
-            agent.as_ref().is_none_or(knows)
-                && (wants_allowed || account.edges.iter().any(|(edge, _)| edge.counts.denials > 0))
-        };
-        let agents = self.latest_agents(is_promising).await?;
-        let mut lists: Vec<Vec<Filed>> = Vec::new();
-        for (kind, is_wanted) in [(Kind::Refused, wants_refused), (Kind::Allowed, wants_allowed)] {
-            if is_wanted {
-                lists.extend(self.read_each(kind, &agents).await?);
-            }
-        }
-        let until = paging.pin(lists.iter().flatten().map(|(_, at)| *at));
-        for filed in &mut lists {
-            filed.retain(|(decision, at)| {
-                *at <= until
-                    && self.is_kept(*at)
-                    && outcome.is_none_or(|outcome| decision.outcome == outcome)
-                    && agent
-                        .as_ref()
-                        .is_none_or(|agent| [&decision.caller, &decision.callee].contains(&agent))
-            });
-            filed.reverse();
-        }
-        let all = in_turns(lists, |(decision, at)| (Reverse(*at), decision.decision_id.clone()));
-        let mut decisions: Vec<_> = paging.page(&all).iter().map(|(decision, _)| decision.clone()).collect();
-        decisions.sort_by_key(|decision| Reverse(decision.time));
-        Ok(DecisionPage { next_page_token: paging.token_after(decisions.len(), all.len()), decisions })
-    }
-
-    async fn latest_agents(&self, fit: impl Fn(&Account) -> bool) -> Result<Vec<SpiffeId>, Error> {
-        let (accounts, _) = Account::latest(&self.shelf, AGENTS_IN_LISTS, fit).await?;
-        Ok(accounts.iter().map(|account| account.agent().clone()).collect())
-    }
-
-    async fn read_each<T: serde::de::DeserializeOwned>(
-        &self,
-        kind: Kind<'_>,
-        agents: &[SpiffeId],
-    ) -> Result<Vec<Vec<T>>, Error> {
-        let mut lists = Vec::new();
-        for some in agents.chunks(READS_AT_ONCE) {
-            let reads: Vec<_> = some.iter().map(|agent| self.shelf.get::<Vec<T>>(kind.of(agent))).collect();
-            lists.extend(try_join_all(reads).await?.into_iter().flatten());
-        }
-        Ok(lists)
-    }
-
-    fn is_kept(&self, since: Timestamp) -> bool {
+    pub(super) fn is_kept(&self, since: Timestamp) -> bool {
         Timestamp::now() < since.after(self.retention)
-    }
-}
-
-impl Paging {
-    fn new(size: Option<usize>, token: &str) -> Result<Self, Error> {
-        let size = size.unwrap_or(DEFAULT_PAGE_SIZE);
-        if !(1..=MAX_PAGE_SIZE).contains(&size) {
-            return Err(Error::invalid_field("pageSize", format!("must be from 1 to {MAX_PAGE_SIZE}")));
-        }
-        if token.is_empty() {
-            return Ok(Self { until: None, skip: 0, size });
-        }
-        let (until, skip) = (token.split_once('.'))
-            .and_then(|(until, skip)| until.parse().ok().zip(skip.parse().ok()))
-            .ok_or_else(|| Error::invalid_field("pageToken", "is not one that this hub gave"))?;
-        Ok(Self { until: Some(Timestamp::from_unix_millis(until)), skip, size })
-    }
-
-    /// The moment of the list: for a first page, that of its newest item.
-    fn pin(&mut self, times: impl Iterator<Item = Timestamp>) -> Timestamp {
-        *self.until.get_or_insert_with(|| times.max().unwrap_or_default())
-    }
-
-    fn page<'a, T>(&self, all: &'a [T]) -> &'a [T] {
-        let rest = all.get(self.skip..).unwrap_or_default();
-        rest.get(..self.size).unwrap_or(rest)
-    }
-
-    fn token_after(&self, taken: usize, total: usize) -> String {
-        let next = self.skip.saturating_add(taken);
-        let until = self.until.filter(|_| next < total);
-        until.map(|until| format!("{}.{next}", until.unix_millis())).unwrap_or_default()
     }
 }

@@ -17,8 +17,10 @@ use super::{
 
 /// Well under the idle timeouts of load balancers.
 pub(super) const WAIT: Duration = Duration::from_secs(20);
-/// How often an instance says again that tasks are waiting. It is believed for three times as long.
+/// How often an instance says again that tasks are waiting.
 pub(super) const APPROVALS_RENEWAL: Duration = Duration::from_secs(20);
+/// No request is open for longer.
+pub(super) const LONGEST_APPROVAL: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 /// Replicas hear of each other only through the store.
 const POLL: Duration = Duration::from_millis(250);
 const MAX_AGENTS: usize = 1000;
@@ -35,14 +37,17 @@ struct Waiting {
 struct Instance {
     id: u32,
     approvals: u32,
+    /// When it counts as silent.
     until: Timestamp,
 }
 
+/// The agent's latest word stands until its requests expire, since they stay open while it is stopped. The word
+/// of any other instance stands only while that instance renews it.
 pub(super) async fn note_approvals(shelf: &Shelf, agent: &SpiffeId, batch: &Batch) -> Result<(), Error> {
     let note = |waiting: Option<Waiting>| {
         let (now, id) = (Timestamp::now(), batch.id.instance);
         let mut instances = waiting.map(|waiting| waiting.instances).unwrap_or_default();
-        if batch.approvals.is_none() && !instances.iter().any(|instance| instance.id == id) {
+        if batch.approvals.is_none() && instances.is_empty() {
             return Ok((Change::Keep, ()));
         }
         instances.retain(|instance| instance.id != id && now < instance.until);
@@ -51,7 +56,9 @@ pub(super) async fn note_approvals(shelf: &Shelf, agent: &SpiffeId, batch: &Batc
         keep_last(&mut instances, MAX_INSTANCES);
         // So that a mere renewal does not look like a change.
         instances.sort_by_key(|instance| instance.id);
-        Ok(match instances.iter().map(|instance| instance.until).max() {
+        let open_until =
+            batch.approvals.and(batch.approvals_until).map(|at| at.min(now.after(LONGEST_APPROVAL)));
+        Ok(match instances.iter().map(|instance| instance.until).chain(open_until).max() {
             Some(until) => (Change::Put(Waiting { agent: agent.clone(), instances }, until), ()),
             None => (Change::Delete, ()),
         })
@@ -71,7 +78,9 @@ pub(super) async fn changes(
         if !cursor.is_empty() {
             tokio::time::sleep(POLL).await;
         }
-        let waiting: Vec<Waiting> = shelf.list(Kind::Approvals, MAX_AGENTS).await?;
+        let mut waiting: Vec<Waiting> = shelf.list(Kind::Approvals, MAX_AGENTS + 1).await?;
+        let truncated = waiting.len() > MAX_AGENTS;
+        waiting.truncate(MAX_AGENTS);
         let marks: Vec<_> = (waiting.iter())
             .flat_map(|one| one.instances.iter().map(|instance| json!([one.agent, instance.approvals])))
             .collect();
@@ -83,7 +92,14 @@ pub(super) async fn changes(
             let mut awaiting_approval: Vec<_> = waiting.into_iter().map(|one| one.agent).collect();
             awaiting_approval.sort();
             let [agents, activity, approvals] = changed;
-            return Ok(HubChanges { agents, activity, approvals, awaiting_approval, cursor: now.join(".") });
+            return Ok(HubChanges {
+                agents,
+                activity,
+                approvals,
+                awaiting_approval,
+                truncated,
+                cursor: now.join("."),
+            });
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use weave_a2a::Timestamp;
+use weave_agent::Decision;
 use weave_id::SpiffeId;
 
 use super::{CallRecord, CallState, DecisionOutcome, DecisionRecord, TaskLogLine};
@@ -38,7 +39,7 @@ pub struct Edge {
     pub calls: u64,
     /// Likewise.
     pub failures: u64,
-    /// The refusals of both ends' policies.
+    /// The denials of both ends' policies.
     pub denials: u64,
     /// When the hub last heard of it.
     pub last_seen: Timestamp,
@@ -56,7 +57,7 @@ pub struct Counts {
     pub calls: u64,
     /// Those of them that failed.
     pub failures: u64,
-    /// Refusals by its own policy.
+    /// Denials by its own policy.
     pub denials: u64,
 }
 
@@ -85,15 +86,18 @@ pub struct RunQuery {
     pub(super) page_token: String,
 }
 
-/// The latest runs. Agents take turns in filling the list, so that a busy one hides nobody.
+/// A page of runs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RunList {
-    /// Newest first within the page.
+    /// Newest first across all pages, by the start of each one's root.
     pub runs: Vec<RunSummary>,
     /// Empty on the last page.
     pub next_page_token: String,
+    /// Whether the hub holds more than it reads for one list, so that some may be missing.
+    #[serde(default)]
+    pub truncated: bool,
 }
 
 /// One trace in a line.
@@ -111,8 +115,11 @@ pub struct RunSummary {
     pub agents: Vec<SpiffeId>,
     /// Calls in it. One that both ends reported counts once.
     pub calls: usize,
-    /// Refusals in it.
+    /// Denials in it.
     pub denials: usize,
+    /// The ways in which its approval requests have ended, each once.
+    #[serde(default)]
+    pub approvals: Vec<Decision>,
 }
 
 /// One trace as a tree.
@@ -159,15 +166,18 @@ pub struct DecisionQuery {
     pub(super) page_token: String,
 }
 
-/// Some decisions. Agents take turns in filling the pages, each from its newest, so a busy one hides nobody.
+/// A page of decisions.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct DecisionPage {
-    /// Newest first within the page.
+    /// Newest first across all pages.
     pub decisions: Vec<DecisionRecord>,
     /// Empty on the last page.
     pub next_page_token: String,
+    /// Whether the hub holds more than it reads for one list, so that some may be missing.
+    #[serde(default)]
+    pub truncated: bool,
 }
 
 /// What has changed at the hub since the last such answer. The first says that everything has.
@@ -182,8 +192,12 @@ pub struct HubChanges {
     pub activity: bool,
     /// A task began or ceased to wait for approval.
     pub approvals: bool,
-    /// Every agent that now says it has a task waiting for approval. Ask these with `ListApprovals`.
+    /// The agents that last said they have a task waiting for approval, stopped ones too. Ask these with
+    /// `ListApprovals`.
     pub awaiting_approval: Vec<SpiffeId>,
+    /// Whether there are more such agents than one answer names.
+    #[serde(default)]
+    pub truncated: bool,
     pub(super) cursor: String,
 }
 

@@ -71,6 +71,16 @@ impl<E: Executor> Engine<E> {
 }
 
 impl Head {
+    /// The decision of each request that is closed, or `None` if it expired. A task that has ended has none.
+    #[doc(hidden)]
+    pub fn closed_approvals(&self) -> impl Iterator<Item = Option<&Value>> {
+        self.approvals.iter().filter_map(|approval| match &approval.standing {
+            Standing::Open(_) => None,
+            Standing::Decided(decision) => Some(Some(&**decision)),
+            Standing::Expired => Some(None),
+        })
+    }
+
     pub(crate) fn approval(&self, id: &str) -> Option<&Approval> {
         self.approvals.iter().find(|approval| approval.id == id)
     }

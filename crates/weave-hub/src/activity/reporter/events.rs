@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use weave_a2a::{ErrorKind, TaskState, Timestamp};
 use weave_agent::{
     Observer,
-    observe::{CallBegan, CallEnded, Decided, Outcome, RequestEnded, Span, TaskEvent},
+    observe::{ApprovalDecided, CallBegan, CallEnded, Decided, Outcome, RequestEnded, Span, TaskEvent},
 };
 use weave_authz::{Direction, RefusalKind};
 use weave_id::SpiffeId;
@@ -14,6 +14,7 @@ use super::Reporter;
 use crate::activity::{CallRecord, CallState, Counts, DecisionOutcome, DecisionRecord, record::Entry};
 
 const MAX_UNFINISHED: usize = 256;
+const MAX_RULINGS: usize = 256;
 /// Allowed reads, such as polls, would bury the decisions that matter.
 const READS: [&str; 4] = ["Get", "List", "Subscribe", "Watch"];
 const ONE_CALL: Counts = Counts { calls: 1, failures: 0, denials: 0 };
@@ -48,11 +49,26 @@ impl Observer for Reporter {
             trace_id: Some(event.span.trace_id.to_string()),
             span_id: event.span.parent_id.map(|id| id.to_string()),
             task_id: event.task_id.map(ToString::to_string),
+            answer: None,
         };
-        if decision.is_refusal() {
+        if outcome == DecisionOutcome::Denied {
             self.0.outbox.lock().count(decision.direction, decision.peer(), ONE_DENIAL);
         }
+        if event.allowed && event.direction == Direction::Inbound && event.operation == "DecideApproval" {
+            let mut rulings = self.0.rulings.lock();
+            rulings.truncate(MAX_RULINGS - 1);
+            rulings.push_front(decision.clone());
+        }
         self.note(Entry::Decision(decision));
+    }
+
+    /// Sends the decision that let the approver in once more, with the answer.
+    fn approval_decided(&self, event: &ApprovalDecided<'_>) {
+        let ruling = self.0.rulings.lock().iter().find(|one| one.decision_id == event.decision_id).cloned();
+        if let Some(ruling) = ruling {
+            let (answer, task_id) = (Some(event.answer), Some(event.task_id.to_string()));
+            self.note(Entry::Decision(DecisionRecord { answer, task_id, ..ruling }));
+        }
     }
 
     /// A message that made no task: it was refused, or answered at once.
@@ -88,6 +104,7 @@ impl Observer for Reporter {
             task_id: Some(event.task_id.to_string()),
             parent_span_id: event.caller_span_id.map(|id| id.to_string()),
             request_span_id: event.span.parent_id.map(|id| id.to_string()),
+            approvals: event.approvals.to_vec(),
             ..running(Direction::Inbound, event.caller, event.agent, event.capability, &event.span)
         };
         self.note_call(call, state, event.duration);
@@ -191,6 +208,7 @@ fn running(
         span_id: span.span_id.to_string(),
         parent_span_id: span.parent_id.map(|id| id.to_string()),
         request_span_id: None,
+        approvals: Vec::new(),
     }
 }
 

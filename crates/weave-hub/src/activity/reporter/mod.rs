@@ -4,7 +4,7 @@ mod events;
 mod outbox;
 mod sender;
 
-use std::{fmt, sync::Arc};
+use std::{collections::VecDeque, fmt, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -12,7 +12,7 @@ use weave_a2a::async_trait;
 use weave_agent::{AgentBuilder, AgentHandle, Companion};
 
 use self::{events::Unfinished, outbox::Outbox, sender::Sender};
-use super::{TaskLogLine, batch::REPORT_RECORDS, record::Entry};
+use super::{DecisionRecord, TaskLogLine, batch::REPORT_RECORDS, record::Entry};
 use crate::HubClient;
 
 /// Tells the hub of one agent's calls, decisions and task logs. Cheap to clone.
@@ -32,6 +32,8 @@ struct Shared {
     hub: HubClient,
     outbox: Mutex<Outbox>,
     unfinished: Mutex<Unfinished>,
+    /// The latest decisions that let an approver answer, newest first.
+    rulings: Mutex<VecDeque<DecisionRecord>>,
     news: Notify,
 }
 
@@ -46,6 +48,7 @@ impl Reporter {
             hub,
             outbox: Mutex::default(),
             unfinished: Mutex::default(),
+            rulings: Mutex::default(),
             news: Notify::new(),
         }))
     }

@@ -38,12 +38,23 @@ struct Lane {
 
 impl Outbox {
     pub(super) fn push(&mut self, entry: Entry) {
-        let (peer, weight) = (entry.peer().cloned(), entry.weight());
+        let (peer, mut weight) = (entry.peer().cloned(), entry.weight());
         let has_lane = self.lanes.len() < MAX_LANES || self.lanes.contains_key(&peer);
         let lane = self.lanes.entry(peer.filter(|_| has_lane)).or_default();
-        let is_outdated = |(earlier, _): &&mut (Entry, usize)| matches!((earlier, &entry), (Entry::Call(earlier), Entry::Call(call)) if earlier.span_id == call.span_id);
-        let freed = match lane.entries.iter_mut().rev().take(LOOK_BACK).find(is_outdated) {
-            Some(earlier) => std::mem::replace(earlier, (entry, weight)).1,
+        let earlier = lane.entries.iter_mut().rev().take(LOOK_BACK).find_map(|(earlier, weight)| {
+            match (earlier, &entry) {
+                (Entry::Call(earlier), Entry::Call(newer)) if earlier.span_id == newer.span_id => {
+                    Some((earlier, weight, newer))
+                }
+                _ => None,
+            }
+        });
+        let freed = match earlier {
+            Some((earlier, earlier_weight, newer)) => {
+                earlier.update(newer);
+                weight = earlier.weight();
+                std::mem::replace(earlier_weight, weight)
+            }
             None => {
                 lane.entries.push_back((entry, weight));
                 0

@@ -8,7 +8,7 @@ use std::{
 
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep, timeout};
-use weave_a2a::ErrorKind;
+use weave_a2a::{ErrorKind, Timestamp};
 use weave_agent::{AgentHandle, CallError};
 
 use super::Shared;
@@ -16,7 +16,7 @@ use crate::{
     HubClient,
     activity::{
         batch::{Batch, BatchId, MAX_ENTRIES, REPORT_RECORDS},
-        watch::APPROVALS_RENEWAL,
+        watch::{APPROVALS_RENEWAL, LONGEST_APPROVAL},
     },
 };
 
@@ -38,16 +38,35 @@ pub(super) struct Sender {
     /// Kept until the hub has answered, and sent again under the same ID, so that nothing counts twice.
     unsent: Option<Batch>,
     /// What the hub was last told of approvals.
-    approvals: Option<u32>,
+    approvals: Option<Approvals>,
+    /// The first batch goes even if empty, since the hub may still hold an earlier process's word on approvals.
+    has_reported: bool,
     /// How many drops the log has been told of, and when.
     warned: (u64, Option<Instant>),
+}
+
+/// Says that tasks wait for approval.
+#[derive(Clone, Copy)]
+struct Approvals {
+    /// Changes when they do.
+    mark: u32,
+    until: Timestamp,
 }
 
 impl Sender {
     pub(super) fn new(shared: Arc<Shared>, agent: AgentHandle) -> Self {
         let (hub, last_id) =
             (shared.hub.with_timeout(REQUEST_TIMEOUT), BatchId { instance: fastrand::u32(..), sequence: 0 });
-        Self { shared, hub, agent, last_id, unsent: None, approvals: None, warned: (0, None) }
+        Self {
+            shared,
+            hub,
+            agent,
+            last_id,
+            unsent: None,
+            approvals: None,
+            has_reported: false,
+            warned: (0, None),
+        }
     }
 
     pub(super) async fn run(mut self) {
@@ -90,9 +109,10 @@ impl Sender {
     }
 
     async fn send_the_rest(&mut self) {
+        // Requests stay open while their agent is stopped.
+        let approvals = self.approvals_now().await;
         loop {
-            // This instance can be asked for no approval any more.
-            match self.send(None).await {
+            match self.send(approvals).await {
                 Ok(()) if !self.shared.outbox.lock().is_empty() => {}
                 Err(CallError::RateLimited(refusal)) => pause(refusal.retry_after().unwrap_or(LINGER)).await,
                 Ok(()) | Err(_) => return,
@@ -105,22 +125,22 @@ impl Sender {
         self.shared.outbox.lock().len() >= MAX_ENTRIES / 4
     }
 
-    async fn send(&mut self, approvals: Option<u32>) -> Result<(), CallError> {
+    async fn send(&mut self, approvals: Option<Approvals>) -> Result<(), CallError> {
         let batch = match &mut self.unsent {
             Some(batch) => batch,
             none => {
                 let batch = self.shared.outbox.lock().take();
-                if batch.is_empty() && approvals.is_none() && self.approvals.is_none() {
+                if batch.is_empty() && approvals.is_none() && self.approvals.is_none() && self.has_reported {
                     return Ok(());
                 }
                 self.last_id.sequence += 1;
                 none.insert(Batch { id: self.last_id, ..batch })
             }
         };
-        batch.approvals = approvals;
+        (batch.approvals, batch.approvals_until) = approvals.map(|now| (now.mark, now.until)).unzip();
         match self.hub.ask::<IgnoredAny>(REPORT_RECORDS, &*batch).await {
             Ok(_) => {
-                (self.unsent, self.approvals) = (None, approvals);
+                (self.unsent, self.approvals, self.has_reported) = (None, approvals, true);
                 // What one batch could not hold must not wait for the next event.
                 if !self.shared.outbox.lock().is_empty() {
                     self.shared.news.notify_one();
@@ -138,14 +158,17 @@ impl Sender {
     }
 
     /// Asks the task store, which also knows of the tasks that began to wait before a restart.
-    async fn approvals_now(&self) -> Option<u32> {
+    async fn approvals_now(&self) -> Option<Approvals> {
         let asked = self.shared.outbox.lock().approvals_asked;
         let Ok(tasks) = self.agent.tasks_awaiting_approval(WATCHED_APPROVALS).await else {
             return self.approvals;
         };
         let mut hasher = DefaultHasher::new();
-        (&tasks, asked).hash(&mut hasher);
-        (!tasks.is_empty()).then(|| hasher.finish() as u32)
+        asked.hash(&mut hasher);
+        tasks.iter().for_each(|(task, _)| task.hash(&mut hasher));
+        let unseen = (tasks.len() >= WATCHED_APPROVALS).then(|| Timestamp::now().after(LONGEST_APPROVAL));
+        let until = tasks.iter().map(|(_, expires_at)| *expires_at).chain(unseen).max()?;
+        Some(Approvals { mark: hasher.finish() as u32, until })
     }
 
     fn warn_of_drops(&mut self) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weave_agent::{AgentBuilder, Approval, CallError, Capability, Context, Ruling};
+use weave_agent::{AgentBuilder, Approval, CallError, Capability, Context, Decision, Ruling};
 use weave_authz::Verdict;
 use weave_hub::{CallState, DecisionOutcome, Reporter, TaskLogLine};
 use weave_tasks::SqliteStore;
@@ -146,10 +146,30 @@ async fn a_task_that_waits_for_approval_is_found_through_the_hub() {
     until(async || tower.awaiting().await.is_empty()).await;
     let is_done = |run: RunTree| run.nodes.iter().all(|node| node.call.state == CallState::Completed);
     until(async || tower.latest().await.is_some_and(is_done)).await;
+    assert_eq!(tower.latest().await.unwrap().summary.approvals, [Decision::Approved]);
+    let decisions = tower.operator.decisions(&DecisionQuery::default()).await.unwrap().decisions;
+    let answers: Vec<_> = decisions.iter().filter_map(|decision| decision.answer).collect();
+    assert_eq!(answers, [Decision::Approved]);
 }
 
 #[tokio::test]
-async fn a_waiting_task_is_announced_again_after_its_agent_restarts() {
+async fn a_decision_that_failed_is_listed_and_is_no_denial() {
+    let tower = Tower::open().await;
+    let back = start(&tower.fleet, "back").await;
+    back.party.policy.set(|input| match input.operation() {
+        "ReportRecords" => Verdict::allow(),
+        _ => Verdict::policy_error("division by zero"),
+    });
+    ask(&tower.fleet, "back", "echo", "").await.unwrap_err();
+    back.agent.stop().await;
+
+    assert_eq!(tower.edge("user/ada", "back").await.unwrap().denials, 0);
+    assert_eq!(tower.latest().await.unwrap().summary.denials, 0);
+    assert_eq!(tower.decision_ids(DecisionQuery::default().outcome(DecisionOutcome::Failed)).await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_waiting_task_stays_announced_while_its_agent_is_stopped() {
     let (tower, folder) = (Tower::open().await, tempfile::tempdir().unwrap());
     let store = Arc::new(SqliteStore::open(folder.path().join("back.db")).await.unwrap());
     let back = start_with(&tower.fleet, "back", |builder| builder.task_log(store.clone())).await;
@@ -159,7 +179,7 @@ async fn a_waiting_task_is_announced_again_after_its_agent_restarts() {
     }
     until(async || tower.awaiting().await == [id("back")]).await;
     back.agent.stop().await;
-    assert!(tower.awaiting().await.is_empty());
+    assert_eq!(tower.awaiting().await, [id("back")]);
 
     let _back = start_with(&tower.fleet, "back", |builder| builder.task_log(store)).await;
     until(async || tower.awaiting().await == [id("back")]).await;

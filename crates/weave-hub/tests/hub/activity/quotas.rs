@@ -30,7 +30,7 @@ async fn a_flood_of_runs_evicts_only_its_senders_and_the_store_stops_growing() {
     assert_eq!(tower.dropped("flood").await.unwrap().evicted, 270);
     assert_eq!(tower.dropped("quiet").await, None);
     assert!(tower.run(100).await.is_none() && tower.run(839).await.is_some());
-    assert!(tower.traces(RunQuery::default().page_size(2)).await.contains(&trace(1)));
+    assert_eq!(tower.traces(RunQuery::default().page_size(200)).await.last(), Some(&trace(1)));
 }
 
 #[tokio::test]

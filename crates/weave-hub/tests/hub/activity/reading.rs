@@ -130,3 +130,47 @@ async fn a_watcher_hears_of_a_new_agent() {
     let news = tower.operator.watch(Some(&first)).await.unwrap();
     assert!(news.agents && !news.activity && !news.approvals);
 }
+
+#[tokio::test]
+async fn runs_and_decisions_are_newest_first_across_pages() {
+    let tower = Tower::open().await;
+    let mut random = fastrand::Rng::with_seed(7);
+    let at = |second: u32| json!(Timestamp::from_unix_millis(1_700_000_000_000 + i64::from(second) * 1000));
+    let mut numbers: Vec<u32> = (1..=40).collect();
+    random.shuffle(&mut numbers);
+    // A run begins at its own second, and reaches the agent `last` at any later one.
+    let (mut first, mut last) = ([Vec::new(), Vec::new()], Vec::new());
+    for &number in &numbers {
+        let (index, name) = if number % 8 == 0 { (0, "quiet") } else { (1, "busy") };
+        let later = at(number + random.u32(0..30));
+        let outcome = if number % 3 == 0 { "denied" } else { "allowed" };
+        first[index].extend([
+            with(task("a", name, number, 1), "startedAt", at(number)),
+            with(under(1, call(name, "last", number, 2)), "startedAt", later.clone()),
+            with(decision("a", name, &trace(number), outcome), "time", at(number)),
+        ]);
+        last.push(with(under(2, task(name, "last", number, 3)), "startedAt", later));
+    }
+    let [quiet, busy] = first;
+    for (name, entries) in [("last", last), ("busy", busy), ("quiet", quiet)] {
+        tower.scribe(name).report(entries).await;
+    }
+
+    let newest_first: Vec<_> = (1..=40).rev().map(trace).collect();
+    for query in [RunQuery::default(), RunQuery::default().agent(id("last"))] {
+        let (mut query, mut traces) = (query.page_size(7), Vec::new());
+        for _ in 0..6 {
+            let page = tower.operator.runs(&query).await.unwrap();
+            traces.extend(page.runs.into_iter().map(|run| run.trace_id));
+            query = query.page_token(page.next_page_token);
+        }
+        assert_eq!(traces, newest_first);
+    }
+    let (mut query, mut ids) = (DecisionQuery::default().page_size(7), Vec::new());
+    for _ in 0..6 {
+        let page = tower.operator.decisions(&query).await.unwrap();
+        ids.extend(page.decisions.into_iter().map(|decision| decision.decision_id));
+        query = query.page_token(page.next_page_token);
+    }
+    assert_eq!(ids, newest_first);
+}
