@@ -49,6 +49,22 @@ await page.route(
     },
 );
 
+/**
+ * The slowest double click that does harm: the second half comes once the page has answered the first.
+ * @param {import("playwright-core").Locator} element
+ */
+async function clickTwice(element) {
+    await element.hover();
+    const [node, label] = [await element.elementHandle(), await element.textContent()];
+    await element.click();
+    await page.waitForFunction(({ node, label }) => !node?.isConnected || node.textContent !== label, {
+        node,
+        label,
+    });
+    await page.mouse.down();
+    await page.mouse.up();
+}
+
 /** @param {{do: string, at?: string, with?: string}} command */
 async function perform({ do: verb, at = "body", with: value = "" }) {
     const element = page.locator(at).first();
@@ -57,6 +73,10 @@ async function perform({ do: verb, at = "body", with: value = "" }) {
             return void (await page.goto(value));
         case "click":
             return element.click();
+        case "click twice":
+            return clickTwice(element);
+        case "reload":
+            return void (await page.reload());
         case "fill":
             return element.fill(value);
         case "press":

@@ -119,3 +119,25 @@ async fn an_agent_of_one_hub_is_found_reported_on_and_suspended_at_the_other() {
     let refusal = eventually(async || call().await.err()).await;
     assert!(refusal.to_string().contains("the caller is suspended"), "{refusal}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; run by cargo xtask interop"]
+async fn a_new_replica_of_an_agent_refuses_a_suspended_caller_while_the_hub_is_down() {
+    let (mut fleet, database) = (Fleet::default(), Postgres::new().await);
+    let mut hub = Replica::start(&mut fleet, &database, "hub").await;
+    let membership = json!({"address": hub.process.address});
+    let replica = |directory: &str| {
+        json!({"agent": {"data_dir": directory}, "tasks": {"store": database.url()}, "hub": membership})
+    };
+    let _first = fleet.serve_with("member", replica("first")).await.unwrap();
+    let planner = fleet.caller("planner").await;
+    hub.operator.set_standing(&StandingChange::of(id("planner")).suspend("leaks")).await.unwrap();
+    eventually(async || planner.call::<_, Value>("member", "echo", "hi").await.err()).await;
+
+    hub.process.kill().await;
+    let _second = fleet.serve_with("member", replica("second")).await.unwrap();
+    let (planner, honest) = (fleet.caller("planner").await, fleet.caller("honest").await);
+    eventually(async || honest.call::<_, Value>("member", "echo", "hi").await.ok()).await;
+    let refusal = planner.call::<_, Value>("member", "echo", "hi").await.unwrap_err();
+    assert!(refusal.to_string().contains("the caller is suspended"), "{refusal}");
+}

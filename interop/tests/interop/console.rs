@@ -1,9 +1,14 @@
 //! Chromium opens `weave console`, over a hub and agents that are processes of their own.
 
+mod truth;
+
 use std::{path::PathBuf, time::Duration};
 
 use serde_json::{Value, json};
-use weave::{Config, agent::CallError};
+use weave::{
+    Config,
+    agent::{CallError, Outbound},
+};
 
 use crate::harness::{Browser, Domain, Process, in_time};
 
@@ -44,12 +49,17 @@ impl Fleet {
     }
 
     /// Starts a reference agent, and waits until the open page lists it.
-    async fn add(&mut self, name: &str, agent: Value) {
+    async fn add(&mut self, name: &str, mut sections: Value) {
         self.browser.click("nav >> text=Agents").await;
-        let sections = json!({"agent": agent, "server": loopback(), "hub": self.membership});
+        (sections["server"], sections["hub"]) = (loopback(), self.membership.clone());
         let config = self.domain.config(name, sections);
         self.agents.push(Process::start(Process::binary("reference-agent").arg(config)));
         self.browser.read(&format!("article[aria-label={name}] >> text=Healthy")).await;
+    }
+
+    async fn client(&self) -> Outbound {
+        let config = self.domain.config("client", json!({"hub": self.membership}));
+        Config::from_file(config).unwrap().outbound().await.unwrap()
     }
 
     /// Has `agent` call a capability of `worker`, and gives the output.
@@ -59,8 +69,7 @@ impl Fleet {
         capability: &'static str,
         input: Value,
     ) -> impl Future<Output = Result<Value, CallError>> + use<> {
-        let config = self.domain.config("client", json!({"hub": self.membership}));
-        let outbound = Config::from_file(config).unwrap().outbound().await.unwrap();
+        let outbound = self.client().await;
         let relay = json!({"target": "worker", "capability": capability, "input": input});
         let call = outbound.call(agent, "relay", &relay).timeout(CALL_TIMEOUT);
         let running = tokio::spawn(call.into_future());
@@ -81,7 +90,7 @@ fn weave(config: PathBuf, command: &str) -> Process {
 async fn a_denied_call_is_found_markup_stays_text_and_a_caller_is_suspended() {
     let mut fleet = Fleet::open().await;
     fleet.add("worker", json!({})).await;
-    fleet.add("outcast", json!({"description": MARKUP})).await;
+    fleet.add("outcast", json!({"agent": {"description": MARKUP}})).await;
     assert_eq!(fleet.browser.read("article[aria-label=outcast] .description").await, MARKUP);
     assert_eq!(fleet.browser.count("main :is(img, script, b)").await, 0);
 

@@ -21,6 +21,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("views.css", CSS),
     asset!("api.js", SCRIPT),
     asset!("app.js", SCRIPT),
+    asset!("buttons.js", SCRIPT),
     asset!("dom.js", SCRIPT),
     asset!("format.js", SCRIPT),
     asset!("graph.js", SCRIPT),

@@ -16,25 +16,23 @@ use super::{
 
 const AGENT_TIMEOUT: Duration = Duration::from_secs(10);
 const AGENT_PATIENCE: Duration = Duration::from_secs(3);
-/// An agent's pages may be empty, and need not end.
-const MAX_PAGES: usize = 50;
-const MAX_REQUESTS: usize = 50;
-/// Of one agent's actions, as they are shown. The one that crosses it is the last.
-const MAX_SHOWN_BYTES: usize = 1 << 20;
 /// What an agent built on Weave lets a capability ask about.
 const MAX_ACTION_BYTES: usize = 64 << 10;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Whose {
     agent: SpiffeId,
+    #[serde(default)]
+    page_token: String,
 }
 
+/// One of the agent's own pages, which may be empty before the last.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Inbox {
     requests: Vec<Shown>,
-    /// Whether the agent may have more.
-    truncated: bool,
+    next_page_token: String,
 }
 
 #[derive(Serialize)]
@@ -67,7 +65,11 @@ pub(super) struct Verdict {
 
 pub(super) async fn list(State(operator): State<Operator>, Body(whose): Body<Whose>) -> Answer<Inbox> {
     let approvals = approvals_of(&operator, &whose.agent)?;
-    timeout(AGENT_TIMEOUT, read(&approvals)).await.map_err(|_| Problem::timed_out())?.map(Json)
+    let page = timeout(AGENT_TIMEOUT, approvals.list(&whose.page_token))
+        .await
+        .map_err(|_| Problem::timed_out())??;
+    let requests = page.approvals.into_iter().map(show).collect::<Result<_, _>>()?;
+    Ok(Json(Inbox { requests, next_page_token: page.next_page_token }))
 }
 
 pub(super) async fn decide(
@@ -92,26 +94,6 @@ pub(super) async fn decide(
 
 fn approvals_of(operator: &Operator, agent: &SpiffeId) -> Result<Approvals, Problem> {
     Ok(operator.outbound.approvals(agent.as_str())?.with_patience(AGENT_PATIENCE))
-}
-
-async fn read(approvals: &Approvals) -> Result<Inbox, Problem> {
-    let (mut requests, mut token, mut bytes) = (Vec::new(), String::new(), 0);
-    for _ in 0..MAX_PAGES {
-        let page = approvals.list(&token).await?;
-        for request in page.approvals {
-            if requests.len() >= MAX_REQUESTS || bytes >= MAX_SHOWN_BYTES {
-                return Ok(Inbox { requests, truncated: true });
-            }
-            let shown = show(request)?;
-            bytes += shown.action.len() + shown.title.len();
-            requests.push(shown);
-        }
-        token = page.next_page_token;
-        if token.is_empty() {
-            break;
-        }
-    }
-    Ok(Inbox { requests, truncated: !token.is_empty() })
 }
 
 fn show(mut request: ApprovalRequest) -> Result<Shown, Problem> {

@@ -1,6 +1,6 @@
 //! The console's server, spoken to as a browser would. The page itself is tested in `interop/`.
 
-use std::net::SocketAddr;
+use std::{collections::HashSet, net::SocketAddr};
 
 use serde_json::{Value, json};
 use tokio::{
@@ -278,15 +278,24 @@ async fn an_answer_goes_to_the_agent_without_a_hub_and_counts_only_for_the_actio
 }
 
 #[tokio::test]
-async fn an_inbox_holds_fifty_requests_of_an_agent_and_says_that_there_are_more() {
+async fn an_inbox_gives_every_request_page_by_page() {
     let fleet = Fleet::new();
     let _worker = worker(&fleet).await;
-    for number in 0..51 {
+    for number in 0..110 {
         drop(deploy(&fleet, json!({"number": number})).await);
     }
     let desk = Desk::open(&fleet.operator()).await;
-    let inbox = desk.ask("approvals", json!({"agent": id("worker")})).await.unwrap();
-    assert_eq!((inbox["requests"].as_array().unwrap().len(), &inbox["truncated"]), (50, &json!(true)));
+    let (mut actions, mut token) = (HashSet::new(), json!(""));
+    loop {
+        let mut page =
+            desk.ask("approvals", json!({"agent": id("worker"), "pageToken": token})).await.unwrap();
+        actions.extend(page["requests"].as_array().unwrap().iter().map(|one| one["action"].to_string()));
+        token = page["nextPageToken"].take();
+        if token == "" {
+            break;
+        }
+    }
+    assert_eq!(actions.len(), 110);
 }
 
 #[tokio::test]

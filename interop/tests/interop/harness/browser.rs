@@ -22,6 +22,15 @@ impl Browser {
         self.perform(json!({"do": "click", "at": at})).await;
     }
 
+    /// Clicks, and clicks at the same place again as soon as another element or label is there.
+    pub(crate) async fn click_twice(&mut self, at: &str) {
+        self.perform(json!({"do": "click twice", "at": at})).await;
+    }
+
+    pub(crate) async fn reload(&mut self) {
+        self.perform(json!({"do": "reload"})).await;
+    }
+
     pub(crate) async fn fill(&mut self, at: &str, text: &str) {
         self.perform(json!({"do": "fill", "at": at, "with": text})).await;
     }

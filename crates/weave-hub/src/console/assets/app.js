@@ -1,14 +1,15 @@
 // The frame of the page, and which view is in it.
 
 import { takeToken } from "./api.js";
+import { drawGuarded, guardButtons } from "./buttons.js";
 import { draw, h } from "./dom.js";
 import { hrefOf, nameOf, setOwnDomain } from "./format.js";
 import * as inbox from "./inbox.js";
-import { ask, link, onRedraw, redraw, watch } from "./live.js";
+import { ask, link, onRedraw, prefetch, redraw, watch } from "./live.js";
 import { empty, heading, icon, notice } from "./parts.js";
 import { agentView } from "./views/agent.js";
 import { agentsView } from "./views/agents.js";
-import { approvalsView } from "./views/approvals.js";
+import { approvalsView, showFirstRequests } from "./views/approvals.js";
 import { decisionsView } from "./views/decisions.js";
 import { overviewView } from "./views/overview.js";
 import { runView } from "./views/run.js";
@@ -57,6 +58,7 @@ function navigate() {
     redraw();
     if (before.key === route.key && before.query.page === route.query.page) return;
     inbox.clearSettled();
+    showFirstRequests();
     queueMicrotask(() => {
         scrollTo(0, 0);
         focusHeading();
@@ -72,19 +74,21 @@ function page() {
     if (session.value) setOwnDomain(session.value.hub);
     if (session.error?.status === 401 || link.error?.status === 401) return locked();
     const [section, view] = VIEWS.get(route.name) ?? ["", lost];
-    const waiting = inbox.openCount();
+    const waiting = inbox.tally();
     const label = SECTIONS.find(([name]) => name === section)?.[1];
     document.title = `${waiting ? `(${waiting}) ` : ""}${label ? `${label} · ` : ""}Weave console`;
+    const content = session.value && view(route.query);
+    prefetch(() => [agentsView({}), runsView({}), decisionsView({}), overviewView({})]);
     return [
         h("button.skip", { type: "button", on: { click: focusHeading } }, "Skip to content"),
         sidebar(section, waiting, session.value?.operator),
-        h("main", null, banner(), h("div.view", { key: route.key }, session.value && view(route.query))),
+        h("main", null, banner(), h("div.view", { key: route.key }, content)),
     ];
 }
 
 /**
  * @param {string} section
- * @param {number} waiting
+ * @param {string} waiting
  * @param {string | undefined} operator
  */
 function sidebar(section, waiting, operator) {
@@ -94,7 +98,7 @@ function sidebar(section, waiting, operator) {
             { href: hrefOf(name), "aria-current": name === section && "page" },
             icon(name),
             label,
-            name === "approvals" && waiting > 0 && h("span.tally", null, waiting),
+            name === "approvals" && waiting && h("span.tally", null, waiting),
         ),
     );
     const [tone, state] = link.error
@@ -135,6 +139,7 @@ function banner() {
             "It must be an operator there, and policy must allow it.",
         );
     }
+    if (link.error.status === 429) return say("The hub is busy.", "What you see is the last that was known.");
     return say("The hub is down.", "Calls between agents go on. What you see is the last that was known.");
 }
 
@@ -168,7 +173,8 @@ function switchTheme() {
 
 takeToken();
 document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "";
-onRedraw(() => draw(document.body, page()));
+guardButtons();
+onRedraw(() => drawGuarded(() => draw(document.body, page())));
 addEventListener("hashchange", navigate);
 navigate();
 watch(inbox.follow);

@@ -35,7 +35,7 @@ function describe({ caller, callee, calls, failures, denials }) {
 
 /**
  * @param {Edge[]} edges
- * @param {Map<string, Agent>} agents What is known of the nodes.
+ * @param {Map<string, Agent | null>} agents What is known of the nodes. Null is for one that is not registered.
  * @param {string[]} waiting The agents that wait for approval.
  */
 export function graph(edges, agents, waiting) {
@@ -126,7 +126,7 @@ function label(edge, at) {
 
 /**
  * @param {{id: string, column: number, y: number}} place
- * @param {Agent | undefined} agent
+ * @param {Agent | null | undefined} agent
  * @param {boolean} isWaiting
  */
 function node({ id, column, y }, agent, isWaiting) {
@@ -146,14 +146,14 @@ function node({ id, column, y }, agent, isWaiting) {
 }
 
 /**
- * @param {Agent | undefined} agent
+ * @param {Agent | null | undefined} agent
  * @param {boolean} isWaiting
  */
 function condition(agent, isWaiting) {
     if (agent?.standing?.suspension) return ["bad", "suspended"];
     if (agent?.health === "down") return ["bad", "down"];
     if (isWaiting) return ["warn", "awaits approval"];
-    if (!agent) return ["plain", "not registered"];
+    if (!agent) return ["plain", agent === null ? "not registered" : "state unknown"];
     if (agent.health === "degraded") return ["warn", "degraded"];
     return ["good", counted(agent.capabilities.length, "capability", "capabilities")];
 }

@@ -38,7 +38,8 @@ const STATES = {
     approved: ["good", "Approved"],
     rejected: ["bad", "Rejected"],
     changes_requested: ["info", "Changes requested"],
-    gone: ["plain", "No longer open"],
+    expired: ["plain", "Expired"],
+    gone: ["plain", "No longer open to you"],
 };
 
 /** @param {keyof typeof ICONS} name */
@@ -115,13 +116,15 @@ export function notice(tone, ...words) {
  * @param {Asked<T>} asked
  * @param {(value: T) => Child} view
  */
-export function loaded({ value, error }, view) {
+export function loaded({ value, error, readAt }, view) {
     if (value === undefined) {
         if (error) return empty("warning", "This cannot be shown", error.message);
         return h("div.loading", { role: "status" }, "Loading…");
     }
-    // While the link is down, the banner says so for all.
-    const stale = error && !link.error && notice("warn", `This may be out of date: ${error.message}`);
+    // While the link is down, the banner gives the reason for all.
+    const stale = link.error
+        ? readAt && h("p.footnote", null, "Last read ", when(readAt), ".")
+        : error && notice("warn", `This may be out of date: ${error.message}`);
     return h("div.loaded", null, stale, view(value));
 }
 
@@ -185,6 +188,12 @@ export function pager(view, query, next) {
             h("a.button", { key: "first", href: hrefOf(view, { ...query, page: "" }) }, "First page"),
         next && h("a.button", { key: "next", href: hrefOf(view, { ...query, page: next }) }, "Next page"),
     );
+}
+
+/** @param {boolean} truncated */
+export function partial(truncated) {
+    const words = "More agents report than one list can read. An agent's page leads to its own list.";
+    return truncated && h("p.footnote", null, words);
 }
 
 /**

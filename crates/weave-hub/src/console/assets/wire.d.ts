@@ -4,6 +4,7 @@ export type Health = "healthy" | "degraded" | "down";
 export type CallState =
     "running" | "awaiting_approval" | "waiting" | "completed" | "failed" | "canceled" | "denied";
 export type Ruling = "approved" | "rejected" | "changes_requested";
+export type Ending = Ruling | "expired";
 
 export interface Standing {
     subject: string;
@@ -59,6 +60,7 @@ export interface Call {
     startedAt: string;
     endedAt?: string;
     spanId: string;
+    approvals?: Ending[];
 }
 
 export interface Decision {
@@ -72,6 +74,7 @@ export interface Decision {
     reason?: string;
     time: string;
     traceId?: string;
+    answer?: Ruling;
 }
 
 export interface RunSummary {
@@ -81,6 +84,7 @@ export interface RunSummary {
     agents: string[];
     calls: number;
     denials: number;
+    approvals: Ending[];
 }
 
 export interface RunNode {
@@ -96,6 +100,7 @@ export interface Changes {
     activity: boolean;
     approvals: boolean;
     awaitingApproval: string[];
+    truncated: boolean;
 }
 
 export interface ApprovalRequest {
@@ -119,9 +124,9 @@ export interface Answers {
     standing: { standing: Standing | null };
     "set-standing": Standing;
     edges: { edges: Edge[]; dropped: Dropped[]; truncated: boolean };
-    runs: { runs: RunSummary[]; nextPageToken: string };
+    runs: { runs: RunSummary[]; nextPageToken: string; truncated: boolean };
     run: { summary: RunSummary; nodes: RunNode[]; decisions: Decision[]; truncated: boolean };
-    decisions: { decisions: Decision[]; nextPageToken: string };
-    approvals: { requests: ApprovalRequest[]; truncated: boolean };
+    decisions: { decisions: Decision[]; nextPageToken: string; truncated: boolean };
+    approvals: { requests: ApprovalRequest[]; nextPageToken: string };
     decide: { decision: Ruling };
 }

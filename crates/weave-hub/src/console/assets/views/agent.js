@@ -14,6 +14,8 @@ import { badges } from "./agents.js";
 
 /** @type {{subject: string, message: string} | undefined} */
 let failure;
+/** The changes that have been sent and not answered. */
+const underWay = new Set();
 
 /** @param {Query} query */
 export function agentView({ id = "" }) {
@@ -102,15 +104,24 @@ function capability({ name, description, tags, inputSchema, outputSchema }) {
 function standingPanel(subject, standing) {
     /** @type {(what: object, filled?: HTMLFormElement) => Promise<void>} */
     const change = async (what, filled) => {
+        const body = { subject, ...what };
+        const key = JSON.stringify(body);
+        if (underWay.has(key)) return;
+        underWay.add(key);
         try {
-            await post("set-standing", { subject, ...what });
+            await post("set-standing", body);
             failure = undefined;
             filled?.reset();
             outdate("agents");
         } catch (thrown) {
-            failure = { subject, message: asApiError(thrown).message };
+            const error = asApiError(thrown);
+            const what = error.mayPass
+                ? "It is not known whether the change was made"
+                : "The change was refused";
+            failure = { subject, message: `${what}: ${error.message}` };
             redraw();
         }
+        underWay.delete(key);
     };
     const granted = (standing?.capabilities ?? []).map((name) => {
         const click = () => change({ revoke: [name] });
@@ -118,7 +129,7 @@ function standingPanel(subject, standing) {
             "li",
             { key: name },
             name,
-            h("button", { type: "button", "aria-label": `Revoke ${name}`, on: { click } }, "×"),
+            h("button.guarded", { type: "button", "aria-label": `Revoke ${name}`, on: { click } }, "×"),
         );
     });
     const grant = form(
@@ -127,7 +138,7 @@ function standingPanel(subject, standing) {
         h("label", { for: "grant" }, "Granted capabilities"),
         granted.length > 0 && h("ul.chips", null, granted),
         h("input", { id: "grant", name: "name", required: true, placeholder: "Capability" }),
-        h("button", null, "Grant"),
+        h("button.guarded", null, "Grant"),
     );
     const trust = form(
         "field trust",
@@ -142,7 +153,7 @@ function standingPanel(subject, standing) {
             value: `${standing?.trust ?? ""}`,
             placeholder: "Not set",
         }),
-        h("button", null, "Set"),
+        h("button.guarded", null, "Set"),
     );
     const suspension = standing?.suspension;
     const suspend = form(
@@ -161,7 +172,7 @@ function standingPanel(subject, standing) {
                   h("q", null, suspension.reason),
               )
             : h("input", { id: "reason", name: "reason", required: true, placeholder: "Reason" }),
-        h("button", { class: !suspension && "danger" }, suspension ? "Lift suspension" : "Suspend"),
+        h("button.guarded", { class: !suspension && "danger" }, suspension ? "Lift suspension" : "Suspend"),
     );
     return panel(
         "Standing",
@@ -170,7 +181,7 @@ function standingPanel(subject, standing) {
         h(
             "div.padded.stack",
             null,
-            failure?.subject === subject && notice("bad", `The change failed: ${failure.message}`),
+            failure?.subject === subject && notice("bad", failure.message),
             grant,
             trust,
             suspend,

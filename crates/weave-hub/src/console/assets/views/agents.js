@@ -43,8 +43,8 @@ export function agentsView(query) {
             "aria-label": "Search agents",
         }),
     );
-    const none =
-        find || health || page
+    const none = (/** @type {string} */ nextPage) =>
+        find || health || page || nextPage
             ? empty("agents", "No agent on this page fits", "Try another search, or another filter.")
             : empty("agents", "No agents yet", [
                   "An agent registers when its config has a ",
@@ -59,7 +59,9 @@ export function agentsView(query) {
             choices("agents", query, "health", HEALTH),
         ),
         loaded(asked, ({ agents, nextPageToken }) => [
-            agents.length ? h("div.cards", null, agents.map(card)) : h("div.panel", null, none),
+            agents.length
+                ? h("div.cards", null, agents.map(card))
+                : h("div.panel", null, none(nextPageToken)),
             pager("agents", query, nextPageToken),
         ]),
     ];
@@ -75,10 +77,11 @@ function card(agent) {
     const { id, capabilities, instances, standing } = agent;
     const name = nameOf(id);
     const rest = capabilities.length - SHOWN_CAPABILITIES;
+    const down = instances.filter((instance) => instance.health === "down").length;
     const notes = [
         agent.name !== name && `“${agent.name}”`,
         agent.version && `version ${agent.version}`,
-        counted(instances.length, "instance"),
+        [counted(instances.length, "instance"), down > 0 && `, ${down} down`],
         typeof standing?.trust === "number" && `trust ${standing.trust}`,
     ];
     return h(

@@ -17,36 +17,50 @@ const HIDDEN = /([^\P{C}\n]|[^\P{Z} ]|\p{Default_Ignorable_Code_Point}|[\u2800\u
 const STRING = /("(?:[^"\\]|\\.)*":?)/;
 /** So that an action of nothing else does not make a page of 20,000 elements. */
 const MAX_DECORATED_CHARS = 8192;
+const SHOWN_AT_ONCE = 200;
 
 /** @type {WeakMap<Item, ReturnType<typeof action>>} */
 const drawnActions = new WeakMap();
 
+let shownCount = SHOWN_AT_ONCE;
+
+export function showFirstRequests() {
+    shownCount = SHOWN_AT_ONCE;
+}
+
 export function approvalsView() {
     const sources = [...inbox.sources].sort(([a], [b]) => (a < b ? -1 : 1));
-    const unasked = inbox.unaskedCount();
+    const items = [...inbox.items.values()];
+    const showMore = () => {
+        shownCount += SHOWN_AT_ONCE;
+        redraw();
+    };
+    const more = Math.min(items.length - shownCount, SHOWN_AT_ONCE);
     return [
         heading("Approvals", "Read from the agent that waits, and answered there. The hub sees neither."),
-        inbox.items.size ? [...inbox.items.values()].map(card) : nothing(sources.map(([, source]) => source)),
+        items.length ? items.slice(0, shownCount).map(card) : nothing(),
         // Below the requests, so that none of these moves a button.
+        more > 0 &&
+            h(
+                "div.pager",
+                null,
+                h("button", { type: "button", on: { click: showMore } }, `Show ${more} more`),
+            ),
         sources.map(([agent, source]) => trouble(agent, source)),
-        unasked > 0 &&
-            notice("warn", `${counted(unasked, "more agent")} will be asked once these are answered.`),
+        link.changes?.truncated && notice("warn", "More agents wait, and are asked once these are answered."),
     ];
 }
 
-/** @param {Source[]} sources */
-function nothing(sources) {
-    if ((!link.changes && !link.error) || sources.some((source) => !source.isRead)) {
-        return h("div.loading", { role: "status" }, "Loading…");
-    }
-    const content =
-        link.error || sources.some((source) => source.error)
-            ? empty("warning", "No request could be read", "Some may be waiting all the same.")
-            : empty(
-                  "approvals",
-                  "Nothing waits for you",
-                  "A request appears here when a task asks for an approval that you may give.",
-              );
+function nothing() {
+    const doubt = inbox.doubt();
+    if (doubt === "loading") return h("div.loading", { role: "status" }, "Loading…");
+    const content = doubt
+        ? empty("warning", "No request could be read", "Some may be waiting all the same.")
+        : empty(
+              "approvals",
+              "Nothing waits for you",
+              "A request appears here when an agent that reports to the hub asks for an approval that you may give.",
+          );
     return h("div.panel", null, content);
 }
 
@@ -87,7 +101,12 @@ function card(item) {
             "header",
             null,
             h("h2", null, h("code", null, revealed(request.capability)), " at ", who(agent)),
-            h("span", { role: "status" }, badge(outcome ?? "awaiting_approval")),
+            h(
+                "span.badges",
+                { role: "status" },
+                !outcome && inbox.sources.get(agent)?.error && h("small", null, "as last known"),
+                badge(outcome ?? "awaiting_approval"),
+            ),
         ),
         h(
             "div.terms",
@@ -135,7 +154,7 @@ function answerForm(item) {
     // Not `disabled`, which would take the keyboard's focus away.
     const off = { "aria-disabled": Boolean(item.isSending || item.outcome) && "true" };
     const button = (/** @type {Ruling} */ value, /** @type {string} */ label, style = "") =>
-        h("button", { name: "decision", value, class: style, ...off }, label);
+        h("button.guarded", { name: "decision", value, class: style, ...off }, label);
     /** @type {Parameters<typeof form>[1]} */
     const submit = ({ decision, feedback }, filled) => {
         if (item.outcome) return;

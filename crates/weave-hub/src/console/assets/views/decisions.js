@@ -3,7 +3,19 @@
 import { h } from "../dom.js";
 import { hrefOf } from "../format.js";
 import { ask } from "../live.js";
-import { agentFilter, badge, choices, empty, ends, heading, loaded, pager, table, when } from "../parts.js";
+import {
+    agentFilter,
+    badge,
+    choices,
+    empty,
+    ends,
+    heading,
+    loaded,
+    pager,
+    partial,
+    table,
+    when,
+} from "../parts.js";
 
 /**
  * @import {Query} from "../parts.js"
@@ -11,6 +23,8 @@ import { agentFilter, badge, choices, empty, ends, heading, loaded, pager, table
  */
 
 const OUTCOMES = { "": "All", denied: "Denied", failed: "Failed", allowed: "Allowed" };
+/** Other operations, such as an approver's, have a trace that may hold no call. */
+const IN_A_RUN = /^(Send|Call)/;
 
 /** @param {Query} query */
 export function decisionsView(query) {
@@ -25,8 +39,9 @@ export function decisionsView(query) {
         ),
         loaded(
             ask("decisions", { agent, outcome, pageToken: page }, "activity"),
-            ({ decisions, nextPageToken }) => [
+            ({ decisions, nextPageToken, truncated }) => [
                 h("div.panel", null, decisions.length ? decisionTable(decisions, true) : none),
+                partial(truncated),
                 pager("decisions", query, nextPageToken),
             ],
         ),
@@ -47,7 +62,7 @@ export function decisionTable(decisions, linksRuns) {
             ],
             ends(each),
             [
-                h("code", null, each.action),
+                h("span.badges", null, h("code", null, each.action), each.answer && badge(each.answer)),
                 each.operation !== each.action && h("small", null, each.operation),
             ],
             [h("p.reason", null, each.reason || "–"), h("small.id", null, each.decisionId)],
@@ -55,6 +70,7 @@ export function decisionTable(decisions, linksRuns) {
                 when(each.time),
                 linksRuns &&
                     each.traceId &&
+                    IN_A_RUN.test(each.operation) &&
                     h("small", null, h("a", { href: hrefOf("run", { id: each.traceId }) }, "Open run")),
             ],
         ],

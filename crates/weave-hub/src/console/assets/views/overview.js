@@ -5,13 +5,13 @@ import { compact, counted, hrefOf } from "../format.js";
 import { graph, mostTelling } from "../graph.js";
 import * as inbox from "../inbox.js";
 import { ask, link } from "../live.js";
-import { agentFilter, badge, empty, ends, heading, loaded, panel, table, when, who } from "../parts.js";
-import { runLink, runTime } from "./runs.js";
+import { agentFilter, empty, ends, heading, loaded, panel, table, when, who } from "../parts.js";
+import { runLink, runOutcome, took } from "./runs.js";
 
 /**
  * @import {Child} from "../dom.js"
  * @import {Query} from "../parts.js"
- * @import {Answers, Dropped, Edge} from "../wire.js"
+ * @import {Agent, Answers, Dropped, Edge} from "../wire.js"
  */
 
 const COUNTED_AGENTS = 200;
@@ -31,7 +31,7 @@ export function overviewView(query) {
             "Who exists, who calls whom, and what needs you.",
             agentFilter("overview", query),
         ),
-        tiles(agents.value, edges.value?.edges),
+        tiles(agents.value, edges.value, agent),
         panel(
             "Who calls whom",
             legend,
@@ -44,11 +44,14 @@ export function overviewView(query) {
 
 /**
  * @param {Answers["agents"] | undefined} page
- * @param {Edge[] | undefined} edges
+ * @param {Answers["edges"] | undefined} list
+ * @param {string | undefined} agent
  */
-function tiles(page, edges) {
+function tiles(page, list, agent) {
+    const edges = list && edgesOf(list.edges, agent);
+    const cut = list?.truncated ? "+" : "";
     const sum = (/** @type {"calls" | "failures" | "denials"} */ what) =>
-        (edges ?? []).reduce((total, edge) => total + edge[what], 0);
+        compact((edges ?? []).reduce((total, edge) => total + edge[what], 0)) + cut;
     const unwell = page?.agents.filter((agent) => agent.health !== "healthy" || agent.standing?.suspension);
     const more = page?.nextPageToken ? "+" : "";
     const health = unwell?.length
@@ -57,7 +60,7 @@ function tiles(page, edges) {
           ? "of these, all healthy"
           : "all healthy";
     const denying = edges?.filter((edge) => edge.denials).length ?? 0;
-    const waiting = inbox.openCount();
+    const [waiting, doubt] = [inbox.openCount(), inbox.doubt()];
     return h(
         "div.tiles",
         null,
@@ -65,24 +68,32 @@ function tiles(page, edges) {
             "Agents",
             hrefOf("agents"),
             page && `${page.agents.length}${more}`,
-            page?.agents.length ? health : "none registered",
+            page?.agents.length || more ? health : "none registered",
         ),
-        tile("Calls", hrefOf("runs"), edges && compact(sum("calls")), `${compact(sum("failures"))} failed`),
+        tile("Calls", hrefOf("runs", { agent }), edges && sum("calls"), `${sum("failures")} failed`),
         tile(
             "Denials",
-            hrefOf("decisions", { outcome: "denied" }),
-            edges && compact(sum("denials")),
-            denying ? `between ${counted(denying, "pair")}` : "nothing refused",
+            hrefOf("decisions", { agent, outcome: "denied" }),
+            edges && sum("denials"),
+            denying ? `between ${counted(denying, "pair")}` : "none on record",
             denying ? "bad" : "",
         ),
         tile(
             "Approvals",
             hrefOf("approvals"),
-            link.changes && `${waiting}`,
-            "waiting for you",
-            waiting ? "warn" : "",
+            doubt === "loading" ? undefined : inbox.tally() || (doubt ? "?" : "0"),
+            doubt === "unreadable" ? "some cannot be read" : "waiting for you",
+            waiting || doubt === "unreadable" ? "warn" : "",
         ),
     );
+}
+
+/**
+ * @param {Edge[]} edges
+ * @param {string | undefined} agent
+ */
+function edgesOf(edges, agent) {
+    return edges.filter(({ caller, callee }) => !agent || caller === agent || callee === agent);
 }
 
 /**
@@ -106,17 +117,21 @@ function tile(label, href, figure, note, tone = "") {
  * @param {string | undefined} agent
  */
 function picture({ edges, truncated }, page, agent) {
-    const wanted = edges.filter(({ caller, callee }) => !agent || caller === agent || callee === agent);
+    const wanted = edgesOf(edges, agent);
     if (wanted.length === 0) {
+        if (truncated) return empty("warning", "None among the pairs that were read", "The hub holds more.");
         return empty("overview", "No calls yet", "Calls and denials appear here as agents report them.");
     }
     const shown = mostTelling(wanted);
+    /** @type {Map<string, Agent | null>} */
     const known = new Map(page?.agents.map((each) => [each.id, each]));
-    // In a fleet of more than a page, the nodes are looked up by name.
-    const ids = new Set(page?.nextPageToken ? shown.flatMap(({ caller, callee }) => [caller, callee]) : []);
+    const ids = new Set(page ? shown.flatMap(({ caller, callee }) => [caller, callee]) : []);
     const missing = [...ids].filter((id) => !known.has(id)).sort();
     while (missing.length) {
-        const found = ask("agents", { agents: missing.splice(0, IDS_PER_QUERY) }, "agents").value;
+        const some = missing.splice(0, IDS_PER_QUERY);
+        // In a fleet of more than a page, the nodes are looked up by name.
+        const found = page?.nextPageToken ? ask("agents", { agents: some }, "agents").value : page;
+        if (found && !found.nextPageToken) for (const id of some) known.set(id, null);
         for (const each of found?.agents ?? []) known.set(each.id, each);
     }
     const cut = `Showing ${shown.length} of ${wanted.length}${truncated ? " or more" : ""} pairs, those with denials first.`;
@@ -141,7 +156,7 @@ function latestDenials(agent) {
         );
         return rows.length
             ? h("ul.rows", null, rows)
-            : empty("decisions", "No denials", "Policy has refused nothing.");
+            : empty("decisions", "No denials", "The hub holds no record of one.");
     });
     return panel(
         "Denials",
@@ -157,11 +172,13 @@ function latestRuns(agent) {
             row(
                 run.traceId,
                 [ends(run.root), runLink(run)],
-                `${counted(run.calls, "call")} · ${runTime(run)}`,
-                badge(run.state),
+                `${counted(run.calls, "call")} · ${took(run.root)}`,
+                runOutcome(run),
             ),
         );
-        return rows.length ? h("ul.rows", null, rows) : empty("runs", "No runs", "Each call begins one.");
+        return rows.length
+            ? h("ul.rows", null, rows)
+            : empty("runs", "No runs on record", "Each call begins one.");
     });
     return panel("Runs", h("a", { href: hrefOf("runs", { agent }) }, "All runs"), list);
 }

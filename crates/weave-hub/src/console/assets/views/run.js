@@ -3,8 +3,9 @@
 import { h } from "../dom.js";
 import { counted, duration, hrefOf, nameOf, spanOf, timeOfDay } from "../format.js";
 import { ask } from "../live.js";
-import { badge, ends, facts, heading, loaded, notice, panel, toneOf, when, who } from "../parts.js";
+import { ends, facts, heading, loaded, notice, panel, toneOf, when, who } from "../parts.js";
 import { decisionTable } from "./decisions.js";
+import { outcome, runOutcome, took } from "./runs.js";
 
 /**
  * @import {Query} from "../parts.js"
@@ -22,7 +23,7 @@ export function runView({ id = "" }) {
         heading(
             run?.root.capability ? `Run of ${run.root.capability}` : "Run",
             [run && [ends(run.root), " · began ", when(run.root.startedAt), " · "], h("code", null, id)],
-            run && badge(run.state),
+            run && runOutcome(run),
             isWaiting && h("a.button", { href: hrefOf("approvals") }, "Open approvals"),
         ),
         loaded(asked, content),
@@ -79,9 +80,9 @@ function branch({ depth, reporter, call, decisions, logs }, runStart, runLength)
             h("code", null, call.capability || "(default)"),
             refusal && h("small.alarm", null, refusal.reason || "refused with no reason given"),
         ),
-        badge(call.state),
+        outcome(call),
         h("span.track", null, h("span.bar", { class: `${toneOf(call.state)} ${call.direction}`, vars })),
-        h("span.took", null, duration(end - start)),
+        h("span.took", null, took(call)),
     );
     const details = facts([
         ["Call", ends(call)],
