@@ -19,6 +19,7 @@ use crate::{
     extensions::{Extensions, Offer},
     handoff::{self, Handoffs},
     inbound::Guard,
+    memory::Storage,
     message_signing,
     operation::Added,
     push::HttpWebhooks,
@@ -104,6 +105,7 @@ impl AgentBuilder {
         // Before the engine takes up any stored task.
         let about = json!({"name": self.profile.name, "version": self.profile.version, "address": address});
         let chronicle = Chronicle::begin(&outbound, about);
+        let memory = Storage::new(id, self.records.clone(), self.task_log.clone(), &self.task_limits);
         let executor = Capable {
             sidecar: sidecar.clone(),
             services: Arc::new(Services {
@@ -112,6 +114,7 @@ impl AgentBuilder {
                 checkpoint: checkpoint.clone(),
                 ledger: crate::Ledger::new(self.records.clone()),
                 records: self.records,
+                memory: memory.clone(),
                 provided: self.provided,
             }),
             webhooks: self.push.map(|push| HttpWebhooks::new(push, checkpoint.clone())),
@@ -151,7 +154,7 @@ impl AgentBuilder {
             outbound,
             bindings: Arc::new(bindings),
             drain_timeout: self.drain_timeout,
-            companions: self.companions,
+            companions: self.companions.with(memory),
             chronicle,
         })
     }

@@ -86,6 +86,13 @@ impl Executor for Capable {
         self.webhooks.as_ref().map(|webhooks| webhooks as _)
     }
 
+    async fn announce(&self, body: &str) -> weave_tasks::Delivery {
+        match &self.services.approval_webhook {
+            Some(webhook) => webhook.deliver(body).await,
+            None => weave_tasks::Delivery::Refused("the agent has no approval webhook".into()),
+        }
+    }
+
     fn reply(&self, admitted: &Admitted, message: &Message) -> Option<Message> {
         admitted.capability()?.capability.direct_reply.as_ref()?(message)
     }

@@ -80,6 +80,12 @@ pub trait Executor: Send + Sync + 'static {
         None
     }
 
+    /// Tries once, within a bounded time, to deliver what was given to [`Run::announce`].
+    #[doc(hidden)]
+    async fn announce(&self, _body: &str) -> crate::Delivery {
+        crate::Delivery::Done
+    }
+
     /// Answers a message directly, so that no task is made.
     fn reply(&self, _caller: &Self::Caller, _message: &Message) -> Option<Message> {
         None

@@ -49,11 +49,29 @@ impl Hold {
         change: impl Fn(&Head) -> Result<Option<Write>, RunError>,
     ) -> Result<Head, RunError> {
         let mut head = self.head.lock().await;
+        self.write_over(&mut head, change).await
+    }
+
+    /// Like [`write`](Self::write), unless the owner stores too much.
+    pub(crate) async fn grow(
+        &self,
+        change: impl Fn(&Head) -> Result<Option<Write>, RunError>,
+    ) -> Result<Head, RunError> {
+        let mut head = self.head.lock().await;
+        self.tasks.check_growth(&head).await?;
+        self.write_over(&mut head, change).await
+    }
+
+    async fn write_over(
+        &self,
+        head: &mut Head,
+        change: impl Fn(&Head) -> Result<Option<Write>, RunError>,
+    ) -> Result<Head, RunError> {
         let stamp = fastrand::u32(1..);
         let mut is_fresh = false;
         loop {
-            self.check_lease(&head)?;
-            let Some(mut write) = change(&head)? else {
+            self.check_lease(head)?;
+            let Some(mut write) = change(head)? else {
                 // A write finds out that its head was stale; doing nothing would not.
                 if std::mem::replace(&mut is_fresh, true) {
                     return Ok(head.clone());
@@ -76,9 +94,9 @@ impl Hold {
             if head.stamp == stamp {
                 // A later state is another writer's to tell of.
                 if head.state == attempted {
-                    self.tasks.tell_watcher(&head, before);
+                    self.tasks.tell_watcher(head, before);
                 }
-                self.tasks.signals.announce(&head, Vec::new());
+                self.tasks.signals.announce(head, Vec::new());
                 return Ok(head.clone());
             }
         }

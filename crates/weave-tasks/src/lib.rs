@@ -35,6 +35,7 @@ mod executor;
 mod hold;
 mod limits;
 pub mod log;
+mod quota;
 mod record;
 pub mod records;
 mod run;

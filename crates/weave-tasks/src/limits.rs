@@ -8,6 +8,7 @@ pub struct Limits {
     pub(crate) max_running: usize,
     pub(crate) max_running_per_owner: usize,
     pub(crate) max_task_bytes: u64,
+    pub(crate) max_bytes_per_owner: Option<u64>,
     pub(crate) input_timeout: Duration,
     pub(crate) lease: Duration,
     pub(crate) retention: Option<Duration>,
@@ -19,6 +20,7 @@ impl Default for Limits {
             max_running: 50_000,
             max_running_per_owner: 12_500,
             max_task_bytes: 32 << 20,
+            max_bytes_per_owner: Some(4 << 30),
             input_timeout: Duration::from_secs(24 * 60 * 60),
             lease: Duration::from_secs(10),
             retention: Some(Duration::from_secs(7 * 24 * 60 * 60)),
@@ -43,6 +45,18 @@ impl Limits {
     pub fn max_task_bytes(mut self, bytes: u64) -> Self {
         self.max_task_bytes = bytes;
         self
+    }
+
+    /// How much one owner's stored tasks may take; 4 GiB by default. Past it, its new tasks are refused as rate
+    /// limited. `None` sets no quota.
+    pub fn max_bytes_per_owner(mut self, bytes: Option<u64>) -> Self {
+        self.max_bytes_per_owner = bytes;
+        self
+    }
+
+    /// How much one owner's records may take beside its tasks: a quarter as much.
+    pub fn max_record_bytes_per_owner(&self) -> Option<u64> {
+        self.max_bytes_per_owner.map(|bytes| bytes / 4)
     }
 
     /// How long a task waits for its caller's next message; a day by default.

@@ -37,6 +37,8 @@ pub(crate) enum Record {
         append: bool,
         last_chunk: bool,
     },
+    /// A step's work is about to begin.
+    Started,
     /// What a step gave.
     Result(Box<RawValue>),
     /// How an approval request was closed.
@@ -93,7 +95,7 @@ impl Record {
     pub(crate) fn into_update(self, head: &Head) -> Option<Update> {
         let (task, context) = (head.id.clone(), head.context.clone());
         Some(match self {
-            Self::Result(_) | Self::Approval { .. } => return None,
+            Self::Started | Self::Result(_) | Self::Approval { .. } => return None,
             Self::Message(message) => Update::Message(message),
             Self::Status(status) => Update::StatusUpdate(StatusUpdate::new(task, context, status)),
             Self::Artifact { artifact, append, last_chunk } => {

@@ -1,6 +1,10 @@
 //! Everything that is stored beside tasks: the [`Records`] trait, and its form in memory.
 
-use std::{collections::BTreeMap, ops::Bound};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Bound,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -29,6 +33,12 @@ pub trait Records: Send + Sync + 'static {
     /// Up to `limit` keys that start with `prefix` and come after `after`, in the order of their bytes.
     async fn scan(&self, prefix: &str, after: &str, limit: usize)
     -> Result<Vec<(String, Bytes)>, StoreError>;
+
+    /// About how many bytes the records with that [owner](Record::owner) take. Expired ones may count until their
+    /// room is reclaimed. A store that does not count them sets no quota.
+    async fn record_bytes(&self, _owner: &str) -> Result<u64, StoreError> {
+        Ok(0)
+    }
 }
 
 /// A value and how long it lasts.
@@ -39,9 +49,12 @@ pub struct Record {
     pub value: Bytes,
     /// When it goes; `None` keeps it until it is replaced.
     pub expires_at: Option<Timestamp>,
+    /// Whose quota it counts against. It has no say in who may read it.
+    pub owner: Option<Arc<str>>,
 }
 
-/// Records that live and die with the process. When they are full, they refuse.
+/// Records that live and die with the process. They refuse when they are full, and when one owner
+/// would have over a quarter of them.
 pub struct MemoryRecords {
     max_bytes: usize,
     contents: Mutex<Contents>,
@@ -51,12 +64,55 @@ pub struct MemoryRecords {
 struct Contents {
     records: BTreeMap<String, Record>,
     bytes: usize,
+    by_owner: HashMap<Arc<str>, usize>,
+}
+
+impl Contents {
+    fn put(&mut self, key: &str, new: Option<Record>) {
+        if let Some(old) = self.records.remove(key) {
+            self.bytes -= old.size(key);
+            if let Some(owner) = &old.owner {
+                match self.by_owner.get_mut(owner) {
+                    Some(bytes) if *bytes > old.size(key) => *bytes -= old.size(key),
+                    _ => drop(self.by_owner.remove(owner)),
+                }
+            }
+        }
+        let Some(new) = new else { return };
+        self.bytes += new.size(key);
+        if let Some(owner) = &new.owner {
+            *self.by_owner.entry(owner.clone()).or_default() += new.size(key);
+        }
+        self.records.insert(key.to_owned(), new);
+    }
+
+    fn has_room(&self, key: &str, new: &Record, max_bytes: usize) -> bool {
+        let old = self.records.get(key);
+        let after = |bytes, old: Option<&Record>| bytes + new.size(key) - old.map_or(0, |old| old.size(key));
+        let own =
+            |owner| after(*self.by_owner.get(owner).unwrap_or(&0), old.filter(|old| old.owner == new.owner));
+        after(self.bytes, old) <= max_bytes
+            && new.owner.as_deref().is_none_or(|owner| own(owner) <= max_bytes / 4)
+    }
+
+    fn reclaim(&mut self) {
+        let expired = self.records.iter().filter(|(_, record)| record.live_value().is_none());
+        for key in expired.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.put(&key, None);
+        }
+    }
 }
 
 impl Record {
     /// A value that lasts until `expires_at`.
     pub fn new(value: impl Into<Bytes>, expires_at: Option<Timestamp>) -> Self {
-        Self { value: value.into(), expires_at }
+        Self { value: value.into(), expires_at, owner: None }
+    }
+
+    /// Counts it against that owner's quota.
+    #[must_use]
+    pub fn owned_by(self, owner: &str) -> Self {
+        Self { owner: Some(owner.into()), ..self }
     }
 
     fn live_value(&self) -> Option<Bytes> {
@@ -94,24 +150,17 @@ impl Records for MemoryRecords {
         expected: Option<Bytes>,
         new: Option<Record>,
     ) -> Result<Written, StoreError> {
-        let Contents { records, bytes } = &mut *self.contents.lock();
-        let size = |record: Option<&Record>| record.map_or(0, |record| record.size(key));
-        if *bytes + size(new.as_ref()) > self.max_bytes {
-            records.retain(|_, record| record.live_value().is_some());
-            *bytes = records.iter().map(|(key, record)| record.size(key)).sum();
-        }
-        if records.get(key).and_then(Record::live_value) != expected {
+        let contents = &mut *self.contents.lock();
+        if contents.records.get(key).and_then(Record::live_value) != expected {
             return Ok(Written::Conflict);
         }
-        let total = *bytes - size(records.get(key)) + size(new.as_ref());
-        if total > self.max_bytes {
-            return Err(StoreError::Full);
+        if let Some(new) = new.as_ref().filter(|new| !contents.has_room(key, new, self.max_bytes)) {
+            contents.reclaim();
+            if !contents.has_room(key, new, self.max_bytes) {
+                return Err(StoreError::Full);
+            }
         }
-        *bytes = total;
-        match new {
-            Some(record) => records.insert(key.to_owned(), record),
-            None => records.remove(key),
-        };
+        contents.put(key, new);
         Ok(Written::Saved)
     }
 
@@ -131,6 +180,10 @@ impl Records for MemoryRecords {
             .filter_map(|(key, record)| Some((key.clone(), record.live_value()?)))
             .take(limit)
             .collect())
+    }
+
+    async fn record_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+        Ok(*self.contents.lock().by_owner.get(owner).unwrap_or(&0) as u64)
     }
 }
 

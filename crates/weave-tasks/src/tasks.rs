@@ -13,6 +13,7 @@ use crate::{
     condition::Condition,
     delay::Delay,
     log::{Head, Write, Written},
+    quota::Usage,
     record::Entry,
     signals::{Listener, Signals},
 };
@@ -36,6 +37,7 @@ pub(crate) struct Tasks {
     /// The latest write whose answer was lost.
     pub(crate) doubted: watch::Sender<Option<Head>>,
     pub(crate) delay: Delay,
+    pub(crate) usage: Usage,
     pub(crate) watcher: Option<Arc<dyn StateWatcher>>,
 }
 
@@ -60,8 +62,8 @@ impl Tasks {
     /// Saves, then publishes. Gives the new head, or `None` on a conflict.
     pub(crate) async fn commit(&self, write: Write) -> Result<Option<Head>, StoreError> {
         let (head, before) = (write.head.clone(), write.before);
-        let is_small = write.entries.iter().map(Bytes::len).sum::<usize>() <= MAX_ANNOUNCED_BYTES;
-        let tail = if is_small { write.entries.clone() } else { Vec::new() };
+        let bytes = write.entries.iter().map(Bytes::len).sum();
+        let tail = if bytes <= MAX_ANNOUNCED_BYTES { write.entries.clone() } else { Vec::new() };
         let written = self.delay.of(self.log.write(write)).await.inspect_err(|error| {
             if let StoreError::Unavailable(_) = error {
                 self.condition.lock().note_failed_write(error);
@@ -72,6 +74,7 @@ impl Tasks {
         if written? == Written::Conflict {
             return Ok(None);
         }
+        self.usage.add(&head.owner, bytes);
         self.tell_watcher(&head, before);
         self.signals.announce(&head, tail);
         Ok(Some(head))

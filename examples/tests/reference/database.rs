@@ -1,6 +1,6 @@
 //! The PostgreSQL store, whatever the number of replicas.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use serde_json::json;
 use tokio::{
@@ -9,7 +9,7 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 use weave::{
-    a2a::{ErrorKind, Message, TaskId},
+    a2a::{ErrorKind, Message, TaskId, Timestamp},
     tasks::{PostgresStore, Records, records::Record},
 };
 use weave_dev::contract::{self, Subject};
@@ -70,6 +70,29 @@ async fn two_agents_in_one_database_share_no_task_and_no_key() {
     first.answer(&one.client, "Ada").await;
     assert_eq!(first.end().await.output(), "Hello, Ada");
     assert_eq!(stored_tasks(&one.client).await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run by cargo xtask interop"]
+async fn replicas_share_a_callers_quota_and_expired_records_leave_it() {
+    let (mut fleet, database) = (Fleet::default(), Postgres::new().await);
+    for (label, is_served) in [("a", true), ("b", false)] {
+        let tasks = json!({"store": database.url(), "max_bytes_per_caller": 100_000});
+        let settings = json!({"agent": {"data_dir": label}, "tasks": tasks});
+        let process = fleet.serve_with("worker", settings).await.unwrap();
+        let client = fleet.balanced("alice", "worker", &[&process]).await;
+        let refusal = client.send_message(Message::user("x".repeat(60_000))).await.err();
+        assert_eq!(refusal.map(|error| error.kind()), (!is_served).then_some(ErrorKind::RateLimited));
+    }
+
+    let store = PostgresStore::connect(&database.url(), "one").await.unwrap();
+    let brief = Record::new("1", Some(Timestamp::now().after(Duration::from_secs(1)))).owned_by("alice");
+    store.swap("brief", None, Some(brief)).await.unwrap();
+    assert_ne!(store.record_bytes("alice").await.unwrap(), 0);
+    eventually(async || store.get("brief").await.unwrap().is_none().then_some(())).await;
+    // A store sweeps as it opens.
+    let store = PostgresStore::connect(&database.url(), "one").await.unwrap();
+    eventually(async || (store.record_bytes("alice").await.unwrap() == 0).then_some(())).await;
 }
 
 #[tokio::test]

@@ -124,7 +124,7 @@ impl Fleet {
         Config::from_file(self.configure(name, id, settings).await).unwrap()
     }
 
-    async fn configure(&mut self, name: &str, id: SpiffeId, mut config: Value) -> PathBuf {
+    pub(crate) async fn configure(&mut self, name: &str, id: SpiffeId, mut config: Value) -> PathBuf {
         let stem = format!("{name}-{}", self.sockets.len());
         let socket = WorkloadServer::builder(self.ca.clone(), id.clone()).lifetime(self.lifetime);
         let socket = socket.bind(self.path(&format!("{stem}.sock"))).await.unwrap();

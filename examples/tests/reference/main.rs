@@ -3,12 +3,14 @@
 
 mod audit;
 mod capabilities;
+mod connecting;
 mod crashes;
 mod database;
 mod fleet;
 mod handoffs;
 mod hubs;
 mod load;
+mod pgbouncer;
 mod postgres;
 mod process;
 mod replicas;

@@ -1,6 +1,9 @@
 use std::{
     fs::File,
-    os::unix::{fs::chown, process::CommandExt},
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        process::CommandExt,
+    },
     path::PathBuf,
     process::{Child, Command},
 };
@@ -18,7 +21,7 @@ pub(crate) struct Postgres {
     server: Option<Child>,
     dir: TempDir,
     pub(crate) port: u16,
-    password: String,
+    pub(crate) password: String,
 }
 
 impl Postgres {
@@ -28,22 +31,62 @@ impl Postgres {
     }
 
     pub(crate) async fn with_login(method: &str) -> Self {
-        // Not `TMPDIR`, which may be private to root.
-        let dir = TempDir::with_prefix_in("weave-postgres-", "/tmp").unwrap();
-        let password = weave::a2a::TaskId::generate().to_string();
-        let mut postgres = Self { server: None, dir, port: lasting_port(), password };
-        let password_file = postgres.dir.path().join("password");
-        std::fs::write(&password_file, &postgres.password).unwrap();
-        if geteuid().is_root() {
-            for path in [postgres.dir.path(), &password_file] {
-                chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
-            }
-        }
+        let mut postgres = Self::blank(weave::a2a::TaskId::generate().to_string());
+        postgres.write("password", &postgres.password);
         let options =
             ["--username=weave", "--pwfile=password", &format!("--auth={method}"), "--encoding=UTF8"];
         postgres.run("initdb", &[&options[..], &["--no-sync", "--no-locale"]].concat()).await;
         postgres.start().await;
         postgres
+    }
+
+    /// A server that follows this one, and takes no writes until it is promoted.
+    pub(crate) async fn standby(&self) -> Self {
+        let mut standby = Self::blank(self.password.clone());
+        let port = format!("--port={}", self.port);
+        let options = [&port, "--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"];
+        standby.run("pg_basebackup", &options).await;
+        standby.start().await;
+        standby
+    }
+
+    fn blank(password: String) -> Self {
+        // Not `TMPDIR`, which may be private to root.
+        let dir = TempDir::with_prefix_in("weave-postgres-", "/tmp").unwrap();
+        if geteuid().is_root() {
+            chown(dir.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        Self { server: None, dir, port: lasting_port(), password }
+    }
+
+    /// Writes a file that is private to the server's user, and gives its path.
+    pub(crate) fn write(&self, name: &str, text: &str) -> String {
+        let path = self.dir.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
+        if geteuid().is_root() {
+            chown(&path, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        path.display().to_string()
+    }
+
+    /// Starts the server again with these lines as its own settings.
+    pub(crate) async fn restart_with(&mut self, settings: &str) {
+        self.crash();
+        self.write("data/postgresql.auto.conf", settings);
+        self.start().await;
+    }
+
+    /// Runs SQL, and gives the bare rows.
+    pub(crate) async fn sql(&self, sql: &str) -> String {
+        self.run("psql", &["--tuples-only", "--no-align", "--command", sql]).await.trim().to_owned()
+    }
+
+    /// Whether libpq connects with this URL.
+    pub(crate) async fn libpq_takes(&self, url: &str) -> bool {
+        let psql =
+            tokio::process::Command::from(self.command("psql")).args([url, "--command=SELECT"]).output();
+        psql.await.unwrap().status.success()
     }
 
     pub(crate) fn url(&self) -> String {

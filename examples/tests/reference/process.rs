@@ -23,11 +23,17 @@ pub(crate) struct Process {
 impl Process {
     /// Waits until the agent listens. If it exits first, the error is what it printed.
     pub(crate) async fn start(config: &Path) -> Result<Self, String> {
+        Self::start_with(config, &[]).await
+    }
+
+    /// Like [`start`](Self::start), with these environment variables. A restart has none.
+    pub(crate) async fn start_with(config: &Path, variables: &[(&str, &str)]) -> Result<Self, String> {
         // With SIGXFSZ ignored, a write past the limit on file size fails as on a full disk.
         let mut child = Command::new("/bin/sh")
             .args(["-c", r#"trap '' XFSZ; exec "$0" "$1" >&2"#, env!("CARGO_BIN_EXE_reference-agent")])
             .arg(config)
             .env_clear()
+            .envs(variables.iter().copied())
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()

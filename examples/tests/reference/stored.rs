@@ -210,6 +210,8 @@ fn candidate(kind: &str) -> PathBuf {
 async fn resume_dump(folder: &Path) {
     let database = Postgres::new().await;
     database.run("psql", &["--command", &fs::read_to_string(folder.join("dump.sql")).unwrap()]).await;
+    // A migration must also work where the database is replicated.
+    database.sql("CREATE PUBLICATION everything FOR ALL TABLES").await;
     resume(folder, &database.url()).await;
 }
 

@@ -1,7 +1,9 @@
 //! Runs the tests that need outside programs. Each test finds its program through an environment variable.
 
 mod chromium;
+mod debian;
 mod node;
+mod pgbouncer;
 pub(crate) mod postgres;
 mod prometheus;
 pub(crate) mod python;
@@ -45,6 +47,7 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     let folder = install::folder(root)?;
     let search_path = env::var_os("PATH").unwrap_or_default();
     let mut variables = vec![("WEAVE_TEST_POSTGRES", postgres::provide(&search_path, &folder)?)];
+    variables.push(("WEAVE_TEST_PGBOUNCER", pgbouncer::provide(&search_path, &folder)?));
     variables.push(("WEAVE_TEST_OPA", OPA.provide(&search_path, &folder)?));
     variables.push(("WEAVE_TEST_HELM", HELM.provide(&search_path, &folder)?));
     variables.push(("WEAVE_TEST_COMPOSE", COMPOSE.provide(&search_path, &folder)?));

@@ -12,7 +12,7 @@ use anyhow::Result;
 
 use crate::{install, process};
 
-const PROGRAMS: [&str; 5] = ["postgres", "initdb", "pg_isready", "psql", "pg_dump"];
+const PROGRAMS: [&str; 6] = ["postgres", "initdb", "pg_isready", "psql", "pg_dump", "pg_basebackup"];
 const OLDEST_VERSION: u32 = 14;
 const INSTALLED_VERSION: &str = "18";
 /// Debian keeps the server off `PATH`, in a folder for each version.

@@ -12,15 +12,12 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 use weave_a2a::{TaskId, Timestamp};
 use weave_id::{PeerPattern, SpiffeId};
+use weave_tasks::Delivery;
 
 use crate::{Result, SecretSource, direct};
 
 const SIGNATURE: &str = "weave-signature";
 const TRY_TIMEOUT: Duration = Duration::from_secs(10);
-const PAUSES_BEFORE_TRIES: [Duration; 4] =
-    [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(5), Duration::from_secs(30)];
-/// How long a task waits for its announcement, which then goes on without it.
-const TASK_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_UNDER_WAY: usize = 256;
 
 /// Where each approval request is announced, signed with HMAC-SHA256. Cheap to clone.
@@ -32,7 +29,7 @@ struct Shared {
     secret: SecretSource,
     /// Made on first use, since loading the system's roots would slow the start.
     client: OnceLock<reqwest::Result<reqwest::Client>>,
-    room: Arc<Semaphore>,
+    room: Semaphore,
 }
 
 /// Why approval requests cannot be announced as described. No message holds the URL or the secret.
@@ -63,7 +60,7 @@ impl ApprovalWebhook {
     /// Posts to `url`, which is `https`, or `http` on loopback. The secret is read for each post.
     pub fn new(url: &str, secret: SecretSource) -> Result<Self, ApprovalWebhookError> {
         let url = Url::parse(url).ok().filter(direct::is_private).ok_or(ApprovalWebhookError::Url)?;
-        let room = Arc::new(Semaphore::new(MAX_UNDER_WAY));
+        let room = Semaphore::new(MAX_UNDER_WAY);
         Ok(Self(Arc::new(Shared { url, secret, client: OnceLock::new(), room })))
     }
 
@@ -72,40 +69,19 @@ impl ApprovalWebhook {
         self.0.key().map(drop)
     }
 
-    /// A failure is only logged: approvers can always list the request.
-    pub(crate) async fn announce(&self, announcement: Announcement<'_>) {
-        let id = announcement.id.to_owned();
-        let Ok(place) = self.0.room.clone().try_acquire_owned() else {
-            return tracing::warn!(id, "an approval request is not announced: too many posts are under way");
+    /// One try. The engine keeps the announcement, and tries again.
+    pub(crate) async fn deliver(&self, body: &str) -> Delivery {
+        let Ok(_place) = self.0.room.try_acquire() else {
+            return Delivery::Failed("too many posts are under way".into());
         };
-        let (shared, body) = (self.0.clone(), serde_json::json!(announcement).to_string());
-        let delivery = tokio::spawn(async move {
-            if let Err(problem) = shared.deliver(&body).await {
-                tracing::warn!(id, problem, "an approval request is not announced");
-            }
-            drop(place);
-        });
-        let _ = tokio::time::timeout(TASK_PATIENCE, delivery).await;
+        match self.0.post(body).await {
+            Ok(status) => direct::delivery(status),
+            Err(error) => Delivery::Failed(format!("{error:#}")),
+        }
     }
 }
 
 impl Shared {
-    async fn deliver(&self, body: &str) -> Result<(), String> {
-        let mut problem = String::new();
-        for pause in PAUSES_BEFORE_TRIES {
-            tokio::time::sleep(pause).await;
-            problem = match self.post(body).await {
-                Ok(status) if status.is_success() => return Ok(()),
-                Ok(status) if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
-                    format!("HTTP {status}")
-                }
-                Ok(status) => return Err(format!("HTTP {status}")),
-                Err(error) => format!("{error:#}"),
-            };
-        }
-        Err(problem)
-    }
-
     async fn post(&self, body: &str) -> Result<StatusCode> {
         let seconds = Timestamp::now().unix_millis() / 1000;
         let signature = hex::encode(hmac::sign(&self.key()?, format!("{seconds}.{body}").as_bytes()));

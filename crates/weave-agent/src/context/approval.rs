@@ -39,22 +39,17 @@ impl Context {
         };
         let id = self.0.run.request_approval(serde_json::to_value(&terms)?, lifetime, note).await?;
 
-        // A step even with no webhook, so that adding or removing one leaves waiting tasks' journals valid.
-        let announce = async |_| {
-            if let Some(webhook) = &self.0.services.approval_webhook {
-                let announcement = Announcement {
-                    id: &id,
-                    task_id: self.task_id(),
-                    agent: self.agent_id(),
-                    capability,
-                    requester: self.caller(),
-                    approvers: &terms.approvers,
-                };
-                webhook.announce(announcement).await;
-            }
-            Ok(())
+        let announcement = Announcement {
+            id: &id,
+            task_id: self.task_id(),
+            agent: self.agent_id(),
+            capability,
+            requester: self.caller(),
+            approvers: &terms.approvers,
         };
-        self.journaled(&format!("announce {id}"), announce).await?;
+        let body =
+            self.0.services.approval_webhook.as_ref().map(|_| serde_json::json!(announcement).to_string());
+        self.0.run.announce(&id, body).await?;
         Ok(id)
     }
 

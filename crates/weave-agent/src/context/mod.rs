@@ -11,9 +11,10 @@ use weave_a2a::{Artifact, Client, ContextId, Extension, Message, Part, TaskId, T
 use weave_id::SpiffeId;
 use weave_tasks::{Records, Run};
 
+pub(crate) use self::durable::Work;
 use crate::{
     CallError, Memory, Outbound, PendingCall, Result, Scope, State, capability::Registered,
-    checkpoint::Checkpoint, delegation::Mandate, pass::Pass,
+    checkpoint::Checkpoint, delegation::Mandate, memory, pass::Pass,
 };
 
 pub(crate) const OUTPUT_ARTIFACT: &str = "output";
@@ -31,6 +32,7 @@ struct Shared {
     services: Arc<Services>,
     /// Whether the task has written its state. A replay sets it again.
     has_state: AtomicBool,
+    memory: memory::Known,
 }
 
 /// What all of an agent's tasks share.
@@ -39,6 +41,7 @@ pub(crate) struct Services {
     pub(crate) approval_webhook: Option<crate::ApprovalWebhook>,
     pub(crate) checkpoint: Arc<Checkpoint>,
     pub(crate) records: Arc<dyn Records>,
+    pub(crate) memory: memory::Storage,
     pub(crate) ledger: crate::Ledger,
     pub(crate) provided: http::Extensions,
 }
@@ -53,7 +56,14 @@ impl Services {
 
 impl Context {
     pub(crate) fn new(pass: Pass, capability: Arc<Registered>, run: Run, services: Arc<Services>) -> Self {
-        Self(Arc::new(Shared { pass, capability, run, services, has_state: AtomicBool::new(false) }))
+        Self(Arc::new(Shared {
+            pass,
+            capability,
+            run,
+            services,
+            has_state: false.into(),
+            memory: Default::default(),
+        }))
     }
 
     /// Who called, as its certificate says.
@@ -169,8 +179,12 @@ impl Context {
         self.0.services.outbound.client_under(target, self.mandate())
     }
 
-    pub(crate) fn records(&self) -> &dyn Records {
-        &*self.0.services.records
+    pub(crate) fn memory_storage(&self) -> &memory::Storage {
+        &self.0.services.memory
+    }
+
+    pub(crate) fn memory_known(&self) -> &memory::Known {
+        &self.0.memory
     }
 
     pub(crate) fn has_state(&self) -> &AtomicBool {

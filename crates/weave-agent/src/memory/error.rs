@@ -1,4 +1,4 @@
-use weave_tasks::StoreError;
+use weave_tasks::{RunError, StoreError};
 
 use super::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::Error;
@@ -10,6 +10,8 @@ pub(super) enum MemoryError {
     BadKey,
     #[error("a value of {0} bytes is over memory's limit of {MAX_VALUE_BYTES}")]
     TooLarge(usize),
+    #[error("the caller's memory has reached its quota of {0} bytes")]
+    OverQuota(u64),
     #[error("the task's state has expired")]
     StateExpired,
     #[error("a value for memory cannot be written as JSON")]
@@ -24,13 +26,18 @@ pub(super) enum MemoryError {
     InDoubt,
     #[error("memory could not be saved or read")]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Run(#[from] RunError),
 }
 
 impl MemoryError {
     /// The task's caller may read what it can have caused. The rest is for the agent's log.
     pub(super) fn for_handler(self) -> Error {
         match self {
-            Self::BadKey | Self::TooLarge(_) | Self::StateExpired => Error::failed(self.to_string()),
+            Self::BadKey | Self::TooLarge(_) | Self::OverQuota(_) | Self::StateExpired => {
+                Error::failed(self.to_string())
+            }
+            Self::Run(error) => error.into(),
             _ => Error::internal(self),
         }
     }

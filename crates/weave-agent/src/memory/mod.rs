@@ -1,19 +1,26 @@
 //! What a capability remembers: typed values under keys, journaled in a durable task.
 
 mod error;
+mod expiry;
+mod receipt;
 mod scope;
 mod slot;
 mod state;
+mod storage;
 
 use std::{any::type_name, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
-use weave_tasks::fingerprint;
+use weave_tasks::{Step, fingerprint};
 
-use self::{error::MemoryError, slot::Slot};
+use self::{
+    error::MemoryError,
+    slot::{Life, Slot, Write},
+};
+pub(crate) use self::{receipt::Known, storage::Storage};
 pub use self::{scope::Scope, state::State};
-use crate::{Context, Result};
+use crate::{Context, Result, context::Work};
 
 /// With a scope's prefix, this stays within the store's limit on keys.
 const MAX_KEY_BYTES: usize = 512;
@@ -27,13 +34,14 @@ const PAGE_SIZE: usize = 100;
 #[derive(Debug, Clone)]
 pub struct Memory {
     context: Context,
+    scope: Scope,
     area: &'static str,
     prefix: String,
     ttl: Option<Duration>,
 }
 
 impl Memory {
-    /// A handle on the same values whose writes last that long, in place of the scope's default.
+    /// A handle on the same values whose writes last that long, even if the task is still waiting.
     #[must_use]
     pub fn ttl(&self, ttl: Duration) -> Self {
         Self { ttl: Some(ttl), ..self.clone() }
@@ -41,24 +49,26 @@ impl Memory {
 
     /// The key's value, unless it has none or that has expired.
     pub async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let json = self.journaled("get", key, |_| async { self.slot(key)?.read().await }).await?;
+        let json = self.reading("get", key, async { self.slot(key)?.read().await }).await?;
         Ok(json.as_deref().map(decode).transpose()?)
     }
 
     /// Replaces the key's value, and starts its time to live afresh.
     pub async fn set<T: Serialize + ?Sized>(&self, key: &str, value: &T) -> Result<()> {
-        let write = |writer: String| async move {
+        let write = |id: String, is_journaled| async move {
             let json = encode(value)?;
-            self.slot(key)?.write(&writer, self.ttl, |_| Ok(json.clone())).await.map(drop)
+            // An enclosing step that runs again may set another value, and that is another write.
+            let id = if is_journaled { id } else { fingerprint(&json!([id, json])) };
+            let write = Write { id: &id, life: self.life(), gives_value: false };
+            self.slot(key)?.write(write, |_| Ok(json.clone())).await.map(drop)
         };
-        self.journaled("set", key, write).await
+        self.writing("set", key, write).await
     }
 
     /// Changes the key's value atomically, starting from the default if it has none, and gives the new value.
     ///
     /// `change` runs again whenever another writer got there first, and not at all in a replay, so it must
-    /// only change the value. An update that was in flight at a crash may be applied twice, but only if the
-    /// key was written by someone else, or expired, before the task resumed.
+    /// only change the value. In a durable capability the update counts once, even across a crash.
     pub async fn update<T>(&self, key: &str, change: impl Fn(&mut T)) -> Result<T>
     where
         T: Serialize + DeserializeOwned + Default,
@@ -68,18 +78,19 @@ impl Memory {
 
     /// Forgets the key's value, if it has one.
     pub async fn remove(&self, key: &str) -> Result<()> {
-        self.journaled("remove", key, |_| async { self.slot(key)?.clear().await }).await
+        self.writing("remove", key, |id, _| async move { self.slot(key)?.clear(&id).await }).await
     }
 
     /// Up to 100 keys that start with `prefix`, in the order of their bytes. For the next page, pass the last
     /// one as `after`. An empty page is the end.
     pub async fn keys(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>> {
-        let list = |_| async {
+        let list = async {
             let (prefix, after) = (self.stored_key(prefix)?, self.stored_key(after.unwrap_or_default())?);
-            let page = slot::patiently(|| self.context.records().scan(&prefix, &after, PAGE_SIZE)).await?;
+            let records = &self.context.memory_storage().records;
+            let page = storage::patiently(|| records.scan(&prefix, &after, PAGE_SIZE)).await?;
             Ok(page.iter().filter_map(|(key, _)| key.strip_prefix(&self.prefix)).map(str::to_owned).collect())
         };
-        self.journaled("keys", prefix, list).await
+        self.reading("keys", prefix, list).await
     }
 
     pub(crate) fn new(context: Context, scope: Scope) -> Self {
@@ -88,7 +99,7 @@ impl Memory {
 
     fn in_area(context: Context, scope: Scope, area: &'static str) -> Self {
         let prefix = format!("memory/{area}/{}/", scope.owner(&context));
-        Self { context, area, prefix, ttl: scope.default_ttl() }
+        Self { context, scope, area, prefix, ttl: None }
     }
 
     async fn update_or<T: Serialize + DeserializeOwned>(
@@ -104,27 +115,54 @@ impl Memory {
             // A value that cannot be read back, such as a NaN, would fail every later update.
             decode::<T>(&json).map(|_| json)
         };
-        let write = |writer: String| async move { self.slot(key)?.write(&writer, self.ttl, apply).await };
-        Ok(decode(&self.journaled("update", key, write).await?)?)
+        let write = |id: String, _| async move {
+            self.slot(key)?.write(Write { id: &id, life: self.life(), gives_value: true }, apply).await
+        };
+        Ok(decode(&self.writing("update", key, write).await?)?)
     }
 
     /// Values are journaled as JSON text, so that one of the wrong type is an error and not a broken journal.
-    async fn journaled<T, F>(&self, verb: &str, key: &str, work: impl FnOnce(String) -> F) -> Result<T>
+    async fn reading<T: Serialize + DeserializeOwned>(
+        &self,
+        verb: &str,
+        key: &str,
+        read: impl Future<Output = Result<T, MemoryError>>,
+    ) -> Result<T> {
+        let read = |_| async { read.await.map_err(MemoryError::for_handler) };
+        self.context.take_step(self.step(verb, key), Work::Read, read).await
+    }
+
+    /// `write` is given an ID that is the same for every try, and whether its result will be journaled.
+    async fn writing<T, F>(&self, verb: &str, key: &str, write: impl FnOnce(String, bool) -> F) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T, MemoryError>>,
     {
+        let step = self.step(verb, key);
+        let (id, is_journaled) = (fingerprint(&json!(step.idempotency_key())), step.is_journaled());
+        let writing = write(id.clone(), is_journaled);
+        let writing = |_| async { writing.await.map_err(MemoryError::for_handler) };
+        let result = self.context.take_step(step, Work::Effect, writing).await?;
+        self.context.memory_known().journaled.lock().extend(is_journaled.then_some(id));
+        Ok(result)
+    }
+
+    fn step(&self, verb: &str, key: &str) -> Step {
         // A caller may read a step's name in the reason for a failure, so the key is not spelled out.
-        let name = format!("memory {verb} {} {}", self.area, fingerprint(&json!(key)));
-        let work = |writer| async { work(writer).await.map_err(MemoryError::for_handler) };
-        self.context.journaled(&name, work).await
+        self.context.run().step(&format!("memory {verb} {} {}", self.area, fingerprint(&json!(key))))
+    }
+
+    fn life(&self) -> Life {
+        self.ttl.map_or_else(|| self.scope.default_life(self.context.run(), &self.prefix), Life::Fixed)
     }
 
     fn slot(&self, key: &str) -> Result<Slot<'_>, MemoryError> {
         if key.is_empty() {
             return Err(MemoryError::BadKey);
         }
-        Ok(Slot::new(self.context.records(), self.stored_key(key)?))
+        let context = &self.context;
+        let (storage, known) = (context.memory_storage(), context.memory_known());
+        Ok(Slot { storage, run: context.run(), known, key: self.stored_key(key)? })
     }
 
     fn stored_key(&self, key: &str) -> Result<String, MemoryError> {

@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use serde_json::json;
-use weave_tasks::fingerprint;
+use weave_tasks::{Run, fingerprint};
 
+use super::{expiry::Reminder, slot::Life, storage::Holder};
 use crate::Context;
 
 const CONVERSATION_TTL: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -13,9 +14,10 @@ const CONVERSATION_TTL: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Scope {
-    /// This task alone. By default a value lasts 30 days from its last write.
+    /// This task alone. By default a value lasts until the task ends.
     Task,
-    /// The caller's tasks with this context ID. By default a value lasts 30 days from its last write.
+    /// The caller's tasks with this context ID. By default a value lasts 30 days from its last write, and
+    /// beyond that while any of those tasks is open.
     Context,
     /// All of the caller's tasks. By default a value lasts until it is removed.
     Caller,
@@ -33,8 +35,14 @@ impl Scope {
         }
     }
 
-    pub(super) fn default_ttl(self) -> Option<Duration> {
-        matches!(self, Self::Task | Self::Context).then_some(CONVERSATION_TTL)
+    pub(super) fn default_life(self, run: &Run, prefix: &str) -> Life {
+        let owner = run.owner().to_owned();
+        let (time, holder) = match self {
+            Self::Task => (Duration::ZERO, Holder::Task { owner, task: run.task_id().clone() }),
+            Self::Context => (CONVERSATION_TTL, Holder::Context { owner, context: run.context_id().clone() }),
+            Self::Caller | Self::Agent => return Life::Endless,
+        };
+        Life::AtLeast(time, Reminder { prefix: prefix.to_owned(), holder })
     }
 
     /// Whose values these are. JSON keeps the parts apart whatever they hold, and the digest has a fixed

@@ -9,8 +9,8 @@ const STATE: &str = "state";
 
 /// A task's one typed value, from [`Context::state`]. It starts as `T::default()`.
 ///
-/// It is task [`Memory`], apart from the keys of [`Scope::Task`], and lasts 30 days from its last write. A task
-/// that waits longer gets an error in place of a fresh default; [`ttl`](Self::ttl) gives it more time.
+/// It is task [`Memory`], apart from the keys of [`Scope::Task`], and lasts as long as the task. If it is given a
+/// [`ttl`](Self::ttl) and that runs out, the task gets an error in place of a fresh default.
 pub struct State<T> {
     memory: Memory,
     value: PhantomData<fn() -> T>,
@@ -27,9 +27,8 @@ impl<T: Serialize + DeserializeOwned + Default> State<T> {
     pub async fn get(&self) -> Result<T> {
         let absent = self.when_absent();
         // Absence is judged inside the step, so that a replay comes to the same verdict.
-        let read =
-            |_| async { self.memory.slot(STATE)?.read().await?.map_or_else(|| encode(&absent()?), Ok) };
-        Ok(decode(&self.memory.journaled("get", STATE, read).await?)?)
+        let read = async { self.memory.slot(STATE)?.read().await?.map_or_else(|| encode(&absent()?), Ok) };
+        Ok(decode(&self.memory.reading("get", STATE, read).await?)?)
     }
 
     /// Replaces the state.

@@ -65,6 +65,7 @@ impl Prepared {
             Some(start) => start,
             None => {
                 mandate.fresh(&step).await?;
+                step.start().await?;
                 let at = Timestamp::now();
                 let key = step.idempotency_key();
                 let opened = match self.fund(mandate, &mut acting, &key).await {

@@ -1,5 +1,9 @@
 //! Durable capabilities across waits, restarts and changes of code.
 
+mod announcements;
+mod memory;
+mod started;
+
 use std::{
     sync::{
         Arc,
@@ -13,7 +17,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use weave_a2a::{Client, ListTasks, Message, SendMessage, Task, TaskId, TaskState, Timestamp, async_trait};
-use weave_agent::{CallError, Capability, Context, Error, NoInput, Result, RunningAgent};
+use weave_agent::{AgentBuilder, CallError, Capability, Context, Error, NoInput, Result, RunningAgent};
 use weave_authz::Verdict;
 use weave_tasks::{
     Limits, MemoryStore, StoreError, TaskLog,
@@ -26,11 +30,12 @@ use crate::world::{Member, World, ask, id, next, task, until};
 pub(crate) struct Cable {
     store: Arc<MemoryStore>,
     is_cut: AtomicBool,
+    finds_nothing_due: AtomicBool,
 }
 
 impl Cable {
     pub(crate) fn to(store: &Arc<MemoryStore>) -> Arc<Self> {
-        Arc::new(Self { store: store.clone(), is_cut: AtomicBool::new(false) })
+        Arc::new(Self { store: store.clone(), is_cut: false.into(), finds_nothing_due: false.into() })
     }
 
     fn store(&self) -> Result<&MemoryStore, StoreError> {
@@ -71,7 +76,7 @@ impl TaskLog for Cable {
     }
 
     async fn due(&self, limit: usize) -> Result<Vec<Head>, StoreError> {
-        self.store()?.due(limit).await
+        self.store()?.due(if self.finds_nothing_due.load(SeqCst) { 0 } else { limit }).await
     }
 
     async fn awaiting_approval(&self, from: &TaskId, limit: usize) -> Result<Vec<Head>, StoreError> {
@@ -152,13 +157,12 @@ impl Stage {
     }
 
     async fn live_with(&self, capability: Capability) -> Life {
+        self.live_as(self.worker.builder().capability(capability)).await
+    }
+
+    async fn live_as(&self, builder: AgentBuilder) -> Life {
         let cable = Cable::to(&self.store);
-        let builder = self
-            .worker
-            .builder()
-            .capability(capability)
-            .task_log(cable.clone())
-            .task_limits(self.limits.clone());
+        let builder = builder.task_log(cable.clone()).task_limits(self.limits.clone());
         Life { agent: self.worker.start(builder).await, cable }
     }
 

@@ -12,20 +12,20 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weave_a2a::{Client, ContextId, Message, Task, TaskState, Timestamp, async_trait};
+use weave_a2a::{Client, ContextId, Message, Task, TaskState, async_trait};
 use weave_agent::{Capability, Context, Error, NoInput, Result, RunningAgent, Scope};
 use weave_tasks::{MemoryRecords, Records, StoreError, log::Written, records::Record};
 
 use crate::world::{World, ask, task, until};
 
 const SCOPES: [Scope; 4] = [Scope::Task, Scope::Context, Scope::Caller, Scope::Agent];
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Records that let other writers in between a read and a write, and fail on request.
 #[derive(Default)]
 struct Store {
     records: MemoryRecords,
-    saved: Mutex<Vec<(String, Option<Timestamp>)>>,
+    /// The keys of the values that were written.
+    saved: Mutex<Vec<String>>,
     failed_reads: AtomicUsize,
     failed_writes: AtomicUsize,
     lost_answers: AtomicUsize,
@@ -49,10 +49,10 @@ impl Records for Store {
         assert!(key.starts_with("memory/") && key.len() <= 1024 && !key.contains('\0'));
         tokio::task::yield_now().await;
         fail_if_due(&self.failed_writes)?;
-        let expiry = new.as_ref().and_then(|record| record.expires_at);
         let written = self.records.swap(key, old, new).await?;
         if written == Written::Saved {
-            self.saved.lock().push((key.to_owned(), expiry));
+            let is_value = !key.starts_with("memory/due/") && !key.starts_with("memory/receipt/");
+            self.saved.lock().extend(is_value.then(|| key.to_owned()));
             fail_if_due(&self.lost_answers)?;
         }
         Ok(written)
@@ -201,15 +201,6 @@ async fn keys_come_in_pages_from_their_own_scope_and_prefix() {
         Ok(json!([first.len(), second, rest, memory.get::<()>("other").await?.is_some()]))
     });
     assert_eq!(scene.await.run().await.output(), json!([100, ["note/100", "note/102"], ["other"], true]));
-}
-
-#[tokio::test]
-async fn task_and_context_memory_expire_by_default() {
-    let scene = Scene::of(visits()).await;
-    scene.visit("alice", "one", "k").await;
-    let days = |expiry: Timestamp| expiry.remaining().div_duration_f64(DAY).round();
-    let lives: Vec<_> = scene.store.saved.lock().iter().map(|(_, expiry)| expiry.map(days)).collect();
-    assert_eq!(lives, [Some(30.0), Some(30.0), None, None]);
 }
 
 #[tokio::test]

@@ -24,6 +24,7 @@ pub(super) const RULES: &[Rule<Bench>] = named![
     a_swap_replaces_the_expiry,
     a_scan_pages_in_byte_order,
     a_prefix_is_taken_literally,
+    an_owners_bytes_follow_its_records_if_they_are_counted,
 ];
 
 pub(super) struct Bench {
@@ -173,4 +174,27 @@ async fn a_prefix_is_taken_literally(bench: &Bench) -> Result<()> {
         bench.scans(prefix, "", 100, &[&format!("{prefix}/key")]).await?;
     }
     Ok(())
+}
+
+async fn an_owners_bytes_follow_its_records_if_they_are_counted(
+    Bench { store, other }: &Bench,
+) -> Result<()> {
+    let mut value = None;
+    for (owner, length, counts) in [("ann", 10_000, [1, 0]), ("ann", 30_000, [3, 0]), ("ben", 20_000, [0, 2])]
+    {
+        let new = Record::new(every_byte(length), None).owned_by(owner);
+        same(
+            "a swap",
+            store.swap("key", value.replace(every_byte(length)), Some(new.clone())).await?,
+            Saved,
+        )?;
+        same("a stale swap", store.swap("key", None, Some(new)).await?, Conflict)?;
+        let found = [other.record_bytes("ann").await?, other.record_bytes("ben").await?];
+        if found == [0, 0] && length == 10_000 {
+            return Ok(());
+        }
+        same("tens of kilobytes", found.map(|bytes| bytes / 10_000), counts)?;
+    }
+    store.swap("key", value, None).await?;
+    same("after a removal", [other.record_bytes("ann").await?, other.record_bytes("ben").await?], [0, 0])
 }

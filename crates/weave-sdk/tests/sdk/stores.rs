@@ -1,7 +1,12 @@
 use std::{fs, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use weave::{SetupError, a2a::ListTasks, prelude::*, tasks::MemoryStore};
+use weave::{
+    SetupError,
+    a2a::{ErrorKind, ListTasks},
+    prelude::*,
+    tasks::MemoryStore,
+};
 
 use crate::fixture::{MINIMAL, Site, with_environment};
 
@@ -66,6 +71,81 @@ async fn an_ended_task_goes_once_its_retention_is_over() {
         }
     };
     tokio::time::timeout(Duration::from_secs(60), pruned).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_caller_at_its_quota_is_refused_across_a_restart_until_its_tasks_are_pruned_and_others_are_served()
+{
+    let site = Site::new();
+    let start = async |retention: Value| {
+        worker(&site, json!({"max_bytes_per_caller": 200_000, "retention_seconds": retention}))
+            .start()
+            .await
+            .unwrap()
+    };
+    let send = async |caller, worker: &RunningAgent| {
+        let client = site.client(caller, worker).await.client("worker").unwrap();
+        let mut message = Message::user(json!({})).with_skill("visit");
+        message.metadata.insert("padding".into(), "x".repeat(60_000).into());
+        client.send_message(message).await
+    };
+    let worker = start(json!("forever")).await;
+    for _ in 0..4 {
+        send("caller", &worker).await.unwrap();
+    }
+    let refusal = send("caller", &worker).await.unwrap_err();
+    assert!(
+        refusal.message().contains("quota of 200000 bytes") && refusal.retry_after().is_some(),
+        "{refusal}"
+    );
+    send("other", &worker).await.unwrap();
+    assert_eq!(stored_tasks(&site, &worker).await, 4);
+    worker.stop().await;
+    drop(worker);
+
+    let worker = start(json!("forever")).await;
+    assert_eq!(send("caller", &worker).await.unwrap_err().kind(), ErrorKind::RateLimited);
+    worker.stop().await;
+    drop(worker);
+
+    let worker = start(json!(1)).await;
+    let served = async {
+        while send("caller", &worker).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), served).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_callers_memory_stops_growing_at_its_quota_and_can_still_be_removed() {
+    let site = Site::new();
+    let fill = |context: Context, _: NoInput| async move {
+        let (memory, value) = (context.memory(Scope::Caller), "x".repeat(30_000));
+        let mut refusals = Vec::new();
+        for key in ["a", "b", "c", "d", "e", "a"] {
+            refusals.push(memory.set(key, &value).await.err().map(|error| error.to_string()));
+        }
+        memory.remove("b").await?;
+        memory.set("e", &value).await.map(|()| refusals)
+    };
+    let worker =
+        worker(&site, json!({"max_bytes_per_caller": 400_000})).capability(Capability::new("fill", fill));
+    let worker = worker.start().await.unwrap();
+    for caller in ["caller", "other"] {
+        let refusals: Value =
+            site.client(caller, &worker).await.call("worker", "fill", &json!({})).await.unwrap();
+        let refusal = "the caller's memory has reached its quota of 100000 bytes";
+        assert_eq!(refusals, json!([null, null, null, null, refusal, null]));
+    }
+}
+
+#[test]
+fn a_quota_is_bytes_or_unlimited() {
+    for (quota, is_valid) in [("100000000000", true), ("unlimited", true), ("0", false), ("4GB", false)] {
+        let loaded = Site::new().load(&format!("{MINIMAL}tasks: {{max_bytes_per_caller: {quota}}}"));
+        assert_eq!(loaded.is_ok(), is_valid, "{quota}");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, future::try_join, stream::FuturesUnordered};
 use weave_a2a::Update;
 
 use super::{Engine, Origin};
@@ -21,8 +21,8 @@ impl<E: Executor> Engine<E> {
     /// Serves the task's webhooks, those to come too, for as long as the lease lasts.
     pub(super) async fn deliver_all(&self, hold: &Hold, mut watch: Watch<'_>) -> Result<(), RunError> {
         // Most tasks never get one, and should not carry the room for serving it.
-        watch.until(|head| !head.webhooks.is_empty()).await?;
-        Box::pin(self.deliver_each(hold, watch)).await
+        watch.until(|head| !head.webhooks.is_empty() || head.next_announcement().is_some()).await?;
+        Box::pin(try_join(self.deliver_each(hold, watch), self.announce_all(hold))).await.map(drop)
     }
 
     async fn deliver_each(&self, hold: &Hold, mut watch: Watch<'_>) -> Result<(), RunError> {

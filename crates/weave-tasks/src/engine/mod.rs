@@ -1,3 +1,4 @@
+mod announce;
 mod approvals;
 mod attend;
 mod deliver;
@@ -89,6 +90,7 @@ impl<E: Executor> Engine<E> {
                 condition: Default::default(),
                 doubted: Default::default(),
                 delay: Default::default(),
+                usage: Default::default(),
                 watcher,
             }),
         }));

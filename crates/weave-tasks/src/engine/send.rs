@@ -135,6 +135,7 @@ impl<E: Executor> Engine<E> {
             if self.0.closed.is_cancelled() {
                 return Err(Error::new(ErrorKind::Unavailable, "the agent is stopping; try again"));
             }
+            self.0.tasks.check_quota(&head.owner).await?;
             let slot = self.0.slots.take(&head.owner)?;
             let write = self.with_extras(write.clone(), extras, LENGTH_WHEN_SUBMITTED)?;
             let cursor = wants_task.then(|| self.0.tasks.cursor_after(write.head.clone()));
@@ -169,6 +170,7 @@ impl<E: Executor> Engine<E> {
                 let problem = format!("the task is {} and takes no more messages", head.state);
                 return Err(Error::new(ErrorKind::UnsupportedOperation, problem));
             }
+            self.0.tasks.check_turn(&head).await?;
             let write = head.taking(message, extras.renewal.as_ref())?;
             let length = write.head.length;
             if let Some(head) = self.commit(self.with_extras(write, extras, length)?).await? {

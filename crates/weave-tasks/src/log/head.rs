@@ -86,6 +86,17 @@ pub(crate) struct Approval {
     /// The status message that tells the caller of it.
     pub(crate) note: Arc<Message>,
     pub(crate) standing: Standing,
+    /// Until it is delivered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) announcement: Option<Announcement>,
+}
+
+/// What is to be posted about an approval request.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Announcement {
+    pub(crate) body: Arc<str>,
+    pub(crate) made_at: Timestamp,
+    pub(crate) next_try: Timestamp,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -177,6 +188,11 @@ impl Head {
         self.length
     }
 
+    /// How many bytes its entries have.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// The runner that holds its lease.
     pub fn runner(&self) -> Option<&str> {
         self.lease.as_ref().map(|lease| &*lease.runner)
@@ -184,12 +200,20 @@ impl Head {
 
     /// When a runner should take it up, if none has it.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        match self.parked_until {
-            _ if self.lease.is_some() => None,
-            _ if self.has_errands() => Some(self.entry_time),
+        let own = match self.parked_until {
+            _ if self.lease.is_some() => return None,
+            _ if self.has_backlog() => Some(self.entry_time),
             _ if self.state.is_terminal() => None,
             until => until.or(Some(self.entry_time)),
-        }
+        };
+        own.into_iter().chain(self.next_announcement().map(|(_, next)| next.next_try)).min()
+    }
+
+    /// The undelivered announcement that is to be tried first, with the ID of its request, which is open.
+    pub(crate) fn next_announcement(&self) -> Option<(&str, &Announcement)> {
+        let open = self.approvals.iter().filter(|approval| matches!(approval.standing, Standing::Open(_)));
+        open.filter_map(|approval| Some((&*approval.id, approval.announcement.as_ref()?)))
+            .min_by_key(|(_, announcement)| announcement.next_try)
     }
 
     /// Whether someone has yet to decide a request of its.
@@ -212,6 +236,12 @@ impl Head {
 
     /// Whether there is work for it beside its executor's.
     pub(crate) fn has_errands(&self) -> bool {
+        self.has_backlog()
+            || self.next_announcement().is_some_and(|(_, next)| next.next_try <= Timestamp::now())
+    }
+
+    /// The errands that do not depend on the time.
+    fn has_backlog(&self) -> bool {
         self.webhooks.iter().any(|webhook| webhook.position < self.length)
             || self.state.is_terminal() && !self.children.is_empty()
     }

@@ -203,6 +203,10 @@ impl TaskLog for MemoryStore {
         Ok(old.len())
     }
 
+    async fn task_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+        Ok(self.contents.lock().shares.get(owner).map_or(0, |share| share.open_bytes + share.finished_bytes))
+    }
+
     fn is_persistent(&self) -> bool {
         false
     }

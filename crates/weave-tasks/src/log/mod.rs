@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 pub use head::Head;
-pub(crate) use head::{Approval, Lease, Standing, Webhook};
+pub(crate) use head::{Announcement, Approval, Lease, Standing, Webhook};
 pub use memory::MemoryStore;
 use weave_a2a::{BoxError, ContextId, ErrorKind, TaskId, TaskState, Timestamp, async_trait};
 
@@ -53,6 +53,11 @@ pub trait TaskLog: Send + Sync + 'static {
 
     /// Forgets up to `limit` tasks whose [`Head::ended_at`] is before `before`, and says how many.
     async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError>;
+
+    /// About how many bytes the owner's tasks take. A store that does not count them sets no quota.
+    async fn task_bytes(&self, _owner: &str) -> Result<u64, StoreError> {
+        Ok(0)
+    }
 
     /// Whether what is written outlives this process, so that work can be left to the next.
     fn is_persistent(&self) -> bool;

@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use weave_a2a::{Message, Part, TaskState, Timestamp};
 
 use super::{Run, RunError, Wait, activity::Awaited};
 use crate::{
     digest,
-    log::{Approval, Head, Standing},
+    log::{Announcement, Approval, Head, Standing},
     record::Record,
 };
 
@@ -51,17 +51,39 @@ impl Run {
             expires_at: Timestamp::now().after(expires_in),
             note: Arc::new(note(&id)),
             standing: Standing::Open(Arc::new(request)),
+            announcement: None,
         };
         let status = |head: &Head| {
             let note = Some(Message::clone(&approval.note));
             let status = Record::status(head, TaskState::AuthRequired, note).within_depth_limit()?;
             match head.approvals.len() {
+                // A step that runs again has made this request before.
+                _ if head.approval(&id).is_some() => Ok(Vec::new()),
                 MAX_PER_TASK.. => Err(RunError::TooMany("approval requests", MAX_PER_TASK)),
                 _ if head.state == TaskState::InputRequired => Ok(Vec::new()),
                 _ => Ok(vec![status]),
             }
         };
-        step.record_with(id, status, |head| head.approvals.push(approval.clone())).await
+        let open = |head: &mut Head| {
+            if head.approval(&id).is_none() {
+                head.approvals.push(approval.clone());
+            }
+        };
+        step.record_with(id.clone(), status, open).await
+    }
+
+    /// Stores `body` with a request, for [`Executor::announce`](crate::Executor::announce) to deliver while the
+    /// request is open. It is a step even with no body, so that having one or not leaves the journal valid.
+    #[doc(hidden)]
+    pub async fn announce(&self, id: &str, body: Option<String>) -> Result<(), RunError> {
+        let step = self.step(&format!("announce {id}"));
+        if step.recorded::<IgnoredAny>().await.is_some() {
+            return Ok(());
+        }
+        let Some(body) = body else { return step.record(()).await };
+        let now = Timestamp::now();
+        let announcement = Announcement { body: body.into(), made_at: now, next_try: now };
+        step.record_with((), |_| Ok(Vec::new()), |head| head.set_announcement(id, Some(&announcement))).await
     }
 
     /// Waits until the request is decided or expires, or for `patience` if that is shorter. With no patience

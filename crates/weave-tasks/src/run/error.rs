@@ -16,6 +16,9 @@ pub enum RunError {
     /// The task's log would pass its limit.
     #[error("the task has outgrown its limit of {0} bytes")]
     TooLarge(u64),
+    /// The task's owner stores too much.
+    #[error("the caller's stored tasks have passed its quota of {0} bytes")]
+    OverQuota(u64),
     /// The task has too many of something.
     #[error("the task has over {1} {0}")]
     TooMany(&'static str, usize),

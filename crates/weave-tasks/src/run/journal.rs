@@ -1,6 +1,9 @@
 //! What earlier runs of a task recorded. Steps are matched by name and occurrence, never by position, so
 //! parallel ones may be asked for in any order. They are answered in the order in which they were recorded,
 //! so a race has the same winner.
+//!
+//! A step that started and has no result may have had its effect. It keeps its place in that order until the code
+//! asks for it again.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
@@ -13,13 +16,30 @@ use crate::{RunError, hold::Hold, log::Head, record::Record};
 pub(crate) struct Journal {
     /// Results that this run has yet to be given.
     results: HashMap<String, Box<RawValue>>,
+    /// Those, and the steps in `unasked`.
     order: VecDeque<String>,
+    /// Steps that started and have no result.
+    unfinished: HashSet<String>,
+    /// Those of them that this run has yet to ask for.
+    unasked: HashSet<String>,
     /// Output that was sent. Code may change what it reports without breaking the journal.
     outputs: HashSet<String>,
-    occurrences: HashMap<String, u64>,
+    occurrences: Occurrences,
     pub(super) open_artifacts: HashSet<String>,
     /// The caller's messages after the first.
     pub(super) messages: VecDeque<Message>,
+}
+
+/// How many steps of each name have been asked for.
+#[derive(Default)]
+pub(super) struct Occurrences(HashMap<String, u64>);
+
+impl Occurrences {
+    pub(super) fn next_key(&mut self, name: &str) -> String {
+        let occurrence = self.0.entry(name.to_owned()).or_default();
+        *occurrence += 1;
+        format!("{name} #{occurrence}")
+    }
 }
 
 impl Journal {
@@ -32,23 +52,48 @@ impl Journal {
                 Err(error) => hold.pause(error).await?,
             }
         }
+        journal.unasked = journal.unfinished.clone();
+        // A finished step is there twice, and its place is that of its result.
+        let mut later = HashSet::new();
+        let places =
+            journal.order.drain(..).rev().filter(|key| later.insert(key.clone())).collect::<Vec<_>>();
+        journal.order.extend(places.into_iter().rev());
         Ok(journal)
     }
 
-    /// The key of the next step of that name.
+    /// The key of the next step of that name, which thereby counts as asked for.
     pub(super) fn next_key(&mut self, name: &str) -> String {
-        let occurrence = self.occurrences.entry(name.to_owned()).or_default();
-        *occurrence += 1;
-        format!("{name} #{occurrence}")
+        let key = self.occurrences.next_key(name);
+        self.unasked.remove(&key);
+        self.pass_over_asked();
+        key
     }
 
-    /// The step whose result is to be given next.
+    /// The step that the replay must come to next.
     pub(super) fn unreplayed(&self) -> Option<&str> {
         self.order.front().map(String::as_str)
     }
 
+    /// The step that the replay must come to before `key` may go on.
+    pub(super) fn ahead_of(&self, key: &str) -> Option<&str> {
+        // To run a started step again is nothing new, so it need not wait for others that started with it.
+        let runs_again = self.results.is_empty() && self.has_started(key);
+        self.unreplayed().filter(|next| *next != key && !runs_again)
+    }
+
+    pub(super) fn has_started(&self, key: &str) -> bool {
+        self.unfinished.contains(key)
+    }
+
     pub(super) fn take_result(&mut self, key: &str) -> Option<Box<RawValue>> {
-        self.results.remove(&self.order.pop_front_if(|next| next == key)?)
+        let result = self.results.remove(&self.order.pop_front_if(|next| next == key)?);
+        self.pass_over_asked();
+        result
+    }
+
+    fn pass_over_asked(&mut self) {
+        let is_asked = |key: &mut String| self.unfinished.contains(key) && !self.unasked.contains(key);
+        while self.order.pop_front_if(is_asked).is_some() {}
     }
 
     pub(super) fn has_output(&self, key: &str) -> bool {
@@ -63,7 +108,12 @@ impl Journal {
             };
         }
         match (step, record) {
+            (Some(step), Record::Started) => {
+                self.order.push_back(step.clone());
+                self.unfinished.insert(step);
+            }
             (Some(step), Record::Result(value)) => {
+                self.unfinished.remove(&step);
                 self.order.push_back(step.clone());
                 self.results.insert(step, value);
             }

@@ -88,6 +88,17 @@ impl Run {
         &self.0.hold.id
     }
 
+    /// Whose it is.
+    pub fn owner(&self) -> &str {
+        &self.0.hold.owner
+    }
+
+    /// Fails if the task has ended or passed to another run, as the store has it now.
+    pub async fn check_lease(&self) -> Result<(), RunError> {
+        let head = self.0.hold.watch().current().await?;
+        if head.state.is_terminal() { Err(RunError::Ended) } else { Ok(()) }
+    }
+
     /// Its conversation. Callers choose these, so two owners may use the same.
     pub fn context_id(&self) -> &ContextId {
         &self.0.context
@@ -174,7 +185,7 @@ impl Run {
 
     async fn write(&self, change: impl Fn(&Head) -> Result<Write, RunError>) -> Result<Head, RunError> {
         let hold = &self.0.hold;
-        hold.write(|head| {
+        hold.grow(|head| {
             if head.state.is_terminal() || self.0.is_over.load(Ordering::Relaxed) {
                 return Err(RunError::Ended);
             }

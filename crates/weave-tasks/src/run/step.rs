@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::to_raw_value;
 use weave_a2a::{TaskId, Timestamp};
@@ -7,6 +8,7 @@ use weave_a2a::{TaskId, Timestamp};
 use super::{
     Run, RunError, Wait,
     activity::{Awaited, Doing},
+    journal::Occurrences,
 };
 use crate::{
     Outcome,
@@ -20,34 +22,49 @@ const REPLAY_STALL: Duration = Duration::from_secs(3);
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
-    /// The task one of whose steps is being performed.
-    static PERFORMING: TaskId;
+    static PERFORMING: Performing;
+}
+
+/// The step whose work is being done.
+struct Performing {
+    task: TaskId,
+    idempotency_key: String,
+    inner: Mutex<Occurrences>,
 }
 
 /// One occurrence of something that a task must not do again once it is recorded.
 ///
-/// Ask for its [`recorded`](Self::recorded) result first. If there is none, do the work and
-/// [`record`](Self::record) it. Await nothing between either of those and giving the result to the executor, or
+/// Ask for its [`recorded`](Self::recorded) result first. If there is none, [`start`](Self::start) it, do the work
+/// and [`record`](Self::record) it. Await nothing between getting the result and giving it to the executor, or
 /// a race may go another way in a replay. In a task that is not durable nothing is ever recorded.
 pub struct Step {
     pub(super) run: Run,
     /// The name and occurrence; `None` if the step is not journaled.
     key: Option<String>,
+    /// For a step within another's work: the other's idempotency key, with the name and occurrence there.
+    inner_key: Option<String>,
     number: u64,
 }
 
 impl Run {
     /// The next step of that name.
     pub fn step(&self, name: &str) -> Step {
-        // A replay skips a recorded step's inside, so it would never ask for steps that were taken there.
-        let is_nested = PERFORMING.try_with(|task| task == self.task_id()).unwrap_or(false);
-        let mut key = None;
-        if self.0.is_durable && !is_nested {
-            self.0.journal.send_if_modified(|journal| {
-                key = Some(journal.next_key(name));
-                false
-            });
+        if !self.0.is_durable {
+            return self.open_step(None);
         }
+        // A replay skips a recorded step's inside, so it would never ask for steps that were taken there.
+        let inner_key = PERFORMING.try_with(|outer| {
+            let key = || format!("{} {}", outer.idempotency_key, outer.inner.lock().next_key(name));
+            (outer.task == *self.task_id()).then(key)
+        });
+        if let Ok(inner_key @ Some(_)) = inner_key {
+            return Step { run: self.clone(), key: None, inner_key, number: 0 };
+        }
+        let mut key = None;
+        self.0.journal.send_if_modified(|journal| {
+            key = Some(journal.next_key(name));
+            key.as_ref().is_some_and(|key| journal.has_started(key))
+        });
         self.open_step(key)
     }
 
@@ -56,7 +73,7 @@ impl Run {
         if key.is_some() {
             self.0.activity.send_modify(|activity| number = activity.open());
         }
-        Step { run: self.clone(), key, number }
+        Step { run: self.clone(), key, inner_key: None, number }
     }
 
     /// Fails an executor that ended well without asking for everything that it had recorded.
@@ -69,7 +86,9 @@ impl Run {
 impl Step {
     /// The same for every try of this step, and for no other. Give it to whatever has the effect.
     pub fn idempotency_key(&self) -> String {
-        let Some(key) = &self.key else { return TaskId::generate().to_string() };
+        let Some(key) = self.key.as_ref().or(self.inner_key.as_ref()) else {
+            return TaskId::generate().to_string();
+        };
         let digest = crate::digest::sha256(key.as_bytes());
         format!(
             "{}-{:016x}",
@@ -78,7 +97,12 @@ impl Step {
         )
     }
 
-    /// What an earlier run recorded. Gives `None` only once all other recorded steps have been replayed,
+    /// Whether its result is recorded: it is a durable task's, and not within another step's work.
+    pub fn is_journaled(&self) -> bool {
+        self.key.is_some()
+    }
+
+    /// What an earlier run recorded. Gives `None` only once the steps that earlier runs took have been asked for,
     /// so that changed code fails its task before it has any new effect.
     pub async fn recorded<T: DeserializeOwned>(&self) -> Option<T> {
         let key = self.key.as_ref()?;
@@ -108,9 +132,21 @@ impl Step {
         }
     }
 
+    /// Records that the step's effect may happen from here on. A later run must then ask for this step before it
+    /// takes a new one, so that changed code cannot have the effect again under another key.
+    pub async fn start(&self) -> Result<(), RunError> {
+        // Writing it again would count as progress, and a step that kills its process would run for ever.
+        let Some(key) = self.key.as_ref().filter(|key| !self.run.0.journal.borrow().has_started(key)) else {
+            return Ok(());
+        };
+        let write = |head: &Head| Ok(head.appending([Entry::of_step(key.clone(), Record::Started)])?);
+        self.run.write(write).await.map(drop)
+    }
+
     /// Does the step's work. What the run is asked to do inside is part of this step, and not journaled apart.
     pub async fn perform<F: Future>(&self, work: F) -> F::Output {
-        PERFORMING.scope(self.run.task_id().clone(), work).await
+        let (task, idempotency_key) = (self.run.task_id().clone(), self.idempotency_key());
+        PERFORMING.scope(Performing { task, idempotency_key, inner: Mutex::default() }, work).await
     }
 
     /// Saves the result, and gives it back as a replay would.
@@ -211,9 +247,9 @@ impl Step {
     /// Waits until the replay has come to `key` or has ended. If it stands still, gives the step that it is at.
     async fn await_turn(&self, key: &str) -> Option<String> {
         let mut journal = self.run.0.journal.subscribe();
-        while journal.borrow_and_update().unreplayed().is_some_and(|next| next != key) {
+        while journal.borrow_and_update().ahead_of(key).is_some() {
             if tokio::time::timeout(REPLAY_STALL, journal.changed()).await.is_err() {
-                return journal.borrow().unreplayed().map(str::to_owned);
+                return journal.borrow().ahead_of(key).map(str::to_owned);
             }
         }
         None

@@ -10,7 +10,12 @@ use crate::{
     StoreError,
     digest::sha256,
     log::{Head, Write},
+    records::Record,
 };
+
+/// About what a row takes beside its payload, with its indexes.
+const ROW_OVERHEAD: u64 = 256;
+const ENTRY_OVERHEAD: u64 = 32;
 
 /// A [`Write`] as columns.
 pub(super) struct TaskRow {
@@ -27,6 +32,8 @@ pub(super) struct TaskRow {
     pub(super) awaiting: Option<Vec<u8>>,
     pub(super) ended_at: Option<i64>,
     pub(super) head: Vec<u8>,
+    /// What the whole task counts for in its owner's quota.
+    pub(super) bytes: i64,
     pub(super) entries: Vec<Bytes>,
     pub(super) claim_key: Option<Vec<u8>>,
     pub(super) claim: Option<Vec<u8>>,
@@ -38,6 +45,24 @@ pub(super) struct RecordRow {
     pub(super) expected: Option<Bytes>,
     pub(super) value: Option<Bytes>,
     pub(super) expires_at: Option<i64>,
+    pub(super) owner: Option<Vec<u8>>,
+    pub(super) bytes: i64,
+}
+
+impl RecordRow {
+    pub(super) fn new(agent: i64, key: &str, expected: Option<Bytes>, new: Option<Record>) -> Self {
+        let record = new.as_ref();
+        Self {
+            key: key.into(),
+            expected,
+            expires_at: record.and_then(|record| record.expires_at).map(millis_up),
+            owner: record.and_then(|record| record.owner.as_deref()).map(|owner| records_of(agent, owner)),
+            // The key is in the index too.
+            bytes: (2 * key.len() + record.map_or(0, |record| record.value.len())) as i64
+                + ROW_OVERHEAD as i64,
+            value: new.map(|record| record.value),
+        }
+    }
 }
 
 impl TaskRow {
@@ -64,6 +89,8 @@ impl TaskRow {
             ended_at: head.ended_at().map(Timestamp::unix_millis),
             claim_key: claim.as_ref().map(|claim| name(agent, &[head.owner(), claim.key()])),
             claim: claim.as_ref().map(encode).transpose()?,
+            bytes: (head.bytes() + head.length() * ENTRY_OVERHEAD + encoded.len() as u64 + ROW_OVERHEAD)
+                .cast_signed(),
             head: encoded,
             id,
             entries,
@@ -79,6 +106,11 @@ pub(super) fn name(agent: i64, parts: &[&str]) -> Vec<u8> {
         framed.extend(part.as_bytes());
     }
     sha256(&framed).to_vec()
+}
+
+/// An owner's records are counted apart from its tasks.
+pub(super) fn records_of(agent: i64, owner: &str) -> Vec<u8> {
+    name(agent, &[owner, "records"])
 }
 
 /// The first whole millisecond that is not before `moment`.

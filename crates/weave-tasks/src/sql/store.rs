@@ -9,7 +9,7 @@ use weave_a2a::{TaskId, Timestamp};
 
 use super::{
     backend::{Backend, Statement},
-    columns::{RecordRow, TaskRow, decode, millis_up, name},
+    columns::{RecordRow, TaskRow, decode, millis_up, name, records_of},
     group::{Edit, Queue},
     listing,
 };
@@ -177,9 +177,7 @@ impl Store {
         if key.len() > MAX_KEY_BYTES {
             return Err(StoreError::Full);
         }
-        let expires_at = new.as_ref().and_then(|record| record.expires_at).map(millis_up);
-        let value = new.map(|record| record.value);
-        self.queue.submit(Edit::Record(RecordRow { key: key.into(), expected, value, expires_at })).await
+        self.queue.submit(Edit::Record(RecordRow::new(self.agent, key, expected, new))).await
     }
 
     pub(super) async fn scan(
@@ -202,6 +200,19 @@ impl Store {
         let rows = self.backend.rows(statement).await.map_err(unavailable)?;
         let pairs: Option<_> = rows.into_iter().map(pair).collect();
         pairs.ok_or_else(|| StoreError::Corrupt("a record's key is not text".into()))
+    }
+
+    pub(super) async fn task_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+        self.usage(name(self.agent, &[owner])).await
+    }
+
+    pub(super) async fn record_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+        self.usage(records_of(self.agent, owner)).await
+    }
+
+    async fn usage(&self, owner: Vec<u8>) -> Result<u64, StoreError> {
+        let statement = Statement::new("SELECT coalesce((SELECT bytes FROM usage WHERE owner = $1), 0)");
+        Ok(self.backend.number(statement.bytes(owner)).await.map_err(unavailable)?.max(0).cast_unsigned())
     }
 
     fn about_task(&self, sql: String, owner: &str, task: &TaskId) -> Statement {

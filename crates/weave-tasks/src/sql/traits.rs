@@ -54,6 +54,10 @@ macro_rules! storage_traits {
                     self.store.prune(before, limit).await
                 }
 
+                async fn task_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+                    self.store.task_bytes(owner).await
+                }
+
                 fn is_persistent(&self) -> bool {
                     true
                 }
@@ -83,6 +87,10 @@ macro_rules! storage_traits {
                     limit: usize,
                 ) -> Result<Vec<(String, Bytes)>, StoreError> {
                     self.store.scan(prefix, after, limit).await
+                }
+
+                async fn record_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+                    self.store.record_bytes(owner).await
                 }
             }
         };

@@ -141,6 +141,10 @@ impl TaskLog for Log {
         self.store.prune(before, limit).await
     }
 
+    async fn task_bytes(&self, owner: &str) -> Result<u64, StoreError> {
+        self.store.task_bytes(owner).await
+    }
+
     fn is_persistent(&self) -> bool {
         false
     }

@@ -96,3 +96,32 @@ async fn output_too_deep_to_read_back_fails_the_task_and_leaves_it_readable() {
         assert_eq!(agent.get(&id).await.status.text(), "the task's output nests too deeply");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn accepted_tasks_go_on_past_the_quota_but_large_ones_stop_at_twice_it() {
+    let agent = Agent::with(MemoryStore::default(), Limits::default().max_bytes_per_owner(Some(2 << 20)));
+    let (large, small) = (agent.start().await, agent.start().await);
+    let chunk = || large.run.artifact(Artifact::new("out", "x".repeat(3 << 19)), false);
+    for _ in 0..2 {
+        chunk().await.unwrap();
+    }
+    assert_eq!(kind(submit(&agent.alice, go()).await), ErrorKind::RateLimited);
+    submit(&agent.alice, go().with_task(small.id())).await.unwrap();
+
+    chunk().await.unwrap();
+    assert!(matches!(chunk().await, Err(RunError::OverQuota(_))));
+    assert_eq!(kind(submit(&agent.alice, go().with_task(small.id())).await), ErrorKind::RateLimited);
+    small.chunk("fine", true).await;
+    submit(&agent.bob, go()).await.unwrap();
+}
+
+#[tokio::test]
+async fn one_owner_cannot_fill_the_records_in_memory() {
+    let records = MemoryRecords::new(40_000);
+    let put = async |key, owner| {
+        records.swap(key, None, Some(records::Record::new(vec![0; 6000], None).owned_by(owner))).await
+    };
+    put("a", "alice").await.unwrap();
+    assert!(matches!(put("b", "alice").await, Err(StoreError::Full)));
+    put("b", "bob").await.unwrap();
+}

@@ -20,6 +20,7 @@ pub(super) const RULES: &[Rule<Bench>] = named![
     open_approvals_are_listed_by_rising_id,
     only_tasks_that_ended_before_the_moment_are_pruned,
     a_pruned_task_leaves_nothing_behind,
+    an_owners_bytes_follow_its_tasks_if_they_are_counted,
 ];
 
 impl Bench {
@@ -141,4 +142,19 @@ async fn a_pruned_task_leaves_nothing_behind(bench: &Bench) -> Result<()> {
     bench.refuse("a late write", task.next()).await?;
     bench.save(bench.task("task").claiming("one")).await?;
     same("the entries of a new task with its ID", bench.entries("task").await?, ["first"])
+}
+
+async fn an_owners_bytes_follow_its_tasks_if_they_are_counted(bench: &Bench) -> Result<()> {
+    let tens_of_kilobytes = async |owner| anyhow::Ok(bench.other.task_bytes(owner).await? / 10_000);
+    let task = bench.save(bench.task("task").append([vec![b'x'; 10_000]])).await?;
+    if bench.other.task_bytes(ALICE).await? == 0 {
+        return Ok(());
+    }
+    same("after a write", [tens_of_kilobytes(ALICE).await?, tens_of_kilobytes(BOB).await?], [1, 0])?;
+    let last = task.next().append([vec![b'x'; 20_000]]).status(Completed, past(1));
+    bench.save(last.clone()).await?;
+    bench.refuse("the same write again", last).await?;
+    same("after another write", tens_of_kilobytes(ALICE).await?, 3)?;
+    bench.store.prune(past(2), 10).await?;
+    same("after pruning", bench.other.task_bytes(ALICE).await?, 0)
 }

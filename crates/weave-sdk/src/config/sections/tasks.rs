@@ -1,7 +1,9 @@
 //! `tasks`: the store, and the bounds on the work that is taken on.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, de};
 use weave_tasks::Limits;
 
 use super::store::{Store, Stores};
@@ -9,7 +11,7 @@ use crate::{
     Config, SetupError,
     config::{
         problem::{Checked, Problem, refuse_unused},
-        value::{Count, Lifetime, Parsed, Seconds},
+        value::{Count, Lifetime, Parsed, Seconds, Word},
     },
 };
 
@@ -32,9 +34,15 @@ pub(crate) struct Tasks {
     max_running_per_caller: Option<Count>,
     /// The size of one task's events. Default: 33554432.
     max_task_bytes: Option<Count>,
+    /// The size of one caller's stored tasks, or `unlimited`. Its memory may take a quarter as much. Default: 4294967296.
+    max_bytes_per_caller: Option<Quota>,
     /// How long a task waits for its caller's next message. Default: 86400.
     input_timeout_seconds: Option<Seconds>,
 }
+
+/// A number of bytes; `None` for `unlimited`.
+#[derive(Clone, Copy)]
+struct Quota(Option<u64>);
 
 impl Tasks {
     pub(crate) async fn open(&self, config: &Config) -> Result<Stores, SetupError> {
@@ -56,6 +64,9 @@ impl Tasks {
         }
         if let Some(bytes) = self.max_task_bytes {
             limits = limits.max_task_bytes(bytes.0.into());
+        }
+        if let Some(quota) = self.max_bytes_per_caller {
+            limits = limits.max_bytes_per_owner(quota.0);
         }
         if let Some(timeout) = self.input_timeout_seconds {
             limits = limits.input_timeout(timeout.0);
@@ -95,5 +106,26 @@ impl Tasks {
 
     pub(crate) fn store(&self) -> &Store {
         self.store.as_ref().map_or(&Store::Sqlite, |store| &store.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Quota {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Word::deserialize(deserializer)?.0.as_str() {
+            "unlimited" => Ok(Self(None)),
+            word => (word.parse().ok().filter(|bytes| *bytes > 0).map(Some).map(Self)).ok_or_else(|| {
+                de::Error::custom("must be a whole number of bytes from 1 up, or `unlimited`")
+            }),
+        }
+    }
+}
+
+impl JsonSchema for Quota {
+    fn schema_name() -> Cow<'static, str> {
+        "Quota".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "unlimited"}]})
     }
 }

@@ -1,6 +1,6 @@
 //! Hearing of other replicas' writes. A notice is its sender's mark followed by a task's ID.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::stream::BoxStream;
 use sqlx::{
@@ -9,6 +9,7 @@ use sqlx::{
 };
 use tokio::time::{sleep, timeout};
 
+use super::{servers::Servers, session};
 use crate::{
     log::Change,
     sql::connections::{WAIT_LIMIT, within},
@@ -23,10 +24,10 @@ pub(super) fn new_sender() -> String {
     format!("{:032x}", fastrand::u128(..))
 }
 
-pub(super) fn follow(options: PgConnectOptions, agent: i64, us: String) -> BoxStream<'static, Change> {
+pub(super) fn follow(servers: Arc<Servers>, agent: i64, us: String) -> BoxStream<'static, Change> {
     Box::pin(async_stream::stream! {
         loop {
-            if let Ok(mut listener) = within(WAIT_LIMIT, listen(&options, agent)).await {
+            if let Ok(mut listener) = servers.open(move |options| listen(options, agent)).await {
                 yield Change::Missed;
                 while let Some(notice) = next_notice(&mut listener).await {
                     match notice.split_at_checked(us.len()) {
@@ -41,13 +42,14 @@ pub(super) fn follow(options: PgConnectOptions, agent: i64, us: String) -> BoxSt
     })
 }
 
-async fn listen(options: &PgConnectOptions, agent: i64) -> sqlx::Result<PgListener> {
+async fn listen(options: PgConnectOptions, agent: i64) -> sqlx::Result<PgListener> {
     // A listener needs a pool. A new one each time leaves no dead connection in the way.
     let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
     // The pool pauses between its tries for up to a fifth of this.
     let pool = pool.acquire_timeout(WAIT_LIMIT);
-    let mut listener = PgListener::connect_with(&pool.connect_lazy_with(options.clone())).await?;
+    let mut listener = PgListener::connect_with(&pool.connect_lazy_with(options)).await?;
     listener.eager_reconnect(false);
+    session::require_primary(&listener.fetch_one(session::IS_READ_ONLY).await?)?;
     listener.listen(&format!("weave_{agent}")).await?;
     Ok(listener)
 }

@@ -5,7 +5,8 @@ use sqlx::PgConnection;
 use crate::sql::{group::Edit, store::now};
 
 const COMMIT: &str = "SELECT commit_group(
-    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24
+    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24,
+    $25, $26, $27
 )";
 
 pub(super) async fn commit(
@@ -47,6 +48,9 @@ pub(super) async fn commit(
         .bind(column(&records, |record| record.expected.as_deref()))
         .bind(column(&records, |record| record.value.as_deref()))
         .bind(column(&records, |record| record.expires_at))
+        .bind(column(&tasks, |task| task.bytes))
+        .bind(column(&records, |record| record.owner.as_deref()))
+        .bind(column(&records, |record| record.bytes))
         // The row arrives before the commit. Only reading to the end shows that the commit succeeded.
         .fetch_all(writer)
         .await?

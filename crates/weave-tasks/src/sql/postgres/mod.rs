@@ -1,7 +1,11 @@
 mod changes;
 mod edits;
 mod schema;
+mod servers;
 mod session;
+mod tls;
+mod tunnel;
+mod url;
 
 use std::sync::{
     Arc,
@@ -9,9 +13,10 @@ use std::sync::{
 };
 
 use futures::stream::BoxStream;
-use sqlx::{PgConnection, Row, postgres::PgConnectOptions};
+use sqlx::{PgConnection, Row};
 use weave_a2a::async_trait;
 
+use self::servers::Servers;
 use super::{
     OpenError,
     backend::{Backend, Statement},
@@ -36,7 +41,7 @@ pub struct PostgresStore {
 }
 
 struct Postgres {
-    options: PgConnectOptions,
+    servers: Arc<Servers>,
     namespace: String,
     agent: i64,
     sender: String,
@@ -51,29 +56,29 @@ impl PostgresStore {
     ///
     /// Stores with one `namespace` are replicas of each other, and see nothing of any other namespace.
     pub async fn connect(url: &str, namespace: &str) -> Result<Self, OpenError> {
-        let options = session::options(url)?;
+        let servers = Servers::of(url)?;
         let postgres = Arc::new(Postgres {
-            agent: schema::prepare(&options, namespace).await?,
+            agent: schema::prepare(servers.clone(), namespace).await?,
             namespace: namespace.to_owned(),
             sender: changes::new_sender(),
             failures: AtomicI64::new(0),
-            readers: connections(READERS, options.clone()),
-            writers: connections(WRITERS, options.clone()),
-            options,
+            readers: connections(READERS, servers.clone()),
+            writers: connections(WRITERS, servers.clone()),
+            servers,
         });
         Ok(Self { store: Store::start(postgres.clone()), postgres })
     }
 
     /// Fails if the server cannot be reached, or [`connect`](Self::connect) would refuse its schema. It only reads.
     pub async fn check(url: &str) -> Result<(), OpenError> {
-        schema::check(&session::options(url)?).await
+        schema::check(Servers::of(url)?).await
     }
 }
 
 storage_traits!(PostgresStore {
     fn changes(&self) -> BoxStream<'static, Change> {
-        let Postgres { options, agent, sender, .. } = &*self.postgres;
-        changes::follow(options.clone(), *agent, sender.clone())
+        let Postgres { servers, agent, sender, .. } = &*self.postgres;
+        changes::follow(servers.clone(), *agent, sender.clone())
     }
 });
 
@@ -137,6 +142,6 @@ async fn number(connections: &Arc<Connections<PgConnection>>, statement: Stateme
     rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
 }
 
-fn connections(size: usize, options: PgConnectOptions) -> Arc<Connections<PgConnection>> {
-    Connections::new(size, move || Box::pin(session::connect(options.clone())))
+fn connections(size: usize, servers: Arc<Servers>) -> Arc<Connections<PgConnection>> {
+    Connections::new(size, move || Box::pin(session::connect(servers.clone())))
 }

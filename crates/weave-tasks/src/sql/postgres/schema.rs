@@ -1,19 +1,18 @@
 //! The schema's format and its migrations.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use sqlx::{
-    AssertSqlSafe, Connection, Executor, PgConnection, postgres::PgConnectOptions, query_as, query_scalar,
-};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, query_as, query_scalar};
 
-use super::session;
+use super::{servers::Servers, session};
 use crate::sql::{
     OpenError,
     connections::{WAIT_LIMIT, within},
     error::missing_migrations,
 };
 
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
+const FUNCTIONS: &str = include_str!("functions.sql");
 const STORE: &str = "the PostgreSQL schema \"weave\"";
 const OPEN_LIMIT: Duration = Duration::from_secs(60);
 
@@ -30,9 +29,9 @@ const INSPECT: &str = "
     FROM pg_namespace LEFT JOIN pg_class ON relnamespace = pg_namespace.oid WHERE nspname = 'weave'";
 
 /// Brings the schema up to the present format, unless it is not ours to change, and gives the agent's number.
-pub(super) async fn prepare(options: &PgConnectOptions, namespace: &str) -> Result<i64, OpenError> {
+pub(super) async fn prepare(servers: Arc<Servers>, namespace: &str) -> Result<i64, OpenError> {
     let prepared = within(OPEN_LIMIT, async {
-        let mut connection = within(WAIT_LIMIT, session::connect(options.clone())).await?;
+        let mut connection = session::connect(servers).await?;
         connection.execute(ALLOW_TIME).await?;
         let mut transaction = connection.begin().await?;
         transaction.execute(TAKE_TURN).await?;
@@ -47,10 +46,10 @@ pub(super) async fn prepare(options: &PgConnectOptions, namespace: &str) -> Resu
     prepared.await.map_err(|error| OpenError::unavailable(STORE, error))?
 }
 
-pub(super) async fn check(options: &PgConnectOptions) -> Result<(), OpenError> {
-    let surveyed = within(WAIT_LIMIT, async {
-        let mut connection = session::connect(options.clone()).await?;
-        let (_, missing) = survey(&mut connection).await?;
+pub(super) async fn check(servers: Arc<Servers>) -> Result<(), OpenError> {
+    let surveyed = within(OPEN_LIMIT, async {
+        let mut connection = session::connect(servers).await?;
+        let (_, missing) = within(WAIT_LIMIT, survey(&mut connection)).await?;
         connection.close().await.ok();
         Ok(missing.map(drop))
     });
@@ -80,7 +79,7 @@ async fn migrate(connection: &mut PgConnection) -> sqlx::Result<Result<(), OpenE
     };
     // `IF NOT EXISTS` would ask for the right to make schemas even where one was made for us.
     let create = if exists { "" } else { "CREATE SCHEMA weave;" };
-    let sql = format!("{create} {steps} UPDATE weave_format SET version = {}", MIGRATIONS.len());
+    let sql = format!("{create} {steps} {FUNCTIONS} UPDATE weave_format SET version = {}", MIGRATIONS.len());
     connection.execute(AssertSqlSafe(sql)).await.map(|_| Ok(()))
 }
 

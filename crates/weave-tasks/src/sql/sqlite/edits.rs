@@ -16,16 +16,21 @@ type NewEntry = (i64, i64, Bytes);
 
 const ADD_TASK: &str = "
     INSERT INTO tasks
-        (id, owner, version, length, context, state, status_time, runner, wake_at, awaiting, ended_at, head)
-    SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12
+        (id, owner, version, length, context, state, status_time, runner, wake_at, awaiting, ended_at, head, bytes)
+    SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $15
     WHERE NOT EXISTS (SELECT 1 FROM claims WHERE key = $13)
     ON CONFLICT (id) DO NOTHING
     RETURNING number, length";
 
+/// `REPLACE` would not fire the trigger that takes the old value out of its owner's usage.
+const PUT_RECORD: &str = "
+    INSERT INTO records (key, expires_at, value, owner, bytes) VALUES ($1, $2, $3, $4, $5)
+    ON CONFLICT (key) DO UPDATE SET expires_at = $2, value = $3, owner = $4, bytes = $5";
+
 const REPLACE_TASK: &str = "
     UPDATE tasks SET
         version = $3, length = length + $4, context = $5, state = $6, status_time = $7,
-        runner = $8, wake_at = $9, awaiting = $10, ended_at = $11, head = $12
+        runner = $8, wake_at = $9, awaiting = $10, ended_at = $11, head = $12, bytes = $15
     WHERE id = $1 AND owner = $2 AND version = $14 AND NOT EXISTS (SELECT 1 FROM claims WHERE key = $13)
     RETURNING number, length";
 
@@ -64,6 +69,7 @@ async fn write(
         .bind(task.head)
         .bind(&task.claim_key)
         .bind(task.replaces)
+        .bind(task.bytes)
         .fetch_all(&mut *writer)
         .await?;
     let [(number, length)] = written[..] else { return Ok(false) };
@@ -97,10 +103,12 @@ async fn swap(writer: &mut SqliteConnection, record: RecordRow) -> sqlx::Result<
         return Ok(false);
     }
     let change = match record.value {
-        Some(value) => query("REPLACE INTO records (key, expires_at, value) VALUES ($1, $2, $3)")
+        Some(value) => query(PUT_RECORD)
             .bind(record.key)
             .bind(record.expires_at)
-            .bind(&*value),
+            .bind(&*value)
+            .bind(record.owner)
+            .bind(record.bytes),
         None => query("DELETE FROM records WHERE key = $1").bind(record.key),
     };
     change.execute(writer).await.map(|_| true)

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::sql::{OpenError, connections::within, error::missing_migrations};
 
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Weav");
 const PRIVATE: u32 = 0o600;
 const PREDECESSOR_LIMIT: Duration = Duration::from_secs(5);
