@@ -1,7 +1,7 @@
 suspended:
   - spiffe://example.org/agent/retired
 
-# action -> the callers that may still use it
+# A capability, or an operation such as CancelTask -> the callers that may still use it
 restricted:
   delete:
     - spiffe://example.org/agent/orchestrator

@@ -16,11 +16,11 @@ is_member if {
 
 is_operator if {
 	input.direction == "inbound"
-	input.caller_spiffe_id in data.operators
+	input.caller_spiffe_id in listed(data.operators)
 }
 
 # Discovery asks once for each agent, with the action ShowAgent. Only operators find an unlisted one.
-is_unlisted if input.arguments.agent in data.unlisted
+is_unlisted if input.arguments.agent in listed(data.unlisted)
 
 allow if {
 	is_member
@@ -48,3 +48,43 @@ reason := "the caller is an operator" if {
 deny_reason := "only operators may do this" if {
 	is_member
 } else := "the hub serves only its own trust domain"
+
+# One ID may stand for a list of one.
+listed(ids) := ids if is_array(ids)
+
+listed(ids) := [ids] if not is_array(ids)
+
+# The rest checks data.yaml. Data with any of these errors is refused.
+
+data_errors contains sprintf("`%s` is unknown: the keys are `operators` and `unlisted`", [key]) if {
+	some key in input.data_keys
+	not key in {"operators", "unlisted"}
+}
+
+# OPA cannot list the keys of its data, so there a missing key may be a misspelled one.
+are_keys_checked if count(input.data_keys) > 0
+
+data_errors contains "`operators` is missing; for none, write `operators: []`" if {
+	not are_keys_checked
+	not data.operators
+}
+
+data_errors contains "`unlisted` is missing; for none, write `unlisted: []`" if {
+	not are_keys_checked
+	not data.unlisted
+}
+
+data_errors contains sprintf("`operators` must list whole SPIFFE IDs, not %v", [id]) if {
+	some id in listed(data.operators)
+	not is_id(id)
+}
+
+data_errors contains sprintf("`unlisted` must list whole SPIFFE IDs, not %v", [id]) if {
+	some id in listed(data.unlisted)
+	not is_id(id)
+}
+
+is_id(value) if {
+	is_string(value)
+	regex.match(`^spiffe://[a-z0-9._-]+(/[A-Za-z0-9._-]+)+$`, value)
+}

@@ -31,3 +31,34 @@ allow if {
 reason := "the call is at home, or to a listed model or tool" if allow
 
 deny_reason := "the call is neither at home nor to a listed model or tool"
+
+# The rest checks data.yaml. Data with any of these errors is refused.
+
+data_errors contains sprintf("`%s` is unknown: the keys are `models` and `tools`", [key]) if {
+	some key in input.data_keys
+	not key in {"models", "tools"}
+}
+
+data_errors contains "`models` must be a list, such as [openai/gpt-4o-mini]" if {
+	names := data.models
+	not is_names(names)
+}
+
+data_errors contains "`tools` must map each MCP server to a list of its tools" if {
+	servers := data.tools
+	not is_table(servers)
+}
+
+is_table(value) if {
+	is_object(value)
+	every names in value {
+		is_names(names)
+	}
+}
+
+is_names(value) if {
+	is_array(value)
+	every name in value {
+		is_string(name)
+	}
+}

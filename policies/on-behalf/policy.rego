@@ -50,3 +50,46 @@ reason := "the caller is a listed approver" if {
 } else := "the agent that vouches for the origin is not a listed attester" if {
 	not origin_proven
 } else := "the origin may not use this action"
+
+# The rest checks data.yaml. Data with any of these errors is refused.
+
+data_errors contains "`on_behalf.origins` must map each whole SPIFFE ID to a list of actions" if not has_origins
+
+has_origins if {
+	is_object(settings.origins)
+	every id, names in settings.origins {
+		is_id(id)
+		is_names(names)
+	}
+}
+
+data_errors contains sprintf("`on_behalf.%s` is none of `origins`, `relays`, `attesters` and `approvers`", [key]) if {
+	is_object(settings)
+	some key, _ in settings
+	not key in {"origins", "relays", "attesters", "approvers"}
+}
+
+data_errors contains sprintf("`on_behalf.%s` must be a list of whole SPIFFE IDs", [key]) if {
+	some key in ["relays", "attesters", "approvers"]
+	ids := settings[key]
+	not is_ids(ids)
+}
+
+is_ids(value) if {
+	is_array(value)
+	every id in value {
+		is_id(id)
+	}
+}
+
+is_id(value) if {
+	is_string(value)
+	regex.match(`^spiffe://[a-z0-9._-]+(/[A-Za-z0-9._-]+)+$`, value)
+}
+
+is_names(value) if {
+	is_array(value)
+	every name in value {
+		is_string(name)
+	}
+}

@@ -15,8 +15,9 @@ enum MayUse {
 /// Names are without the prefix.
 const LAYERS: &[(&str, MayUse)] = &[
     ("id", MayUse::Only(&[])),
-    ("identity", MayUse::Only(&["id"])),
-    ("authz", MayUse::Only(&["id"])),
+    ("watch", MayUse::Only(&[])),
+    ("identity", MayUse::Only(&["id", "watch"])),
+    ("authz", MayUse::Only(&["id", "watch"])),
     ("transport", MayUse::Only(&["id", "identity"])),
     ("a2a", MayUse::Only(&[])),
     ("tasks", MayUse::Only(&["a2a"])),

@@ -22,12 +22,20 @@ pub struct Enforcer {
     mode: Mode,
     audit: AuditLog,
     shadow: Option<Shadow>,
+    is_built_in: bool,
 }
 
 impl Enforcer {
     /// An enforcer of `authorizer`'s verdicts.
     pub fn new(authorizer: Arc<dyn Authorizer>, mode: Mode, audit: AuditLog) -> Self {
-        Self { authorizer, mode, audit, shadow: None }
+        Self { authorizer, mode, audit, shadow: None, is_built_in: false }
+    }
+
+    /// For a rule of Weave's own, which shares the audit log of an agent's policy and must not be taken for it.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn built_in(self) -> Self {
+        Self { is_built_in: true, ..self }
     }
 
     /// Also puts each question to `policy`, afterwards and on a thread of its own, and audits its answer as a
@@ -55,6 +63,7 @@ impl Enforcer {
             Ok(permit) => Record::of_permit(&input, level, started.elapsed(), permit),
             Err(refusal) => Record::of_refusal(&input, level, started.elapsed(), refusal),
         };
+        let record = if self.is_built_in { record.by_guard() } else { record };
         self.audit.write(record)?;
         if let Some(shadow) = &self.shadow {
             let decision_id = record.decision_id().to_owned();

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use crate::{
     Authorizer, Changes, PolicyError, PolicyInput, Verdict,
     authorizer::DEFAULT_RECHECK_INTERVAL,
-    package::{Package, Question, judge},
+    package::{Answer, Package, Question, data_problem, judge},
     verdict::Obstacle,
 };
 
@@ -73,7 +73,7 @@ impl Opa {
                 Verdict::undefined().with_detail("OPA does not have the package").with_obstacle(obstacle)
             }
             Ok(Some(Value::Object(mut rules))) => {
-                judge(|question| Ok(rules.remove(question.rule()))).fully_evaluated()
+                judge_with_data(|question| Ok(rules.remove(question.rule()))).fully_evaluated()
             }
             Ok(Some(_)) => Verdict::policy_error("the policy path names a rule, not a package"),
             Err(problem @ Problem::NoConnection(_)) => Verdict::unavailable(self.describe(&problem)),
@@ -97,8 +97,9 @@ impl Opa {
     async fn ask_each_rule(&self, body: Bytes) -> Verdict {
         let ask = |question: Question| self.query(below(&self.package_url, [question.rule()]), body.clone());
         let answers = join_all(Question::ALL.map(ask)).await;
-        let verdict =
-            judge(|question| answers[question as usize].as_ref().cloned().map_err(ToString::to_string));
+        let verdict = judge_with_data(|question| {
+            answers[question as usize].as_ref().cloned().map_err(ToString::to_string)
+        });
         let was_evaluated =
             answers.iter().all(|answer| matches!(answer, Ok(_) | Err(Problem::Evaluation(_))));
         if was_evaluated { verdict.fully_evaluated() } else { verdict }
@@ -249,6 +250,14 @@ impl From<reqwest::Error> for Problem {
             return Self::NoConnection(causes.pop().unwrap_or_default());
         }
         Self::Other(causes.join(": "))
+    }
+}
+
+/// OPA loads its data out of our sight, so the policy's check of it is read with each decision.
+fn judge_with_data(mut ask: impl FnMut(Question) -> Answer) -> Verdict {
+    match data_problem(ask(Question::DataErrors)) {
+        Some(problem) => Verdict::failed(format!("the policy's data is invalid: {problem}")),
+        None => judge(ask),
     }
 }
 

@@ -8,13 +8,14 @@ use crate::{PolicyError, Verdict};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Package(pub(crate) Vec<String>);
 
-/// The rules that a decision reads.
+/// The rules that are read of the package.
 #[derive(Clone, Copy)]
 pub(crate) enum Question {
     Allow,
     Deny,
     Reason,
     DenyReason,
+    DataErrors,
 }
 
 /// A rule's value, nothing if it is undefined, or why it could not be evaluated.
@@ -45,7 +46,8 @@ impl Default for Package {
 
 impl Question {
     /// In the order of their discriminants.
-    pub(crate) const ALL: [Self; 4] = [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason, Self::DataErrors];
 
     pub(crate) fn rule(self) -> &'static str {
         match self {
@@ -53,6 +55,7 @@ impl Question {
             Self::Deny => "deny",
             Self::Reason => "reason",
             Self::DenyReason => "deny_reason",
+            Self::DataErrors => "data_errors",
         }
     }
 }
@@ -76,6 +79,18 @@ pub(crate) fn judge(mut ask: impl FnMut(Question) -> Answer) -> Verdict {
         Some(reason) => verdict.with_reason(reason),
         None => verdict,
     }
+}
+
+/// What a package's answer to [`Question::DataErrors`] says is wrong with its data, if anything.
+pub(crate) fn data_problem(answer: Answer) -> Option<String> {
+    const MAX_CHARACTERS: usize = 2000;
+    let problem = match answer {
+        Ok(errors) => {
+            words(errors.filter(objects)?).unwrap_or_else(|| "`data_errors` is not empty".to_owned())
+        }
+        Err(failure) => failure,
+    };
+    Some(problem.chars().take(MAX_CHARACTERS).collect())
 }
 
 pub(crate) fn objects(deny: &Value) -> bool {

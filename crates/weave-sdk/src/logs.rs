@@ -1,16 +1,17 @@
-//! `GetLogs`: an agent's recent and live records, for whom policy allows.
+//! `GetLogs`: an agent's recent and live records, for its listed readers.
 
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
 use weave_a2a::{CustomRequest, Error, ErrorKind, async_trait};
 use weave_agent::{AgentBuilder, AgentHandle, Asker, CallError, Companion, Operations, Outbound};
+use weave_id::PeerPattern;
 use weave_telemetry::logs::{LogHistory, LogPage, LogQuery, Logs};
 
 const METHOD: &str = "GetLogs";
 /// Each new record wakes every one of them.
 const MAX_WAITING: usize = 64;
 
-/// Reads a page of `target`'s log. Policy decides at both ends, on the operation `GetLogs`.
+/// Reads a page of `target`'s log. The caller must be one of its readers, and policy at both ends must allow `GetLogs`.
 ///
 /// [Advance](LogQuery::advance) the query and ask again for the next page, or to follow the log.
 pub async fn read_logs(outbound: &Outbound, target: &str, query: &LogQuery) -> Result<LogPage, CallError> {
@@ -18,9 +19,13 @@ pub async fn read_logs(outbound: &Outbound, target: &str, query: &LogQuery) -> R
 }
 
 /// Makes the agent answer `GetLogs` from `history`, or say that it has none.
-pub(crate) fn serve(builder: AgentBuilder, history: Option<LogHistory>) -> AgentBuilder {
+pub(crate) fn serve(
+    builder: AgentBuilder,
+    history: Option<LogHistory>,
+    readers: Vec<PeerPattern>,
+) -> AgentBuilder {
     let (drain, is_draining) = watch::channel(false);
-    let service = LogService { history, is_draining, places: Semaphore::new(MAX_WAITING) };
+    let service = LogService { history, readers, is_draining, places: Semaphore::new(MAX_WAITING) };
     builder.operations(service).companion(DrainSignal(drain))
 }
 
@@ -33,6 +38,7 @@ pub(crate) async fn flush() {
 
 struct LogService {
     history: Option<LogHistory>,
+    readers: Vec<PeerPattern>,
     is_draining: watch::Receiver<bool>,
     places: Semaphore,
 }
@@ -43,7 +49,11 @@ impl Operations for LogService {
         &[METHOD]
     }
 
-    async fn serve(&self, _: Asker<'_>, request: CustomRequest) -> Result<Value, Error> {
+    async fn serve(&self, asker: Asker<'_>, request: CustomRequest) -> Result<Value, Error> {
+        // A log holds internal errors and every caller's task IDs, and a broad policy allows any operation.
+        if asker.id() != asker.agent_id() && !self.readers.iter().any(|reader| reader.matches(asker.id())) {
+            return Err(asker.refuse("the caller is not listed under `observability.logging.readers`").await);
+        }
         let Some(history) = &self.history else {
             return Err(Error::new(ErrorKind::UnsupportedOperation, "this agent does not serve its log"));
         };

@@ -97,7 +97,10 @@ impl RecordedDecision {
 
     /// What made the decision.
     pub fn decided_by(&self) -> Decider {
-        self.decided_by
+        // Version 0.1.0 put this built-in rule down to the policy.
+        let is_built_in = self.operation == "WatchStanding"
+            && self.reason == "a member of a hub always follows its standing";
+        if is_built_in { Decider::Guard } else { self.decided_by }
     }
 
     /// The version of the policy that decided, if it had one.

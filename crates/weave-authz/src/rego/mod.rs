@@ -13,6 +13,7 @@ mod sources;
 mod survey;
 mod syntax;
 mod tracer;
+mod unique_keys;
 
 use std::{
     fmt,
@@ -70,7 +71,7 @@ impl Rego {
         }
     }
 
-    /// Reloads the policy and data files whenever their contents change, until this is dropped.
+    /// Reloads the policy and data files whenever a writer has finished changing them, until this is dropped.
     ///
     /// After a broken edit the last good policy goes on deciding, and [`Authorizer::health`] says what is wrong.
     #[must_use]
@@ -199,9 +200,9 @@ impl RegoBuilder {
         self
     }
 
-    /// Reads and compiles everything. It blocks, and needs no async runtime.
+    /// Reads and compiles everything. It blocks, also while a file is being written, and needs no async runtime.
     pub fn load(self) -> Result<Rego, PolicyError> {
-        let program = Program::compile(&self, &Sources::read(&self)?)?;
+        let program = Program::compile(&self, &Sources::read_whole(&self)?)?;
         let shared = Shared {
             settings: self,
             program: RwLock::new(Arc::new(program)),

@@ -19,10 +19,11 @@ use super::{
 use crate::{
     PolicyError, PolicyInput, Verdict,
     document::Document,
-    package::{Answer, Package, Question, judge, objects},
+    package::{Answer, Package, Question, data_problem, judge, objects},
 };
 
 const STEPS_BETWEEN_CLOCK_READS: NonZeroU32 = NonZeroU32::new(64).unwrap();
+const DATA_CHECK_LIMIT: Duration = Duration::from_secs(60);
 
 /// One revision of a policy, ready to decide.
 ///
@@ -69,7 +70,7 @@ impl Program {
         let policy = Policy::new(modules, merged_data(&sources.data)?)?;
         let package = deciding_package(settings, &policy.packages)?;
         Compiler::new(&policy, false).check()?;
-        Ok(Self {
+        let program = Self {
             plain: Runnable::new(&policy, &package, false)?,
             traced: OnceLock::new(),
             package,
@@ -77,7 +78,21 @@ impl Program {
             policy,
             revision: sources.revision().into(),
             time_limit: settings.time_limit,
-        })
+        };
+        program.check_data(&sources.data).map(|()| program)
+    }
+
+    /// Asks the policy what is wrong with its data. Rego cannot list the keys of `data`, so they are the input.
+    fn check_data(&self, files: &[Source]) -> Result<(), PolicyError> {
+        let mut engine = self.plain.compiled.engine.clone();
+        let keys = self.policy.data.as_object().into_iter().flat_map(|data| data.keys());
+        engine.set_input(serde_json::json!({"data_keys": Vec::from_iter(keys)}).into());
+        let answer = self.ask(&self.plain, &mut engine, Question::DataErrors, Instant::now() + DATA_CHECK_LIMIT);
+        let Some(message) = data_problem(answer) else { return Ok(()) };
+        let names = Vec::from_iter(files.iter().map(|file| &*file.name));
+        let file =
+            if names.is_empty() { "`data_files`, which is empty".to_owned() } else { names.join(", ") };
+        Err(PolicyError::InvalidData { file, message })
     }
 
     pub(super) fn decide(&self, input: &PolicyInput) -> Verdict {

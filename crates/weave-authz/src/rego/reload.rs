@@ -8,7 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{CLOCK_TICK, Program, Shared, Sources};
+use weave_watch::WriteWatch;
+
+use super::{CLOCK_TICK, Program, Shared, Sources, sources::WRITER_PATIENCE};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const SETTLING_TIME: Duration = Duration::from_millis(50);
@@ -16,49 +18,73 @@ const SETTLING_TIME: Duration = Duration::from_millis(50);
 /// Polls contents, because file events and times miss swapped links and quick edits.
 pub(super) fn start(shared: Arc<Shared>) -> io::Result<mpsc::Sender<()>> {
     let (handle, dropped) = mpsc::channel();
+    let writes = WriteWatch::new(shared.settings.files());
+    let mut reloader = Reloader { shared, writes, handled: None, held_since: None };
     thread::Builder::new().name("weave-policy-reload".to_owned()).spawn(move || {
-        let mut handled = None;
         let mut last_tick = Instant::now();
         while dropped.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            let found = read(&shared);
-            if handled.as_ref() != Some(&found) && has_settled(&shared, &found) {
-                if let Err(problem) =
-                    found.as_ref().map_err(String::clone).and_then(|new| adopt(&shared, new))
-                {
-                    shared.report(problem);
-                }
-                handled = Some(found);
-            }
-            if last_tick.elapsed() >= CLOCK_TICK && shared.program().reads_clock() {
+            reloader.poll();
+            if last_tick.elapsed() >= CLOCK_TICK && reloader.shared.program().reads_clock() {
                 last_tick = Instant::now();
-                shared.announcements.send_replace(());
+                reloader.shared.announcements.send_replace(());
             }
         }
     })?;
     Ok(handle)
 }
 
-fn read(shared: &Shared) -> Result<Sources, String> {
-    Sources::read(&shared.settings).map_err(|error| error.to_string())
+struct Reloader {
+    shared: Arc<Shared>,
+    writes: WriteWatch,
+    /// The last contents that were adopted or reported.
+    handled: Option<Result<Sources, String>>,
+    /// Since when a change has waited for its writer.
+    held_since: Option<Instant>,
 }
 
-/// A file caught half written may compile without its `deny` rules.
-fn has_settled(shared: &Shared, found: &Result<Sources, String>) -> bool {
-    thread::sleep(SETTLING_TIME);
-    read(shared) == *found
-}
-
-fn adopt(shared: &Shared, sources: &Sources) -> Result<(), String> {
-    let revision = sources.revision();
-    if revision == shared.program().revision() {
-        shared.problem.lock().take();
-        return Ok(());
+impl Reloader {
+    fn poll(&mut self) {
+        self.writes.poll();
+        let found = self.read();
+        if self.handled.as_ref() != Some(&found) {
+            if found.as_ref().is_ok_and(|found| found.revision() == self.shared.program().revision()) {
+                self.shared.problem.lock().take();
+            } else if !self.is_whole(&found) {
+                return;
+            } else if let Err(problem) = found.as_ref().map_err(String::clone).and_then(|new| self.adopt(new))
+            {
+                self.shared.report(problem);
+            }
+            self.handled = Some(found);
+        }
+        self.held_since = None;
     }
-    let program = Program::compile(&shared.settings, sources).map_err(|error| error.to_string())?;
-    // The old program is freed after the lock, so that decisions do not wait for that.
-    let _old = mem::replace(&mut *shared.program.write(), Arc::new(program));
-    shared.problem.lock().take();
-    shared.announcements.send_replace(());
-    tracing::info!(revision, "the policy was reloaded");
-    Ok(())
+
+    fn read(&self) -> Result<Sources, String> {
+        Sources::read(&self.shared.settings).map_err(|error| error.to_string())
+    }
+
+    /// A file caught half written may compile without its `deny` rules.
+    fn is_whole(&mut self, found: &Result<Sources, String>) -> bool {
+        thread::sleep(SETTLING_TIME);
+        let is_changing = self.writes.poll();
+        let Some(path) = self.writes.unfinished() else { return !is_changing && self.read() == *found };
+        if self.held_since.get_or_insert_with(Instant::now).elapsed() >= WRITER_PATIENCE {
+            self.shared.report(format!("{} is still being written", path.display()));
+            // So that the report is withdrawn even if the writer ends with the old contents.
+            self.handled = None;
+        }
+        false
+    }
+
+    fn adopt(&self, sources: &Sources) -> Result<(), String> {
+        let shared = &self.shared;
+        let program = Program::compile(&shared.settings, sources).map_err(|error| error.to_string())?;
+        // The old program is freed after the lock, so that decisions do not wait for that.
+        let _old = mem::replace(&mut *shared.program.write(), Arc::new(program));
+        shared.problem.lock().take();
+        shared.announcements.send_replace(());
+        tracing::info!(revision = sources.revision(), "the policy was reloaded");
+        Ok(())
+    }
 }

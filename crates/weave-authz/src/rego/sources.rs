@@ -2,15 +2,20 @@ use std::{
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
+    process, thread,
+    time::{Duration, Instant},
 };
 
 use aws_lc_rs::digest::{Context, SHA256};
 
-use super::RegoBuilder;
+use super::{RegoBuilder, unique_keys::UniqueKeys};
 use crate::PolicyError;
 
 const MAX_FILE_MIB: u64 = 64;
 const REVISION_BYTES: usize = 8;
+/// How long a writer may keep a file open before that is a problem.
+pub(super) const WRITER_PATIENCE: Duration = Duration::from_secs(10);
+const WRITER_PAUSE: Duration = Duration::from_millis(100);
 
 /// The texts that make up a policy at one moment.
 #[derive(PartialEq)]
@@ -25,7 +30,31 @@ pub(super) struct Source {
     pub(super) text: String,
 }
 
+impl RegoBuilder {
+    pub(super) fn files(&self) -> impl Iterator<Item = &Path> {
+        self.policy_files.iter().chain(&self.data_files).map(PathBuf::as_path)
+    }
+}
+
 impl Sources {
+    /// Waits for the writers that can be found, since a start has no earlier policy to go on with.
+    pub(super) fn read_whole(settings: &RegoBuilder) -> Result<Self, PolicyError> {
+        let began = Instant::now();
+        loop {
+            let (found, is_late) = (Self::read(settings), began.elapsed() >= WRITER_PATIENCE);
+            let mut writers = weave_watch::writers(settings.files()).into_iter();
+            // A program may hold on to a file that it has written itself, such as a temporary one.
+            match writers.find(|(_, writer)| !is_late || *writer != process::id()) {
+                Some((path, writer)) if is_late => {
+                    let cause = io::Error::other(format!("process {writer} is still writing it"));
+                    return Err(PolicyError::Unreadable { path: path.to_owned(), cause });
+                }
+                None if is_late || found.as_ref().ok() == Self::read(settings).ok().as_ref() => return found,
+                _ => thread::sleep(WRITER_PAUSE),
+            }
+        }
+    }
+
     pub(super) fn read(settings: &RegoBuilder) -> Result<Self, PolicyError> {
         let read_all =
             |paths: &[PathBuf]| paths.iter().map(|path| Source::read(path)).collect::<Result<Vec<_>, _>>();
@@ -47,12 +76,23 @@ impl Sources {
 
 impl Source {
     pub(super) fn clean_text(&self) -> String {
-        self.text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+        // If lines end in a bare CR, a comment would hide every rule after it.
+        let line_end = if self.text.contains('\n') { "\r\n" } else { "\r" };
+        self.text.trim_start_matches('\u{feff}').replace(line_end, "\n")
     }
 
     pub(super) fn parse_data(&self) -> Result<serde_json::Value, String> {
+        match self.parse()? {
+            serde_json::Value::Null => Err("the file is empty; for no data, write `{}`".to_owned()),
+            data => Ok(data),
+        }
+    }
+
+    fn parse(&self) -> Result<serde_json::Value, String> {
         if Path::new(&self.name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-            serde_json::from_str(&self.clean_text()).map_err(|error| error.to_string())
+            let text = self.clean_text();
+            (serde_json::from_str(&text).and_then(|UniqueKeys| serde_json::from_str(&text)))
+                .map_err(|error| error.to_string())
         } else {
             serde_saphyr::from_str(&self.clean_text())
                 .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))

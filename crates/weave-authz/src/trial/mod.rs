@@ -48,7 +48,7 @@ pub struct PolicyCheck {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unjudged {
-    /// It was not the policy for calls that made it.
+    /// It was not the policy for calls that made it: another check did, or the policy was away or too slow.
     #[error("the policy for calls did not make this decision")]
     NotPolicy,
     /// The outcome may depend on these, such as `input.arguments`.
@@ -95,7 +95,7 @@ impl PolicyCheck {
 
     /// What the policy says of a recorded call, whatever the mode. The judgment has no findings.
     pub async fn replay(&self, recorded: &RecordedDecision) -> Result<Judgment, Unjudged> {
-        if recorded.decided_by() != Decider::Policy {
+        if recorded.decided_by() != Decider::Policy || recorded.outcome() == "unavailable" {
             return Err(Unjudged::NotPolicy);
         }
         let (policy, input, unknown) = (&*self.policy, recorded.input(), recorded.unknown());
@@ -105,6 +105,11 @@ impl PolicyCheck {
             .map_err(Unjudged::NotKept)?;
         if verdict.outcome() == Outcome::Unavailable {
             return Err(Unjudged::Unavailable(verdict.detail().unwrap_or_default().to_owned()));
+        }
+        // A failure that passes without any change to the policy was an outage or a time-out.
+        let is_other_policy = recorded.policy_revision().is_some_and(|then| verdict.revision() != Some(then));
+        if recorded.outcome() == "failed" && verdict.outcome() == Outcome::Allow && !is_other_policy {
+            return Err(Unjudged::NotPolicy);
         }
         Ok(Judgment::strict(verdict, json!(input)))
     }

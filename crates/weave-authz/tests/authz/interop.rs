@@ -13,7 +13,7 @@ use crate::{
     decisions::{EDGE_CASES, edge_input},
     fixtures::{PATIENCE, eventually},
     semantics,
-    starters::Starter,
+    starters::{MISTAKES, Starter, VARIANTS, cancel_by, policy_of},
 };
 
 pub(crate) struct Server {
@@ -57,6 +57,13 @@ impl Server {
             fs::write(&files[index], format!("package edge.case{index}\n{rules}\n")).unwrap();
         }
         Self::start(dir.path(), files.iter().map(|file| &**file)).await
+    }
+
+    async fn with_starter(starter: &str, data: &str) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        fs::copy(policy_of(starter), dir.path().join("policy.rego")).unwrap();
+        fs::write(dir.path().join("data.yaml"), data).unwrap();
+        Self::start(dir.path(), ["policy.rego", "data.yaml"].map(Path::new)).await
     }
 
     /// Puts `policy` in the place of the last one that was accepted.
@@ -109,5 +116,22 @@ async fn opa_gives_the_verdicts_that_are_expected_of_the_embedded_engine() {
     for (index, (rules, input, outcome)) in rows.iter().enumerate() {
         let verdict = server.client(&format!("edge/case{index}")).decide(input).await;
         assert_eq!(verdict.outcome(), *outcome, "{rules}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn on_opa_a_mistake_in_a_starters_data_refuses_every_call_with_its_cause() {
+    for (starter, data, cause) in MISTAKES {
+        let server = Server::with_starter(starter, data).await;
+        let opa = server.client("weave/authz");
+        let verdict = opa.decide(&cancel_by("planner")).await;
+        let names_cause = verdict.detail().is_some_and(|detail| detail.contains(cause));
+        assert!(verdict.outcome() == Outcome::Failed && names_cause, "{data}: {verdict:?}");
+    }
+    for data in VARIANTS {
+        let server = Server::with_starter("deny-with-exceptions", data).await;
+        let verdict = server.client("weave/authz").decide(&cancel_by("planner")).await;
+        assert_eq!(verdict.outcome(), Outcome::Denied, "{data}");
     }
 }

@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket};
-use weave_authz::{Authorizer, Opa, Outcome};
+use weave_authz::{AuditLevel, AuditLog, Authorizer, Enforcer, Mode, Opa, Outcome};
 
 use crate::fixtures::{PATIENCE, call};
 
@@ -128,4 +128,20 @@ fn unusable_settings_are_refused() {
     ];
     assert!(good.build().is_ok());
     assert!(bad.into_iter().all(|settings| settings.build().is_err()));
+}
+
+#[tokio::test]
+async fn only_an_answer_of_the_policys_is_a_denial_and_only_an_outage_is_transient() {
+    for (status, reply, expected) in [
+        (200, r#"{"result": {"allow": false}}"#, (true, false)),
+        (200, r#"{"result": {}}"#, (true, false)),
+        (200, "{}", (false, false)),
+        (500, r#"{"errors": []}"#, (false, false)),
+        (503, "", (false, true)),
+    ] {
+        let (endpoint, _) = replying(status, reply).await;
+        let enforcer = Enforcer::new(Arc::new(client(&endpoint)), Mode::Strict, AuditLog::off());
+        let refusal = enforcer.check(&call(), AuditLevel::Info).await.unwrap_err();
+        assert_eq!((refusal.is_denial(), refusal.is_transient()), expected, "{status} {reply}");
+    }
 }

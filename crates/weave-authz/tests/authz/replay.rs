@@ -143,3 +143,29 @@ async fn an_explanation_marks_the_conditions_that_read_what_was_not_kept() {
         assert!(findings.iter().flat_map(|finding| finding.inputs()).all(|(path, _)| path == "input.action"));
     }
 }
+
+struct Saying(Verdict);
+
+#[async_trait]
+impl Authorizer for Saying {
+    async fn decide(&self, _: &PolicyInput) -> Verdict {
+        self.0.clone()
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_policy_did_not_decide_is_no_change_under_the_same_policy() {
+    for (verdict, mode, rules) in [
+        (Verdict::unavailable("away"), Mode::Strict, "allow := true"),
+        (Verdict::unavailable("away"), Mode::Permissive, "allow := false"),
+        (Verdict::failed("slow"), Mode::Strict, "allow := true"),
+    ] {
+        let audit = Recorder::default();
+        Enforcer::new(Arc::new(Saying(verdict)), mode, audit.log())
+            .check(&call(), AuditLevel::Info)
+            .await
+            .ok();
+        let record: RecordedDecision = audit.records()[0].to_string().parse().unwrap();
+        assert_eq!(check(rules).replay(&record).await.unwrap_err(), Unjudged::NotPolicy);
+    }
+}

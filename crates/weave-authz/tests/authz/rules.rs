@@ -70,9 +70,79 @@ fn a_rule_that_would_not_mean_what_it_seems_to_is_refused() {
         ("- callers: ['spiffe://*/**']\n  action: [search]", "unknown field"),
         ("- effect: deny\n  actions: ['*']", "exact names"),
         ("- effect: block", "unknown variant"),
+        ("- {effect: deny, operations: [CancelTasks]}", "the nearest is `CancelTask`"),
+        ("- {effect: deny, operations: [tasks/cancle]}", "the nearest is `CancelTask`"),
+        ("- {effect: deny, operations: [Purge]}", "custom:Purge"),
+        ("- {effect: deny, operations: [delete]}", "under `actions`"),
+        ("- {effect: deny, operations: [GetAgentCard]}", "public card"),
+        ("- {callers: ['spiffe://*/**'], operations: [GetTaks]}", "the nearest is `GetTask`"),
+        ("- {effect: deny, actions: ['delete, drop']}", "one name"),
+        ("- {effect: deny, actions: ['delete ']}", "one name"),
+        ("- {effect: deny, actions: ['']}", "one name"),
+        ("- {effect: deny, actions: [delete], operations: [GetHealth]}", "would fit no call"),
     ];
     for (yaml, expected) in table {
         let error = serde_saphyr::from_str::<Rules>(yaml).unwrap_err().to_string();
         assert!(error.contains(expected), "{yaml}: {error}");
     }
+}
+
+#[tokio::test]
+async fn a_deny_rule_holds_however_its_operation_or_action_is_spelled() {
+    let table = [
+        ("operations: [tasks/cancel]", "CancelTask", "work"),
+        ("operations: [cancel_task]", "CancelTask", "work"),
+        ("operations: [canceltask]", "CancelTask", "work"),
+        ("operations: ['tasks:cancel']", "CancelTask", "work"),
+        ("operations: [tasks/resubscribe]", "SubscribeToTask", "work"),
+        ("operations: [tasks/pushNotificationConfig/set]", "CreateTaskPushNotificationConfig", "work"),
+        ("operations: [tasks/send]", "SendMessage", "work"),
+        ("operations: [message/stream]", "SendStreamingMessage", "work"),
+        ("operations: [SendMessage]", "SendStreamingMessage", "work"),
+        ("operations: ['custom:Purge']", "Purge", "Purge"),
+        ("actions: [CancelTask]", "CancelTask", "work"),
+        ("actions: [tasks/cancel]", "CancelTask", "work"),
+        ("actions: [Drop-Table]", "SendMessage", "drop_table"),
+    ];
+    for (condition, operation, action) in table {
+        let yaml = format!("[{{callers: ['spiffe://*/**']}}, {{effect: deny, {condition}}}]");
+        let rules: Rules = serde_saphyr::from_str(&yaml).unwrap();
+        let outcome = async |operation, action| {
+            let input = PolicyInput::new(Direction::Inbound, agent("a"), agent("b"), operation);
+            rules.decide(&input.with_action(action)).await.outcome()
+        };
+        assert_eq!(outcome(operation, action).await, Outcome::Denied, "{condition}");
+        assert_eq!(outcome("GetTask", "work").await, Outcome::Allow, "{condition}");
+    }
+}
+
+#[test]
+fn an_effect_and_a_direction_are_read_in_any_case() {
+    let read = |yaml| serde_saphyr::from_str::<Rules>(yaml).unwrap();
+    assert_eq!(read("[{effect: Deny, direction: ' INBOUND'}]"), read("[{effect: deny, direction: inbound}]"));
+}
+
+#[tokio::test]
+async fn an_allow_rule_grants_no_more_than_it_names() {
+    let yaml = "[{callers: ['spiffe://*/**'], actions: [read], operations: [message/send, Purge]}]";
+    let rules: Rules = serde_saphyr::from_str(yaml).unwrap();
+    for (operation, action, expected) in [
+        ("SendMessage", "read", Outcome::Allow),
+        ("Purge", "read", Outcome::Allow),
+        ("SendMessage", "Read", Outcome::Denied),
+        ("SendStreamingMessage", "read", Outcome::Denied),
+    ] {
+        let input =
+            PolicyInput::new(Direction::Inbound, agent("a"), agent("b"), operation).with_action(action);
+        assert_eq!(rules.decide(&input).await.outcome(), expected, "{operation} {action}");
+    }
+}
+
+#[tokio::test]
+async fn rules_that_are_built_in_code_with_a_misspelled_deny_refuse_every_call_and_say_why() {
+    let everyone = Rule::allow(["spiffe://*/**".parse().unwrap()]);
+    let rules = Rules::new(vec![everyone, Rule::deny().with_operations(["CancelTasks"])]);
+    let input = PolicyInput::new(Direction::Inbound, agent("a"), agent("b"), "CancelTask");
+    assert_eq!(rules.decide(&input).await.outcome(), Outcome::Failed);
+    assert!(rules.health().await.unwrap_err().contains("`CancelTask`"));
 }

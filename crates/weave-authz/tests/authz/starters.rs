@@ -5,9 +5,74 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use weave_authz::{Authorizer, Case, Outcome, PolicyCheck, Rego};
+use weave_authz::{Authorizer, Case, Direction, Outcome, PolicyCheck, PolicyError, PolicyInput, Rego};
 
-use crate::fixtures::PATIENCE;
+use crate::fixtures::{PATIENCE, agent};
+
+/// A starter, data with a mistake in it, and a word of the cause that must be given.
+pub(crate) const MISTAKES: &[(&str, &str, &str)] = &[
+    ("deny-with-exceptions", "{suspend: ['spiffe://a/b'], restricted: {}}", "suspend"),
+    ("deny-with-exceptions", "{suspended: [], restrict: {delete: []}}", "restrict"),
+    ("deny-with-exceptions", "{policy: {suspended: ['spiffe://a/b'], restricted: {}}}", "suspended"),
+    ("deny-with-exceptions", "{suspended: null, restricted: {}}", "suspended"),
+    ("deny-with-exceptions", "{suspended: [retired], restricted: {}}", "suspended"),
+    ("deny-with-exceptions", "{suspended: ['spiffe://a/b/'], restricted: {}}", "suspended"),
+    ("deny-with-exceptions", "{suspended: ['spiffe://A/b'], restricted: {}}", "suspended"),
+    ("deny-with-exceptions", "{suspended: ['spiffe://a/*'], restricted: {}}", "suspended"),
+    ("deny-with-exceptions", "{suspended: 'spiffe://a/b, spiffe://a/c', restricted: {}}", "suspended"),
+    ("deny-with-exceptions", "{suspended: [['spiffe://a/b']], restricted: {}}", "suspended"),
+    ("deny-with-exceptions", "{suspended: {'spiffe://a/b': true}, restricted: {}}", "suspended"),
+    ("deny-with-exceptions", "{suspended: false, restricted: {}}", "suspended"),
+    ("deny-with-exceptions", "{suspended: [], restricted: [delete]}", "restricted"),
+    ("deny-with-exceptions", "{suspended: [], restricted: delete}", "restricted"),
+    ("deny-with-exceptions", "{suspended: [], restricted: null}", "restricted"),
+    ("deny-with-exceptions", "{suspended: [], restricted: {delete: false}}", "restricted"),
+    ("deny-with-exceptions", "{suspended: [], restricted: {'delete*': []}}", "restricted"),
+    ("deny-with-exceptions", "{suspended: [], restricted: {tasks/cancel: []}}", "restricted"),
+    ("deny-with-exceptions", "{suspended: [], restricted: {actions: {delete: []}}}", "restricted"),
+    ("hub", "{operators: [], unlisted: [payroll]}", "unlisted"),
+    ("hub", "{operators: [], unlist: ['spiffe://a/b']}", "unlist"),
+    ("hub", "{operators: [], unlisted: {agents: ['spiffe://a/b']}}", "unlisted"),
+    ("hub", "{operators: [ada], unlisted: []}", "operators"),
+    ("named-agents", "{grants: {a: {b: search}}}", "grants"),
+    ("named-agents", "{grants: {a: [search]}}", "grants"),
+    ("named-agents", "{grants: {a: {b: {search: '*'}}}}", "grants"),
+    ("named-agents", "{grant: {a: {b: [search]}}}", "grants"),
+    ("federation", "{federation: {home: 'spiffe://a', partners: {}}}", "home"),
+    ("federation", "{federation: {home: a, partner: {}}}", "federation"),
+    ("federation", "{federation: {home: a, partners: {b: {may_call: search}}}}", "may_call"),
+    ("federation", "{federation: {home: a, partners: {b: {maycall: [search]}}}}", "may_call"),
+    ("models", "{models: openai/a, tools: {}}", "models"),
+    ("models", "{models: [], tools: {notes: null}}", "tools"),
+    ("models", "{models: [], tools: [notes]}", "tools"),
+    ("on-behalf", "{on_behalf: {origins: {alice: [search]}, relays: []}}", "origins"),
+    ("on-behalf", "{on_behalf: {origins: {'spiffe://a/b': search}, relays: []}}", "origins"),
+    ("on-behalf", "{on_behalf: {origins: {}, relays: 'spiffe://a/b'}}", "relays"),
+    ("on-behalf", "{on_behalf: {origins: {}, relays: [], atesters: []}}", "attesters"),
+];
+
+/// Data that is not written as the starter's own is, and must still deny the planner's `CancelTask` of `delete`.
+pub(crate) const VARIANTS: &[&str] = &[
+    "{suspended: 'spiffe://example.org/agent/planner', restricted: {}}",
+    "{suspended: [], restricted: {delete: 'spiffe://example.org/agent/other'}}",
+    "{suspended: [], restricted: {Delete: []}}",
+    "{suspended: [], restricted: {CancelTask: []}}",
+];
+
+pub(crate) fn policy_of(starter: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../policies/{starter}/policy.rego"))
+}
+
+pub(crate) fn cancel_by(caller: &str) -> PolicyInput {
+    PolicyInput::new(Direction::Inbound, agent(caller), agent("worker"), "CancelTask").with_action("delete")
+}
+
+fn load(starter: &str, data: &str) -> Result<Rego, PolicyError> {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("data.yaml");
+    fs::write(&file, data).unwrap();
+    Rego::builder().policy_files([policy_of(starter)]).data_files([file]).time_limit(PATIENCE).load()
+}
 
 /// A folder of `policies/`, or a `NAME.rego` there with its `NAME.cases.yaml`.
 pub(crate) struct Starter {
@@ -83,5 +148,44 @@ fn every_starter_allows_something_and_denies_no_input_and_a_foreign_orchestrator
         let is_foreign =
             |input: &Value| input["caller_spiffe_id"] == "spiffe://partner.example/agent/orchestrator";
         assert!(has(false, is_foreign), "{policy:?}");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_starters_data_is_refused_at_load_with_its_cause() {
+    for (starter, data, cause) in MISTAKES {
+        let error = load(starter, data).expect_err(data).to_string();
+        assert!(error.contains("data.yaml") && error.contains(cause), "{data}: {error}");
+    }
+    let without_data = Rego::builder().policy_files([policy_of("deny-with-exceptions")]).load();
+    assert!(without_data.unwrap_err().to_string().contains("suspended"));
+}
+
+#[tokio::test]
+async fn a_deny_in_a_starters_data_holds_in_each_form_that_loads() {
+    for data in VARIANTS.iter().chain(&["suspended: [spiffe://example.org/agent/planner]"]) {
+        let policy = load("deny-with-exceptions", data).unwrap();
+        assert_eq!(policy.decide(&cancel_by("planner")).await.outcome(), Outcome::Denied, "{data}");
+    }
+    let policy = load("deny-with-exceptions", VARIANTS[1]).unwrap();
+    assert_eq!(policy.decide(&cancel_by("other")).await.outcome(), Outcome::Allow);
+
+    let hub = load("hub", "unlisted: spiffe://example.org/agent/payroll").unwrap();
+    for (found, outcome) in [("payroll", Outcome::Denied), ("worker", Outcome::Allow)] {
+        let input = PolicyInput::new(Direction::Inbound, agent("planner"), agent("hub"), "DiscoverAgents")
+            .with_action("ShowAgent")
+            .with_arguments(json!({"agent": agent(found)}).into());
+        assert_eq!(hub.decide(&input).await.outcome(), outcome);
+    }
+}
+
+#[test]
+fn a_key_that_is_repeated_in_data_is_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    for name in ["data.json", "data.yaml"] {
+        let file = dir.path().join(name);
+        fs::write(&file, r#"{"suspended": ["spiffe://a/b"], "restricted": {}, "suspended": []}"#).unwrap();
+        let rego = Rego::builder().policy_files([policy_of("deny-with-exceptions")]).data_files([file]);
+        assert!(rego.load().unwrap_err().to_string().contains("suspended"), "{name}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ffi::OsString, net::SocketAddr};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::plan::{Member, Plan, Upstream};
 
@@ -26,7 +26,7 @@ const CLEARED: [&str; 5] = [
 ];
 
 /// These have the value given here or none. They are never inherited.
-const ASSIGNED: [&str; 10] = [
+const ASSIGNED: [&str; 11] = [
     "HOST",
     "PORT",
     "SPIFFE_ENDPOINT_SOCKET",
@@ -34,6 +34,7 @@ const ASSIGNED: [&str; 10] = [
     "WEAVE_EGRESS_URL",
     "WEAVE_IDENTITY__PROVIDER",
     "WEAVE_IDENTITY__SPIFFE_ENDPOINT",
+    "WEAVE_OBSERVABILITY__LOGGING__READERS",
     "WEAVE_PEERS__",
     "WEAVE_SERVER__HOST",
     "WEAVE_SERVER__PORT",
@@ -51,6 +52,7 @@ pub(super) fn of_agent(member: &Member, plan: &Plan, workload_api: &str) -> Envi
         ("SPIFFE_ENDPOINT_SOCKET", workload_api),
         ("WEAVE_IDENTITY__PROVIDER", "spiffe"),
         ("WEAVE_IDENTITY__SPIFFE_ENDPOINT", workload_api),
+        ("WEAVE_OBSERVABILITY__LOGGING__READERS", &json!([plan.approver]).to_string()),
         ("WEAVE_PEERS__", &peers.to_string()),
         ("WEAVE_SERVER__HOST", &host.to_string()),
         ("WEAVE_SERVER__PORT", &port.to_string()),

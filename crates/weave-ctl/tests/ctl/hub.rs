@@ -137,3 +137,32 @@ async fn a_config_that_will_not_do_is_told_which_key_to_mend() {
         world.run(&["hub", "--config", file.to_str().unwrap()]).await.exits(2).says(problem);
     }
 }
+
+#[tokio::test]
+async fn a_replay_under_the_same_policy_finds_no_change_in_a_members_log() {
+    let mut world = World::new().await;
+    let _hub = start(&mut world).await;
+    let mut settings = config(&world.ca, world.dir.path(), "spiffe://example.org/agent/member");
+    settings["hub"] = world.planner["hub"].clone();
+    settings["server"] = json!({"host": "127.0.0.1", "port": 0});
+    let file = world.write("member.json", settings.to_string());
+    let idle = weave::prelude::Capability::new("idle", |_, text: String| async { Ok(text) });
+    let member = weave::Agent::from_file(&file).unwrap().capability(idle).start().await.unwrap();
+    let watching = async {
+        while !world.audit_log("member").contains("WatchStanding") {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    };
+    timeout(PATIENCE, watching).await.unwrap();
+    member.stop().await;
+
+    // Version 0.1.0 put these down to the policy.
+    let log = world.audit_log("member");
+    world.write("old.jsonl", log.replace(r#""decided_by":"guard""#, r#""decided_by":"policy""#));
+    for log in ["member.jsonl", "old.jsonl"] {
+        let replay = ["authz", "replay", log, "--json", "--config", file.to_str().unwrap()];
+        let report = world.run(&replay).await.json();
+        assert_eq!(report["changed"], json!([]));
+        assert!(report["counts"]["not_policy"].as_u64() > Some(0), "{report}");
+    }
+}

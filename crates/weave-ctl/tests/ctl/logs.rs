@@ -10,7 +10,7 @@ use tokio::{
 };
 use weave::prelude::*;
 
-use crate::fixture::{HOSTILE, PATIENCE, World, config};
+use crate::fixture::{HOSTILE, PATIENCE, PLANNER, WORKER, World, config};
 
 const CONFIG_VARIABLE: &str = "LOGGING_AGENT_CONFIG";
 const REVIEWER: &str = "spiffe://example.org/agent/reviewer";
@@ -32,6 +32,7 @@ async fn start(world: &mut World, port: u16) -> (Child, u16) {
     let mut settings = config(&world.ca, world.dir.path(), REVIEWER);
     settings["server"] = json!({"host": "127.0.0.1", "port": port});
     settings["tasks"] = json!({"store": "memory"});
+    settings["observability"] = json!({"logging": {"readers": [PLANNER]}});
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--quiet", "--exact", thread::current().name().unwrap()]);
     command.env(CONFIG_VARIABLE, world.write("reviewer.json", settings.to_string()));
@@ -107,6 +108,22 @@ async fn it_follows_through_a_restart_until_policy_stops_allowing_it() {
 }
 
 #[tokio::test]
-async fn an_agent_that_keeps_no_log_says_so() {
-    World::new().await.run(&["logs", "worker"]).await.exits(1).says("does not serve its log");
+async fn an_agent_that_keeps_no_log_says_so_to_a_reader_alone() {
+    let mut world = World::new().await;
+    world.run(&["logs", "worker"]).await.exits(3).says("observability.logging.readers");
+    world.write("policy.rego", "package test\nallow := true\n");
+    let peers = world.planner["peers"].take();
+    world.planner = config(&world.ca, world.dir.path(), WORKER);
+    world.planner["authorization"]["audit"] = json!({"destination": "file:itself.jsonl"});
+    let port = peers["worker"]["address"].as_str().unwrap().rsplit(':').next().unwrap();
+    world.planner["server"] = json!({"host": "127.0.0.1", "port": port});
+    let reloaded = async {
+        loop {
+            match world.run(&["logs"]).await {
+                ran if ran.status == 3 => {}
+                ran => return ran,
+            }
+        }
+    };
+    timeout(PATIENCE, reloaded).await.unwrap().exits(1).says("does not serve its log");
 }

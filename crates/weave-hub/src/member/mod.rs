@@ -164,5 +164,5 @@ fn listening_only(own_id: &SpiffeId, own: &Enforcer) -> Enforcer {
     let rule = Rule::allow(own_id.as_str().parse::<PeerPattern>())
         .with_operations([WATCH])
         .with_reason("a member of a hub always follows its standing");
-    Enforcer::new(Arc::new(Rules::new(vec![rule])), Mode::Strict, own.audit().clone())
+    Enforcer::new(Arc::new(Rules::new(vec![rule])), Mode::Strict, own.audit().clone()).built_in()
 }

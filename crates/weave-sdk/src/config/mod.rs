@@ -69,6 +69,7 @@ impl Config {
         let mut warnings = identity.warnings(self.id.trust_domain(), self.directory());
         warnings.extend(authorization.warnings());
         warnings.extend(of_policies);
+        warnings.extend(self.blamed(self.review_rules(None))?);
         #[cfg(feature = "rego")]
         warnings.extend(handoff.warning(self.directory()));
         warnings.extend(peers.warnings(self.directory()));
@@ -125,7 +126,9 @@ impl Config {
         let id = sections.validate().map_err(|problem| source.blame(problem))?;
         let hub_id = sections.hub.as_ref().map(|hub| hub.id(id.trust_domain())).transpose();
         let hub_id = hub_id.map_err(|problem| source.blame(problem))?;
-        Ok(Self { id, hub_id, sections: Arc::new(sections), source: Arc::new(source) })
+        let config = Self { id, hub_id, sections: Arc::new(sections), source: Arc::new(source) };
+        config.blamed(config.review_rules(None))?;
+        Ok(config)
     }
 
     fn directory(&self) -> &Path {

@@ -90,12 +90,12 @@ fn rule() -> Schema {
         "type": "object",
         "additionalProperties": false,
         "properties": {
-            "effect": {"description": "A deny rule wins. Default: allow.", "enum": ["allow", "deny"]},
+            "effect": {"description": "A deny rule wins. Default: allow.", "allOf": [one_of(&["allow", "deny"])]},
             "callers": list("Only calls from these peer patterns. An allow rule must have them."),
             "callees": list("Only calls to these peer patterns."),
             "actions": list("Only these capabilities or other actions, by exact name."),
-            "operations": list("Only these operations, such as SendMessage, by exact name."),
-            "direction": {"description": "Only at this end of a call.", "enum": ["inbound", "outbound", null]},
+            "operations": list("Only these operations, such as SendMessage. One that your program adds is custom:NAME."),
+            "direction": {"description": "Only at this end of a call.", "anyOf": [one_of(&["inbound", "outbound"]), {"type": "null"}]},
             "reason": {"description": "Stated when this rule decides.", "type": ["string", "null"]},
         },
     })

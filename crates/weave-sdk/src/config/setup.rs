@@ -97,6 +97,12 @@ impl Config {
         let (authority, message_signing) = (self.authority()?, self.message_signing()?);
         let ai = self.blamed(self.sections.ai.as_ref().map(|ai| ai.build(self.directory())).transpose())?;
         let is_own_policy = injected.authorizer.is_none();
+        if is_own_policy {
+            let names = capabilities.iter().map(|capability| capability.info().name().to_owned()).collect();
+            for warning in self.blamed(self.review_rules(Some(names)))? {
+                tracing::warn!("{}", self.source.blame(warning));
+            }
+        }
         let configured = || self.blamed(authorization.authorizer(self.directory()));
         let authorizer = injected.authorizer.map_or_else(configured, Ok)?;
         let authorizer = injected.authorizer_wrappers.into_iter().fold(authorizer, |inner, wrap| wrap(inner));
@@ -131,7 +137,7 @@ impl Config {
             .task_log(task_log)
             .records(records)
             .task_limits(tasks.limits());
-        let builder = crate::logs::serve(builder, history);
+        let builder = crate::logs::serve(builder, history, self.sections.observability.logging.readers());
         #[cfg(feature = "prometheus")]
         let builder = metrics.into_iter().fold(builder, |builder, metrics| metrics.attach(builder));
         let builder = member.iter().fold(builder, |builder, member| builder.companions(member.companions()));

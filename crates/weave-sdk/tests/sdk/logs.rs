@@ -171,6 +171,7 @@ async fn above_the_info_level_a_record_is_still_tied_to_its_task_and_trace() {
     settings["server"] = json!({"host": "127.0.0.1", "port": address.port()});
     let variables =
         [("WEAVE_LOG_LEVEL", "warning"), ("WEAVE_LOG_STDOUT", "off"), ("WEAVE_LOG_QUEUE", "junk")];
+    settings["observability"] = json!({"logging": {"readers": [id("planner")]}});
     let mut process = Process::start(&[settings], &variables);
     let listening = async {
         while tokio::net::TcpStream::connect(address).await.is_err() {
@@ -199,6 +200,7 @@ async fn policy_says_who_reads_and_followers_are_limited_and_let_go_at_the_drain
     let mut settings = site.settings("worker");
     let denial = json!({"effect": "deny", "callers": [id("planner")], "operations": ["GetLogs"]});
     settings["authorization"]["rules"].as_array_mut().unwrap().push(denial);
+    settings["observability"] = json!({"logging": {"readers": [id("planner"), id("operator")]}});
     // Shorter than the followers' wait, so a drain that waited for them would cut them off.
     settings["server"]["graceful_shutdown_seconds"] = 10.into();
     let mut process = Process::start(&[settings], &[]);
@@ -228,7 +230,10 @@ async fn each_member_of_a_mesh_serves_only_its_own_records() {
     let site = Site::new();
     let names = ["writer", "editor", "silent"];
     let mut configs = names.map(|name| site.settings(name));
-    configs[2]["observability"] = json!({"logging": {"serve": false}});
+    for config in &mut configs {
+        config["observability"] = json!({"logging": {"readers": [id("operator")]}});
+    }
+    configs[2]["observability"]["logging"]["serve"] = false.into();
     let mut process = Process::start(&configs, &[]);
     let peers = names.map(|name| (name, json!({"address": process.next_record("listening")["address"]})));
     let client = client(&site, "operator", Value::from_iter(peers)).await;
@@ -274,4 +279,22 @@ fn a_setting_that_is_out_of_range_or_has_no_effect_is_refused() {
         let refusal = Site::new().refusal(&format!("observability: {{logging: {section}}}")).to_string();
         assert!(refusal.contains(&format!("`observability.logging.{key}`")), "{refusal}");
     }
+}
+
+#[tokio::test]
+async fn whatever_policy_allows_only_the_agent_itself_reads_its_log_by_default() {
+    let site = Site::new();
+    let worker =
+        Agent::from_value(site.settings("worker")).unwrap().capability(shout()).start().await.unwrap();
+    let read = async |name| {
+        let client = client_of_worker(&site, name, &json!({"address": worker.local_addr()})).await;
+        read_logs(&client, "worker", &LogQuery::default()).await.unwrap_err()
+    };
+    let refusal = read("planner").await;
+    assert!(
+        matches!(&refusal, CallError::Denied { reason, .. } if reason.contains("observability.logging.readers")),
+        "{refusal:?}"
+    );
+    // This process has started no log, which only a reader is told.
+    assert_eq!(kind(read("worker").await), ErrorKind::UnsupportedOperation);
 }

@@ -12,6 +12,7 @@ mod logs;
 mod mesh;
 #[cfg(feature = "prometheus")]
 mod metrics;
+mod policy;
 mod protocol;
 mod providers;
 mod refusals;

@@ -34,7 +34,7 @@ allow if {
 	startswith(input.caller_spiffe_id, "spiffe://@DOMAIN@/user/")
 }
 
-# `weave logs` under `weave dev`. A log holds internal errors, so keep it for those who run this agent.
+# `weave logs` under `weave dev`. Elsewhere, list the reader under `observability.logging.readers` too.
 allow if {
 	input.direction == "inbound"
 	input.operation == "GetLogs"

@@ -177,6 +177,10 @@ async fn agents_call_each_other_and_the_developer_calls_and_approves_with_no_con
     let ended = project.run(&["task", "watch", "worker", task, "--json"]).await.exits(0).json();
     assert_eq!(ended["artifacts"][0]["parts"][0]["data"]["approver"], "spiffe://corp.example/user/developer");
 
+    project.run(&["logs", "worker"]).await.exits(0);
+    let as_caller = ["logs", "worker", "--config", ".weave/_dev/caller.json"];
+    project.run(&as_caller).await.exits(3).says("observability.logging.readers");
+
     // These are about an agent's own config, which the developer's is not.
     project.run(&["doctor"]).await.exits(2).says("needs a config");
     project.run(&["sidecar"]).await.exits(2).says("needs a config");

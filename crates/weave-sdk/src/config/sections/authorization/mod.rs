@@ -1,6 +1,7 @@
 //! `authorization`: what decides each call.
 
 mod policy;
+mod review;
 mod shadow;
 mod tools;
 

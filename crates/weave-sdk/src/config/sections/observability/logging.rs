@@ -4,12 +4,12 @@ use std::env;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weave_id::SpiffeId;
+use weave_id::{PeerPattern, SpiffeId};
 use weave_telemetry::logs::{LogFormat, LogHistory, LogLevel, LogOutput, LogSettings, Logs};
 
 use crate::config::{
     problem::{Checked, Problem},
-    value::{Count, Seconds, choice},
+    value::{Count, Parsed, Seconds, choice},
 };
 
 choice!(Level { Debug = "debug", Info = "info", Warning = "warning" | "warn", Error = "error", Critical = "critical" });
@@ -35,8 +35,10 @@ pub(crate) struct Logging {
     queue_flush_seconds: Option<Seconds<0>>,
     /// The longest line. A longer record is cut, and stays valid JSON. Default: 16384.
     max_line_bytes: Option<Count<256, 1_048_576>>,
-    /// Whether recent records are kept, for `weave logs` to read under policy. Default: true.
+    /// Whether recent records are kept, for `weave logs` to read. Default: true.
     serve: Option<bool>,
+    /// Peer patterns. Beside the agent itself, only an ID that fits one can read its log, and policy must agree.
+    readers: Option<Vec<Parsed<PeerPattern>>>,
     /// How much is kept for `weave logs`. Default: 4194304.
     buffer_bytes: Option<Count<1024, 268_435_456>>,
     /// The longest tail that `weave logs` may ask for. Default: 50000.
@@ -76,6 +78,10 @@ impl Logging {
     pub(crate) fn history(&self, agent: &SpiffeId) -> Option<LogHistory> {
         // Asked for even if it is not served: the log must know that the process is shared.
         Logs::global()?.history(agent.as_str()).filter(|_| self.settings().0.serve)
+    }
+
+    pub(crate) fn readers(&self) -> Vec<PeerPattern> {
+        self.readers.iter().flatten().map(|pattern| pattern.0.clone()).collect()
     }
 
     /// This section under the `WEAVE_LOG_*` variables, and warnings about those.

@@ -1,10 +1,14 @@
+mod names;
+mod review;
+
 use std::ptr;
 
 use async_trait::async_trait;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::IntoDeserializer};
 use serde_json::Value;
 use weave_id::{PeerPattern, SpiffeId};
 
+pub use self::review::RuleFault;
 use crate::{Authorizer, Changes, Direction, Finding, FindingRole, PolicyInput, Verdict};
 
 /// A policy without Rego: a call passes if an allow rule fits it and no deny rule does.
@@ -33,6 +37,10 @@ impl Rules {
         self
     }
 
+    fn mistake(&self) -> Option<&str> {
+        self.0.iter().find_map(|rule| rule.0.mistake.as_deref())
+    }
+
     fn first(&self, effect: Effect, input: &PolicyInput) -> Option<&Terms> {
         self.0
             .iter()
@@ -55,7 +63,9 @@ impl TryFrom<Vec<Rule>> for Rules {
 #[async_trait]
 impl Authorizer for Rules {
     async fn decide(&self, input: &PolicyInput) -> Verdict {
-        if let Some(rule) = self.first(Effect::Deny, input) {
+        if let Some(mistake) = self.mistake() {
+            Verdict::policy_error(mistake)
+        } else if let Some(rule) = self.first(Effect::Deny, input) {
             Verdict::denied().with_reason(rule.reason.as_deref().unwrap_or("a rule denies this call"))
         } else if let Some(rule) = self.first(Effect::Allow, input) {
             Verdict::allow().with_reason(rule.reason.as_deref().unwrap_or("a rule allows this call"))
@@ -66,6 +76,10 @@ impl Authorizer for Rules {
 
     fn changes(&self) -> Changes {
         Changes::never()
+    }
+
+    async fn health(&self) -> Result<(), String> {
+        self.mistake().map_or(Ok(()), |mistake| Err(mistake.to_owned()))
     }
 
     /// Rules read nothing that an audit log leaves out.
@@ -123,17 +137,21 @@ impl Rule {
         self
     }
 
-    /// Only these actions, by exact name.
+    /// Only these actions, by exact name. A deny rule ignores case, and takes `-` for `_`.
     #[must_use]
     pub fn with_actions(mut self, actions: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.actions = Some(actions.into_iter().map(Into::into).collect());
+        self.0.mistake = self.0.resolve_actions().err().or(self.0.mistake);
         self
     }
 
-    /// Only these operations, by exact name.
+    /// Only these operations, by their names in any dialect of A2A. Denying `SendMessage` denies the streamed send too.
+    ///
+    /// After a misspelled name the rules refuse every call, and [`Authorizer::health`] says why.
     #[must_use]
     pub fn with_operations(mut self, operations: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.operations = Some(operations.into_iter().map(Into::into).collect());
+        self.0.mistake = self.0.resolve_operations().err().or(self.0.mistake);
         self
     }
 
@@ -163,6 +181,7 @@ enum Effect {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Terms {
+    #[serde(deserialize_with = "any_case")]
     effect: Effect,
     #[serde(deserialize_with = "listed")]
     callers: Option<Vec<PeerPattern>>,
@@ -172,10 +191,17 @@ struct Terms {
     actions: Option<Vec<String>>,
     #[serde(deserialize_with = "listed")]
     operations: Option<Vec<String>>,
+    #[serde(deserialize_with = "optional_any_case")]
     direction: Option<Direction>,
     reason: Option<String>,
     #[serde(skip)]
     place: Option<(String, u32)>,
+    /// The operations that a deny rule lists among its actions.
+    #[serde(skip)]
+    operations_as_actions: Vec<&'static str>,
+    /// What is wrong with a rule that was built in code, where it could not be refused.
+    #[serde(skip)]
+    mistake: Option<String>,
 }
 
 /// The keys of the input that rules read.
@@ -191,17 +217,11 @@ struct Call {
 impl Terms {
     /// The first key that does not fit, and the key of the input that it reads.
     fn misfit(&self, input: &PolicyInput) -> Option<(&'static str, &'static str)> {
-        let covers = |patterns: &Option<Vec<PeerPattern>>, id: &SpiffeId| {
-            patterns.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| pattern.matches(id)))
-        };
-        let names = |names: &Option<Vec<String>>, wanted: &str| {
-            names.as_ref().is_none_or(|names| names.iter().any(|name| name == wanted))
-        };
         if self.direction.is_some_and(|direction| direction != input.direction()) {
             Some(("direction", "direction"))
-        } else if !names(&self.actions, input.action()) {
+        } else if !self.fits_action(input.action(), input.operation()) {
             Some(("actions", "action"))
-        } else if !names(&self.operations, input.operation()) {
+        } else if !self.operations.as_ref().is_none_or(|all| self.has_operation(all, input.operation())) {
             Some(("operations", "operation"))
         } else if !covers(&self.callers, input.caller()) {
             Some(("callers", "caller_spiffe_id"))
@@ -211,13 +231,60 @@ impl Terms {
             None
         }
     }
+
+    /// A deny rule is read widely and an allow rule narrowly, so that a slip lets nobody in.
+    fn fits_action(&self, action: &str, operation: &str) -> bool {
+        let is_wide = self.effect == Effect::Deny && action != operation;
+        let fits = |name: &String| name == action || (is_wide && names::is_same_action(name, action));
+        self.actions.as_ref().is_none_or(|names| names.iter().any(fits))
+            || self.has_operation(&self.operations_as_actions, operation)
+    }
+
+    fn has_operation(&self, listed: &[impl AsRef<str>], operation: &str) -> bool {
+        let is_also_send = self.effect == Effect::Deny && operation == names::STREAMED_SEND;
+        listed.iter().any(|name| name.as_ref() == operation || (is_also_send && name.as_ref() == names::SEND))
+    }
+
+    fn resolve_operations(&mut self) -> Result<(), String> {
+        for name in self.operations.iter_mut().flatten() {
+            refuse_non_name(name)?;
+            *name = names::operation(name, self.effect == Effect::Allow)?;
+        }
+        Ok(())
+    }
+
+    fn resolve_actions(&mut self) -> Result<(), String> {
+        let actions = self.actions.as_deref().unwrap_or_default();
+        if self.effect == Effect::Deny {
+            self.operations_as_actions =
+                actions.iter().filter_map(|action| names::operation_as_action(action)).collect();
+        }
+        actions.iter().try_for_each(|action| refuse_non_name(action))
+    }
+}
+
+fn covers(patterns: &Option<Vec<PeerPattern>>, id: &SpiffeId) -> bool {
+    patterns.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| pattern.matches(id)))
+}
+
+fn refuse_non_name(name: &str) -> Result<(), String> {
+    if name.contains('*') {
+        return Err(format!(
+            "{name:?}: actions and operations are exact names; leave the key out to mean any"
+        ));
+    }
+    let is_stray = |c: char| matches!(c, ',' | ';' | '|' | '"' | '\u{200b}' | '\u{2018}'..='\u{201d}');
+    if name.is_empty() || name.trim() != name || name.contains(is_stray) || name.contains(" - ") {
+        return Err(format!("{name:?} is not one name; write a list such as [read, write]"));
+    }
+    Ok(())
 }
 
 #[doc(hidden)]
 impl TryFrom<Terms> for Rule {
     type Error = String;
 
-    fn try_from(terms: Terms) -> Result<Self, String> {
+    fn try_from(mut terms: Terms) -> Result<Self, String> {
         let lengths = [
             ("callers", terms.callers.as_ref().map(Vec::len)),
             ("callees", terms.callees.as_ref().map(Vec::len)),
@@ -230,11 +297,16 @@ impl TryFrom<Terms> for Rule {
         if terms.effect == Effect::Allow && terms.callers.is_none() {
             return Err("an allow rule must name its `callers`; `spiffe://*/**` is everyone".to_owned());
         }
-        if let Some(name) =
-            terms.actions.iter().chain(&terms.operations).flatten().find(|name| name.contains('*'))
+        terms.resolve_actions()?;
+        terms.resolve_operations()?;
+        let misses =
+            |operation: &String| names::is_own_action(operation) && !terms.fits_action(operation, operation);
+        if terms.effect == Effect::Deny
+            && let Some(operation) = terms.operations.iter().flatten().find(|operation| misses(operation))
         {
             return Err(format!(
-                "{name:?}: actions and operations are exact names; leave the key out to mean any"
+                "`{operation}` concerns no capability, so beside `actions` it would fit no call; give it a rule of \
+                 its own"
             ));
         }
         Ok(Self(terms))
@@ -244,8 +316,16 @@ impl TryFrom<Terms> for Rule {
 /// A key whose members were all commented out is an empty list, not the absence of a condition.
 fn listed<'de, D, T>(deserializer: D) -> Result<Option<Vec<T>>, D::Error>
 where
-    D: serde::Deserializer<'de>,
+    D: Deserializer<'de>,
     T: Deserialize<'de>,
 {
     Option::<Vec<T>>::deserialize(deserializer).map(|list| Some(list.unwrap_or_default()))
+}
+
+fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+    T::deserialize(String::deserialize(deserializer)?.trim().to_ascii_lowercase().into_deserializer())
+}
+
+fn optional_any_case<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Direction>, D::Error> {
+    Option::<String>::deserialize(deserializer)?.map(|word| any_case(word.into_deserializer())).transpose()
 }
