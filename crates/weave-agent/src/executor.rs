@@ -31,7 +31,7 @@ impl Executor for Capable {
         let hold = admitted.take_hold();
         let (pass, work) = admitted.into_parts();
         let action = work.as_ref().map_or("", Work::action);
-        let record = RunRecord::begin(&self.services.checkpoint, &pass, action, run.task_id());
+        let record = RunRecord::begin(&self.services.checkpoint, &pass, action, &run);
         let (registered, job) = match (work, &self.sidecar) {
             (Some(Work::Run(registered, job)), _) => (registered, job),
             (Some(Work::Forward(forward)), Some(sidecar)) => {

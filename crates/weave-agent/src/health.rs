@@ -61,7 +61,7 @@ impl Health {
 impl Guard {
     pub(crate) async fn health(&self, is_serving: bool) -> Health {
         let checks = [
-            ("identity", self.card.identity.svid().map(drop).map_err(|error| error.to_string())),
+            ("identity", self.card.identity.verify_own().map(drop).map_err(|error| error.to_string())),
             ("authorization", self.checkpoint.enforcer.health().await),
             ("tasks", self.tasks_health().await),
             ("audit", self.checkpoint.enforcer.audit().health()),

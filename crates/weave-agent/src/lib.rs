@@ -85,4 +85,6 @@ pub use start_error::StartError;
 pub use throttle::{CallerLimits, CallerQuota};
 pub use weave_a2a as a2a;
 pub use weave_authz::AuditLevel;
+#[doc(hidden)]
+pub use weave_identity::read_certificates;
 pub use workflow::{Node, NodeEvent, Outputs, Workflow, WorkflowError, WorkflowEvent};

@@ -15,6 +15,7 @@ use weave_transport::{Listener, Server};
 use crate::{
     CapabilityInfo, Health, Outbound, PendingCall,
     assembly::Parts,
+    audit::quota,
     companion::{RunningCompanions, Serving},
     inbound::Guard,
 };
@@ -61,7 +62,7 @@ impl RunningAgent {
         let respond = move |peer, request| {
             let bindings = bindings.clone();
             // Boxed at once, since the layers that pass it on would each copy it.
-            Box::pin(async move { bindings.respond(peer, request).await })
+            Box::pin(quota::limited(async move { bindings.respond(peer, request).await }))
         };
         let address = outside.as_ref().unwrap_or(&inside).local_addr();
         let outside = outside.map(|listener| listener.serve(respond.clone()));

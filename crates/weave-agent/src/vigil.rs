@@ -15,6 +15,7 @@ use weave_authz::{AuditLevel, Changes, Enforcer, Permit, PolicyInput, Refusal};
 
 use crate::{
     Roster,
+    audit::quota,
     delegation::{self, Behalf},
     observe::Witness,
     standing::StandingChanges,
@@ -214,7 +215,7 @@ impl Vigil {
             };
             if is_concerned {
                 // Boxed, so that idle streams do not each carry the room for a decision.
-                alongside(work.as_mut(), Box::pin(self.decide_again(hold))).await?;
+                alongside(work.as_mut(), Box::pin(quota::exempt(self.decide_again(hold)))).await?;
             }
             if let Some(done) = work.as_mut().take_output() {
                 return Ok(done);
@@ -281,6 +282,9 @@ pub(crate) fn is_both_data_and_text(message: &Message) -> bool {
 ///
 /// An input that the policy meets an error on is refused for good, since the same would happen again.
 pub(crate) fn refused(refusal: Refusal) -> Error {
+    if let Some(error) = quota::exceeded(&refusal) {
+        return error;
+    }
     if refusal.is_transient() {
         return undecided(refusal);
     }

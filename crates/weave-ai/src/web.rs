@@ -63,9 +63,11 @@ impl Provider {
             builder = builder.no_proxy();
         }
         if let Some(path) = &self.ca_cert_path {
-            let pem = tokio::fs::read(path).await.map_err(|error| unusable(&error))?;
-            builder =
-                builder.tls_certs_only(Certificate::from_pem_bundle(&pem).map_err(|error| unusable(&error))?);
+            let path = path.clone();
+            let read = tokio::task::spawn_blocking(move || weave_agent::read_certificates(&path)).await;
+            let roots = read.map_err(|error| unusable(&error))?.map_err(|error| unusable(&error))?;
+            let roots: Result<Vec<_>, _> = roots.iter().map(|root| Certificate::from_der(root)).collect();
+            builder = builder.tls_certs_only(roots.map_err(|error| unusable(&error))?);
         } else if url.scheme() == "http" {
             // It must work on a system that has no roots.
             builder = builder.tls_certs_only([]);

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use crate::{
     AuditCause, AuditLevel, AuditLog, Authorizer, Changes, Mode, Outcome, Permit, PolicyInput, Refusal,
     RefusalKind, Verdict,
-    audit::Record,
+    audit::{Entered, Record},
     permit::new_decision_id,
     shadow::{Decided, Shadow},
 };
@@ -47,16 +47,13 @@ impl Enforcer {
         Self { shadow: shadow.ok(), ..self }
     }
 
-    /// Decides whether the operation may go ahead now. The audit record is written before this returns.
+    /// Decides whether the operation may go ahead now. The audit record is written before this returns,
+    /// unless the decision is routine or past its caller's quota, and so is counted in a summary.
     pub async fn check(&self, input: &PolicyInput, level: AuditLevel) -> Result<Permit, Refusal> {
         let started = Instant::now();
         let input = input.stamped(self.mode);
         let verdict = verdict_in(self.mode, &*self.authorizer, &input).await;
         let decision_id = new_decision_id();
-        let outcome = verdict.outcome();
-        if let (Outcome::Failed | Outcome::Unavailable, Some(detail)) = (outcome, verdict.detail()) {
-            tracing::warn!(decision_id, ?outcome, detail, "policy gave no answer");
-        }
         let cause = AuditCause::of(&input, &decision_id, &verdict);
         let decision = settle(verdict, self.mode, decision_id, cause.clone());
         let record = match &decision {
@@ -64,7 +61,16 @@ impl Enforcer {
             Err(refusal) => Record::of_refusal(&input, level, started.elapsed(), refusal),
         };
         let record = if self.is_built_in { record.by_guard() } else { record };
-        self.audit.write(record)?;
+        match self.audit.enter(&input, record, decision.as_ref().err())? {
+            Entered::Recorded => {}
+            Entered::Counted => return decision,
+            Entered::OverQuota(refusal) => return Err(refusal),
+        }
+        let verdict = decision.as_ref().map_or_else(|refusal| &*refusal.verdict, |permit| &permit.verdict);
+        let outcome = verdict.outcome();
+        if let (Outcome::Failed | Outcome::Unavailable, Some(detail)) = (outcome, verdict.detail()) {
+            tracing::warn!(decision_id = record.decision_id(), ?outcome, detail, "policy gave no answer");
+        }
         if let Some(shadow) = &self.shadow {
             let decision_id = record.decision_id().to_owned();
             shadow.offer(Decided { input, level, decision_id, cause, allowed: decision.is_ok() });
@@ -95,10 +101,13 @@ impl Enforcer {
         input: &PolicyInput,
         level: AuditLevel,
     ) -> Refusal {
-        let refusal = Refusal { decision_id: new_decision_id(), kind, verdict: Box::new(verdict) };
+        let refusal = Refusal::new(new_decision_id(), kind, Box::new(verdict));
         let input = input.stamped(self.mode);
         let record = Record::of_refusal(&input, level, Duration::ZERO, &refusal).by_guard();
-        self.audit.write(record).err().unwrap_or(refusal)
+        match self.audit.enter(&input, record, Some(&refusal)) {
+            Ok(Entered::Recorded | Entered::Counted) => refusal,
+            Ok(Entered::OverQuota(other)) | Err(other) => other,
+        }
     }
 
     /// Whether `input`, which was refused, might be allowed with other `arguments`. It is no decision, and is not audited.
@@ -195,7 +204,7 @@ pub(crate) fn settle(
         Outcome::Failed => RefusalKind::Failed,
         Outcome::Unavailable => RefusalKind::Unavailable,
     };
-    Err(Refusal { decision_id, kind, verdict: Box::new(verdict) })
+    Err(Refusal::new(decision_id, kind, Box::new(verdict)))
 }
 
 /// Keeps an authorizer's panic or endless wait from becoming its caller's.

@@ -19,6 +19,7 @@ pub struct PolicyInput {
     mode: Mode,
     trace: Option<([u8; 16], [u8; 8])>,
     is_for_listing: bool,
+    has_refusal_quota: bool,
 }
 
 /// Which end of a call is deciding.
@@ -68,6 +69,7 @@ impl PolicyInput {
             mode: Mode::default(),
             trace: None,
             is_for_listing: false,
+            has_refusal_quota: false,
         }
     }
 
@@ -241,6 +243,17 @@ impl PolicyInput {
     /// The mode of the enforcer that asks.
     pub fn mode(&self) -> Mode {
         self.mode
+    }
+
+    /// Marks the input of a request that its caller can repeat at will. Past the caller's quota, a refusal is only
+    /// counted in the audit log, and has a [wait](crate::Refusal::quota_wait). Policy does not see the mark.
+    #[must_use]
+    pub fn with_refusal_quota(self) -> Self {
+        Self { has_refusal_quota: true, ..self }
+    }
+
+    pub(crate) fn has_refusal_quota(&self) -> bool {
+        self.has_refusal_quota
     }
 
     /// The same facts at a new moment, without copying them.

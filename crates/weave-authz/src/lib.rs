@@ -48,8 +48,8 @@ mod verdict;
 pub use async_trait::async_trait;
 pub use audit::{
     AuditCause, AuditFault, AuditFaultKind, AuditLog, AuditPlace, AuditReport, AuditSettings, AuditSink,
-    AuditVerifier, CheckpointChecker, CheckpointSigner, Decider, InvalidRecord, RecordedDecision,
-    audit_files,
+    AuditVerifier, CheckpointChecker, CheckpointSigner, Decider, EarlierRoot, InvalidRecord,
+    RecordedDecision, RootSource, audit_files,
 };
 pub use authorizer::{AllowAll, Authorizer};
 pub use changes::Changes;

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use uuid::Uuid;
 
@@ -27,6 +27,7 @@ pub struct Refusal {
     pub(crate) decision_id: String,
     pub(crate) kind: RefusalKind,
     pub(crate) verdict: Box<Verdict>,
+    quota_wait: Option<Duration>,
 }
 
 /// The ways in which an operation is refused.
@@ -63,6 +64,20 @@ impl Permit {
 }
 
 impl Refusal {
+    pub(crate) fn new(decision_id: String, kind: RefusalKind, verdict: Box<Verdict>) -> Self {
+        Self { decision_id, kind, verdict, quota_wait: None }
+    }
+
+    pub(crate) fn over_quota(self, wait: Duration) -> Self {
+        Self { quota_wait: Some(wait), ..self }
+    }
+
+    /// Set if the caller is past its [quota](crate::PolicyInput::with_refusal_quota): how long it should wait.
+    /// The refusal is then counted in the audit log, and has no record of its own.
+    pub fn quota_wait(&self) -> Option<Duration> {
+        self.quota_wait
+    }
+
     /// The key of this decision in the audit log.
     pub fn decision_id(&self) -> &str {
         &self.decision_id

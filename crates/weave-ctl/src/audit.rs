@@ -11,9 +11,9 @@ use serde_json::json;
 use weave::{
     Config,
     agent::ExpectedSigner,
-    authz::{AuditFaultKind, AuditReport, AuditVerifier, audit_files},
+    authz::{AuditFaultKind, AuditReport, AuditVerifier, RootSource, audit_files},
     id::SpiffeId,
-    identity::Bundles,
+    identity::{Bundles, read_certificates},
 };
 
 use crate::{
@@ -39,7 +39,7 @@ pub(crate) struct Args {
     /// The SPIFFE ID that must have signed the log [default: the config's]
     #[arg(long)]
     id: Option<SpiffeId>,
-    /// A PEM file with roots of that ID's trust domain; may be repeated [default: the config's bundle]
+    /// A PEM file with roots of that ID's trust domain; may be repeated [default: the config's bundle and kept roots]
     #[arg(long = "bundle", value_name = "FILE")]
     bundles: Vec<PathBuf>,
     /// Demand the record with this hash, which an earlier run printed
@@ -67,19 +67,32 @@ pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output)
         Failure::new(Kind::Usage, "a file does not prove whose log it should be")
             .hint("pass --id with the SPIFFE ID that must have signed it, or the agent's --config")
     })?;
-    let signer = ExpectedSigner::new(id.clone(), args.bundles(id, config.as_ref()).await?);
+    let mut signer = ExpectedSigner::new(id.clone(), args.bundles(id, config.as_ref()).await?);
+    let kept = args.kept_roots_file(id, config.as_ref());
+    if let Some(path) = &kept {
+        let roots = read_certificates(path).map_err(|error| Failure::of(Kind::Usage, &error))?;
+        signer = signer.with_kept_roots(roots);
+    }
     let report = args.verify(&signer, &files)?;
     let problem = args.problem(&report);
+    let rests_on = args.sources(&report, id, kept.as_deref());
 
     show(&report, out)?;
+    for source in &rests_on {
+        out.field("rests on", escape::inline(source))?;
+    }
     match &problem {
         Some(problem) => out.line(format_args!("not verified: {problem}"))?,
+        None if relies_on_kept_roots(&report) => out.line(format_args!(
+            "verified, if the agent's own copy of earlier roots is true: signed by {id}"
+        ))?,
         None => out.line(format_args!("verified: signed by {id}"))?,
     }
     args.advise(&report, problem.is_none());
     let mut result = json!(report);
     result["verified"] = problem.is_none().into();
     result["problem"] = json!(problem);
+    result["rests_on"] = json!(rests_on);
     result["spiffe_id"] = json!(id);
     result["files"] = files.iter().map(|file| file.display().to_string()).collect();
     out.json(&result)?;
@@ -112,6 +125,27 @@ impl Args {
             added.map_err(|error| Failure::of(Kind::Usage, &error))?;
         }
         Ok(bundles)
+    }
+
+    /// Whoever names roots means to trust no others, and a host's roots speak only for its own logs.
+    fn kept_roots_file(&self, id: &SpiffeId, config: Option<&Config>) -> Option<PathBuf> {
+        let config = config.filter(|config| self.bundles.is_empty() && config.spiffe_id() == id);
+        config.map(Config::kept_roots_file).filter(|path| path.metadata().is_ok_and(|file| file.len() > 0))
+    }
+
+    /// Whose word the checkpoints rest on.
+    fn sources(&self, report: &AuditReport, id: &SpiffeId, kept: Option<&Path>) -> Vec<String> {
+        let earlier = report.earlier_roots.iter().map(|earlier| {
+            let witness = match kept.filter(|_| earlier.source == RootSource::Kept) {
+                Some(path) => format!("whoever can write {}", path.display()),
+                None => format!("{id} in later checkpoints"),
+            };
+            let (root, checkpoints) = (&earlier.root, earlier.checkpoints);
+            format!("the earlier root {root} for {checkpoints} checkpoint(s), on the word of {witness}")
+        });
+        let given =
+            if self.bundles.is_empty() { "the config's current bundle" } else { "the roots of --bundle" };
+        report.anchor.iter().map(|_| given.to_owned()).chain(earlier).collect()
     }
 
     fn verify(&self, signer: &ExpectedSigner, files: &[PathBuf]) -> Result<AuditReport, Failure> {
@@ -150,6 +184,12 @@ impl Args {
                 report.uncovered
             ));
         }
+        if is_verified && relies_on_kept_roots(report) {
+            note(
+                "warning: whoever can write the agent's data directory could have forged what rests on its kept roots",
+            );
+            note("hint: pass roots from a source that you trust with --bundle");
+        }
         let Some(first) = report.faults.first() else { return };
         match (first.kind, first.records) {
             (AuditFaultKind::Inserted, None) if !self.mixed => {
@@ -164,6 +204,10 @@ impl Args {
             _ => {}
         }
     }
+}
+
+fn relies_on_kept_roots(report: &AuditReport) -> bool {
+    report.earlier_roots.iter().any(|earlier| earlier.source == RootSource::Kept)
 }
 
 fn show(report: &AuditReport, out: &mut Output) -> Result<(), Failure> {

@@ -22,7 +22,7 @@ impl Bundles {
 
     /// Adds the certificates in a PEM file to the roots of a domain. This blocks.
     pub fn add_pem_file(&mut self, domain: TrustDomain, path: &Path) -> Result<(), IdentityError> {
-        let roots = [self.roots(&domain), &pem::certificates(path)?].concat();
+        let roots = [self.roots(&domain), &pem::read_certificates(path)?].concat();
         self.insert(domain, roots);
         Ok(())
     }
@@ -41,6 +41,16 @@ impl Bundles {
         let signer = verifier::verify_at(time, chain, self, |_| true)?;
         signer.verify_jws(algorithm, signing_input, signature_base64url)?;
         Ok(signer.id().clone())
+    }
+
+    /// Whether `chain` is now a valid SVID under the roots of its own domain.
+    pub fn verifies(&self, chain: &[CertificateDer<'_>]) -> bool {
+        verifier::verify(chain, self, |_| true).is_ok()
+    }
+
+    /// Whether a domain has a root that is a CA and has not expired.
+    pub fn has_usable_root(&self, domain: &TrustDomain) -> bool {
+        self.roots(domain).iter().any(|root| verifier::usable_anchor(root, SystemTime::now()).is_some())
     }
 
     /// The roots of a domain; empty if it has no bundle.

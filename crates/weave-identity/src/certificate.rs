@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use rustls_pki_types::CertificateDer;
 use weave_id::SpiffeId;
-use x509_parser::prelude::{FromDer, GeneralName, X509Certificate, X509Error, X509Version};
+use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, X509Certificate, X509Error, X509Version};
 
 use crate::VerifyError;
 
@@ -58,9 +58,12 @@ impl<'a> Certificate<'a> {
             && self.0.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()))
     }
 
+    pub(crate) fn valid_from(&self) -> SystemTime {
+        moment(self.0.validity().not_before)
+    }
+
     pub(crate) fn expires_at(&self) -> SystemTime {
-        let seconds = u64::try_from(self.0.validity().not_after.timestamp()).unwrap_or(0);
-        SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
+        moment(self.0.validity().not_after)
     }
 
     pub(crate) fn public_key(&self) -> &x509_parser::x509::SubjectPublicKeyInfo<'a> {
@@ -93,6 +96,10 @@ impl<'a> Certificate<'a> {
         let usage = self.0.extended_key_usage();
         usage.is_ok_and(|usage| usage.is_none_or(|usage| usage.value.server_auth && usage.value.client_auth))
     }
+}
+
+fn moment(time: ASN1Time) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(u64::try_from(time.timestamp()).unwrap_or(0))
 }
 
 fn well_formed<T>(extension: Result<T, X509Error>) -> Result<T, VerifyError> {

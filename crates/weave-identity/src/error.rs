@@ -21,6 +21,9 @@ pub enum IdentityError {
     /// The SVID expired and no other has arrived.
     #[error("the SVID for {0} has expired")]
     Expired(SpiffeId),
+    /// The bundle of our own domain does not verify our SVID.
+    #[error("our own bundle refuses our SVID: {0}")]
+    Unverifiable(VerifyError),
     /// The provider took the identity away, for the reason given.
     #[error("the identity was withdrawn: {0}")]
     Withdrawn(String),

@@ -24,7 +24,7 @@ pub struct Identity {
 #[derive(Debug)]
 pub struct Changes {
     credentials: watch::Receiver<Credentials>,
-    unreported_expiry: Option<SystemTime>,
+    next_change: Option<SystemTime>,
 }
 
 impl Identity {
@@ -65,9 +65,14 @@ impl Identity {
         verifier::verify(chain, &self.bundles(), |domain| self.allows(domain))
     }
 
+    /// Verifies our own SVID as a peer with our bundle would. The result expires with our root, if that is first.
+    pub fn verify_own(&self) -> Result<VerifiedPeer, IdentityError> {
+        self.verify(self.svid()?.chain()).map_err(IdentityError::Unverifiable)
+    }
+
     /// Watches for changes from now on. Call it before the check that it is to keep fresh.
     pub fn changes(&self) -> Changes {
-        let mut changes = Changes { credentials: self.credentials.clone(), unreported_expiry: None };
+        let mut changes = Changes { credentials: self.credentials.clone(), next_change: None };
         changes.mark_seen();
         changes
     }
@@ -120,26 +125,26 @@ impl fmt::Debug for Identity {
 }
 
 impl Changes {
-    /// Waits until the SVID or the bundles are replaced, or the SVID expires. Cancel-safe.
+    /// Waits until the SVID or the bundles are replaced, or an SVID begins or expires. Cancel-safe.
     ///
     /// Once the provider has stopped and its last SVID has expired, this waits for ever.
     pub async fn changed(&mut self) {
-        let expired = async {
-            match self.unreported_expiry {
-                Some(expiry) => {
-                    tokio::time::sleep(expiry.duration_since(SystemTime::now()).unwrap_or_default()).await
+        let due = async {
+            match self.next_change {
+                Some(moment) => {
+                    tokio::time::sleep(moment.duration_since(SystemTime::now()).unwrap_or_default()).await
                 }
                 None => pending().await,
             }
         };
         tokio::select! {
             Ok(()) = self.credentials.changed() => {}
-            () = expired => {}
+            () = due => {}
         }
         self.mark_seen();
     }
 
     fn mark_seen(&mut self) {
-        self.unreported_expiry = self.credentials.borrow_and_update().svid().ok().map(Svid::expires_at);
+        self.next_change = self.credentials.borrow_and_update().next_change();
     }
 }

@@ -42,6 +42,7 @@ pub use bundles::Bundles;
 pub use error::{IdentityError, VerifyError};
 pub use identity::{Changes, Identity};
 pub use jwt::{JwtSvid, VerifiedJwt};
+pub use pem::{certificate_pem, read_certificates};
 pub use pem_files::{PemFiles, PemFilesBuilder};
 pub use provider::{Credentials, IdentityProvider};
 pub use svid::Svid;

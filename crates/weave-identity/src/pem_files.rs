@@ -19,8 +19,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// An identity in PEM files, which are read again every 250 ms.
 ///
-/// A certificate and key that do not make an SVID leave the last good one in use. A root is trusted as soon as it
-/// appears, and no longer once it has been missing from two reads in a row.
+/// A certificate and key that do not make an SVID that is valid now leave the last good one in use. A root is
+/// trusted as soon as it appears, and no longer once it has been missing from two reads in a row.
 #[derive(Debug, Clone)]
 pub struct PemFiles {
     credentials: watch::Receiver<Credentials>,
@@ -70,7 +70,8 @@ impl PemFilesBuilder {
         let files = spawn_blocking(|| Files::open(self))
             .await
             .map_err(|error| IdentityError::Provider(error.to_string()))??;
-        let (sender, credentials) = watch::channel(files.credentials());
+        let (sender, credentials) =
+            watch::channel(Credentials::new(files.pair.svid.clone(), files.bundles()));
         tokio::spawn(follow(files, sender));
         Ok(PemFiles { credentials })
     }
@@ -81,7 +82,8 @@ async fn follow(mut files: Files, sender: watch::Sender<Credentials>) {
         let Ok((changed, reread)) = spawn_blocking(move || (files.reread(), files)).await else { return };
         files = reread;
         if changed {
-            sender.send_replace(files.credentials());
+            sender
+                .send_modify(|current| *current = current.renewed(files.pair.svid.clone(), files.bundles()));
         }
     }
 }
@@ -112,12 +114,12 @@ impl Files {
         self.bundles.values_mut().fold(self.pair.reread(), |changed, bundle| bundle.reread() | changed)
     }
 
-    fn credentials(&self) -> Credentials {
+    fn bundles(&self) -> Bundles {
         let mut bundles = Bundles::default();
         for (domain, file) in &self.bundles {
             bundles.insert(domain.clone(), file.trusted.clone());
         }
-        Credentials::new(self.pair.svid.clone(), bundles)
+        bundles
     }
 }
 
@@ -131,9 +133,6 @@ struct KeyPairFiles {
 impl KeyPairFiles {
     fn open(certificate: PathBuf, private_key: PathBuf) -> Result<Self, IdentityError> {
         let svid = pair_with_key(pem::certificates(&certificate)?, &certificate, &private_key)?;
-        Credentials::new(svid.clone(), Bundles::default())
-            .svid()
-            .map_err(|error| file_error(&certificate, format_args!("{error}{}", end_of(&svid))))?;
         Ok(Self { certificate, private_key, svid, reported: None })
     }
 
@@ -177,13 +176,18 @@ fn pair_with_key(
     certificate: &Path,
     private_key: &Path,
 ) -> Result<Svid, IdentityError> {
-    Svid::from_der(chain, pem::private_key(private_key)?.clone_key()).map_err(|error| match error {
-        IdentityError::InvalidSvid(_) => file_error(certificate, error),
-        IdentityError::KeyMismatch => {
-            file_error(private_key, format_args!("{error} in {}", certificate.display()))
-        }
-        _ => file_error(private_key, error),
-    })
+    let svid =
+        Svid::from_der(chain, pem::private_key(private_key)?.clone_key()).map_err(|error| match error {
+            IdentityError::InvalidSvid(_) => file_error(certificate, error),
+            IdentityError::KeyMismatch => {
+                file_error(private_key, format_args!("{error} in {}", certificate.display()))
+            }
+            _ => file_error(private_key, error),
+        })?;
+    Credentials::new(svid.clone(), Bundles::default())
+        .svid()
+        .map_err(|error| file_error(certificate, format_args!("{error}{}", end_of(&svid))))?;
+    Ok(svid)
 }
 
 /// Trusts the roots of the last two reads, so that one read in the middle of a rewrite drops no connection.

@@ -13,6 +13,7 @@ pub struct Svid(Arc<Inner>);
 
 struct Inner {
     id: SpiffeId,
+    valid_from: SystemTime,
     expires_at: SystemTime,
     tls: Arc<CertifiedKey>,
     algorithm: jws::Algorithm,
@@ -29,10 +30,11 @@ impl Svid {
         let leaf = Certificate::leaf_of(&chain).map_err(IdentityError::InvalidSvid)?;
         let id = leaf.workload_id().map_err(IdentityError::InvalidSvid)?;
         let algorithm = jws::Algorithm::of(leaf.public_key()).ok_or(IdentityError::UnusableKey)?;
-        let mut expires_at = leaf.expires_at();
+        let (mut valid_from, mut expires_at) = (leaf.valid_from(), leaf.expires_at());
         for issuer in &chain[1..] {
-            expires_at =
-                expires_at.min(Certificate::parse(issuer).map_err(IdentityError::InvalidSvid)?.expires_at());
+            let issuer = Certificate::parse(issuer).map_err(IdentityError::InvalidSvid)?;
+            valid_from = valid_from.max(issuer.valid_from());
+            expires_at = expires_at.min(issuer.expires_at());
         }
 
         let tls = CertifiedKey::new(chain, any_supported_type(&key).map_err(|_| IdentityError::UnusableKey)?);
@@ -41,12 +43,17 @@ impl Svid {
             _ => IdentityError::InvalidSvid(crate::VerifyError::Malformed),
         })?;
         let signer = jws::Signer::new(algorithm, &key, &*tls.key).ok_or(IdentityError::UnusableKey)?;
-        Ok(Self(Arc::new(Inner { id, expires_at, tls: Arc::new(tls), algorithm, signer })))
+        Ok(Self(Arc::new(Inner { id, valid_from, expires_at, tls: Arc::new(tls), algorithm, signer })))
     }
 
     /// The ID in the leaf.
     pub fn id(&self) -> &SpiffeId {
         &self.0.id
+    }
+
+    /// The latest start in the chain.
+    pub fn valid_from(&self) -> SystemTime {
+        self.0.valid_from
     }
 
     /// The earliest expiry in the chain.

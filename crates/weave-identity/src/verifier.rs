@@ -22,6 +22,7 @@ use crate::{Bundles, VerifyError, certificate::Certificate, jws};
 pub struct VerifiedPeer {
     id: SpiffeId,
     expires_at: SystemTime,
+    leaf_expires_at: SystemTime,
     chain: Arc<[CertificateDer<'static>]>,
 }
 
@@ -34,6 +35,11 @@ impl VerifiedPeer {
     /// The earliest expiry on the path from the leaf to its root.
     pub fn expires_at(&self) -> SystemTime {
         self.expires_at
+    }
+
+    /// The expiry of the leaf alone. The peer knows this one, but not which root we hold.
+    pub fn leaf_expires_at(&self) -> SystemTime {
+        self.leaf_expires_at
     }
 
     /// The certificates as presented, to verify again when bundles change.
@@ -117,11 +123,15 @@ pub(crate) fn verify_at(
     if expires_at <= now {
         return Err(VerifyError::Expired);
     }
-    Ok(VerifiedPeer { id, expires_at, chain: chain.iter().map(|der| der.clone().into_owned()).collect() })
+    let chain = chain.iter().map(|der| der.clone().into_owned()).collect();
+    Ok(VerifiedPeer { id, expires_at, leaf_expires_at: leaf.expires_at(), chain })
 }
 
 /// webpki looks at neither the expiry nor the stated use of a root.
-fn usable_anchor<'a>(root: &'a CertificateDer<'a>, now: SystemTime) -> Option<(TrustAnchor<'a>, SystemTime)> {
+pub(crate) fn usable_anchor<'a>(
+    root: &'a CertificateDer<'a>,
+    now: SystemTime,
+) -> Option<(TrustAnchor<'a>, SystemTime)> {
     let parsed =
         Certificate::parse(root).ok().filter(|root| root.may_be_root() && now < root.expires_at())?;
     Some((webpki::anchor_from_trusted_cert(root).ok()?, parsed.expires_at()))

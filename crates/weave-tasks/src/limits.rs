@@ -6,7 +6,7 @@ use crate::{RunError, log::Head};
 #[derive(Debug, Clone)]
 pub struct Limits {
     pub(crate) max_running: usize,
-    pub(crate) max_running_per_owner: usize,
+    pub(crate) max_running_per_owner: Option<usize>,
     pub(crate) max_task_bytes: u64,
     pub(crate) max_bytes_per_owner: Option<u64>,
     pub(crate) input_timeout: Duration,
@@ -18,7 +18,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             max_running: 50_000,
-            max_running_per_owner: 12_500,
+            max_running_per_owner: None,
             max_task_bytes: 32 << 20,
             max_bytes_per_owner: Some(4 << 30),
             input_timeout: Duration::from_secs(24 * 60 * 60),
@@ -35,9 +35,10 @@ impl Limits {
         self
     }
 
-    /// How many of those one owner may have; 12,500 by default. Past it, its sends are refused as rate limited.
+    /// How many of those one owner may have: by default 12,500, or three quarters of all if that is less. Past it,
+    /// its sends are refused as rate limited.
     pub fn max_running_per_owner(mut self, tasks: usize) -> Self {
-        self.max_running_per_owner = tasks;
+        self.max_running_per_owner = Some(tasks);
         self
     }
 

@@ -162,6 +162,7 @@ impl Desk<'_> {
 /// without which nothing is decided; a second says how the attempt ended.
 async fn take(engine: Engine<Capable>, open: OpenApproval, answer: Value, trail: Trail) -> Result<(), Error> {
     trail.write("APPROVAL_SUBMITTED").map_err(refused)?;
+    trail.log.sync(&trail.permit).await.map_err(refused)?;
     let taken = engine.decide(&open, answer).await;
     match &taken {
         Ok(()) => trail.conclude("APPROVAL_DECIDED"),

@@ -2,6 +2,7 @@
 
 mod changes;
 mod handshakes;
+pub(crate) mod quota;
 mod run;
 mod signing;
 
@@ -55,15 +56,16 @@ impl Chronicle {
         listener.report_handshakes(self.handshakes.clone())
     }
 
-    /// Writes `SHUTDOWN` and signs the log, once.
-    pub(crate) fn end(&self) {
+    /// Writes `SHUTDOWN`, then signs and syncs the log, once.
+    pub(crate) async fn end(&self) {
         if self.watching.lock().take().is_none() {
             return;
         }
         self.handshakes.summarise();
         let uptime = self.began.elapsed().as_secs_f64();
         self.scribe.note("SHUTDOWN", AuditLevel::Info, &json!({"uptime": uptime}));
-        if let Err(problem) = self.scribe.0.audit().checkpoint() {
+        let log = self.scribe.0.audit().clone();
+        if let Ok(Err(problem)) = tokio::task::spawn_blocking(move || log.checkpoint()).await {
             tracing::error!(problem, "the end of the audit log is unwritten");
         }
     }

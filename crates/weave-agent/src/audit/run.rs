@@ -6,7 +6,7 @@ use serde::Serialize;
 use weave_a2a::{TaskId, TaskState};
 use weave_authz::AuditCause;
 use weave_id::SpiffeId;
-use weave_tasks::Outcome;
+use weave_tasks::{Outcome, Run};
 
 use crate::{checkpoint::Checkpoint, pass::Pass};
 
@@ -16,9 +16,9 @@ pub(crate) struct RunRecord {
     cause: AuditCause,
     caller: SpiffeId,
     action: Box<str>,
-    task: TaskId,
+    run: Run,
     began: Instant,
-    outcome: &'static str,
+    ended_in: Option<TaskState>,
 }
 
 #[derive(Serialize)]
@@ -32,34 +32,38 @@ struct Details<'a> {
 }
 
 impl RunRecord {
-    pub(crate) fn begin(checkpoint: &Arc<Checkpoint>, pass: &Pass, action: &str, task: &TaskId) -> Self {
+    pub(crate) fn begin(checkpoint: &Arc<Checkpoint>, pass: &Pass, action: &str, run: &Run) -> Self {
         Self {
             checkpoint: checkpoint.clone(),
             cause: pass.permit.cause().clone(),
             caller: pass.caller.clone(),
             action: action.into(),
-            task: task.clone(),
+            run: run.clone(),
             began: Instant::now(),
-            outcome: "stopped",
+            ended_in: None,
         }
     }
 
     pub(crate) fn end(mut self, outcome: Outcome) -> Outcome {
-        self.outcome = match outcome.state() {
-            TaskState::Completed => "completed",
-            TaskState::Rejected => "rejected",
-            TaskState::Canceled => "canceled",
-            _ => "failed",
-        };
+        self.ended_in = Some(outcome.state());
         outcome
     }
 }
 
 impl Drop for RunRecord {
     fn drop(&mut self) {
-        let Self { checkpoint, cause, caller, action, task, began, outcome } = &*self;
+        let Self { checkpoint, cause, caller, action, run, began, ended_in } = &*self;
+        let outcome = match ended_in.or_else(|| run.left_in()) {
+            Some(TaskState::Completed) => "completed",
+            Some(TaskState::Rejected) => "rejected",
+            Some(TaskState::Canceled) => "canceled",
+            Some(TaskState::Failed) => "failed",
+            Some(_) => "parked",
+            None if std::thread::panicking() => "failed",
+            None => "stopped",
+        };
         let duration = began.elapsed().as_secs_f64();
-        let details = Details { caller_id: caller, action, task_id: task, outcome, duration };
+        let details = Details { caller_id: caller, action, task_id: run.task_id(), outcome, duration };
         checkpoint.enforcer.audit().note("CAPABILITY_CALL", checkpoint.audit_level(action), cause, &details);
     }
 }

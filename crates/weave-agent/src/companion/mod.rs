@@ -107,7 +107,7 @@ impl RunningCompanions {
             }
         }
         // Last, as a companion's last words may be a call.
-        self.chronicle.end();
+        self.chronicle.end().await;
     }
 }
 

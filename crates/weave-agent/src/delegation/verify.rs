@@ -61,7 +61,8 @@ pub(crate) fn verify(
             let name = format!("{} {}", link.iss, link.purse.as_ref().unwrap_or(&link.req));
             delegation.purses.push(Purse { name: seal::digest(name.as_bytes()), cents });
         }
-        expiry = expiry.min(link.exp);
+        // A root or an intermediate may end before the leaf does.
+        expiry = expiry.min(link.exp).min(seal::unix_seconds(signer.expires_at()));
         before = Some((link, token));
     }
 
@@ -83,7 +84,7 @@ fn flaw(link: &Link, signer: &VerifiedPeer, before: Option<&(Link, &str)>) -> Op
     if link.iss != *signer.id() {
         return Some("names another issuer than its certificate");
     }
-    if link.exp > seal::unix_seconds(signer.expires_at()) {
+    if link.exp > seal::unix_seconds(signer.leaf_expires_at()) {
         return Some("would outlive its certificate");
     }
     if link.prev != before.map(|(_, token)| seal::digest(token.as_bytes())) {

@@ -9,6 +9,7 @@ use weave_a2a::{SpanId, TraceContext};
 use weave_authz::{AuditLevel, Enforcer, Permit, PolicyInput, Refusal};
 
 use super::{Decided, Observers, Scope, Span};
+use crate::audit::quota;
 
 /// The only way in which a guard reaches an enforcer.
 pub(crate) struct Witness {
@@ -35,8 +36,10 @@ impl Witness {
         // The yields let a busy worker decide its calls together, while the interpreter is in the processor's cache.
         tokio::task::yield_now().await;
         let began = self.observers.as_ref().map(|_| Instant::now());
-        let decision = enforcer.check(input, level).await;
-        self.tell(input, decision.as_ref(), began.map(|began| began.elapsed()).unwrap_or_default());
+        let input = quota::marked(input);
+        let decision = enforcer.check(&input, level).await;
+        self.tell(&input, decision.as_ref(), began.map(|began| began.elapsed()).unwrap_or_default());
+        quota::note(enforcer.audit(), input, decision.as_ref());
         tokio::task::yield_now().await;
         decision
     }
@@ -48,9 +51,10 @@ impl Witness {
         level: AuditLevel,
         reason: &str,
     ) -> Refusal {
-        let began = Instant::now();
-        let refusal = enforcer.refuse(input, level, reason).await;
-        self.tell(input, Err(&refusal), began.elapsed());
+        let (began, input) = (Instant::now(), quota::marked(input));
+        let refusal = enforcer.refuse(&input, level, reason).await;
+        self.tell(&input, Err(&refusal), began.elapsed());
+        quota::note(enforcer.audit(), input, Err(&refusal));
         refusal
     }
 

@@ -132,7 +132,7 @@ impl OutboundSettings {
 impl Outbound {
     /// Calls made as `roster`'s own ID, which `transport` must present.
     pub fn new(enforcer: Enforcer, transport: Transport, roster: Roster, settings: OutboundSettings) -> Self {
-        enforcer.audit().sign_with(crate::audit::SvidSigner(transport.identity().clone()));
+        enforcer.audit().sign_with(crate::audit::SvidSigner::new(transport.identity().clone()));
         Self(Arc::new(Shared {
             observers: Observers::new(roster.own_id(), settings.observers.clone()),
             enforcer,

@@ -60,7 +60,7 @@ impl Door {
 
     async fn respond(&self, request: Request<Incoming>) -> Response<Body> {
         match admit(&request, self.port) {
-            Ok(host) => self.responder.respond(host, request).await,
+            Ok(host) => crate::audit::quota::limited(self.responder.respond(host, request)).await,
             Err(reason) => refusal(StatusCode::FORBIDDEN, "PERMISSION_DENIED", reason),
         }
     }

@@ -1,5 +1,7 @@
 //! What an agent records beside its decisions.
 
+mod quota;
+
 use std::{
     collections::BTreeSet,
     net::SocketAddr,
@@ -11,10 +13,10 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpSocket,
 };
-use weave_agent::{ExpectedSigner, LiveStanding, Roster, Standing};
+use weave_agent::{Approval, Capability, Context, ExpectedSigner, LiveStanding, Roster, Standing};
 use weave_authz::CheckpointChecker;
 
-use crate::world::{Member, World, id, until};
+use crate::world::{Member, World, ask, id, task, until};
 
 fn events(member: &Member, event_type: &str) -> Vec<Value> {
     member.audit.everything().into_iter().filter(|record| record["event_type"] == event_type).collect()
@@ -81,7 +83,7 @@ async fn a_handler_that_errs_or_panics_is_recorded_without_its_words() {
     }
     until(async || events(&worker, "CAPABILITY_CALL").len() == 2).await;
     let runs = events(&worker, "CAPABILITY_CALL");
-    assert_eq!([&runs[0]["details"]["outcome"], &runs[1]["details"]["outcome"]], ["failed", "stopped"]);
+    assert_eq!([&runs[0]["details"]["outcome"], &runs[1]["details"]["outcome"]], ["failed", "failed"]);
     assert!(!json!(runs).to_string().contains("secret-detail"));
 }
 
@@ -133,4 +135,23 @@ async fn a_callee_under_another_id_is_recorded_by_the_caller() {
     let details = first(&planner, "PEER_VERIFICATION").await["details"].take();
     assert_eq!([&details["outcome"], &details["expected_id"]], ["refused", id("worker").as_str()]);
     assert_eq!(details["reason"], format!("it is {}", id("other")));
+}
+
+#[tokio::test]
+async fn a_run_that_parks_or_is_canceled_is_recorded_as_such() {
+    let world = World::new();
+    let worker = world.member("worker");
+    let deploy = |ctx: Context, action: Value| async move {
+        Ok(json!(ctx.approval(Approval::of(&action).approvers("spiffe://example.org/user/*")).await?))
+    };
+    let capabilities = [Capability::new("deploy", deploy).durable(), Capability::new("fleeting", deploy)];
+    let _agent = worker.start(worker.builder().capabilities(Vec::from(capabilities))).await;
+    let client = world.member("planner").outbound().client("worker").unwrap();
+
+    client.send_message(ask("deploy", json!({}))).await.unwrap();
+    assert_eq!(first(&worker, "CAPABILITY_CALL").await["details"]["outcome"], "parked");
+    let waiting = task(client.send_message(ask("fleeting", json!({}))).await);
+    client.cancel_task(waiting.id).await.unwrap();
+    until(async || events(&worker, "CAPABILITY_CALL").len() == 2).await;
+    assert_eq!(events(&worker, "CAPABILITY_CALL")[1]["details"]["outcome"], "canceled");
 }

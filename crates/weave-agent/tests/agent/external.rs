@@ -162,6 +162,14 @@ async fn a_certificate_for_another_name_or_from_another_issuer_is_refused() {
 }
 
 #[tokio::test]
+async fn a_root_that_follows_another_with_no_newline_is_trusted() {
+    let (other, host) = (Host::start("localhost").await, Host::start("localhost").await);
+    let [first, second] = [&other, &host].map(|host| std::fs::read_to_string(host.ca_cert_path()).unwrap());
+    let joined = host.write("joined.pem", &format!("\u{feff}{}{second}", first.trim_end()));
+    call(&outbound(&World::new().member("caller"), host.peer().ca_cert_path(joined))).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_redirect_is_not_followed() {
     let host = Host::start("localhost").await;
     host.answer_with(307);

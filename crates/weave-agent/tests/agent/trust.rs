@@ -1,5 +1,7 @@
 //! Open calls end with the trust behind them, and resume while it lasts.
 
+mod roots;
+
 use std::time::Duration;
 
 use serde_json::json;

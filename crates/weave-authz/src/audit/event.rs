@@ -7,7 +7,7 @@ use serde::Serialize;
 use weave_id::SpiffeId;
 
 use super::{AuditLog, link::VERSION};
-use crate::{AuditLevel, Permit, PolicyInput, Refusal, RefusalKind, Verdict};
+use crate::{AuditLevel, Permit, PolicyInput, Refusal, Verdict};
 
 /// The decision under which something is done, as audit records name it. Cheap to clone.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -62,11 +62,8 @@ impl AuditLog {
         permit: &Permit,
         details: &impl Serialize,
     ) -> Result<(), Refusal> {
-        self.write_event(event_type, level, permit.cause(), details).map_err(|problem| Refusal {
-            decision_id: permit.decision_id().to_owned(),
-            kind: RefusalKind::Unaudited,
-            verdict: Box::new(Verdict::failed(problem)),
-        })
+        self.write_event(event_type, level, permit.cause(), details)
+            .map_err(|problem| super::unaudited(permit.decision_id(), problem))
     }
 
     /// Records something that has happened, and so cannot be refused. `details` must hold no payload or secret.

@@ -1,10 +1,11 @@
 //! A file that several processes may append to, each in turn under its lock.
 
 use std::{
-    fs::{self, File, Metadata, OpenOptions, TryLockError},
+    fs::{self, DirBuilder, File, Metadata, OpenOptions, TryLockError},
     io::{self, Write},
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -12,6 +13,7 @@ use std::{
 use super::{
     link::{self, Head, Link, MAX_LINE_BYTES},
     rotated::{self, Removed},
+    sync::Syncer,
 };
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -22,6 +24,7 @@ const USUAL_TAIL_BYTES: u64 = 8 << 10;
 pub(super) struct LogFile {
     path: PathBuf,
     open: Option<OpenFile>,
+    pub(super) syncer: Syncer,
     /// The last wait for the lock was in vain, so the next is not worth making.
     is_locked_out: bool,
     /// The length at which the file could not be rotated.
@@ -29,16 +32,16 @@ pub(super) struct LogFile {
 }
 
 struct OpenFile {
-    file: File,
+    file: Arc<File>,
     identity: (u64, u64),
     /// The length as we left it. Any other means that someone else has written.
     length: Option<u64>,
 }
 
 impl LogFile {
-    pub(super) fn open(path: PathBuf) -> io::Result<Self> {
-        let open = OpenFile::at(&path).map_err(|error| naming(&path, &error))?;
-        Ok(Self { path, open: Some(open), is_locked_out: false, stuck_at: 0 })
+    pub(super) fn open(path: PathBuf, syncer: Syncer) -> io::Result<Self> {
+        let open = OpenFile::at(&path, &syncer).map_err(|error| naming(&path, &error))?;
+        Ok(Self { path, open: Some(open), syncer, is_locked_out: false, stuck_at: 0 })
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -50,7 +53,7 @@ impl LogFile {
         for _ in 0..MAX_REOPENINGS {
             let open = match &mut self.open {
                 Some(open) => open,
-                closed => closed.insert(OpenFile::at(&self.path)?),
+                closed => closed.insert(OpenFile::at(&self.path, &self.syncer)?),
             };
             let locked = lock(&open.file, if self.is_locked_out { Duration::ZERO } else { LOCK_PATIENCE });
             self.is_locked_out = locked.is_err();
@@ -125,11 +128,10 @@ impl LogFile {
 }
 
 impl OpenFile {
-    fn at(path: &Path) -> io::Result<Self> {
-        if let Some(directory) = path.parent() {
-            fs::create_dir_all(directory)?;
-        }
-        let file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
+    fn at(path: &Path, syncer: &Syncer) -> io::Result<Self> {
+        let (file, directories) = open_private(path)?;
+        let file = Arc::new(file);
+        syncer.follow(file.clone(), directories);
         Ok(Self { identity: identity(&file.metadata()?), file, length: None })
     }
 
@@ -145,6 +147,18 @@ impl OpenFile {
         self.length = Some(length);
         Ok(())
     }
+}
+
+/// Opens a file to append to, and makes it and its directories for their owner alone. Also gives the directories
+/// that may have a new entry.
+pub(super) fn open_private(path: &Path) -> io::Result<(File, Vec<PathBuf>)> {
+    let directories = path.ancestors().skip(1);
+    let missing = directories.clone().take_while(|directory| !directory.exists()).count();
+    if let Some(directory) = path.parent() {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    }
+    let file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
+    Ok((file, directories.take(missing + 1).map(Path::to_owned).collect()))
 }
 
 /// Never goes back: records that were cut from the file must leave a gap.

@@ -4,9 +4,12 @@ mod file;
 mod link;
 mod record;
 mod recorded;
+mod roots;
 mod rotated;
 mod settings;
 mod stream;
+mod summary;
+mod sync;
 mod verify;
 mod writer;
 
@@ -24,10 +27,8 @@ use std::{
 use parking_lot::Mutex;
 use weave_id::SpiffeId;
 
-pub(crate) use self::record::Record;
 #[cfg(feature = "rego")]
 pub(crate) use self::recorded::Decision;
-use self::writer::{Counters, Store, Writer};
 pub use self::{
     checkpoint::{CheckpointChecker, CheckpointSigner},
     event::AuditCause,
@@ -35,9 +36,15 @@ pub use self::{
     recorded::{InvalidRecord, RecordedDecision},
     rotated::audit_files,
     settings::AuditSettings,
-    verify::{AuditFault, AuditFaultKind, AuditPlace, AuditReport, AuditVerifier},
+    verify::{AuditFault, AuditFaultKind, AuditPlace, AuditReport, AuditVerifier, EarlierRoot, RootSource},
 };
-use crate::{Refusal, RefusalKind, Verdict};
+pub(crate) use self::{record::Record, summary::Entered};
+use self::{
+    summary::Summaries,
+    sync::Syncer,
+    writer::{Counters, Store, Writer},
+};
+use crate::{Permit, Refusal, RefusalKind, Verdict};
 
 const USUAL_RECORD_BYTES: usize = 1024;
 
@@ -52,6 +59,8 @@ struct Shared {
     writer: Mutex<Writer>,
     settings: AuditSettings,
     counters: Arc<Counters>,
+    syncer: Option<Syncer>,
+    summaries: Summaries,
     agent_id: OnceLock<SpiffeId>,
     /// Dropping it ends the thread that signs at intervals.
     timer: OnceLock<mpsc::Sender<()>>,
@@ -108,7 +117,10 @@ impl AuditLog {
         let (log, interval) = (Arc::downgrade(shared), shared.settings.checkpoint_interval);
         let spawned = thread::Builder::new().name("weave-audit-signer".to_owned()).spawn(move || {
             while dropped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                Self(log.upgrade()).checkpoint().ok();
+                if let Some(shared) = log.upgrade() {
+                    shared.summarize(false);
+                    shared.writer.lock().checkpoint().ok();
+                }
             }
         });
         if let Err(error) = spawned {
@@ -116,10 +128,21 @@ impl AuditLog {
         }
     }
 
-    /// Signs what has been written, if there is a signer and it has a key. The error says why the log cannot be
-    /// written.
+    /// Writes the summaries, signs if there is a signer and it has a key, and syncs a file. This blocks. The error
+    /// says why the log cannot be written.
     pub fn checkpoint(&self) -> Result<(), String> {
-        self.0.as_ref().map_or(Ok(()), |shared| shared.writer.lock().checkpoint())
+        let Some(shared) = &self.0 else { return Ok(()) };
+        shared.summarize(true);
+        let signed = shared.writer.lock().checkpoint();
+        signed.and(shared.syncer.iter().try_for_each(Syncer::sync).map_err(|error| error.to_string()))
+    }
+
+    /// Waits until the records so far are on the disk, if the log is a file. After an error, what `permit` allows
+    /// must not be done.
+    pub async fn sync(&self, permit: &Permit) -> Result<(), Refusal> {
+        let Some(syncer) = self.0.as_ref().and_then(|shared| shared.syncer.clone()) else { return Ok(()) };
+        let synced = tokio::task::spawn_blocking(move || syncer.sync()).await.map_err(io::Error::other);
+        synced.flatten().map_err(|error| unaudited(permit.decision_id(), format!("the audit log: {error}")))
     }
 
     /// Whether records can be written; if not, why.
@@ -135,22 +158,24 @@ impl AuditLog {
         self.0.as_ref().map_or(0, |shared| shared.counters.written.load(Relaxed))
     }
 
+    /// How many of those are known to be on the disk. It stays 0 unless the log is a file.
+    pub fn records_synced(&self) -> u64 {
+        self.0.as_ref().map_or(0, |shared| shared.counters.synced.load(Relaxed))
+    }
+
     /// How many tries to write have failed.
     pub fn write_failures(&self) -> u64 {
         self.0.as_ref().map_or(0, |shared| shared.counters.failures.load(Relaxed))
     }
 
-    pub(crate) fn write(&self, record: Record<'_>) -> Result<(), Refusal> {
-        let Some(shared) = &self.0 else { return Ok(()) };
-        let unaudited = |detail| Refusal {
-            decision_id: record.decision_id().to_owned(),
-            kind: RefusalKind::Unaudited,
-            verdict: Box::new(Verdict::failed(detail)),
-        };
+    /// Gives the record's size in bytes.
+    fn write(&self, record: Record<'_>) -> Result<usize, Refusal> {
+        let Some(shared) = &self.0 else { return Ok(0) };
+        let unaudited = |detail| unaudited(record.decision_id(), detail);
         let record = if shared.settings.include_arguments { record.with_arguments() } else { record };
         let json = to_json(&record).map_err(|error| unaudited(error.to_string()))?;
         let mut writer = shared.writer.lock();
-        writer.write(&json).map_err(|problem| {
+        writer.write(&json).map(|()| json.len()).map_err(|problem| {
             let refusal = unaudited(problem.clone());
             // One that is too long to be written must not stay in the way of all others.
             let owed = to_json(&record.overruled_by(&refusal)).ok();
@@ -160,10 +185,14 @@ impl AuditLog {
     }
 
     fn of(store: Store, settings: AuditSettings) -> Self {
-        let counters = Arc::<Counters>::default();
-        let writer = Mutex::new(Writer::new(store, settings.clone(), counters.clone()));
-        let (agent_id, timer) = Default::default();
-        Self(Some(Arc::new(Shared { writer, settings, counters, agent_id, timer })))
+        Self::counted(store, settings, Arc::default())
+    }
+
+    fn counted(store: Store, settings: AuditSettings, counters: Arc<Counters>) -> Self {
+        let writer = Writer::new(store, settings.clone(), counters.clone());
+        let (syncer, writer) = (writer.syncer().cloned(), Mutex::new(writer));
+        let (summaries, agent_id, timer) = Default::default();
+        Self(Some(Arc::new(Shared { writer, settings, counters, syncer, summaries, agent_id, timer })))
     }
 }
 
@@ -171,6 +200,11 @@ impl fmt::Debug for AuditLog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AuditLog").field("on", &self.0.is_some()).finish_non_exhaustive()
     }
+}
+
+fn unaudited(decision_id: &str, detail: String) -> Refusal {
+    let verdict = Box::new(Verdict::failed(detail));
+    Refusal::new(decision_id.to_owned(), RefusalKind::Unaudited, verdict)
 }
 
 fn to_json(record: &impl serde::Serialize) -> serde_json::Result<Vec<u8>> {

@@ -42,11 +42,11 @@ pub(crate) struct Record<'a> {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     listing: bool,
     decided_by: Decider,
-    decision: &'static str,
-    outcome: &'static str,
+    pub(super) decision: &'static str,
+    pub(super) outcome: &'static str,
     reason: &'a str,
     mode: Mode,
-    policy_revision: Option<&'a str>,
+    pub(super) policy_revision: Option<&'a str>,
     /// In seconds.
     duration: f64,
 }

@@ -1,7 +1,8 @@
 use std::{
     fs::{self, OpenOptions},
     io::{self, Write},
-    path::{self, Path},
+    path::{self, Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -9,7 +10,8 @@ use super::{
     AuditLog, AuditSink,
     file::{LogFile, naming},
     stream::Stream,
-    writer::Store,
+    sync::Syncer,
+    writer::{Counters, Store},
 };
 
 /// How an [`AuditLog`] is kept. Its last four methods open one.
@@ -21,6 +23,7 @@ pub struct AuditSettings {
     pub(super) checkpoint_records: u64,
     pub(super) checkpoint_interval: Duration,
     pub(super) include_arguments: bool,
+    pub(super) roots_file: Option<PathBuf>,
 }
 
 impl Default for AuditSettings {
@@ -31,6 +34,7 @@ impl Default for AuditSettings {
             checkpoint_records: 1000,
             checkpoint_interval: Duration::from_secs(10),
             include_arguments: false,
+            roots_file: None,
         }
     }
 }
@@ -61,6 +65,11 @@ impl AuditSettings {
         Self { include_arguments, ..self }
     }
 
+    /// For a log in a file: a PEM file that collects the signer's [roots](super::CheckpointSigner::roots).
+    pub fn roots_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { roots_file: Some(path.into()), ..self }
+    }
+
     /// See [`AuditLog::file`].
     pub fn file(self, path: impl AsRef<Path>) -> io::Result<AuditLog> {
         let path = path::absolute(path)?;
@@ -71,7 +80,9 @@ impl AuditSettings {
             let write = move |line: &[u8]| device.write_all(line).map_err(|error| naming(&path, &error));
             return Ok(AuditLog::of(Store::Stream(Stream::of(write)), self));
         }
-        Ok(AuditLog::of(Store::File(LogFile::open(path)?), self))
+        let counters = Arc::<Counters>::default();
+        let file = LogFile::open(path, Syncer::start(counters.clone())?)?;
+        Ok(AuditLog::counted(Store::File(file), self, counters))
     }
 
     /// See [`AuditLog::stdout`].

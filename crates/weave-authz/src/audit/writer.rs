@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    fs, io,
+    fs, io, mem,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
@@ -19,8 +19,9 @@ use super::{
     event,
     file::{LogFile, naming},
     link::Head,
-    rotated,
+    roots, rotated,
     stream::Stream,
+    sync::Syncer,
 };
 use crate::AuditLevel;
 
@@ -37,6 +38,7 @@ pub(super) enum Store {
 #[derive(Default)]
 pub(super) struct Counters {
     pub(super) written: AtomicU64,
+    pub(super) synced: AtomicU64,
     pub(super) failures: AtomicU64,
 }
 
@@ -48,6 +50,9 @@ pub(super) struct Writer {
     line: Vec<u8>,
     pub(super) signer: Option<Box<dyn CheckpointSigner>>,
     signing: Signing,
+    /// The signer's roots, as they were last saved.
+    kept_roots: Vec<String>,
+    is_failing_to_keep_roots: bool,
     arrears: Option<Arrears>,
 }
 
@@ -75,8 +80,18 @@ struct Arrears {
 
 impl Writer {
     pub(super) fn new(store: Store, settings: AuditSettings, counters: Arc<Counters>) -> Self {
-        let (head, signing) = (Head::of_new_chain(), Signing::default());
-        Self { store, settings, counters, head, line: Vec::new(), signer: None, signing, arrears: None }
+        Self {
+            store,
+            settings,
+            counters,
+            head: Head::of_new_chain(),
+            line: Vec::new(),
+            signer: None,
+            signing: Signing::default(),
+            kept_roots: Vec::new(),
+            is_failing_to_keep_roots: false,
+            arrears: None,
+        }
     }
 
     /// Succeeds only once the record is out.
@@ -110,9 +125,21 @@ impl Writer {
 
     /// Writes what is owed, if anything is.
     pub(super) fn catch_up(&mut self) -> Result<(), String> {
+        self.note_sync_failure();
         match self.arrears {
             Some(_) => self.take_turn(Self::check_delivery),
             None => self.check_delivery().map_err(|error| self.describe(&error)),
+        }
+    }
+
+    pub(super) fn is_removed(&self) -> bool {
+        matches!(&self.store, Store::File(file) if !file.path().exists())
+    }
+
+    pub(super) fn syncer(&self) -> Option<&Syncer> {
+        match &self.store {
+            Store::File(file) => Some(&file.syncer),
+            _ => None,
         }
     }
 
@@ -127,6 +154,7 @@ impl Writer {
 
     fn take_turn(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<(), String> {
         let turn = || {
+            self.note_sync_failure();
             self.acquire()?;
             self.rotate_if_full()?;
             self.pay_arrears()?;
@@ -149,6 +177,14 @@ impl Writer {
             self.counters.failures.fetch_add(1, Relaxed);
             self.describe(&error)
         })
+    }
+
+    /// The disk may have dropped records, which an `AUDIT_GAP` then says.
+    fn note_sync_failure(&mut self) {
+        if let Some(failure) = self.syncer().and_then(Syncer::take_failure) {
+            self.counters.failures.fetch_add(1, Relaxed);
+            self.fall_behind(self.describe(&io::Error::other(failure)));
+        }
     }
 
     fn describe(&self, error: &io::Error) -> String {
@@ -206,12 +242,13 @@ impl Writer {
             return Ok(());
         };
         let (time, log, previous) = (Timestamp::now(), self.head.log, self.signing.previous);
-        let claims = Claims { time, log, from, through, previous };
+        let claims = Claims { time, log, from, through, previous, trusted_roots: Vec::new() };
         match signer.sign(&serde_json::to_value(claims)?) {
             Ok(jws) => {
                 let details = checkpoint::Details { signed_at: time, jws };
                 self.append(&self.encode(checkpoint::EVENT_TYPE, AuditLevel::Info, &details)?)?;
                 self.signing = Signing { previous: Some(self.mark()), ..Signing::default() };
+                self.keep_roots();
             }
             Err(problem) if !self.signing.is_failing => {
                 self.signing.is_failing = true;
@@ -219,7 +256,27 @@ impl Writer {
             }
             Err(_) => {}
         }
+        self.syncer().inspect(|syncer| syncer.request());
         Ok(())
+    }
+
+    /// A failure refuses no call, since the checkpoints name their roots too. The next one tries again.
+    fn keep_roots(&mut self) {
+        let (Some(path), Some(signer), Some(syncer)) =
+            (&self.settings.roots_file, &self.signer, self.syncer())
+        else {
+            return;
+        };
+        let roots = signer.roots();
+        if roots != self.kept_roots {
+            let kept = roots::keep(path, &roots, syncer);
+            let was_failing = mem::replace(&mut self.is_failing_to_keep_roots, kept.is_err());
+            match kept {
+                Ok(()) => self.kept_roots = roots,
+                Err(_) if was_failing => {}
+                Err(error) => tracing::warn!(%error, path = %path.display(), "the CA's roots cannot be kept"),
+            }
+        }
     }
 
     fn mark(&self) -> Mark {
@@ -282,8 +339,11 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         // A signature alone is no reason to make a file that was removed anew.
-        if !matches!(&self.store, Store::File(file) if !file.path().exists()) {
+        if !self.is_removed() {
             self.checkpoint().ok();
+        }
+        if let Some(Err(error)) = self.syncer().map(Syncer::sync) {
+            tracing::error!(%error, "the end of the audit log may not be on the disk");
         }
         if let Some(Arrears { refused_calls, lost_events, waiting, .. }) = &self.arrears {
             let lost_events = lost_events + waiting.len() as u64;

@@ -1,5 +1,7 @@
 //! `weave audit verify`, on the logs of real agents.
 
+mod roots;
+
 use std::{fs, time::Duration};
 
 use serde_json::{Value, json};

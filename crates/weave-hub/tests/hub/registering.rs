@@ -196,3 +196,25 @@ async fn a_crash_loop_takes_the_places_of_its_silent_instances() {
     worker.register(&[], "b").await;
     assert_eq!(listed(&hub, "worker").await.unwrap().instances.remove(0).id, "b");
 }
+
+#[tokio::test]
+async fn heartbeats_are_summed_up_at_both_ends_and_a_denied_one_is_recorded() {
+    let fleet = Fleet::new();
+    let hub = fleet.start_hub(settings()).await;
+    let worker = fleet.party("worker");
+    worker.register(&[], "one").await;
+    let client = worker.hub();
+    for _ in 0..50 {
+        client.heartbeat("one", weave_hub::Liveness::Healthy).await.unwrap().unwrap();
+    }
+    fleet.hub_policy.deny_all();
+    client.heartbeat("one", weave_hub::Liveness::Healthy).await.unwrap_err();
+    hub.stop().await;
+
+    let decisions = |audit: &crate::fleet::Audit| -> Vec<_> {
+        let heartbeats = audit.records().into_iter().filter(|record| record["operation"] == "Heartbeat");
+        heartbeats.map(|mut record| record["decision"].take()).collect()
+    };
+    assert_eq!(decisions(&fleet.hub_audit), ["allow", "deny"]);
+    assert_eq!(decisions(&worker.audit), ["allow"]);
+}

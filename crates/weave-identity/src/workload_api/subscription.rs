@@ -106,26 +106,28 @@ impl Subscription {
         let bundles = bundles_of(context);
         let ours = context.svids().iter().filter(|svid| svid.spiffe_id().to_string() == self.id.as_str());
         // SPIRE sends one for each registration entry, so several may have our ID.
-        let Some(best) =
-            ours.map(|svid| usable_credentials(svid, bundles.clone())).min_by_key(Result::is_err)
-        else {
+        let ours: Vec<_> = ours.map(|svid| unexpired(svid)).collect();
+        let now = SystemTime::now();
+        let valid = ours.iter().flatten().find(|svid| svid.valid_from() <= now);
+        let upcoming = ours.iter().flatten().find(|svid| svid.valid_from() > now);
+        if valid.or(upcoming).is_none() {
             let issued: Vec<_> =
                 context.svids().iter().take(5).map(|svid| svid.spiffe_id().to_string()).collect();
-            self.withdraw(format!("SVIDs were issued only for other IDs: {}", issued.join(", ")), bundles);
+            let reason = match ours.first() {
+                Some(Err(error)) => error.to_string(),
+                _ => format!("SVIDs were issued only for other IDs: {}", issued.join(", ")),
+            };
+            self.withdraw(reason, bundles);
             return false;
-        };
-        match best {
-            Ok(credentials) => {
-                tracing::debug!(id = %self.id, "received credentials from the Workload API");
-                self.answers.send_replace(String::new());
-                self.credentials.send_replace(credentials);
-                true
-            }
-            Err(error) => {
-                self.withdraw(error.to_string(), bundles);
-                false
-            }
         }
+        tracing::debug!(id = %self.id, "received credentials from the Workload API");
+        self.answers.send_replace(String::new());
+        self.credentials.send_modify(|current| {
+            for svid in valid.into_iter().chain(upcoming) {
+                *current = current.renewed(svid.clone(), bundles.clone());
+            }
+        });
+        true
     }
 
     fn withdraw(&self, reason: String, bundles: Bundles) {
@@ -153,11 +155,11 @@ fn is_final(error: &WorkloadApiError) -> bool {
         if matches!(status.code(), GrpcStatusCode::InvalidArgument | GrpcStatusCode::Unimplemented))
 }
 
-fn usable_credentials(svid: &spiffe::X509Svid, bundles: Bundles) -> Result<Credentials, IdentityError> {
+fn unexpired(svid: &spiffe::X509Svid) -> Result<Svid, IdentityError> {
     let key = PrivatePkcs8KeyDer::from(svid.private_key().as_bytes().to_vec());
-    let credentials = Credentials::new(Svid::from_der(owned(svid.cert_chain()), key.into())?, bundles);
-    credentials.svid()?;
-    Ok(credentials)
+    Credentials::new(Svid::from_der(owned(svid.cert_chain()), key.into())?, Bundles::default())
+        .svid()
+        .cloned()
 }
 
 fn bundles_of(context: &X509Context) -> Bundles {

@@ -12,7 +12,7 @@ use weave_identity::{Identity, IdentityError, PemFiles, PemFilesBuilder};
 
 use crate::{
     HOUR, ca, partner,
-    pki::{Authority, as_issued},
+    pki::{Authority, as_issued, expired},
     planner, until, worker,
 };
 
@@ -187,4 +187,85 @@ async fn a_load_error_names_the_file_and_the_cause() {
         assert!(matches!(&error, IdentityError::File { path, .. } if path == culprit), "{error}");
         assert!(error.to_string().contains(cause), "{error}");
     }
+}
+
+/// The roots that a bundle file with this text gives, or the error.
+fn roots_in(text: impl AsRef<[u8]>) -> Result<usize, String> {
+    let (file, domain) = (tempfile::NamedTempFile::new().unwrap(), worker().trust_domain().clone());
+    fs::write(&file, text).unwrap();
+    let mut bundles = weave_identity::Bundles::default();
+    bundles.add_pem_file(domain.clone(), file.path()).map_err(|error| error.to_string())?;
+    Ok(bundles.roots(&domain).len())
+}
+
+fn two_roots() -> [String; 2] {
+    [(); 2].map(|()| pem("CERTIFICATE", &Authority::root(as_issued).der()))
+}
+
+#[test]
+fn every_root_is_read_however_the_files_were_joined() {
+    let [one, two] = two_roots();
+    let indented: String = two.lines().map(|line| format!("\t  {line} \n")).collect();
+    for joined in [
+        format!("{}{two}", one.trim_end()),
+        format!("{} {}", one.trim_end(), two.trim_end()),
+        format!("{}\u{feff}{two}", one.trim_end()),
+        format!("{one}{indented}"),
+        format!("{one}{two}").replace('\n', "\r"),
+        format!("{one}-----\nsubject=CN = two\n{two}"),
+        format!("{one}{}{two}", pem("EC PARAMETERS", b"curve")),
+        format!("{one}{}", two.replace("CERTIFICATE", "X509 CERTIFICATE")),
+    ] {
+        assert_eq!(roots_in(&joined), Ok(2), "{joined}");
+    }
+    assert_eq!(roots_in([b"# Z\xfcrich\n", one.as_bytes()].concat()), Ok(1));
+    let disabled: String = two.lines().map(|line| format!("# {line}\n")).collect();
+    assert_eq!(roots_in(format!("{one}{disabled}")), Ok(1));
+}
+
+#[test]
+fn a_root_that_cannot_be_read_is_an_error_that_names_its_line() {
+    let [one, two] = two_roots();
+    for rest in [
+        &two[..8],
+        &two[..20],
+        &two[..200],
+        &two[..two.len() - 4],
+        &two[30..],
+        &format!("{}\n{two}", &two[..92]),
+        &format!("# a note{two}"),
+        &format!("a note{two}"),
+        &two.replace("CERTIFICATE", "TRUSTED CERTIFICATE"),
+        &two.replace("CERTIFICATE", "PKCS7"),
+        &two.replace("-----", "\u{2014}\u{2013}"),
+        &two.chars().flat_map(|character| [character, '\0']).collect::<String>(),
+    ] {
+        let outcome = roots_in(format!("{one}{rest}"));
+        assert!(outcome.as_ref().is_err_and(|error| error.contains("line ")), "{rest}: {outcome:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_valid_certificate_stays_until_its_successor_begins() {
+    let (root, (paths, _dir)) = (Authority::root(as_issued), written(&ca("example.org")));
+    let write = |leaf: &crate::pki::Leaf| {
+        fs::write(&paths.private_key, leaf.key.serialize_pem()).unwrap();
+        fs::write(&paths.certificate, pem("CERTIFICATE", &leaf.chain[0])).unwrap();
+    };
+    let valid = root.leaf(as_issued);
+    write(&valid);
+    let identity = load(builder(&paths)).await;
+
+    let begins = time::OffsetDateTime::now_utc().replace_nanosecond(0).unwrap() + Duration::from_secs(5);
+    let next = root.leaf(|params| params.not_before = begins);
+    for leaf in [&root.leaf(expired), &next] {
+        write(leaf);
+        // A change of the bundle shows that the files have been read since.
+        let other = ca("example.org");
+        fs::copy(&written(&other).0.ca_cert, &paths.ca_cert).unwrap();
+        until(&identity, || identity.bundles() == other.bundles()).await;
+        assert!(identity.svid().unwrap().chain() == valid.chain || begins <= time::OffsetDateTime::now_utc());
+    }
+    until(&identity, || identity.svid().unwrap().chain() == next.chain).await;
+    assert!(begins <= time::OffsetDateTime::now_utc());
 }

@@ -232,3 +232,25 @@ async fn an_outside_workload_api_gives_usable_x509_and_jwt_svids() {
     let jwt = identity.fetch_jwt("weave-test").await.unwrap();
     assert_eq!(identity.validate_jwt(jwt.token(), "weave-test").await.unwrap().id(), &id);
 }
+
+#[tokio::test]
+async fn an_svid_that_begins_later_is_taken_only_then() {
+    let root = Authority::root(as_issued);
+    let begins = time::OffsetDateTime::now_utc().replace_nanosecond(0).unwrap() + Duration::from_secs(3);
+    let next = root.leaf(|params| {
+        (params.subject_alt_names, params.not_before) = (vec![uri(planner().as_str())], begins);
+    });
+    // It comes alone, or ahead of a valid one.
+    let renewals = [vec![planner()], vec![planner(), planner()]].map(async |ids| {
+        let api = ScriptedApi::start();
+        let stream = api.next_stream(Ok(message(&root, &[planner()], None)));
+        let identity = connect(planner(), &api.endpoint).await;
+        let mut renewal = message(&root, &ids, None);
+        let svid = &mut renewal.svids[0];
+        (svid.x509_svid, svid.x509_svid_key) = (next.chain[0].to_vec(), next.key.serialize_der());
+        stream.send(Ok(renewal));
+        until(&identity, || identity.svid().unwrap().chain() == next.chain).await;
+        identity.verify(&next.chain).unwrap();
+    });
+    futures::future::join_all(renewals).await;
+}

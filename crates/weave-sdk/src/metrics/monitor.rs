@@ -67,11 +67,13 @@ impl Monitor {
     }
 
     fn expose_identity(&self, identity: &Identity, readings: &mut Readings<'_>) {
-        let left =
-            identity.svid().ok().and_then(|svid| svid.expires_at().duration_since(SystemTime::now()).ok());
+        let left = identity
+            .verify_own()
+            .ok()
+            .and_then(|own| own.expires_at().duration_since(SystemTime::now()).ok());
         readings.gauge(
             "weave_svid_ttl_seconds",
-            "Time until the SVID expires; 0 without a valid one.",
+            "Time until the SVID or its root expires; 0 without a valid one.",
             level(left.unwrap_or_default().as_secs()),
         );
         readings.counter("weave_svid_rotation", "New SVIDs since the start.", self.rotations.load(Relaxed));

@@ -7,6 +7,7 @@ use crate::Limits;
 
 /// Nobody can know when a running task will end.
 const CROWDED_WAIT: Duration = Duration::from_secs(1);
+const DEFAULT_MAX_PER_OWNER: usize = 12_500;
 
 /// Counts running tasks, so that one owner cannot take all the room.
 pub(super) struct Slots {
@@ -30,7 +31,8 @@ impl Slots {
     pub(super) fn new(limits: &Limits) -> Self {
         Self {
             max_total: limits.max_running,
-            max_per_owner: limits.max_running_per_owner,
+            max_per_owner: (limits.max_running_per_owner)
+                .unwrap_or(DEFAULT_MAX_PER_OWNER.min(limits.max_running - limits.max_running / 4)),
             taken: Arc::default(),
         }
     }

@@ -3,7 +3,7 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use weave_a2a::Timestamp;
+use weave_a2a::{TaskState, Timestamp};
 
 use super::{Engine, attend::Start, in_step};
 use crate::{
@@ -107,17 +107,20 @@ impl<E: Executor> Engine<E> {
         head: &Head,
     ) -> Result<Stop, RunError> {
         let can_hand_over = self.can_hand_over(head);
-        let execution = AssertUnwindSafe(execution).catch_unwind();
+        let mut execution = AssertUnwindSafe(execution).catch_unwind();
         let stop = tokio::select! {
             biased;
-            ended = watch.until(|head| head.state.is_terminal()) => ended.map(|_| Stop::Dropped),
+            ended = watch.until(|head| head.state.is_terminal()) => ended.map(|head| {
+                run.leave_in(head.state);
+                Stop::Dropped
+            }),
             () = self.0.tasks.halted.cancelled() => Ok(match can_hand_over {
                 true => Stop::Dropped,
                 false => Stop::Ended(Outcome::failed("the agent stopped before the task was done")),
             }),
             () = passing(head.deadline) => Ok(Stop::Ended(late())),
             () = async { self.0.handing_over.cancelled().await; run.wind_down().await }, if can_hand_over => Ok(Stop::Dropped),
-            outcome = execution => Ok(Stop::Ended(match outcome {
+            outcome = &mut execution => Ok(Stop::Ended(match outcome {
                 Ok(outcome) => run.leftovers().unwrap_or(outcome),
                 Err(_) => {
                     tracing::error!("the task panicked");
@@ -127,6 +130,12 @@ impl<E: Executor> Engine<E> {
             outcome = run.aborted() => Ok(Stop::Ended(outcome)),
             waits = run.idle(), if head.is_durable => Ok(Stop::Parked(waits)),
         };
+        match &stop {
+            Ok(Stop::Ended(outcome)) => run.leave_in(outcome.state),
+            Ok(Stop::Parked(_)) => run.leave_in(TaskState::Working),
+            _ => {}
+        }
+        drop(execution);
         run.retire();
         stop
     }

@@ -51,6 +51,7 @@ struct Shared {
     on_wake: OnWake,
     /// Set once the executor's future is dropped, so that a task which it spawned can write no more.
     is_over: AtomicBool,
+    left_in: std::sync::OnceLock<weave_a2a::TaskState>,
     journal: watch::Sender<Journal>,
     activity: watch::Sender<Activity>,
     /// Artifacts that have had their first chunk and not their last.
@@ -72,6 +73,7 @@ impl Run {
             on_wake,
             is_durable: head.is_durable,
             is_over: AtomicBool::new(false),
+            left_in: Default::default(),
             inbox: Mutex::new(Inbox::new(
                 hold.tasks.cursor(head.clone(), head.length),
                 std::mem::take(&mut journal.messages),
@@ -155,6 +157,16 @@ impl Run {
     async fn abort<T>(&self, outcome: Outcome) -> T {
         self.0.activity.send_modify(|activity| activity.abort(outcome));
         std::future::pending().await
+    }
+
+    /// The state that the task is left in, once the engine is about to drop the executor's future. One that is
+    /// not terminal means that the task parks. `None` if the run is merely given up, as for another replica.
+    pub fn left_in(&self) -> Option<weave_a2a::TaskState> {
+        self.0.left_in.get().copied()
+    }
+
+    pub(crate) fn leave_in(&self, state: weave_a2a::TaskState) {
+        self.0.left_in.get_or_init(|| state);
     }
 
     pub(crate) fn retire(&self) {

@@ -24,6 +24,14 @@ async fn running_tasks_are_limited_for_each_owner_and_in_all() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_owner_cannot_take_every_place_of_a_small_agent() {
+    let agent = Agent::with(MemoryStore::default(), Limits::default().max_running(4));
+    let _running = [agent.start().await, agent.start().await, agent.start().await];
+    assert_eq!(kind(submit(&agent.alice, go()).await), ErrorKind::RateLimited);
+    submit(&agent.bob, go()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_store_forgets_the_task_that_ended_first_with_its_key() {
     let agent = Agent::with(MemoryStore::new(2, u64::MAX), Limits::default());
     let (running, keyed) = (agent.start().await, agent.alice.with_idempotency_key("k"));

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -50,9 +51,9 @@ impl Deployer {
 /// A step that was cut short runs again with the same key. Only then need the log be searched for its line.
 fn append_once(dir: &Path, key: &str, line: &str) -> io::Result<()> {
     let (keys, path) = (dir.join("effect-keys"), dir.join("effects.log"));
-    fs::create_dir_all(&keys)?;
-    let mut log = File::options().create(true).append(true).open(&path)?;
-    let is_written = match File::create_new(keys.join(key)) {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&keys)?;
+    let mut log = File::options().create(true).append(true).mode(0o600).open(&path)?;
+    let is_written = match File::options().write(true).create_new(true).mode(0o600).open(keys.join(key)) {
         Ok(_) => false,
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             fs::read_to_string(&path)?.contains(line)

@@ -12,7 +12,7 @@ use weave_id::SpiffeId;
 
 use self::credential::Credential;
 pub(super) use self::https::Https;
-use crate::{SecretSource, secret::read_text};
+use crate::SecretSource;
 
 /// An agent that has no SPIFFE identity, for [`Roster::with_external`](crate::Roster::with_external).
 ///
@@ -114,11 +114,12 @@ impl ExternalPeer {
 
     fn roots(&self) -> Result<Option<Vec<Certificate>>, ExternalError> {
         let Some(path) = &self.ca_cert_path else { return Ok(None) };
-        let pem = read_text(path).map_err(ExternalError::Roots)?;
-        match Certificate::from_pem_bundle(pem.as_bytes()) {
-            Ok(roots) if !roots.is_empty() => Ok(Some(roots)),
-            _ => Err(ExternalError::Roots(format!("{} is not a PEM file of certificates", path.display()))),
-        }
+        let unusable = |error: &dyn std::error::Error| ExternalError::Roots(error.to_string());
+        let roots = weave_identity::read_certificates(path).map_err(|error| unusable(&error))?;
+        roots
+            .iter()
+            .map(|root| Certificate::from_der(root).map(Some).map_err(|error| unusable(&error)))
+            .collect()
     }
 }
 

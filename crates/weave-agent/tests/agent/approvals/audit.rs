@@ -109,3 +109,24 @@ async fn the_record_of_a_decision_that_was_taken_is_written_once_the_log_recover
     office.desk("reviewer-1").decide(Ruling::approve(request)).await.unwrap();
     until(async || events(&office, "APPROVAL_DECIDED").len() == 1).await;
 }
+
+#[tokio::test]
+async fn a_ruling_is_on_the_disk_before_it_counts() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("audit.jsonl");
+    let never = std::time::Duration::from_secs(3600);
+    let log = weave_authz::AuditSettings::default().checkpoint_interval(never).file(&path).unwrap();
+    let enforcer = Enforcer::new(Arc::new(AllowAll), Mode::Strict, log.clone());
+    let builder = |worker: &mut crate::world::Member| {
+        AgentBuilder::new("test", worker.identity.clone(), enforcer, worker.transport())
+    };
+    let office = Office::with(builder).await;
+    let (_, request) = office.request(json!("launch")).await;
+    assert_eq!(log.records_synced(), 0);
+    office.desk("reviewer-1").decide(Ruling::approve(request)).await.unwrap();
+    let records = std::fs::read_to_string(&path).unwrap();
+    let before = records.lines().position(|line| line.contains("APPROVAL_SUBMITTED")).unwrap();
+    assert!(log.records_synced() > before as u64);
+    office.agent.stop().await;
+    assert_eq!(log.records_synced(), log.records_written());
+}

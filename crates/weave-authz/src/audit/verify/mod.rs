@@ -2,6 +2,7 @@
 
 mod chain;
 mod report;
+mod roots;
 
 use std::{
     collections::HashMap,
@@ -12,8 +13,8 @@ use std::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-pub use self::report::{AuditFault, AuditFaultKind, AuditPlace, AuditReport};
-use self::{AuditFaultKind::*, chain::Chain};
+pub use self::report::{AuditFault, AuditFaultKind, AuditPlace, AuditReport, EarlierRoot, RootSource};
+use self::{AuditFaultKind::*, chain::Chain, roots::EarlierRoots};
 use super::{
     CheckpointChecker,
     checkpoint::{self, Claims},
@@ -33,6 +34,7 @@ pub struct AuditVerifier<'a> {
     chains: Vec<Chain>,
     chain_of: HashMap<LogId, usize>,
     latest_chain: Option<usize>,
+    earlier_roots: EarlierRoots,
     /// The last line, if it was no record. The next shows whether it stands where one should be.
     stray: Option<(Stray, AuditPlace)>,
     place: AuditPlace,
@@ -66,6 +68,7 @@ impl<'a> AuditVerifier<'a> {
             chains: Vec::new(),
             chain_of: HashMap::new(),
             latest_chain: None,
+            earlier_roots: EarlierRoots::default(),
             stray: None,
             place: AuditPlace::default(),
             report: AuditReport::default(),
@@ -119,6 +122,7 @@ impl<'a> AuditVerifier<'a> {
         let covered = chains.into_iter().map(|chain| chain.finish(is_partial, &mut report));
         let covered = covered.fold(0, u64::saturating_add);
         report.uncovered = report.records.saturating_sub(covered);
+        self.earlier_roots.finish(self.checker, &mut report);
         if let Some(anchor) = self.anchor {
             let what = format!("no record has the hash {anchor}: the log was cut short or rewritten");
             report.fault(Removed, &self.place, None, what);
@@ -170,11 +174,16 @@ impl<'a> AuditVerifier<'a> {
 
     fn take_checkpoint(&mut self, chain: usize, line: &[u8], link: &Link) {
         match self.claims(line) {
-            Ok(claims) => {
-                if self.chains[chain].take_checkpoint(link, &claims, &self.place, &mut self.report) {
-                    self.report.checkpoints += 1;
-                    self.report.anchor = Some(link.head.hash.to_string());
+            Ok((claims, earlier_root)) => {
+                if !self.chains[chain].take_checkpoint(link, &claims, &self.place, &mut self.report) {
+                    return;
                 }
+                if let Some(root) = earlier_root {
+                    return self.earlier_roots.wait(root, claims, link.head.seq, &self.place);
+                }
+                self.report.checkpoints += 1;
+                self.report.anchor = Some(link.head.hash.to_string());
+                self.earlier_roots.vouch_for(claims.trusted_roots, RootSource::Signer, &mut self.report);
             }
             Err(why) => {
                 let (seq, what) = (link.head.seq, format!("the checkpoint is not to be believed: {why}"));
@@ -183,11 +192,23 @@ impl<'a> AuditVerifier<'a> {
         }
     }
 
-    fn claims(&self, line: &[u8]) -> Result<Claims, String> {
+    /// With the name of the checkpoint's root, if that is not trusted.
+    fn claims(&self, line: &[u8]) -> Result<(Claims, Option<String>), String> {
         let checkpoint::Details { signed_at, jws } = details(line).map_err(|error| error.to_string())?;
-        let claims = self.checker.open(&jws, signed_at.into())?;
+        let (claims, earlier_root) = match self.checker.open(&jws, signed_at.into()) {
+            Ok(claims) => (claims, None),
+            Err(why) => {
+                let opened = self.checker.open_under_earlier_root(&jws, signed_at.into());
+                let (claims, root) = opened.filter(|_| self.earlier_roots.has_room()).ok_or(why)?;
+                (claims, Some(root))
+            }
+        };
         let claims = Claims::deserialize(claims).map_err(|error| error.to_string())?;
-        if claims.time == signed_at { Ok(claims) } else { Err("it was signed for another time".to_owned()) }
+        if claims.time == signed_at {
+            Ok((claims, earlier_root))
+        } else {
+            Err("it was signed for another time".to_owned())
+        }
     }
 
     fn chain(&mut self, log: LogId) -> usize {

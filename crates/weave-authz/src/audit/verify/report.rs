@@ -14,13 +14,15 @@ pub struct AuditReport {
     pub records: u64,
     /// The checkpoints whose signature holds.
     pub checkpoints: u64,
+    /// The roots that were not given as trusted, and on whose word the checkpoints under them count all the same.
+    pub earlier_roots: Vec<EarlierRoot>,
     /// The records that no such checkpoint covers. Whoever can write the file could have forged them.
     pub uncovered: u64,
     /// How many chains the records form. A file has one, and a stream one for each start.
     pub chains: u64,
     /// The records before the first that was read, which retention removed or which were not asked for.
     pub earlier: u64,
-    /// The hash of the last checkpoint that holds. Kept elsewhere, it shows later if the end has been cut off.
+    /// The hash of the last checkpoint under a trusted root. Kept elsewhere, it shows later if the end has been cut off.
     pub anchor: Option<String>,
     /// How many lines were cut short with no record missing, as by a crash.
     pub torn_lines: u64,
@@ -32,6 +34,29 @@ pub struct AuditReport {
     pub fault_count: u64,
     /// The first 100 of them.
     pub faults: Vec<AuditFault>,
+}
+
+/// A root that has left the bundle, and under which a part of the log was signed.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct EarlierRoot {
+    /// Its name, which for a certificate is its SHA-256.
+    pub root: String,
+    /// Who says that it was a root.
+    pub source: RootSource,
+    /// How many checkpoints rest on it.
+    pub checkpoints: u64,
+}
+
+/// Who vouches for an [`EarlierRoot`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RootSource {
+    /// The log's signer, in later checkpoints that lead to a trusted root.
+    Signer,
+    /// Whoever can write the file in which the signer's host keeps its roots.
+    Kept,
 }
 
 /// A line of a file.

@@ -114,3 +114,20 @@ async fn arguments_are_kept_on_request_unless_they_are_long() {
     let kept: Vec<_> = recorder.records().iter().map(|it| json!([it["arguments"], it["withheld"]])).collect();
     assert_eq!(kept, [json!(["short", []]), json!([null, ["arguments"]])]);
 }
+
+#[tokio::test]
+async fn a_file_is_synced_at_a_checkpoint_a_rotation_and_a_stop() {
+    let ledger = Ledger::new();
+    let log = ledger.open(every(5).checkpoint_interval(Duration::from_secs(3600)));
+    fill(&log, 4);
+    assert_eq!(log.records_synced(), 0);
+    fill(&log, 1);
+    eventually("the checkpoint is synced", async || log.records_synced() == 6).await;
+    fill(&log, 1);
+    log.checkpoint().unwrap();
+    assert_eq!(log.records_synced(), 8);
+
+    let unsigned = AuditSettings::default().max_file_bytes(1).file(&ledger.path).unwrap();
+    fill(&unsigned, 2);
+    eventually("the rotation is synced", async || unsigned.records_synced() > 0).await;
+}

@@ -69,10 +69,8 @@ impl Config {
 
     async fn diagnose_identity(&self, patience: Duration) -> (Option<Identity>, Vec<Diagnosis>) {
         const CHECK: &str = "identity";
-        let found =
-            self.identity_within(patience).await.and_then(|identity| Ok((identity.svid()?, identity)));
-        let (svid, identity) = match found {
-            Ok(found) => found,
+        let identity = match self.identity_within(patience).await {
+            Ok(identity) => identity,
             Err(error) => {
                 let finding = match &error {
                     SetupError::Identity(cause) => Diagnosis::failed(CHECK, cause),
@@ -81,21 +79,21 @@ impl Config {
                 return (None, vec![Diagnosis { hint: error.hint(), ..finding }]);
             }
         };
-        let own = match identity.verify(svid.chain()) {
-            Ok(_) => {
-                Diagnosis::ok(CHECK, format!("{}, until {}", self.id, Timestamp::from(svid.expires_at())))
+        let own = match identity.verify_own() {
+            Ok(own) => {
+                Diagnosis::ok(CHECK, format!("{}, until {}", self.id, Timestamp::from(own.expires_at())))
             }
-            Err(error) => Diagnosis::failed(CHECK, format!("our own bundle refuses our SVID: {error}")).hint(
+            Err(error) => Diagnosis::failed(CHECK, error).hint(
                 "check the clock, and that the bundle (`identity.ca_cert_path`) has the CA of the SVID",
             ),
         };
         let bundles = identity.bundles();
         let unverifiable = (self.sections.identity.other_domains().iter())
-            .filter(|domain| bundles.roots(domain).is_empty())
+            .filter(|domain| !bundles.has_usable_root(domain))
             .map(|domain| {
                 Diagnosis::warning(
                     CHECK,
-                    format!("there is no bundle for {domain}, so its peers are refused"),
+                    format!("there is no bundle for {domain} with a valid root, so its peers are refused"),
                 )
                 .hint("federate with it at the Workload API, or add it to `identity.federated_bundles`")
             });

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use weave_authz::{AuditLog, AuditSettings};
 
 use crate::config::{
+    Config,
     problem::{Checked, Problem, refuse_unused},
     value::{Count, Parsed, Seconds},
 };
@@ -56,11 +57,17 @@ impl Audit {
         }
     }
 
+    fn roots_path(data_dir: &Path) -> PathBuf {
+        data_dir.join("kept-roots.pem")
+    }
+
     pub(crate) fn open(&self, directory: &Path, data_dir: &Path) -> Checked<AuditLog> {
         match (self.path(directory, data_dir), &self.destination) {
-            (Some(path), _) => self.settings().file(path).map_err(|error| {
-                Problem::new("authorization.audit.destination", format!("cannot open {error}"))
-            }),
+            (Some(path), _) => {
+                self.settings().roots_file(Self::roots_path(data_dir)).file(path).map_err(|error| {
+                    Problem::new("authorization.audit.destination", format!("cannot open {error}"))
+                })
+            }
             _ if !self.is_enabled() => Ok(AuditLog::off()),
             (None, Some(Parsed(Destination::Stdout))) => Ok(self.settings().stdout()),
             (None, _) => Ok(self.settings().stderr()),
@@ -96,6 +103,14 @@ impl Audit {
             settings = settings.checkpoint_interval(interval);
         }
         settings
+    }
+}
+
+impl Config {
+    /// The file that collects the CA's roots, for verifying the audit log later. It may not exist yet.
+    #[doc(hidden)]
+    pub fn kept_roots_file(&self) -> PathBuf {
+        Audit::roots_path(&self.data_dir())
     }
 }
 

@@ -63,9 +63,11 @@ impl Tracing {
         }
         let mut settings = self.settings(name)?.attribute("agent.spiffe_id", id.as_str());
         if let Some(path) = self.ca_cert_path.as_ref().map(|path| directory.join(path)) {
-            let unreadable =
-                |error| problem("ca_cert_path", format!("cannot read {}: {error}", path.display()));
-            settings = settings.ca_pem(std::fs::read(&path).map_err(unreadable)?);
+            // Written anew, since the exporter's parser passes over blocks that are not laid out as it expects.
+            let roots =
+                weave_identity::read_certificates(&path).map_err(|error| problem("ca_cert_path", error))?;
+            settings =
+                settings.ca_pem(roots.iter().map(weave_identity::certificate_pem).collect::<String>().into());
         }
         settings.open().map(Some).map_err(|error| match error {
             OtlpError::NoCertificate => problem("ca_cert_path", error),
