@@ -10,8 +10,8 @@ use crate::{
     context::{OUTPUT_ARTIFACT, Services},
     handoff::Charge,
     inbound::{Admitted, Work},
-    observe,
-    pass::Pass,
+    observe::{self, Scope},
+    pass::{Memo, Pass},
     push::HttpWebhooks,
     sidecar::{Sidecar, UPSTREAM},
 };
@@ -67,10 +67,20 @@ impl Executor for Capable {
             .map_or_else(Into::into, |_| Readmission::Admitted(()))
     }
 
-    async fn cancel_child(&self, child: &Child) -> Result<(), weave_a2a::Error> {
+    async fn cancel_child(
+        &self,
+        owner: &str,
+        origin: &Origin,
+        child: &Child,
+    ) -> Result<(), weave_a2a::Error> {
         match &self.sidecar {
             Some(sidecar) if child.agent == UPSTREAM => sidecar.cancel(&child.task).await,
-            _ => self.services.outbound.cancel_child(child).await,
+            _ => {
+                let (outbound, caller) =
+                    (&self.services.outbound, owner.parse().map_err(weave_a2a::Error::internal)?);
+                let behalf = Memo::of(origin)?.delegation.onward_behalf(&caller, outbound.id());
+                Scope::of_origin(origin).around(outbound.cancel_child(child, behalf)).await
+            }
         }
     }
 

@@ -2,9 +2,9 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weave_a2a::{Artifact, Error, Message, TaskId, TaskState, TaskStatus, Timestamp, async_trait};
+use weave_a2a::{Artifact, Error, Message, TaskState, TaskStatus, Timestamp, async_trait};
 
-use crate::{Origin, Run, Webhooks, log::Head};
+use crate::{Child, Origin, Run, Webhooks, log::Head};
 
 /// Who makes a request, as far as the engine needs to know.
 pub trait Caller: Send + Sync + 'static {
@@ -69,9 +69,9 @@ pub trait Executor: Send + Sync + 'static {
         Readmission::Admitted(())
     }
 
-    /// Cancels a child that an ended task [adopted](Run::adopt). After an error it is tried again.
+    /// Cancels a child that one of `owner`'s tasks [adopted](Run::adopt). After an error it is tried again.
     #[doc(hidden)]
-    async fn cancel_child(&self, _child: &Child) -> Result<(), Error> {
+    async fn cancel_child(&self, _owner: &str, _origin: &Origin, _child: &Child) -> Result<(), Error> {
         Ok(())
     }
 
@@ -148,26 +148,6 @@ impl Renewal {
 impl std::fmt::Debug for Renewal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Renewal").field("expires_at", &self.expires_at).finish_non_exhaustive()
-    }
-}
-
-/// A task at another agent.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-#[doc(hidden)]
-pub struct Child {
-    /// The agent.
-    pub agent: String,
-    /// What it was asked to do.
-    pub action: String,
-    /// The task.
-    pub task: TaskId,
-}
-
-impl Child {
-    /// The task that `agent` made for `action`.
-    pub fn new(agent: impl Into<String>, action: impl Into<String>, task: TaskId) -> Self {
-        Self { agent: agent.into(), action: action.into(), task }
     }
 }
 

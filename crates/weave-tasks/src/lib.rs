@@ -27,6 +27,7 @@
 //! # Ok(()) }
 //! ```
 
+mod child;
 mod condition;
 mod delay;
 mod digest;
@@ -45,9 +46,10 @@ mod sql;
 mod tasks;
 mod webhooks;
 
+pub use child::{Child, Waits, awaits_person};
 pub use digest::short as fingerprint;
 pub use engine::{Engine, OpenApproval, Origin};
-pub use executor::{Caller, Child, Executor, Outcome, Readmission, Renewal, StateWatcher};
+pub use executor::{Caller, Executor, Outcome, Readmission, Renewal, StateWatcher};
 pub use limits::Limits;
 pub use log::{MemoryStore, StoreError, TaskLog};
 pub use records::{MemoryRecords, Records};

@@ -66,7 +66,7 @@ impl Entry {
 
 impl Record {
     pub(crate) fn status(head: &Head, state: TaskState, message: Option<Message>) -> Self {
-        let message = message.map(|mut message| {
+        let message = head.with_wait_mark(state, message).map(|mut message| {
             message.role = Role::Agent;
             message.with_task(head.id.clone()).with_context(head.context.clone())
         });

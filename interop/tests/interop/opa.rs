@@ -1,19 +1,31 @@
 //! An agent whose config sends its decisions to an OPA server.
 
 use std::{
-    net::{TcpListener, TcpStream},
+    net::{SocketAddr, TcpListener, TcpStream},
     time::Duration,
 };
 
 use serde_json::{Value, json};
 use tokio::time::sleep;
-use weave::{CallError, Config, authz::TrialCall};
+use weave::{
+    CallError, Config,
+    a2a::{Message, SendMessage, TaskState},
+    agent::Ruling,
+    authz::TrialCall,
+};
 
 use crate::harness::{Domain, Process, Server, id, in_time, provided};
 
 /// An OPA server with the domain's policy, and the config sections that ask it.
 async fn start_opa(domain: &Domain) -> (Process, Value) {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    start_opa_at(domain, free_address()).await
+}
+
+fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+async fn start_opa_at(domain: &Domain, address: SocketAddr) -> (Process, Value) {
     let mut command = provided("WEAVE_TEST_OPA");
     command.args(["run", "--server", "--skip-version-check", "--addr", &address.to_string()]);
     let opa = Process::start(command.arg(domain.policy_file()));
@@ -92,4 +104,59 @@ async fn a_policy_check_asks_the_configured_opa() {
     assert!(judge("echo").await.is_allowed());
     let refused = judge("whoami").await;
     assert_eq!((refused.is_allowed(), refused.reason()), (false, "whoami is closed"));
+}
+
+/// A relay waits on its child's approval while the OPA of the agent `affected` is away for seven seconds.
+async fn relay_across_an_outage(affected: &str) {
+    let (domain, address) = (Domain::new(), free_address());
+    let (opa, asking_opa) = start_opa_at(&domain, address).await;
+    let start = async |name, peers| {
+        let embedded = json!({"server": asking_opa["server"]});
+        let mut sections = if name == affected { asking_opa.clone() } else { embedded };
+        sections["peers"] = peers;
+        domain.reference_agent_as(name, sections).await
+    };
+    let back = start("back", json!({})).await;
+    let front = start("front", json!({"back": {"address": back.address}})).await;
+    let user = async |name| {
+        let peers = json!({"front": {"address": front.address}, "back": {"address": back.address}});
+        let agent = json!({"spiffe_id": format!("spiffe://example.org/user/{name}")});
+        let config = domain.config(name, json!({"agent": agent, "peers": peers}));
+        Config::from_file(config).unwrap().outbound().await.unwrap()
+    };
+    let (client, desk) =
+        (user("erin").await.client("front").unwrap(), user("dana").await.approvals("back").unwrap());
+
+    let input = json!({"target": "back", "capability": "deploy", "input": {"environment": "staging"}});
+    let send = SendMessage::from(Message::user(input).with_skill("relay")).returning_immediately();
+    let relay = client.send_message(send).await.unwrap().into_task().unwrap().id;
+    let request = eventually(async || desk.list("").await.ok()?.approvals.pop()).await;
+    drop(opa);
+    sleep(Duration::from_secs(7)).await;
+    let _opa = start_opa_at(&domain, address).await;
+
+    let read = async || client.get_task(relay.clone()).await.ok();
+    let waiting = eventually(&read).await.status;
+    assert_eq!(waiting.state, TaskState::Working, "{}", waiting.text());
+    eventually(async || desk.decide(Ruling::approve(request.id.clone())).await.ok()).await;
+    let ended = eventually(async || read().await.filter(|task| task.status.state.is_terminal())).await;
+    assert_eq!(ended.output()["decision"], "approved", "{}", ended.status.text());
+}
+
+async fn eventually<T>(ask: impl AsyncFn() -> Option<T>) -> T {
+    in_time(async {
+        loop {
+            match ask().await {
+                Some(answer) => return answer,
+                None => sleep(Duration::from_millis(100)).await,
+            }
+        }
+    })
+    .await
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn a_relay_goes_on_waiting_while_opa_is_away_at_either_end() {
+    tokio::join!(Box::pin(relay_across_an_outage("front")), Box::pin(relay_across_an_outage("back")));
 }

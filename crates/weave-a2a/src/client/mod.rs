@@ -1,3 +1,4 @@
+mod answer;
 mod endpoint;
 #[cfg(feature = "grpc")]
 mod grpc;

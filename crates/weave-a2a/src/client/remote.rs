@@ -120,7 +120,13 @@ impl Remote {
         if let Some((_, card)) = known.filter(|(stale_at, _)| Instant::now() < *stale_at) {
             return Ok(card);
         }
-        let (json, max_age) = self.0.link.fetch_card().await?;
+        // The request that waits for the card has not gone out, so it is safe to repeat.
+        let (json, max_age) = self.0.link.fetch_card().await.map_err(|error| match error.kind() {
+            ErrorKind::ConnectionLost => {
+                Error::new(ErrorKind::Unreachable, error.message()).with_source(error)
+            }
+            _ => error,
+        })?;
         let card = Arc::new(AgentCard::read(&json)?);
         *self.0.known.lock() = Some((Instant::now() + card.lifetime(max_age), card.clone()));
         Ok(card)

@@ -1,5 +1,4 @@
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{Artifact, ContextId, Message, Metadata, Task, TaskId, TaskState, TaskStatus, json::record};
 
@@ -15,14 +14,6 @@ pub enum Reply {
 }
 
 impl Reply {
-    /// The task's output, or the message's value.
-    pub fn output(&self) -> Value {
-        match self {
-            Self::Task(task) => task.output(),
-            Self::Message(message) => message.value(),
-        }
-    }
-
     /// The task, unless the answer was direct.
     pub fn into_task(self) -> Option<Task> {
         match self {

@@ -1,5 +1,6 @@
 //! The protocol's messages in their 1.0 form. Serde reads and writes them as ProtoJSON.
 
+mod answer;
 mod card;
 mod event;
 mod message;

@@ -155,11 +155,6 @@ impl Task {
         Self { id, context_id, status, ..Self::default() }
     }
 
-    /// The value of its last artifact, or null if it has none.
-    pub fn output(&self) -> Value {
-        self.artifacts.last().map(Artifact::value).unwrap_or_default()
-    }
-
     /// Brings the task up to date with one event of its stream.
     pub fn apply(&mut self, update: Update) {
         match update {

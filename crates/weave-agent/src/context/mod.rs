@@ -163,8 +163,8 @@ impl Context {
 
     /// Calls a capability of another agent, by its name, its SPIFFE ID or [`tag:TAG`](Outbound::choose).
     ///
-    /// The call waits while its task waits for approval, and cancels that task if it times out or if ours ends
-    /// first. In a durable capability it is journaled, and a replay attaches to the same task.
+    /// The call waits while its task waits for approval, and cancels that task if it times out, is dropped or if
+    /// ours ends first. In a durable capability it is journaled, and a replay attaches to the same task.
     pub fn call<I: Serialize + ?Sized, O: DeserializeOwned>(
         &self,
         target: &str,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use weave_a2a::{Error, ErrorKind, Message, Timestamp};
 use weave_id::SpiffeId;
 use weave_identity::Identity;
-use weave_tasks::{Run, RunError, Step};
+use weave_tasks::{Child, Run, RunError, Step};
 
 use super::{
     Behalf, CAPABILITY_REFUSAL, DEPTH_REFUSAL, Delegation, Rights, about_renewal,
@@ -39,6 +39,8 @@ pub(crate) struct Acting {
     pub(crate) renews_by_itself: bool,
     /// Whether a replay of the task will not make the call again, and so must find no step of it.
     pub(crate) is_unjournaled: bool,
+    /// What the task that a send starts is stored as, to be canceled with the mandate's task.
+    pub(crate) child: Option<Arc<Child>>,
     pub(crate) handoff: Option<Arc<crate::handoff::Asking>>,
 }
 
@@ -68,12 +70,10 @@ impl Acting {
 
     /// What the callee will learn, and so what our own policy is shown.
     pub(crate) fn behalf(&self, own_id: &SpiffeId) -> Behalf {
-        let Some(mandate) = &self.mandate else { return Behalf::default() };
-        let Delegation { links, behalf, .. } = &mandate.delegation;
-        Behalf {
-            chain: behalf.chain.iter().chain([&mandate.caller]).cloned().collect(),
-            attested_by: if links.is_empty() { Some(own_id.clone()) } else { behalf.attested_by.clone() },
-        }
+        self.mandate
+            .as_ref()
+            .map(|task| task.delegation.onward_behalf(&task.caller, own_id))
+            .unwrap_or_default()
     }
 
     /// What the next hop gets, or why there can be none. A callee that knows no chains cannot check this for us.

@@ -7,7 +7,7 @@ mod verify;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use weave_a2a::{Content, Message, SendMessage, TaskState, TaskStatus, Timestamp};
+use weave_a2a::{Content, Message, SendMessage, TaskId, TaskState, TaskStatus, Timestamp};
 use weave_id::SpiffeId;
 
 pub(crate) use self::{
@@ -20,12 +20,17 @@ use crate::seal;
 /// The extension that carries a delegation chain, and its key in metadata.
 pub const CHAIN_EXTENSION: &str = "urn:weave:a2a:extension:chain:v1";
 
+const ALIAS_PREFIX: &str = "key.";
+
 /// What a task's caller has proved, and may pass on.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Delegation {
     /// Empty if the caller signed nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) links: Vec<String>,
+    /// Set where a stored delegation had links, and keeps none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) was_signed: bool,
     #[serde(flatten)]
     pub(crate) behalf: Behalf,
     pub(crate) rights: Rights,
@@ -52,6 +57,21 @@ pub(crate) struct Behalf {
     pub(crate) chain: Vec<SpiffeId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) attested_by: Option<SpiffeId>,
+}
+
+impl Delegation {
+    /// For whom a task that `caller` started under this delegation makes its calls.
+    pub(crate) fn onward_behalf(&self, caller: &SpiffeId, own_id: &SpiffeId) -> Behalf {
+        let is_signed = self.was_signed || !self.links.is_empty();
+        Behalf {
+            chain: self.behalf.chain.iter().chain([caller]).cloned().collect(),
+            attested_by: if is_signed { self.behalf.attested_by.clone() } else { Some(own_id.clone()) },
+        }
+    }
+
+    pub(crate) fn drop_links(&mut self) {
+        self.was_signed |= !std::mem::take(&mut self.links).is_empty();
+    }
 }
 
 /// Whether a task waits for its caller to renew the chain, and not for an approval.
@@ -94,8 +114,24 @@ pub(crate) fn request_digest(send: &SendMessage, idempotency_key: Option<&str>) 
 /// Splits a caller's keys by origin, so that a relay cannot hand one origin another's task by mistake.
 /// No key on the wire holds a control character, so none can look like this.
 pub(crate) fn key_of_origin(key: &str, origin: Option<&SpiffeId>) -> String {
-    origin.map_or_else(
-        || key.to_owned(),
-        |origin| format!("{}\u{1f}{key}", seal::digest(origin.as_str().as_bytes())),
-    )
+    scoped_key(&origin_digest(origin), key)
+}
+
+/// Names the task that a send with `key` has started, for a cancel that cannot know its ID.
+pub(crate) fn task_alias(key: &str, origin: Option<&SpiffeId>) -> TaskId {
+    format!("{ALIAS_PREFIX}{}.{key}", origin_digest(origin)).as_str().into()
+}
+
+/// The stored key that `task` stands for, if it is an [alias](task_alias).
+pub(crate) fn key_of_alias(task: &TaskId) -> Option<String> {
+    let (origin, key) = task.as_str().strip_prefix(ALIAS_PREFIX)?.split_once('.')?;
+    Some(scoped_key(origin, key))
+}
+
+fn origin_digest(origin: Option<&SpiffeId>) -> String {
+    origin.map(|origin| seal::digest(origin.as_str().as_bytes())).unwrap_or_default()
+}
+
+fn scoped_key(origin_digest: &str, key: &str) -> String {
+    if origin_digest.is_empty() { key.to_owned() } else { format!("{origin_digest}\u{1f}{key}") }
 }

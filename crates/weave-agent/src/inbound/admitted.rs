@@ -98,7 +98,7 @@ impl Caller for Admitted {
         let mut memo = self.pass.memo.clone();
         // Only a task that runs again needs its links again.
         if !self.is_durable() {
-            memo.delegation.links.clear();
+            memo.delegation.drop_links();
         }
         serde_json::json!(memo)
     }

@@ -1,6 +1,7 @@
 //! The guard's check of on whose behalf a send is made. No mode skips it.
 
-use weave_a2a::{Call, Error, SendMessage};
+use weave_a2a::{Call, Error, Request, SendMessage};
+use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
 use weave_tasks::Renewal;
 
@@ -91,6 +92,17 @@ impl Guard {
         };
         call.idempotency_key = scoped_key;
         Ok(Checked { delegation, renewal, is_only_repeat: false })
+    }
+
+    /// A cancel may name its task by the key of the send that started it. Keys are looked up under their owner.
+    pub(super) async fn resolve_alias(&self, caller: &SpiffeId, request: &mut Request) -> Result<(), Error> {
+        if let Request::CancelTask(cancel) = request
+            && let Some(key) = delegation::key_of_alias(&cancel.id)
+        {
+            let task = self.engine.task_of_key(caller.as_str(), &key).await?;
+            cancel.id = task.ok_or_else(Error::task_not_found)?;
+        }
+        Ok(())
     }
 
     async fn delegation_of_key(

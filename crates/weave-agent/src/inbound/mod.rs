@@ -122,6 +122,7 @@ impl Guard {
             };
             return Box::pin(desk.serve(request)).await.map(Response::Custom);
         }
+        self.resolve_alias(&caller, &mut request).await?;
         let operation = request.operation().to_owned();
         let (mut subject, known) = self.subject(&behind, &caller, &request).await?;
         self.note_subject(scope, &behind, &request, subject.as_ref());

@@ -6,7 +6,7 @@ use serde_json::Value;
 use weave_a2a::{Message, Reply, SendMessage, TaskState, Timestamp};
 use weave_id::SpiffeId;
 
-use super::{CallError, Outbound, Route, Watch, choice::Unrouted};
+use super::{CallError, Outbound, Route, Watch, choice::Unrouted, limit::Limit};
 use crate::{
     delegation::{Acting, Mandate},
     handoff::Asking,
@@ -17,7 +17,7 @@ use crate::{
 #[must_use = "a call is sent only when it is awaited"]
 pub struct PendingCall<O> {
     prepared: Result<Unrouted, CallError>,
-    timeout: Duration,
+    limit: Limit,
     acting: Acting,
     output: PhantomData<fn() -> O>,
 }
@@ -48,15 +48,21 @@ impl<O> PendingCall<O> {
         });
         Self {
             prepared,
-            timeout: outbound.0.settings.call_timeout,
+            limit: Limit { duration: outbound.0.settings.call_timeout, counts_waits: false },
             acting: Acting::default(),
             output: PhantomData,
         }
     }
 
-    /// Gives up after this long, in place of the agent's default.
+    /// Gives up after this long in all, even if the callee waits for a person.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        Self { limit: Limit { duration: timeout, counts_waits: true }, ..self }
+    }
+
+    /// Gives up after this long, in place of the agent's default. Like that default, it does not count the time
+    /// that the callee of a task waits for a person.
+    pub fn work_timeout(self, timeout: Duration) -> Self {
+        Self { limit: Limit { duration: timeout, counts_waits: false }, ..self }
     }
 
     /// Lets the callee, and all whom it calls for us, use only these capabilities and the one that is called.
@@ -94,11 +100,12 @@ impl<O> PendingCall<O> {
     }
 
     pub(crate) async fn rehearse(self, step: weave_tasks::Step) -> Result<(), CallError> {
-        self.prepared?.routed(&self.acting, self.timeout).await?.rehearse(self.acting, step).await
+        let limit = self.limit.duration;
+        self.prepared?.routed(&self.acting, limit).await?.rehearse(self.acting, limit, step).await
     }
 
     pub(super) async fn callee(self) -> Result<SpiffeId, CallError> {
-        Ok(self.prepared?.routed(&self.acting, self.timeout).await?.route.target)
+        Ok(self.prepared?.routed(&self.acting, self.limit.duration).await?.route.target)
     }
 
     /// Makes the call a handoff: it asks the callee to use `resource`, with a one-shot token from our authority.
@@ -125,14 +132,20 @@ impl<O: DeserializeOwned + 'static> IntoFuture for PendingCall<O> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let call = self.prepared?.routed(&self.acting, self.timeout).await?;
+            let limit = self.limit.duration;
+            let call = self.prepared?.routed(&self.acting, limit).await?;
             let output = match self.acting.mandate.clone() {
-                Some(parent) => call.run_as_child(&parent, self.acting, self.timeout).await?,
+                Some(parent) => call.run_as_child(&parent, self.acting, self.limit).await?,
                 None => {
-                    let client =
-                        call.outbound.acting(call.route.clone(), self.acting).with_patience(self.timeout);
-                    let reply = tokio::time::timeout(self.timeout, client.send_message(call.send())).await;
-                    output(reply.map_err(|_| CallError::TimedOut(self.timeout))??)?
+                    let client = call.outbound.acting(call.route.clone(), self.acting).with_patience(limit);
+                    let asking = async {
+                        match client.send_message(call.send()).await? {
+                            Reply::Task(task) => client.with_answer(task).await.map(Reply::Task),
+                            direct => Ok(direct),
+                        }
+                    };
+                    let reply = tokio::time::timeout(limit, asking).await;
+                    output(reply.map_err(|_| CallError::TimedOut(limit))??)?
                 }
             };
             serde_path_to_error::deserialize(output)
@@ -161,6 +174,6 @@ pub(super) fn output(reply: Reply) -> Result<Value, CallError> {
 
 impl<O> std::fmt::Debug for PendingCall<O> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("PendingCall").field("timeout", &self.timeout).finish_non_exhaustive()
+        f.debug_struct("PendingCall").field("limit", &self.limit).finish_non_exhaustive()
     }
 }

@@ -1,37 +1,29 @@
 //! A call made by a task. Its task at the other agent is a child: found again after a restart, and canceled
 //! with its parent.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use backon::{ExponentialBuilder, Retryable};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::time::timeout;
-use weave_a2a::{
-    Client, Error, ErrorKind, EventStream, GetTask, Patience, Reply, Task, TaskId, Timestamp, Update,
-};
+use weave_a2a::{Client, ErrorKind, EventStream, Reply, SendMessage, Task, TaskId, Timestamp, Update};
 use weave_tasks::{Child, Run, fingerprint};
 
 use super::{
-    CallError, Outbound,
+    CallError,
     call::{Prepared, output},
-    following::{Following, is_over},
+    cancel::child_of,
+    following::Following,
+    limit::{Clock, Limit},
     recorded::Recorded,
-    watch::Watching,
 };
 use crate::{
     delegation::{Acting, Mandate},
     vigil::Subject,
 };
 
-/// A durable parent streams its child this long, then asks now and then and holds nothing in between.
-const STAY_ATTACHED: Duration = Duration::from_secs(60);
-const POLL_PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(30));
 /// A call that ends sooner was no wait, and policy is not asked again after it.
 const BRIEF: Duration = Duration::from_secs(1);
-/// Enough to ride out a restart, and too few to open the circuit before the last.
-const OPENING_RETRIES: usize = 4;
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
@@ -46,12 +38,18 @@ enum Opened {
     Answered(Box<Reply>),
 }
 
+/// Has the child canceled if its call is dropped, as the loser of a race is.
+struct AbandonOnDrop<'a> {
+    parent: &'a Run,
+    child: Option<Child>,
+}
+
 impl Prepared {
     pub(super) async fn run_as_child(
         self,
         mandate: &Mandate,
         mut acting: Acting,
-        limit: Duration,
+        limit: Limit,
     ) -> Result<Value, CallError> {
         let parent = &mandate.run;
         acting.renews_by_itself = true;
@@ -59,19 +57,22 @@ impl Prepared {
         let Subject { action, arguments, .. } = &self.subject;
         let name = format!("call {} {action} {}", self.route.target, fingerprint(arguments));
         let step = parent.step(&self.watch.step_name(name));
-        acting.purse = Some(step.idempotency_key());
-        let mut stream = None;
-        let start = match step.recorded().await {
+        let key = step.idempotency_key();
+        let mut child = child_of(&self.route.target, &self.subject, &key);
+        (acting.purse, acting.child) = (Some(key.clone()), Some(Arc::new(child.clone())));
+        let open_call = AbandonOnDrop { parent, child: Some(child.clone()) };
+        let (mut stream, recorded) = (None, step.recorded().await);
+        let is_replay = recorded.is_some();
+        let start = match recorded {
             Some(start) => start,
             None => {
                 mandate.fresh(&step).await?;
                 step.start().await?;
                 let at = Timestamp::now();
-                let key = step.idempotency_key();
                 let opened = match self.fund(mandate, &mut acting, &key).await {
                     Ok(()) => {
-                        let client = self.client(&acting, at.after(limit)).with_idempotency_key(key);
-                        self.open_in_turn(&client, parent, limit).await?
+                        let client = self.client(&acting, limit, at).with_idempotency_key(&key);
+                        self.watch.with_retries(&acting, limit.duration, || self.open(&client, &key)).await
                     }
                     Err(error) => Err(error),
                 };
@@ -83,42 +84,39 @@ impl Prepared {
                         start
                     }
                     Ok(Opened::Answered(reply)) => Start::Over(output(*reply).try_into()?),
-                    Err(error) => Start::Over(Err(error).try_into()?),
+                    Err(error) => {
+                        // A send whose answer was lost may have started it.
+                        parent.abandon(&child).await?;
+                        Start::Over(Err(error).try_into()?)
+                    }
                 };
                 step.record(start).await?
             }
         };
-        let (child, began) = match start {
-            Start::Over(result) => return result.into(),
+        let began = match start {
+            Start::Over(result) => return open_call.close(result),
             Start::Child { task, at, budget } => {
-                acting.narrowed_to.budget = budget;
-                (self.child(task), at)
+                (child.task, acting.narrowed_to.budget) = (task, budget);
+                at
             }
         };
 
         let end = step.then("end");
-        if let Some(result) = end.recorded::<Recorded>().await {
-            return result.into();
+        if let Some(result) = end.recorded().await {
+            return open_call.close(result);
         }
         end.attached();
-        let following = Following { client: self.client(&acting, began.after(limit)), mandate, step: &end };
-        let mut watching = self.watch.begin();
-        let streamed = match stream {
-            Some((task, events)) => {
-                let may_park = parent.is_durable() && !self.watch.stays_awake();
-                let attached = if may_park { limit.min(STAY_ATTACHED) } else { limit };
-                let folding = following.fold(task, events, &mut watching);
-                timeout(began.after(attached).remaining(), folding).await.ok().flatten()
-            }
-            None => None,
+        let waits = if is_replay { parent.waits_of(&child).await? } else { Default::default() };
+        let following = Following {
+            call: &self,
+            client: self.client(&acting, limit, began),
+            mandate,
+            step: &end,
+            child: &child,
+            clock: Clock { limit, began, waits },
+            watching: self.watch.begin(),
         };
-        let task = match streamed {
-            Some(task) => Ok(task),
-            None => {
-                let polling = self.poll(&child, &following, &mut watching, began, limit);
-                self.watch.unless_stopped(polling).await.flatten()
-            }
-        };
+        let task = following.until_over(stream).await;
         // A stop may have cut a wait short, and the task must not park before the child is canceled.
         end.attached();
         if Timestamp::now() >= began.after(BRIEF) {
@@ -126,42 +124,22 @@ impl Prepared {
         }
         let has_ended = match &task {
             Ok(task) => task.status.state.is_terminal(),
-            Err(_) => self.outbound.cancel_child(&child).await.is_ok(),
+            Err(_) => self.cancel(&child, parent, &acting).await?,
         };
         let result = Recorded::try_from(task.and_then(|task| output(Reply::Task(task))))?;
-        if has_ended { end.record_end_of(&child, result).await? } else { end.record(result).await? }.into()
+        open_call.close(match has_ended {
+            true => end.record_end_of(&child, result).await?,
+            false => end.record(result).await?,
+        })
     }
 
-    /// Waits out the callee's limits. The outer error is our own task's, and no result of the call.
-    async fn open_in_turn(
-        &self,
-        client: &Client,
-        parent: &Run,
-        limit: Duration,
-    ) -> Result<Result<Opened, CallError>, Error> {
-        let (mut patience, until) = (Patience::new(limit), Timestamp::now().after(limit));
-        loop {
-            // Shielded, so that a child made just as its parent is dropped is still adopted or canceled. The
-            // pause is not: a parent that is gone starts nothing.
-            let opening = timeout(until.remaining(), self.clone().open(client.clone(), parent.clone()));
-            let opened = parent.shielded(opening).await.map_err(Error::internal)?;
-            let opened = opened.unwrap_or(Err(CallError::TimedOut(limit)));
-            let Err(CallError::RateLimited(refusal)) = &opened else { return Ok(opened) };
-            let Some(pause) = patience.pause_after(refusal) else { return Ok(opened) };
-            if let Err(stopped) = self.watch.unless_stopped(tokio::time::sleep(pause)).await {
-                return Ok(Err(stopped));
-            }
-        }
-    }
-
-    async fn open(self, client: Client, parent: Run) -> Result<Opened, CallError> {
-        let retries = if parent.is_durable() { OPENING_RETRIES } else { 0 };
-        let pauses =
-            ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(retries);
-        let took_nothing =
-            |error: &Error| matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Unavailable);
-        let sending = (|| client.send_streaming_message(self.send())).retry(pauses).when(took_nothing);
-        let (reply, events) = match sending.await {
+    async fn open(&self, client: &Client, key: &str) -> Result<Opened, CallError> {
+        let send = || -> SendMessage {
+            let mut send = self.send();
+            key.clone_into(&mut send.message.message_id);
+            send
+        };
+        let (reply, events) = match client.send_streaming_message(send()).await {
             Ok(mut events) => match events.next().await.transpose()?.map(|event| event.update) {
                 Some(Update::Task(task)) => (Reply::Task(task), Some(events)),
                 Some(Update::Message(message)) => (Reply::Message(message), None),
@@ -173,90 +151,49 @@ impl Prepared {
                 }
             },
             Err(error) if error.kind() == ErrorKind::UnsupportedOperation => {
-                (client.send_message(self.send().returning_immediately()).await?, None)
+                (client.send_message(send().returning_immediately()).await?, None)
             }
             Err(error) => return Err(error.into()),
         };
-        match reply {
-            Reply::Task(task) if !task.status.state.is_terminal() => {
-                let child = self.child(task.id.clone());
-                if !parent.adopt(&child).await? {
-                    self.outbound.cancel_child(&child).await?;
-                }
-                Ok(Opened::Child(Box::new(task), events))
+        Ok(match reply {
+            // Its answer may take another request, whose failure must not make us send again.
+            Reply::Task(task) if task.lacks_answer() => {
+                Opened::Child(Box::new(task), Some(futures::stream::empty().boxed()))
             }
-            answered => Ok(Opened::Answered(Box::new(answered))),
-        }
+            Reply::Task(task) if !task.status.state.is_terminal() => Opened::Child(Box::new(task), events),
+            answered => Opened::Answered(Box::new(answered)),
+        })
     }
 
-    /// Asks until the child is over. An outage of its agent only uses up the time.
-    async fn poll(
-        &self,
-        child: &Child,
-        following: &Following<'_>,
-        watching: &mut Watching<'_>,
-        began: Timestamp,
-        limit: Duration,
-    ) -> Result<Task, CallError> {
-        let mut get = GetTask::from(child.task.clone());
-        get.history_length = Some(0);
-        loop {
-            self.outbound.0.subjects.remember(&self.route.target, &child.task, self.subject.clone());
-            let mut asked_to_wait = Duration::ZERO;
-            match timeout(REQUEST_TIMEOUT, following.client.get_task(get.clone()))
-                .await
-                .map(|got| got.map_err(CallError::from))
-            {
-                Ok(Ok(task)) if is_over(&task) => return Ok(task),
-                Ok(Ok(task)) => {
-                    watching.look(Some(&task)).await?;
-                    following.renew(&task).await?;
-                }
-                Ok(Err(CallError::Unreachable(_))) | Err(_) => watching.look(None).await?,
-                Ok(Err(CallError::RateLimited(refusal))) => {
-                    asked_to_wait = refusal.retry_after().unwrap_or_default();
-                    watching.look(None).await?;
-                }
-                Ok(Err(error)) => return Err(error),
-            }
-            let (now, deadline) = (Timestamp::now(), began.after(limit));
-            if now >= deadline {
-                return Err(CallError::TimedOut(limit));
-            }
-            let age = Duration::from_millis(now.unix_millis().abs_diff(began.unix_millis()));
-            let pause = (age / 20).clamp(POLL_PAUSES.0, POLL_PAUSES.1).max(asked_to_wait);
-            let next_look = now.after(pause).min(deadline);
-            watching.pause(following.step, next_look).await;
+    /// Says whether the child has ended. If not, its cancel is stored and tried again.
+    async fn cancel(&self, child: &Child, parent: &Run, acting: &Acting) -> Result<bool, CallError> {
+        let has_ended = self.outbound.cancel_child(child, acting.behalf(self.outbound.id())).await.is_ok();
+        if !has_ended {
+            parent.abandon(child).await?;
         }
+        Ok(has_ended)
     }
 
     /// The child is told when we stop waiting, so that it ends even if we never come back to cancel it.
-    fn client(&self, acting: &Acting, until: Timestamp) -> Client {
+    fn client(&self, acting: &Acting, limit: Limit, began: Timestamp) -> Client {
         let mut acting = acting.clone();
         let deadline = &mut acting.narrowed_to.deadline;
-        *deadline = deadline.iter().copied().chain([until.after(REQUEST_TIMEOUT)]).min();
+        *deadline = deadline.iter().copied().chain([limit.latest_end(began).after(REQUEST_TIMEOUT)]).min();
         self.outbound.acting(self.route.clone(), acting)
-    }
-
-    fn child(&self, task: TaskId) -> Child {
-        Child::new(self.route.target.as_str(), &*self.subject.action, task)
     }
 }
 
-impl Outbound {
-    /// Fails only if trying again might help.
-    pub(crate) async fn cancel_child(&self, child: &Child) -> Result<(), Error> {
-        let route = self.route(&child.agent).map_err(Error::internal)?;
-        let subject = Subject {
-            action: child.action.as_str().into(),
-            arguments: Default::default(),
-            behalf: Default::default(),
-        };
-        self.0.subjects.remember(&route.target, &child.task, subject);
-        let canceled = timeout(REQUEST_TIMEOUT, self.guarded(route).cancel_task(child.task.clone())).await;
-        match canceled.map_err(|_| Error::new(ErrorKind::Unreachable, "no answer in time"))? {
-            Err(error) if !matches!(CallError::from(error.clone()), CallError::Protocol(_)) => Err(error),
-            _ => Ok(()),
+impl AbandonOnDrop<'_> {
+    fn close(mut self, result: Recorded) -> Result<Value, CallError> {
+        self.child = None;
+        result.into()
+    }
+}
+
+impl Drop for AbandonOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(child) = self.child.take() {
+            self.parent.abandon_soon(child);
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::time::timeout;
 use weave_a2a::{Error, ErrorKind};
 use weave_id::SpiffeId;
 use weave_tasks::fingerprint;
@@ -77,8 +76,8 @@ impl Unrouted {
             Target::Tag(tag) => tag,
         };
         let choosing = async {
-            let chosen = self.watch.unless_stopped(timeout(limit, self.choose(tag, acting))).await?;
-            chosen.map_err(|_| CallError::TimedOut(limit))?
+            let trying = self.watch.with_retries(acting, limit, || self.choose(tag, acting));
+            self.watch.unless_stopped(trying).await?
         };
         let chosen = match &acting.mandate {
             None => choosing.await?,

@@ -207,6 +207,15 @@ impl Subjects {
     pub(super) fn remember(&self, target: &SpiffeId, task: &TaskId, subject: Subject) {
         self.0.entry((target.clone(), task.clone())).or_insert(subject);
     }
+
+    /// Like [`remember`](Self::remember), but the chain is that of `subject` in any case.
+    pub(super) fn remember_chain(&self, target: &SpiffeId, task: &TaskId, mut subject: Subject) {
+        let key = (target.clone(), task.clone());
+        if let Some(known) = self.0.get(&key).filter(|known| !known.arguments.is_null()) {
+            subject.arguments = known.arguments;
+        }
+        self.0.insert(key, subject);
+    }
 }
 
 impl Default for Subjects {

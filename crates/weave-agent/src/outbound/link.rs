@@ -24,7 +24,14 @@ impl HttpClient for MutualTls {
         let apart = request.extensions().get().map(|InterfacePort(port)| self.transport.on_port(*port));
         match apart.as_ref().unwrap_or(&self.transport).send(&self.target, request, repeat).await {
             Ok(response) => Ok(response.map(Body::new)),
-            Err(error) => Err(Error::new(kind(&error), error.to_string()).with_source(error)),
+            Err(cause) => {
+                let error = Error::new(kind(&cause), cause.to_string());
+                Err(match cause {
+                    TransportError::CircuitOpen { retry_after, .. } => error.with_retry_after(retry_after),
+                    _ => error,
+                }
+                .with_source(cause))
+            }
         }
     }
 }

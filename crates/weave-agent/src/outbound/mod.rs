@@ -1,16 +1,20 @@
+mod adoption;
 mod allowance;
 mod call;
 mod callable;
+mod cancel;
 mod child;
 mod choice;
 mod error;
 mod external;
 mod following;
 mod guard;
+mod limit;
 mod link;
 mod outside;
 mod recorded;
 mod relay;
+mod retry;
 mod route;
 mod signing;
 mod watch;
@@ -92,6 +96,7 @@ impl Default for OutboundSettings {
 
 impl OutboundSettings {
     /// How long [`Outbound::call`] waits for a result, unless the call says otherwise; 30 seconds by default.
+    /// A task's call does not count the time that its callee waits for a person.
     pub fn call_timeout(self, call_timeout: Duration) -> Self {
         Self { call_timeout, ..self }
     }

@@ -10,9 +10,9 @@ use serde_json::Value;
 use weave_a2a::{Call, Error, ErrorKind, Handler, Reply, Request, Response, TaskId, TaskState};
 use weave_authz::{AuditLevel, Direction};
 use weave_id::SpiffeId;
-use weave_tasks::{Child, RunError};
+use weave_tasks::Child;
 
-use super::{Outbound, Route, Shared, guard::Guard};
+use super::{Outbound, Route, Shared, cancel::child_of, guard::Guard};
 use crate::{
     BudgetError,
     delegation::{Acting, CAPABILITY_REFUSAL, Mandate},
@@ -24,15 +24,6 @@ const MAX_KEPT_ARGUMENT_BYTES: usize = 16 << 10;
 
 /// One request to one agent.
 pub(crate) struct Relay(Guard);
-
-/// A child, to be canceled if its parent ends first.
-struct Ward {
-    outbound: Outbound,
-    parent: Arc<Mandate>,
-    agent: SpiffeId,
-    action: String,
-    is_new: bool,
-}
 
 /// What a task at another agent was started for, and with. Later operations on it are judged by this.
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,18 +48,19 @@ impl Relay {
     pub(crate) async fn start(
         mut self,
         cents: Option<u32>,
-        call: Call<()>,
+        mut call: Call<()>,
         request: Request,
     ) -> Result<(Errand, Response), Error> {
         let subject = self.0.subject(&request).await?.ok_or_else(|| Error::unsupported(&request))?;
         // A repeated send finds the money that was set aside the first time.
-        let purse = call.idempotency_key.clone().unwrap_or_else(|| TaskId::generate().to_string());
+        let purse = call.idempotency_key.get_or_insert_with(|| TaskId::generate().to_string()).clone();
+        self.0.acting.child = Some(Arc::new(child_of(&self.0.route.target, &subject, &purse)));
         let budget = self.fund(&purse, cents, &request, &subject).await?;
         let is_small = subject.arguments.to_string().len() <= MAX_KEPT_ARGUMENT_BYTES;
         let arguments = if is_small { Value::clone(&subject.arguments) } else { Value::Null };
         let errand = Errand { action: subject.action.to_string(), arguments, budget, purse };
         self.take_up(&errand);
-        let response = self.pass_and_tend(&subject.action, true, call, request).await?;
+        let response = self.pass_and_track(call, request).await?;
         Ok((errand, response))
     }
 
@@ -93,7 +85,7 @@ impl Relay {
         if let Some(task) = request.task_id() {
             self.0.outbound.subjects.remember(&self.0.route.target, task, subject.clone());
         }
-        self.pass_and_tend(&subject.action, false, call, request).await
+        self.pass_and_track(call, request).await
     }
 
     pub(crate) async fn pass(self, call: Call<()>, request: Request) -> Result<Response, Error> {
@@ -105,27 +97,20 @@ impl Relay {
         self.refuse_about(request, None, reason).await
     }
 
-    async fn pass_and_tend(
-        self,
-        action: &str,
-        is_new: bool,
-        call: Call<()>,
-        request: Request,
-    ) -> Result<Response, Error> {
+    /// Spares the parent's end the cancel of a child that is seen to be over.
+    async fn pass_and_track(self, call: Call<()>, request: Request) -> Result<Response, Error> {
         let response = self.0.handle(call, request).await?;
-        let Guard { outbound, route, acting, .. } = self.0;
+        let Guard { route, acting, .. } = self.0;
         let Some(parent) = acting.mandate else { return Ok(response) };
-        let (outbound, action) = (Outbound(outbound), action.to_owned());
-        let mut ward = Ward { outbound, parent, agent: route.target, action, is_new };
         match response {
             Response::Reply(Reply::Task(ref task)) | Response::Task(ref task) => {
-                ward.tend(&task.id, task.status.state).await?;
+                disown_if_ended(&parent, &route.target, &task.id, task.status.state).await;
                 Ok(response)
             }
             Response::Stream(mut events) => Ok(Response::Stream(Box::pin(async_stream::try_stream! {
                 while let Some(event) = events.next().await.transpose()? {
                     if let Some((task, state)) = event.update.task_id().zip(event.update.state()) {
-                        ward.tend(task, state).await?;
+                        disown_if_ended(&parent, &route.target, task, state).await;
                     }
                     yield event;
                 }
@@ -182,24 +167,9 @@ impl Relay {
     }
 }
 
-impl Ward {
-    async fn tend(&mut self, task: &TaskId, state: TaskState) -> Result<(), Error> {
-        let child = Child::new(self.agent.as_str(), &*self.action, task.clone());
-        let unrecorded = |error: RunError| {
-            Error::new(ErrorKind::ConnectionLost, format!("the call could not be recorded: {error}"))
-        };
-        match (std::mem::take(&mut self.is_new), state.is_terminal()) {
-            (true, false) => match self.parent.run.adopt(&child).await {
-                Ok(true) => Ok(()),
-                Ok(false) => self.outbound.cancel_child(&child).await,
-                Err(error) => self.outbound.cancel_child(&child).await.and(Err(unrecorded(error))),
-            },
-            (false, true) => {
-                // If this fails, the parent's end only cancels a task that is over.
-                self.parent.unjournaled_step().await.record_end_of(&child, ()).await.ok();
-                Ok(())
-            }
-            _ => Ok(()),
-        }
+async fn disown_if_ended(parent: &Mandate, agent: &SpiffeId, task: &TaskId, state: TaskState) {
+    if state.is_terminal() {
+        // If this fails, the parent's end only cancels a task that is over.
+        parent.run.disown(&Child::new(agent.as_str(), "", task.clone())).await.ok();
     }
 }

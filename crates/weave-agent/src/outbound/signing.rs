@@ -8,7 +8,7 @@ use weave_a2a::{
     TaskId, Update,
 };
 
-use super::guard::Guard;
+use super::{adoption::Callee, guard::Guard};
 use crate::{
     CHAIN_EXTENSION, awaits_renewal,
     delegation::{self, Rights},
@@ -59,8 +59,9 @@ impl Guard {
         let is_external = self.outbound.roster.external(&self.route.target).is_some();
         if is_external || Client::new(remote.clone()).card().await?.extension(CHAIN_EXTENSION).is_none() {
             self.acting.confirm().await?;
-            return remote.handle(call, request).await;
+            return self.send_to(Callee::Other, remote, call, request).await;
         }
+        let callee = Callee::Weave { deadline: rights.deadline };
         call.idempotency_key.get_or_insert_with(|| TaskId::generate().to_string());
         let mut tries = 0;
         loop {
@@ -71,7 +72,7 @@ impl Guard {
                 send.metadata.insert(CHAIN_EXTENSION.into(), chain);
             }
             tries += 1;
-            match remote.handle(call.clone(), request.clone()).await {
+            match self.send_to(callee, remote, call.clone(), request.clone()).await {
                 // The callee was out of reach for longer than the links lasted.
                 Err(error)
                     if tries < SIGNING_TRIES

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, future::BoxFuture};
+use futures::{StreamExt, TryFutureExt, future::BoxFuture};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -35,6 +35,8 @@ pub(crate) type Listener = Arc<dyn Fn(Update) -> BoxFuture<'static, ()> + Send +
 pub(super) struct Watching<'a> {
     watch: &'a Watch,
     heard_at: Instant,
+    /// A child that waits for a person has nothing to say.
+    is_excused: bool,
     /// The fingerprints of the status and the artifacts at the last look.
     seen: Option<[String; 2]>,
 }
@@ -53,7 +55,7 @@ impl Watch {
     }
 
     pub(super) fn begin(&self) -> Watching<'_> {
-        Watching { watch: self, heard_at: Instant::now(), seen: None }
+        Watching { watch: self, heard_at: Instant::now(), is_excused: false, seen: None }
     }
 
     pub(crate) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, CallError> {
@@ -66,9 +68,17 @@ impl Watch {
 }
 
 impl Watching<'_> {
+    pub(super) fn excuse_silence(&mut self, is_excused: bool) {
+        (self.is_excused, self.heard_at) = (is_excused, Instant::now());
+    }
+
+    fn inactivity(&self) -> Option<Duration> {
+        self.watch.inactivity.filter(|_| !self.is_excused)
+    }
+
     /// `None` if the stream ends, breaks or stays silent for too long, or if the call is stopped.
     pub(super) async fn next(&mut self, events: &mut EventStream) -> Option<Update> {
-        let Watch { inactivity, listener, .. } = self.watch;
+        let (inactivity, listener) = (self.inactivity(), &self.watch.listener);
         let hearing = async {
             let update =
                 timeout(inactivity.unwrap_or(Duration::MAX), events.next()).await.ok()??.ok()?.update;
@@ -94,7 +104,7 @@ impl Watching<'_> {
                 self.heard_at = Instant::now();
             }
         }
-        match self.watch.inactivity {
+        match self.inactivity() {
             Some(limit) if self.heard_at.elapsed() >= limit => Err(CallError::Inactive(limit)),
             _ => Ok(()),
         }
@@ -105,7 +115,7 @@ impl Watching<'_> {
         if !self.watch.stays_awake() {
             return step.wait_until(moment).await;
         }
-        let longest = self.watch.inactivity.map_or(Duration::MAX, |limit| limit / LOOKS_PER_LIMIT);
+        let longest = self.inactivity().map_or(Duration::MAX, |limit| limit / LOOKS_PER_LIMIT);
         tokio::time::sleep(moment.remaining().min(longest)).await;
     }
 }
@@ -114,12 +124,13 @@ impl Prepared {
     /// Has our own guard decide the call, and sends nothing.
     ///
     /// The answer is journaled: a replay must get past it to reach the calls that were made.
-    pub(super) async fn rehearse(self, acting: Acting, step: Step) -> Result<(), CallError> {
+    pub(super) async fn rehearse(self, acting: Acting, limit: Duration, step: Step) -> Result<(), CallError> {
         let answer = match step.recorded::<Recorded>().await {
             Some(answer) => answer,
             None => {
-                let answer = self.try_policy(acting).await.map(|()| Value::Null).map_err(CallError::from);
-                step.record(Recorded::try_from(answer)?).await?
+                let asking = || self.clone().try_policy(acting.clone()).err_into();
+                let answer = self.watch.with_retries(&acting, limit, asking).await;
+                step.record(Recorded::try_from(answer.map(|()| Value::Null))?).await?
             }
         };
         Result::<Value, CallError>::from(answer).map(drop)

@@ -1,3 +1,10 @@
+mod answers;
+mod cancels;
+pub(crate) mod foreign;
+mod line;
+mod outages;
+mod waits;
+
 use std::time::Duration;
 
 use serde_json::json;

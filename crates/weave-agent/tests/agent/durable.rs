@@ -29,7 +29,7 @@ use crate::world::{Member, World, ask, id, next, task, until};
 /// One process's way to a shared store. Cutting it is a crash, or a stall if it is mended later.
 pub(crate) struct Cable {
     store: Arc<MemoryStore>,
-    is_cut: AtomicBool,
+    pub(crate) is_cut: AtomicBool,
     finds_nothing_due: AtomicBool,
 }
 

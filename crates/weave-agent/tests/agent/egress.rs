@@ -1,5 +1,6 @@
 //! The calls of a sidecar's upstream: their chain, their tokens and whose their tasks are.
 
+mod cancels;
 mod children;
 mod rig;
 mod trace;

@@ -56,7 +56,16 @@ impl World {
     }
 
     pub(crate) fn place(&self, name: &str, agent: &RunningAgent) {
-        self.addresses.lock().insert(id(name), agent.local_addr().try_into().unwrap());
+        self.place_at(name, agent.local_addr());
+    }
+
+    pub(crate) fn place_at(&self, name: &str, address: std::net::SocketAddr) {
+        self.addresses.lock().insert(id(name), address.try_into().unwrap());
+    }
+
+    /// The same trust domain, with addresses of its own.
+    pub(crate) fn apart(&self) -> Self {
+        Self { ca: self.ca.clone(), addresses: Arc::default() }
     }
 }
 

@@ -156,7 +156,7 @@ impl Dispatch<'_> {
     }
 
     async fn call_agent(&self, agent: &str, capability: &str, input: &Value) -> Result<Told> {
-        let call = self.ctx.call::<_, Value>(agent, capability, input).timeout(self.tools.call_timeout);
+        let call = self.ctx.call::<_, Value>(agent, capability, input).work_timeout(self.tools.call_timeout);
         match self.budget.into_iter().fold(call, |call, cents| call.budget(cents)).await {
             Err(error @ CallError::Journal(_)) => Err(error.into()),
             done => Ok(done.map_err(|error| describe(&error))),

@@ -2,6 +2,7 @@
 
 use weave::a2a::{Reply, Task, TaskState};
 
+use super::transcript::show_last_words;
 use crate::{
     failure::{Failure, Kind},
     output::{Output, note},
@@ -48,10 +49,7 @@ impl Conclusion<'_> {
         let again = format!("weave call {} {}", self.target, self.capability);
         let status = match task.status.state {
             TaskState::Completed => {
-                // Some agents give their answer as the last status message.
-                if task.artifacts.is_empty() && said.is_some() {
-                    out.line(task.status.text())?;
-                }
+                show_last_words(task, out)?;
                 Status::Done
             }
             TaskState::InputRequired => {

@@ -116,7 +116,7 @@ async fn follow(
             break;
         }
     }
-    Ok(())
+    transcript.find_answer(client, out).await
 }
 
 /// The card is read only after a refusal, so that nothing is sent before our own policy has allowed the call.

@@ -1,7 +1,7 @@
 //! Shows a task as its events arrive: results on standard output, progress on standard error.
 
 use serde::Serialize;
-use weave::a2a::{Content, Part, Reply, Task, TaskStatus, Update};
+use weave::a2a::{Client, Content, Part, Reply, Task, TaskStatus, Update};
 
 use crate::{
     failure::{Failure, Kind},
@@ -59,6 +59,13 @@ impl Transcript {
         Ok(())
     }
 
+    /// Looks in the task's history if its answer is nowhere else.
+    pub(crate) async fn find_answer(&mut self, client: &Client, out: &mut Output) -> Result<(), Failure> {
+        let Some(task) = self.task().filter(|task| task.lacks_answer()) else { return Ok(()) };
+        let task = client.with_answer(task.clone()).await?;
+        self.show(Update::Task(task), out)
+    }
+
     pub(crate) fn task(&self) -> Option<&Task> {
         match &self.reply {
             Some(Reply::Task(task)) => Some(task),
@@ -101,8 +108,20 @@ impl Transcript {
     }
 }
 
+/// Shows what a completed task's answer has beyond its artifacts.
+pub(super) fn show_last_words(task: &Task, out: &mut Output) -> Result<(), Failure> {
+    let mut silent = task.clone();
+    silent.status.message = None;
+    let shown = silent.answer();
+    for piece in task.answer().into_iter().filter(|piece| !shown.contains(piece)) {
+        show_parts(&[piece], out)?;
+        out.end_line()?;
+    }
+    Ok(())
+}
+
 fn show_parts(parts: &[Part], out: &mut Output) -> Result<(), Failure> {
-    parts.iter().try_for_each(|part| match &part.content {
+    parts.iter().filter(|part| !part.is_thought()).try_for_each(|part| match &part.content {
         Content::Text(text) => out.text(text),
         Content::Data(_) => out.data(&part.data()),
         Content::Url(url) => out.line(url),

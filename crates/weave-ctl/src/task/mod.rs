@@ -57,7 +57,8 @@ pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output)
 async fn get(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let deadline = args.timeout.start();
     let client = args.task.target.client(config, deadline).await?;
-    let task = deadline.bound(client.get_task(args.task.id())).await?;
+    let reading = async { client.with_answer(client.get_task(args.task.id()).await?).await };
+    let task = deadline.bound(reading).await?;
     out.line(list::row(&task))?;
     Transcript::default().show(Update::Task(task.clone()), out)?;
     args.task.conclusion().of(&task, out)

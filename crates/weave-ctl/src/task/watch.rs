@@ -30,7 +30,11 @@ pub(super) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
     let deadline = Deadline::after(args.timeout);
     let client = args.task.target.client(config, deadline).await?;
     let mut transcript = Transcript::default();
-    let followed = deadline.bound(follow(&client, args.task.id(), &mut transcript, out)).await;
+    let following = async {
+        follow(&client, args.task.id(), &mut transcript, out).await?;
+        transcript.find_answer(&client, out).await
+    };
+    let followed = deadline.bound(following).await;
     let reply = transcript.into_reply();
     let waits = matches!(&reply, Some(Reply::Task(task)) if task.status.state.is_interrupted());
     // When time runs out on a task that waits for someone, the agent is not at fault.

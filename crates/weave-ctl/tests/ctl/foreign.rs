@@ -89,6 +89,22 @@ async fn an_agent_that_does_not_stream_is_called_plainly_and_each_artifact_gets_
 }
 
 #[tokio::test]
+async fn an_answer_is_printed_from_the_status_or_the_history_and_a_thought_is_not() {
+    let mut answer = Message::agent("hmm");
+    answer.parts[0].metadata.insert("adk_thought".into(), true.into());
+    answer.parts.push(serde_json::json!(42).into());
+    let done = task("t-1", TaskState::Completed);
+    let (mut in_status, mut in_history, mut in_artifact) = (done.clone(), done.clone(), done);
+    in_status.status.message = Some(answer.clone());
+    in_history.history.push(answer.clone());
+    in_artifact.artifacts.push(Artifact::new("a", ""));
+    in_artifact.artifacts[0].parts = answer.parts;
+    for done in [in_status, in_history, in_artifact] {
+        assert_eq!(call(Script::DoesNotStream(done)).await.exits(0).stdout, "42\n");
+    }
+}
+
+#[tokio::test]
 async fn a_direct_answer_is_printed() {
     assert_eq!(call(Script::Streams(Update::Message(Message::agent("hi")))).await.exits(0).stdout, "hi\n");
 }

@@ -2,8 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use backon::{ExponentialBuilder, Retryable};
-use futures::future::join_all;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 use weave_a2a::{Error, Message, TaskState};
@@ -15,6 +13,9 @@ use crate::{
     log::{Head, Lease, Write},
     signals::Listener,
 };
+
+/// It must leave time for the last write of a stop.
+const LAST_CANCELS: Duration = Duration::from_secs(2);
 
 /// A task's first run, whose caller is at hand.
 pub(super) type Start<E> = Box<(<E as Executor>::Caller, Message)>;
@@ -122,20 +123,24 @@ impl<E: Executor> Engine<E> {
                 let _pin = pin.or_else(|| self.pin(&head));
                 self.run(hold, &mut watch, head, start.take()).await?
             } else if is_leaving || !head.has_errands() {
+                if is_leaving && head.has_due_cancel() {
+                    // There may be no next process, or it may not have our store.
+                    let last_try = Box::pin(self.try_due_cancels(hold, &head));
+                    tokio::time::timeout(LAST_CANCELS, last_try).await.ok();
+                }
                 let release = |now: &Head| {
                     let mut write = now.appending([])?;
                     write.head.lease = None;
                     Ok(Some(write).filter(|_| is_leaving || !(now.is_runnable() || now.has_errands())))
                 };
                 hold.write(release).await?
-            } else if head.state.is_terminal() && !head.children.is_empty() {
-                let Some(()) = handing_over.run_until_cancelled(Box::pin(self.cancel_children(&head))).await
-                else {
-                    continue;
-                };
-                hold.amend(|head| head.children.clear()).await?
+            } else if head.has_due_cancel() {
+                let trying = Box::pin(self.try_due_cancels(hold, &head));
+                let Some(after) = handing_over.run_until_cancelled(trying).await else { continue };
+                after?
             } else {
-                let timer = head.parked_until.map_or(Duration::MAX, |until| until.remaining());
+                let next = head.parked_until.into_iter().chain(head.next_cancel()).min();
+                let timer = next.map_or(Duration::MAX, |moment| moment.remaining());
                 let changed = tokio::time::timeout(timer, watch.until(|now| now.version > head.version));
                 handing_over.run_until_cancelled(changed).await;
                 continue;
@@ -149,19 +154,5 @@ impl<E: Executor> Engine<E> {
 
     pub(super) fn can_hand_over(&self, head: &Head) -> bool {
         head.is_durable && self.0.tasks.log.is_persistent()
-    }
-
-    /// Tries for about two minutes; a child that cannot be told by then runs to its own end.
-    async fn cancel_children(&self, head: &Head) {
-        let pauses = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(500))
-            .with_max_times(8)
-            .with_jitter();
-        let cancels = head.children.iter().map(|child| async move {
-            if let Err(error) = (|| self.0.executor.cancel_child(child)).retry(pauses).await {
-                tracing::warn!(?child, %error, "a child task could not be canceled");
-            }
-        });
-        join_all(cancels).await;
     }
 }

@@ -1,6 +1,7 @@
 mod announce;
 mod approvals;
 mod attend;
+mod cancel;
 mod deliver;
 mod list;
 mod push;

@@ -39,7 +39,7 @@ impl<E: Executor> Engine<E> {
                 let (caller, message) = *start;
                 let run = Run::new(hold.clone(), &head, message, Journal::default(), self.on_wake(hold));
                 let execution = self.0.executor.execute(caller, run.clone());
-                self.supervise(&run, execution, watch, &head).await?
+                self.supervise(hold, &run, execution, watch, &head).await?
             }
             None => Box::pin(self.resume(hold, watch, &head)).await?,
         };
@@ -83,7 +83,7 @@ impl<E: Executor> Engine<E> {
             Journal::load(hold, &head).await?,
             self.on_wake(hold),
         );
-        self.supervise(&run, self.0.executor.execute(caller, run.clone()), watch, &head).await
+        self.supervise(hold, &run, self.0.executor.execute(caller, run.clone()), watch, &head).await
     }
 
     fn on_wake(&self, hold: &Arc<Hold>) -> OnWake {
@@ -101,6 +101,7 @@ impl<E: Executor> Engine<E> {
 
     async fn supervise(
         &self,
+        hold: &Hold,
         run: &Run,
         execution: BoxFuture<'_, Outcome>,
         watch: &mut Watch<'_>,
@@ -108,9 +109,11 @@ impl<E: Executor> Engine<E> {
     ) -> Result<Stop, RunError> {
         let can_hand_over = self.can_hand_over(head);
         let mut execution = AssertUnwindSafe(execution).catch_unwind();
+        // Dropped before the execution, whose open calls must not take a parking for their own end.
+        let _retirement = run.retire_on_drop();
         let stop = tokio::select! {
             biased;
-            ended = watch.until(|head| head.state.is_terminal()) => ended.map(|head| {
+            ended = self.until_ended(hold, watch) => ended.map(|head| {
                 run.leave_in(head.state);
                 Stop::Dropped
             }),
@@ -135,9 +138,18 @@ impl<E: Executor> Engine<E> {
             Ok(Stop::Parked(_)) => run.leave_in(TaskState::Working),
             _ => {}
         }
-        drop(execution);
-        run.retire();
         stop
+    }
+
+    /// Meanwhile it cancels the children that the run abandons.
+    async fn until_ended(&self, hold: &Hold, watch: &mut Watch<'_>) -> Result<Head, RunError> {
+        // Most tasks abandon none, and should not carry the room for it.
+        watch.until(|head| head.state.is_terminal() || head.next_cancel().is_some()).await?;
+        tokio::select! {
+            biased;
+            ended = watch.until(|head| head.state.is_terminal()) => ended,
+            Err(error) = async { Box::pin(self.cancel_children(hold)).await } => Err(error),
+        }
     }
 }
 

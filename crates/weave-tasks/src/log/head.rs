@@ -202,11 +202,12 @@ impl Head {
     pub fn wake_at(&self) -> Option<Timestamp> {
         let own = match self.parked_until {
             _ if self.lease.is_some() => return None,
-            _ if self.has_backlog() => Some(self.entry_time),
+            _ if self.has_deliveries() => Some(self.entry_time),
             _ if self.state.is_terminal() => None,
             until => until.or(Some(self.entry_time)),
         };
-        own.into_iter().chain(self.next_announcement().map(|(_, next)| next.next_try)).min()
+        let announcement = self.next_announcement().map(|(_, next)| next.next_try);
+        own.into_iter().chain(announcement).chain(self.next_cancel()).min()
     }
 
     /// The undelivered announcement that is to be tried first, with the ID of its request, which is open.
@@ -227,23 +228,23 @@ impl Head {
 
     /// When it ended, once nothing is left to do for it.
     pub fn ended_at(&self) -> Option<Timestamp> {
-        (self.state.is_terminal() && self.lease.is_none() && !self.has_errands()).then_some(self.status_time)
+        (self.state.is_terminal() && self.lease.is_none() && self.wake_at().is_none())
+            .then_some(self.status_time)
     }
 
     pub(crate) fn is_runnable(&self) -> bool {
         !self.state.is_terminal() && self.parked_until.is_none_or(|until| until <= Timestamp::now())
     }
 
-    /// Whether there is work for it beside its executor's.
+    /// Whether there is work for it now beside its executor's.
     pub(crate) fn has_errands(&self) -> bool {
-        self.has_backlog()
+        self.has_deliveries()
+            || self.has_due_cancel()
             || self.next_announcement().is_some_and(|(_, next)| next.next_try <= Timestamp::now())
     }
 
-    /// The errands that do not depend on the time.
-    fn has_backlog(&self) -> bool {
+    fn has_deliveries(&self) -> bool {
         self.webhooks.iter().any(|webhook| webhook.position < self.length)
-            || self.state.is_terminal() && !self.children.is_empty()
     }
 }
 

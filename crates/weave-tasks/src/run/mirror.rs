@@ -5,7 +5,7 @@
 use weave_a2a::{ArtifactUpdate, Message, Role, Task, TaskState};
 
 use super::{Run, RunError, Wait, activity::Awaited};
-use crate::{Child, log::Head, record::Record};
+use crate::{log::Head, record::Record};
 
 impl Run {
     /// The task as its caller sees it now.
@@ -48,12 +48,6 @@ impl Run {
     pub async fn publish_artifact(&self, chunk: &ArtifactUpdate) -> Result<(), RunError> {
         let ArtifactUpdate { ref artifact, append, last_chunk, .. } = *chunk;
         self.publish(|_| Record::Artifact { artifact: artifact.clone(), append, last_chunk }).await
-    }
-
-    /// Gives up an [adopted](Self::adopt) child that has ended.
-    #[doc(hidden)]
-    pub async fn disown(&self, child: &Child) -> Result<(), RunError> {
-        self.0.hold.amend(|head| head.children.retain(|other| other != child)).await.map(drop)
     }
 
     async fn publish(&self, record: impl Fn(&Head) -> Record) -> Result<(), RunError> {

@@ -1,5 +1,6 @@
 mod activity;
 mod approval;
+mod children;
 mod error;
 mod inbox;
 mod journal;
@@ -25,13 +26,12 @@ use self::{activity::Activity, inbox::Inbox};
 pub(crate) use self::{activity::Wait, journal::Journal};
 pub use self::{approval::ApprovalStatus, error::RunError, step::Step};
 use crate::{
-    Child, Outcome, Readmission,
+    Outcome, Readmission,
     hold::Hold,
     log::{Head, Write},
 };
 
 pub(crate) const READMISSION_PAUSE: Duration = Duration::from_secs(2);
-const MAX_CHILDREN: usize = 1024;
 
 /// An executor's hold on its task. Each method returns once what it wrote is saved.
 ///
@@ -132,27 +132,6 @@ impl Run {
         Ok(())
     }
 
-    /// Has `child` canceled if this task ends first. False if it has ended already, so nobody will.
-    #[doc(hidden)]
-    pub async fn adopt(&self, child: &Child) -> Result<bool, RunError> {
-        let adopt = |head: &Head| {
-            if head.state.is_terminal() {
-                return Err(RunError::Ended);
-            }
-            if head.children.len() >= MAX_CHILDREN {
-                return Err(RunError::TooMany("open calls", MAX_CHILDREN));
-            }
-            let mut write = head.appending([])?;
-            write.head.children.push(child.clone());
-            Ok(Some(write).filter(|_| !head.children.contains(child)))
-        };
-        let hold = &self.0.hold;
-        match hold.write(adopt).await {
-            Err(RunError::Ended) if hold.read().await?.state.is_terminal() => Ok(false),
-            written => written.map(|_| true),
-        }
-    }
-
     /// Ends the task from within, past any error handling of the executor's. It never returns.
     async fn abort<T>(&self, outcome: Outcome) -> T {
         self.0.activity.send_modify(|activity| activity.abort(outcome));
@@ -169,8 +148,15 @@ impl Run {
         self.0.left_in.get_or_init(|| state);
     }
 
-    pub(crate) fn retire(&self) {
-        self.0.is_over.store(true, Ordering::Relaxed);
+    /// Marks the run as over when the guard is dropped.
+    pub(crate) fn retire_on_drop(&self) -> impl Drop + Send {
+        struct Guard<'a>(&'a AtomicBool);
+        impl Drop for Guard<'_> {
+            fn drop(&mut self) {
+                self.0.store(true, Ordering::Relaxed);
+            }
+        }
+        Guard(&self.0.is_over)
     }
 
     /// Runs `work` to its end even if the executor is dropped. A drain waits for it.

@@ -164,7 +164,7 @@ impl Step {
         child: &crate::Child,
         result: T,
     ) -> Result<T, RunError> {
-        self.record_with(result, |_| Ok(Vec::new()), |head| head.children.retain(|other| other != child))
+        self.record_with(result, |_| Ok(Vec::new()), |head| head.children.retain(|other| !other.is(child)))
             .await
     }
 

@@ -241,6 +241,10 @@ impl fmt::Debug for Transport {
 fn judge(outcome: &Outcome, repeat: Repeat) -> (Verdict, bool) {
     let safe = repeat == Repeat::Safe;
     match outcome {
+        // A peer that names a wait is there, and its caller decides whether to wait that long.
+        Ok(response) if response.status() == 503 && response.headers().contains_key("retry-after") => {
+            (Verdict::Healthy, false)
+        }
         Ok(response) if matches!(response.status().as_u16(), 502..=504) => (Verdict::Failing, safe),
         Ok(_) => (Verdict::Healthy, false),
         Err(TransportError::Unreachable { .. } | TransportError::PeerWithoutIdentity { .. }) => {

@@ -32,7 +32,7 @@ impl Default for ClientSettings {
             backoff_base: Duration::from_millis(100),
             backoff_max: Duration::from_secs(30),
             failure_threshold: 5,
-            recovery_timeout: Duration::from_secs(30),
+            recovery_timeout: Duration::from_secs(1),
             keep_alive_interval: Duration::from_secs(20),
             keep_alive_timeout: Duration::from_secs(10),
         }
@@ -77,7 +77,7 @@ impl ClientSettings {
     }
 
     /// How many calls to a target must fail in a row to open its circuit, and how long it then stays
-    /// open. 5 and 30 s by default.
+    /// open before each probe. 5 and 1 s by default.
     pub fn breaker(self, failure_threshold: u32, recovery_timeout: Duration) -> Self {
         Self { failure_threshold: failure_threshold.max(1), recovery_timeout: span(recovery_timeout), ..self }
     }

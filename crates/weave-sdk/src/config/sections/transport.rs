@@ -16,7 +16,7 @@ use crate::config::{
 const DEFAULT_BACKOFF_BASE: Duration = Duration::from_millis(100);
 const DEFAULT_BACKOFF_MAX: Duration = Duration::from_secs(30);
 const DEFAULT_FAILURE_THRESHOLD: u32 = 5;
-const DEFAULT_RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_RECOVERY_TIMEOUT: Duration = Duration::from_secs(1);
 
 choice!(TlsVersion { V13 = "1.3" } refuse {
     "1.2" => "TLS 1.2 is not offered: it sends certificates, and so identities, in the clear; use 1.3",
@@ -63,7 +63,7 @@ struct Pool {
 struct Breaker {
     /// Failures in a row that open a peer's circuit. Default: 5.
     failure_threshold: Option<Count>,
-    /// How long the circuit stays open. Default: 30.
+    /// How long the circuit stays open before each probe. Default: 1.
     recovery_timeout_seconds: Option<Seconds<1000>>,
 }
 

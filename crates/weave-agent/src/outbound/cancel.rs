@@ -1,0 +1,109 @@
+//! One try at canceling a task's child, under the policy input that its call had.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::time::timeout;
+use weave_a2a::{Client, Error, ErrorKind, ListTasks, TaskId};
+use weave_id::SpiffeId;
+use weave_tasks::Child;
+
+use super::{Outbound, child::REQUEST_TIMEOUT};
+use crate::{
+    CHAIN_EXTENSION,
+    delegation::{Behalf, task_alias},
+    vigil::Subject,
+};
+
+/// A child is saved again with each write of its parent, so little of its input is kept.
+const MAX_KEPT_ARGUMENT_BYTES: usize = 4 << 10;
+const MAX_SEARCHED_PAGES: usize = 10;
+
+/// The child that a send with this idempotency key starts.
+pub(super) fn child_of(agent: &SpiffeId, subject: &Subject, key: &str) -> Child {
+    let mut child = Child::new(agent.as_str(), &*subject.action, TaskId::default());
+    (child.key, child.arguments) = (key.to_owned(), Some(abridged(&subject.arguments)));
+    child
+}
+
+impl Outbound {
+    /// Fails only if another try might help. `TaskNotFound` says that the send has not arrived, or not yet.
+    pub(crate) async fn cancel_child(&self, child: &Child, behalf: Behalf) -> Result<(), Error> {
+        let canceled = timeout(REQUEST_TIMEOUT, self.find_and_cancel(child, behalf)).await;
+        use ErrorKind::{MethodNotFound, TaskNotCancelable, TaskNotFound, UnsupportedOperation};
+        match canceled.map_err(|_| Error::new(ErrorKind::Unreachable, "no answer in time"))? {
+            Err(error) if error.kind() == TaskNotFound && child.is_named() => Ok(()),
+            Err(error)
+                if matches!(error.kind(), MethodNotFound | TaskNotCancelable | UnsupportedOperation) =>
+            {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn find_and_cancel(&self, child: &Child, behalf: Behalf) -> Result<(), Error> {
+        let route = self.route(&child.agent).map_err(Error::internal)?;
+        let (target, client) = (route.target.clone(), self.guarded(route));
+        let is_external = self.0.roster.external(&target).is_some();
+        let task = if child.is_named() {
+            child.task.clone()
+        } else if !is_external && client.card().await?.extension(CHAIN_EXTENSION).is_some() {
+            task_alias(&child.key, behalf.chain.first())
+        } else {
+            task_with_message(&client, &child.key).await?
+        };
+        let arguments = child.arguments.clone().unwrap_or_default();
+        let stored = Subject { action: child.action.as_str().into(), arguments, behalf };
+        self.0.subjects.remember_chain(&target, &task, stored);
+        client.cancel_task(task).await.map(drop)
+    }
+}
+
+/// A call's message has its key for an ID, and most agents keep that message in the task's history.
+async fn task_with_message(client: &Client, message_id: &str) -> Result<TaskId, Error> {
+    use ErrorKind::{ConnectionLost, RateLimited, Unavailable, Unreachable, Untrusted};
+    let mut list = ListTasks::default();
+    (list.page_size, list.history_length) = (Some(100), Some(i32::MAX));
+    for _ in 0..MAX_SEARCHED_PAGES {
+        let page = match client.list_tasks(list.clone()).await {
+            Ok(page) => page,
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ConnectionLost | RateLimited | Unavailable | Unreachable | Untrusted
+                ) =>
+            {
+                return Err(error);
+            }
+            Err(_) => break,
+        };
+        let mut tasks = page.tasks.into_iter();
+        if let Some(task) = tasks.find(|task| task.history.iter().any(|said| said.message_id == message_id)) {
+            return Ok(task.id);
+        }
+        list.page_token = page.next_page_token;
+        if list.page_token.is_empty() {
+            break;
+        }
+    }
+    Err(Error::task_not_found())
+}
+
+/// Of a large object the smallest members are kept, since those are what rules compare.
+fn abridged(arguments: &Arc<Value>) -> Arc<Value> {
+    let size = |value: &Value| value.to_string().len();
+    if size(arguments) <= MAX_KEPT_ARGUMENT_BYTES {
+        return arguments.clone();
+    }
+    let Some(members) = arguments.as_object() else { return Arc::default() };
+    let mut members: Vec<_> =
+        members.iter().map(|(name, value)| (name.len() + size(value), name, value)).collect();
+    members.sort_by_key(|(size, ..)| *size);
+    let mut room = MAX_KEPT_ARGUMENT_BYTES;
+    let kept = members.into_iter().map_while(|(size, name, value)| {
+        room = room.checked_sub(size)?;
+        Some((name.clone(), value.clone()))
+    });
+    Arc::new(Value::Object(kept.collect()))
+}

@@ -1,0 +1,157 @@
+//! `front`, which can be restarted, calls `back` over a connection that a test can disturb.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, copy},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinSet,
+};
+use tokio_util::task::AbortOnDropHandle;
+use weave_a2a::{Client, ListTasks, Task, TaskId, TaskState};
+use weave_agent::{Approval, Capability, Context, OutboundSettings, Ruling, RunningAgent};
+use weave_tasks::{Limits, MemoryStore};
+
+use crate::{
+    durable::Cable,
+    world::{Member, World, ask, task, until},
+};
+
+/// The default limit of `front`'s calls.
+pub(super) const LIMIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Link {
+    Up,
+    Down,
+    /// Requests arrive, and their answers do not.
+    OneWay,
+}
+
+pub(super) struct Line {
+    pub(super) world: World,
+    pub(super) front: Member,
+    pub(super) back: Member,
+    pub(super) link: watch::Sender<Link>,
+    /// Reaches `back` as `front`, whatever the link does.
+    direct: Client,
+    store: Arc<MemoryStore>,
+    _running: (RunningAgent, AbortOnDropHandle<()>),
+}
+
+/// Dropping it is a crash: nothing more is saved.
+pub(super) struct Front {
+    _agent: RunningAgent,
+    cable: Arc<Cable>,
+}
+
+impl Drop for Front {
+    fn drop(&mut self) {
+        self.cable.is_cut.store(true, SeqCst);
+    }
+}
+
+impl Line {
+    pub(super) async fn new() -> Self {
+        let world = World::new();
+        let (front, back) = (world.member("front"), world.member("back"));
+        let deploy = Capability::new("deploy", |ctx: Context, _: Value| async move {
+            let approval = Approval::of(&"deploy").approvers("spiffe://example.org/agent/reviewer");
+            Ok(ctx.approval(approval).await?.is_approved())
+        });
+        let builder = back.builder().capabilities(back.capabilities()).capability(deploy.durable());
+        let agent = back.start(builder).await;
+        let apart = world.apart();
+        apart.place("back", &agent);
+        let direct = apart.member("front").outbound().client("back").unwrap();
+        let (link, state) = watch::channel(Link::Up);
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        world.place_at("back", listener.local_addr().unwrap());
+        let carrying = AbortOnDropHandle::new(tokio::spawn(carry(listener, agent.local_addr(), state)));
+        Self { world, front, back, link, direct, store: Arc::default(), _running: (agent, carrying) }
+    }
+
+    pub(super) async fn start(&self, job: Capability) -> Front {
+        self.start_with(LIMIT, job).await
+    }
+
+    pub(super) async fn start_with(&self, limit: Duration, job: Capability) -> Front {
+        let cable = Cable::to(&self.store);
+        let builder = (self.front.builder().capability(job).task_log(cable.clone()))
+            .task_limits(Limits::default().lease(Duration::from_secs(1)))
+            .outbound_settings(OutboundSettings::default().call_timeout(limit));
+        Front { _agent: self.front.start(builder).await, cable }
+    }
+
+    pub(super) fn alice(&self) -> Client {
+        self.world.member("alice").outbound().client("front").unwrap()
+    }
+
+    pub(super) async fn submit(&self, capability: &str, input: Value) -> TaskId {
+        let job = ask("job", json!([capability, input])).returning_immediately();
+        task(self.alice().send_message(job).await).id
+    }
+
+    pub(super) async fn ended(&self, job: &TaskId) -> Task {
+        let alice = self.alice();
+        let read = async || alice.get_task(job.clone()).await.unwrap();
+        until(async || read().await.status.state.is_terminal()).await;
+        read().await
+    }
+
+    /// Waits until `front`'s latest task at `back` is in that state.
+    pub(super) async fn child_is(&self, state: TaskState) {
+        until(async || self.children().await.first() == Some(&state)).await;
+    }
+
+    pub(super) async fn children(&self) -> Vec<TaskState> {
+        let page = self.direct.list_tasks(ListTasks::default()).await.unwrap();
+        page.tasks.iter().map(|task| task.status.state).collect()
+    }
+
+    pub(super) async fn approve(&self) {
+        let desk = self.world.member("reviewer").outbound().approvals("back").unwrap();
+        let request = desk.list("").await.unwrap().approvals.pop().expect("the request is gone");
+        desk.decide(Ruling::approve(request.id)).await.unwrap();
+    }
+}
+
+/// Calls the capability that its input names at `target`.
+pub(super) fn relay_to(target: &'static str) -> Capability {
+    Capability::new("job", move |ctx: Context, (capability, input): (String, Value)| async move {
+        Ok(ctx.call::<_, Value>(target, &capability, &input).await?)
+    })
+}
+
+async fn carry(listener: TcpListener, to: SocketAddr, state: watch::Receiver<Link>) {
+    let mut connections = JoinSet::new();
+    while let Ok((mut near, _)) = listener.accept().await {
+        let (mut state, current) = (state.clone(), state.clone());
+        connections.spawn(async move {
+            let mut far = TcpStream::connect(to).await?;
+            let ((mut requests, mut to_caller), (mut answers, mut to_callee)) = (near.split(), far.split());
+            let answering = async {
+                let mut buffer = [0; 4096];
+                while let length @ 1.. = answers.read(&mut buffer).await? {
+                    if *current.borrow() == Link::OneWay {
+                        std::future::pending::<()>().await;
+                    }
+                    to_caller.write_all(&buffer[..length]).await?;
+                }
+                std::io::Result::Ok(())
+            };
+            tokio::select! {
+                biased;
+                _ = state.wait_for(|link| *link == Link::Down) => Ok(()),
+                done = copy(&mut requests, &mut to_callee) => done.map(drop),
+                done = answering => done,
+            }
+        });
+    }
+}

@@ -1,0 +1,98 @@
+//! Delivers the cancels of a task's children. Each stays in the head until it needs no more tries, and the
+//! task holds no lease between two of them.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::timeout;
+use weave_a2a::{Error, ErrorKind, Timestamp};
+
+use super::{Engine, Origin};
+use crate::{Child, Executor, RunError, child::Cancel, hold::Hold, log::Head};
+
+/// For a child with no deadline. No approval request lasts longer.
+const LONGEST_EFFORT: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+/// The child can be approved from the moment that its agent is back, so the pauses stay short.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE_WHEN_DENIED: Duration = Duration::from_secs(3600);
+/// A send may arrive after its cancel. The pause doubles at each miss, so these take about a minute.
+const MAX_MISSES: u8 = 7;
+
+impl<E: Executor> Engine<E> {
+    /// Runs for as long as the lease lasts.
+    pub(super) async fn cancel_children(&self, hold: &Hold) -> Result<(), RunError> {
+        let mut watch = hold.watch();
+        loop {
+            let head = watch.current().await?;
+            if head.has_due_cancel() {
+                watch.saw(self.try_due_cancels(hold, &head).await?);
+            } else {
+                let pause = head.next_cancel().map_or(Duration::MAX, Timestamp::remaining);
+                timeout(pause, watch.until(|now| now.version > head.version)).await.ok().transpose()?;
+            }
+        }
+    }
+
+    /// Tries each once, and gives the head that records the outcomes.
+    pub(super) async fn try_due_cancels(&self, hold: &Hold, head: &Head) -> Result<Head, RunError> {
+        let origin = hold.patiently(|| self.origin(&hold.owner, &hold.id)).await?;
+        let now = Timestamp::now();
+        let tries = head.children.iter().filter_map(|child| {
+            let cancel = head.cancel_of(child).filter(|cancel| cancel.next_try <= now)?;
+            Some(self.try_cancel(head, &origin, child, cancel))
+        });
+        let tried = join_all(tries).await;
+        hold.amend(|head| {
+            head.children.retain_mut(|child| {
+                // One that has been named meanwhile is tried again, by its name.
+                let outcome = tried.iter().find(|(tried, _)| tried.is(child) && tried.task == child.task);
+                let Some((_, again)) = outcome else { return true };
+                child.cancel = *again;
+                again.is_some()
+            });
+        })
+        .await
+    }
+
+    /// Gives the next try, if one is needed.
+    async fn try_cancel<'a>(
+        &self,
+        head: &Head,
+        origin: &Origin,
+        child: &'a Child,
+        cancel: Cancel,
+    ) -> (&'a Child, Option<Cancel>) {
+        let Err(error) = self.0.executor.cancel_child(&head.owner, origin, child).await else {
+            return (child, None);
+        };
+        if child.deadline.unwrap_or(cancel.since.after(LONGEST_EFFORT)) <= Timestamp::now() {
+            tracing::warn!(?child, %error, "a child task could not be canceled before its deadline");
+            return (child, None);
+        }
+        if cancel.next_try == cancel.since && error.kind() != ErrorKind::TaskNotFound {
+            tracing::warn!(?child, %error, "a child task is not canceled yet; the cancel is kept");
+        }
+        (child, cancel.after(&error))
+    }
+}
+
+impl Cancel {
+    fn after(mut self, error: &Error) -> Option<Self> {
+        let now = Timestamp::now();
+        let age = Duration::from_millis(now.unix_millis().abs_diff(self.since.unix_millis()));
+        let pause = match error.kind() {
+            ErrorKind::TaskNotFound if self.misses >= MAX_MISSES => return None,
+            ErrorKind::TaskNotFound => {
+                self.misses += 1;
+                SHORTEST_PAUSE * (1 << (self.misses - 1))
+            }
+            // Policy may be mended, or a suspension lifted. Each try is an audited denial, so they thin out fast.
+            ErrorKind::PermissionDenied => (age / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE_WHEN_DENIED),
+            _ => {
+                (age / 100).max(error.retry_after().unwrap_or_default()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+            }
+        };
+        Some(Self { next_try: now.after(pause), ..self })
+    }
+}
