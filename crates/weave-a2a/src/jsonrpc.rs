@@ -191,9 +191,6 @@ pub(crate) fn open_answer(status: StatusCode, body: &[u8]) -> Result<&[u8], Erro
         Ok(Answer { jsonrpc, result, .. }) if status.is_success() && jsonrpc == "2.0" => {
             Ok(result.map_or("null", RawValue::get).as_bytes())
         }
-        _ => Err(Error::new(
-            by_status.unwrap_or(ErrorKind::InvalidAgentResponse),
-            format!("the agent answered HTTP {status} without a JSON-RPC response"),
-        )),
+        _ => Err(Error::not_a2a(status, "without a JSON-RPC response")),
     }
 }

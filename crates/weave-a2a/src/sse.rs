@@ -53,7 +53,7 @@ pub(crate) fn read(mut body: Body, max_event_bytes: usize) -> impl Stream<Item =
             for piece in chunk.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
                 let item = parser.feed(piece);
                 if parser.line.len() + parser.event.data.len() > max_event_bytes {
-                    Err(Error::invalid_response(format!("an event is over {max_event_bytes} bytes")))?;
+                    Err(Error::over_limit(format!("an event is over {max_event_bytes} bytes"), max_event_bytes))?;
                 }
                 if let Some(item) = item {
                     yield item;

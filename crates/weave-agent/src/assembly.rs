@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use http::Uri;
 use serde_json::json;
+use weave_a2a::Binding;
 use weave_identity::{Identity, VerifiedPeer};
 use weave_tasks::Engine;
 
@@ -73,16 +74,13 @@ impl AgentBuilder {
             .flat_map(|upstream| &upstream.skills)
             .map(|skill| skill.info.clone())
             .collect();
-        let checkpoint = Arc::new(Checkpoint {
-            enforcer: self.enforcer,
-            roster: outbound.roster().clone(),
-            observers: outbound.observers().cloned(),
-            registry,
-            skills,
-        });
-        let mut card =
-            card::build(&self.profile, id, &url, &checkpoint.registry, &extensions, self.push.is_some());
+        let mut card = card::build(&self.profile, id, &url, &registry, &extensions, self.push.is_some());
         card.capabilities.extensions.extend(takes_handoffs);
+        match self.card_bindings {
+            Some(bindings) if !bindings.contains(&Binding::JsonRpc) => return Err(StartError::CardBindings),
+            Some(bindings) => card.keep_bindings(&bindings),
+            None => {}
+        }
         let sidecar = self.upstream.map(|upstream| {
             let egress = self.egress_listener.map(|listener| {
                 let egress = Egress {
@@ -102,6 +100,14 @@ impl AgentBuilder {
             )
         });
         let sidecar = sidecar.transpose()?;
+        let checkpoint = Arc::new(Checkpoint {
+            enforcer: self.enforcer,
+            roster: outbound.roster().clone(),
+            observers: outbound.observers().cloned(),
+            registry,
+            skills,
+            upstream_skills: sidecar.as_ref().map(|sidecar| sidecar.card_skills()),
+        });
         // Before the engine takes up any stored task.
         let about = json!({"name": self.profile.name, "version": self.profile.version, "address": address});
         let chronicle = Chronicle::begin(&outbound, about);

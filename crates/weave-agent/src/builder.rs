@@ -4,7 +4,7 @@ use std::{
     time::Duration,
 };
 
-use weave_a2a::Extension;
+use weave_a2a::{Binding, Extension};
 use weave_authz::Enforcer;
 use weave_identity::Identity;
 use weave_tasks::{Limits, MemoryRecords, MemoryStore, Records, TaskLog};
@@ -37,6 +37,7 @@ pub struct AgentBuilder {
     pub(crate) server_settings: ServerSettings,
     pub(crate) max_body_bytes: Option<usize>,
     pub(crate) v0_3_card: bool,
+    pub(crate) card_bindings: Option<Vec<Binding>>,
     pub(crate) agentvault: bool,
     pub(crate) push: Option<PushSettings>,
     pub(crate) approval_webhook: Option<ApprovalWebhook>,
@@ -82,6 +83,7 @@ impl AgentBuilder {
             server_settings: ServerSettings::default(),
             max_body_bytes: None,
             v0_3_card: false,
+            card_bindings: None,
             agentvault: false,
             push: Some(PushSettings::default()),
             approval_webhook: None,
@@ -196,6 +198,13 @@ impl AgentBuilder {
     /// Adds to the card the members that A2A 0.3 clients need, and that strict 1.0 readers refuse.
     pub fn v0_3_card(self, v0_3_card: bool) -> Self {
         Self { v0_3_card, ..self }
+    }
+
+    /// Lists only these bindings on the card, in this order; by default all. Every binding is still served.
+    ///
+    /// JSON-RPC 1.0 must be among them, since Weave's own operations use it.
+    pub fn card_bindings(self, bindings: impl IntoIterator<Item = Binding>) -> Self {
+        Self { card_bindings: Some(bindings.into_iter().collect()), ..self }
     }
 
     /// Also serves AgentVault's dialect.

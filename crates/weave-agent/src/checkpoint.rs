@@ -13,6 +13,8 @@ use crate::{
     delegation::Delegation,
     observe::{Observers, Scope, Witness},
     pass::Memo,
+    possible_skills::PossibleSkills,
+    sidecar::ANY_SKILL,
     vigil::{Subject, Vigil},
 };
 
@@ -24,6 +26,8 @@ pub(crate) struct Checkpoint {
     pub(crate) registry: Registry,
     /// The rules for a sidecar's skills, which have no code here.
     pub(crate) skills: Vec<CapabilityInfo>,
+    /// Those on the card of a sidecar's upstream.
+    pub(crate) upstream_skills: Option<PossibleSkills>,
 }
 
 impl Checkpoint {
@@ -34,9 +38,8 @@ impl Checkpoint {
         operation: &str,
         subject: Option<&Subject>,
     ) -> Result<Vigil, Error> {
-        let info = subject.and_then(|subject| self.info(&subject.action));
         let vigil = self.watch(caller, operation, subject);
-        if info.is_some_and(|info| !info.admits(caller)) {
+        if subject.is_some_and(|subject| !self.admits(caller, operation, &subject.action)) {
             return Err(vigil.refuse("the caller fits none of the capability's peer patterns").await);
         }
         Ok(vigil)
@@ -49,7 +52,24 @@ impl Checkpoint {
         let level = subject.map(|subject| self.audit_level(&subject.action)).unwrap_or_default();
         let is_known = self.observers.is_some() && subject.is_some_and(|subject| self.knows(&subject.action));
         let witness = Witness { observers: self.observers.clone(), scope: Scope::current(), is_known };
-        Vigil::new(witness, &self.enforcer, &self.roster, input, subject, level)
+        let possible = subject.and_then(|subject| self.possible_skills(operation, &subject.action));
+        Vigil::new(witness, &self.enforcer, &self.roster, input, subject, level).covering(possible.cloned())
+    }
+
+    /// Whether `caller` fits the peer patterns of whatever `action` may run.
+    pub(crate) fn admits(&self, caller: &SpiffeId, operation: &str, action: &str) -> bool {
+        match self.possible_skills(operation, action) {
+            Some(_) => self.skills.iter().all(|info| info.admits(caller)),
+            None => self.info(action).is_none_or(|info| info.admits(caller)),
+        }
+    }
+
+    /// What an upstream may choose from, for a task that names no skill.
+    fn possible_skills(&self, operation: &str, action: &str) -> Option<&PossibleSkills> {
+        // Where the operator lists the skills no such message is passed on, and its caller is told to name one.
+        let is_passed_on =
+            || self.skills.is_empty() || !matches!(operation, "SendMessage" | "SendStreamingMessage");
+        self.upstream_skills.as_ref().filter(|_| action == ANY_SKILL && is_passed_on())
     }
 
     pub(crate) fn audit_level(&self, capability: &str) -> AuditLevel {

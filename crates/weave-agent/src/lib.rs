@@ -38,6 +38,7 @@ pub mod observe;
 mod operation;
 mod outbound;
 mod pass;
+mod possible_skills;
 mod proxy;
 mod push;
 mod roster;

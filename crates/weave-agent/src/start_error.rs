@@ -33,6 +33,9 @@ pub enum StartError {
     /// The public URL is not a scheme and an authority.
     #[error("the public URL {0:?} must be like https://host:port; TLS ends at the agent, so it has no path")]
     PublicUrl(String),
+    /// The card would not list JSON-RPC 1.0.
+    #[error("the card's bindings must include JSON-RPC 1.0, which Weave's own operations use")]
+    CardBindings,
     /// The roster was made for another agent.
     #[error("the roster belongs to {0}, not to this agent")]
     ForeignRoster(SpiffeId),

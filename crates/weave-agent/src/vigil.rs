@@ -18,6 +18,7 @@ use crate::{
     audit::quota,
     delegation::{self, Behalf},
     observe::Witness,
+    possible_skills::PossibleSkills,
     standing::StandingChanges,
 };
 
@@ -38,6 +39,8 @@ pub(crate) struct Vigil {
     standing_changes: StandingChanges,
     input: PolicyInput,
     level: AuditLevel,
+    /// Policy must allow each of these too, as the action.
+    possible: Option<PossibleSkills>,
 }
 
 /// The capability that a request concerns, and the input that its task began with.
@@ -73,7 +76,13 @@ impl Vigil {
             standing_changes: roster.standing_changes(),
             input,
             level,
+            possible: None,
         }
+    }
+
+    /// For a call that leaves the choice of a skill to its receiver.
+    pub(crate) fn covering(self, possible: Option<PossibleSkills>) -> Self {
+        Self { possible, ..self }
     }
 
     pub(crate) async fn decide(&mut self, request: &Request) -> Result<Permit, Error> {
@@ -133,6 +142,13 @@ impl Vigil {
         if self.roster.objection(&self.input).is_some() {
             return Some(false);
         }
+        if let Some(possible) = &self.possible {
+            for skill in &*possible.current().await.ok()? {
+                if !self.enforcer.would_allow(&self.input.clone().with_action(skill), unknown).await? {
+                    return Some(false);
+                }
+            }
+        }
         self.enforcer.would_allow(&self.input, unknown).await
     }
 
@@ -156,7 +172,18 @@ impl Vigil {
         if let Some(reason) = self.roster.objection(input) {
             return Err(refused(self.witness.refuse(&self.enforcer, input, self.level, &reason).await));
         }
+        if let Some(possible) = &self.possible {
+            Box::pin(self.judge_each(possible, input)).await?;
+        }
         self.witness.check(&self.enforcer, input, self.level).await.map_err(refused)
+    }
+
+    async fn judge_each(&self, possible: &PossibleSkills, input: &PolicyInput) -> Result<(), Error> {
+        for skill in &*possible.current().await? {
+            let input = input.clone().with_action(skill);
+            self.witness.check(&self.enforcer, &input, self.level).await.map_err(refused)?;
+        }
+        Ok(())
     }
 
     /// Brings the input up to date, and says whether the change concerns this call.

@@ -23,7 +23,7 @@ pub(crate) struct Target {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum BindingName {
+pub(crate) enum BindingName {
     Jsonrpc,
     Rest,
     Grpc,

@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weave_a2a::{Artifact, Error, Message, TaskState, TaskStatus, Timestamp, async_trait};
+use weave_a2a::{Artifact, Error, Message, Metadata, TaskState, TaskStatus, Timestamp, async_trait};
 
 use crate::{Child, Origin, Run, Webhooks, log::Head};
 
@@ -28,6 +28,12 @@ pub trait Caller: Send + Sync + 'static {
 
     /// What [`Executor::readmit`] needs to know of this caller beside its owner.
     fn memo(&self) -> Value {
+        Value::Null
+    }
+
+    /// What to store with this caller's message to an existing task, for the executor alone.
+    #[doc(hidden)]
+    fn follow_up_memo(&self) -> Value {
         Value::Null
     }
 
@@ -157,12 +163,14 @@ pub struct Outcome {
     pub(crate) state: TaskState,
     pub(crate) message: Option<Box<Message>>,
     pub(crate) artifact: Option<Box<Artifact>>,
+    /// Of the last status event.
+    pub(crate) metadata: Metadata,
 }
 
 impl Outcome {
     /// The work is done.
     pub fn completed() -> Self {
-        Self { state: TaskState::Completed, message: None, artifact: None }
+        Self { state: TaskState::Completed, message: None, artifact: None, metadata: Metadata::default() }
     }
 
     /// The state in which the task ends.
@@ -173,7 +181,7 @@ impl Outcome {
     /// The work went wrong. The caller reads `reason`.
     pub fn failed(reason: impl Into<String>) -> Self {
         let message = Message::agent(reason.into());
-        Self { state: TaskState::Failed, message: Some(message.into()), artifact: None }
+        Self { state: TaskState::Failed, message: Some(message.into()), ..Self::completed() }
     }
 
     /// The agent declines the work. The caller reads `reason`.
@@ -183,9 +191,9 @@ impl Outcome {
 
     /// As a task elsewhere ended. A state that is no end counts as a failure.
     #[doc(hidden)]
-    pub fn mirroring(TaskStatus { state, message, .. }: TaskStatus) -> Self {
+    pub fn mirroring(TaskStatus { state, message, .. }: TaskStatus, metadata: Metadata) -> Self {
         let state = if state.is_terminal() { state } else { TaskState::Failed };
-        Self { state, message: message.map(Box::new), artifact: None }
+        Self { state, message: message.map(Box::new), artifact: None, metadata }
     }
 
     /// Adds a last artifact, saved in one write with the final status. It replaces any with its ID.

@@ -4,7 +4,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use weave_a2a::{
-    Artifact, ArtifactUpdate, Message, Role, StatusUpdate, Task, TaskState, TaskStatus, Timestamp, Update,
+    Artifact, ArtifactUpdate, Message, Metadata, Role, StatusUpdate, Task, TaskState, TaskStatus, Timestamp,
+    Update,
 };
 
 use crate::{
@@ -20,10 +21,18 @@ pub(crate) struct Entry {
     /// The step of a durable task that wrote it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) step: Option<String>,
-    /// On the first entry, the caller's [memo](crate::Caller::memo).
+    /// On the first entry, the caller's [memo](crate::Caller::memo). On a later message, its
+    /// [own](crate::Caller::follow_up_memo).
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub(crate) memo: Value,
+    /// The metadata of the event that it stands for.
+    #[serde(default, skip_serializing_if = "has_no_members")]
+    pub(crate) metadata: Metadata,
     pub(crate) record: Record,
+}
+
+fn has_no_members(metadata: &Metadata) -> bool {
+    metadata.is_empty()
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,13 +59,40 @@ pub(crate) enum Record {
 
 impl From<Record> for Entry {
     fn from(record: Record) -> Self {
-        Self { sequence: 0, step: None, memo: Value::Null, record }
+        Self { sequence: 0, step: None, memo: Value::Null, metadata: Metadata::default(), record }
     }
 }
 
 impl Entry {
     pub(crate) fn of_step(key: String, record: Record) -> Self {
         Self { step: Some(key), ..record.into() }
+    }
+
+    /// An event with `metadata`, unless a reader could not parse it back.
+    pub(crate) fn event(record: Record, metadata: &Metadata) -> Result<Self, RunError> {
+        if !metadata.is_within_depth_limit() {
+            return Err(RunError::TooDeep);
+        }
+        Ok(Self { metadata: metadata.clone(), ..record.within_depth_limit()?.into() })
+    }
+
+    /// What the task's owner may see of it.
+    pub(crate) fn into_update(self, head: &Head) -> Option<Update> {
+        let (task, context) = (head.id.clone(), head.context.clone());
+        Some(match self.record {
+            Record::Message(message) => Update::Message(message),
+            Record::Status(status) => {
+                let mut update = StatusUpdate::new(task, context, status);
+                update.metadata = self.metadata;
+                Update::StatusUpdate(update)
+            }
+            Record::Artifact { artifact, append, last_chunk } => {
+                let mut update = ArtifactUpdate::new(task, context, artifact);
+                (update.append, update.last_chunk, update.metadata) = (append, last_chunk, self.metadata);
+                Update::ArtifactUpdate(update)
+            }
+            _ => return None,
+        })
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
@@ -89,21 +125,6 @@ impl Record {
         };
         let fits = metadata.is_within_depth_limit() && parts.iter().all(|part| part.is_within_depth_limit());
         if fits { Ok(self) } else { Err(RunError::TooDeep) }
-    }
-
-    /// What the task's owner may see of it.
-    pub(crate) fn into_update(self, head: &Head) -> Option<Update> {
-        let (task, context) = (head.id.clone(), head.context.clone());
-        Some(match self {
-            Self::Started | Self::Result(_) | Self::Approval { .. } => return None,
-            Self::Message(message) => Update::Message(message),
-            Self::Status(status) => Update::StatusUpdate(StatusUpdate::new(task, context, status)),
-            Self::Artifact { artifact, append, last_chunk } => {
-                let mut update = ArtifactUpdate::new(task, context, artifact);
-                (update.append, update.last_chunk) = (append, last_chunk);
-                Update::ArtifactUpdate(update)
-            }
-        })
     }
 }
 

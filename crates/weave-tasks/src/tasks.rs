@@ -117,7 +117,7 @@ impl Cursor {
         while self.position < length {
             let entry = self.next().await?;
             sequence = entry.sequence;
-            task.extend(entry.record.into_update(&self.head));
+            task.extend(entry.into_update(&self.head));
         }
         Ok((task, sequence))
     }

@@ -19,7 +19,9 @@ mod watch;
 pub use address::{Address, AddressError};
 /// For implementing [`Resolver`].
 pub use async_trait::async_trait;
-pub use client::{CircuitState, ClientSettings, Repeat, ResponseBody, Transport, TransportError};
+pub use client::{
+    AfterLostTry, CircuitState, ClientSettings, Repeat, ResponseBody, Transport, TransportError,
+};
 pub use resolve::{Directory, DnsTemplate, ResolveError, Resolver, TemplateError};
 pub use server::{Listener, Server, ServerSettings, SharedPort, Switchboard};
 pub use watch::{Handshake, HandshakeWatcher};

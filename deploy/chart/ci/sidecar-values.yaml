@@ -7,7 +7,7 @@ spire: {className: spire-spire}
 upstream:
   image: registry.example.org/researcher:1.0.0
 config:
-  sidecar: {egress: "127.0.0.1:9998", require_token: true}
+  sidecar: {egress: "127.0.0.1:9998"}
   transport: {dns_template: "{name}:8443"}
   authorization:
     rules:

@@ -126,9 +126,7 @@ async fn a_new_replica_of_an_agent_refuses_a_suspended_caller_while_the_hub_is_d
     let (mut fleet, database) = (Fleet::default(), Postgres::new().await);
     let mut hub = Replica::start(&mut fleet, &database, "hub").await;
     let membership = json!({"address": hub.process.address});
-    let replica = |directory: &str| {
-        json!({"agent": {"data_dir": directory}, "tasks": {"store": database.url()}, "hub": membership})
-    };
+    let replica = |directory: &str| json!({"agent": {"data_dir": directory}, "tasks": {"store": database.url()}, "hub": membership});
     let _first = fleet.serve_with("member", replica("first")).await.unwrap();
     let planner = fleet.caller("planner").await;
     hub.operator.set_standing(&StandingChange::of(id("planner")).suspend("leaks")).await.unwrap();

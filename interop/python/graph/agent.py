@@ -3,7 +3,8 @@
 Each message is noted in its conversation. The skill `recall` then streams the notes. `consult` waits until it
 is let go, and asks the agent at `peer_url` who is calling, with the token that came with the task.
 
-A command may set `peer_url`, or `release` one consultation. The answer lists the `callers` of all requests.
+A command may set `peer_url`, or `release` one consultation. The answer lists the `callers` of all
+requests, and has the `token` of the latest consultation.
 """
 
 import asyncio
@@ -47,6 +48,7 @@ class Turn:
 class Executor(AgentExecutor):
     def __init__(self) -> None:
         self.peer_url = ""
+        self.token = ""
         self.released = asyncio.Semaphore(0)
         graph = StateGraph(Conversation, context_schema=Turn)
         graph.add_node("recall", self.recall).add_node("consult", self.consult)
@@ -58,6 +60,7 @@ class Executor(AgentExecutor):
             runtime.stream_writer(f"{note};")
 
     async def consult(self, state: Conversation, runtime: Runtime[Turn]) -> None:
+        self.token = runtime.context.token
         runtime.stream_writer("asking;")
         await self.released.acquire()
         async with httpx.AsyncClient(headers={"X-Weave-Token": runtime.context.token}, timeout=90) as http:
@@ -132,7 +135,7 @@ async def main() -> None:
         executor.peer_url = command.get("peer_url", executor.peer_url)
         if command.get("release"):
             executor.released.release()
-        report(callers=log.callers)
+        report(callers=log.callers, token=executor.token)
     server.should_exit = True
     await serving
 

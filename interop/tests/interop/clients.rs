@@ -6,6 +6,7 @@ use crate::harness::{Caller, Process, chunks, output};
 
 const TASK_NOT_FOUND: i32 = -32001;
 const TASK_NOT_CANCELABLE: i32 = -32002;
+const LIST_GRPC: &[&str] = &["--card-bindings", "jsonrpc,grpc"];
 
 macro_rules! clients {
     ($($name:ident: $caller:expr,)*) => {$(
@@ -25,13 +26,13 @@ clients! {
     python_jsonrpc: Caller::over_mtls(Process::python("a2a_client.py"), "JSONRPC", None),
     python_rest: Caller::over_mtls(Process::python("a2a_client.py"), "HTTP+JSON", None),
     // grpcio insists on a host name in the server's certificate, and an SVID has none.
-    python_grpc_through_the_proxy: Caller::through_proxy(Process::python("a2a_client.py"), "GRPC", &[]),
+    python_grpc_through_the_proxy: Caller::through_proxy(Process::python("a2a_client.py"), "GRPC", LIST_GRPC),
     python_v0_3: Caller::over_mtls(Process::python("v0_3/client.py"), "JSONRPC", Some("v0_3_card")),
     python_v0_3_through_the_proxy:
         Caller::through_proxy(Process::python("v0_3/client.py"), "JSONRPC", &["--v0-3-card"]),
     node_jsonrpc_through_the_proxy: Caller::through_proxy(Process::node_client(), "JSONRPC", &[]),
     node_rest_through_the_proxy: Caller::through_proxy(Process::node_client(), "HTTP+JSON", &[]),
-    node_grpc_through_the_proxy: Caller::through_proxy(Process::node_client(), "GRPC", &[]),
+    node_grpc_through_the_proxy: Caller::through_proxy(Process::node_client(), "GRPC", LIST_GRPC),
     rust_jsonrpc_through_the_proxy: Caller::through_proxy(Process::rust_client(), "JSONRPC", &[]),
     rust_rest_through_the_proxy: Caller::through_proxy(Process::rust_client(), "HTTP+JSON", &[]),
 }

@@ -1,6 +1,7 @@
 #![cfg(test)]
 //! Weave against other people's programs. `cargo xtask interop` installs them and runs these tests.
 
+mod adk;
 mod agentvault;
 mod clients;
 mod console;

@@ -19,6 +19,8 @@ struct Deployment {
     upstream: Value,
     directory: RunningAgent,
     sidecar: Option<(Process, SocketAddr)>,
+    /// Where the Python agent finds `directory`.
+    peer_url: String,
 }
 
 impl Deployment {
@@ -31,7 +33,8 @@ impl Deployment {
         let directory = rust_agent(&domain, "directory", json!({}), identify).await;
         let mut python = Process::start(Process::python("graph/agent.py").env("LANGSMITH_TRACING", "false"));
         let upstream = python.report().await["url"].take();
-        let mut deployment = Self { domain, python, upstream, directory, sidecar: None };
+        let mut deployment =
+            Self { domain, python, upstream, directory, sidecar: None, peer_url: String::new() };
         deployment.start_sidecar().await;
         deployment
     }
@@ -42,14 +45,15 @@ impl Deployment {
         let sections = json!({
             "server": {"host": "127.0.0.1", "port": 0},
             "peers": peer("directory", self.directory.local_addr()),
-            "sidecar": {"upstream": self.upstream, "egress": "127.0.0.1:0", "require_token": true},
+            "sidecar": {"upstream": self.upstream, "egress": "127.0.0.1:0"},
         });
         let config = self.domain.config("graph", sections);
         let mut process = Process::start(Process::binary("weave").arg("--config").arg(config).arg("sidecar"));
         let address = process.wait_for(|line| line.strip_prefix("listening on https://")?.parse().ok()).await;
         let egress =
             process.wait_for(|line| line.strip_prefix("calls go out through ").map(str::to_owned)).await;
-        self.python.ask(json!({"peer_url": format!("{egress}/directory")})).await;
+        self.peer_url = format!("{egress}/directory");
+        self.python.ask(json!({"peer_url": self.peer_url})).await;
         self.sidecar = Some((process, address));
     }
 
@@ -146,6 +150,22 @@ async fn a_second_caller_cannot_touch_the_firsts_task_or_context_even_after_a_re
     follow(&mut events, &mut running, |task| task.status.state.is_terminal()).await;
     assert_eq!(outcome(&running), (TaskState::Completed, json!("asking;alice>graph")));
     assert_eq!(recall(&alice, in_context("more")).await.output(), "secret;plan;more;");
+}
+
+#[tokio::test]
+#[ignore = "needs Python; run by cargo xtask interop"]
+async fn adk_calls_through_the_egress_with_a_tasks_token_and_not_without() {
+    let (mut deployment, mut adk) = (Deployment::start().await, crate::adk::client().await);
+    let (alice, mut task) = (deployment.caller("alice").await, Task::default());
+    let mut events =
+        in_time(alice.send_streaming_message(Message::user("go").with_skill("consult"))).await.unwrap();
+    follow(&mut events, &mut task, |task| task.output() == "asking;").await;
+
+    let mut command = json!({"url": deployment.peer_url, "text": "Who is calling?"});
+    let refused = adk.ask(command.clone()).await;
+    assert!(refused["errors"].to_string().contains("403"), "{refused}");
+    command["headers"] = json!({"X-Weave-Token": deployment.python.ask(json!({})).await["token"]});
+    assert_eq!(adk.ask(command).await, json!({"texts": ["alice>graph"], "errors": []}));
 }
 
 async fn finds_nothing(stranger: &Client, tasks: [&Task; 2]) {

@@ -25,6 +25,7 @@ pub(crate) const MAIN: Environment =
 /// A file is type-checked against the last of these whose folder holds it, else against the main one.
 pub(super) const ENVIRONMENTS: &[Environment] = &[
     MAIN,
+    Environment { variable: "WEAVE_TEST_PYTHON_ADK", name: "python-adk", scripts: "interop/python/adk" },
     Environment { variable: "WEAVE_TEST_PYTHON_V0_3", name: "python-v0_3", scripts: "interop/python/v0_3" },
     Environment {
         variable: "WEAVE_TEST_PYTHON_GRAPH",

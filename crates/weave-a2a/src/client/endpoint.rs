@@ -86,6 +86,13 @@ impl AgentCard {
         let spoken = self.supported_interfaces.iter().filter(|offer| offer.binding().is_some());
         spoken.min_by_key(|offer| offer.binding() == Some(Binding::JsonRpcV0_3))
     }
+
+    /// Keeps only the interfaces of these bindings, in this order.
+    pub fn keep_bindings(&mut self, bindings: &[Binding]) {
+        let place = |offer: &AgentInterface| bindings.iter().position(|kept| Some(*kept) == offer.binding());
+        self.supported_interfaces.retain(|offer| place(offer).is_some());
+        self.supported_interfaces.sort_by_key(place);
+    }
 }
 
 impl Exchange<'_> {

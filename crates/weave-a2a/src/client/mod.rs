@@ -7,6 +7,7 @@ mod patience;
 mod remote;
 mod rest;
 mod resume;
+mod unusable;
 mod v0_3;
 
 use std::{sync::Arc, time::Duration};

@@ -171,10 +171,7 @@ impl Link {
             }
             let (head, body) = response.into_parts();
             if !head.status.is_success() {
-                let kind =
-                    ErrorKind::from_http_status(head.status).unwrap_or(ErrorKind::InvalidAgentResponse);
-                let problem = format!("the agent answered HTTP {} for its card", head.status);
-                return Err(Error::new(kind, problem).or_retry_after(&head.headers));
+                return Err(Error::not_a2a(head.status, "for its card").or_retry_after(&head.headers));
             }
             Ok((self.read(body).await?.into(), max_age(&head.headers)))
         };
@@ -204,9 +201,10 @@ impl Link {
             })?;
             whole.extend_from_slice(&frame.into_data().unwrap_or_default());
             if whole.len() > limit {
-                return Err(Error::invalid_response(format!(
-                    "the answer is over the limit of {limit} bytes"
-                )));
+                return Err(Error::over_limit(
+                    format!("the answer is over the limit of {limit} bytes"),
+                    limit,
+                ));
             }
         }
         Ok(whole)

@@ -3,7 +3,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 
 use super::endpoint::Exchange;
 use crate::{
-    Error, ErrorKind, Event, Response, json, jsonrpc,
+    Error, Event, Response, json, jsonrpc,
     rest::{self, Target},
     sse,
     wire::{self, EVENT_STREAM, JSON},
@@ -38,9 +38,6 @@ pub(super) async fn exchange(exchange: Exchange<'_>) -> Result<Response, Error> 
     match rest::error::read(status, &body) {
         Some(error) => Err(error),
         None if status.is_success() => jsonrpc::read_result(request, &body),
-        None => Err(Error::new(
-            ErrorKind::from_http_status(status).unwrap_or(ErrorKind::InvalidAgentResponse),
-            format!("the agent answered HTTP {status} without an A2A error"),
-        )),
+        None => Err(Error::not_a2a(status, "without an A2A error")),
     }
 }

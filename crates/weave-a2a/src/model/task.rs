@@ -115,6 +115,22 @@ impl Artifact {
         Self { artifact_id: id.into(), parts: vec![part.into()], ..Self::default() }
     }
 
+    /// Adds a later chunk: its parts, and whatever else it sets.
+    pub fn append(&mut self, chunk: Self) {
+        self.parts.extend(chunk.parts);
+        self.metadata.extend(serde_json::Map::from(chunk.metadata));
+        for uri in chunk.extensions {
+            if !self.extensions.contains(&uri) {
+                self.extensions.push(uri);
+            }
+        }
+        for (ours, new) in [(&mut self.name, chunk.name), (&mut self.description, chunk.description)] {
+            if !new.is_empty() {
+                *ours = new;
+            }
+        }
+    }
+
     /// Its text parts joined with nothing, since each is a chunk of one text.
     pub fn text(&self) -> String {
         self.parts.iter().filter_map(Part::text).collect()
@@ -155,7 +171,8 @@ impl Task {
         Self { id, context_id, status, ..Self::default() }
     }
 
-    /// Brings the task up to date with one event of its stream.
+    /// Brings the task up to date with one event of its stream. A status event's metadata is merged into the
+    /// task's, as in the official SDKs.
     pub fn apply(&mut self, update: Update) {
         match update {
             Update::Task(task) => *self = task,
@@ -163,10 +180,11 @@ impl Task {
             Update::StatusUpdate(update) => {
                 self.history.extend(update.status.message.clone());
                 self.status = update.status;
+                self.metadata.extend(serde_json::Map::from(update.metadata));
             }
             Update::ArtifactUpdate(ArtifactUpdate { artifact, append, .. }) => {
                 match self.artifacts.iter_mut().rfind(|known| known.artifact_id == artifact.artifact_id) {
-                    Some(known) if append => known.parts.extend(artifact.parts),
+                    Some(known) if append => known.append(artifact),
                     Some(known) => *known = artifact,
                     None => self.artifacts.push(artifact),
                 }

@@ -2,6 +2,7 @@
 
 mod account;
 mod book;
+mod share;
 mod task;
 
 use std::{fmt, sync::Arc};
@@ -12,6 +13,7 @@ use weave_tasks::{Records, StoreError};
 
 pub use self::account::Account;
 use self::book::{Book, Entry, Standing};
+pub(crate) use self::share::{Portion, Share};
 
 /// Accounts in a store that replicas may share. Amounts are in cents. Cheap to clone.
 #[derive(Clone)]

@@ -1,11 +1,11 @@
-//! What a task spends, and sets aside for its children.
+//! What a task spends.
 
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use weave_tasks::StoreError;
 
-use super::{Account, BudgetError, Entry, Hold, Ledger, Reservation, take};
+use super::{Account, BudgetError, Hold, Reservation};
 use crate::{Context, Error, Result, delegation::Mandate};
 
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
@@ -55,31 +55,14 @@ impl Context {
 }
 
 impl Mandate {
-    /// A child's budget: what was asked for it, or else all that is left. It is never given back, since the
-    /// callee can pass its link on whatever it tells us.
-    pub(crate) async fn set_aside(&self, key: &str, asked: Option<u32>) -> Result<Option<u32>, BudgetError> {
-        let Some(account) = self.account() else { return Ok(asked) };
-        let cents = through_outage(|| self.ledger.share(&account, key, asked.map(u64::from))).await?;
-        cents.try_into().map(Some).map_err(|_| BudgetError::UnknownFormat)
-    }
-
-    fn account(&self) -> Option<Account> {
+    pub(super) fn account(&self) -> Option<Account> {
         let limit = self.delegation.rights.budget?;
         Some(Account::task(self.run.task_id(), limit.into()).closing_after(self.delegation.expires_at))
     }
 }
 
-impl Ledger {
-    async fn share(&self, account: &Account, key: &str, asked: Option<u64>) -> Result<u64, BudgetError> {
-        let taking = |entry: Option<&Entry>, remaining| {
-            take(entry, remaining, asked.or(entry.map(|entry| entry.reserved)).unwrap_or(remaining), None)
-        };
-        Ok(self.0.change(account, key, taking).await?.map_or(0, |entry| entry.reserved))
-    }
-}
-
 /// A task can outwait a restart of the store, which a request at the guard should not.
-async fn through_outage<T, F>(attempt: impl FnMut() -> F) -> Result<T, BudgetError>
+pub(super) async fn through_outage<T, F>(attempt: impl FnMut() -> F) -> Result<T, BudgetError>
 where
     F: Future<Output = Result<T, BudgetError>>,
 {

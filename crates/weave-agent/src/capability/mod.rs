@@ -37,6 +37,8 @@ pub struct Capability {
     pub(crate) is_durable: bool,
     pub(crate) direct_reply: Option<DirectReply>,
     pub(crate) handoff: Option<crate::Handoff>,
+    /// Whether its input modes are its author's word, and not only what its input type implies.
+    declares_input_modes: bool,
     prepare: Prepare,
     bad_pattern: Option<(String, ParseError)>,
 }
@@ -82,6 +84,7 @@ impl Capability {
             is_durable: false,
             direct_reply: None,
             handoff: None,
+            declares_input_modes: false,
             prepare: Box::new(prepare),
             bad_pattern: None,
         }
@@ -100,8 +103,11 @@ impl Capability {
     }
 
     /// Names the media types that it takes, on the card, in place of the one that its input type implies.
-    /// A first message with a file of another type is refused. `image/*` and `*/*` stand for many.
+    ///
+    /// A first message with a part that is not the input is refused, unless that part's type is named here. The
+    /// handler then reads it from [`Context::message`]. For files, `image/*` and `*/*` stand for many.
     pub fn input_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.declares_input_modes = true;
         self.info.input_modes = modes.into_iter().map(Into::into).collect();
         self
     }

@@ -103,8 +103,9 @@ impl Registered {
         input::arguments(self.info().input_schema(), message)
     }
 
-    pub(crate) fn check_files(&self, message: &Message) -> Result<(), Error> {
-        input::check_files(self.info().input_modes(), message)
+    pub(crate) fn check_parts(&self, message: &Message) -> Result<(), Error> {
+        let declared = if self.capability.declares_input_modes { self.info().input_modes() } else { &[] };
+        input::check_parts(self.info().input_schema(), declared, message)
     }
 
     pub(crate) fn prepare(&self, arguments: &Value) -> Result<Job, Error> {

@@ -35,6 +35,8 @@ pub(crate) struct Acting {
     pub(crate) narrowed_to: Rights,
     /// The same for every link of one call.
     pub(crate) purse: Option<String>,
+    /// What the task has set aside for the call.
+    pub(crate) share: Option<Arc<crate::budget::Share>>,
     /// Whether whoever makes the call answers requests for a renewal, and not the guard.
     pub(crate) renews_by_itself: bool,
     /// Whether a replay of the task will not make the call again, and so must find no step of it.

@@ -9,8 +9,7 @@ use weave_a2a::{Call, Error, ErrorKind, EventStream, Handler, Request, Response,
 use super::{Departure, Egress, children::Children, token::Grant};
 use crate::{CHAIN_EXTENSION, delegation::Mandate, proxy::served_at};
 
-const NO_TOKEN: &str =
-    "the call has no X-Weave-Token, and sidecar.require_token is set; send the one that came with the task";
+const NO_TOKEN: &str = "the call has no X-Weave-Token, which sidecar.require_token demands; send the one that came with the task";
 const BAD_TOKEN: &str = "the X-Weave-Token is not that of a running task";
 
 pub(super) struct Guard {

@@ -12,7 +12,7 @@ use crate::{
     handoff::Hold,
     observe::Lineage,
     pass::{NoPass, Pass},
-    sidecar::Forward,
+    sidecar::{Envelope, Forward},
 };
 
 /// A caller whose request was permitted. Only the guard can make one.
@@ -21,6 +21,8 @@ pub(crate) struct Admitted {
     pub(super) work: Option<Work>,
     pub(super) renewal: Option<Renewal>,
     pub(super) hold: Option<Hold>,
+    /// For a follow-up to a sidecar's task.
+    pub(super) envelope: Option<Box<Envelope>>,
     /// `None` for a task that runs again.
     pub(super) lineage: Option<Lineage>,
 }
@@ -41,7 +43,14 @@ impl Admitted {
                 return Err(NoPass::Refused("the sidecar no longer offers its skill".into()));
             }
             let work = Work::Forward(Forward::again(origin.action.clone()));
-            return Ok(Self { pass, work: Some(work), renewal: None, hold: None, lineage: None });
+            return Ok(Self {
+                pass,
+                work: Some(work),
+                renewal: None,
+                hold: None,
+                envelope: None,
+                lineage: None,
+            });
         }
         let registered =
             (checkpoint.registry.get(&origin.action).filter(|found| found.capability.is_durable))
@@ -56,6 +65,7 @@ impl Admitted {
             work: Some(Work::Run(registered.clone(), job)),
             renewal: None,
             hold: None,
+            envelope: None,
             lineage: None,
         })
     }
@@ -101,6 +111,10 @@ impl Caller for Admitted {
             memo.delegation.drop_links();
         }
         serde_json::json!(memo)
+    }
+
+    fn follow_up_memo(&self) -> serde_json::Value {
+        serde_json::json!(self.envelope)
     }
 
     fn label(&self) -> Option<String> {

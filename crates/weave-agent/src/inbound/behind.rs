@@ -8,7 +8,7 @@ use weave_id::SpiffeId;
 use super::Guard;
 use crate::{
     capability::{Job, MAX_NAME_BYTES, Registered},
-    sidecar::{Forward, Offer},
+    sidecar::{Envelope, Forward, Offer},
     signing::OwnCard,
     vigil::{Subject, Vigil, is_both_data_and_text},
 };
@@ -96,13 +96,25 @@ impl Behind<'_> {
         match self {
             Self::Capabilities(guard) => {
                 let capability = guard.checkpoint.registry.select(message)?;
-                capability.check_files(message)?;
-                Ok(Work::Run(capability.clone(), capability.prepare(&subject.arguments)?))
+                let job = capability.prepare(&subject.arguments);
+                match capability.check_parts(message) {
+                    // A missing member says more than the text that came in its place.
+                    Err(unread) if job.is_ok() || unread.field().is_none() => Err(unread),
+                    _ => Ok(Work::Run(capability.clone(), job?)),
+                }
             }
             Self::Upstream(offer) => {
                 Forward::new(offer.as_ref().map_err(Error::clone)?, message).map(Work::Forward)
             }
         }
+    }
+
+    /// What an upstream is to get beside a follow-up.
+    pub(super) fn envelope(&self, request: &Request, extensions: &[String]) -> Option<Box<Envelope>> {
+        let send = request
+            .as_send()
+            .filter(|send| matches!(self, Self::Upstream(_)) && send.message.task_id.is_some());
+        send.map(|send| Envelope::of(send, extensions).into())
     }
 
     /// The extensions that only an upstream knows.

@@ -130,7 +130,7 @@ impl Filter<'_> {
             return *known;
         }
         let checkpoint = &self.guard.checkpoint;
-        let answer = if checkpoint.info(capability).is_some_and(|info| !info.admits(self.caller)) {
+        let answer = if !checkpoint.admits(self.caller, OPERATION, capability) {
             Some(false)
         } else {
             let subject = Subject {

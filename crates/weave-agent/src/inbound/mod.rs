@@ -189,6 +189,7 @@ impl Guard {
             _ => None,
         };
         let admitted = Admitted {
+            envelope: behind.envelope(&request, &extensions),
             pass: Pass {
                 caller: caller.clone(),
                 permit,

@@ -1,6 +1,6 @@
 //! The send that starts a task's child. The child is stored with its parent first, so no crash can lose it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use tokio::{sync::oneshot, time::sleep};
@@ -11,7 +11,7 @@ use weave_a2a::{
 use weave_tasks::{Child, Run, RunError};
 
 use super::guard::Guard;
-use crate::vigil::is_undecided;
+use crate::{budget::Share, vigil::is_undecided};
 
 /// How long the first answer of an agent that is not Weave's is awaited once nobody else wants it.
 const LATE_ANSWER: Duration = Duration::from_secs(60);
@@ -31,6 +31,7 @@ pub(super) enum Callee {
 struct Adopted {
     parent: Run,
     child: Child,
+    share: Option<Arc<Share>>,
     /// Whether no earlier send can have started it.
     is_new: bool,
 }
@@ -45,14 +46,14 @@ impl Guard {
     ) -> Result<Response, Error> {
         let child = self.acting.child.as_deref().filter(|_| request.task_id().is_none());
         let Some((mandate, child)) = self.acting.mandate.as_ref().zip(child) else {
-            return remote.handle(call, request).await;
+            return send_with(self.acting.share.as_deref(), remote, call, request).await;
         };
         let (parent, mut child) = (mandate.run.clone(), child.clone());
         if let Callee::Weave { deadline } = callee {
             child.deadline = deadline;
         }
         let is_new = parent.adopt(&child).await.map_err(unrecorded)?;
-        let adopted = Adopted { parent, child, is_new };
+        let adopted = Adopted { parent, child, share: self.acting.share.clone(), is_new };
         match callee {
             Callee::Weave { .. } => Box::pin(adopted.send(remote.clone(), call, request)).await,
             Callee::Other => Box::pin(adopted.send_for_its_name(remote, call, request)).await,
@@ -95,7 +96,7 @@ impl Adopted {
     }
 
     async fn send(self, remote: Remote, call: Call<()>, request: Request) -> Result<Response, Error> {
-        match remote.handle(call, request).await {
+        match send_with(self.share.as_deref(), &remote, call, request).await {
             Ok(Response::Stream(mut events)) => {
                 let first = events.next().await;
                 match &first {
@@ -144,6 +145,19 @@ impl Adopted {
     /// If this fails, the parent's end only cancels a task that is not running.
     async fn forget(self) {
         self.parent.disown(&self.child).await.ok();
+    }
+}
+
+/// Hands a send to the connection. From here on, the child's budget may be spent.
+async fn send_with(
+    share: Option<&Share>,
+    remote: &Remote,
+    call: Call<()>,
+    send: Request,
+) -> Result<Response, Error> {
+    match share {
+        Some(share) => share.carry(remote.handle(call, send)).await,
+        None => remote.handle(call, send).await,
     }
 }
 

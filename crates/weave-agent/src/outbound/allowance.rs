@@ -1,11 +1,14 @@
 //! A child's part of its parent's budget.
 
+use std::sync::Arc;
+
 use weave_a2a::{Error, ErrorKind};
 use weave_authz::{AuditLevel, Direction};
 
 use super::{CallError, Shared, call::Prepared};
 use crate::{
     BudgetError,
+    budget::{Portion, Share},
     delegation::{Acting, Mandate},
     vigil::{Subject, Vigil},
 };
@@ -18,9 +21,9 @@ impl Prepared {
         acting: &mut Acting,
         key: &str,
     ) -> Result<(), CallError> {
-        match mandate.set_aside(key, acting.narrowed_to.budget).await {
-            Ok(budget) => {
-                acting.narrowed_to.budget = budget;
+        match mandate.set_aside(key, Portion::new(acting.narrowed_to.budget, self.watch.later_calls)).await {
+            Ok(share) => {
+                acting.take_share(share);
                 Ok(())
             }
             Err(shortfall @ BudgetError::Exhausted { .. }) => {
@@ -36,6 +39,21 @@ impl Prepared {
             Err(error) => {
                 Err(Error::new(ErrorKind::Unavailable, error.to_string()).with_source(error).into())
             }
+        }
+    }
+}
+
+impl Acting {
+    pub(super) fn take_share(&mut self, share: Option<Arc<Share>>) {
+        if let Some(share) = share {
+            (self.narrowed_to.budget, self.share) = (Some(share.cents), Some(share));
+        }
+    }
+
+    /// For a call that has failed. See [`Share::give_back`].
+    pub(super) async fn give_back_share(&self) {
+        if let Some(share) = &self.share {
+            share.give_back().await;
         }
     }
 }

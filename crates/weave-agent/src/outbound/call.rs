@@ -80,7 +80,7 @@ impl<O> PendingCall<O> {
     }
 
     /// Lets the callee and all whom it calls spend this much together. Within a task that has a budget, it is
-    /// taken out of that budget; a call that names no amount takes all that is left.
+    /// taken out of that budget; a call that names no amount takes half of what is left.
     ///
     /// A chain carries at most `u32::MAX` cents, and more counts as that.
     pub fn budget(mut self, cents: u64) -> Self {

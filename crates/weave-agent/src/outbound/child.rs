@@ -85,6 +85,7 @@ impl Prepared {
                     }
                     Ok(Opened::Answered(reply)) => Start::Over(output(*reply).try_into()?),
                     Err(error) => {
+                        acting.give_back_share().await;
                         // A send whose answer was lost may have started it.
                         parent.abandon(&child).await?;
                         Start::Over(Err(error).try_into()?)

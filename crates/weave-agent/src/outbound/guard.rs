@@ -17,6 +17,7 @@ use crate::{
     card,
     delegation::{Acting, Rights},
     observe::{Exchange, Scope, Witness},
+    possible_skills::PossibleSkills,
     vigil::{Subject, Vigil, is_both_data_and_text},
 };
 
@@ -78,7 +79,8 @@ impl Guard {
             input,
             subject.as_ref(),
             AuditLevel::default(),
-        );
+        )
+        .covering(self.possible_skills(subject.as_ref(), request).await?);
         let rights = match subject.as_ref().filter(|_| request.as_send().is_some()) {
             // A follow-up belongs to its task's capability, which the chain allowed at the start.
             Some(subject) => match self.acting.rights(request.task_id().is_none().then_some(&subject.action))
@@ -175,6 +177,27 @@ impl Guard {
             }
         }
         Ok(Some(subject))
+    }
+
+    /// What the callee may choose from, if a message starts or continues a task that names no skill.
+    async fn possible_skills(
+        &self,
+        subject: Option<&Subject>,
+        request: &Request,
+    ) -> Result<Option<PossibleSkills>, Error> {
+        let is_unnamed =
+            |subject: &Subject| matches!(&*subject.action, "SendMessage" | "SendStreamingMessage");
+        // A task that another process started has such an action only because we do not know its skill.
+        let is_known =
+            |task: &TaskId| self.outbound.subjects.0.contains_key(&(self.route.target.clone(), task.clone()));
+        if request.as_send().is_none()
+            || !subject.is_some_and(is_unnamed)
+            || !request.task_id().is_none_or(is_known)
+        {
+            return Ok(None);
+        }
+        let card = Client::new(self.remote.clone()).card().await?;
+        Ok(Some(PossibleSkills::fixed(card.skills.iter().map(|skill| skill.id.clone()).collect())))
     }
 
     fn remember(&self, subject: Subject, response: Response) -> Response {

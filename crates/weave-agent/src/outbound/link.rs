@@ -1,7 +1,9 @@
 use bytes::Bytes;
 use weave_a2a::{Body, Error, ErrorKind, HttpClient, InterfacePort, Repeat, async_trait};
 use weave_id::SpiffeId;
-use weave_transport::{Transport, TransportError};
+use weave_transport::{AfterLostTry, Transport, TransportError};
+
+use crate::budget::Share;
 
 /// Carries A2A requests to one SPIFFE ID.
 pub(super) struct MutualTls {
@@ -22,7 +24,15 @@ impl HttpClient for MutualTls {
             _ => weave_transport::Repeat::Unsafe,
         };
         let apart = request.extensions().get().map(|InterfacePort(port)| self.transport.on_port(*port));
-        match apart.as_ref().unwrap_or(&self.transport).send(&self.target, request, repeat).await {
+        let outcome = apart.as_ref().unwrap_or(&self.transport).send(&self.target, request, repeat).await;
+        let has_lost_try = match &outcome {
+            Ok(response) => response.extensions().get::<AfterLostTry>().is_some(),
+            Err(error) => kind(error) == ErrorKind::ConnectionLost,
+        };
+        if has_lost_try {
+            Share::note_lost_try();
+        }
+        match outcome {
             Ok(response) => Ok(response.map(Body::new)),
             Err(cause) => {
                 let error = Error::new(kind(&cause), cause.to_string());

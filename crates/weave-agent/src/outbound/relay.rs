@@ -15,6 +15,7 @@ use weave_tasks::Child;
 use super::{Outbound, Route, Shared, cancel::child_of, guard::Guard};
 use crate::{
     BudgetError,
+    budget::{Portion, Share},
     delegation::{Acting, CAPABILITY_REFUSAL, Mandate},
     vigil::{Subject, Vigil},
 };
@@ -44,7 +45,7 @@ impl Outbound {
 }
 
 impl Relay {
-    /// Makes a send that starts a task, with a budget of `cents` or else all that is left of the parent's.
+    /// Makes a send that starts a task, with a budget of `cents` or else half of what is left of the parent's.
     pub(crate) async fn start(
         mut self,
         cents: Option<u32>,
@@ -55,13 +56,18 @@ impl Relay {
         // A repeated send finds the money that was set aside the first time.
         let purse = call.idempotency_key.get_or_insert_with(|| TaskId::generate().to_string()).clone();
         self.0.acting.child = Some(Arc::new(child_of(&self.0.route.target, &subject, &purse)));
-        let budget = self.fund(&purse, cents, &request, &subject).await?;
+        let share = self.fund(&purse, cents, &request, &subject).await?;
+        let budget = share.as_ref().map(|share| share.cents).or(cents);
+        self.0.acting.take_share(share.clone());
         let is_small = subject.arguments.to_string().len() <= MAX_KEPT_ARGUMENT_BYTES;
         let arguments = if is_small { Value::clone(&subject.arguments) } else { Value::Null };
         let errand = Errand { action: subject.action.to_string(), arguments, budget, purse };
         self.take_up(&errand);
-        let response = self.pass_and_track(call, request).await?;
-        Ok((errand, response))
+        let response = self.pass_and_track(call, request).await;
+        if let Some(share) = share.filter(|_| response.is_err()) {
+            share.give_back().await;
+        }
+        Ok((errand, response?))
     }
 
     /// Makes a request about the task that `errand` started.
@@ -130,16 +136,16 @@ impl Relay {
         cents: Option<u32>,
         request: &Request,
         subject: &Subject,
-    ) -> Result<Option<u32>, Error> {
+    ) -> Result<Option<Arc<Share>>, Error> {
         let mandate = self.0.acting.mandate.as_ref();
         let Some(mandate) = mandate.filter(|mandate| mandate.delegation.rights.budget.is_some()) else {
-            return Ok(cents);
+            return Ok(None);
         };
-        // Money is never given back, so a call that cannot leave must not take any.
+        // A call that cannot leave, or must wait for a renewal, should not hold money that others could use.
         self.0.decide(request).await?;
         self.0.acting.confirm().await?;
-        match mandate.set_aside(purse, cents).await {
-            Ok(budget) => Ok(budget),
+        match mandate.set_aside(purse, Portion::new(cents, 0)).await {
+            Ok(share) => Ok(share),
             Err(refusal @ (BudgetError::Exhausted { .. } | BudgetError::KeyReused)) => {
                 Err(self.refuse_about(request, Some(subject), &refusal.to_string()).await)
             }

@@ -25,6 +25,8 @@ pub(crate) struct Watch {
     pub(crate) label: Option<String>,
     pub(crate) listener: Option<Listener>,
     pub(crate) inactivity: Option<Duration>,
+    /// How many calls are yet to start, and need a part of the task's budget.
+    pub(crate) later_calls: usize,
     pub(crate) stop: CancellationToken,
 }
 

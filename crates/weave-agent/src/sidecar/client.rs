@@ -2,19 +2,31 @@
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr},
+    sync::{
+        Arc,
+        atomic::{AtomicU16, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method};
+use http::{
+    HeaderMap, HeaderValue, Method,
+    header::{CONTENT_TYPE, LOCATION},
+};
 use http_body_util::Full;
 use reqwest::Url;
-use weave_a2a::{Body, Client, Error, ErrorKind, HttpClient, Remote, RemoteSettings, Repeat, async_trait};
+use weave_a2a::{
+    Binding, Body, Client, Error, ErrorKind, HttpClient, Remote, RemoteSettings, Repeat, TaskId, async_trait,
+};
 use weave_id::SpiffeId;
 
 use super::{Offer, UpstreamError, feed::in_time};
-use crate::egress::{Loan, TOKEN_HEADER};
+use crate::{
+    delegation::Behalf,
+    egress::{Loan, TOKEN_HEADER},
+};
 
 const CARD_TIMEOUT: Duration = Duration::from_secs(5);
 /// Together these cover an upstream that restarts quickly.
@@ -32,6 +44,8 @@ pub(super) struct Loopback {
     headers: HeaderMap,
     /// Spares each task a fetch.
     card: Option<Bytes>,
+    /// The status of the latest answer to a call if that did not look like A2A, else 0.
+    odd_status: Arc<AtomicU16>,
 }
 
 impl Loopback {
@@ -44,7 +58,7 @@ impl Loopback {
             .pool_max_idle_per_host(64)
             .build()
             .map_err(|error| UpstreamError::Client(error.into()))?;
-        Ok(Self { http, url, headers: HeaderMap::new(), card: None })
+        Ok(Self { http, url, headers: HeaderMap::new(), card: None, odd_status: Arc::default() })
     }
 
     /// The error is for the operator.
@@ -53,24 +67,68 @@ impl Loopback {
         in_time(CARD_TIMEOUT, remote.card_bytes()).await.map_err(|error| error.to_string())
     }
 
+    /// Asks for a task that does not exist, which changes nothing and shows whether the card's interface serves A2A.
+    pub(super) async fn try_interface(
+        &self,
+        card: Bytes,
+        binding: Binding,
+        caller: &SpiffeId,
+    ) -> Result<(), Error> {
+        use ErrorKind::*;
+        let client = self.client_with(card, binding, identifying(caller, &Behalf::default())?);
+        let is_fault = |error: &Error| {
+            error.unusable_status().is_some()
+                || matches!(
+                    error.kind(),
+                    Unreachable | ConnectionLost | Unauthenticated | VersionNotSupported
+                )
+        };
+        in_time(CARD_TIMEOUT, client.get_task(TaskId::generate()))
+            .await
+            .err()
+            .filter(is_fault)
+            .map_or(Ok(()), Err)
+    }
+
+    /// Whether the latest call's answer, if it was not A2A, is what any call would get. Only then is the upstream asked.
+    pub(super) async fn check_latest_answer(&self, offer: &Offer, caller: &SpiffeId) -> Result<(), Error> {
+        let odd_status = self.odd_status.load(Relaxed);
+        if odd_status == 0 {
+            return Ok(());
+        }
+        match self.try_interface(offer.published.clone(), offer.binding, caller).await {
+            Err(error) if error.unusable_status().is_some_and(|status| status == odd_status) => Err(error),
+            _ => {
+                self.odd_status.store(0, Relaxed);
+                Ok(())
+            }
+        }
+    }
+
     /// A client whose every request says for whom it is made.
     pub(super) fn client(
         &self,
         offer: &Offer,
         caller: &SpiffeId,
-        chain: &[SpiffeId],
+        behalf: &Behalf,
         loan: Option<&Loan>,
     ) -> Result<Client, Error> {
-        let value = |text: &str| HeaderValue::try_from(text).map_err(Error::internal);
-        let mut headers = HeaderMap::new();
-        headers.insert("x-weave-caller", value(caller.as_str())?);
-        if !chain.is_empty() {
-            let chain: Vec<_> = chain.iter().map(SpiffeId::as_str).collect();
-            headers.insert("x-weave-chain", value(&chain.join(","))?);
-        }
+        let mut headers = identifying(caller, behalf)?;
         headers.extend(loan.map(|loan| (TOKEN_HEADER, loan.header_value())));
-        let http = Self { headers, card: Some(offer.published.clone()), ..self.clone() };
-        Ok(Client::new(Remote::new(http, RemoteSettings::default().binding(offer.binding))))
+        Ok(self.client_with(offer.published.clone(), offer.binding, headers))
+    }
+
+    fn client_with(&self, card: Bytes, binding: Binding, headers: HeaderMap) -> Client {
+        let http = Self { headers, card: Some(card), ..self.clone() };
+        Client::new(Remote::new(http, RemoteSettings::default().binding(binding)))
+    }
+
+    fn note_answer(&self, response: &reqwest::Response) {
+        let media_type =
+            response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let is_usual = response.status().is_success()
+            && (media_type.contains("json") || media_type.contains("event-stream"));
+        self.odd_status.store(if is_usual { 0 } else { response.status().as_u16() }, Relaxed);
     }
 }
 
@@ -101,7 +159,12 @@ impl HttpClient for Loopback {
             CONNECT_TRIES
         });
         match attempt.retry(pauses).when(reqwest::Error::is_connect).await {
-            Ok(response) => Ok(http::Response::from(response).map(Body::new)),
+            Ok(response) => {
+                if !is_card {
+                    self.note_answer(&response);
+                }
+                unless_redirect(url.path(), response)
+            }
             Err(error) if error.is_connect() => {
                 Err(Error::new(ErrorKind::Unreachable, "nothing listens there"))
             }
@@ -110,23 +173,27 @@ impl HttpClient for Loopback {
     }
 }
 
-/// What a caller may learn of the upstream's error. Its text may be a stack trace or quote a payload.
-pub(super) fn screened(error: Error) -> Error {
-    use ErrorKind::*;
-    tracing::warn!(kind = error.kind().reason(), "a call to the upstream failed");
-    tracing::debug!(%error, "the upstream's error");
-    let (kind, what) = match error.kind() {
-        kind @ InvalidParams => (kind, "finds the message invalid"),
-        kind @ ContentTypeNotSupported => (kind, "does not take this media type"),
-        kind @ UnsupportedOperation => (kind, "does not take this message"),
-        kind @ ExtensionSupportRequired => (kind, "requires an extension; see its card"),
-        kind @ Unreachable => (kind, "cannot be reached"),
-        kind @ (RateLimited | Unavailable) => (kind, "is busy"),
-        TaskNotFound => (Internal, "no longer has the task"),
-        ConnectionLost => (Internal, "broke off"),
-        InvalidAgentResponse => (Internal, "gave an answer that is not A2A, or is over 32 MiB"),
-        _ => (Internal, "failed"),
-    };
-    let screened = Error::new(kind, format!("the agent behind the sidecar {what}"));
-    error.retry_after().into_iter().fold(screened, Error::with_retry_after)
+/// The headers that say for whom a request is made.
+fn identifying(caller: &SpiffeId, Behalf { chain, attested_by }: &Behalf) -> Result<HeaderMap, Error> {
+    let value = |text: &str| HeaderValue::try_from(text).map_err(Error::internal);
+    let mut headers = HeaderMap::new();
+    headers.insert("x-weave-caller", value(caller.as_str())?);
+    if !chain.is_empty() {
+        let chain: Vec<_> = chain.iter().map(SpiffeId::as_str).collect();
+        headers.insert("x-weave-chain", value(&chain.join(","))?);
+    }
+    if let Some(attester) = attested_by {
+        headers.insert("x-weave-chain-attested-by", value(attester.as_str())?);
+    }
+    Ok(headers)
+}
+
+fn unless_redirect(path: &str, response: reqwest::Response) -> Result<http::Response<Body>, Error> {
+    match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
+        Some(target) => {
+            let detail = format!("at {path}, a redirect to {target:?}, which a sidecar never follows");
+            Err(Error::not_a2a(response.status(), &detail))
+        }
+        None => Ok(http::Response::from(response).map(Body::new)),
+    }
 }

@@ -7,13 +7,13 @@ use futures::{
     stream::{self, BoxStream},
 };
 use tokio::time::{Instant, sleep, timeout};
-use weave_a2a::{Client, Error, ErrorKind, GetTask, Reply, SendMessage, Task, TaskId, Update};
+use weave_a2a::{Binding, Client, Error, ErrorKind, GetTask, Reply, SendMessage, Task, TaskId, Update};
 
 use super::OUTAGE;
 
 /// Some agents say nothing until they have finished.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3600);
-/// After a broken stream, a task that does not change for this long counts as abandoned.
+/// After a broken stream, a 0.3 task that does not change for this long counts as abandoned.
 const STANDSTILL: Duration = Duration::from_secs(30);
 /// How long a stream may be silent before we ask whether the upstream is still there.
 const SILENCE: Duration = Duration::from_secs(15);
@@ -57,7 +57,7 @@ pub(super) async fn send(
 }
 
 /// Ends only with an error. A subscription would not do for picking up: in 0.3 it loses what came before it.
-pub(super) fn then_polling(mut first: Feed, client: Client, task: TaskId) -> Feed {
+pub(super) fn then_polling(mut first: Feed, client: Client, binding: Binding, task: TaskId) -> Feed {
     Box::pin(async_stream::try_stream! {
         let mut get = GetTask::from(task);
         // Some agents answer only in the history.
@@ -73,18 +73,28 @@ pub(super) fn then_polling(mut first: Feed, client: Client, task: TaskId) -> Fee
             }
         }
         drop(first);
-        // An agent whose code has raised an error leaves its task as it was, for ever.
-        let mut doubt = broke.is_some().then(Doubt::default);
+        // A 0.3 agent whose code has raised an error leaves its task as it was, for ever. A 1.0 agent fails it.
+        let mut doubt = (broke.is_some() && binding == Binding::JsonRpcV0_3).then(Doubt::default);
         if let Some(error) = broke.filter(|error| !is_passing(error)) {
             Err(error)?;
         }
+        let mut reads = poll(client, get);
+        while let Some(task) = reads.next().await.transpose()? {
+            doubt = doubt.map(|doubt| doubt.after(&task)).transpose()?.flatten();
+            yield Update::Task(task);
+        }
+    })
+}
+
+/// Reads a task again and again, through an outage. Ends only with an error.
+pub(super) fn poll(client: Client, get: GetTask) -> BoxStream<'static, Result<Task, Error>> {
+    Box::pin(async_stream::try_stream! {
         let (mut pause, mut answered) = (FIRST_PAUSE, Instant::now());
         loop {
             match in_time(OUTAGE, client.get_task(get.clone())).await {
                 Ok(task) => {
                     answered = Instant::now();
-                    doubt = doubt.map(|doubt| doubt.after(&task)).transpose()?.flatten();
-                    yield Update::Task(task);
+                    yield task;
                 }
                 Err(error) if is_worth_another_read(&error) && answered.elapsed() < OUTAGE => {}
                 Err(error) => Err(error)?,
@@ -179,8 +189,11 @@ mod tests {
         reads: fn(usize) -> Option<Result<(), ErrorKind>>,
     ) -> Option<(Result<(), ErrorKind>, u64)> {
         let (client, began) = (Client::new(Upstream(reads, AtomicUsize::new(0))), Instant::now());
-        let news =
-            timeout(Duration::from_secs(86_400), then_polling(stream, client, "1".into()).next()).await;
+        let news = timeout(
+            Duration::from_secs(86_400),
+            then_polling(stream, client, Binding::JsonRpc, "1".into()).next(),
+        )
+        .await;
         Some((news.ok()??.map(drop).map_err(|error| error.kind()), began.elapsed().as_secs()))
     }
 

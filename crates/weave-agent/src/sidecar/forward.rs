@@ -1,10 +1,11 @@
-//! A permitted first message on its way to the upstream, and the upstream's first word on its way back.
+//! A permitted message on its way to the upstream, and the upstream's first word on its way back.
 
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
-use weave_a2a::{Error, Event, Message, Reply, Response, SendMessage, Update};
+use weave_a2a::{Error, Event, Message, Metadata, Reply, Response, SendMessage, Update};
 
 use super::Offer;
 
@@ -22,10 +23,19 @@ pub(crate) struct Forward {
 }
 
 pub(super) struct Opening {
-    /// What came beside the message, which the task does not keep.
-    pub(super) send: SendMessage,
+    pub(super) envelope: Envelope,
     /// Dropped if the upstream makes a task.
     pub(super) instead: oneshot::Sender<Result<Message, Error>>,
+}
+
+/// What came beside a message and goes with it to the upstream. A follow-up's is stored with it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Envelope {
+    metadata: Metadata,
+    accepted_output_modes: Vec<String>,
+    /// Beside those that the task's first message activated.
+    pub(super) extensions: Vec<String>,
 }
 
 /// A direct reply or an error of the upstream's, which the caller gets in place of our task.
@@ -45,19 +55,31 @@ impl Forward {
         Self { action, timeout: None, opening: None }
     }
 
-    /// The webhook stays behind: the upstream would dial it unscreened, and post its own IDs.
     pub(crate) fn open(&mut self, callers: &SendMessage) -> FirstAnswer {
-        let mut send = SendMessage::default();
-        send.metadata.clone_from(&callers.metadata);
-        // Policy decided on the message's skill, and an upstream might prefer this one.
-        send.metadata.remove("skillId");
-        send.configuration.accepted_output_modes.clone_from(&callers.configuration.accepted_output_modes);
         let (instead, answer) = oneshot::channel();
-        self.opening = Some(Box::new(Opening { send, instead }));
+        self.opening = Some(Box::new(Opening { envelope: Envelope::of(callers, &[]), instead }));
         FirstAnswer {
             answer,
             patience: if callers.configuration.return_immediately { HASTE } else { PATIENCE },
         }
+    }
+}
+
+impl Envelope {
+    /// The webhook stays behind: the upstream would dial it unscreened, and post its own IDs.
+    pub(crate) fn of(send: &SendMessage, extensions: &[String]) -> Self {
+        let mut metadata = send.metadata.clone();
+        // Policy decided on the message's skill, and an upstream might prefer this one.
+        metadata.remove("skillId");
+        let accepted_output_modes = send.configuration.accepted_output_modes.clone();
+        Self { metadata, accepted_output_modes, extensions: extensions.into() }
+    }
+
+    pub(super) fn around(self, message: Message) -> SendMessage {
+        let mut send = SendMessage::from(message);
+        (send.metadata, send.configuration.accepted_output_modes) =
+            (self.metadata, self.accepted_output_modes);
+        send
     }
 }
 

@@ -1,11 +1,11 @@
 //! Writes what the upstream says of its task into ours.
 
-use weave_a2a::{Artifact, ArtifactUpdate, Message, Role, Task, TaskState, TaskStatus, Update};
+use weave_a2a::{Artifact, ArtifactUpdate, Message, Metadata, Role, Task, TaskState, TaskStatus, Update};
 use weave_tasks::{Outcome, Run, RunError};
 
 pub(super) struct Mirror {
     run: Run,
-    /// Our task's status and artifacts, to tell what is new in a snapshot.
+    /// Our task's status, artifacts and metadata, to tell what is new in a snapshot.
     shown: Task,
 }
 
@@ -28,11 +28,11 @@ impl Mirror {
 
     /// Gives the outcome if the task has ended. The upstream has had `handed` of the caller's messages.
     pub(super) async fn show(&mut self, update: Update, handed: u64) -> Result<Option<Outcome>, RunError> {
-        let mut status = match update {
-            Update::StatusUpdate(update) => update.status,
+        let (mut status, metadata) = match update {
+            Update::StatusUpdate(update) => (update.status, update.metadata),
             Update::Message(message) => {
-                let message = Some(without_ids(message));
-                return self.run.publish_status(self.state(), message, handed).await.map(|()| None);
+                let (message, none) = (Some(without_ids(message)), Metadata::default());
+                return self.run.publish_status(self.state(), message, &none, handed).await.map(|()| None);
             }
             Update::ArtifactUpdate(update) => return self.show_chunk(update).await.map(|()| None),
             Update::Task(mut task) => {
@@ -40,21 +40,26 @@ impl Mirror {
                 for artifact in task.artifacts {
                     self.catch_up(artifact, task.status.state.is_terminal()).await?;
                 }
-                task.status
+                // What is new in it travels in a status event, and so is merged into our task's.
+                task.metadata.retain(|key, value| self.shown.metadata.get(key) != Some(value));
+                (task.status, task.metadata)
             }
             _ => return Ok(None),
         };
         status.message = status.message.map(without_ids);
         if status.state.is_terminal() {
-            return Ok(Some(Outcome::mirroring(status)));
+            return Ok(Some(Outcome::mirroring(status, metadata)));
         }
         if !status.state.is_interrupted() {
             status.state = TaskState::Working;
         }
-        let words = |status: &TaskStatus| status.message.clone().map(|said| (said.message_id, said.parts));
+        let words = |status: &TaskStatus| {
+            status.message.clone().map(|said| (said.message_id, said.parts, said.metadata, said.extensions))
+        };
         let says_more = status.message.is_some() && words(&status) != words(&self.shown.status);
-        if says_more || status.state != self.state() {
-            self.run.publish_status(status.state, status.message.clone(), handed).await?;
+        if says_more || status.state != self.state() || !metadata.is_empty() {
+            self.run.publish_status(status.state, status.message.clone(), &metadata, handed).await?;
+            self.shown.metadata.extend(serde_json::Map::from(metadata));
             self.shown.status = status;
         }
         Ok(None)
@@ -62,11 +67,13 @@ impl Mirror {
 
     async fn catch_up(&mut self, mut artifact: Artifact, is_whole: bool) -> Result<(), RunError> {
         let known = self.shown.artifacts.iter().rfind(|known| known.artifact_id == artifact.artifact_id);
-        let sent =
-            known.filter(|known| artifact.parts.starts_with(&known.parts)).map(|known| known.parts.len());
-        if sent == Some(artifact.parts.len()) {
+        if known.is_some_and(|known| says_all_of(known, &artifact)) {
             return Ok(());
         }
+        // A chunk needs a part, so a change to anything else replaces the whole.
+        let sent = (known.filter(|known| artifact.parts.starts_with(&known.parts)))
+            .map(|known| known.parts.len())
+            .filter(|sent| *sent < artifact.parts.len());
         artifact.parts.drain(..sent.unwrap_or(0));
         let mut chunk = ArtifactUpdate::new(self.shown.id.clone(), self.shown.context_id.clone(), artifact);
         (chunk.append, chunk.last_chunk) = (sent.is_some(), is_whole);
@@ -78,6 +85,15 @@ impl Mirror {
         self.shown.apply(Update::ArtifactUpdate(chunk));
         Ok(())
     }
+}
+
+/// Ours may say more, since it has merged the chunks that the upstream may not have.
+fn says_all_of(ours: &Artifact, theirs: &Artifact) -> bool {
+    let texts = [(&ours.name, &theirs.name), (&ours.description, &theirs.description)];
+    ours.parts == theirs.parts
+        && texts.iter().all(|(ours, theirs)| theirs.is_empty() || ours == theirs)
+        && theirs.metadata.iter().all(|(key, value)| ours.metadata.get(key) == Some(value))
+        && theirs.extensions.iter().all(|uri| ours.extensions.contains(uri))
 }
 
 /// The upstream's IDs mean nothing to a caller, and may be another's.

@@ -17,6 +17,8 @@
 //! ```
 
 mod client;
+mod delivery;
+mod errors;
 mod feed;
 mod forward;
 mod mirror;
@@ -31,15 +33,20 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
-use weave_a2a::{Error, ErrorKind};
+use weave_a2a::Error;
 use weave_tasks::Records;
 
 pub use self::settings::{Skill, Upstream, UpstreamError};
 use self::{client::Loopback, owners::Owners};
-pub(crate) use self::{forward::Forward, offer::Offer, task::UPSTREAM};
+pub(crate) use self::{
+    forward::{Envelope, Forward},
+    offer::{ANY_SKILL, Offer},
+    task::UPSTREAM,
+};
 use crate::{
     LocalListener, RunningAgent, RunningProxy,
     egress::{Egress, Tokens},
+    possible_skills::{PossibleSkills, not_started},
     signing::OwnCard,
 };
 
@@ -56,6 +63,8 @@ pub(crate) struct Sidecar {
     base: OwnCard,
     /// `None` until the upstream has first shown its card.
     offer: watch::Sender<Option<Arc<Offer>>>,
+    /// The skills on that card. They are stored too, so that tasks can be read while the upstream is away.
+    card_skills: watch::Sender<Option<Arc<[String]>>>,
     owners: Owners,
     /// Only with a way out.
     tokens: Option<Tokens>,
@@ -77,6 +86,7 @@ impl Sidecar {
             loopback: Loopback::new(settings.url.clone())?,
             owners: Owners::new(records, base.identity.id().clone()),
             offer: watch::Sender::default(),
+            card_skills: watch::Sender::default(),
             egress: Mutex::new(egress.map(|(egress, listener)| egress.serve(listener))),
             egress_addr,
             halted: CancellationToken::new(),
@@ -88,6 +98,10 @@ impl Sidecar {
         Ok(sidecar)
     }
 
+    pub(crate) fn card_skills(&self) -> PossibleSkills {
+        PossibleSkills(self.card_skills.subscribe())
+    }
+
     /// What the upstream last said that it offers.
     pub(crate) fn known_offer(&self) -> Option<Arc<Offer>> {
         self.offer.borrow().clone()
@@ -96,20 +110,25 @@ impl Sidecar {
     /// The same, waiting for an upstream that has yet to start. No request makes us fetch it.
     pub(crate) async fn offer(&self, patience: Duration) -> Result<Arc<Offer>, Error> {
         timeout(patience, self.offer.subscribe().wait_for(Option::is_some)).await.map(drop).ok();
-        self.known_offer().ok_or_else(|| {
-            Error::new(ErrorKind::Unavailable, "the agent behind the sidecar has not started; try again")
-        })
+        self.known_offer().ok_or_else(not_started)
     }
 
-    /// Reads the upstream's card now. The error is for the operator.
+    /// Reads the upstream's card now, and checks that calls still get through. The error is for the operator.
     pub(crate) async fn refresh(&self) -> Result<(), String> {
         let json = self.loopback.card().await.map_err(|why| self.settings.trouble(&why))?;
         if self.known_offer().is_none_or(|known| known.published != json) {
             let offer = Offer::new(json, &self.base, &self.settings.skills)
                 .map_err(|why| self.settings.trouble(&why))?;
+            let skills: Arc<[String]> = offer.card_skills.as_slice().into();
+            self.card_skills.send_replace(Some(skills.clone()));
             self.offer.send_replace(Some(Arc::new(offer)));
+            if let Err(error) = self.owners.save_card_skills(&skills).await {
+                tracing::warn!(%error, "cannot store the list of the upstream's skills");
+            }
         }
-        Ok(())
+        let Some(offer) = self.known_offer() else { return Ok(()) };
+        let checked = self.loopback.check_latest_answer(&offer, self.base.identity.id()).await;
+        checked.map_err(|error| self.settings.interface_trouble(&error))
     }
 
     pub(crate) async fn stop(&self) {
@@ -135,6 +154,11 @@ impl RunningAgent {
 
 /// Logs only changes, so that an upstream that is slow to start does not fill the log.
 async fn watch_card(sidecar: Arc<Sidecar>) {
+    if let Ok(Some(stored)) = sidecar.owners.card_skills().await {
+        sidecar.card_skills.send_modify(|known| {
+            known.get_or_insert(stored.into());
+        });
+    }
     let mut last = None;
     loop {
         let outcome = sidecar.refresh().await;

@@ -19,7 +19,7 @@ use crate::{
 pub(super) const NAME_RULE: &str =
     "a skill's ID has 1 to 64 bytes, no control character, and is not the name of an operation";
 /// Policy's action for a task that names no skill, where the upstream alone picks one.
-pub(super) const ANY_SKILL: &str = "SendMessage";
+pub(crate) const ANY_SKILL: &str = "SendMessage";
 /// These are actions too, so policy could not tell a skill of the same name from them.
 const OPERATIONS: [&str; 11] = [
     ANY_SKILL,
@@ -41,6 +41,8 @@ pub(crate) struct Offer {
     pub(super) binding: Binding,
     pub(super) streams: bool,
     pub(crate) card: OwnCard,
+    /// Every skill that the upstream says it has, offered or not.
+    pub(super) card_skills: Vec<String>,
     skills: Vec<Skill>,
     default: Option<String>,
     extensions: Vec<String>,
@@ -67,6 +69,7 @@ impl Offer {
             binding,
             streams: theirs.capabilities.streaming == Some(true),
             card: OwnCard::new(card, base.identity.clone()),
+            card_skills: theirs.skills.into_iter().map(|skill| skill.id).collect(),
             default: default.map(str::to_owned),
             extensions: theirs.capabilities.extensions.into_iter().map(|extension| extension.uri).collect(),
             skills,

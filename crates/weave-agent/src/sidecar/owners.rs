@@ -8,6 +8,8 @@ use weave_a2a::{ContextId, Error, ErrorKind, TaskId, Timestamp};
 use weave_id::SpiffeId;
 use weave_tasks::{Records, fingerprint, log::Written, records::Record};
 
+use crate::delegation::Behalf;
+
 /// From a record's last use.
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const MAX_TRIES: usize = 64;
@@ -21,7 +23,8 @@ pub(super) struct Owners {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Link {
     pub(super) caller: SpiffeId,
-    pub(super) chain: Vec<SpiffeId>,
+    #[serde(flatten)]
+    pub(super) behalf: Behalf,
     /// The upstream's, once it has answered.
     pub(super) task: Option<TaskId>,
     pub(super) context: ContextId,
@@ -29,6 +32,12 @@ pub(super) struct Link {
     pub(super) handed: u64,
     /// Whether the upstream has asked for the next.
     pub(super) is_waiting: bool,
+    /// A digest of how it asked.
+    #[serde(default)]
+    pub(super) question: Option<String>,
+    /// Whether the next may have gone out.
+    #[serde(default)]
+    pub(super) is_sending: bool,
     pub(super) is_over: bool,
 }
 
@@ -52,17 +61,19 @@ impl Owners {
     pub(super) async fn new_link(
         &self,
         caller: &SpiffeId,
-        chain: &[SpiffeId],
+        behalf: &Behalf,
         id: &ContextId,
     ) -> Result<Link, Error> {
-        let Conversation { name, .. } = self.conversation(caller, chain, id);
+        let Conversation { name, .. } = self.conversation(caller, &behalf.chain, id);
         Ok(Link {
             caller: caller.clone(),
-            chain: chain.into(),
+            behalf: behalf.clone(),
             task: None,
             context: self.get("conversation", &name).await?.unwrap_or_else(|| name.into()),
             handed: 1,
             is_waiting: false,
+            question: None,
+            is_sending: false,
             is_over: false,
         })
     }
@@ -110,6 +121,15 @@ impl Owners {
 
     pub(super) async fn close(&self, task: &TaskId, link: Link) -> Result<(), Error> {
         self.save(task, &Link { is_over: true, ..link }).await
+    }
+
+    /// The skills on the upstream's card when it was last read.
+    pub(super) async fn card_skills(&self) -> Result<Option<Vec<String>>, Error> {
+        self.get("skills", "").await
+    }
+
+    pub(super) async fn save_card_skills(&self, skills: &[String]) -> Result<(), Error> {
+        self.put("skills", "", json!(skills)).await
     }
 
     async fn get<T: DeserializeOwned>(&self, kind: &str, id: &str) -> Result<Option<T>, Error> {

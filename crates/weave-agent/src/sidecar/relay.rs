@@ -1,15 +1,14 @@
-//! One run of a sidecar's task: the caller's messages go to the upstream, each at most once, and its news come back.
+//! One run of a sidecar's task: the caller's messages go to the upstream, and its news come back.
 
 use futures::{StreamExt, stream};
 use serde_json::json;
-use weave_a2a::{
-    Artifact, Client, ContextId, Error, ErrorKind, Message, SendMessage, Task, TaskId, TaskState, TaskStatus,
-    Update,
-};
-use weave_tasks::{Outcome, Run, RunError};
+use weave_a2a::{Artifact, Client, ContextId, Error, Message, Task, TaskId, TaskState, TaskStatus, Update};
+use weave_tasks::{Outcome, Run};
 
 use super::{
-    client::screened,
+    Envelope, Offer,
+    delivery::{Delivery, question},
+    errors::{lost, screened, stopped},
     feed::{self, Feed, Manner},
     forward::Opening,
     mirror::{Mirror, without_ids},
@@ -23,17 +22,20 @@ pub(super) struct Relay<'a> {
     pub(super) run: &'a Run,
     pub(super) action: &'a str,
     pub(super) client: Client,
-    pub(super) streams: bool,
+    /// Those that the task's first message activated.
+    pub(super) extensions: &'a [String],
+    pub(super) offer: &'a Offer,
     pub(super) link: Link,
 }
 
 impl Relay<'_> {
-    pub(super) async fn begin(&mut self, Opening { send, instead }: Opening) -> Result<Outcome, Error> {
+    pub(super) async fn begin(&mut self, Opening { envelope, instead }: Opening) -> Result<Outcome, Error> {
         let ours = self.run.context_id().clone();
-        match self.start_task(send).await {
+        match self.start_task(envelope).await {
             Ok((Update::Message(reply), _)) => {
                 let mut artifact = Artifact::default();
                 (artifact.artifact_id, artifact.parts) = (OUTPUT_ARTIFACT.into(), reply.parts.clone());
+                (artifact.metadata, artifact.extensions) = (reply.metadata.clone(), reply.extensions.clone());
                 instead.send(Ok(without_ids(reply).with_context(ours))).ok();
                 Ok(Outcome::completed().with_artifact(artifact))
             }
@@ -51,18 +53,19 @@ impl Relay<'_> {
         }
     }
 
-    async fn start_task(&mut self, mut send: SendMessage) -> Result<(Update, Feed), Error> {
+    async fn start_task(&mut self, envelope: Envelope) -> Result<(Update, Feed), Error> {
         // A drain waits while a step is open.
         let _sending = self.run.step("send");
         let (owners, ours) = (self.owners, self.run.task_id());
-        send.message = self.translated(self.run.message().clone()).await?;
-        let manner = if self.streams { Manner::Streaming } else { Manner::Immediate };
+        let send = envelope.around(self.translated(self.run.message().clone(), 1).await?);
+        let manner = if self.offer.streams { Manner::Streaming } else { Manner::Immediate };
         let (first, rest) = feed::send(&self.client, send, manner).await.map_err(screened)?;
 
         if let Some(chosen) = context_of(&first) {
             self.link.context = chosen.clone();
         }
-        let conversation = owners.conversation(&self.link.caller, &self.link.chain, self.run.context_id());
+        let conversation =
+            owners.conversation(&self.link.caller, &self.link.behalf.chain, self.run.context_id());
         owners.claim_context(&conversation, &self.link.context).await?;
         if let Some(theirs) = first.task_id().filter(|_| !matches!(first, Update::Message(_))) {
             // The link comes first, since a holder that has none counts as ended.
@@ -85,7 +88,7 @@ impl Relay<'_> {
 
     async fn follow(&mut self, shown: Task, mut feed: Option<Feed>) -> Result<Outcome, Error> {
         let mut mirror = Mirror::new(self.run.clone(), shown);
-        // Whether a message went out while the upstream worked, and so may answer a question that is yet to come.
+        // Whether a message may answer a question that the upstream has yet to ask, or to take down.
         let mut has_crossed = false;
         loop {
             let news = async {
@@ -100,19 +103,30 @@ impl Relay<'_> {
                 update = news => {
                     let update = update.ok_or_else(lost)?.map_err(screened)?;
                     self.check_subject(&update)?;
+                    let asked = status_of(&update).filter(|status| status.state == TaskState::InputRequired).map(question);
                     if let Some(outcome) = mirror.show(update, self.link.handed).await.map_err(stopped)? {
                         return Ok(outcome);
                     }
                     if mirror.state() == TaskState::InputRequired && !has_crossed {
-                        (feed, self.link.is_waiting) = (None, true);
-                        self.owners.save(self.run.task_id(), &self.link).await?;
+                        (feed, self.link.is_waiting, self.link.question) = (None, true, asked);
+                        self.save().await?;
                     }
                 }
-                message = self.run.message_after(self.link.handed) => {
+                next = self.run.message_after(self.link.handed) => {
+                    let (message, memo) = next.map_err(stopped)?;
+                    let envelope: Option<Envelope> = serde_json::from_value(memo).map_err(Error::internal)?;
                     let was_waiting = mirror.state().is_interrupted();
                     mirror.took_message();
-                    has_crossed = !was_waiting;
-                    let stream = self.hand_over(message.map_err(stopped)?, was_waiting, &mut mirror).await?;
+                    let manner = match (was_waiting, self.offer.streams) {
+                        (true, true) => Manner::Streaming,
+                        // An immediate answer could still show the question that this message answers.
+                        (true, false) => Manner::Blocking,
+                        (false, _) => Manner::Immediate,
+                    };
+                    let _sending = self.run.step("send");
+                    let delivery = self.deliver(message, envelope.unwrap_or_default(), manner).await?;
+                    has_crossed = !was_waiting || matches!(delivery, Delivery::Found);
+                    let stream = self.show_delivery(delivery, manner, &mut mirror).await?;
                     if was_waiting {
                         feed = Some(self.feed(stream).await?);
                     }
@@ -121,32 +135,24 @@ impl Relay<'_> {
         }
     }
 
-    /// A message that the upstream does not take leaves the task as it was there.
-    async fn hand_over(
+    /// Gives the stream that the upstream answered with. A message that it refuses leaves the task as it was there.
+    async fn show_delivery(
         &mut self,
-        message: Message,
-        was_waiting: bool,
+        delivery: Delivery,
+        manner: Manner,
         mirror: &mut Mirror,
     ) -> Result<Option<Feed>, Error> {
-        let _sending = self.run.step("send");
-        let theirs = self.upstream_task().await?;
-        (self.link.handed, self.link.is_waiting) = (self.link.handed + 1, false);
-        self.owners.save(self.run.task_id(), &self.link).await?;
-        let send = self.translated(message).await?.with_task(theirs).into();
-        let manner = match (was_waiting, self.streams) {
-            (true, true) => Manner::Streaming,
-            // An immediate answer could still show the question that this message answers.
-            (true, false) => Manner::Blocking,
-            (false, _) => Manner::Immediate,
-        };
-        let (said, rest) = match (feed::send(&self.client, send, manner).await, manner) {
-            (Ok((Update::Message(reply), rest)), _) => (reply, Some(rest)),
-            // So could the snapshot that opens a stream.
-            (Ok((Update::Task(old), rest)), Manner::Streaming) if old.status.state.is_interrupted() => {
-                return Ok(Some(rest));
-            }
-            (Ok((first, rest)), _) => return Ok(Some(stream::iter([Ok(first)]).chain(rest).boxed())),
-            (Err(error), _) => {
+        let (said, rest) = match delivery {
+            Delivery::Answered(first, rest) => match (*first, manner) {
+                (Update::Message(reply), _) => (reply, Some(rest)),
+                // The snapshot that opens a stream could still show the question that this message answers.
+                (Update::Task(old), Manner::Streaming) if old.status.state.is_interrupted() => {
+                    return Ok(Some(rest));
+                }
+                (first, _) => return Ok(Some(stream::iter([Ok(first)]).chain(rest).boxed())),
+            },
+            Delivery::Found => return Ok(None),
+            Delivery::Refused(error) => {
                 (Message::agent(format!("The message was not taken: {}.", screened(error))), None)
             }
         };
@@ -156,22 +162,26 @@ impl Relay<'_> {
         Ok(rest)
     }
 
-    /// The message with no ID that the caller chose, and the skill that policy decided on.
-    async fn translated(&self, mut message: Message) -> Result<Message, Error> {
+    /// The task's `number`th message, with no ID that the caller chose, and the skill that policy decided on.
+    pub(super) async fn translated(&self, mut message: Message, number: u64) -> Result<Message, Error> {
         for ours in std::mem::take(&mut message.reference_task_ids) {
             message.reference_task_ids.extend(self.owners.upstream_task(&ours).await?);
         }
-        message.message_id = derived_id(&json!([self.run.task_id(), self.link.handed]));
+        message.message_id = derived_id(&json!([self.run.task_id(), number]));
         (message.task_id, message.context_id) = (None, Some(self.link.context.clone()));
         Ok(if self.action == ANY_SKILL { message } else { message.with_skill(self.action) })
     }
 
     async fn feed(&self, stream: Option<Feed>) -> Result<Feed, Error> {
         let stream = stream.unwrap_or_else(|| stream::empty().boxed());
-        Ok(feed::then_polling(stream, self.client.clone(), self.upstream_task().await?))
+        Ok(feed::then_polling(stream, self.client.clone(), self.offer.binding, self.upstream_task().await?))
     }
 
-    async fn upstream_task(&self) -> Result<TaskId, Error> {
+    pub(super) async fn save(&self) -> Result<(), Error> {
+        self.owners.save(self.run.task_id(), &self.link).await
+    }
+
+    pub(super) async fn upstream_task(&self) -> Result<TaskId, Error> {
         self.owners.upstream_task(self.run.task_id()).await?.ok_or_else(lost)
     }
 
@@ -179,6 +189,14 @@ impl Relay<'_> {
         let is_ours = update.task_id().is_none_or(|task| Some(task) == self.link.task.as_ref())
             && context_of(update).is_none_or(|context| *context == self.link.context);
         if is_ours { Ok(()) } else { Err(mixed_up()) }
+    }
+}
+
+fn status_of(update: &Update) -> Option<&TaskStatus> {
+    match update {
+        Update::Task(task) => Some(&task.status),
+        Update::StatusUpdate(update) => Some(&update.status),
+        _ => None,
     }
 }
 
@@ -191,12 +209,4 @@ fn context_of(update: &Update) -> Option<&ContextId> {
         _ => return None,
     };
     Some(context).filter(|context| !context.as_str().is_empty())
-}
-
-pub(super) fn stopped(error: RunError) -> Error {
-    Error::new(ErrorKind::Internal, error.to_string())
-}
-
-pub(super) fn lost() -> Error {
-    Error::new(ErrorKind::Internal, "the sidecar has lost track of the task at the agent behind it")
 }

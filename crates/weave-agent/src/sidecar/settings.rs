@@ -5,7 +5,7 @@ use std::{net::SocketAddr, str::FromStr, time::Duration};
 use reqwest::Url;
 use serde_json::Value;
 use weave_authz::AuditLevel;
-use weave_id::PeerPattern;
+use weave_id::{PeerPattern, SpiffeId};
 
 use super::{
     client::Loopback,
@@ -68,7 +68,7 @@ impl Upstream {
             return Err(UpstreamError::Url);
         };
         let address = (crate::direct::loopback_of(&url).ok_or(UpstreamError::NotLoopback)?, port).into();
-        Ok(Self { url, address, skills: Vec::new(), egress: None, require_token: false })
+        Ok(Self { url, address, skills: Vec::new(), egress: None, require_token: true })
     }
 
     /// Offers this skill. Once any is given, the rest of those on the upstream's card are not offered.
@@ -82,7 +82,8 @@ impl Upstream {
         Self { egress: Some(address), ..self }
     }
 
-    /// Refuses those of its calls that do not hand back the token of a task.
+    /// Whether its calls must hand back the token of a task, as they must by default. A call without one has no
+    /// chain, and so none of the limits of the caller that caused it.
     pub fn require_token(self, require_token: bool) -> Self {
         Self { require_token, ..self }
     }
@@ -92,11 +93,17 @@ impl Upstream {
         self.address
     }
 
-    /// Fetches its card, and says why a sidecar could not use it, if so.
+    /// Fetches its card and calls the interface there as `caller`. Says why a sidecar could not use it, if so.
     #[doc(hidden)]
-    pub async fn probe(&self) -> Result<(), String> {
+    pub async fn probe(&self, caller: &SpiffeId) -> Result<(), String> {
         let loopback = Loopback::new(self.url.clone()).map_err(|error| error.to_string())?;
-        loopback.card().await.and_then(|json| read_card(&json)).map(drop).map_err(|why| self.trouble(&why))
+        let card = loopback.card().await.map_err(|why| self.trouble(&why))?;
+        let (_, binding) = read_card(&card).map_err(|why| self.trouble(&why))?;
+        loopback.try_interface(card, binding, caller).await.map_err(|error| self.interface_trouble(&error))
+    }
+
+    pub(super) fn interface_trouble(&self, error: &weave_a2a::Error) -> String {
+        format!("cannot call the interface on the card of the agent at {}: {error}", self.url)
     }
 
     pub(super) fn trouble(&self, why: &str) -> String {

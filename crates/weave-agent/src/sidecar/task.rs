@@ -7,9 +7,10 @@ use weave_tasks::{Child, Outcome};
 
 use super::{
     Forward, OUTAGE, Sidecar,
-    client::screened,
+    errors::{lost, screened, stopped},
     feed,
-    relay::{Relay, lost, stopped},
+    owners::Link,
+    relay::Relay,
 };
 use crate::delegation::Mandate;
 
@@ -34,7 +35,7 @@ impl Sidecar {
     /// Tells the upstream that one of our tasks has ended. After an error the engine tries again.
     pub(crate) async fn cancel(&self, task: &TaskId) -> Result<(), Error> {
         let Some(link) = self.owners.link(task).await? else { return Ok(()) };
-        let client = self.loopback.client(&*self.offer(OUTAGE).await?, &link.caller, &link.chain, None)?;
+        let client = self.loopback.client(&*self.offer(OUTAGE).await?, &link.caller, &link.behalf, None)?;
         if let Some(theirs) = self.owners.upstream_task(task).await? {
             match feed::in_time(OUTAGE, client.cancel_task(theirs)).await {
                 Err(error) if feed::is_passing(&error) => return Err(screened(error)),
@@ -61,26 +62,27 @@ impl Sidecar {
             Some(tokens) => Some(tokens.lend(mandate.clone()).await?),
             None => None,
         };
+        let behalf = &mandate.delegation.behalf;
         let link = match forward.opening {
-            Some(_) => {
-                self.owners
-                    .new_link(&mandate.caller, &mandate.delegation.behalf.chain, run.context_id())
-                    .await?
+            Some(_) => self.owners.new_link(&mandate.caller, behalf, run.context_id()).await?,
+            // The task's own record outranks the link's, which may lack the attester.
+            None => {
+                Link { behalf: behalf.clone(), ..self.owners.link(run.task_id()).await?.ok_or_else(lost)? }
             }
-            None => self.owners.link(run.task_id()).await?.ok_or_else(lost)?,
         };
         let offer = self.offer(OUTAGE).await?;
         let client = self
             .loopback
-            .client(&offer, &link.caller, &link.chain, loan.as_ref())?
-            .with_extensions(extensions)
+            .client(&offer, &link.caller, &link.behalf, loan.as_ref())?
+            .with_extensions(extensions.clone())
             .with_trace(mandate.scope.trace.clone());
         let mut relay = Relay {
             owners: &self.owners,
             run,
             action: &forward.action,
             client,
-            streams: offer.streams,
+            extensions: extensions.requested(),
+            offer: &offer,
             link,
         };
         let outcome = match forward.opening {

@@ -35,7 +35,7 @@ impl<'a> Run<'a> {
             {
                 self.events.emit(&node.name, NodeEvent::Started);
                 match node.input_after(&outputs) {
-                    Ok(input) => running.push(self.attempts(node, input)),
+                    Ok(input) => running.push(self.attempts(node, input, waiting.len())),
                     Err(cause) => {
                         failure =
                             Some(self.fail(node, WorkflowError::Input { node: node.name.clone(), cause }));
@@ -75,11 +75,17 @@ impl<'a> Run<'a> {
     }
 
     /// The first attempt is made even if the run has just been stopped, because an earlier run may have made it.
-    async fn attempts(&self, node: &'a Node, input: Value) -> (&'a Node, u32, Result<Value, CallError>) {
+    async fn attempts(
+        &self,
+        node: &'a Node,
+        input: Value,
+        later_calls: usize,
+    ) -> (&'a Node, u32, Result<Value, CallError>) {
         let watch = Watch {
             label: Some(node.name.clone()),
             listener: self.events.listener(&node.name),
             inactivity: node.inactivity,
+            later_calls,
             stop: self.stop.clone(),
         };
         let mut attempt = 1;

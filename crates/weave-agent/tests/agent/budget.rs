@@ -166,11 +166,41 @@ async fn a_relays_children_together_get_no_more_than_it_has() {
     let alice = world.member("alice").outbound();
 
     let given: Value = alice.call("relay", "split", &()).budget(100).await.unwrap();
-    assert_eq!(given, json!([[70, "denied"], 30, 0]));
+    assert_eq!(given, json!([[70, "denied"], 15, 8]));
     assert!(json!(relay.audit.records()).to_string().contains("has 30 cents left, and 70 are needed"));
 
     let unlimited: Value = alice.call("relay", "split", &()).await.unwrap();
     assert_eq!(unlimited, json!([[70, 70], null, null]));
+}
+
+#[tokio::test]
+async fn the_nodes_of_a_workflow_get_even_shares() {
+    let world = World::new();
+    let _leaf = serve(&world.member("leaf"), left()).await;
+    let flow = Capability::new("flow", |ctx: Context, _: NoInput| async move {
+        let nodes = ["a", "b", "c"].map(|name| weave_agent::Node::new(name, "leaf", "left"));
+        let workflow = nodes.into_iter().fold(weave_agent::Workflow::new(), weave_agent::Workflow::node);
+        let outputs = workflow.concurrency(1).run(&ctx).await?;
+        Ok(json!([outputs.get::<u64>("a")?, outputs.get::<u64>("c")?, ctx.budget_remaining().await?]))
+    });
+    let _relay = serve(&world.member("relay"), flow).await;
+    let given: Value = world.member("alice").outbound().call("relay", "flow", &()).budget(100).await.unwrap();
+    assert_eq!(given, json!([25, 25, 25]));
+}
+
+#[tokio::test]
+async fn a_child_that_was_never_started_costs_nothing() {
+    let world = World::new();
+    let _leaf = serve(&world.member("leaf"), left()).await;
+    let try_others = Capability::new("try", |ctx: Context, _: NoInput| async move {
+        for (target, capability) in [("nobody", "left"), ("leaf", "missing")] {
+            ctx.call::<_, Value>(target, capability, &()).await.unwrap_err();
+        }
+        ctx.budget_remaining().await
+    });
+    let _relay = serve(&world.member("relay"), try_others).await;
+    let left: u64 = world.member("alice").outbound().call("relay", "try", &()).budget(100).await.unwrap();
+    assert_eq!(left, 100);
 }
 
 #[tokio::test]
@@ -211,6 +241,6 @@ async fn a_replay_neither_reserves_nor_funds_a_child_again() {
     let _worker = serve(&world.member("worker"), job.durable()).await;
 
     let seen: Value = world.member("alice").outbound().call("worker", "job", &()).budget(100).await.unwrap();
-    assert_eq!(seen, json!([70, 70, 20]));
+    assert_eq!(seen, json!([70, 35, 55]));
     assert!(runs.load(SeqCst) > 1, "the task was never replayed");
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use weave_a2a::{ErrorKind, ListTasks, Message, Reply, TaskState, WEAVE_EXTENSION};
+use weave_a2a::{Content, ErrorKind, ListTasks, Message, Part, Reply, TaskState, WEAVE_EXTENSION};
 use weave_agent::{Capability, Error, NoInput, StartError};
 
 use crate::world::{World, ask, id, task};
@@ -158,6 +158,50 @@ async fn the_card_gives_the_id_the_schemas_and_the_public_url() {
 }
 
 #[tokio::test]
+async fn a_part_that_the_capability_would_not_read_is_refused() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Filter {
+        name: Option<String>,
+    }
+    let filter = |name| Capability::new(name, |_, filter: Filter| async { Ok(filter.name) });
+    let world = World::new();
+    let worker = world.member("worker");
+    let builder = (worker.builder().capabilities(worker.capabilities()))
+        .capability(filter("purge"))
+        .capability(filter("annotate").input_modes(["application/json", "text/plain"]))
+        .capability(Capability::new("tally", |_, _: std::collections::BTreeMap<String, u8>| async { Ok(()) }))
+        .capability(Capability::new("unit", |_, (): ()| async { Ok(()) }));
+    let _agent = worker.start(builder).await;
+    let client = world.member("alice").outbound().client("worker").unwrap();
+
+    for (capability, parts, unread) in [
+        ("purge", json!([{"text": "only the old ones"}]), Some(0)),
+        ("purge", json!([{"text": "{\"name\": \"old\"}"}]), Some(0)),
+        ("purge", json!([{"data": {}}, {"text": "only the old ones"}]), Some(1)),
+        ("purge", json!([{"data": {}}, {"data": {"name": "old"}}]), Some(1)),
+        ("tally", json!([{"text": "one each"}]), Some(0)),
+        ("echo", json!([{"data": {"a": 1}}, {"text": "hi"}]), Some(0)),
+        ("greet", json!([{"text": "hi"}, {"data": {"a": 1}}]), Some(0)),
+        ("unit", json!([{"data": {"a": 1}}]), Some(0)),
+        ("annotate", json!([{"data": {}}, {"data": {"name": "old"}}]), Some(1)),
+        // Nothing is lost with these.
+        ("purge", json!([{"text": " "}, {"data": {"name": "old"}}, {"data": {}}]), None),
+        ("echo", json!([{"text": "one"}, {"text": "two"}]), None),
+        ("whoami", json!([{"text": "who am I?"}]), None),
+        ("annotate", json!([{"data": {}}, {"text": "a note"}]), None),
+    ] {
+        let mut message = Message::user("").with_skill(capability);
+        message.parts = serde_json::from_value(parts.clone()).unwrap();
+        let refusal = client.send_message(message).await.err();
+        assert_eq!(
+            refusal.map(|error| (error.kind(), error.field().unwrap().to_owned())),
+            unread.map(|index| (ErrorKind::InvalidParams, format!("message.parts[{index}]"))),
+            "{capability} {parts}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_file_passes_only_if_the_capability_declares_its_type() {
     let world = World::new();
     let worker = world.member("worker");
@@ -173,8 +217,12 @@ async fn a_file_passes_only_if_the_capability_declares_its_type() {
         ("look", "audio/ogg", false),
         ("look", "", false),
         ("echo", "image/png", false),
+        // These would fit the media type that the input implies, but nothing reads them.
+        ("echo", "text/plain", false),
+        ("whoami", "application/json", false),
+        ("greet", "image/png", false),
     ] {
-        let file = weave_a2a::Part::new(weave_a2a::Content::Raw("bytes".into())).with_file("a", media_type);
+        let file = Part::new(Content::Raw("bytes".into())).with_file("a", media_type);
         let refusal = client.send_message(Message::user(file).with_skill(capability)).await.err();
         assert_eq!(
             refusal.map(|error| error.kind()),

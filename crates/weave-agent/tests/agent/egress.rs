@@ -1,5 +1,6 @@
 //! The calls of a sidecar's upstream: their chain, their tokens and whose their tasks are.
 
+mod budget;
 mod cancels;
 mod children;
 mod rig;
@@ -105,7 +106,7 @@ async fn a_token_rests_while_its_task_waits_for_input() {
 }
 
 #[tokio::test]
-async fn require_token_leaves_only_the_public_card_to_a_call_without_one() {
+async fn by_default_a_call_without_a_token_may_read_only_the_public_card() {
     let rig = Rig::new(true).await;
     assert!(inspect(&rig, &[]).await.unwrap_err().contains("require_token"));
     assert!(rig.call(&[], "ListTasks", json!({})).await.unwrap_err().to_string().contains("require_token"));
@@ -136,28 +137,6 @@ async fn narrowed_capabilities_depth_and_the_deadline_hold_beyond_the_upstream()
     until(async || latest().await.text().contains("deadline")).await;
     until(async || inspect(&rig, &[hurried.header()]).await.is_err_and(|why| why.contains("running task")))
         .await;
-}
-
-#[tokio::test]
-async fn calls_share_their_tasks_budget_and_neither_a_denial_nor_a_repeat_takes_from_it() {
-    let rig = Rig::new(true).await;
-    let job = rig.job("alice", |call| call.budget(100)).await;
-    let budget = async |headers: &[(&str, &str)]| {
-        inspect(&rig, &[&[job.header()], headers].concat()).await.map(|seen| seen["budget"].clone())
-    };
-    rig.sidecar
-        .policy
-        .set(|input| if input.action() == "echo" { Verdict::denied() } else { Verdict::allow() });
-    rig.call(&[job.header()], "SendMessage", send("echo", json!("hi"))).await.unwrap_err();
-
-    for _ in 0..2 {
-        assert_eq!(budget(&[("x-weave-budget", "30"), ("idempotency-key", "k")]).await, Ok(json!(30)));
-    }
-    assert!(budget(&[("x-weave-budget", "71")]).await.unwrap_err().contains("70 cents left"));
-    for typo in ["", "-1", "1.50", "4294967296"] {
-        assert!(budget(&[("x-weave-budget", typo)]).await.unwrap_err().contains("whole number of cents"));
-    }
-    assert_eq!((budget(&[]).await, budget(&[]).await), (Ok(json!(70)), Ok(json!(0))));
 }
 
 #[tokio::test]

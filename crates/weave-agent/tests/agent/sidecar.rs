@@ -1,10 +1,13 @@
 //! A sidecar's tasks follow those of the agent behind it, whatever either side speaks.
 
+mod answers;
 mod card;
+mod follow_ups;
 mod guard;
 mod owners;
 pub(crate) mod plain;
 mod rig;
+mod unnamed;
 
 use std::time::Duration;
 

@@ -27,7 +27,7 @@ pub(crate) struct Dispatch<'a> {
 type Told = Result<Value, String>;
 
 impl Dispatch<'_> {
-    /// A call that names no budget takes all of its task's, and would leave nothing for the model's next turn.
+    /// A call that names no budget takes half of its task's, so a few would leave little for the model's next turn.
     pub(crate) async fn budget(ctx: &Context, tools: &Tools) -> Result<Option<u64>> {
         let share = |cents: u64| cents / 2 / tools.max_calls.max(1) as u64;
         let remaining = ctx.budget_remaining().await?;

@@ -87,7 +87,8 @@ impl Program {
         let mut engine = self.plain.compiled.engine.clone();
         let keys = self.policy.data.as_object().into_iter().flat_map(|data| data.keys());
         engine.set_input(serde_json::json!({"data_keys": Vec::from_iter(keys)}).into());
-        let answer = self.ask(&self.plain, &mut engine, Question::DataErrors, Instant::now() + DATA_CHECK_LIMIT);
+        let answer =
+            self.ask(&self.plain, &mut engine, Question::DataErrors, Instant::now() + DATA_CHECK_LIMIT);
         let Some(message) = data_problem(answer) else { return Ok(()) };
         let names = Vec::from_iter(files.iter().map(|file| &*file.name));
         let file =

@@ -24,7 +24,6 @@ mod reloading;
 #[cfg(feature = "rego")]
 mod replay;
 mod rules;
-mod scratch;
 #[cfg(feature = "rego")]
 mod semantics;
 mod shadow;

@@ -16,7 +16,7 @@ use crate::{
     output::Output,
     signal::stop_signal,
     status::Status,
-    target::Target,
+    target::{BindingName, Target},
 };
 
 const IDENTITY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,6 +31,10 @@ pub(crate) struct Args {
     /// Add to the card the members that A2A 0.3 clients need
     #[arg(long = "v0-3-card")]
     v0_3_card: bool,
+    /// The bindings to list on the card, in order. All are served. Clients that find gRPC by the card need `grpc`
+    /// here, and Google ADK refuses a card that has it [default: jsonrpc,rest,jsonrpc-0.3]
+    #[arg(long, value_name = "BINDINGS", value_delimiter = ',')]
+    card_bindings: Vec<BindingName>,
     /// Also serve AgentVault's dialect
     #[arg(long)]
     agentvault: bool,
@@ -38,7 +42,10 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let client = args.target.client(config, Deadline::after(IDENTITY_TIMEOUT)).await?;
-    let proxy = Proxy::new(client).v0_3_card(args.v0_3_card).agentvault(args.agentvault);
+    let mut proxy = Proxy::new(client).v0_3_card(args.v0_3_card).agentvault(args.agentvault);
+    if !args.card_bindings.is_empty() {
+        proxy = proxy.card_bindings(args.card_bindings.iter().copied().map(Into::into));
+    }
 
     // Before the socket exists, so that no signal leaves it behind.
     let stop = stop_signal()?;

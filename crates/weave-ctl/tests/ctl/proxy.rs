@@ -44,7 +44,9 @@ async fn a_plain_client_calls_as_the_configs_identity_and_both_ends_audit_it() {
 #[tokio::test]
 async fn every_binding_streams_through_and_keeps_denials() {
     let world = World::new().await;
-    let proxy = Proxy::start(&world, ANY_PORT, &[]).await;
+    let proxy = Proxy::start(&world, ANY_PORT, &["--card-bindings", "grpc,jsonrpc,rest,jsonrpc-0.3"]).await;
+    let card = json_of(&proxy.send(card_request(&proxy.address().to_string())).await);
+    assert_eq!(card["supportedInterfaces"][0]["url"], proxy.address().to_string());
     for binding in [Binding::JsonRpc, Binding::Rest, Binding::Grpc, Binding::JsonRpcV0_3] {
         let client = proxy.client(binding);
         let events =
@@ -98,7 +100,6 @@ async fn cards_describe_the_proxy_by_the_name_that_the_client_used() {
             json!([
                 {"url": format!("http://{host}/"), "protocolBinding": "JSONRPC", "protocolVersion": "1.0"},
                 {"url": format!("http://{host}"), "protocolBinding": "HTTP+JSON", "protocolVersion": "1.0"},
-                {"url": host, "protocolBinding": "GRPC", "protocolVersion": "1.0"},
                 {"url": format!("http://{host}/"), "protocolBinding": "JSONRPC", "protocolVersion": "0.3"},
             ])
         );

@@ -22,8 +22,11 @@ async fn start(world: &mut World, upstream: &Proxy, require_token: bool) -> (Chi
     let mut settings = config(&world.ca, world.dir.path(), GUARD);
     settings["server"] = json!({"host": "127.0.0.1", "port": 0});
     settings["peers"] = json!({"worker": {"spiffe_id": WORKER, "address": world.worker.local_addr()}});
-    settings["sidecar"] =
-        json!({"upstream": upstream.url, "egress": "127.0.0.1:0", "require_token": require_token});
+    settings["sidecar"] = json!({"upstream": upstream.url, "egress": "127.0.0.1:0"});
+    // Requiring it is the default.
+    if !require_token {
+        settings["sidecar"]["require_token"] = false.into();
+    }
     let file = world.write("guard.json", settings.to_string());
     let mut child = weave(&["sidecar", "--config"]).arg(file).spawn().unwrap();
 
@@ -59,7 +62,7 @@ async fn it_guards_an_agent_keeps_its_tasks_through_a_kill_and_stops_on_a_signal
 }
 
 #[tokio::test]
-async fn the_upstreams_calls_leave_under_its_identity_unless_a_token_is_required() {
+async fn the_upstreams_calls_need_a_token_unless_that_is_turned_off() {
     let mut world = World::new().await;
     let upstream = Proxy::start(&world, "127.0.0.1:0", &[]).await;
     for (require_token, status) in [(true, 403), (false, 200)] {

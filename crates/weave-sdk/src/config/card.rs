@@ -10,6 +10,9 @@ impl Config {
     pub fn card(&self) -> AgentCard {
         let Sections { agent, push, server, sidecar, .. } = &*self.sections;
         let mut card = weave_agent::base_card(&self.id, &server.url());
+        if let Some(bindings) = server.card_bindings() {
+            card.keep_bindings(&bindings);
+        }
         card.name.clone_from(&agent.name);
         let description = agent.description.as_ref().filter(|text| !text.is_empty());
         card.description.clone_from(description.unwrap_or(&agent.name));

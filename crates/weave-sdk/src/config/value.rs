@@ -32,10 +32,10 @@ pub(super) struct Word(pub(super) String);
 
 /// Declares an enum that is read from a [`Word`]. A word after `refuse` is known, but fails with its reason.
 macro_rules! choice {
-    ($name:ident { $($variant:ident = $word:literal $(| $alias:literal)*),+ $(,)? }
+    ($vis:vis $name:ident { $($variant:ident = $word:literal $(| $alias:literal)*),+ $(,)? }
      $(refuse { $($refused:pat => $reason:expr),+ $(,)? })?) => {
         #[derive(Clone, Copy, PartialEq, Eq)]
-        enum $name {
+        $vis enum $name {
             $($variant),+
         }
 

@@ -48,6 +48,23 @@ async fn the_card_has_the_members_of_0_3_only_when_asked() {
 }
 
 #[tokio::test]
+async fn the_card_lists_the_chosen_bindings_in_order() {
+    let site = Site::new();
+    let worker = start(&site, "server", json!({"card_bindings": ["rest", "jsonrpc"]})).await;
+    let caller = site.client("caller", &worker).await;
+    let bindings =
+        |card: &AgentCard| card.supported_interfaces.iter().map(|offer| offer.binding()).collect::<Vec<_>>();
+    let client = caller.client("worker").unwrap();
+    let offline =
+        site.load(&format!("{MINIMAL}\nserver: {{card_bindings: [rest, jsonrpc]}}")).unwrap().card();
+    for card in [&*client.card().await.unwrap(), &*client.extended_card().await.unwrap(), &offline] {
+        assert_eq!(bindings(card), [Some(Binding::Rest), Some(Binding::JsonRpc)]);
+    }
+    assert_eq!(caller.call::<_, String>("worker", "echo", "hi").await.unwrap(), "hi");
+    assert_eq!(site.refusal("server: {card_bindings: [rest]}").key(), Some("server.card_bindings"));
+}
+
+#[tokio::test]
 async fn the_push_settings_decide_which_webhooks_are_taken() {
     let site = Site::new();
     let hook = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

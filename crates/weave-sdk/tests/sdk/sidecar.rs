@@ -101,6 +101,47 @@ async fn diagnosis_and_a_start_name_a_missing_upstream_and_a_taken_egress_port()
     assert!(upstream.hint.unwrap().contains("`sidecar.upstream`"));
 }
 
+#[tokio::test]
+async fn diagnosis_names_an_interface_that_redirects_or_is_not_a2a() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let site = Site::new();
+    for (answer, cause) in [
+        ("307 Temporary Redirect\r\nlocation: /a2a/", r#"at /a2a, a redirect to "/a2a/""#),
+        ("404 Not Found", "HTTP 404"),
+        ("401 Unauthorized", "HTTP 401"),
+        ("200 OK\r\ncontent-type: text/html", "without a JSON-RPC response"),
+    ] {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let card =
+            json!({"name": "plain", "url": format!("{url}/a2a"), "protocolVersion": "0.3.0"}).to_string();
+        let serving = tokio::spawn(async move {
+            while let Ok((mut stream, _)) = listener.accept().await {
+                let (head, body) = if stream.read_u8().await.unwrap() == b'G' {
+                    ("200 OK", &*card)
+                } else {
+                    (answer, "<p>")
+                };
+                let whole = format!(
+                    "HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                    body.len()
+                );
+                stream.write_all(whole.as_bytes()).await.unwrap();
+                stream.read_to_end(&mut Vec::new()).await.ok();
+            }
+        });
+        let findings =
+            Config::from_value(settings(&site, json!({"upstream": url}))).unwrap().diagnose(PATIENCE).await;
+        let upstream = findings.iter().find(|finding| finding.check == "upstream").unwrap();
+        assert!(
+            upstream.status == DiagnosisStatus::Failed && upstream.detail.contains(cause),
+            "{upstream:?}"
+        );
+        serving.abort();
+    }
+}
+
 #[test]
 fn each_mistake_in_the_section_names_its_key() {
     let with = |keys: &str| format!("sidecar: {{upstream: 'http://127.0.0.1:9999', {keys}}}");

@@ -58,15 +58,15 @@ impl<E: Executor> Engine<E> {
                 .until(|head| head.webhook(id).is_none_or(|webhook| webhook.position < head.length))
                 .await?;
             let Some(webhook) = head.webhook(id) else { return Ok(()) };
-            let record = match cursor.next().await {
-                Ok(entry) => entry.record,
+            let entry = match cursor.next().await {
+                Ok(entry) => entry,
                 Err(error) => {
                     hold.pause(error).await?;
                     continue;
                 }
             };
-            let is_due = record.is_event() && cursor.position > webhook.position;
-            let update = record.into_update(&head);
+            let is_due = entry.record.is_event() && cursor.position > webhook.position;
+            let update = entry.into_update(&head);
             folded.extend(update.clone());
             let body = match update.filter(|_| is_due) {
                 Some(Update::StatusUpdate(_)) if webhook.is_v0_3 => {

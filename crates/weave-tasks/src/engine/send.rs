@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use futures::{FutureExt, StreamExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use weave_a2a::{
     Call, ContextId, Error, ErrorKind, Event, EventStream, Message, Reply, SendMessage, Task, TaskId,
     TaskState, TaskStatus, Update,
@@ -33,6 +33,7 @@ struct Extras {
     key: Option<Key>,
     webhook: Option<Webhook>,
     renewal: Option<Renewal>,
+    follow_up_memo: Value,
 }
 
 struct Key {
@@ -56,7 +57,7 @@ impl<E: Executor> Engine<E> {
             }
         };
         while blocks && !task.status.state.is_settled() {
-            task.extend(cursor.follow().await?.record.into_update(&cursor.head));
+            task.extend(cursor.follow().await?.into_update(&cursor.head));
         }
         in_step().await;
         Ok(Reply::Task(task.with_history_length(history_length)))
@@ -94,7 +95,12 @@ impl<E: Executor> Engine<E> {
         let webhook = send.configuration.task_push_notification_config.take();
         let webhook = webhook.map(|config| self.webhook(config, call.is_v0_3)).transpose()?;
         let key = call.idempotency_key.map(|key| Key { key, digest: digest(&send) });
-        let extras = Extras { key, webhook, renewal: call.caller.renewal() };
+        let extras = Extras {
+            key,
+            webhook,
+            renewal: call.caller.renewal(),
+            follow_up_memo: call.caller.follow_up_memo(),
+        };
         let (engine, start) = (self.clone(), Box::new((call.caller, send.message)));
         let accepting = match start.1.task_id.clone() {
             Some(task) => {
@@ -171,7 +177,7 @@ impl<E: Executor> Engine<E> {
                 return Err(Error::new(ErrorKind::UnsupportedOperation, problem));
             }
             self.0.tasks.check_turn(&head).await?;
-            let write = head.taking(message, extras.renewal.as_ref())?;
+            let write = head.taking(message, extras)?;
             let length = write.head.length;
             if let Some(head) = self.commit(self.with_extras(write, extras, length)?).await? {
                 return Ok(Accepted { head, length, fresh: None });
@@ -215,8 +221,8 @@ impl<E: Executor> Engine<E> {
 
 impl Head {
     /// The write that takes a further message, and moves the task on if that is what it waited for.
-    fn taking(&self, message: &Message, renewal: Option<&Renewal>) -> Result<Write, Error> {
-        let mut head = self.clone();
+    fn taking(&self, message: &Message, extras: &Extras) -> Result<Write, Error> {
+        let (mut head, renewal) = (self.clone(), extras.renewal.as_ref());
         if let Some(renewal) = renewal {
             head.renewal = Some(renewal.clone());
             if std::mem::take(&mut head.awaits_renewal) {
@@ -230,9 +236,10 @@ impl Head {
             _ => TaskState::Working,
         };
         let message = is_kept.then(|| Record::Message(message.clone().with_context(head.context.clone())));
+        let message = message.map(|message| Entry { memo: extras.follow_up_memo.clone(), ..message.into() });
         let note = || head.open_approval().map(|approval| Message::clone(&approval.note));
         let status = (state != head.state).then(|| Record::status(&head, state, note()));
-        Ok(head.appending(message.into_iter().chain(status).map(Entry::from))?)
+        Ok(head.appending(message.into_iter().chain(status.map(Entry::from)))?)
     }
 }
 

@@ -61,9 +61,10 @@ fn events(mut cursor: Cursor, after: u64, ends: fn(TaskState) -> bool) -> EventS
     Box::pin(async_stream::try_stream! {
         loop {
             let entry = cursor.follow().await?;
-            if entry.sequence > after && entry.record.is_event() && let Some(update) = entry.record.into_update(&cursor.head) {
+            let sequence = entry.sequence;
+            if sequence > after && entry.record.is_event() && let Some(update) = entry.into_update(&cursor.head) {
                 let is_last = update.state().is_some_and(ends);
-                yield Event::new(Some(entry.sequence), update);
+                yield Event::new(Some(sequence), update);
                 if is_last {
                     return;
                 }

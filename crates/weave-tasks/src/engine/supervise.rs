@@ -154,7 +154,10 @@ impl<E: Executor> Engine<E> {
 }
 
 /// Ends the task, unless a cancel came first.
-async fn finish(hold: &Hold, Outcome { state, message, artifact }: &Outcome) -> Result<Head, RunError> {
+async fn finish(
+    hold: &Hold,
+    Outcome { state, message, artifact, metadata }: &Outcome,
+) -> Result<Head, RunError> {
     hold.write(|head| {
         if head.state.is_terminal() {
             return Ok(None);
@@ -164,8 +167,9 @@ async fn finish(hold: &Hold, Outcome { state, message, artifact }: &Outcome) -> 
             append: false,
             last_chunk: true,
         });
-        let records = last.into_iter().chain([Record::status(head, *state, message.as_deref().cloned())]);
-        let entries = records.map(|record| record.within_depth_limit().map(Entry::from));
+        let status = Entry::event(Record::status(head, *state, message.as_deref().cloned()), metadata);
+        let entries =
+            last.map(|record| record.within_depth_limit().map(Entry::from)).into_iter().chain([status]);
         let mut write = head.appending(entries.collect::<Result<Vec<_>, _>>()?)?;
         if artifact.is_some() {
             hold.tasks.limits.check_size(&write.head)?;

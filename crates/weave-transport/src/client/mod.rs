@@ -127,7 +127,13 @@ impl Transport {
             pass.verdict = verdict;
             let Some(ceiling) = ceilings.next().filter(|_| retry) else {
                 // The last failure may say that nothing was sent, although an earlier try reached the peer.
-                return lost.filter(|_| retry).map_or(outcome, Err);
+                return match (lost, outcome) {
+                    (Some(_), Ok(mut response)) if !retry => {
+                        response.extensions_mut().insert(AfterLostTry);
+                        Ok(response)
+                    }
+                    (lost, outcome) => lost.map_or(outcome, Err),
+                };
             };
             lost =
                 outcome.err().filter(|error| matches!(error, TransportError::ConnectionLost { .. })).or(lost);
@@ -230,6 +236,10 @@ impl Transport {
         Ok(endpoint)
     }
 }
+
+/// In the extensions of a response to a repeat. The peer may have acted on an earlier try, whatever it says now.
+#[derive(Debug, Clone, Copy)]
+pub struct AfterLostTry;
 
 impl fmt::Debug for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

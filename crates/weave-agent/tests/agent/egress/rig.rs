@@ -69,7 +69,9 @@ impl Rig {
 
         let (started, jobs) = mpsc::channel(8);
         let (upstream, plain) = serve_upstream(started).await;
-        let upstream = upstream.egress(([127, 0, 0, 1], 0).into()).require_token(require_token);
+        let upstream = upstream.egress(([127, 0, 0, 1], 0).into());
+        // Requiring it is the default.
+        let upstream = if require_token { upstream } else { upstream.require_token(false) };
         let guarding = sidecar.start(sidecar.builder().upstream(upstream).observer(diary.clone())).await;
         let url = format!("http://{}", guarding.egress_addr().unwrap());
         let http = reqwest::Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();

@@ -78,11 +78,11 @@ async fn a_sidecar_may_start_before_its_upstream() {
     let alice = rig.world.member("alice");
     let (status, answer) = alice.post("worker", "SendMessage", send.clone(), &[]).await;
     assert!(status == 503 && answer.to_string().contains("has not started"), "{status} {answer}");
-    assert!(rig.plain.upstream().probe().await.unwrap_err().contains("cannot use the card"));
+    assert!(rig.plain.upstream().probe(&id("worker")).await.unwrap_err().contains("cannot use the card"));
 
     *rig.plain.state.card.lock() = card;
     assert_eq!(alice.post("worker", "SendMessage", send, &[]).await.1["error"], Value::Null);
-    rig.plain.upstream().probe().await.unwrap();
+    rig.plain.upstream().probe(&id("worker")).await.unwrap();
 }
 
 #[tokio::test]

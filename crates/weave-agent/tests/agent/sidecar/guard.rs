@@ -155,7 +155,7 @@ async fn with_no_skill_named_or_declared_the_action_is_send_message_for_the_whol
     let alice = rig.client("alice");
     let done = send(&alice, Message::user("hi")).await;
     alice.get_task(done.id.clone()).await.unwrap();
-    assert!(rig.sidecar.policy.asked().iter().all(|input| input["action"] == "SendMessage"));
+    assert_eq!(rig.sidecar.policy.last()["action"], "SendMessage");
     assert_eq!(rig.plain.sends()[0].message.skill().unwrap(), None);
 
     let asking = send(&alice, say("greet", "hi")).await;

@@ -111,7 +111,15 @@ async fn one_callers_context_is_split_by_whom_it_acts_for() {
         let (headers, _) = rig.plain.heard().pop().unwrap();
         assert_eq!(headers["x-weave-caller"], id("planner").as_str());
         assert_eq!(headers["x-weave-chain"], id(origin).as_str());
+        assert_eq!(headers.get("x-weave-chain-attested-by"), None);
     }
+
+    // This origin signs nothing, so the upstream is told whose word it has.
+    let plain = json!({"message": say("plan", "d")});
+    rig.world.member("carol").post("planner", "SendMessage", plain, &[]).await;
+    let (headers, _) = rig.plain.heard().pop().unwrap();
+    assert_eq!(headers["x-weave-chain"], id("carol").as_str());
+    assert_eq!(headers["x-weave-chain-attested-by"], id("planner").as_str());
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
 use http::HeaderMap;
 use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -24,6 +25,9 @@ use weave_tasks::{Engine, Executor, Limits, MemoryStore, Outcome, Run, RunError}
 
 const OWNER: &str = "anybody";
 
+type Answer = BoxFuture<'static, Result<Response, Error>>;
+type Intercept = Box<dyn Fn(&Request, Answer) -> Answer + Send>;
+
 pub(super) struct Plain {
     pub(super) address: SocketAddr,
     pub(super) state: Arc<State>,
@@ -40,6 +44,9 @@ pub(super) struct State {
     pub(super) fixed_context: Mutex<Option<ContextId>>,
     /// Once set, unary answers call every task `1`, and this is the one that the name last went to.
     pub(super) only_task: Mutex<Option<TaskId>>,
+    /// Once set, every request but the card's gets a web page with this status.
+    pub(super) page: Mutex<Option<u16>>,
+    intercept: Mutex<Intercept>,
     heard: Mutex<Vec<(HeaderMap, Request)>>,
     notes: Mutex<Vec<(ContextId, String)>>,
 }
@@ -58,6 +65,8 @@ impl Plain {
             gate: Semaphore::new(0),
             fixed_context: Mutex::default(),
             only_task: Mutex::default(),
+            page: Mutex::default(),
+            intercept: Mutex::new(Box::new(|_, usual| usual)),
             heard: Mutex::default(),
             notes: Mutex::default(),
         });
@@ -72,8 +81,14 @@ impl Plain {
             (Arc::new(Server::new(Door(self.state.clone(), self.engine.clone()))), self.state.clone());
         self.serving = Some(serve(listener, move |request| {
             let (server, card) = (server.clone(), shown.card.lock().to_string());
+            let page = *shown.page.lock();
             async move {
                 if request.uri().path() != CARD_PATH {
+                    if let Some(status) = page {
+                        let page =
+                            http::Response::builder().status(status).header("location", "/secret-path/");
+                        return page.body(Body::new("<p>secret-detail".to_owned())).unwrap();
+                    }
                     return server.respond(request.headers().clone(), request).await;
                 }
                 http::Response::new(Body::new(Full::new(Bytes::from(card))))
@@ -90,6 +105,11 @@ impl Plain {
         socket.set_reuseaddr(true).unwrap();
         socket.bind(self.address).unwrap();
         socket
+    }
+
+    /// From now on `intercept` answers each request. It gets the usual answer, which does nothing until awaited.
+    pub(super) fn intercept(&self, intercept: impl Fn(&Request, Answer) -> Answer + Send + 'static) {
+        *self.state.intercept.lock() = Box::new(intercept);
     }
 
     pub(super) fn upstream(&self) -> Upstream {
@@ -154,8 +174,16 @@ fn card(url: &str, binding: Binding, streams: bool) -> Value {
 
 #[async_trait]
 impl Handler<HeaderMap> for Door {
-    async fn handle(&self, call: Call<HeaderMap>, mut request: Request) -> Result<Response, Error> {
+    async fn handle(&self, call: Call<HeaderMap>, request: Request) -> Result<Response, Error> {
         self.0.heard.lock().push((call.caller.clone(), request.clone()));
+        let usual = Self(self.0.clone(), self.1.clone()).answer(call, request.clone()).boxed();
+        let answer = self.0.intercept.lock()(&request, usual);
+        answer.await
+    }
+}
+
+impl Door {
+    async fn answer(self, call: Call<HeaderMap>, mut request: Request) -> Result<Response, Error> {
         if let Request::SendMessage(send) | Request::SendStreamingMessage(send) = &mut request {
             match send.message.skill()? {
                 Some("refuse") => return Err(Error::new(ErrorKind::InvalidParams, "secret-detail")),

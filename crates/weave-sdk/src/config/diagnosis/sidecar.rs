@@ -12,13 +12,13 @@ impl Config {
         const CHECK: &str = "upstream";
         let upstream = self.upstream()?;
         let address = upstream.address();
-        let probed = timeout(patience, upstream.probe()).await;
+        let probed = timeout(patience, upstream.probe(&self.id)).await;
         Some(
-            match probed.unwrap_or_else(|_| Err(format!("no card came from {address} within {patience:?}"))) {
+            match probed.unwrap_or_else(|_| Err(format!("no answer came from {address} within {patience:?}")))
+            {
                 Ok(()) => Diagnosis::ok(CHECK, format!("an A2A agent answers at {address}")),
-                Err(why) => {
-                    Diagnosis::failed(CHECK, why).hint("start the agent, or correct `sidecar.upstream`")
-                }
+                Err(why) => Diagnosis::failed(CHECK, why)
+                    .hint("start the agent, or correct `sidecar.upstream` or the URL on the agent's card"),
             },
         )
     }

@@ -20,9 +20,9 @@ use crate::config::{
 };
 
 #[cfg(feature = "grpc")]
-choice!(Spoken { JsonRpc = "jsonrpc", Rest = "rest", Grpc = "grpc", JsonRpcV0_3 = "jsonrpc-0.3" });
+choice!(pub(super) Spoken { JsonRpc = "jsonrpc", Rest = "rest", Grpc = "grpc", JsonRpcV0_3 = "jsonrpc-0.3" });
 #[cfg(not(feature = "grpc"))]
-choice!(Spoken { JsonRpc = "jsonrpc", Rest = "rest", JsonRpcV0_3 = "jsonrpc-0.3" } refuse {
+choice!(pub(super) Spoken { JsonRpc = "jsonrpc", Rest = "rest", JsonRpcV0_3 = "jsonrpc-0.3" } refuse {
     "grpc" => crate::config::problem::NEEDS_GRPC,
 });
 

@@ -8,8 +8,10 @@ use std::{
 use http::Uri;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use weave_a2a::Binding;
 use weave_agent::AgentBuilder;
 
+use super::peers::Spoken;
 use crate::config::{
     problem::{Checked, Problem},
     value::{Count, Parsed, Seconds, choice},
@@ -37,6 +39,8 @@ pub(crate) struct Server {
     pub(crate) public_url: Option<String>,
     /// Adds to the card the members that A2A 0.3 clients need. Default: false.
     v0_3_card: Option<bool>,
+    /// The bindings to list on the card, in order; `jsonrpc` must be one. All are served. Default: all.
+    card_bindings: Option<Vec<Spoken>>,
     /// Also serves AgentVault's dialect. Default: false.
     agentvault: Option<bool>,
     /// The largest request body. Default: 4194304.
@@ -58,6 +62,9 @@ impl Server {
         if let Some(url) = &self.public_url {
             builder = builder.public_url(url);
         }
+        if let Some(bindings) = self.card_bindings() {
+            builder = builder.card_bindings(bindings);
+        }
         if let Some(limit) = self.max_body_bytes {
             builder = builder.max_body_bytes(limit.size());
         }
@@ -68,6 +75,10 @@ impl Server {
             builder = builder.drain_timeout(timeout.0);
         }
         builder
+    }
+
+    pub(crate) fn card_bindings(&self) -> Option<Vec<Binding>> {
+        Some(self.card_bindings.as_ref()?.iter().copied().map(Binding::from).collect())
     }
 
     /// Where the card says that the agent is.
@@ -93,6 +104,10 @@ impl Server {
         if self.public_url.as_deref().is_some_and(|url| !is_plain_https(url)) {
             let rule = "must be like https://planner.internal:8443; TLS ends at the agent, so it has no path";
             return Err(Problem::new("server.public_url", rule));
+        }
+        if self.card_bindings().is_some_and(|bindings| !bindings.contains(&Binding::JsonRpc)) {
+            let rule = "must include `jsonrpc`, which Weave's own operations use";
+            return Err(Problem::new("server.card_bindings", rule));
         }
         Ok(())
     }

@@ -25,7 +25,7 @@ pub(crate) struct Sidecar {
     upstream: Option<Parsed<Upstream>>,
     /// The loopback address, such as 127.0.0.1:9998, that takes the agent's calls to its peers. Default: none.
     egress: Option<String>,
-    /// Refuses those calls unless they hand back the token of a running task. Default: false.
+    /// Refuses those calls unless they hand back the token of a running task. Default: true.
     require_token: Option<bool>,
     /// The only skills to offer. Default: those on the agent's card.
     #[serde(deserialize_with = "listed")]
@@ -65,7 +65,7 @@ impl Sidecar {
             };
             return Err(Problem::new(format!("sidecar.skills.{index}"), problem));
         }
-        Ok(upstream.require_token(self.require_token == Some(true)))
+        Ok(self.require_token.into_iter().fold(upstream, Upstream::require_token))
     }
 
     pub(crate) fn egress(&self) -> Checked<Option<SocketAddr>> {
