@@ -12,6 +12,7 @@ pub mod install;
 pub mod interop;
 pub mod layers;
 pub mod model;
+pub mod opa;
 mod process;
 
 use std::path::Path;

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use xtask::{
-    alone, api, bench, bench_scale, codegen, deny, distribution, fuzz, interop, layers, model, workspace_root,
+    alone, api, bench, bench_scale, codegen, deny, distribution, fuzz, interop, layers, model, opa, workspace_root,
 };
 
 /// Repository chores.
@@ -57,6 +57,13 @@ enum Command {
         /// A GGUF file of a model that follows instructions.
         file: PathBuf,
     },
+    /// Compare the embedded Rego engine with OPA, on generated policies and inputs.
+    Opa {
+        #[arg(long, default_value = "100000")]
+        decisions: u32,
+        #[arg(long, default_value = "2")]
+        seed: u32,
+    },
 }
 
 #[derive(clap::Args)]
@@ -82,6 +89,7 @@ fn main() -> ExitCode {
         Command::Interop { filter } => interop::run(workspace_root(), filter.as_deref()),
         Command::Layers => layers::run(workspace_root()),
         Command::Model { file } => model::run(workspace_root(), &file),
+        Command::Opa { decisions, seed } => opa::run(workspace_root(), decisions, seed),
     };
     // The cause is in the message or the output above it; a backtrace would bury both.
     outcome
