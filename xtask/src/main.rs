@@ -4,7 +4,8 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use xtask::{
-    alone, api, bench, bench_scale, codegen, deny, distribution, fuzz, interop, layers, model, opa, workspace_root,
+    alone, api, bench, bench_scale, codegen, deny, distribution, fuzz, interop, layers, model, opa,
+    workspace_root,
 };
 
 /// Repository chores.

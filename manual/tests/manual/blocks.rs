@@ -5,7 +5,7 @@ use std::{env, process::Command};
 use serde_json::{Value, json};
 use weave::{
     Config,
-    authz::{Case, Rego},
+    authz::{Case, PolicyError, Rego},
 };
 use weave_manual::{Block, pages};
 
@@ -47,7 +47,11 @@ fn rego_loads() {
     each(&["rego"], |block| {
         let package = if block.text.contains("package ") { "" } else { "package manual\n" };
         let policy = Rego::builder().policy_source("manual.rego", format!("{package}{}", block.text));
-        policy.load().map(drop).map_err(|error| error.to_string())
+        match policy.load() {
+            // A block comes with no data, which its own check may object to.
+            Ok(_) | Err(PolicyError::InvalidData { .. }) => Ok(()),
+            Err(error) => Err(error.to_string()),
+        }
     });
 }
 

@@ -75,7 +75,9 @@ impl ApprovalWebhook {
             return Delivery::Failed("too many posts are under way".into());
         };
         match self.0.post(body).await {
-            Ok(status) => direct::delivery(status),
+            Ok(status) if status.is_success() => Delivery::Done,
+            // The service is the operator's own, so even a 401 or a 404 is likely to be mended.
+            Ok(status) => Delivery::Failed(format!("HTTP {status}")),
             Err(error) => Delivery::Failed(format!("{error:#}")),
         }
     }

@@ -40,6 +40,9 @@ pub(super) struct Family {
 struct Child {
     owner: String,
     errand: Errand,
+    /// Its last use, as for a conversation.
+    #[serde(default)]
+    day: i64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,7 +78,11 @@ impl Family {
 
     /// What the task was started for. Another's looks exactly like none.
     pub(super) async fn errand(&self, task: &TaskId) -> Result<Errand, Error> {
-        self.find(task).await?.ok_or_else(Error::task_not_found)
+        let child = self.find(task).await?.ok_or_else(Error::task_not_found)?;
+        if child.day != today() {
+            self.claim(&child.errand, Some(task), None).await?;
+        }
+        Ok(child.errand)
     }
 
     /// Refuses a message that refers to another's task or joins another's context.
@@ -129,9 +136,9 @@ impl Family {
         })
     }
 
-    async fn find(&self, task: &TaskId) -> Result<Option<Errand>, Error> {
+    async fn find(&self, task: &TaskId) -> Result<Option<Child>, Error> {
         let child: Option<Child> = self.all.tasks.get(&self.name(task.as_str())).await?;
-        Ok(child.filter(|child| child.owner == self.owner).map(|child| child.errand))
+        Ok(child.filter(|child| child.owner == self.owner))
     }
 
     async fn claim(
@@ -141,8 +148,11 @@ impl Family {
         context: Option<&ContextId>,
     ) -> Result<(), Error> {
         if let Some(task) = task {
-            let ours = || Child { owner: self.owner.clone(), errand: errand.clone() };
-            let first = |child: Option<Child>| child.unwrap_or_else(ours);
+            let first = |known: Option<Child>| match known {
+                Some(anothers) if anothers.owner != self.owner => anothers,
+                Some(ours) => Child { day: today(), ..ours },
+                None => Child { owner: self.owner.clone(), errand: errand.clone(), day: today() },
+            };
             let child = self.all.tasks.change(&self.name(task.as_str()), RETENTION, first).await?;
             if child.owner != self.owner {
                 let problem = "the agent answered with a task that was started for another caller";
@@ -158,7 +168,7 @@ impl Family {
 
     /// Whether the context is ours, as it is if nobody had it.
     async fn claim_context(&self, context: &ContextId) -> Result<bool, Error> {
-        let day = Timestamp::now().unix_millis() / DAY_MILLIS;
+        let day = today();
         let first = |known: Option<Conversation>| {
             let anothers = known.filter(|known| known.owner != self.owner);
             anothers.unwrap_or_else(|| Conversation { owner: self.owner.clone(), day })
@@ -170,6 +180,10 @@ impl Family {
     fn name(&self, id: &str) -> String {
         format!("{} {id}", self.peer)
     }
+}
+
+fn today() -> i64 {
+    Timestamp::now().unix_millis() / DAY_MILLIS
 }
 
 fn context_of(update: &Update) -> Option<&ContextId> {

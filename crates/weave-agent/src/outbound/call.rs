@@ -19,6 +19,7 @@ pub struct PendingCall<O> {
     prepared: Result<Unrouted, CallError>,
     limit: Limit,
     acting: Acting,
+    cancels_on_drop: bool,
     output: PhantomData<fn() -> O>,
 }
 
@@ -50,8 +51,14 @@ impl<O> PendingCall<O> {
             prepared,
             limit: Limit { duration: outbound.0.settings.call_timeout, counts_waits: false },
             acting: Acting::default(),
+            cancels_on_drop: false,
             output: PhantomData,
         }
+    }
+
+    /// Cancels the callee's task if this call times out or is dropped. A call from within a task always does.
+    pub fn cancel_on_drop(self) -> Self {
+        Self { cancels_on_drop: true, ..self }
     }
 
     /// Gives up after this long in all, even if the callee waits for a person.
@@ -136,17 +143,7 @@ impl<O: DeserializeOwned + 'static> IntoFuture for PendingCall<O> {
             let call = self.prepared?.routed(&self.acting, limit).await?;
             let output = match self.acting.mandate.clone() {
                 Some(parent) => call.run_as_child(&parent, self.acting, self.limit).await?,
-                None => {
-                    let client = call.outbound.acting(call.route.clone(), self.acting).with_patience(limit);
-                    let asking = async {
-                        match client.send_message(call.send()).await? {
-                            Reply::Task(task) => client.with_answer(task).await.map(Reply::Task),
-                            direct => Ok(direct),
-                        }
-                    };
-                    let reply = tokio::time::timeout(limit, asking).await;
-                    output(reply.map_err(|_| CallError::TimedOut(limit))??)?
-                }
+                None => call.run_alone(self.acting, limit, self.cancels_on_drop).await?,
             };
             serde_path_to_error::deserialize(output)
                 .map_err(|error| CallError::Output { path: error.path().to_string() })

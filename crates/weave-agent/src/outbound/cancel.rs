@@ -22,7 +22,8 @@ const MAX_SEARCHED_PAGES: usize = 10;
 /// The child that a send with this idempotency key starts.
 pub(super) fn child_of(agent: &SpiffeId, subject: &Subject, key: &str) -> Child {
     let mut child = Child::new(agent.as_str(), &*subject.action, TaskId::default());
-    (child.key, child.arguments) = (key.to_owned(), Some(abridged(&subject.arguments)));
+    (child.key, child.arguments) =
+        (key.to_owned(), Some(abridged(&subject.arguments, MAX_KEPT_ARGUMENT_BYTES)));
     child
 }
 
@@ -45,10 +46,9 @@ impl Outbound {
     async fn find_and_cancel(&self, child: &Child, behalf: Behalf) -> Result<(), Error> {
         let route = self.route(&child.agent).map_err(Error::internal)?;
         let (target, client) = (route.target.clone(), self.guarded(route));
-        let is_external = self.0.roster.external(&target).is_some();
         let task = if child.is_named() {
             child.task.clone()
-        } else if !is_external && client.card().await?.extension(CHAIN_EXTENSION).is_some() {
+        } else if self.honours_keys(&target, &client).await? {
             task_alias(&child.key, behalf.chain.first())
         } else {
             task_with_message(&client, &child.key).await?
@@ -58,10 +58,16 @@ impl Outbound {
         self.0.subjects.remember_chain(&target, &task, stored);
         client.cancel_task(task).await.map(drop)
     }
+
+    /// Whether the agent is built on Weave, and so finds a send by its idempotency key.
+    pub(super) async fn honours_keys(&self, agent: &SpiffeId, client: &Client) -> Result<bool, Error> {
+        Ok(self.0.roster.external(agent).is_none()
+            && client.card().await?.extension(CHAIN_EXTENSION).is_some())
+    }
 }
 
 /// A call's message has its key for an ID, and most agents keep that message in the task's history.
-async fn task_with_message(client: &Client, message_id: &str) -> Result<TaskId, Error> {
+pub(super) async fn task_with_message(client: &Client, message_id: &str) -> Result<TaskId, Error> {
     use ErrorKind::{ConnectionLost, RateLimited, Unavailable, Unreachable, Untrusted};
     let mut list = ListTasks::default();
     (list.page_size, list.history_length) = (Some(100), Some(i32::MAX));
@@ -91,16 +97,15 @@ async fn task_with_message(client: &Client, message_id: &str) -> Result<TaskId, 
 }
 
 /// Of a large object the smallest members are kept, since those are what rules compare.
-fn abridged(arguments: &Arc<Value>) -> Arc<Value> {
+pub(super) fn abridged(arguments: &Arc<Value>, mut room: usize) -> Arc<Value> {
     let size = |value: &Value| value.to_string().len();
-    if size(arguments) <= MAX_KEPT_ARGUMENT_BYTES {
+    if size(arguments) <= room {
         return arguments.clone();
     }
     let Some(members) = arguments.as_object() else { return Arc::default() };
     let mut members: Vec<_> =
         members.iter().map(|(name, value)| (name.len() + size(value), name, value)).collect();
     members.sort_by_key(|(size, ..)| *size);
-    let mut room = MAX_KEPT_ARGUMENT_BYTES;
     let kept = members.into_iter().map_while(|(size, name, value)| {
         room = room.checked_sub(size)?;
         Some((name.clone(), value.clone()))

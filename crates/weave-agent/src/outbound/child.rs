@@ -6,13 +6,13 @@ use std::{sync::Arc, time::Duration};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weave_a2a::{Client, ErrorKind, EventStream, Reply, SendMessage, Task, TaskId, Timestamp, Update};
+use weave_a2a::{Client, Error, ErrorKind, EventStream, Reply, SendMessage, Task, TaskId, Timestamp, Update};
 use weave_tasks::{Child, Run, fingerprint};
 
 use super::{
     CallError,
     call::{Prepared, output},
-    cancel::child_of,
+    cancel::{child_of, task_with_message},
     following::Following,
     limit::{Clock, Limit},
     recorded::Recorded,
@@ -67,12 +67,14 @@ impl Prepared {
             Some(start) => start,
             None => {
                 mandate.fresh(&step).await?;
+                let sent = if step.has_started() { parent.adopted(&child).await? } else { None };
                 step.start().await?;
                 let at = Timestamp::now();
                 let opened = match self.fund(mandate, &mut acting, &key).await {
                     Ok(()) => {
                         let client = self.client(&acting, limit, at).with_idempotency_key(&key);
-                        self.watch.with_retries(&acting, limit.duration, || self.open(&client, &key)).await
+                        let open = || self.open(&client, &key, sent.as_ref());
+                        self.watch.with_retries(&acting, limit.duration, open).await
                     }
                     Err(error) => Err(error),
                 };
@@ -134,7 +136,13 @@ impl Prepared {
         })
     }
 
-    async fn open(&self, client: &Client, key: &str) -> Result<Opened, CallError> {
+    /// `sent` is the child of a send that an earlier run made, whose outcome was not recorded.
+    async fn open(&self, client: &Client, key: &str, sent: Option<&Child>) -> Result<Opened, CallError> {
+        if let Some(sent) = sent
+            && !self.outbound.honours_keys(&self.route.target, client).await?
+        {
+            return Ok(Box::pin(find_again(client, sent)).await?);
+        }
         let send = || -> SendMessage {
             let mut send = self.send();
             key.clone_into(&mut send.message.message_id);
@@ -182,6 +190,22 @@ impl Prepared {
         *deadline = deadline.iter().copied().chain([limit.latest_end(began).after(REQUEST_TIMEOUT)]).min();
         self.outbound.acting(self.route.clone(), acting)
     }
+}
+
+/// The agent would take a repeated send for a new one, so the first is found or the call fails.
+async fn find_again(client: &Client, sent: &Child) -> Result<Opened, Error> {
+    let mut task = Task::default();
+    task.id = match sent.is_named() {
+        true => sent.task.clone(),
+        false => task_with_message(client, &sent.key).await.map_err(|error| match error.kind() {
+            ErrorKind::TaskNotFound => Error::new(
+                ErrorKind::ConnectionLost,
+                "we stopped before the agent answered; it may have acted, so the call is not made again",
+            ),
+            _ => error,
+        })?,
+    };
+    Ok(Opened::Child(Box::new(task), None))
 }
 
 impl AbandonOnDrop<'_> {

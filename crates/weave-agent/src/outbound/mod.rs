@@ -17,6 +17,7 @@ mod relay;
 mod retry;
 mod route;
 mod signing;
+mod standalone;
 mod watch;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};

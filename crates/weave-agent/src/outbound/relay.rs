@@ -12,7 +12,11 @@ use weave_authz::{AuditLevel, Direction};
 use weave_id::SpiffeId;
 use weave_tasks::Child;
 
-use super::{Outbound, Route, Shared, cancel::child_of, guard::Guard};
+use super::{
+    Outbound, Route, Shared,
+    cancel::{abridged, child_of},
+    guard::Guard,
+};
 use crate::{
     BudgetError,
     budget::{Portion, Share},
@@ -59,8 +63,7 @@ impl Relay {
         let share = self.fund(&purse, cents, &request, &subject).await?;
         let budget = share.as_ref().map(|share| share.cents).or(cents);
         self.0.acting.take_share(share.clone());
-        let is_small = subject.arguments.to_string().len() <= MAX_KEPT_ARGUMENT_BYTES;
-        let arguments = if is_small { Value::clone(&subject.arguments) } else { Value::Null };
+        let arguments = Arc::unwrap_or_clone(abridged(&subject.arguments, MAX_KEPT_ARGUMENT_BYTES));
         let errand = Errand { action: subject.action.to_string(), arguments, budget, purse };
         self.take_up(&errand);
         let response = self.pass_and_track(call, request).await;

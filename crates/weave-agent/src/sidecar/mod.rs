@@ -18,6 +18,7 @@
 
 mod client;
 mod delivery;
+mod detach;
 mod errors;
 mod feed;
 mod forward;

@@ -14,13 +14,14 @@ use crate::delegation::Behalf;
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const MAX_TRIES: usize = 64;
 
+#[derive(Clone)]
 pub(super) struct Owners {
     records: Arc<dyn Records>,
     agent: SpiffeId,
 }
 
 /// How far one of our tasks has come at the upstream.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Link {
     pub(super) caller: SpiffeId,
     #[serde(flatten)]
@@ -117,6 +118,21 @@ impl Owners {
 
     pub(super) async fn save(&self, task: &TaskId, link: &Link) -> Result<(), Error> {
         self.put("link", task.as_str(), json!(link)).await
+    }
+
+    /// Starts the lifetime of a task's claims afresh, so that they do not expire in a long conversation.
+    pub(super) async fn renew(&self, link: &Link) -> Result<(), Error> {
+        let claims =
+            [("task", link.task.as_ref().map(TaskId::as_str)), ("context", Some(link.context.as_str()))];
+        for (kind, id) in claims {
+            let key = self.key(kind, id.unwrap_or_default());
+            if let Some(value) = self.records.get(&key).await? {
+                // If it has changed meanwhile, it is fresh.
+                let renewed = Record::new(value.clone(), Some(Timestamp::now().after(LIFETIME)));
+                self.records.swap(&key, Some(value), Some(renewed)).await?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn close(&self, task: &TaskId, link: Link) -> Result<(), Error> {

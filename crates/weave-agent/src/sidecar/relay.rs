@@ -2,12 +2,14 @@
 
 use futures::{StreamExt, stream};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 use weave_a2a::{Artifact, Client, ContextId, Error, Message, Task, TaskId, TaskState, TaskStatus, Update};
 use weave_tasks::{Outcome, Run};
 
 use super::{
     Envelope, Offer,
     delivery::{Delivery, question},
+    detach::detach_on_drop,
     errors::{lost, screened, stopped},
     feed::{self, Feed, Manner},
     forward::Opening,
@@ -26,6 +28,7 @@ pub(super) struct Relay<'a> {
     pub(super) extensions: &'a [String],
     pub(super) offer: &'a Offer,
     pub(super) link: Link,
+    pub(super) halted: &'a CancellationToken,
 }
 
 impl Relay<'_> {
@@ -56,24 +59,29 @@ impl Relay<'_> {
     async fn start_task(&mut self, envelope: Envelope) -> Result<(Update, Feed), Error> {
         // A drain waits while a step is open.
         let _sending = self.run.step("send");
-        let (owners, ours) = (self.owners, self.run.task_id());
         let send = envelope.around(self.translated(self.run.message().clone(), 1).await?);
         let manner = if self.offer.streams { Manner::Streaming } else { Manner::Immediate };
-        let (first, rest) = feed::send(&self.client, send, manner).await.map_err(screened)?;
-
-        if let Some(chosen) = context_of(&first) {
-            self.link.context = chosen.clone();
-        }
-        let conversation =
-            owners.conversation(&self.link.caller, &self.link.behalf.chain, self.run.context_id());
-        owners.claim_context(&conversation, &self.link.context).await?;
-        if let Some(theirs) = first.task_id().filter(|_| !matches!(first, Update::Message(_))) {
-            // The link comes first, since a holder that has none counts as ended.
-            self.link.task = Some(theirs.clone());
-            owners.save(ours, &self.link).await?;
-            owners.claim_task(ours, theirs).await?;
-        }
-        Ok((first, rest))
+        let (owners, client, mut link) = (self.owners.clone(), self.client.clone(), self.link.clone());
+        let conversation = owners.conversation(&link.caller, &link.behalf.chain, self.run.context_id());
+        let ours = self.run.task_id().clone();
+        let starting = async move {
+            let (first, rest) = feed::send(&client, send, manner).await.map_err(screened)?;
+            if let Some(chosen) = context_of(&first) {
+                link.context = chosen.clone();
+            }
+            owners.claim_context(&conversation, &link.context).await?;
+            if let Some(theirs) = first.task_id().filter(|_| !matches!(first, Update::Message(_))) {
+                // The link comes first, since a holder that has none counts as ended.
+                link.task = Some(theirs.clone());
+                owners.save(&ours, &link).await?;
+                owners.claim_task(&ours, theirs).await?;
+            }
+            Ok::<_, Error>((link, (first, rest)))
+        };
+        // If our task is canceled meanwhile, the cancel needs the upstream's ID for it.
+        let (link, opened) = detach_on_drop(Box::pin(starting), self.halted).await?;
+        self.link = link;
+        Ok(opened)
     }
 
     pub(super) async fn resume(&mut self) -> Result<Outcome, Error> {
@@ -109,6 +117,7 @@ impl Relay<'_> {
                     }
                     if mirror.state() == TaskState::InputRequired && !has_crossed {
                         (feed, self.link.is_waiting, self.link.question) = (None, true, asked);
+                        self.owners.renew(&self.link).await?;
                         self.save().await?;
                     }
                 }

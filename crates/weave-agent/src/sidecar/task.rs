@@ -34,7 +34,8 @@ impl Sidecar {
 
     /// Tells the upstream that one of our tasks has ended. After an error the engine tries again.
     pub(crate) async fn cancel(&self, task: &TaskId) -> Result<(), Error> {
-        let Some(link) = self.owners.link(task).await? else { return Ok(()) };
+        // The answer to the first message, which names the task, may yet come.
+        let link = self.owners.link(task).await?.ok_or_else(Error::task_not_found)?;
         let client = self.loopback.client(&*self.offer(OUTAGE).await?, &link.caller, &link.behalf, None)?;
         if let Some(theirs) = self.owners.upstream_task(task).await? {
             match feed::in_time(OUTAGE, client.cancel_task(theirs)).await {
@@ -55,9 +56,6 @@ impl Sidecar {
         forward: Forward,
     ) -> Result<Outcome, Error> {
         let run = &mandate.run;
-        // If the task ends by anything but the upstream's word, the engine has it canceled there.
-        let child = Child::new(UPSTREAM, "", run.task_id().clone());
-        run.adopt(&child).await.map_err(stopped)?;
         let loan = match &self.tokens {
             Some(tokens) => Some(tokens.lend(mandate.clone()).await?),
             None => None,
@@ -84,11 +82,19 @@ impl Sidecar {
             extensions: extensions.requested(),
             offer: &offer,
             link,
+            halted: &self.halted,
         };
+        // If the task ends by anything but the upstream's word, the engine has it canceled there.
+        let child = Child::new(UPSTREAM, "", run.task_id().clone());
+        run.adopt(&child).await.map_err(stopped)?;
         let outcome = match forward.opening {
-            Some(opening) => relay.begin(*opening).await?,
-            None => relay.resume().await?,
+            Some(opening) => relay.begin(*opening).await,
+            None => relay.resume().await,
         };
+        if outcome.is_err() && self.owners.link(run.task_id()).await?.is_none() {
+            run.disown(&child).await.map_err(stopped)?;
+        }
+        let outcome = outcome?;
         self.owners.close(run.task_id(), relay.link).await?;
         run.disown(&child).await.map_err(stopped)?;
         Ok(outcome)

@@ -78,7 +78,12 @@ impl Workflow {
         // Side by side, because a node that is not polled may hold the task's log, which `on_event` may need.
         let delivering = async {
             while let Some((event, _room)) = queue.recv().await {
-                on_event(event).await;
+                match event.kind {
+                    NodeEvent::Progress(_) | NodeEvent::Chunk { .. } => {
+                        ctx.run().outside_journal(async { on_event(event).await }).await;
+                    }
+                    _ => on_event(event).await,
+                }
             }
         };
         join(Run::new(self, ctx, events).complete(), delivering).await.0

@@ -527,6 +527,8 @@ async fn a_call_waits_for_a_callee_that_is_starting_and_policy_is_asked_again_af
     let tries =
         || stage.worker.policy.asked().iter().filter(|input| input["direction"] == "outbound").count();
     until(async || tries() >= 3).await;
+    // Policy is asked again only after a call of over a second.
+    tokio::time::sleep(Duration::from_secs(1)).await;
     let back = stage.world.member("back");
     let _back = back.serve().await;
     until(async || children(&stage).await.len() == 1).await;

@@ -198,7 +198,7 @@ async fn policy_sees_the_capability_and_the_input_that_the_handler_gets() {
 
     let mut both = Message::user(json!({"decoy": true}));
     both.parts.push("the text".into());
-    assert_eq!(task(client.send_message(both).await).output(), "the text");
+    assert_eq!(client.send_message(both).await.unwrap_err().kind(), ErrorKind::InvalidParams);
     assert_eq!([&worker.policy.last()["action"], &worker.policy.last()["arguments"]], ["echo", "the text"]);
 
     let waiting = task(client.send_message(ask("greet", json!({"first": 1.0}))).await);

@@ -334,3 +334,17 @@ async fn a_failure_that_stopped_a_call_and_a_pause_replays_as_it_happened() {
     assert_eq!(*errors.lock(), ["workflow node \"bad\" failed at attempt 1"; 2]);
     assert_eq!(stage.children(TaskState::Canceled).await, 1);
 }
+
+#[tokio::test]
+async fn forwarded_progress_does_not_take_the_place_of_later_reports_in_a_replay() {
+    let stage = Stage::new().await;
+    let job = Capability::new("job", |ctx: Context, _: NoInput| async move {
+        let workflow = Workflow::new().node(node("talk", "chatty").input(&3));
+        workflow.run_with(&ctx, async |event| ctx.progress(event.to_string()).await.unwrap()).await?;
+        ctx.sleep(A_WHILE).await?;
+        ctx.progress("awake").await
+    });
+    let ended = stage.submit(job.durable()).await;
+    let said = Vec::from_iter(ended.history.iter().map(|message| message.text()));
+    assert_eq!(said.iter().filter(|text| *text == "awake").count(), 1, "{said:?}");
+}

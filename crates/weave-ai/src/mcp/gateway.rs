@@ -111,7 +111,7 @@ impl Serving {
         };
         let agent = tool.offer.agent_id.as_deref().unwrap_or_default();
         let call = self.gateway.outbound.call(agent, &tool.offer.capability, &input);
-        match call.timeout(self.gateway.call_timeout).await {
+        match call.timeout(self.gateway.call_timeout).cancel_on_drop().await {
             Ok(Value::String(text)) => Ok(CallToolResult::success(vec![ContentBlock::text(text)])),
             Ok(data @ Value::Object(_)) => Ok(CallToolResult::structured(data)),
             Ok(other) => Ok(CallToolResult::success(vec![ContentBlock::text(other.to_string())])),
@@ -119,7 +119,7 @@ impl Serving {
                 failed(format!("{error}; it goes on as task {} at {agent}", task.id))
             }
             Err(error @ CallError::TimedOut(_)) => {
-                failed(format!("{error}; the task may go on, and `weave task list {agent}` shows it"))
+                failed(format!("{error}; its task is being canceled, and may have done part of its work"))
             }
             Err(error) => failed(error.to_string()),
         }

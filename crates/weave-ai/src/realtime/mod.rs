@@ -133,12 +133,12 @@ impl Session {
             let (answer, _hangs_up) = opened?;
             let tools = self.tools.clone().unwrap_or_default();
             tokio::select! {
-                ended = calls::serve(ctx, ai, &tools, &catalogue, answer) => ended.map_err(failed),
+                ended = Box::pin(calls::serve(ctx, ai, &tools, &catalogue, answer)) => ended.map_err(failed),
                 Err(error) = keep_paying(tab, &model, price) => Err(error),
                 () = tokio::time::sleep(self.max_duration) => ctx.progress("the session's time is up").await.map_err(failed),
             }
         };
-        ctx.guarded(&call, talking)
+        ctx.guarded(&call, Box::pin(talking))
             .await
             .map_err(|refusal| AiError::of_guard(&format!("the call to {model}"), refusal))?
     }

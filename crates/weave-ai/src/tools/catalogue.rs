@@ -13,6 +13,7 @@ use crate::{Ai, AiError, journal::label, model::ToolSpec, schema::ObjectSchema, 
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_CHARACTERS: usize = 1024;
+const MAX_TYPOS: usize = 2;
 const MAX_TOOLS_PER_SERVER: usize = 256;
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -36,6 +37,9 @@ pub(crate) struct Offer {
     pub(crate) capability: String,
     pub(crate) description: String,
     schema: Value,
+    /// Marks for approval that name no tool, and nearly name this one.
+    #[serde(skip)]
+    mistyped_marks: Vec<String>,
 }
 
 impl Catalogue {
@@ -53,6 +57,10 @@ impl Catalogue {
         for (mark, _) in ai.tools.approvals.iter().chain(&tools.approvals) {
             if catalogue.0.iter().all(|tool| !tool.offer.fits(mark)) {
                 tracing::warn!(mark, "no tool that is offered fits this mark for approval; is it mistyped?");
+                // An approval too many does less harm than one too few.
+                for tool in catalogue.0.iter_mut().filter(|tool| tool.offer.nearly_fits(mark)) {
+                    tool.offer.mistyped_marks.push(mark.clone());
+                }
             }
         }
         for tool in &mut catalogue.0 {
@@ -111,10 +119,25 @@ impl Catalogue {
 impl Offer {
     /// Whether an approval's mark means this tool.
     pub(super) fn fits(&self, mark: &str) -> bool {
+        let pattern = WildMatch::new(&normalized(mark));
+        self.mistyped_marks.iter().any(|mistyped| mistyped == mark)
+            || self.names().any(|name| pattern.matches(&name))
+    }
+
+    fn nearly_fits(&self, mark: &str) -> bool {
+        let mark = normalized(mark);
+        // A star stands for any owner, or for any capability.
+        let (any_owner, any_capability) = (mark.strip_prefix("*/"), mark.strip_suffix("/*"));
+        let is_near = |a: &str, b: &str| strsim::osa_distance(a, b) <= MAX_TYPOS.min(a.len() / 3);
+        self.names().any(|name| is_near(any_owner.unwrap_or(&mark), &name))
+            || any_capability.is_some_and(|owner| is_near(owner, &normalized(&self.owner)))
+    }
+
+    /// What a mark may call it.
+    fn names(&self) -> impl Iterator<Item = String> {
         let Self { name, owner, agent_id, capability, .. } = self;
-        let (mark, paths) =
-            (WildMatch::new(mark), agent_id.iter().chain([owner]).map(|it| format!("{it}/{capability}")));
-        paths.chain([name.clone(), capability.clone()]).any(|name| mark.matches(&name))
+        let paths = agent_id.iter().chain([owner]).map(move |owner| format!("{owner}/{capability}"));
+        paths.chain([name.clone(), capability.clone()]).map(|name| normalized(&name))
     }
 
     fn new(owner: &str, agent_id: Option<&str>, capability: FoundCapability) -> Self {
@@ -128,8 +151,13 @@ impl Offer {
             description: capability.description.chars().take(MAX_DESCRIPTION_CHARACTERS).collect(),
             // An agent that is not built on Weave states no schema, and reads text.
             schema: capability.input_schema.unwrap_or_else(|| json!({"type": "string"})),
+            mistyped_marks: Vec::new(),
         }
     }
+}
+
+fn normalized(name: &str) -> String {
+    name.trim().to_lowercase().replace('-', "_")
 }
 
 pub(crate) fn offers_of_agents(agents: Vec<FoundAgent>) -> impl Iterator<Item = Offer> {

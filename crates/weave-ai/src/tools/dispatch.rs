@@ -200,9 +200,7 @@ fn describe(error: &CallError) -> String {
         CallError::Unreachable(_) | CallError::UnknownTarget { .. } => {
             "the agent could not be reached".into()
         }
-        CallError::TimedOut(_) => {
-            format!("{error}, so it was canceled; it was slow, or waited for an approval")
-        }
+        CallError::TimedOut(_) => format!("{error}, so it was canceled"),
         _ => error.to_string(),
     }
 }

@@ -144,3 +144,15 @@ async fn a_marked_tool_waits_for_a_person_who_sees_its_arguments() {
     assert_eq!(calls[0]["error"], "not called: it was not approved (rejected): not now");
     assert_eq!((&calls[1]["result"], rig.effects.lock().len()), (&json!({"sum": 5}), 1));
 }
+
+#[tokio::test]
+async fn a_mark_that_is_slightly_mistyped_still_holds() {
+    for mark in ["Worker/ADD", "wroker/add", "worker/ad", "workr/*"] {
+        let model = StandIn::start([calls(&[add()])]).await;
+        let approvals = json!([{"tool": mark, "approvers": "spiffe://example.org/user/*"}]);
+        let own = |ctx: Context| ctx.ai("Help").tools(Tools::default()).into_future();
+        let rig = Rig::start(model.section(json!({"tools": {"approvals": approvals}})), own).await;
+        rig.task_when(&rig.begin().await, |task| task.status.state == TaskState::AuthRequired).await;
+        assert!(rig.effects.lock().is_empty(), "{mark}");
+    }
+}

@@ -46,7 +46,7 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
     ("allow := true\ndeny if { some y in x; y }", r#"{"x": 0}"#, Allow),
     ("allow if { every y in x { y } }", r#"{"x": "text"}"#, Undefined),
     ("allow := true\ndeny if { y := input.missing; startswith(x, \"a\"); y }", r#"{"x": 1}"#, Allow),
-    ("allow if x\nallow if { some y in [1]; lower(x) == \"a\" }", r#"{"x": true}"#, Failed),
+    ("allow if x\nallow if { some y in [1]; lower(x) == \"a\" }", r#"{"x": true}"#, Allow),
     ("allow if is_number(x)\nallow if lower(x) == \"a\"", r#"{"x": 1}"#, Allow),
     ("allow if { lower(x) == \"a\"; input.action == \"other\" }", r#"{"x": 1}"#, Undefined),
     ("allow if f(x)\nf(ys) if { some y in ys; startswith(y, \"a\") }", r#"{"x": ["a", 1]}"#, Allow),

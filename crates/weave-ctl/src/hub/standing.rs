@@ -58,6 +58,16 @@ impl Subject {
         out: &mut Output,
         change: impl FnOnce(StandingChange) -> StandingChange,
     ) -> Result<(), Failure> {
+        self.apply(config, out, change).await.map(drop)
+    }
+
+    /// Gives false if the hub says that no such agent is registered.
+    async fn apply(
+        &self,
+        config: &Config,
+        out: &mut Output,
+        change: impl FnOnce(StandingChange) -> StandingChange,
+    ) -> Result<bool, Failure> {
         let (deadline, subject) = (self.timeout.start(), config.roster().resolve(&self.agent)?);
         let hub = super::client(config, deadline).await?;
         let change = change(StandingChange::of(subject.clone()));
@@ -65,10 +75,11 @@ impl Subject {
         out.line(standing_row(&standing))?;
         // A mistyped name would leave the agent that was meant as it is.
         let query = Query::default().agent(subject.as_str()).include_suspended(true);
-        if deadline.bound(hub.discover(&query)).await.is_ok_and(|page| page.agents.is_empty()) {
+        let is_unknown = deadline.bound(hub.discover(&query)).await.is_ok_and(|page| page.agents.is_empty());
+        if is_unknown {
             note(format_args!("warning: {subject} is not registered; check the name"));
         }
-        out.json(&standing)
+        out.json(&standing).map(|()| !is_unknown)
     }
 }
 
@@ -94,9 +105,14 @@ impl Trust {
 
 impl Suspend {
     pub(super) async fn run(&self, config: &Config, out: &mut Output) -> Result<(), Failure> {
-        self.subject
-            .change(config, out, |change| change.suspend(self.reason.clone().unwrap_or_default()))
-            .await
+        let suspend = |change: StandingChange| change.suspend(self.reason.clone().unwrap_or_default());
+        // A script must not take a mistyped name for a suspended agent.
+        if self.subject.apply(config, out, suspend).await? || self.subject.agent.starts_with("spiffe://") {
+            return Ok(());
+        }
+        let problem =
+            "that name is now suspended, but no agent has it; if you mean it, give the whole SPIFFE ID";
+        Err(Failure::new(Kind::Usage, problem))
     }
 }
 

@@ -74,6 +74,8 @@ async fn an_operator_steers_and_what_it_set_outlasts_a_kill() {
         assert_eq!(world.run(&[&["hub"], command].concat()).await.exits(0).stderr, "");
     }
     world.run(&["hub", "trust", WORKER, "5"]).await.exits(0).says("is not registered");
+    world.run(&["hub", "suspend", "reveiwer"]).await.exits(2).says("no agent has it");
+    world.run(&["hub", "resume", "reveiwer"]).await.exits(0);
     world.run(&["hub", "trust", WORKER, "101"]).await.exits(2).says("0 to 100");
     hub.kill().await.unwrap();
     world.run(&["hub", "agents"]).await.exits(4);

@@ -49,7 +49,8 @@ async fn a_turn_past_the_timeout_is_reported_with_the_wait_and_the_mend() {
 #[tokio::test]
 async fn the_proxy_passes_a_refusal_on_at_once_with_its_wait() {
     let world = limited(json!({"requests_per_second": 0.001})).await;
-    let proxy = Proxy::start(&world, "127.0.0.1:0", &[]).await;
+    let proxy =
+        Proxy::start(&world, "127.0.0.1:0", &["--card-bindings", "jsonrpc,rest,grpc,jsonrpc-0.3"]).await;
     proxy.client(Binding::JsonRpc).send_message(Message::user("hi")).await.unwrap();
     for binding in [Binding::JsonRpc, Binding::Rest, Binding::Grpc, Binding::JsonRpcV0_3] {
         let error = proxy.client(binding).send_message(Message::user("hi")).await.unwrap_err();

@@ -17,6 +17,8 @@ use crate::fixture::{Site, echo, id};
 
 const KEY: &str = "key-of-the-organisation";
 const RESOURCE: &str = "llm://responses";
+/// A service that gives no verdict has denied nothing, so the caller may try again.
+const UNDECIDED: &str = "could not be evaluated";
 const ALLOW: &str = r#"{"allow": true}"#;
 
 /// Issues any token, and answers a decision with a status line and a body, or with silence.
@@ -94,15 +96,13 @@ impl Service {
         Config::from_value(settings).unwrap().outbound().await.unwrap()
     }
 
-    /// Asserts that a handoff of this cost from `triage` is denied, in words that hold `told`.
+    /// Asserts that a handoff of this cost from `triage` is refused, in words that hold `told`.
     async fn denial(&self, site: &Site, cents: u32, told: &str) -> CallError {
         let worker = self.executor(site).await;
         let triage = self.requester(site, "triage", "triage", &worker).await;
         let refusal = hand_off_costing(&triage, cents).await.unwrap_err();
-        assert!(
-            matches!(refusal, CallError::Denied { .. }) && refusal.to_string().contains(told),
-            "{refusal}"
-        );
+        assert!(refusal.to_string().contains(told), "{refusal}");
+        assert_eq!(matches!(refusal, CallError::Denied { .. }), told != UNDECIDED, "{refusal:?}");
         refusal
     }
 
@@ -148,13 +148,13 @@ async fn the_hosted_service_decides_for_the_did_of_the_peer_and_a_borrowed_one_i
 async fn anything_but_a_plain_allow_from_the_hosted_service_refuses_and_the_key_stays_secret() {
     let answers = [
         (Some(("200 OK", r#"{"allow": false, "reason": "too little trust"}"#.into())), "too little trust"),
-        (Some(("200 OK", "{}".into())), "denied"),
-        (Some(("200 OK", r#"{"allow": "true"}"#.into())), "denied"),
-        (Some(("200 OK", "[true, null]".into())), "denied"),
-        (Some(("200 OK", format!("{ALLOW}{}", " ".repeat(256 << 10)))), "denied"),
-        (Some(("307 Temporary Redirect", ALLOW.into())), "denied"),
-        (Some(("401 Unauthorized", json!({"allow": true, "title": KEY}).to_string())), "denied"),
-        (None, "denied"),
+        (Some(("200 OK", "{}".into())), UNDECIDED),
+        (Some(("200 OK", r#"{"allow": "true"}"#.into())), UNDECIDED),
+        (Some(("200 OK", "[true, null]".into())), UNDECIDED),
+        (Some(("200 OK", format!("{ALLOW}{}", " ".repeat(256 << 10)))), UNDECIDED),
+        (Some(("307 Temporary Redirect", ALLOW.into())), UNDECIDED),
+        (Some(("401 Unauthorized", json!({"allow": true, "title": KEY}).to_string())), UNDECIDED),
+        (None, UNDECIDED),
     ];
     for (answer, told) in answers {
         let (site, service) = (Site::new(), Service::start(answer).await);
@@ -168,7 +168,7 @@ async fn anything_but_a_plain_allow_from_the_hosted_service_refuses_and_the_key_
 #[tokio::test]
 async fn an_allowed_requester_is_refused_unless_the_executor_is_allowed_too() {
     let denial = r#"{"allow": false, "reason": "the executor may not infer"}"#;
-    for (answer, told) in [(Some(("200 OK", denial.into())), "the executor may not infer"), (None, "denied")]
+    for (answer, told) in [(Some(("200 OK", denial.into())), "the executor may not infer"), (None, UNDECIDED)]
     {
         let (site, service) =
             (Site::new(), Service::answering([Some(("200 OK", ALLOW.into())), answer]).await);

@@ -115,7 +115,9 @@ fn kind(error: CallError) -> ErrorKind {
 async fn with_standard_output_blocked_calls_are_answered_and_the_process_stops() {
     Process::play_if_asked().await;
     let site = Site::new();
-    let mut process = Process::start(&[site.settings("worker")], &[]);
+    let mut settings = site.settings("worker");
+    settings["observability"] = json!({"logging": {"readers": [id("planner")]}});
+    let mut process = Process::start(&[settings], &[]);
     let client = client_of_worker(&site, "planner", &process.next_record("listening")).await;
 
     // Far more than a pipe and the queue hold together.

@@ -150,7 +150,7 @@ fn the_check_warns_of_a_credential_or_ca_file_that_a_call_could_not_read() {
             ("api_key_file: key", None),
             ("bearer_token_file: absent", Some("cannot read")),
             ("api_key_env: s3cret", Some("is not set")),
-            ("ca_cert_path: key", Some("not a PEM file")),
+            ("ca_cert_path: key", Some("no PEM certificate")),
         ] {
             let peers = format!("peers: {{a: {{external: {{url: 'https://a.test', {keys}}}}}}}");
             let warnings = site.load(&format!("{MINIMAL}{peers}")).unwrap().check().unwrap();

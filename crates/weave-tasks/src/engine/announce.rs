@@ -1,18 +1,11 @@
 //! Telling the operator's service of approval requests. Between tries a parked task holds no lease.
 
-use std::time::Duration;
-
-use weave_a2a::Timestamp;
-
 use super::Engine;
 use crate::{
     Delivery, Executor, RunError,
     hold::Hold,
     log::{Announcement, Head},
 };
-
-/// A pause is a quarter of the announcement's age, within these.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(600));
 
 impl<E: Executor> Engine<E> {
     /// Tries each announcement when it is due, for as long as the lease lasts.
@@ -21,7 +14,7 @@ impl<E: Executor> Engine<E> {
         loop {
             let head = watch.until(|head| head.next_announcement().is_some()).await?;
             let Some((id, announcement)) = head.next_announcement() else { continue };
-            let pause = announcement.next_try.remaining();
+            let pause = announcement.retry.next_try.remaining();
             if !pause.is_zero() {
                 let changed = tokio::time::timeout(pause, watch.until(|now| now.version > head.version));
                 changed.await.ok().transpose()?;
@@ -34,22 +27,14 @@ impl<E: Executor> Engine<E> {
                     None
                 }
                 Delivery::Failed(reason) => {
-                    if announcement.next_try == announcement.made_at {
+                    if announcement.retry.is_first_try() {
                         tracing::warn!(id, reason, "an approval request is not announced yet");
                     }
-                    Some(announcement.postponed())
+                    Some(Announcement { retry: announcement.retry.postponed(), ..announcement.clone() })
                 }
             };
             watch.saw(hold.amend(|head| head.set_announcement(id, left.as_ref())).await?);
         }
-    }
-}
-
-impl Announcement {
-    fn postponed(&self) -> Self {
-        let now = Timestamp::now();
-        let age = Duration::from_millis(now.unix_millis().abs_diff(self.made_at.unix_millis()));
-        Self { next_try: now.after((age / 4).clamp(PAUSES.0, PAUSES.1)), ..self.clone() }
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::try_join, stream::FuturesUnordered};
 use weave_a2a::Update;
@@ -11,11 +10,11 @@ use super::{Engine, Origin};
 use crate::{
     Delivery, Executor, Notification, RunError,
     hold::{Hold, Watch},
-    log::Head,
+    log::{Head, Retry, Webhook},
 };
 
-/// Pauses start at a quarter of a second and double up to a minute, so the last try comes after about five.
-const RETRIES: usize = 10;
+/// How long one event is tried.
+const LONGEST_EFFORT: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl<E: Executor> Engine<E> {
     /// Serves the task's webhooks, those to come too, for as long as the lease lasts.
@@ -80,15 +79,14 @@ impl<E: Executor> Engine<E> {
             if let Some((media_type, body)) = &body
                 && !self.post(hold, id, &origin, media_type, body.to_string().into()).await?
             {
-                // A dead webhook would spend minutes on each event of its backlog; only the latest is still tried.
+                // A dead webhook would spend a day on each event of its backlog; only the latest is still tried.
                 position = position.max(hold.watch().current().await?.latest_event);
             }
             if position > webhook.position && (body.is_some() || position >= head.length) {
-                let advance = |head: &mut Head| {
-                    let served = head.webhooks.iter_mut().filter(|webhook| webhook.config.id == id);
-                    served.for_each(|webhook| webhook.position = webhook.position.max(position));
+                let advance = |webhook: &mut Webhook| {
+                    (webhook.position, webhook.retry) = (webhook.position.max(position), None);
                 };
-                watch.saw(hold.amend(advance).await?);
+                watch.saw(hold.amend(|head| head.change_webhook(id, advance)).await?);
             }
         }
     }
@@ -102,15 +100,18 @@ impl<E: Executor> Engine<E> {
         media_type: &'static str,
         body: Bytes,
     ) -> Result<bool, RunError> {
-        let mut pauses = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(250))
-            .with_max_times(RETRIES)
-            .with_jitter()
-            .build();
         loop {
             // Read for each try, so that a deleted config gets nothing more and a mended one takes effect.
-            let head = hold.watch().current().await?;
+            let mut watch = hold.watch();
+            let head = watch.current().await?;
             let (Some(webhook), Ok(webhooks)) = (head.webhook(id), self.webhooks()) else { return Ok(true) };
+            let retry = webhook.retry.unwrap_or_else(Retry::now);
+            let pause = retry.next_try.remaining();
+            if !pause.is_zero() {
+                let changed = tokio::time::timeout(pause, watch.until(|now| now.version > head.version));
+                changed.await.ok().transpose()?;
+                continue;
+            }
             let notification = Notification {
                 owner: &head.owner,
                 origin,
@@ -118,18 +119,27 @@ impl<E: Executor> Engine<E> {
                 media_type,
                 body: body.clone(),
             };
-            match (webhooks.deliver(notification).await, pauses.next()) {
-                (Delivery::Done, _) => return Ok(true),
-                (Delivery::Failed(_), Some(pause)) => tokio::time::sleep(pause).await,
-                (Delivery::Failed(reason), None) => {
+            match webhooks.deliver(notification).await {
+                Delivery::Done => return Ok(true),
+                Delivery::Failed(_) if retry.age() < LONGEST_EFFORT => {
+                    let postpone = |webhook: &mut Webhook| webhook.retry = Some(retry.postponed());
+                    hold.amend(|head| head.change_webhook(id, postpone)).await?;
+                }
+                Delivery::Failed(reason) => {
                     tracing::warn!(reason, "a push notification was given up");
                     return Ok(false);
                 }
-                (Delivery::Refused(reason), _) => {
+                Delivery::Refused(reason) => {
                     tracing::warn!(reason, "a push notification was refused");
                     return Ok(true);
                 }
             }
         }
+    }
+}
+
+impl Head {
+    fn change_webhook(&mut self, id: &str, change: impl Fn(&mut Webhook)) {
+        self.webhooks.iter_mut().filter(|webhook| webhook.config.id == id).for_each(change);
     }
 }

@@ -100,7 +100,7 @@ impl<E: Executor> Engine<E> {
             config.id = TaskId::generate().to_string();
         }
         (config.task_id, config.tenant) = (None, String::new());
-        Ok(Webhook { config, is_v0_3, position: 0 })
+        Ok(Webhook { config, is_v0_3, position: 0, retry: None })
     }
 
     pub(super) fn webhooks(&self) -> Result<&dyn Webhooks, Error> {

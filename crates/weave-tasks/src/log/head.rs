@@ -77,6 +77,9 @@ pub(crate) struct Webhook {
     pub(crate) is_v0_3: bool,
     /// How many of the task's entries need no more delivery.
     pub(crate) position: u64,
+    /// Set while the next entry's delivery fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) retry: Option<super::Retry>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -95,8 +98,7 @@ pub(crate) struct Approval {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Announcement {
     pub(crate) body: Arc<str>,
-    pub(crate) made_at: Timestamp,
-    pub(crate) next_try: Timestamp,
+    pub(crate) retry: super::Retry,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -202,19 +204,17 @@ impl Head {
     pub fn wake_at(&self) -> Option<Timestamp> {
         let own = match self.parked_until {
             _ if self.lease.is_some() => return None,
-            _ if self.has_deliveries() => Some(self.entry_time),
             _ if self.state.is_terminal() => None,
             until => until.or(Some(self.entry_time)),
         };
-        let announcement = self.next_announcement().map(|(_, next)| next.next_try);
-        own.into_iter().chain(announcement).chain(self.next_cancel()).min()
+        own.into_iter().chain(self.next_post()).chain(self.next_cancel()).min()
     }
 
     /// The undelivered announcement that is to be tried first, with the ID of its request, which is open.
     pub(crate) fn next_announcement(&self) -> Option<(&str, &Announcement)> {
         let open = self.approvals.iter().filter(|approval| matches!(approval.standing, Standing::Open(_)));
         open.filter_map(|approval| Some((&*approval.id, approval.announcement.as_ref()?)))
-            .min_by_key(|(_, announcement)| announcement.next_try)
+            .min_by_key(|(_, announcement)| announcement.retry.next_try)
     }
 
     /// Whether someone has yet to decide a request of its.
@@ -238,13 +238,16 @@ impl Head {
 
     /// Whether there is work for it now beside its executor's.
     pub(crate) fn has_errands(&self) -> bool {
-        self.has_deliveries()
-            || self.has_due_cancel()
-            || self.next_announcement().is_some_and(|(_, next)| next.next_try <= Timestamp::now())
+        // An entry's time may be ahead of our clock.
+        self.has_due_cancel()
+            || self.next_post().is_some_and(|due| due <= Timestamp::now().max(self.entry_time))
     }
 
-    fn has_deliveries(&self) -> bool {
-        self.webhooks.iter().any(|webhook| webhook.position < self.length)
+    /// When the next push notification or announcement is due.
+    fn next_post(&self) -> Option<Timestamp> {
+        let behind = self.webhooks.iter().filter(|webhook| webhook.position < self.length);
+        let pushes = behind.map(|webhook| webhook.retry.map_or(self.entry_time, |retry| retry.next_try));
+        pushes.chain(self.next_announcement().map(|(_, next)| next.retry.next_try)).min()
     }
 }
 

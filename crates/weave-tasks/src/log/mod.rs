@@ -2,6 +2,7 @@
 
 mod head;
 mod memory;
+mod retry;
 
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use futures::stream::BoxStream;
 pub use head::Head;
 pub(crate) use head::{Announcement, Approval, Lease, Standing, Webhook};
 pub use memory::MemoryStore;
+pub(crate) use retry::Retry;
 use weave_a2a::{BoxError, ContextId, ErrorKind, TaskId, TaskState, Timestamp, async_trait};
 
 /// The most writes that a store commits together.

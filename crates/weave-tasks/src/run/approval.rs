@@ -9,7 +9,7 @@ use weave_a2a::{Message, Part, TaskState, Timestamp};
 use super::{Run, RunError, Wait, activity::Awaited};
 use crate::{
     digest,
-    log::{Announcement, Approval, Head, Standing},
+    log::{Announcement, Approval, Head, Retry, Standing},
     record::Record,
 };
 
@@ -81,8 +81,7 @@ impl Run {
             return Ok(());
         }
         let Some(body) = body else { return step.record(()).await };
-        let now = Timestamp::now();
-        let announcement = Announcement { body: body.into(), made_at: now, next_try: now };
+        let announcement = Announcement { body: body.into(), retry: Retry::now() };
         step.record_with((), |_| Ok(Vec::new()), |head| head.set_announcement(id, Some(&announcement))).await
     }
 

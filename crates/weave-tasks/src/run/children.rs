@@ -73,15 +73,15 @@ impl Run {
         }
     }
 
+    /// What is stored of `child`, if it is [adopted](Self::adopt).
+    pub async fn adopted(&self, child: &Child) -> Result<Option<Child>, RunError> {
+        let head = self.0.hold.watch().current().await?;
+        Ok(head.children.iter().find(|known| known.is(child)).cloned())
+    }
+
     /// What was last [saved](Self::save_waits) of a child's waits.
     pub async fn waits_of(&self, child: &Child) -> Result<Waits, RunError> {
-        let head = self.0.hold.watch().current().await?;
-        Ok(head
-            .children
-            .iter()
-            .find(|known| known.is(child))
-            .and_then(|known| known.waits)
-            .unwrap_or_default())
+        Ok(self.adopted(child).await?.and_then(|known| known.waits).unwrap_or_default())
     }
 
     /// While a child waits, this task's status [says so](crate::awaits_person).

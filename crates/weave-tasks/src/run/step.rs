@@ -68,6 +68,12 @@ impl Run {
         self.open_step(key)
     }
 
+    /// Does something that a replay will not do again. Its steps and its output are not journaled, so they cannot be
+    /// taken for later ones.
+    pub async fn outside_journal<F: Future>(&self, work: F) -> F::Output {
+        Step { run: self.clone(), key: None, inner_key: None, number: 0 }.perform(work).await
+    }
+
     fn open_step(&self, key: Option<String>) -> Step {
         let mut number = 0;
         if key.is_some() {
@@ -132,13 +138,16 @@ impl Step {
         }
     }
 
+    /// Whether an earlier run [started](Self::start) it and recorded no result.
+    pub fn has_started(&self) -> bool {
+        self.key.as_ref().is_some_and(|key| self.run.0.journal.borrow().has_started(key))
+    }
+
     /// Records that the step's effect may happen from here on. A later run must then ask for this step before it
     /// takes a new one, so that changed code cannot have the effect again under another key.
     pub async fn start(&self) -> Result<(), RunError> {
         // Writing it again would count as progress, and a step that kills its process would run for ever.
-        let Some(key) = self.key.as_ref().filter(|key| !self.run.0.journal.borrow().has_started(key)) else {
-            return Ok(());
-        };
+        let Some(key) = self.key.as_ref().filter(|_| !self.has_started()) else { return Ok(()) };
         let write = |head: &Head| Ok(head.appending([Entry::of_step(key.clone(), Record::Started)])?);
         self.run.write(write).await.map(drop)
     }

@@ -67,17 +67,17 @@ async fn a_replay_does_not_announce_again() {
 }
 
 #[tokio::test]
-async fn a_server_error_is_tried_again_and_a_redirect_is_not_followed() {
+async fn any_refusal_is_tried_again_and_a_redirect_is_not_followed() {
     let hook = Hook::start().await;
-    for (path, posts) in [("/307", 1), ("/503", 2)] {
+    for path in ["/307", "/401", "/503"] {
         let (webhook, _secret) = webhook(&hook.config(path).url, "shared");
         let office = Office::with(|worker| worker.builder().approval_webhook(webhook)).await;
         let (waiting, request) = office.request(json!("launch")).await;
-        until(async || hook.bodies(path).len() >= posts).await;
+        until(async || hook.bodies(path).len() >= 2).await;
         office.desk("reviewer-1").decide(Ruling::approve(request)).await.unwrap();
         assert_eq!(office.output(&waiting).await["decision"], "approved");
     }
-    assert_eq!((hook.bodies("/307").len(), hook.bodies("/elsewhere").len()), (1, 0));
+    assert!(hook.bodies("/elsewhere").is_empty());
 }
 
 #[tokio::test]

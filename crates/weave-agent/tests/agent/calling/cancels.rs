@@ -93,6 +93,38 @@ async fn such_a_child_is_found_at_an_agent_that_is_not_built_on_weave() {
 }
 
 #[tokio::test]
+async fn a_send_to_such_an_agent_is_not_repeated_after_a_crash() {
+    let (line, endless) = (Line::new().await, Endless::new(0));
+    let _other = serve(&line.world, &line.world.member("other"), true, endless.clone()).await;
+    let front = line.start_with(LONG, relay_to("other").durable()).await;
+    line.submit("work", json!({})).await;
+    until(async || endless.states().await == [Working]).await;
+    drop(front);
+
+    endless.answers.add_permits(2);
+    let _front = line.start_with(LONG, relay_to("other").durable()).await;
+    let is_poll = |input: &Value| input["operation"] == "GetTask" && input["direction"] == "outbound";
+    until(async || line.front.policy.asked().iter().any(is_poll) || endless.states().await.len() > 1).await;
+    assert_eq!(endless.states().await, [Working]);
+}
+
+#[tokio::test]
+async fn a_call_outside_a_task_can_cancel_what_it_gives_up() {
+    let (line, endless) = (Line::new().await, Endless::new(0));
+    let _other = serve(&line.world, &line.world.member("other"), true, endless.clone()).await;
+    for (target, capability) in [("back", "gated"), ("other", "work")] {
+        let call =
+            line.front.outbound().call::<_, Value>(target, capability, &1).timeout(LONG).cancel_on_drop();
+        let states = async || if target == "back" { line.children().await } else { endless.states().await };
+        tokio::select! {
+            answer = call.into_future() => panic!("{answer:?}"),
+            () = until(async || states().await == [Working]) => {}
+        }
+        until(async || states().await == [Canceled]).await;
+    }
+}
+
+#[tokio::test]
 async fn a_call_that_is_canceled_before_it_gets_through_starts_nothing() {
     let line = Line::new().await;
     let _front = line.start_with(LONG, relay_to("back").durable()).await;

@@ -2,12 +2,16 @@
 
 use std::{
     future::pending,
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
 
 use futures::FutureExt;
 use serde_json::json;
-use weave_a2a::{Activation, Error, ErrorKind, Message, Request, Response, SendMessage, Task};
+use tokio::sync::Semaphore;
+use weave_a2a::{Activation, Error, ErrorKind, Message, Request, Response, SendMessage, Task, TaskState};
 
 use super::{
     every_kind_of_upstream,
@@ -48,6 +52,25 @@ async fn one_that_a_killed_sidecar_had_not_delivered_is_delivered_by_the_next() 
         assert_eq!(json!(delivered.metadata), json!({"locale": "de"}));
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_cancel_that_comes_before_the_upstream_has_named_its_task_is_delivered() {
+    let rig = Rig::new().await;
+    let gate = Arc::new(Semaphore::new(0));
+    let waiting = gate.clone();
+    rig.plain.intercept(move |request, usual| match (request.as_send(), waiting.clone()) {
+        (Some(_), gate) => {
+            usual.then(async move |answer| gate.acquire().await.map(|_| answer).unwrap()).boxed()
+        }
+        _ => usual,
+    });
+    let alice = rig.client("alice");
+    let task = send(&alice, SendMessage::from(say("gather", "a")).returning_immediately()).await;
+    alice.cancel_task(task.id).await.unwrap();
+    gate.add_permits(1);
+    until(async || rig.plain.tasks().await.iter().map(|task| task.status.state).eq([TaskState::Canceled]))
+        .await;
 }
 
 #[tokio::test]

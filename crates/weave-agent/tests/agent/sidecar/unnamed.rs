@@ -65,7 +65,6 @@ async fn closing_a_skill_later_closes_its_task_also_while_the_upstream_is_away()
     rig.running = None;
     let _socket = rig.plain.close().await;
     rig.restart().await;
-    let alice = rig.client("alice");
     assert_eq!(alice.get_task(done.id.clone()).await.unwrap_err().kind(), ErrorKind::PermissionDenied);
     rig.sidecar.policy.allow_all();
     until(async || alice.get_task(done.id.clone()).await.is_ok()).await;

@@ -67,7 +67,9 @@ impl<'a> Scanner<'a> {
     pub(super) fn report(&self, error: &SyntaxError) -> PolicyError {
         let span = Span { file: Arc::clone(self.file), range: error.at..error.at };
         let found: String = self.file.text[error.at..].chars().take_while(|&c| c != '\n').take(24).collect();
-        let message = format!("{}: {}, at `{}`", span.place(), error.message, found.escape_debug());
+        let found =
+            if found.is_empty() { "the end".to_owned() } else { format!("`{}`", found.escape_debug()) };
+        let message = format!("{}: {}, at {found}", span.place(), error.message);
         if error.is_old_syntax { PolicyError::OldSyntax(message) } else { PolicyError::Invalid(message) }
     }
 

@@ -97,7 +97,7 @@ async fn a_rego_syntax_error() {
     let mut world = world().await;
     world.write("broken.rego", "package test\n\nallow if input.action == )\n");
     world.planner["authorization"]["policy_files"] = json!(["broken.rego"]);
-    assert_all_say(&world, "policy", 2, &["broken.rego:3:", "allow if input.action == )", "expecting"]).await;
+    assert_all_say(&world, "policy", 2, &["broken.rego:3:26", "expected a name or a value, at `)`"]).await;
     assert!(world.run(&CALL).await.stderr.starts_with("error:"));
 }
 
