@@ -20,11 +20,14 @@ deny contains "this action is restricted" if {
 	not caller in listed(exceptions)
 }
 
-restricts(name) if replace(lower(name), "-", "_") == replace(lower(input.action), "-", "_")
+restricts(name) if plain(name) == plain(input.action)
 
-restricts(name) if name == input.operation
+restricts(name) if trim_suffix(plain(name), "s") == trim_suffix(plain(input.operation), "s")
 
-restricts(name) if [name, input.operation] == ["SendMessage", "SendStreamingMessage"]
+restricts(name) if [plain(name), input.operation] == ["sendmessage", "SendStreamingMessage"]
+
+# A name holds in any case, and with or without `-` and `_`.
+plain(name) := replace(replace(lower(name), "-", ""), "_", "")
 
 reason := "no restriction applies" if allow
 
@@ -68,7 +71,7 @@ data_errors contains "`restricted` must map each action to a list of callers" if
 data_errors contains sprintf("`restricted` must name one capability, or an operation such as CancelTask, not %v", [name]) if {
 	is_object(data.restricted)
 	some name, _ in data.restricted
-	regex.match(`^$|^\s|\s$|[*,;|/]`, name)
+	regex.match(`^$|[\s*,;|/]`, name)
 }
 
 data_errors contains sprintf("`restricted.%s` must list whole SPIFFE IDs, not %v", [name, id]) if {

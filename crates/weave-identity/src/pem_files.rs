@@ -1,7 +1,7 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use rustls_pki_types::CertificateDer;
@@ -13,14 +13,15 @@ use crate::{
     Bundles, Credentials, IdentityError, IdentityProvider, Svid,
     certificate::Certificate,
     pem::{self, file_error},
+    verifier::verify_at,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// An identity in PEM files, which are read again every 250 ms.
 ///
-/// A certificate and key that do not make an SVID that is valid now leave the last good one in use. A root is
-/// trusted as soon as it appears, and no longer once it has been missing from two reads in a row.
+/// A certificate and key that do not make a valid SVID, with the same ID and under our bundle, leave the last
+/// good one in use. A root is trusted as soon as it appears, and no longer once it has been missing from two reads in a row.
 #[derive(Debug, Clone)]
 pub struct PemFiles {
     credentials: watch::Receiver<Credentials>,
@@ -111,16 +112,22 @@ impl Files {
     }
 
     fn reread(&mut self) -> bool {
-        self.bundles.values_mut().fold(self.pair.reread(), |changed, bundle| bundle.reread() | changed)
+        let changed = self.bundles.values_mut().fold(false, |changed, bundle| bundle.reread() | changed);
+        let bundles = &self.bundles;
+        self.pair.reread(|| bundles_of(bundles)) | changed
     }
 
     fn bundles(&self) -> Bundles {
-        let mut bundles = Bundles::default();
-        for (domain, file) in &self.bundles {
-            bundles.insert(domain.clone(), file.trusted.clone());
-        }
-        bundles
+        bundles_of(&self.bundles)
     }
+}
+
+fn bundles_of(files: &BTreeMap<TrustDomain, BundleFile>) -> Bundles {
+    let mut bundles = Bundles::default();
+    for (domain, file) in files {
+        bundles.insert(domain.clone(), file.trusted.clone());
+    }
+    bundles
 }
 
 struct KeyPairFiles {
@@ -136,8 +143,8 @@ impl KeyPairFiles {
         Ok(Self { certificate, private_key, svid, reported: None })
     }
 
-    fn reread(&mut self) -> bool {
-        match self.replacement() {
+    fn reread(&mut self, bundles: impl FnOnce() -> Bundles) -> bool {
+        match self.replacement(bundles) {
             Ok(replacement) => {
                 self.reported = None;
                 let Some(svid) = replacement else { return false };
@@ -156,12 +163,22 @@ impl KeyPairFiles {
     }
 
     /// A chain has only one key, so the key is read only when the chain is new.
-    fn replacement(&self) -> Result<Option<Svid>, IdentityError> {
+    fn replacement(&self, bundles: impl FnOnce() -> Bundles) -> Result<Option<Svid>, IdentityError> {
         let chain = pem::certificates(&self.certificate)?;
         if chain == self.svid.chain() {
             return Ok(None);
         }
-        pair_with_key(chain, &self.certificate, &self.private_key).map(Some)
+        let new = pair_with_key(chain, &self.certificate, &self.private_key)?;
+        let (now, bundles) = (SystemTime::now(), bundles());
+        let verify = |svid: &Svid| verify_at(now.max(svid.valid_from()), svid.chain(), &bundles, |_| true);
+        let problem = match verify(&new) {
+            // Anything is as good as an SVID that no longer works.
+            _ if verify(&self.svid).is_err() => return Ok(Some(new)),
+            _ if new.id() != self.svid.id() => format!("the new certificate is for {}", new.id()),
+            Err(error) => format!("our bundle does not verify the new certificate: {error}"),
+            Ok(_) => return Ok(Some(new)),
+        };
+        Err(file_error(&self.certificate, problem))
     }
 }
 

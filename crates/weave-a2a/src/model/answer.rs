@@ -9,20 +9,27 @@ impl Part {
     pub fn is_thought(&self) -> bool {
         self.metadata.get("adk_thought") == Some(&Value::Bool(true))
     }
+
+    /// Whether it could be part of an answer: it is neither a thought nor empty text.
+    pub fn has_content(&self) -> bool {
+        !self.is_thought() && self.text() != Some("")
+    }
 }
 
 impl Task {
     /// The pieces of its answer, in order: those of all its artifacts, then those of its status message if it
-    /// has completed. Beside artifacts, that message's text is a remark on them and is left out.
+    /// has completed. Beside artifacts with text or data, that message's text is a remark on them and is left out.
     ///
-    /// Neighbouring text parts make one piece, and [thoughts](Part::is_thought) make none.
+    /// Neighbouring text parts with the same file name, or none, make one piece, and [thoughts](Part::is_thought) make none.
     pub fn answer(&self) -> Vec<Part> {
         let mut answer: Vec<_> = self.artifacts.iter().flat_map(|it| pieces(&it.parts, "")).collect();
-        let has_artifacts = has_content(&answer);
+        let is_file = |piece: &&Part| piece.text().is_none() && piece.data().is_none();
+        let is_text_a_remark = has_content(answer.iter().filter(|piece| !is_file(piece)));
+        let of_artifacts = answer.len();
         let last_words = self.status.message.iter().filter(|_| self.status.state == TaskState::Completed);
         for piece in last_words.flat_map(Message::pieces) {
-            let is_known = || answer.iter().any(|known| known.content == piece.content);
-            if !has_artifacts || piece.text().is_none() && !is_known() {
+            let is_known = || answer[..of_artifacts].iter().any(|known| known.content == piece.content);
+            if !(is_text_a_remark && piece.text().is_some() || is_known()) {
                 answer.push(piece);
             }
         }
@@ -77,7 +84,7 @@ impl Message {
 fn pieces(parts: &[Part], between_texts: &str) -> Vec<Part> {
     let mut pieces: Vec<Part> = Vec::new();
     for part in parts.iter().filter(|part| !part.is_thought()) {
-        let before = pieces.last_mut().filter(|it| part.filename.is_empty() || part.filename == it.filename);
+        let before = pieces.last_mut().filter(|it| part.filename == it.filename);
         match (before.map(|before| &mut before.content), part.text()) {
             (Some(Content::Text(text)), Some(more)) => text.extend([between_texts, more]),
             _ => pieces.push(part.clone()),
@@ -87,7 +94,7 @@ fn pieces(parts: &[Part], between_texts: &str) -> Vec<Part> {
 }
 
 fn has_content<'a>(parts: impl IntoIterator<Item = &'a Part>) -> bool {
-    parts.into_iter().any(|part| !part.is_thought() && part.text() != Some(""))
+    parts.into_iter().any(Part::has_content)
 }
 
 /// Agents often close an artifact with an empty chunk. Empty text is an answer only if there is no other.

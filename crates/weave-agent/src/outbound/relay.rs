@@ -7,10 +7,12 @@ use std::sync::Arc;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weave_a2a::{Call, Error, ErrorKind, Handler, Reply, Request, Response, TaskId, TaskState};
+use weave_a2a::{
+    Call, Error, ErrorKind, Handler, Reply, Request, Response, TaskId, TaskStatus, Timestamp, Update,
+};
 use weave_authz::{AuditLevel, Direction};
 use weave_id::SpiffeId;
-use weave_tasks::Child;
+use weave_tasks::{Child, Waits, awaits_person};
 
 use super::{
     Outbound, Route, Shared,
@@ -18,7 +20,7 @@ use super::{
     guard::Guard,
 };
 use crate::{
-    BudgetError,
+    BudgetError, awaits_renewal,
     budget::{Portion, Share},
     delegation::{Acting, CAPABILITY_REFUSAL, Mandate},
     vigil::{Subject, Vigil},
@@ -106,20 +108,24 @@ impl Relay {
         self.refuse_about(request, None, reason).await
     }
 
-    /// Spares the parent's end the cancel of a child that is seen to be over.
+    /// Tells the parent what is seen of its child: that it is over, or that it waits for a person.
     async fn pass_and_track(self, call: Call<()>, request: Request) -> Result<Response, Error> {
         let response = self.0.handle(call, request).await?;
         let Guard { route, acting, .. } = self.0;
         let Some(parent) = acting.mandate else { return Ok(response) };
         match response {
             Response::Reply(Reply::Task(ref task)) | Response::Task(ref task) => {
-                disown_if_ended(&parent, &route.target, &task.id, task.status.state).await;
+                track(&parent, &route.target, &task.id, &task.status).await;
                 Ok(response)
             }
             Response::Stream(mut events) => Ok(Response::Stream(Box::pin(async_stream::try_stream! {
                 while let Some(event) = events.next().await.transpose()? {
-                    if let Some((task, state)) = event.update.task_id().zip(event.update.state()) {
-                        disown_if_ended(&parent, &route.target, task, state).await;
+                    match &event.update {
+                        Update::Task(task) => track(&parent, &route.target, &task.id, &task.status).await,
+                        Update::StatusUpdate(news) => {
+                            track(&parent, &route.target, &news.task_id, &news.status).await;
+                        }
+                        _ => {}
                     }
                     yield event;
                 }
@@ -176,9 +182,14 @@ impl Relay {
     }
 }
 
-async fn disown_if_ended(parent: &Mandate, agent: &SpiffeId, task: &TaskId, state: TaskState) {
-    if state.is_terminal() {
+async fn track(parent: &Mandate, agent: &SpiffeId, task: &TaskId, status: &TaskStatus) {
+    let child = Child::new(agent.as_str(), "", task.clone());
+    if status.state.is_terminal() {
         // If this fails, the parent's end only cancels a task that is over.
-        parent.run.disown(&Child::new(agent.as_str(), "", task.clone())).await.ok();
+        parent.run.disown(&child).await.ok();
+    } else if !awaits_renewal(status) {
+        // A moment that stays the same for one status causes no further write.
+        let since = awaits_person(status).then(|| status.timestamp.unwrap_or(Timestamp::from_unix_millis(0)));
+        parent.run.save_waits(&child, Waits { since, ..Waits::default() }).await.ok();
     }
 }

@@ -1,18 +1,22 @@
 //! Writes what the upstream says of its task into ours.
 
-use weave_a2a::{Artifact, ArtifactUpdate, Message, Metadata, Role, Task, TaskState, TaskStatus, Update};
+use weave_a2a::{
+    Artifact, ArtifactUpdate, Client, Error, Message, Metadata, Part, Task, TaskState, TaskStatus, Update,
+};
 use weave_tasks::{Outcome, Run, RunError};
 
 pub(super) struct Mirror {
     run: Run,
     /// Our task's status, artifacts and metadata, to tell what is new in a snapshot.
     shown: Task,
+    /// The upstream's latest words since the caller's, which may turn out to be its answer.
+    last_words: Option<Message>,
 }
 
 impl Mirror {
     pub(super) fn new(run: Run, mut shown: Task) -> Self {
         shown.history.clear();
-        Self { run, shown }
+        Self { run, shown, last_words: None }
     }
 
     pub(super) fn state(&self) -> TaskState {
@@ -21,9 +25,40 @@ impl Mirror {
 
     /// The engine has put the task back to work for the caller's message.
     pub(super) fn took_message(&mut self) {
+        self.last_words = None;
         if self.state().is_interrupted() {
             self.shown.status = TaskStatus::new(TaskState::Working, None);
         }
+    }
+
+    /// The history is not mirrored, so an answer that is only there is moved to the final status.
+    pub(super) async fn with_answer(&mut self, update: Update, client: &Client) -> Result<Update, Error> {
+        let said = match &update {
+            Update::StatusUpdate(event) => event.status.message.as_ref(),
+            Update::Message(message) => Some(message),
+            _ => None,
+        };
+        let task = match (update.state(), said.filter(|said| said.parts.iter().any(Part::has_content))) {
+            (Some(TaskState::Completed), None) => match update {
+                Update::Task(task) => task,
+                Update::StatusUpdate(event) if self.has_no_artifact_with_content() => {
+                    let mut task = Task::new(event.task_id, event.context_id, event.status);
+                    (task.metadata, task.history) = (event.metadata, Vec::from_iter(self.last_words.take()));
+                    task
+                }
+                whole => return Ok(whole),
+            },
+            (_, said) => {
+                self.last_words = said.cloned().or(self.last_words.take());
+                return Ok(update);
+            }
+        };
+        client.with_answer(task).await.map(Update::Task)
+    }
+
+    fn has_no_artifact_with_content(&self) -> bool {
+        let mut parts = self.shown.artifacts.iter().flat_map(|artifact| &artifact.parts);
+        !parts.any(Part::has_content)
     }
 
     /// Gives the outcome if the task has ended. The upstream has had `handed` of the caller's messages.
@@ -36,7 +71,6 @@ impl Mirror {
             }
             Update::ArtifactUpdate(update) => return self.show_chunk(update).await.map(|()| None),
             Update::Task(mut task) => {
-                task.status.message = task.status.message.take().or_else(|| answer_in_history(&task));
                 for artifact in task.artifacts {
                     self.catch_up(artifact, task.status.state.is_terminal()).await?;
                 }
@@ -101,29 +135,4 @@ pub(super) fn without_ids(mut message: Message) -> Message {
     (message.task_id, message.context_id) = (None, None);
     message.reference_task_ids.clear();
     message
-}
-
-/// The history is not mirrored, so a task whose only result is there would end with nothing.
-fn answer_in_history(task: &Task) -> Option<Message> {
-    let has_no_other_result = task.status.state.is_terminal() && task.artifacts.is_empty();
-    task.history.last().filter(|last| has_no_other_result && last.role == Role::Agent).cloned()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_agents_last_word_on_an_ended_task_with_no_artifact_is_its_answer() {
-        let answer = |state, last: Message, artifacts| {
-            let mut task = Task::default();
-            (task.status.state, task.history, task.artifacts) =
-                (state, vec![Message::agent("early"), last], artifacts);
-            answer_in_history(&task).map(|message| message.text())
-        };
-        assert_eq!(answer(TaskState::Completed, Message::agent("42"), vec![]).as_deref(), Some("42"));
-        assert_eq!(answer(TaskState::Completed, Message::user("42"), vec![]), None);
-        assert_eq!(answer(TaskState::Working, Message::agent("42"), vec![]), None);
-        assert_eq!(answer(TaskState::Completed, Message::agent("42"), vec![Artifact::default()]), None);
-    }
 }

@@ -7,7 +7,7 @@ use weave_a2a::{Artifact, Client, ContextId, Error, Message, Task, TaskId, TaskS
 use weave_tasks::{Outcome, Run};
 
 use super::{
-    Envelope, Offer,
+    Envelope, OUTAGE, Offer,
     delivery::{Delivery, question},
     detach::detach_on_drop,
     errors::{lost, screened, stopped},
@@ -111,6 +111,7 @@ impl Relay<'_> {
                 update = news => {
                     let update = update.ok_or_else(lost)?.map_err(screened)?;
                     self.check_subject(&update)?;
+                    let update = feed::in_time(OUTAGE, mirror.with_answer(update, &self.client)).await.map_err(screened)?;
                     let asked = status_of(&update).filter(|status| status.state == TaskState::InputRequired).map(question);
                     if let Some(outcome) = mirror.show(update, self.link.handed).await.map_err(stopped)? {
                         return Ok(outcome);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weave_a2a::{Activation, Error, TaskId};
+use weave_a2a::{Activation, Error, ErrorKind, TaskId};
 use weave_tasks::{Child, Outcome};
 
 use super::{
@@ -38,10 +38,23 @@ impl Sidecar {
         let link = self.owners.link(task).await?.ok_or_else(Error::task_not_found)?;
         let client = self.loopback.client(&*self.offer(OUTAGE).await?, &link.caller, &link.behalf, None)?;
         if let Some(theirs) = self.owners.upstream_task(task).await? {
-            match feed::in_time(OUTAGE, client.cancel_task(theirs)).await {
-                Err(error) if feed::is_passing(&error) => return Err(screened(error)),
-                Err(error) => {
+            use ErrorKind::{MethodNotFound, TaskNotCancelable, TaskNotFound, UnsupportedOperation};
+            match feed::in_time(OUTAGE, client.cancel_task(theirs.clone())).await {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        MethodNotFound | TaskNotCancelable | TaskNotFound | UnsupportedOperation
+                    ) =>
+                {
                     tracing::warn!(%task, kind = error.kind().reason(), "the upstream did not cancel")
+                }
+                Err(error) if feed::is_passing(&error) => return Err(screened(error)),
+                // An agent that has no code for a cancel answers so for ever, so its task's end stops the tries.
+                Err(error) => {
+                    let read = feed::in_time(OUTAGE, client.get_task(theirs)).await;
+                    if !read.is_ok_and(|task| task.status.state.is_terminal()) {
+                        return Err(screened(error));
+                    }
                 }
                 Ok(_) => {}
             }

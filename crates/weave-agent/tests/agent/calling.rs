@@ -1,4 +1,4 @@
-mod answers;
+pub(crate) mod answers;
 mod cancels;
 pub(crate) mod foreign;
 mod line;

@@ -15,6 +15,7 @@ const REASONS: [&str; 7] = [
     "/incomplete_details/reason",
     "/status",
 ];
+const TO_CALL: [&str; 4] = ["tool_calls", "tool_call", "tool_use", "function_call"];
 const REFUSALS: [&str; 2] = ["/choices/0/message/refusal", "/choices/0/delta/refusal"];
 
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub(super) struct Ending {
     pub(super) is_stated: bool,
     /// The first sign that the answer is not whole, with the provider's words.
     pub(super) incomplete: Option<(Incomplete, String)>,
+    /// Whether the provider said that the model stopped to call a tool.
+    pub(super) announces_calls: bool,
     pub(super) fault: Option<AiError>,
     pub(super) tokens: Option<Tokens>,
 }
@@ -61,6 +64,12 @@ impl Ending {
         if let Some((why, reason)) = reason.and_then(|reason| Some((shortfall(reason)?, reason))) {
             self.falls_short(why, reason);
         }
+        self.announces_calls |= reason.is_some_and(|reason| TO_CALL.contains(&&*reason.to_ascii_lowercase()));
+        let mut parts =
+            answer.pointer("/candidates/0/content/parts").and_then(Value::as_array).into_iter().flatten();
+        if parts.any(|part| part["inlineData"].is_object() || part["fileData"].is_object()) {
+            self.falls_short(Incomplete::BrokenOff, "it holds media, and this call gives only text");
+        }
         self.is_stated |= reason.is_some() || answer["done"] == true || event["type"] == "response.completed";
         let count = |names: [&str; 2]| names.iter().find_map(|name| answer["usage"][name].as_u64());
         let counted =
@@ -76,8 +85,10 @@ impl Ending {
 /// Only a reason that is known to mean a natural end counts as one.
 fn shortfall(reason: &str) -> Option<Incomplete> {
     Some(match reason.to_ascii_lowercase().as_str() {
-        "stop" | "end_turn" | "stop_sequence" | "eos" | "eos_token" | "end" | "complete" | "completed"
-        | "tool_calls" | "tool_call" | "tool_use" | "function_call" => return None,
+        "stop" | "end_turn" | "stop_sequence" | "eos" | "eos_token" | "end" | "complete" | "completed" => {
+            return None;
+        }
+        other if TO_CALL.contains(&other) => return None,
         "length" | "model_length" | "max_tokens" | "max_output_tokens" | "model_context_window_exceeded" => {
             Incomplete::MaxTokens
         }

@@ -135,6 +135,9 @@ impl Exchange<'_> {
         if read.is_err() || !has_end {
             ending.falls_short(Incomplete::BrokenOff, "");
         }
+        if ending.announces_calls && calls.is_empty() {
+            ending.falls_short(Incomplete::BrokenOff, "it announces a tool call, and holds none");
+        }
         let (mask, model) = (&self.line.mask, self.model.to_string());
         let calls = calls.into_iter().map(|Requested { id, name, arguments }| Requested {
             id: mask.text(&id),

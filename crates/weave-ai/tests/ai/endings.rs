@@ -28,7 +28,13 @@ async fn only_a_natural_end_gives_an_answer() {
     for (name, reasons) in [
         (
             "openai/a",
-            &[("length", cut), ("content_filter", filtered), ("error", broken), ("abort", broken)][..],
+            &[
+                ("length", cut),
+                ("content_filter", filtered),
+                ("error", broken),
+                ("abort", broken),
+                ("tool_calls", "holds none"),
+            ][..],
         ),
         (
             "anthropic/a",
@@ -59,6 +65,12 @@ async fn only_a_natural_end_gives_an_answer() {
 async fn a_blocked_prompt_and_an_incomplete_response_say_why() {
     let model = StandIn::start([ok(json!({"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}))]).await;
     assert_fails(&Rig::start(section(&model, "gemini/a"), hello).await.run().await, "bad_output", "filter");
+
+    let parts = json!([{"text": "Here:"}, {"inlineData": {"mimeType": "image/png", "data": "AAEC"}}]);
+    model.then([ok(
+        json!({"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}),
+    )]);
+    assert_fails(&Rig::start(section(&model, "gemini/a"), hello).await.run().await, "bad_output", "media");
 
     let rig = Rig::start(section(&model, "openai/gpt-5-pro"), hello).await;
     let mut cut = response_text("Half");

@@ -95,6 +95,18 @@ impl Rego {
         explain::findings(&self.shared.program(), input, &[])
     }
 
+    /// Each place where the policy reads a key that no input has, as `FILE:LINE:COLUMN` with the key.
+    pub fn unknown_inputs(&self) -> Vec<(String, String)> {
+        let program = self.shared.program();
+        // `data_errors` gets `data_keys`.
+        let is_known = |key: &str| crate::document::KEYS.contains(&key) || key == "data_keys";
+        let unknown = program.policy.survey.reads().iter().filter_map(|read| match &read.path[..] {
+            [root, key, ..] if root == "input" && !is_known(key) => Some((read.span.place(), key.clone())),
+            _ => None,
+        });
+        unknown.collect()
+    }
+
     /// A digest of the policies and data in force, as audit records name it.
     pub fn revision(&self) -> String {
         self.shared.program().revision().to_owned()

@@ -94,8 +94,12 @@ impl Source {
             (serde_json::from_str(&text).and_then(|UniqueKeys| serde_json::from_str(&text)))
                 .map_err(|error| error.to_string())
         } else {
-            serde_saphyr::from_str(&self.clean_text())
-                .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+            // OPA reads `0123` as an octal number.
+            serde_saphyr::from_str_with_options(
+                &self.clean_text(),
+                serde_saphyr::options! { legacy_octal_numbers: true },
+            )
+            .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
         }
     }
 

@@ -28,6 +28,7 @@ pub(crate) const MISTAKES: &[(&str, &str, &str)] = &[
     ("deny-with-exceptions", "{suspended: [], restricted: null}", "restricted"),
     ("deny-with-exceptions", "{suspended: [], restricted: {delete: false}}", "restricted"),
     ("deny-with-exceptions", "{suspended: [], restricted: {'delete*': []}}", "restricted"),
+    ("deny-with-exceptions", "{suspended: [], restricted: {'delete drop': []}}", "restricted"),
     ("deny-with-exceptions", "{suspended: [], restricted: {tasks/cancel: []}}", "restricted"),
     ("deny-with-exceptions", "{suspended: [], restricted: {actions: {delete: []}}}", "restricted"),
     ("hub", "{operators: [], unlisted: [payroll]}", "unlisted"),
@@ -57,6 +58,8 @@ pub(crate) const VARIANTS: &[&str] = &[
     "{suspended: [], restricted: {delete: 'spiffe://example.org/agent/other'}}",
     "{suspended: [], restricted: {Delete: []}}",
     "{suspended: [], restricted: {CancelTask: []}}",
+    "{suspended: [], restricted: {cancel_task: []}}",
+    "{suspended: [], restricted: {cancelTasks: []}}",
 ];
 
 pub(crate) fn policy_of(starter: &str) -> PathBuf {
@@ -188,4 +191,16 @@ fn a_key_that_is_repeated_in_data_is_refused() {
         let rego = Rego::builder().policy_files([policy_of("deny-with-exceptions")]).data_files([file]);
         assert!(rego.load().unwrap_err().to_string().contains("suspended"), "{name}");
     }
+}
+
+#[test]
+fn a_number_with_a_leading_zero_in_data_is_octal_as_in_opa() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("data.yaml");
+    fs::write(&file, "codes: [0123, 10]").unwrap();
+    let rego = Rego::builder().policy_source("a.rego", "package a\nallow if data.codes == [83, 10]");
+    assert_eq!(
+        rego.data_files([file]).load().unwrap().evaluate(&serde_json::json!({})).outcome(),
+        Outcome::Allow
+    );
 }

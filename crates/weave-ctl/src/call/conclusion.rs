@@ -61,9 +61,14 @@ impl Conclusion<'_> {
                 Status::Waiting
             }
             TaskState::AuthRequired => {
-                tell("waits for approval");
-                note("  it goes on by itself once an approver has decided");
-                self.tell_how_to_decide(task);
+                let message = task.status.message.as_ref();
+                match message.and_then(|note| note.metadata.get("approvalId")?.as_str()) {
+                    Some(request) => {
+                        tell("waits for approval");
+                        self.tell_how_to_decide(request);
+                    }
+                    None => tell("waits for authorization"),
+                }
                 note(format_args!(
                     "  to send it more: {again} --task-id {} --text TEXT",
                     shell_word(task.id.as_str())
@@ -83,9 +88,9 @@ impl Conclusion<'_> {
         out.json(task).map(|()| status)
     }
 
-    fn tell_how_to_decide(&self, task: &Task) {
-        let request = task.status.message.as_ref().and_then(|note| note.metadata.get("approvalId")?.as_str());
-        let (target, id) = (self.target, request.map_or("ID", shell_word));
+    fn tell_how_to_decide(&self, request: &str) {
+        let (target, id) = (self.target, shell_word(request));
+        note("  it goes on by itself once an approver has decided");
         note(format_args!("  an approver sees it with: weave approvals list {target}"));
         note(format_args!("  and decides with: weave approvals approve {target} {id}"));
         note("  (or reject, or request-changes --feedback TEXT)");

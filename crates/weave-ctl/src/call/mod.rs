@@ -43,7 +43,7 @@ pub(crate) struct Args {
     /// Stop waiting after this long; the task is not canceled
     #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = deadline::seconds)]
     timeout: Duration,
-    /// Make the call safe to repeat: the same key and input give the same task
+    /// Make a call to a Weave agent safe to repeat: the same key and input give the same task
     #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
     idempotency_key: Option<String>,
     /// Activate this extension; may be repeated

@@ -246,6 +246,26 @@ fn a_root_that_cannot_be_read_is_an_error_that_names_its_line() {
 }
 
 #[tokio::test]
+async fn a_renewal_that_the_bundle_does_not_verify_waits_for_its_root() {
+    let (old, new) = (ca("example.org"), ca("example.org"));
+    let ((paths, _dir), (renewal, _other_dir)) = (written(&old), written(&new));
+    let identity = load(builder(&paths)).await;
+    let first = identity.svid().unwrap().chain().to_vec();
+    fs::copy(&renewal.private_key, &paths.private_key).unwrap();
+    fs::copy(&renewal.certificate, &paths.certificate).unwrap();
+    let add_root =
+        |root: &[u8]| fs::write(&paths.ca_cert, [&fs::read(&paths.ca_cert).unwrap(), root].concat()).unwrap();
+
+    // A change of the bundle shows that the files have been read since.
+    add_root(two_roots()[0].as_bytes());
+    until(&identity, || identity.bundles().roots(worker().trust_domain()).len() == 2).await;
+    assert!(identity.svid().unwrap().chain() == first && identity.verify_own().is_ok());
+    add_root(&fs::read(&renewal.ca_cert).unwrap());
+    until(&identity, || identity.svid().unwrap().chain() != first).await;
+    identity.verify_own().unwrap();
+}
+
+#[tokio::test]
 async fn a_valid_certificate_stays_until_its_successor_begins() {
     let (root, (paths, _dir)) = (Authority::root(as_issued), written(&ca("example.org")));
     let write = |leaf: &crate::pki::Leaf| {

@@ -115,3 +115,12 @@ async fn an_agent_does_not_start_under_a_deny_rule_that_has_an_operation_for_an_
         assert!(error.to_string().contains(operation), "{error}");
     }
 }
+
+#[test]
+fn the_check_names_an_input_key_that_does_not_exist() {
+    let site = Site::new();
+    site.write("typo.rego", "package a\nallow if input.action\ndeny if input.caller_id == \"x\"\n");
+    let config = site.load(&format!("{MINIMAL}authorization: {{policy_files: [typo.rego]}}")).unwrap();
+    let warnings = config.check().unwrap().join("\n");
+    assert!(warnings.contains("typo.rego:3:9: the input has no key \"caller_id\""), "{warnings}");
+}

@@ -15,7 +15,6 @@ const LONGEST_EFFORT: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// The child can be approved from the moment that its agent is back, so the pauses stay short.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-const LONGEST_PAUSE_WHEN_DENIED: Duration = Duration::from_secs(3600);
 /// A send may arrive after its cancel. The pause doubles at each miss, so these take about a minute.
 const MAX_MISSES: u8 = 7;
 
@@ -87,8 +86,7 @@ impl Cancel {
                 self.misses += 1;
                 SHORTEST_PAUSE * (1 << (self.misses - 1))
             }
-            // Policy may be mended, or a suspension lifted. Each try is an audited denial, so they thin out fast.
-            ErrorKind::PermissionDenied => (age / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE_WHEN_DENIED),
+            // A denial too, since policy may be mended or a suspension lifted.
             _ => {
                 (age / 100).max(error.retry_after().unwrap_or_default()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
             }

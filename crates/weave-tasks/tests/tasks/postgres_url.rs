@@ -13,6 +13,7 @@ async fn no_refusal_shows_the_password() {
         (format!("postgres://{server}/hunter2@{server}/tasks"), "percent-encode"),
         (format!("postgres://weave@{server}/tasks?pasword=hunter2"), "has a parameter other than"),
         (format!("postgres://weave@{server}/tasks?sslmode=hunter2"), "bad host, port or sslmode"),
+        (format!("postgres://weave@{server}/tasks?channel_binding=require"), "requires channel_binding"),
         (format!("postgres://weave:hunter2@{server}/tasks"), "cannot be opened"),
     ] {
         let error: OpenError = PostgresStore::connect(&url, "agent").await.unwrap_err();

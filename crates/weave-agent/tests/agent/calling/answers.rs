@@ -27,7 +27,7 @@ fn ending(events: &[Value], last_words: Value) -> Value {
 }
 
 /// What the agent does, and the value that it comes to.
-fn cases() -> Vec<(&'static str, Value, Value)> {
+pub(crate) fn cases() -> Vec<(&'static str, Value, Value)> {
     let (text, data) = (|text: &str| json!({"text": text}), |n: u8| json!({"data": {"n": n}}));
     let thought = json!({"text": "hmm", "metadata": {"adk_thought": true}});
     let bytes = json!({"raw": "AAEC", "filename": "a.bin", "mediaType": "application/octet-stream"});
@@ -56,6 +56,16 @@ fn cases() -> Vec<(&'static str, Value, Value)> {
         ("appended", two(json!([text("one")]), "a", true), json!("onetwo")),
         ("replaced", two(json!([text("one")]), "a", false), json!("two")),
         ("an artifact of thoughts", ending(&[chunk("a", json!([thought]), false)], late), json!("42")),
+        (
+            "words beside a file",
+            ending(&[chunk("a", json!([link]), false)], said(json!([text("42")]))),
+            json!([link, "42"]),
+        ),
+        (
+            "a text file",
+            one(json!([{"text": "a,b", "filename": "r.csv"}, text("Here")])),
+            json!(["a,b", "Here"]),
+        ),
         ("a remark", ending(&[chunk("a", json!([data(1)]), false)], early), json!({"n": 1})),
         (
             "a file in the status",

@@ -24,7 +24,7 @@ struct Carded<H> {
 
 /// Plays the events that it is sent as input, and keeps the task that they add up to.
 #[derive(Default)]
-pub(super) struct Player(Mutex<Task>);
+pub(crate) struct Player(Mutex<Task>);
 
 /// Its tasks work until they are canceled. Each send's answer waits for a permit.
 pub(crate) struct Endless {

@@ -1,10 +1,10 @@
-//! The child of a blocking send, which the upstream has not heard of when its parent ends.
+//! What a parent does for children that its upstream starts.
 
 use serde_json::json;
 use weave_a2a::{ListTasks, TaskState};
 
 use crate::{
-    calling::foreign::{Endless, serve},
+    calling::foreign::{Endless, Player, serve},
     egress::{rig::Rig, send},
     world::until,
 };
@@ -37,4 +37,16 @@ async fn it_is_canceled_at_any_other_agent() {
     let (rig, endless) = (Rig::new(true).await, Endless::new(1));
     let _peer = serve(&rig.world, &rig.peer, false, endless.clone()).await;
     cancel_during_a_blocking_send(&rig, async || endless.states().await).await;
+}
+
+#[tokio::test]
+async fn while_a_child_waits_for_a_person_its_parent_says_so() {
+    let rig = Rig::new(true).await;
+    let _peer = serve(&rig.world, &rig.peer, false, Player::default()).await;
+    let bob = rig.world.member("bob");
+    let (parent, job) = rig.plain_job(&bob).await;
+    let child = json!({"id": "t", "contextId": "c", "status": {"state": "TASK_STATE_AUTH_REQUIRED"}});
+    rig.call(&[job.header()], "SendMessage", send("play", json!([{"task": child}]))).await.unwrap();
+    let status = bob.outbound().client("sidecar").unwrap().get_task(parent).await.unwrap().status;
+    assert!(status.state == TaskState::Working && weave_tasks::awaits_person(&status), "{status:?}");
 }

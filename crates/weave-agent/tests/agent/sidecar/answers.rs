@@ -156,3 +156,24 @@ async fn an_http_answer_that_is_not_a2a_is_named_to_the_caller_and_in_the_health
         assert_eq!(health().await, "healthy");
     }
 }
+
+#[tokio::test]
+async fn the_answer_is_found_wherever_the_upstream_puts_it() {
+    let mut wrong = Vec::new();
+    for streams in [true, false] {
+        for (case, events, answer) in crate::calling::answers::cases() {
+            let updates: Vec<Update> = from_value(events.clone()).unwrap();
+            if matches!(updates[0], Update::Message(_)) {
+                continue;
+            }
+            let (rig, mut whole) = (Rig::of(Binding::JsonRpc, streams).await, weave_a2a::Task::default());
+            whole.extend(updates);
+            script(&rig, from_value(events).unwrap(), json!(whole));
+            let got = send(&rig.client("alice"), say("echo", "go")).await.output();
+            if got != answer {
+                wrong.push(format!("{case}, streams: {streams}: {got}"));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}

@@ -74,6 +74,23 @@ async fn a_cancel_that_comes_before_the_upstream_has_named_its_task_is_delivered
 }
 
 #[tokio::test]
+async fn a_cancel_that_meets_a_server_error_is_tried_again() {
+    let rig = Rig::new().await;
+    let alice = rig.client("alice");
+    let task = send(&alice, SendMessage::from(say("gather", "a")).returning_immediately()).await;
+    let has_failed = AtomicBool::new(false);
+    rig.plain.intercept(move |request, usual| match request {
+        Request::CancelTask(_) if !has_failed.swap(true, SeqCst) => {
+            async { Err(Error::internal("no")) }.boxed()
+        }
+        _ => usual,
+    });
+    alice.cancel_task(task.id).await.unwrap();
+    until(async || rig.plain.tasks().await.iter().map(|task| task.status.state).eq([TaskState::Canceled]))
+        .await;
+}
+
+#[tokio::test]
 async fn one_that_arrived_just_before_the_kill_is_not_sent_again() {
     every_kind_of_upstream(async |mut rig| {
         let alice = rig.client("alice");

@@ -10,10 +10,12 @@ use sqlx::{ConnectOptions, postgres::PgConnectOptions};
 use crate::sql::OpenError;
 
 /// Each with the variable that stands in for it. Those with none are read by sqlx.
-const PARAMETERS: [(&str, Option<&str>); 14] = [
+const PARAMETERS: [(&str, Option<&str>); 16] = [
     ("application_name", None),
+    ("channel_binding", Some("PGCHANNELBINDING")),
     ("connect_timeout", Some("PGCONNECT_TIMEOUT")),
     ("dbname", None),
+    ("gssencmode", Some("PGGSSENCMODE")),
     ("host", Some("PGHOST")),
     ("hostaddr", Some("PGHOSTADDR")),
     ("options", None),
@@ -65,8 +67,9 @@ impl Parameters {
             let text = percent_decode_str(text).decode_utf8().map_err(|_| refuse("is not UTF-8"))?;
             found.insert(name, text.into_owned());
         }
+        // To libpq a plus sign is itself, and not a space.
         let names = PARAMETERS.map(|(name, _)| name);
-        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        for (name, value) in form_urlencoded::parse(query.replace('+', "%2B").as_bytes()) {
             let unknown = || refuse(&format!("has a parameter other than {}", names.join(", ")));
             found.insert(names.into_iter().find(|known| *known == name).ok_or_else(unknown)?, value.into());
         }
@@ -76,6 +79,11 @@ impl Parameters {
             }
         }
         let parameters = Self(found);
+        if let Some(name) =
+            ["channel_binding", "gssencmode"].into_iter().find(|name| parameters.get(name) == Some("require"))
+        {
+            return Err(refuse(&format!("or the environment requires {name}, which Weave does not have")));
+        }
         match parameters.get("target_session_attrs") {
             None | Some("any" | "primary" | "read-write") => Ok(parameters),
             Some(_) => Err(refuse("has a target_session_attrs that rules out the primary")),

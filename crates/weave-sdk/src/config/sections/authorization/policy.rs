@@ -115,7 +115,8 @@ impl Policy {
     pub(super) fn check(&self, section: &str, directory: &Path) -> Checked<Option<Problem>> {
         #[cfg(feature = "rego")]
         if self.provider() == Provider::Rego {
-            return Ok(empty_input_warning(section, &self.load(section, directory)?));
+            let rego = self.load(section, directory)?;
+            return Ok(empty_input_warning(section, &rego).or_else(|| unknown_input_warning(section, &rego)));
         }
         self.open(section, directory).map(|_| None)
     }
@@ -195,4 +196,11 @@ pub(super) fn rules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option
 #[cfg(feature = "rego")]
 fn located(directory: &Path, files: &Option<Vec<PathBuf>>) -> Vec<PathBuf> {
     files.iter().flatten().map(|file| directory.join(file)).collect()
+}
+
+/// A rule about a key that is never there never fires, so a mistyped `deny` denies nothing.
+#[cfg(feature = "rego")]
+fn unknown_input_warning(section: &str, rego: &Rego) -> Option<Problem> {
+    let (place, key) = rego.unknown_inputs().into_iter().next()?;
+    Some(Problem::new(format!("{section}.policy_files"), format!("{place}: the input has no key {key:?}")))
 }
