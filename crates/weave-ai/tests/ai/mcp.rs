@@ -13,7 +13,7 @@ use weave::{
 
 use crate::{
     mcp_server::{McpStandIn, error},
-    rig::{OPEN, PATIENCE, Rig},
+    rig::{OPEN, PATIENCE, Rig, eventually},
     stand_in::*,
     tools::ask,
 };
@@ -95,6 +95,32 @@ async fn the_gateway_lists_and_calls_only_what_its_identity_may() {
     assert_eq!(*rig.effects.lock(), ["add 2 3"]);
     drop(client.requests);
     client.serving.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn the_loop_and_the_gateway_give_every_artifact() {
+    let (input, whole) = (json!({"input": "twice"}), json!([{"said": "twice"}, "TWICE"]));
+    let model = StandIn::start([calls(&[("worker__shout", input.clone())]), says("Done")]).await;
+    let rig = Rig::start(model.section(json!({})), ask).await;
+    rig.run().await;
+    assert_eq!(model.seen()[1].tool_results(), [json!({"result": whole})]);
+    let answer = GatewayClient::start(&rig).await.call("worker__shout", input).await;
+    assert_eq!(answer["result"]["content"][0]["text"], whole.to_string());
+}
+
+#[tokio::test]
+async fn a_call_that_the_gateways_client_cancels_is_canceled_at_its_agent() {
+    let rig = Rig::start(json!({}), ask).await;
+    let mut client = GatewayClient::start(&rig).await;
+    let params = json!({"name": "worker__meet", "arguments": {"input": "a"}});
+    client.send(json!({"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": params})).await;
+    let task = eventually(async || rig.effects.lock().first().cloned()).await;
+    client
+        .send(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}))
+        .await;
+    let worker = rig.cluster.caller("ada").unwrap().client("worker").unwrap();
+    let state = async || worker.get_task(weave::a2a::TaskId::from(task.clone())).await.unwrap().status.state;
+    eventually(async || (state().await == weave::a2a::TaskState::Canceled).then_some(())).await;
 }
 
 async fn notes() -> (McpStandIn, McpServer) {

@@ -49,7 +49,10 @@ impl Worker {
     }
 
     #[capability]
-    async fn shout(&self, _: Context, text: String) -> Result<String> {
+    async fn shout(&self, ctx: Context, text: String) -> Result<String> {
+        if text == "twice" {
+            ctx.artifact(weave::a2a::Artifact::new("first", json!({"said": text})), true).await?;
+        }
         Ok(text.to_uppercase())
     }
 

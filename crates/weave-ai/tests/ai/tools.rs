@@ -93,10 +93,7 @@ async fn a_tool_that_is_late_or_an_agent_that_is_down_does_not_end_the_loop() {
         StandIn::start([calls(&[("worker__meet", json!({"input": "a"}))]), says("Alone"), says("None")])
             .await;
     let mut rig = Rig::start(model.section(json!({"tools": {"call_timeout_seconds": 0.5}})), ask).await;
-    assert_eq!(
-        rig.run().await["trace"]["calls"][0]["error"],
-        "no result within 500ms, so it was canceled; it was slow, or waited for an approval"
-    );
+    assert_eq!(rig.run().await["trace"]["calls"][0]["error"], "no result within 500ms, so it was canceled");
     rig.cluster.kill("worker").unwrap();
     assert_eq!(rig.run().await["value"], "None");
 }

@@ -71,9 +71,9 @@ fn task(id: &str, state: TaskState) -> Task {
 }
 
 #[tokio::test]
-async fn a_task_that_waits_for_approval_exits_5_though_its_stream_stays_open() {
+async fn a_task_that_waits_for_authorization_exits_5_though_its_stream_stays_open() {
     let waiting = Update::Task(task("t-1", TaskState::AuthRequired));
-    call(Script::Streams(waiting)).await.exits(5).says("waits for approval").says("--task-id t-1");
+    call(Script::Streams(waiting)).await.exits(5).says("waits for authorization").says("--task-id t-1");
 }
 
 #[tokio::test]

@@ -148,7 +148,7 @@ async fn the_hosted_service_decides_for_the_did_of_the_peer_and_a_borrowed_one_i
 async fn anything_but_a_plain_allow_from_the_hosted_service_refuses_and_the_key_stays_secret() {
     let answers = [
         (Some(("200 OK", r#"{"allow": false, "reason": "too little trust"}"#.into())), "too little trust"),
-        (Some(("200 OK", "{}".into())), UNDECIDED),
+        (Some(("200 OK", "{}".into())), "denied"),
         (Some(("200 OK", r#"{"allow": "true"}"#.into())), UNDECIDED),
         (Some(("200 OK", "[true, null]".into())), UNDECIDED),
         (Some(("200 OK", format!("{ALLOW}{}", " ".repeat(256 << 10)))), UNDECIDED),

@@ -123,7 +123,7 @@ async fn a_replica_that_starts_with_the_hub_down_has_the_standing_that_another_h
     let (mut site, store) = (Site::new().await, Arc::new(MemoryRecords::default()));
     site.replica("stale", store.clone()).await.stop().await;
     let running = site.replica("running", store.clone()).await;
-    site.operate(&["hub", "suspend", "rogue"]).await;
+    site.operate(&["hub", "suspend", "spiffe://example.org/agent/rogue"]).await;
     eventually(async || matches!(site.echo("rogue", &running).await, Err(CallError::Denied { .. }))).await;
 
     site.hub.kill().await.unwrap();
