@@ -21,7 +21,8 @@ const REMOTE: &str = "0.0.0.0";
 
 fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
     let mut params = CertificateParams::new([name.to_owned()]).unwrap();
-    params.distinguished_name.push(DnType::CommonName, name);
+    // OpenSSL takes a certificate whose subject is also its issuer's for a self-signed one.
+    params.distinguished_name.push(DnType::CommonName, format!("{name} CA"));
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 }

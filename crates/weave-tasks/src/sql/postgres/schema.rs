@@ -43,7 +43,7 @@ pub(super) async fn prepare(servers: Arc<Servers>, namespace: &str) -> Result<i6
         connection.close().await.ok();
         Ok(Ok(agent))
     });
-    prepared.await.map_err(|error| OpenError::unavailable(STORE, error))?
+    prepared.await.map_err(unavailable)?
 }
 
 pub(super) async fn check(servers: Arc<Servers>) -> Result<(), OpenError> {
@@ -53,7 +53,12 @@ pub(super) async fn check(servers: Arc<Servers>) -> Result<(), OpenError> {
         connection.close().await.ok();
         Ok(missing.map(drop))
     });
-    surveyed.await.map_err(|error| OpenError::unavailable(STORE, error))?
+    surveyed.await.map_err(unavailable)?
+}
+
+/// The driver's message already holds its cause, which would otherwise be printed twice.
+fn unavailable(error: sqlx::Error) -> OpenError {
+    OpenError::unavailable(STORE, error.to_string())
 }
 
 /// Whether the schema exists, and the migrations that it lacks.
