@@ -21,8 +21,15 @@ pub(super) struct Policy {
     /// What the data files hold.
     pub(super) data: Value,
     pub(super) survey: Survey,
-    /// The builtins that a `with` names.
-    pub(super) replaced_builtins: BTreeSet<&'static str>,
+    pub(super) replaced: Replaced,
+}
+
+/// What some `with` names.
+#[derive(Default)]
+pub(super) struct Replaced {
+    pub(super) builtins: BTreeSet<&'static str>,
+    /// Paths under `data`.
+    pub(super) paths: BTreeSet<Vec<String>>,
 }
 
 /// One path under `data`.
@@ -60,15 +67,35 @@ impl Policy {
             let names = &names[&module.package];
             rules.extend(resolver.module(module, names)?);
         }
-        let (survey, replaced_builtins) = resolver.finish();
+        let (survey, replaced) = resolver.finish();
         root.check(&rules, &data)?;
-        Ok(Self { rules, start, root, packages, data, survey, replaced_builtins })
+        Ok(Self { rules, start, root, packages, data, survey, replaced })
+    }
+
+    pub(super) fn is_replaced(&self, path: &[String]) -> bool {
+        self.replaced.paths.contains(path)
+    }
+
+    /// Whether the rule at `node` is put together from members or entries.
+    pub(super) fn is_partial(&self, node: &Node) -> bool {
+        node.rules
+            .first()
+            .map(|&index| &self.rules[index])
+            .is_some_and(|rule| rule.is_member || !rule.keys.is_empty())
     }
 }
 
 impl Node {
     pub(super) fn find(&self, path: &[String]) -> Option<&Self> {
         path.iter().try_fold(self, |node, segment| node.children.get(segment))
+    }
+
+    /// This node, whose path is `path`, and those below it. Functions are left out.
+    pub(super) fn with_all_below(&self, path: &[String]) -> Vec<(Vec<String>, &Self)> {
+        let children = self.children.iter().filter(|(_, child)| child.arity == 0);
+        let below = children
+            .flat_map(|(key, child)| child.with_all_below(&[path, std::slice::from_ref(key)].concat()));
+        [(path.to_vec(), self)].into_iter().chain(below).filter(|(_, node)| !node.rules.is_empty()).collect()
     }
 
     fn make(&mut self, path: &[String]) -> &mut Self {

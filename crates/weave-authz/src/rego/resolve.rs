@@ -6,7 +6,7 @@ use regorus::Value;
 
 use super::{
     builtins::Builtin,
-    policy::Node,
+    policy::{Node, Replaced},
     survey::{FLEETING, Survey},
     syntax::{Condition, Function, Module, Rule, Shape, Span, Statement, Term, fixed_start},
 };
@@ -18,10 +18,12 @@ pub(super) struct Resolver<'a> {
     root: &'a Node,
     /// The module's rules and imports, each with its path from `input` or `data`.
     globals: HashMap<String, Vec<String>>,
+    /// Whether the module may call the deprecated builtins.
+    is_v0: bool,
     scopes: Vec<Scope>,
     variables: usize,
     survey: Survey,
-    replaced_builtins: BTreeSet<&'static str>,
+    replaced: Replaced,
 }
 
 #[derive(Default)]
@@ -36,15 +38,16 @@ impl<'a> Resolver<'a> {
         Self {
             root,
             globals: HashMap::new(),
+            is_v0: false,
             scopes: Vec::new(),
             variables: 0,
             survey: Survey::default(),
-            replaced_builtins: BTreeSet::new(),
+            replaced: Replaced::default(),
         }
     }
 
-    pub(super) fn finish(self) -> (Survey, BTreeSet<&'static str>) {
-        (self.survey, self.replaced_builtins)
+    pub(super) fn finish(self) -> (Survey, Replaced) {
+        (self.survey, self.replaced)
     }
 
     pub(super) fn module(
@@ -57,6 +60,7 @@ impl<'a> Resolver<'a> {
             rule_names.iter().map(|name| (name.clone(), [&package, std::slice::from_ref(name)].concat()));
         let roots = ["input", "data"].map(|root| (root.to_owned(), vec![root.to_owned()]));
         self.globals = rules.chain(roots).chain(module.imports).collect();
+        self.is_v0 = module.is_v0;
         for rule in &mut module.rules {
             self.scoped(|this| {
                 this.declare_all(&mut rule.parameters, &rule.span)?;
@@ -151,6 +155,11 @@ impl<'a> Resolver<'a> {
             let survey = std::mem::take(&mut self.survey);
             self.term(target, span)?;
             self.survey = survey;
+            if let Term::Ref(head, path) = target
+                && matches!(**head, Term::Data)
+            {
+                self.replaced.paths.insert(fixed_start(path));
+            }
             return self.term(value, span);
         };
         let stand_in = self.function(value);
@@ -159,7 +168,7 @@ impl<'a> Resolver<'a> {
         }
         for function in stand_in.iter().chain([&function]) {
             if let Function::Builtin(builtin, _) = function {
-                self.replaced_builtins.insert(builtin.name);
+                self.replaced.builtins.insert(builtin.name);
             }
         }
         *target = Term::Function(function);
@@ -292,7 +301,8 @@ impl<'a> Resolver<'a> {
         }
         let (name, at) = written_name(term).ok_or_else(|| span.error("only a function can be called"))?;
         let joined = name.join(".");
-        match (self.rule_function(&name), Builtin::named(&joined)) {
+        let builtin = Builtin::named(&joined).or_else(|| Builtin::deprecated(&joined).filter(|_| self.is_v0));
+        match (self.rule_function(&name), builtin) {
             (Some(function), builtin) if function.arity() > 0 || builtin.is_none() => Ok(function),
             (_, Some(builtin)) => {
                 let read = FLEETING.contains(&builtin.name).then(|| self.survey.add(at.clone(), name));

@@ -113,10 +113,12 @@ async fn every_edge_case_decides_on_opa_as_it_does_embedded() {
 async fn opa_gives_the_verdicts_that_are_expected_of_the_embedded_engine() {
     let rows = semantics::rows();
     let server = Server::with_cases(rows.iter().map(|row| &*row.0)).await;
+    let mut differences = Vec::new();
     for (index, (rules, input, outcome)) in rows.iter().enumerate() {
         let verdict = server.client(&format!("edge/case{index}")).decide(input).await;
-        assert_eq!(verdict.outcome(), *outcome, "{rules}");
+        differences.extend((verdict.outcome() != *outcome).then(|| format!("{rules}\n  is {verdict:?}")));
     }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
 #[tokio::test]
@@ -134,4 +136,19 @@ async fn on_opa_a_mistake_in_a_starters_data_refuses_every_call_with_its_cause()
         let verdict = server.client("weave/authz").decide(&cancel_by("planner")).await;
         assert_eq!(verdict.outcome(), Outcome::Denied, "{data}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn opa_compiles_no_slip_and_runs_the_deprecated_builtins() {
+    let server = Server::with_cases([].into_iter()).await;
+    assert!(server.accepts("package test\nallow := true").await);
+    for (rules, _) in semantics::SLIPS {
+        assert!(!server.accepts(&format!("package test\n{rules}")).await, "{rules}");
+    }
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("test.rego"), semantics::DEPRECATED).unwrap();
+    let arguments = ["eval", "--v0-compatible", "--format=raw", "--data=test.rego", "data.test.allow"];
+    let output = Command::new(Server::program()).args(arguments).current_dir(&dir).output().unwrap();
+    assert_eq!(output.stdout.trim_ascii(), b"true");
 }

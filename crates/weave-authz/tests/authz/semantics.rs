@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use weave_authz::{
     Authorizer,
     Outcome::{self, Allow, Denied, Failed, Undefined},
@@ -53,6 +53,40 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
     ("allow := true\ndeny contains y.why if some y in x", r#"{"x": [{"why": "no"}, {}]}"#, Denied),
     ("allow := x if true\nelse := true", "{}", Allow),
     ("allow if f(x) == 2\nf(y) := y.a if true\nelse := 2", r#"{"x": {}}"#, Allow),
+    (
+        "allow if { some y in [0]; [_] = [y]; some z in x; z == 2 }\nallow if lower(input.missing)",
+        r#"{"x": [1]}"#,
+        Undefined,
+    ),
+    (
+        "allow := true\ndeny if { x[_] * r[_]; input.missing[_] }\nr := [v | v := x[0]]",
+        r#"{"x": ["a"]}"#,
+        Failed,
+    ),
+    ("allow if not input.missing == r\nr := lower(x)", r#"{"x": 1}"#, Allow),
+    ("allow if not input.missing == x[r]\nr := lower(x)", r#"{"x": 1}"#, Failed),
+    ("allow if not x == [y | y := lower(x)]", r#"{"x": 1}"#, Allow),
+    ("r := lower(x)\nallow if x == {input.missing[x], r}", r#"{"x": 1}"#, Failed),
+    ("allow if count([y | some y in {x, 1}]) == 2", r#"{"x": 1}"#, Allow),
+    ("import future.keywords.not\nallow if not { some y in x; lower(y) }", r#"{"x": ["a", 1]}"#, Failed),
+    // The rule index, and early exit.
+    ("allow := true\ndeny contains 1 if glob.match(\"a:*\", [\":\"], x)", r#"{"x": 1}"#, Allow),
+    ("allow if { lower(x.a); x.b in {1, 2} }", r#"{"x": {"a": 1, "b": 3}}"#, Undefined),
+    ("allow if { lower(x.a); x.b == 1 }", r#"{"x": {"a": 1, "b": [1]}}"#, Failed),
+    ("allow if f(x)\nf(y) if { lower(y); y == \"a\" }", r#"{"x": 1}"#, Undefined),
+    ("allow if { some y in x; lower(y) } else := false if input.missing", r#"{"x": ["a", 1]}"#, Allow),
+    ("allow if { some y in x; lower(y) } else := false", r#"{"x": ["a", 1]}"#, Failed),
+    // Only the keys that are asked for are worked out.
+    ("allow if r.a\nr[k] := lower(v) if some k, v in x", r#"{"x": {"a": "A", "b": 1}}"#, Allow),
+    ("allow if r[\"a\"]\nr contains y if { some y in x; lower(y) }", r#"{"x": ["a", 1]}"#, Allow),
+    ("allow if \"a\" in r\nr contains y if { some y in x; lower(y) }", r#"{"x": ["a", 1]}"#, Failed),
+    ("allow if r[x]\nr.a := true\nr.b := count(input.arguments.n)", r#"{"x": "a", "n": 1}"#, Allow),
+    ("allow if r[_]\nr.a := true\nr.b := lower(x)", r#"{"x": 1}"#, Allow),
+    ("allow if r.b\nr[k] := 1 if some k in x\nr.a := true\nr.b := r.a", "{}", Allow),
+    // Operands on which OPA crashes.
+    ("allow if strings.reverse(hex.decode(x))", r#"{"x": "c3"}"#, Failed),
+    ("allow if not glob.match(x, [], \"a\")", r#"{"x": "?{}"}"#, Failed),
+    ("allow if net.cidr_merge(x)", r#"{"x": ["172.16.0.1", "::ffff:a00:1/95"]}"#, Failed),
     // Rules with references for names, and replacements.
     ("allow if r.a.n == 1\nr[k].n := v if some k, v in x", r#"{"x": {"a": 1}}"#, Allow),
     ("allow if r\nr[k] := v if { some v in x; k := \"k\" }", r#"{"x": [1, 2]}"#, Failed),
@@ -61,7 +95,7 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
     ("allow if count(x) == 7 with count as f\nf(_) := 7", r#"{"x": []}"#, Allow),
     ("allow if { some y in x with input.arguments.x as [2]; x == [1]; y == 2 }", r#"{"x": [1]}"#, Allow),
     (
-        "allow if x.if.default.in == else.not\nelse.not := 1",
+        "allow if x.if.default.in == r.else.not\nr.else.not := 1",
         r#"{"x": {"if": {"default": {"in": 1}}}}"#,
         Allow,
     ),
@@ -81,8 +115,13 @@ const TRUTHS: &[&str] = &[
     "sum([0.1, 0.2, 0.3]) == 0.6",
     "to_number(\"1e3\") == 1000",
     "sort([set(), {}, [], \"a\", 1 / 3, 0, true, null]) == [null, true, 0, 1 / 3, \"a\", [], {}, set()]",
-    "[y | some y in {1, 2 / 3, 0}] == [0, 2 / 3, 1]",
+    "[y | some y in ({1, 2 / 3} | {0})] == [0, 2 / 3, 1]",
+    "[y | some y in {1, 2 / 3, 0}] == [0, 1, 2 / 3]",
     r#"sprintf("%v %s %d %5.2f %q", [[1, "é", {2}], 1, "a", 2.675, "\n"]) == `[1, "é", {2}] %!s(int=1) %!d(string=a)  2.67 "\n"`"#,
+    r#"sprintf("%v %*d %.*f %#g", [1234567.5, 3, 1, 1, 0.25, 0.5]) == "1.2345675e+06   1 0.2 0.500000""#,
+    r#"sprintf("%x %b %#U %#q % #x", [1.5, 0.5, 233, "a", "ab"]) == "0x1.8p+00 4503599627370496p-53 U+00E9 'é' `a` 0x61 0x62""#,
+    r#"[to_number("1_000"), json.marshal(json.unmarshal("1e9991"))] == [1000, "1e9991"]"#,
+    r#"count(net.cidr_merge(["::ffff:10.0.0.8/104", "10.4.0.1/16"])) == 2"#,
     r#"[indexof("héllo", "l"), count("héllo"), substring("héllo", 1, 2)] == [2, 5, "él"]"#,
     r#"[upper("ß"), lower("İΣ")] == ["ß", "iσ"]"#,
     r#"split("aé", "") == ["a", "é"]"#,
@@ -112,6 +151,26 @@ const TRUTHS: &[&str] = &[
     r#"$"{input.action} \{ {[1, "a"]} {input.missing}" == `SendMessage { [1, "a"] <undefined>`"#,
 ];
 
+/// Rules that OPA does not compile, and what the embedded engine says of their second line.
+pub(crate) const SLIPS: &[(&str, &str)] = &[
+    ("cfg := {\"blocked\": [\"a\"]}\ndeny if input.x in cfg.blokced", "`blokced`"),
+    ("cfg := {\"a\": {\"b\": input.b}}\ndeny if { c := cfg.a; not c.d }", "`d`"),
+    ("cfg := {\"a\": 1}\ndeny if [1 | cfg.a.b]", "`b`"),
+    ("allow := true\ndeny if count(input.tags) == \"2\"", "a number can never equal a string"),
+    ("limit := \"2\"\ndeny if { n := count(input.tags); n == limit }", "a number can never equal a string"),
+    ("f(x) := lower(x)\ndeny if not f(input.x) == true", "a string can never equal a boolean"),
+    ("allow := true\ndeny if re_match(\"a\", input.x)", "`re_match`"),
+];
+
+/// It allows an empty input, in the syntax of v0.
+pub(crate) const DEPRECATED: &str = r#"package test
+allow {
+    re_match("^a", "ab"); not re_match("^b", "ab")
+    any([1, true]); not any({1}); all(set()); not all([true, 1])
+    set_diff({1, 2}, {2}) == {1}
+    net.cidr_overlap("10.0.0.0/8", "10.0.0.1"); not net.cidr_overlap("10.0.0.0/8", "11.0.0.1")
+}"#;
+
 /// Each row's rules and input, and OPA's outcome.
 pub(crate) fn rows() -> Vec<(String, PolicyInput, Outcome)> {
     let policies = POLICIES.iter().map(|&(rules, arguments, outcome)| {
@@ -138,4 +197,29 @@ async fn the_embedded_engine_gives_opas_verdict() {
         }
     }
     assert!(differences.is_empty(), "{} of {}:\n{}", differences.len(), rows().len(), differences.join("\n"));
+}
+
+#[test]
+fn a_slip_that_opa_does_not_compile_is_refused_with_its_line() {
+    for (rules, cause) in SLIPS {
+        let refusal =
+            Rego::builder().policy_source("test.rego", format!("package test\n{rules}")).load().unwrap_err();
+        let message = refusal.to_string();
+        assert!(message.contains("test.rego:3") && message.contains(cause), "{rules}: {message}");
+    }
+}
+
+#[test]
+fn the_syntax_of_v0_has_the_deprecated_builtins() {
+    let policy = Rego::builder().policy_source("test.rego", DEPRECATED).rego_v0(true).time_limit(PATIENCE);
+    assert_eq!(policy.load().unwrap().evaluate(&json!({})).outcome(), Allow);
+}
+
+#[test]
+fn a_rule_that_is_asked_for_many_keys_is_not_worked_out_for_each() {
+    let rules = "package test\nknown contains lower(name) if some name in input.names\n\
+                 allow if every name in input.names { known[name] }";
+    let names = Vec::from_iter((0..5000).map(|number| format!("n{number}")));
+    let policy = Rego::builder().policy_source("test.rego", rules).time_limit(PATIENCE).load().unwrap();
+    assert_eq!(policy.evaluate(&json!({"names": names})).outcome(), Allow);
 }

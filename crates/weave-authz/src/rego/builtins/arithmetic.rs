@@ -122,7 +122,14 @@ fn to_number(value: &Value) -> Answer {
         (Value::Bool(truth), _) => Ok(i64::from(*truth).into()),
         (_, Kind::Number) => Ok(value.clone()),
         _ => {
+            // As in Go, an underscore may stand between two digits.
             let text = text(value)?;
+            let groups = Vec::from_iter(text.split('_'));
+            let is_digit = |c: char| c.is_ascii_digit();
+            require(
+                groups.windows(2).all(|pair| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit)),
+            )?;
+            let text = groups.concat();
             require(text.parse::<f64>().is_ok_and(f64::is_finite))?;
             number::parse(&text)
         }

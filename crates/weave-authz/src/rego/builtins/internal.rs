@@ -10,9 +10,13 @@ use super::{
 };
 
 pub(super) const BUILTINS: &[Builtin] = &[
-    // These two have a state, which `install` gives them.
+    // These four have a state, which `install` gives them.
     builtin("constant", 1, |_| Err(Fault)),
     builtin("latch", 3, |_| Err(Fault)),
+    builtin("spend", 3, |_| Err(Fault)),
+    builtin("trial", 5, |_| Err(Fault)),
+    // Whether OPA works out a comprehension to compare it with a value, given an empty one of its kind.
+    builtin("may_equal", 2, |a| Ok([Kind::Set, kind(&a[1])].contains(&kind(&a[0])).into())),
     builtin("at", 2, |a| Ok(defined(at(&a[0], &a[1])))),
     builtin("stored_at", 2, |a| Ok(defined(stored_at(&a[0], &a[1])))),
     builtin("keys", 1, |a| {
@@ -45,6 +49,19 @@ impl Latches {
     }
 }
 
+/// How much work each rule has cost in this decision.
+#[derive(Clone, Default)]
+pub(super) struct Accounts(BTreeMap<Value, usize>);
+
+impl Accounts {
+    /// Adds to an account, and gives its sum.
+    pub(super) fn spend(&mut self, operands: &[Value]) -> Answer {
+        let spent = self.0.entry(operands[0].clone()).or_default();
+        *spent += number::index(&operands[1])?;
+        Ok((*spent).into())
+    }
+}
+
 fn defined(value: Option<&Value>) -> Value {
     value.cloned().unwrap_or(Value::Undefined)
 }
@@ -60,7 +77,7 @@ fn values(collection: &Value) -> Value {
     list(entries(collection).into_iter().map(|entry| entry.1.clone()))
 }
 
-fn stored_at<'v>(collection: &'v Value, key: &Value) -> Option<&'v Value> {
+pub(super) fn stored_at<'v>(collection: &'v Value, key: &Value) -> Option<&'v Value> {
     match (kind(collection), key) {
         (Kind::Array, Value::String(digits)) => at(collection, &digits.parse::<i64>().ok()?.into()),
         (Kind::Object, Value::Number(_)) => {

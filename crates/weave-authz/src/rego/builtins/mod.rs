@@ -4,8 +4,11 @@ mod arithmetic;
 mod cache;
 mod collections;
 mod crypto;
+mod deprecated;
 mod encoding;
+mod float;
 mod glob;
+pub(super) mod index;
 mod internal;
 pub(super) mod json;
 mod jwt;
@@ -15,10 +18,12 @@ pub(super) mod number;
 mod objects;
 mod re2;
 mod regex;
+mod results;
 mod semver;
 mod sprintf;
 mod strings;
 mod time;
+mod trial;
 mod units;
 mod value;
 
@@ -26,7 +31,7 @@ use std::sync::Arc;
 
 use regorus::{Engine, Value};
 
-pub(super) use self::value::{object, set};
+pub(super) use self::value::{Kind, compare, entries, is_scalar, kind, object, set};
 
 /// The most members that one call may make, and the most bytes.
 const MAX_ITEMS: usize = 1 << 20;
@@ -77,9 +82,17 @@ impl Builtin {
         Self::all().find(|builtin| builtin.name == name)
     }
 
+    pub(super) fn deprecated(name: &str) -> Option<&'static Self> {
+        deprecated::BUILTINS.iter().find(|builtin| builtin.name == name)
+    }
+
     /// Also those that only a rewritten policy calls.
     pub(super) fn any_named(name: &str) -> Option<&'static Self> {
-        internal::BUILTINS.iter().chain(Self::all()).find(|builtin| builtin.name == name)
+        internal::BUILTINS
+            .iter()
+            .chain(Self::all())
+            .chain(deprecated::BUILTINS)
+            .find(|builtin| builtin.name == name)
     }
 }
 
@@ -93,13 +106,18 @@ pub(super) fn install(
     engine: &mut Engine,
     used: impl Iterator<Item = &'static Builtin>,
     constants: Arc<[Value]>,
+    indexes: Arc<[index::Index]>,
 ) -> Answer<()> {
     for builtin in used {
         let (constants, mut latches) = (Arc::clone(&constants), internal::Latches::default());
+        let (indexes, mut trials) = (Arc::clone(&indexes), trial::Trials::default());
+        let mut accounts = internal::Accounts::default();
         let run = move |operands: Vec<Value>| {
             Ok(match builtin.name {
                 "constant" => constants.get(number::index(&operands[0])?).cloned().ok_or(Fault),
                 "latch" => latches.step(&operands),
+                "spend" => accounts.spend(&operands),
+                "trial" => trials.step(&indexes, &operands),
                 _ => (builtin.run)(&operands),
             }?)
         };

@@ -26,7 +26,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
 ];
 
 /// Its addresses, as IPv6.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 struct Network {
     first: u128,
     last: u128,
@@ -89,31 +89,67 @@ fn matches(networks: &Value, inners: &Value) -> Answer {
     Ok(set(found))
 }
 
+/// An address, and for a network such as `::ffff:10.0.0.0/104` the second address that OPA appends by mistake.
+type Bound = (u128, Option<u128>);
+
+/// Some networks that touch; `shown` if it is only one, which is then not put in its usual form.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Stretch {
+    first: Bound,
+    last: Bound,
+    shown: Option<String>,
+}
+
 fn merge(networks: &Value) -> Answer {
-    let (mut parsed, mut ranges) = (Vec::new(), Vec::<(Network, Option<String>)>::new());
-    for member in members(networks)? {
-        // A bare IPv4 address stands for the network of its class, and is shown as it was given.
-        parsed.push(match address(&text(member)?).map(canonical) {
-            Ok(IpAddr::V4(bare)) => {
-                let length = class_length(bare);
-                (
-                    Network::around(bare.to_ipv6_mapped().to_bits(), 32 - length),
-                    Some(format!("{bare}/{length}")),
-                )
-            }
-            _ => (Network::parse(member)?, None),
-        });
-    }
+    let mut parsed = members(networks)?.into_iter().map(Stretch::parse).collect::<Answer<Vec<_>>>()?;
     parsed.sort();
-    for (network, shown) in parsed {
-        match ranges.last_mut().filter(|(range, _)| network.first <= range.last.saturating_add(1)) {
-            Some(joined) => *joined = (Network { last: joined.0.last.max(network.last), ..joined.0 }, None),
-            None => ranges.push((network, shown)),
+    let mut joined = Vec::<Stretch>::new();
+    for next in parsed {
+        let before = match next.first {
+            (start, Some(tail)) => (start, Some(tail - 1)),
+            (start, None) => (start.saturating_sub(1), None),
+        };
+        match joined.last_mut().filter(|stretch| before <= stretch.last) {
+            Some(stretch) => (stretch.last, stretch.shown) = (stretch.last.max(next.last), None),
+            None => joined.push(next),
         }
     }
-    let blocks =
-        ranges.into_iter().flat_map(|(range, shown)| shown.map_or_else(|| blocks(range), |one| vec![one]));
-    Ok(set(blocks.map(Value::from)))
+    let blocks = joined.into_iter().map(Stretch::blocks).collect::<Answer<Vec<_>>>()?;
+    Ok(set(blocks.into_iter().flatten().map(Value::from)))
+}
+
+impl Stretch {
+    fn parse(value: &Value) -> Answer<Self> {
+        let text = text(value)?;
+        // A bare IPv4 address stands for the network of its class, and is shown as it was given.
+        if let Ok(IpAddr::V4(bare)) = address(&text).map(canonical) {
+            let length = class_length(bare);
+            let Network { first, last } = Network::around(bare.to_ipv6_mapped().to_bits(), 32 - length);
+            return Ok(Self {
+                first: (first, None),
+                last: (last, None),
+                shown: Some(format!("{bare}/{length}")),
+            });
+        }
+        let network @ Network { first, last } = Network::parse(value)?;
+        let tail = Some(first).filter(|&first| text.contains(':') && canonical(first).is_ipv4());
+        let start = if tail.is_some() { Ipv4Addr::UNSPECIFIED.to_ipv6_mapped().to_bits() } else { first };
+        Ok(Self { first: (start, tail), last: (start + (last - first), tail), shown: blocks(network).pop() })
+    }
+
+    /// OPA crashes on a bound with two addresses, and on an IPv6 network that starts with a zero byte.
+    fn blocks(self) -> Answer<Vec<String>> {
+        match self {
+            Self { shown: Some(one), .. } => Ok(vec![one]),
+            Self { first: (first, None), last: (last, None), .. } => {
+                let mut starts = (0..=128).map(|free| Network::around(last, free).first);
+                let start = starts.find(|&start| start <= first).unwrap_or(0);
+                require(canonical(first).is_ipv4() || start == 0 || start.leading_zeros() < 8)?;
+                Ok(blocks(Network { first, last }))
+            }
+            _ => Err(Fault),
+        }
+    }
 }
 
 fn class_length(address: Ipv4Addr) -> u32 {

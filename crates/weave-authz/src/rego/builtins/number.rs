@@ -35,7 +35,7 @@ pub(in crate::rego) fn parse(text: &str) -> Answer {
     if let Ok(integer) = text.parse::<i64>() {
         return Ok(integer.into());
     }
-    Decimal::parse(text)?.into_value(text.contains(['.', 'e', 'E']))
+    Decimal::of_any_size(text)?.into_value(text.contains(['.', 'e', 'E']))
 }
 
 /// As for Go, `1.0` is no integer.
@@ -75,7 +75,7 @@ pub(super) fn compare(a: &Value, b: &Value) -> Ordering {
     if matches!((a, b), (Value::Number(_), Value::Number(_))) {
         return a.cmp(b);
     }
-    let (Ok(a), Ok(b)) = (Decimal::of(a), Decimal::of(b)) else { return a.cmp(b) };
+    let [Ok(a), Ok(b)] = [a, b].map(|n| Decimal::of_any_size(&spelling(n))) else { return a.cmp(b) };
     let sign = |n: &Decimal| if n.is_negative { -1 } else { i8::from(!n.digits.is_empty()) };
     let by_size = (a.point, &a.digits).cmp(&(b.point, &b.digits));
     sign(&a).cmp(&sign(&b)).then(if a.is_negative { by_size.reverse() } else { by_size })
@@ -88,13 +88,19 @@ impl Decimal {
     }
 
     pub(super) fn parse(text: &str) -> Answer<Self> {
+        Self::of_any_size(text)?.bounded()
+    }
+
+    /// It can be kept and compared, but may be too far from the point for arithmetic.
+    fn of_any_size(text: &str) -> Answer<Self> {
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
         let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         let digits = [whole, fraction].concat();
         require(!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))?;
         let point = whole.len() as i64 + i64::from(exponent.parse::<i32>().or(Err(Fault))?);
-        Self::new(text.starts_with('-'), &digits, point).bounded()
+        let decimal = Self::new(text.starts_with('-'), &digits, point);
+        require(decimal.digits.len() <= MAX_DIGITS).map(|()| decimal)
     }
 
     fn new(is_negative: bool, digits: &str, point: i64) -> Self {
@@ -122,6 +128,10 @@ impl Decimal {
     fn into_value(self, is_written_as_float: bool) -> Answer {
         let is_whole = self.point >= self.digits.len() as i64;
         let float: f64 = self.general(0).parse().or(Err(Fault))?;
+        // Beyond an `f64`, an exponent is shorter than the zeros.
+        if float.is_infinite() && self.point > self.digits.len() as i64 + 6 {
+            return Ok(pack(Kind::Number, self.general(0).replace('+', "")));
+        }
         if is_whole && !(is_written_as_float && float.abs() < EXACT_FLOATS) {
             return Value::from_numeric_string(&self.positional()).or(Err(Fault));
         }

@@ -7,13 +7,13 @@ use regex::Regex;
 use regorus::Value;
 
 use super::{
-    Answer, Builtin, Fault, MAX_BYTES, builtin,
-    number::{self, Decimal},
-    require,
+    Answer, Builtin, Fault, MAX_BYTES, builtin, float, number, require,
     value::{Kind, array, bytes, entries, from_bytes, kind, lossy, members, text},
 };
 
 const MAX_WIDTH: usize = 10_000;
+/// Go takes no operand above this for a width.
+const MAX_STAR: u64 = 1_000_000;
 
 pub(super) const BUILTINS: &[Builtin] = &[
     builtin("sprintf", 2, |a| sprintf(&text(&a[0])?, array(&a[1])?)),
@@ -105,10 +105,24 @@ fn sprintf(mut format: &str, values: &[Value]) -> Answer {
         let mut directive =
             Directive { flags: take(&mut format, |c| "+-# 0".contains(c)).into(), ..Directive::default() };
         let mut position = operand_number(&mut format)?;
-        directive.width = count(&mut format)?;
+        if let Some(width) = star(&mut format, &operands, &mut next, position) {
+            is_reordered |= position.take().is_some();
+            out.extend_from_slice(if width.is_none() { b"%!(BADWIDTH)" } else { b"" });
+            directive.flags.extend(width.filter(|&width| width < 0).map(|_| '-'));
+            directive.width = bounded(width.unwrap_or(0))?;
+        } else {
+            directive.width = count(&mut format)?;
+        }
         if let Some(rest) = format.strip_prefix('.').filter(|rest| !rest.is_empty()) {
             format = rest;
-            directive.precision = Some(count(&mut format)?);
+            position = position.or(operand_number(&mut format)?);
+            if let Some(precision) = star(&mut format, &operands, &mut next, position) {
+                is_reordered |= position.take().is_some();
+                directive.precision = precision.filter(|&places| places >= 0).map(bounded).transpose()?;
+                out.extend_from_slice(if directive.precision.is_none() { b"%!(BADPREC)" } else { b"" });
+            } else {
+                directive.precision = Some(count(&mut format)?);
+            }
         }
         position = position.or(operand_number(&mut format)?);
         let Some(verb) = format.chars().next() else {
@@ -144,15 +158,31 @@ fn take<'f>(format: &mut &'f str, is_wanted: fn(char) -> bool) -> &'f str {
     taken
 }
 
-/// A width or a precision. One that is taken from the operands, by `*`, is not offered.
+/// A width or a precision.
 fn count(format: &mut &str) -> Answer<usize> {
-    require(!format.starts_with('*'))?;
     let digits = take(format, |c| c.is_ascii_digit());
-    if digits.is_empty() {
-        Ok(0)
-    } else {
-        digits.parse().ok().filter(|&count| count <= MAX_WIDTH).ok_or(Fault)
-    }
+    if digits.is_empty() { Ok(0) } else { bounded(digits.parse().or(Err(Fault))?) }
+}
+
+fn bounded(count: i64) -> Answer<usize> {
+    usize::try_from(count.unsigned_abs()).ok().filter(|&count| count <= MAX_WIDTH).ok_or(Fault)
+}
+
+/// After a `*`, takes an operand for a width or a precision. The inner `None` says that it is not fit for one.
+fn star(
+    format: &mut &str,
+    operands: &[Operand],
+    next: &mut usize,
+    position: Option<usize>,
+) -> Option<Option<i64>> {
+    *format = format.strip_prefix('*')?;
+    *next = position.filter(|position| (1..=operands.len()).contains(position)).map_or(*next, |it| it - 1);
+    let operand = operands.get(*next);
+    *next += usize::from(operand.is_some());
+    Some(match operand {
+        Some(&Operand::Int(count)) if count.unsigned_abs() <= MAX_STAR => Some(count),
+        _ => None,
+    })
 }
 
 /// As in `%[2]s`.
@@ -206,8 +236,10 @@ impl Directive {
     }
 
     fn format(&self, verb: char, operand: &Operand) -> Answer<Vec<u8>> {
-        if verb == 'v' && self.has('+') && !matches!(operand, Operand::Big(_)) {
-            return Self { flags: self.flags.replace('+', ""), ..*self }.format(verb, operand);
+        // With `v`, the flags `+` and `#` do not mean what they otherwise do.
+        if verb == 'v' && (self.has('+') || self.has('#')) && !matches!(operand, Operand::Big(_)) {
+            let verb = if self.has('#') && matches!(operand, Operand::Text(_)) { 'q' } else { verb };
+            return Self { flags: self.flags.replace(['+', '#'], ""), ..*self }.format(verb, operand);
         }
         let character =
             |code: i64| u32::try_from(code).ok().and_then(char::from_u32).unwrap_or('\u{fffd}').to_string();
@@ -218,20 +250,33 @@ impl Directive {
             (Operand::Int(n), 'q') => {
                 self.padded(quote(character(*n).as_bytes(), '\'', self.has('+')).into())
             }
-            (Operand::Int(_), 'U') | (Operand::Float(_), 'b' | 'x' | 'X') | (_, 'p' | 'w') => {
-                return Err(Fault);
+            (Operand::Int(n), 'U') => {
+                let shown = u32::try_from(*n).ok().and_then(char::from_u32);
+                let shown = shown.filter(|&c| self.has('#') && is_printable(c)).map(|c| format!(" '{c}'"));
+                let least = self.precision.unwrap_or(0).max(4);
+                self.padded_with(b' ', format!("U+{n:0least$X}{}", shown.unwrap_or_default()).into())
             }
+            // Go would show an address, or the insides of the number.
+            (Operand::Big(_), 'p' | 'w') => return Err(Fault),
             (Operand::Big(n), 'v' | 's' | 'd' | 'b' | 'o' | 'O' | 'x' | 'X') => self.integer(n, verb),
             (Operand::Big(n), _) => format!("%!{verb}(big.Int={n})").into(),
-            (Operand::Float(float), 'v' | 'e' | 'E' | 'f' | 'F' | 'g' | 'G') => self.float(*float, verb)?,
-            (Operand::Text(text), 'v' | 'q') if verb == 'q' || self.has('#') => {
-                require(verb == 'v' || !self.has('#'))?;
-                self.padded(quote(self.shortened(text), '"', self.has('+')).into())
+            (Operand::Float(float), 'v' | 'e' | 'E' | 'f' | 'F' | 'g' | 'G' | 'b' | 'x' | 'X') => {
+                self.float(*float, verb)?
+            }
+            (Operand::Text(text), 'q') => {
+                let needs_escape = |c: char| (c.is_ascii_control() && c != '\t') || "`\u{feff}".contains(c);
+                self.padded(match str::from_utf8(self.shortened(text)) {
+                    Ok(raw) if self.has('#') && !raw.contains(needs_escape) => format!("`{raw}`").into(),
+                    _ => quote(self.shortened(text), '"', self.has('+')).into(),
+                })
             }
             (Operand::Text(text), 'v' | 's') => self.padded(self.shortened(text).into()),
             (Operand::Text(text), 'x' | 'X') => {
-                require(!self.has('#') && !self.has(' '))?;
-                let digits = hex::encode(&text[..self.precision.unwrap_or(usize::MAX).min(text.len())]);
+                let text = &text[..self.precision.unwrap_or(usize::MAX).min(text.len())];
+                let mark = if self.has('#') { "0x" } else { "" };
+                let groups = text.chunks(if self.has(' ') { 1 } else { usize::MAX });
+                let digits =
+                    Vec::from_iter(groups.map(|group| format!("{mark}{}", hex::encode(group)))).join(" ");
                 self.padded(if verb == 'X' { digits.to_uppercase() } else { digits }.into())
             }
             _ => [format!("%!{verb}(").as_bytes(), &self.typed(operand)?, b")"].concat(),
@@ -284,21 +329,7 @@ impl Directive {
     }
 
     fn float(&self, float: f64, verb: char) -> Answer<Vec<u8>> {
-        require(!self.has('#'))?;
-        let (size, places) = (float.abs(), self.precision.unwrap_or(6));
-        let digits = match (verb.to_ascii_lowercase(), self.precision) {
-            ('f', _) => format!("{size:.places$}"),
-            ('e', _) => {
-                let text = format!("{size:.places$e}");
-                let (mantissa, exponent) = text.split_once('e').ok_or(Fault)?;
-                format!("{mantissa}e{:+03}", exponent.parse::<i32>().or(Err(Fault))?)
-            }
-            (_, None) => Decimal::parse(&format!("{size:e}"))?.general(if verb == 'v' { 21 } else { 6 }),
-            (_, Some(digits)) => {
-                let places = digits.max(1) - 1;
-                Decimal::parse(&format!("{size:.places$e}"))?.general(places as i64 + 1)
-            }
-        };
+        let digits = float::digits(float.abs(), verb, self.precision, self.has('#'))?;
         let sign = self.sign(float.is_sign_negative());
         let text = format!("{sign}{digits:0>width$}", width = self.zero_width(sign));
         Ok(self.padded_with(b' ', if verb.is_ascii_uppercase() { text.to_uppercase() } else { text }.into()))

@@ -43,7 +43,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
         let pairs = entries.iter().map(|(old, new)| Ok((bytes(old)?, bytes(new)?)));
         replace(&bytes(&a[1])?, &pairs.collect::<Answer<Vec<_>>>()?)
     }),
-    builtin("strings.reverse", 1, |a| Ok(String::from_iter(text(&a[0])?.chars().rev()).into())),
+    builtin("strings.reverse", 1, |a| reverse(&bytes(&a[0])?)),
     builtin("lower", 1, |a| {
         Ok(String::from_iter(text(&a[0])?.chars().filter_map(|c| c.to_lowercase().next())).into())
     }),
@@ -121,4 +121,18 @@ fn upper(c: char) -> char {
         (_, mut one) if one.len() == 1 => one.next().unwrap_or(c),
         _ => c,
     }
+}
+
+/// OPA writes each character into the room that it had. For a byte that is not UTF-8 it writes the three
+/// of U+FFFD, over what follows; and it crashes if they do not fit.
+fn reverse(text: &[u8]) -> Answer {
+    let (mut out, mut start) = (vec![0; text.len()], text.len());
+    for chunk in text.utf8_chunks() {
+        let valid = chunk.valid().chars().map(|c| (c, c.len_utf8()));
+        for (c, room) in valid.chain(chunk.invalid().iter().map(|_| ('\u{fffd}', 1))) {
+            start -= room;
+            c.encode_utf8(out.get_mut(start..start + c.len_utf8()).ok_or(Fault)?);
+        }
+    }
+    Ok(from_bytes(out))
 }

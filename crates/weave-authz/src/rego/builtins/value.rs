@@ -15,7 +15,7 @@ use super::{Answer, Fault, number};
 
 /// The types, in OPA's order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(in crate::rego) enum Kind {
     Null,
     Boolean,
     Number,
@@ -25,7 +25,7 @@ pub(super) enum Kind {
     Set,
 }
 
-pub(super) fn kind(value: &Value) -> Kind {
+pub(in crate::rego) fn kind(value: &Value) -> Kind {
     match value {
         Value::Null | Value::Undefined => Kind::Null,
         Value::Bool(_) => Kind::Boolean,
@@ -35,6 +35,10 @@ pub(super) fn kind(value: &Value) -> Kind {
         Value::Object(_) => Kind::Object,
         Value::Set(_) => Kind::Set,
     }
+}
+
+pub(in crate::rego) fn is_scalar(value: &Value) -> bool {
+    kind(value) < Kind::Array
 }
 
 pub(super) fn pack(kind: Kind, text: String) -> Value {
@@ -111,7 +115,7 @@ pub(super) fn members(value: &Value) -> Answer<Vec<&Value>> {
 }
 
 /// The keys and values of a collection, in the order of the keys. Anything else has none.
-pub(super) fn entries(value: &Value) -> Vec<(Value, &Value)> {
+pub(in crate::rego) fn entries(value: &Value) -> Vec<(Value, &Value)> {
     if let Value::Object(object) = value {
         let mut entries = Vec::from_iter(object.iter().map(|(key, value)| (key.clone(), value)));
         entries.sort_by(|a, b| compare(&a.0, &b.0));
@@ -136,7 +140,7 @@ pub(super) fn at<'v>(collection: &'v Value, key: &Value) -> Option<&'v Value> {
     }
 }
 
-pub(super) fn compare(a: &Value, b: &Value) -> Ordering {
+pub(in crate::rego) fn compare(a: &Value, b: &Value) -> Ordering {
     let in_turn = |a: Vec<&Value>, b: Vec<&Value>| {
         let first = a.iter().zip(&b).map(|(a, b)| compare(a, b)).find(|order| order.is_ne());
         first.unwrap_or(a.len().cmp(&b.len()))

@@ -1,8 +1,8 @@
 //! Puts the statements of a body in an order that binds each variable before it is used, and writes them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::{Compiler, Emitted, STORED, Stop, index::builtin_name, lookups};
+use super::{Compiler, Emitted, STORED, Stop, expand::builtin_name, lookups};
 use crate::rego::syntax::{Condition, Function, Span, Statement, Term, fixed_start};
 
 /// A body that is being written.
@@ -10,11 +10,17 @@ use crate::rego::syntax::{Condition, Function, Span, Statement, Term, fixed_star
 pub(super) struct Body {
     /// Each variable that has a value, and the code for it.
     bound: Vec<(String, String)>,
+    /// For each variable that was given a set with variables in it, the code for an array of its members.
+    listings: HashMap<String, String>,
     /// The variables of the bodies around it, which it must not bind.
     outer: HashSet<String>,
     /// Those, and its own.
     visible: HashSet<String>,
+    /// Variables of a rule's head, each with the variable that holds the key which is asked for.
+    expected: Vec<(String, String)>,
     lines: Vec<Line>,
+    /// The statements that have been written, in the order in which they run.
+    steps: Vec<Statement>,
     /// The mark and the `with` clauses of the statement that is being written.
     mark: String,
     replacements: String,
@@ -37,7 +43,12 @@ pub(super) enum Wanted {
 
 impl Body {
     pub(super) fn inner(&self) -> Self {
-        Self { bound: self.bound.clone(), outer: self.visible.clone(), ..Self::default() }
+        Self {
+            bound: self.bound.clone(),
+            listings: self.listings.clone(),
+            outer: self.visible.clone(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn code_of(&self, variable: &str) -> Option<&String> {
@@ -46,6 +57,51 @@ impl Body {
 
     pub(super) fn define(&mut self, variable: &str, code: String) {
         self.bound.push((variable.to_owned(), code));
+    }
+
+    pub(super) fn list(&mut self, variable: &str, members: String) {
+        self.listings.insert(variable.to_owned(), members);
+    }
+
+    pub(super) fn listing_of(&self, term: &Term) -> Option<String> {
+        if let Term::Var(variable) = term { self.listings.get(variable).cloned() } else { None }
+    }
+
+    pub(super) fn expect(&mut self, variable: &Term, key: &Term) {
+        if let (Term::Var(variable), Term::Var(key)) = (variable, key) {
+            self.expected.push((variable.clone(), key.clone()));
+        }
+    }
+
+    /// The code for each value that `variable` must equal.
+    pub(super) fn expected_of(&self, variable: &str) -> Vec<String> {
+        let keys = self.expected.iter().filter(|(name, _)| name == variable);
+        keys.filter_map(|(_, key)| self.code_of(key).cloned()).collect()
+    }
+
+    pub(super) fn steps(&self) -> &[Statement] {
+        &self.steps
+    }
+
+    pub(super) fn has_loop(&self) -> bool {
+        self.lines.iter().any(|line| line.is_loop)
+    }
+
+    pub(super) fn start_with(&mut self, code: String) {
+        self.lines.insert(0, Line { code, latest: None, is_loop: false });
+    }
+
+    /// `test` is given the loop's variable.
+    pub(super) fn after_each_loop(&mut self, mut test: impl FnMut(&str) -> String) {
+        for line in std::mem::take(&mut self.lines) {
+            let code = line.latest.as_deref().filter(|_| line.is_loop).map(&mut test);
+            self.lines.push(line);
+            code.into_iter().for_each(|code| self.end_with(code));
+        }
+    }
+
+    pub(super) fn end_with(&mut self, code: String) {
+        self.lines.push(Line { code, latest: self.latest().map(str::to_owned), is_loop: false });
     }
 
     pub(super) fn may_bind(&self, variable: &str) -> bool {
@@ -74,14 +130,14 @@ impl Body {
         self.is_negated
     }
 
-    fn latest(&self) -> Option<String> {
-        self.lines.last().and_then(|line| line.latest.clone())
+    pub(super) fn latest(&self) -> Option<&str> {
+        self.lines.last().and_then(|line| line.latest.as_deref())
     }
 
     fn push(&mut self, code: &str, assigned: Option<&str>, is_loop: bool) {
         let replacements = if is_loop { "" } else { &self.replacements };
-        let (code, latest) = (format!("{}{code}{replacements}", self.mark), assigned.map(str::to_owned));
-        self.lines.push(Line { code, latest: latest.or_else(|| self.latest()), is_loop });
+        let (code, latest) = (format!("{}{code}{replacements}", self.mark), assigned.or(self.latest()));
+        self.lines.push(Line { code, latest: latest.map(str::to_owned), is_loop });
     }
 }
 
@@ -93,7 +149,6 @@ impl Compiler<'_> {
         statements: &[Statement],
         results: &[&Term],
         at: &Span,
-        is_rule: bool,
     ) -> Emitted<Vec<String>> {
         let mut statements = statements.to_vec();
         let results = Vec::from_iter(results.iter().map(|&result| match result {
@@ -113,9 +168,6 @@ impl Compiler<'_> {
             .flat_map(terms_of)
             .chain(&results)
             .for_each(|term| variables_in(term, &mut body.visible));
-        if is_rule {
-            steps = self.with_demands_first(steps);
-        }
 
         while !steps.is_empty() {
             let (count, mut blocked) = (steps.len(), Vec::new());
@@ -128,7 +180,7 @@ impl Compiler<'_> {
                         blocked.push((variable, step.span.clone()));
                         steps.push(step);
                     }
-                    other => other?,
+                    other => other.map(|()| body.steps.push(step))?,
                 }
             }
             if steps.len() == count {
@@ -147,21 +199,14 @@ impl Compiler<'_> {
     }
 
     /// The statements of `body`. If one solution is wanted, its loops do nothing more once they have found it.
-    pub(super) fn text_of(&mut self, body: Body, wanted: Wanted) -> String {
-        let needs_latch = wanted == Wanted::OneSolution && body.lines.iter().any(|line| line.is_loop);
-        let latch = needs_latch.then(|| self.name('l'));
-        let mut step = |action: &str, latest: Option<&str>| {
-            latch.as_ref().zip(latest).map(|(latch, latest)| self.helper("latch", &[action, latch, latest]))
-        };
-        let (mut lines, closing) = (Vec::new(), step("\"close\"", body.latest().as_deref()));
-        for line in body.lines {
-            lines.push(line.code);
-            lines.extend(step("\"is_open\"", line.latest.as_deref().filter(|_| line.is_loop)));
+    pub(super) fn text_of(&mut self, mut body: Body, wanted: Wanted) -> String {
+        if wanted == Wanted::OneSolution && body.has_loop() {
+            let latch = self.name('l');
+            body.after_each_loop(|item| self.helper("latch", &["\"is_open\"", &latch, item]));
+            body.end_with(self.helper("latch", &["\"close\"", &latch, body.latest().unwrap_or("0")]));
+            body.start_with(format!("{latch} := {}", self.helper("latch", &["\"new\"", "0", "0"])));
         }
-        lines.extend(closing);
-        if let Some(latch) = latch {
-            lines.insert(0, format!("{latch} := {}", self.helper("latch", &["\"new\"", "0", "0"])));
-        }
+        let lines = Vec::from_iter(body.lines.into_iter().map(|line| line.code));
         if lines.is_empty() { "true".to_owned() } else { lines.join(";\n") }
     }
 
@@ -193,7 +238,9 @@ impl Compiler<'_> {
                 }
             }
             Condition::Test(term) => {
-                let [term] = self.lift(body, [term], true, at)?;
+                let is_apart =
+                    matches!(term, Term::Collection(..)) && (body.is_negated || self.needs_order(&[term]));
+                let term = self.lift_one(body, term, is_apart, at)?;
                 let code = self.render(body, &term)?;
                 body.test(negation(body), &code);
                 Ok(())
@@ -211,24 +258,32 @@ impl Compiler<'_> {
                         inner.define(variable, code);
                     }
                 }
-                self.body(&mut inner, statements, &[], at, false)?;
+                self.body(&mut inner, statements, &[], at)?;
                 let text = self.text_of(inner, Wanted::OneSolution);
                 body.push(&format!("every {item} in {items} {{ {text} }}"), None, false);
                 Ok(())
             }
-            Condition::Not(statements) => {
-                let mut inner = body.inner();
-                self.body(&mut inner, statements, &[], at, false)?;
-                let text = self.text_of(inner, Wanted::OneSolution);
-                body.test("", &format!("[true | {text}] == []"));
-                Ok(())
-            }
+            Condition::Not(statements) => self.none(body, statements, at),
             _ => Err(at.error("this statement was not resolved").into()),
         }
     }
 
+    /// Tests that `statements` have no solution. OPA looks for them all.
+    fn none(&mut self, body: &mut Body, statements: &[Statement], at: &Span) -> Emitted<()> {
+        let mut inner = body.inner();
+        self.body(&mut inner, statements, &[], at)?;
+        let text = self.text_of(inner, Wanted::EverySolution);
+        body.test("", &format!("[true | {text}] == []"));
+        Ok(())
+    }
+
     fn equality(&mut self, body: &mut Body, left: &Term, right: &Term, at: &Span) -> Emitted<()> {
-        let [left, right] = self.lift(body, [left, right], true, at)?;
+        let sides = self.lift_nested(body, [left, right], at)?;
+        if body.is_negated && self.needs_order(&sides.each_ref()) {
+            let [left, right] = sides;
+            return self.none(body, &[Statement::new(at.clone(), Condition::Unify(left, right))], at);
+        }
+        let [left, right] = self.lift_sides(body, sides.each_ref(), at)?;
         let code = format!("{} == {}", self.render(body, &left)?, self.render(body, &right)?);
         body.test(negation(body), &code);
         Ok(())
@@ -238,7 +293,7 @@ impl Compiler<'_> {
         let Term::Function(function) = function else {
             return Err(at.error("this call was not resolved").into());
         };
-        let mut arguments = self.lift_all(body, &Vec::from_iter(arguments), false, at)?;
+        let mut arguments = self.lift_arguments(body, arguments, at)?;
         let result = arguments.split_off(function.arity()).pop();
         let arguments = arguments.iter().map(|term| self.render(body, term)).collect::<Emitted<Vec<_>>>()?;
         let mut code = self.invocation(function, &arguments, at)?;
@@ -290,6 +345,7 @@ impl Compiler<'_> {
                 Term::Function(function) => self.function_name(function, &step.span)?,
                 value => self.render(body, value)?,
             };
+            self.risks += 1;
             clauses += &format!(" with {target} as {value}");
         }
         Ok(clauses)

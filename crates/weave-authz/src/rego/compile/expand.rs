@@ -1,7 +1,7 @@
 //! Gives each nested call a statement of its own, as OPA does. So `not` never covers a nested call.
 
-use super::Compiler;
-use crate::rego::syntax::{Condition, Statement, Term};
+use super::{Compiler, order::arrange};
+use crate::rego::syntax::{Condition, Function, Statement, Term};
 
 impl Compiler<'_> {
     pub(super) fn expand(&mut self, body: &[Statement]) -> Vec<Statement> {
@@ -54,7 +54,10 @@ impl Compiler<'_> {
                 }
                 path.iter_mut().for_each(|segment| self.hoist(segment, within, steps));
             }
-            Term::Collection(_, terms) => terms.iter_mut().for_each(|term| self.hoist(term, within, steps)),
+            Term::Collection(shape, terms) => {
+                arrange(*shape, terms);
+                terms.iter_mut().for_each(|term| self.hoist(term, within, steps));
+            }
             _ => {}
         }
     }
@@ -68,4 +71,8 @@ impl Compiler<'_> {
             self.expand(&[Statement { replacements, ..Statement::new(within.span.clone(), condition) }]),
         );
     }
+}
+
+pub(super) fn builtin_name(function: &Term) -> &'static str {
+    if let Term::Function(Function::Builtin(builtin, _)) = function { builtin.name } else { "" }
 }

@@ -1,135 +1,123 @@
-//! What OPA's rule index makes of a rule. It decides which conditions are reached, and so which errors are.
+//! Builds OPA's index of a rule. It decides which clauses are reached, and so which errors are.
 
 use std::cmp::Reverse;
 
-use regorus::Value;
+use super::{
+    Compiler, STORED,
+    clause::{Draft, parameters},
+    demands::{Mentions, Places},
+};
+use crate::rego::{
+    builtins::index::{Entry, Fit, Index, Pattern, Root},
+    syntax::Term,
+};
 
-use super::Compiler;
-use crate::rego::syntax::{Condition, Function, Rule, Shape, Statement, Term, fixed_start};
-
-/// The builtins that cannot fail.
-const COMPARISONS: [&str; 8] =
-    ["equal", "neq", "lt", "lte", "gt", "gte", "internal.member_2", "internal.member_3"];
-
-/// How much a statement asks of a fixed place in the input or the data files.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Demand {
-    Defined,
-    Value,
-}
+/// Go goes through a map of up to this many entries in the order of their insertion, from a random start.
+const SMALL_MAP: usize = 8;
 
 impl Compiler<'_> {
-    /// OPA skips a rule whose demands are not met, so they are checked before anything that can fail.
-    pub(super) fn with_demands_first(&self, steps: Vec<Statement>) -> Vec<Statement> {
-        // A trace must not reach what the conditions before it would have kept unread.
-        let first_risk = steps.iter().position(|step| self.may_fail(step)).filter(|_| !self.is_traced);
-        let Some(first_risk) = first_risk else { return steps };
-        let checks = steps[first_risk + 1..].iter().flat_map(|step| {
-            self.demands(step).into_iter().map(|(place, demand)| match demand {
-                Demand::Value => step.clone(),
-                Demand::Defined => {
-                    let defined = Term::Collection(Shape::Array, vec![place.clone()]);
-                    Statement::new(step.span.clone(), Condition::Test(defined))
-                }
-            })
-        });
-        let checks = Vec::from_iter(checks);
-        [&steps[..first_risk], &checks, &steps[first_risk..]].concat()
+    pub(super) fn index(&self, drafts: &[Draft<'_>]) -> Index {
+        let mut places = Places::default();
+        let entries = Vec::from_iter(drafts.iter().map(|draft| Entry {
+            definition: draft.definition,
+            demands: self.demands(draft.body.steps(), &draft.rule.parameters, &mut places),
+            constant: if let Term::Value(value) = &draft.clause.value { Some(value.clone()) } else { None },
+        }));
+        Index { orders: orders(&places.mentions), places: places.all, entries }
     }
 
-    /// OPA tries first the rules that demand least of the places that are named most often.
-    pub(super) fn sort_as_indexed(&mut self, rules: &mut [&Rule]) {
-        let mut places: Vec<((bool, Vec<String>), usize)> = Vec::new();
-        let mut demands = Vec::new();
-        for rule in &*rules {
-            let mut own = Vec::new();
-            for step in self.expand(&rule.clauses[0].body) {
-                for (place, demand) in self.demands(&step) {
-                    let Term::Ref(head, path) = place else { continue };
-                    let key = (matches!(**head, Term::Data), fixed_start(path));
-                    let index = places.iter().position(|(known, _)| *known == key).unwrap_or(places.len());
-                    places.extend((index == places.len()).then_some((key, 0)));
-                    places[index].1 += 1;
-                    own.push((index, demand));
-                }
-            }
-            demands.push((*rule, own));
+    /// Makes each clause that can fail start with the question whether OPA would try it.
+    pub(super) fn guard(&mut self, drafts: &mut [Draft<'_>]) {
+        if !self.needs_index(drafts) {
+            return;
         }
-        let mut order = Vec::from_iter(0..places.len());
-        order.sort_by_key(|&index| Reverse(places[index].1));
-        demands.sort_by_cached_key(|(_, own)| {
-            let of = |place: &usize| own.iter().filter(|own| own.0 == *place).map(|own| own.1).max();
-            Vec::from_iter(order.iter().map(of))
-        });
-        rules.iter_mut().zip(demands).for_each(|(slot, (rule, _))| *slot = rule);
+        let index = self.index(drafts);
+        let (id, roots) = (self.indexes.len(), roots(&index, drafts[0].rule.parameters.len()));
+        for (clause, (draft, entry)) in drafts.iter_mut().zip(&index.entries).enumerate() {
+            if draft.may_fail && !entry.demands.is_empty() {
+                draft.body.start_with(self.trial("admits", id, clause, &roots, "0"));
+            }
+        }
+        self.indexes.push(index);
     }
 
-    fn demands<'s>(&self, step: &'s Statement) -> Vec<(&'s Term, Demand)> {
-        let is_place = |term: &Term| {
-            matches!(term, Term::Ref(head, _) if !matches!(**head, Term::Var(_))) && self.is_plain(term)
-        };
-        let is_scalar = |term: &Term| {
-            matches!(term, Term::Value(Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_)))
-        };
-        let (name, mut operands) = match &step.condition {
-            _ if step.is_negated || !step.replacements.is_empty() => return Vec::new(),
-            Condition::Test(Term::Call(function, arguments)) => {
-                (builtin_name(function), Vec::from_iter(arguments))
-            }
-            Condition::Test(term) => ("", vec![term]),
-            Condition::Unify(left, right) => ("equal", vec![left, right]),
-            _ => return Vec::new(),
-        };
-        match (name, &operands[..]) {
-            ("equal", &[place, value] | &[value, place]) | ("internal.member_2", &[value, place])
-                if is_place(place) && is_scalar(value) =>
-            {
-                return vec![(place, Demand::Value)];
-            }
-            ("internal.member_2", &[place, Term::Value(_)]) if is_place(place) => {
-                return vec![(place, Demand::Value)];
-            }
-            ("equal", &[Term::Ref(..), other] | &[other, Term::Ref(..)])
-                if !matches!(other, Term::Var(_)) =>
-            {
-                operands.retain(|operand| !is_place(operand));
-            }
-            _ => {}
-        }
-        let mut found = Vec::new();
-        operands.reverse();
-        while let Some(operand) = operands.pop() {
-            match operand {
-                _ if is_place(operand) => found.push((operand, Demand::Defined)),
-                Term::Collection(_, terms) | Term::Ref(_, terms) => operands.extend(terms.iter().rev()),
-                _ => {}
-            }
-        }
-        found
+    /// Without errors the index changes nothing. And a trace must reach each read that decides.
+    pub(super) fn needs_index(&self, drafts: &[Draft<'_>]) -> bool {
+        !self.is_traced && drafts.iter().any(|draft| draft.may_fail)
     }
 
-    fn may_fail(&self, step: &Statement) -> bool {
-        match &step.condition {
-            Condition::Test(term) => self.holds_risk(term),
-            Condition::Unify(left, right) => self.holds_risk(left) || self.holds_risk(right),
-            _ => true,
-        }
-    }
-
-    fn holds_risk(&self, term: &Term) -> bool {
-        let any = |terms: &[Term]| terms.iter().any(|term| self.holds_risk(term));
-        match term {
-            Term::Call(function, arguments) => {
-                !COMPARISONS.contains(&builtin_name(function)) || any(arguments)
-            }
-            Term::Ref(head, path) => (matches!(**head, Term::Data) && self.reaches_rules(path)) || any(path),
-            Term::Collection(_, terms) => any(terms),
-            Term::Comprehension(..) => true,
-            _ => false,
-        }
+    /// A step of a trial, which regorus takes only once the variable `after` has a value.
+    pub(super) fn trial(
+        &mut self,
+        action: &str,
+        id: usize,
+        clause: usize,
+        value: &str,
+        after: &str,
+    ) -> String {
+        self.helper("trial", &[&format!("{action:?}"), &id.to_string(), &clause.to_string(), value, after])
     }
 }
 
-pub(super) fn builtin_name(function: &Term) -> &'static str {
-    if let Term::Function(Function::Builtin(builtin, _)) = function { builtin.name } else { "" }
+/// The code for what the places of `index` are looked up in.
+pub(super) fn roots(index: &Index, arity: usize) -> String {
+    let is_stored = index.places.iter().any(|place| place.root == Root::Stored);
+    let documents = ["input", if is_stored { STORED } else { "0" }].map(str::to_owned);
+    format!("[{}]", [&documents[..], &parameters(arity)].concat().join(", "))
+}
+
+/// For each clause, a key that sorts it as OPA most often tries it: the least demanding definition first.
+pub(super) fn usual_turns(index: &Index) -> Vec<impl Ord + use<>> {
+    let fit = |place: usize, pattern: &Pattern| {
+        Some(match pattern {
+            Pattern::Defined => Fit::Defined,
+            Pattern::Scalar(_) => Fit::Value(0, true, 0),
+            Pattern::Array(_) => Fit::Value(index.places[place].dividers.len(), false, 0),
+        })
+    };
+    let definitions = index.entries.chunk_by(|a, b| a.definition == b.definition);
+    let turns = definitions.flat_map(|clauses| {
+        let earliest = clauses.iter().map(|entry| entry.turn(&index.orders[0], fit)).min();
+        std::iter::repeat_n(earliest, clauses.len())
+    });
+    turns.collect()
+}
+
+/// The orders in which OPA may look at the places, the likeliest first.
+///
+/// It means to take the most mentioned first. But it takes them from a map, and as it sorts them it leaves
+/// their counts where they were, so the result depends on where Go started.
+fn orders(mentions: &[Mentions]) -> Vec<Vec<usize>> {
+    let all = Vec::from_iter(0..mentions.len());
+    let key = |counted: usize, place: usize| {
+        (Reverse(mentions[counted].count), mentions[place].first.is_none(), &mentions[place].first)
+    };
+    let mut meant = all.clone();
+    meant.sort_by_key(|&place| key(place, place));
+    let order_from = |start: usize| {
+        if all.len() > SMALL_MAP {
+            // Any place may come first, unless the counts are all the same.
+            let mut order = meant.clone();
+            if mentions.iter().any(|it| it.count != mentions[0].count) {
+                order[..=start].rotate_right(1);
+            }
+            return order;
+        }
+        let counted = [&all[start..], &all[..start]].concat();
+        let mut order = counted.clone();
+        for next in 1..order.len() {
+            for slot in (1..=next).rev() {
+                if key(counted[slot], order[slot]) >= key(counted[slot - 1], order[slot - 1]) {
+                    break;
+                }
+                order.swap(slot, slot - 1);
+            }
+        }
+        order
+    };
+    let mut orders = Vec::new();
+    for order in (0..all.len().max(1)).map(order_from) {
+        orders.extend((!orders.contains(&order)).then_some(order));
+    }
+    orders
 }

@@ -4,21 +4,27 @@
 //! or iterates over an array, and every operator but `==` is a call of one of our [builtins](super::builtins).
 
 mod body;
+mod clause;
+mod demands;
 mod expand;
 mod index;
+mod operands;
+mod order;
+mod partial;
 mod rules;
+mod single;
 mod terms;
+mod types;
 
 use std::{
     collections::{BTreeMap, HashMap},
     num::{NonZeroU32, NonZeroUsize},
-    sync::Arc,
 };
 
 use regorus::{Engine, PolicyLengthConfig, Value};
 
 use super::{
-    builtins::{self, Builtin},
+    builtins::{self, Builtin, index::Index},
     policy::{Node, Policy},
     syntax::Span,
 };
@@ -37,12 +43,15 @@ pub(super) struct Compiler<'a> {
     /// A comment `#N` in the text says that what follows was written at the Nth of these.
     places: Vec<Span>,
     constants: Vec<Value>,
+    indexes: Vec<Index>,
     builtins: BTreeMap<&'static str, &'static Builtin>,
     /// What has been written; or `None` for what is being written.
     written: HashMap<rules::Key, Option<rules::Written>>,
     /// For each rule that is being written, the longest chain of rules that it needs so far.
     depths: Vec<usize>,
     names: usize,
+    /// Goes up whenever something is written that can fail.
+    risks: usize,
 }
 
 /// A rewritten policy, ready to evaluate.
@@ -78,10 +87,12 @@ impl<'a> Compiler<'a> {
             text: format!("package {PACKAGE}\n"),
             places: Vec::new(),
             constants: Vec::new(),
+            indexes: Vec::new(),
             builtins: BTreeMap::new(),
             written: HashMap::new(),
             depths: Vec::new(),
             names: 0,
+            risks: 0,
         }
     }
 
@@ -95,7 +106,7 @@ impl<'a> Compiler<'a> {
             let below = |key: &String| [&path, std::slice::from_ref(key)].concat();
             pending.extend(node.children.iter().rev().map(|(key, child)| (below(key), child)));
         }
-        Ok(())
+        types::check(self.policy)
     }
 
     pub(super) fn finish(self) -> Result<Compiled, PolicyError> {
@@ -111,7 +122,12 @@ impl<'a> Compiler<'a> {
             max_lines: NonZeroUsize::MAX,
         });
         let prepare = || {
-            builtins::install(&mut engine, self.builtins.into_values(), Arc::from(self.constants))?;
+            builtins::install(
+                &mut engine,
+                self.builtins.into_values(),
+                self.constants.into(),
+                self.indexes.into(),
+            )?;
             engine.add_data(builtins::object([("stored".into(), self.policy.data.clone())]))?;
             engine.add_policy(PACKAGE.to_owned(), self.text)?;
             // The first query analyses the policy; clones inherit the result.

@@ -5,26 +5,33 @@ use regorus::Value;
 use super::{
     Compiler, PACKAGE, STORED, Stop,
     body::{Body, Wanted},
-    literal, lookups, quoted,
+    clause::parameters,
+    lookups, quoted,
 };
 use crate::{
     PolicyError,
     rego::{
         policy::Node,
-        syntax::{Clause, Condition, Function, Rule, Span, Statement, Term, fixed_start},
+        syntax::{Function, Span, Statement, Term, fixed_start},
     },
 };
 
 /// regorus nests 64 evaluations at most, and each rule in a chain takes three or more.
 const MAX_CHAIN: usize = 21;
 
-type Done<T = String> = Result<T, PolicyError>;
+pub(super) type Done<T = String> = Result<T, PolicyError>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Key {
     Rule(Vec<String>),
     /// A path above rules, and for each level below it the one key that is wanted, if it is known.
     Document(Vec<String>, Vec<Option<String>>),
+    /// A rule that is asked for so many keys.
+    Part(Vec<String>, usize),
+    /// A rule that is asked for these keys.
+    Fixed(Vec<String>, Vec<String>),
+    /// A document that is asked for one key.
+    Child(Vec<String>, Vec<Option<String>>),
     Builtin(&'static str),
 }
 
@@ -33,6 +40,7 @@ pub(super) struct Written {
     name: String,
     /// The longest chain of rules that starts with it.
     depth: usize,
+    may_fail: bool,
 }
 
 impl<'a> Compiler<'a> {
@@ -60,8 +68,7 @@ impl<'a> Compiler<'a> {
     /// The path of a rule whose value is an array: of one value of `result` if `conditions` hold, else empty.
     pub(in crate::rego) fn probe(&mut self, conditions: &[Statement], result: &Term, at: &Span) -> Done {
         let mut body = Body::default();
-        let result =
-            self.body(&mut body, conditions, &[result], at, false).map_err(|stop| refusal(stop, at))?;
+        let result = self.body(&mut body, conditions, &[result], at).map_err(|stop| refusal(stop, at))?;
         let (name, text) = (self.name('r'), self.text_of(body, Wanted::OneSolution));
         self.text += &format!("{name} := [{} | {text}]\n", result.concat());
         Ok(format!("data.{PACKAGE}.{name}"))
@@ -73,7 +80,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Follows the fixed start of a path until it meets a rule, and says how many segments that took.
-    fn walk(&self, path: &[Term]) -> (Option<&'a Node>, usize) {
+    pub(super) fn walk(&self, path: &[Term]) -> (Option<&'a Node>, usize) {
         let mut node = &self.policy.root;
         for (taken, segment) in path.iter().enumerate() {
             let Some(key) = segment.as_str().filter(|_| node.rules.is_empty()) else {
@@ -92,8 +99,32 @@ impl<'a> Compiler<'a> {
         if node.arity > 0 {
             return Err(at.error(format!("the function `{}` is used without a call", fixed.join("."))));
         }
-        let wanted = Vec::from_iter(rest.iter().map(|segment| segment.as_str().map(str::to_owned)));
-        Ok((self.subtree(&fixed, node, &wanted, at)?, rest))
+        let keys = fixed_start(rest);
+        if !keys.is_empty() && !node.children.is_empty() && self.may_narrow(&fixed, node) {
+            return Ok((self.by_fixed_keys(&fixed, node, &keys, at)?, rest));
+        }
+        Ok((self.subtree(&fixed, node, &known_keys(rest), at)?, rest))
+    }
+
+    /// A function from a key to the document at `path`, which may lack its other keys. `rest` follows the key.
+    pub(super) fn by_child(&mut self, path: &[String], node: &'a Node, rest: &[Term], at: &Span) -> Done {
+        let below = known_keys(rest);
+        self.write_once(Key::Child(path.to_vec(), below.clone()), at, |this, name| {
+            let mut text = format!("{name}(a0)");
+            for (key, child) in node.children.iter().filter(|(_, child)| child.arity == 0) {
+                let code = this.subtree(&[path, std::slice::from_ref(key)].concat(), child, &below, at)?;
+                text += &format!(" := {{{0}: z}} if {{ a0 == {0}; z := {code} }} else", quoted(key));
+            }
+            Ok(format!("{text} := z if {{ z := {} }}\n", lookups(STORED, path)))
+        })
+    }
+
+    /// The code for the keys that the document at `path` may have. It evaluates no rule.
+    pub(super) fn child_keys(&mut self, path: &[String], node: &Node) -> String {
+        let children = Vec::from_iter(node.children.keys().map(|key| format!("{}: [0]", quoted(key))));
+        let stored = format!("[z | z := {}]", lookups(STORED, path));
+        let outline = self.helper("document", &[&stored, &format!("{{{}}}", children.join(", "))]);
+        self.helper("keys", &[&outline])
     }
 
     fn subtree(&mut self, path: &[String], node: &'a Node, wanted: &[Option<String>], at: &Span) -> Done {
@@ -135,24 +166,20 @@ impl<'a> Compiler<'a> {
         let policy = self.policy;
         let rules = Vec::from_iter(node.rules.iter().map(|&index| &policy.rules[index]));
         self.write_once(Key::Rule(path.to_vec()), at, |this, name| {
-            if !rules[0].keys.is_empty() {
-                let parts = this.name('r');
-                let text = this.parts(&parts, path, path.len(), node)?;
-                let (mark, whole) = (this.mark(&rules[0].span), this.helper("assemble", &[&parts]));
-                return Ok(format!("{text}{mark}{name} := {whole}\n"));
+            if policy.is_partial(node) {
+                this.cached(name, path, node, &[])
+            } else {
+                this.single_value(name, rules)
             }
-            if !rules[0].is_member {
-                return this.single_value(name, rules);
-            }
-            let member = |rule: &Rule| {
-                let (results, text) = this.clause(rule, &rule.clauses[0], Wanted::EverySolution)?;
-                Ok(format!("{}{name} contains {} if {{ {text} }}\n", this.mark(&rule.span), results.concat()))
-            };
-            rules.into_iter().map(member).collect()
         })
     }
 
-    fn write_once(&mut self, key: Key, at: &Span, write: impl FnOnce(&mut Self, &str) -> Done) -> Done {
+    pub(super) fn write_once(
+        &mut self,
+        key: Key,
+        at: &Span,
+        write: impl FnOnce(&mut Self, &str) -> Done,
+    ) -> Done {
         let too_deep = || at.error(format!("the embedded engine follows no chain of over {MAX_CHAIN} rules"));
         let written = match self.written.get(&key) {
             Some(Some(written)) => written.clone(),
@@ -161,110 +188,28 @@ impl<'a> Compiler<'a> {
             None => {
                 self.written.insert(key.clone(), None);
                 self.depths.push(0);
-                let name = self.name('r');
+                let (name, risks) = (self.name('r'), self.risks);
                 let text = write(self, &name)?;
                 self.text += &text;
-                let written = Written { name, depth: self.depths.pop().unwrap_or_default() + 1 };
+                let depth = self.depths.pop().unwrap_or_default() + 1;
+                let written = Written { name, depth, may_fail: self.risks > risks };
                 self.written.insert(key, Some(written.clone()));
                 written
             }
         };
+        self.risks += usize::from(written.may_fail);
         if let Some(depth) = self.depths.last_mut() {
             *depth = written.depth.max(*depth);
         }
         if written.depth > MAX_CHAIN { Err(too_deep()) } else { Ok(written.name) }
     }
-
-    fn single_value(&mut self, name: &str, rules: Vec<&'a Rule>) -> Done {
-        let arguments = match rules[0].parameters.len() {
-            0 => String::new(),
-            arity => format!("({})", parameters(arity).join(", ")),
-        };
-        let (defaults, mut rules): (Vec<_>, Vec<_>) = rules.into_iter().partition(|rule| rule.is_default);
-        let mut values = rules.iter().flat_map(|rule| &rule.clauses).map(|clause| &clause.value);
-        let first = values.clone().next();
-        // Rules that cannot conflict are tried only until one holds.
-        if rules.len() <= 1
-            || values.all(|value| matches!((value, first), (Term::Value(a), Some(Term::Value(b))) if a == b))
-        {
-            self.sort_as_indexed(&mut rules);
-            let chain = self.chain(&[rules, defaults].concat())?;
-            return Ok(format!("{}{name}{arguments}{}\n", chain.0, chain.1));
-        }
-        let inner = if defaults.is_empty() { name.to_owned() } else { self.name('r') };
-        let mut text = String::new();
-        for rule in rules {
-            let (mark, chain) = self.chain(&[rule])?;
-            text += &format!("{mark}{inner}{arguments}{chain}\n");
-        }
-        if !defaults.is_empty() {
-            let (mark, default) = self.chain(&defaults)?;
-            text += &format!("{mark}{name}{arguments} := z if {{ z := {inner}{arguments} }} else{default}\n");
-        }
-        Ok(text)
-    }
-
-    /// A mark, and the clauses of `rules` joined by `else`.
-    fn chain(&mut self, rules: &[&Rule]) -> Done<(String, String)> {
-        let mut links = Vec::new();
-        for &rule in rules {
-            for clause in &rule.clauses {
-                // regorus itself stops at the first solution of a rule whose value is a literal.
-                let wanted = match &clause.value {
-                    Term::Value(value) if !rule.parameters.is_empty() || literal(value).is_none() => {
-                        Wanted::OneSolution
-                    }
-                    _ => Wanted::EverySolution,
-                };
-                let (results, text) = self.clause(rule, clause, wanted)?;
-                links.push(format!(" := {} if {{ {text} }}", results.concat()));
-            }
-        }
-        Ok((self.mark(&rules[0].span), links.join(" else")))
-    }
-
-    /// The set of `[path, value, is_set]` from which a rule such as `r[k]`, with all below it, is assembled.
-    fn parts(&mut self, name: &str, path: &[String], top: usize, node: &'a Node) -> Done {
-        let (mut text, policy) = (String::new(), self.policy);
-        let prefix = Vec::from_iter(path[top..].iter().map(|key| quoted(key)));
-        for rule in node.rules.iter().map(|&index| &policy.rules[index]) {
-            let (keys, value, body) = if rule.keys.is_empty() {
-                (Vec::new(), "z".to_owned(), format!("z := {}", self.rule(path, node, &rule.span)?))
-            } else {
-                let (mut keys, body) = self.clause(rule, &rule.clauses[0], Wanted::EverySolution)?;
-                let value = keys.pop().unwrap_or_default();
-                (keys, if rule.is_member { format!("{{{value}}}") } else { value }, body)
-            };
-            let (mark, keys) = (self.mark(&rule.span), [prefix.clone(), keys].concat().join(", "));
-            text +=
-                &format!("{mark}{name} contains [[{keys}], {value}, {}] if {{ {body} }}\n", rule.is_member);
-        }
-        for (key, child) in node.children.iter().filter(|(_, child)| child.arity == 0) {
-            text += &self.parts(name, &[path, std::slice::from_ref(key)].concat(), top, child)?;
-        }
-        Ok(text)
-    }
-
-    /// The code for a clause's keys and value, and its statements.
-    fn clause(&mut self, rule: &Rule, clause: &Clause, wanted: Wanted) -> Done<(Vec<String>, String)> {
-        let (mut body, mut statements) = (Body::default(), Vec::new());
-        for (pattern, name) in rule.parameters.iter().zip(parameters(rule.parameters.len())) {
-            body.define(&format!("${name}"), name.clone());
-            let condition = Condition::Unify(pattern.clone(), Term::Var(format!("${name}")));
-            statements.push(Statement::new(clause.span.clone(), condition));
-        }
-        statements.extend_from_slice(&clause.body);
-        let results = Vec::from_iter(rule.keys.iter().chain([&clause.value]));
-        let results = self.body(&mut body, &statements, &results, &clause.span, true);
-        Ok((results.map_err(|stop| refusal(stop, &clause.span))?, self.text_of(body, wanted)))
-    }
 }
 
-fn parameters(count: usize) -> Vec<String> {
-    (0..count).map(|index| format!("a{index}")).collect()
+fn known_keys(path: &[Term]) -> Vec<Option<String>> {
+    path.iter().map(|segment| segment.as_str().map(str::to_owned)).collect()
 }
 
-fn refusal(stop: Stop, at: &Span) -> PolicyError {
+pub(super) fn refusal(stop: Stop, at: &Span) -> PolicyError {
     match stop {
         Stop::Refused(error) => error,
         Stop::Unbound(_) => at.error("a variable is unsafe"),

@@ -3,55 +3,47 @@
 use super::{
     Compiler, Emitted, STORED, Stop, TRACE,
     body::{Body, Wanted, is_wildcard},
+    order::arrange,
     quoted,
 };
 use crate::rego::{
     builtins,
-    syntax::{Function, Shape, Span, Term},
+    syntax::{Function, Shape, Span, Term, fixed_start},
 };
 
+/// The builtins that take any operands.
+const INFALLIBLE: [&str; 18] = [
+    "equal",
+    "neq",
+    "lt",
+    "lte",
+    "gt",
+    "gte",
+    "internal.member_2",
+    "internal.member_3",
+    "may_equal",
+    "type_name",
+    "is_null",
+    "is_boolean",
+    "is_number",
+    "is_string",
+    "is_array",
+    "is_object",
+    "is_set",
+    "walk",
+];
+
 impl Compiler<'_> {
-    pub(super) fn lift<const N: usize>(
-        &mut self,
-        body: &mut Body,
-        terms: [&Term; N],
-        is_covered: bool,
-        at: &Span,
-    ) -> Emitted<[Term; N]> {
-        let lifted = self.lift_all(body, &terms, is_covered, at)?;
-        Ok(std::array::from_fn(|index| lifted[index].clone()))
-    }
-
-    /// Evaluates the references and comprehensions in `terms`, and puts variables in their places.
+    /// Evaluates the references and comprehensions in `term`, and puts variables in their places.
     ///
-    /// A `not` covers only the references that are themselves `terms`, and those only if `is_covered`.
-    pub(super) fn lift_all(
+    /// Unless `is_apart`, such a variable stands for code that runs where it is used.
+    pub(super) fn lift_one(
         &mut self,
         body: &mut Body,
-        terms: &[&Term],
-        is_covered: bool,
+        term: &Term,
+        is_apart: bool,
         at: &Span,
-    ) -> Emitted<Vec<Term>> {
-        let (mut pending, mut parts) = (terms.to_vec(), Vec::new());
-        while let Some(term) = pending.pop() {
-            match term {
-                Term::Collection(_, terms) => pending.extend(terms),
-                Term::Ref(..) | Term::Comprehension(..) => parts.push(term),
-                _ => {}
-            }
-        }
-        // regorus evaluates every operand, where OPA stops at the first that has no value.
-        let is_apart =
-            body.is_negated() || (parts.len() > 1 && !parts.iter().all(|part| self.is_plain(part)));
-        let stays = |term: &Term| is_covered && !matches!(term, Term::Collection(..));
-        let is_negated = body.is_negated();
-        terms
-            .iter()
-            .map(|term| self.lift_one(body, term, is_apart && !(is_negated && stays(term)), at))
-            .collect()
-    }
-
-    fn lift_one(&mut self, body: &mut Body, term: &Term, is_apart: bool, at: &Span) -> Emitted<Term> {
+    ) -> Emitted<Term> {
         let code = match term {
             Term::Collection(shape, terms) => {
                 let terms = terms.iter().map(|term| self.lift_one(body, term, is_apart, at));
@@ -60,12 +52,14 @@ impl Compiler<'_> {
             Term::Ref(head, path) => self.reference(body, head, path, at)?,
             Term::Comprehension(shape, heads, statements) => {
                 let mut inner = body.inner();
-                let head = self.body(&mut inner, statements, &Vec::from_iter(heads), at, false)?.join(": ");
+                let head = self.body(&mut inner, statements, &Vec::from_iter(heads), at)?.join(": ");
+                // Two values for one key conflict.
+                self.risks += usize::from(*shape == Shape::Object);
                 enclosed(*shape, &format!("{head} | {}", self.text_of(inner, Wanted::EverySolution)))
             }
             _ => return Ok(term.clone()),
         };
-        let (variable, code) = (self.name('$'), if is_apart { self.assign(body, &code) } else { code });
+        let (variable, code) = (self.name('$'), if is_apart { self.variable_for(body, code) } else { code });
         body.define(&variable, code);
         Ok(Term::Var(variable))
     }
@@ -78,6 +72,7 @@ impl Compiler<'_> {
     }
 
     fn reference(&mut self, body: &mut Body, head: &Term, path: &[Term], at: &Span) -> Emitted {
+        let risks = self.risks;
         let (mut code, rest) = match head {
             Term::Input(read) => (self.traced(Some(*read), "input".to_owned()), path),
             Term::Data => self.document(path, at)?,
@@ -85,10 +80,32 @@ impl Compiler<'_> {
         };
         // In the data files, OPA takes `1` and `"1"` for the same key.
         let is_stored = matches!(head, Term::Data) && code.starts_with(STORED);
-        let is_apart =
-            body.is_negated() || !rest.iter().all(|key| !matches!(key, Term::Ref(..)) || self.is_plain(key));
+        let may_fail = self.risks > risks;
+        let is_inert = |key: &Term| matches!(key, Term::Value(_) | Term::Var(_)) || self.is_plain(key);
+        let is_apart = body.is_negated() || may_fail || !rest.iter().all(is_inert);
         let keys =
             rest.iter().map(|key| self.lift_one(body, key, is_apart, at)).collect::<Emitted<Vec<_>>>()?;
+        // A key that the rule is asked for is looked up, not searched for.
+        for key in &keys {
+            if let Term::Var(name) = key
+                && let [expected] = &body.expected_of(name)[..]
+                && body.code_of(name).is_none()
+                && body.may_bind(name)
+            {
+                body.define(name, expected.clone());
+            }
+        }
+        if may_fail && let Some(part) = self.narrowed(body, path, &keys, at)? {
+            code = part;
+        }
+        let mut keys = keys.into_iter().peekable();
+        // OPA goes through a set as it was written, so it meets a value twice if two members have it.
+        if let Some(members) = body.listing_of(head)
+            && let Some(key) = keys.next_if(|key| !is_ready(body, key))
+        {
+            code = self.each(body, members);
+            self.bind(body, &key, code.clone())?;
+        }
         for key in keys {
             let is_field = |field: &&str| !(is_stored && field.parse::<i64>().is_ok());
             code = match key.as_str().filter(is_field) {
@@ -113,6 +130,37 @@ impl Compiler<'_> {
         Ok(code)
     }
 
+    /// The code for as much of the rules at the start of `path` as `keys` need, if that is less than all.
+    fn narrowed(
+        &mut self,
+        body: &mut Body,
+        path: &[Term],
+        keys: &[Term],
+        at: &Span,
+    ) -> Emitted<Option<String>> {
+        let ((Some(node), taken), Some(first)) = (self.walk(path), keys.first()) else { return Ok(None) };
+        let (fixed, known) =
+            (fixed_start(&path[..taken]), keys.iter().take_while(|key| is_ready(body, key)).count());
+        let (function, asked) = if node.rules.is_empty() {
+            if known == 0 {
+                let all = self.child_keys(&fixed, node);
+                let each = self.each(body, all);
+                self.bind(body, first, each)?;
+            }
+            (self.by_child(&fixed, node, &keys[1..], at)?, 1)
+        } else if known > 0
+            && self.may_narrow(&fixed, node)
+            && (node.children.is_empty() || first.as_str().is_none())
+        {
+            (self.by_keys(&fixed, node, known, at)?, known)
+        } else {
+            return Ok(None);
+        };
+        let arguments =
+            keys[..asked].iter().map(|key| self.render(body, key)).collect::<Emitted<Vec<_>>>()?;
+        Ok(Some(format!("{function}({})", arguments.join(", "))))
+    }
+
     /// The code for a term that has been lifted.
     pub(super) fn render(&mut self, body: &Body, term: &Term) -> Emitted {
         match term {
@@ -131,7 +179,8 @@ impl Compiler<'_> {
     }
 
     pub(super) fn unify(&mut self, body: &mut Body, left: &Term, right: &Term, at: &Span) -> Emitted<()> {
-        let mut pairs = vec![self.lift(body, [left, right], true, at)?];
+        let sides = self.lift_nested(body, [left, right], at)?;
+        let mut pairs = vec![self.lift_sides(body, sides.each_ref(), at)?];
         while !pairs.is_empty() {
             let ready = pairs.iter().position(|pair| pair.iter().any(|side| is_ready(body, side)));
             let [left, right] = pairs
@@ -140,7 +189,18 @@ impl Compiler<'_> {
                 Some(parts) if ready.is_none() => pairs.extend(parts),
                 _ => {
                     let (pattern, value) = if is_ready(body, &left) { (right, left) } else { (left, right) };
-                    let code = self.render(body, &value)?;
+                    let mut code = self.render(body, &value)?;
+                    // regorus would take `x := [y]` for a way to bind `y`, and put it after all else.
+                    if matches!(value, Term::Collection(..)) {
+                        code = format!("[{code}][0]");
+                    }
+                    if let (Term::Var(name), Term::Collection(Shape::Set, mut members)) = (&pattern, value)
+                        && !is_ready(body, &pattern)
+                    {
+                        arrange(Shape::Set, &mut members);
+                        let listing = self.render(body, &Term::Collection(Shape::Array, members))?;
+                        body.list(name, listing);
+                    }
                     self.bind(body, &pattern, code)?;
                 }
             }
@@ -153,6 +213,9 @@ impl Compiler<'_> {
         match pattern {
             Term::Var(name) if body.code_of(name).is_none() && body.may_bind(name) => {
                 let code = self.variable_for(body, code);
+                for expected in body.expected_of(name) {
+                    body.test("", &format!("{code} == {expected}"));
+                }
                 body.define(name, code);
             }
             Term::Collection(shape @ (Shape::Array | Shape::Object), terms) if !is_ready(body, pattern) => {
@@ -177,6 +240,7 @@ impl Compiler<'_> {
         Ok(())
     }
 
+    /// regorus would put `x := y` after all else, so a variable is never assigned to another.
     fn variable_for(&mut self, body: &mut Body, code: String) -> String {
         let is_variable = code.starts_with(['v', 'a']) && code[1..].bytes().all(|byte| byte.is_ascii_digit());
         if is_variable { code } else { self.assign(body, &code) }
@@ -187,7 +251,7 @@ impl Compiler<'_> {
         Ok(match function {
             Function::Rule(..) => format!("{}({listed})", self.function_name(function, at)?),
             Function::Builtin(builtin, read) => {
-                let code = if self.policy.replaced_builtins.contains(builtin.name) {
+                let code = if self.policy.replaced.builtins.contains(builtin.name) {
                     let listed = if arguments.is_empty() { "0" } else { &listed };
                     format!("{}({listed})", self.function_name(function, at)?)
                 } else {
@@ -200,6 +264,7 @@ impl Compiler<'_> {
 
     pub(super) fn builtin_call(&mut self, builtin: &builtins::Builtin, arguments: &[String]) -> String {
         let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
+        self.risks += usize::from(!INFALLIBLE.contains(&builtin.name));
         match (builtin.name, &arguments[..]) {
             ("equal", [left, right]) => format!("({left} == {right})"),
             ("neq", [left, right]) => format!("({left} != {right})"),

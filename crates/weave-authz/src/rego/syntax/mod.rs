@@ -31,6 +31,7 @@ pub(super) struct Module {
     /// Each name, and the path from `input` or `data` that it stands for.
     pub(super) imports: Vec<(String, Vec<String>)>,
     pub(super) rules: Vec<Rule>,
+    pub(super) is_v0: bool,
 }
 
 #[derive(Clone)]

@@ -58,8 +58,13 @@ impl Parser<'_> {
             return Err(self.scanner.error("expected `package`"));
         }
         let (start, package) = (self.scanner.next_start(), self.fixed_path()?);
-        let mut module =
-            Module { span: self.scanner.span_from(start), package, imports: Vec::new(), rules: Vec::new() };
+        let mut module = Module {
+            span: self.scanner.span_from(start),
+            package,
+            imports: Vec::new(),
+            rules: Vec::new(),
+            is_v0: false,
+        };
         while !self.scanner.ahead().is_empty() {
             if self.scanner.take_keyword("import") {
                 self.import(&mut module)?;
@@ -67,7 +72,7 @@ impl Parser<'_> {
                 self.rule(&mut module)?;
             }
         }
-        Ok(module)
+        Ok(Module { is_v0: self.is_v0, ..module })
     }
 
     fn path(&mut self) -> Parsed<Vec<Term>> {

@@ -3,6 +3,7 @@
 //! `cargo xtask opa` runs it with more decisions and another seed.
 
 mod grammar;
+mod spelling;
 mod tokens;
 
 use std::{collections::BTreeSet, env, fs, path::PathBuf, process::Command};
@@ -16,17 +17,25 @@ use crate::{fixtures::PATIENCE, interop::Server};
 
 const INPUTS_FOR_A_CALL: usize = 16;
 const INPUTS_FOR_A_POLICY: usize = 8;
+/// OPA takes its rarest order in one load of eight, so this many all but never miss it.
+const LOADS: usize = 100;
 const OPERANDS: [&str; 4] = ["a", "b", "c", "d"];
 const DATA: &str = r#"{"table": {"a": [1, "a"], "b": {"a": 2}, "1": true}, "list": ["a", "b", 1]}"#;
 
 /// Makes a reason of `value`, and of whether `negation` holds. The digest covers what is too long for a reason.
+///
+/// `value` is a function because OPA cannot send a package that holds a number such as `to_number("007")`.
 const REPORT: &str = r#"
-allow if [value]
+allow if [value(0)]
 reason := concat(" ", [crypto.md5(shown), shown])
-shown := sprintf("%v", [[[described | described := describe(value)], [true | negation]]])
+shown := sprintf("%v", [[[described | described := describe(value(0))], [true | negation]]])
 describe(n) := sprintf("%v, and %v more", [n, n - to_number(sprintf("%v", [n]))]) if is_number(n)
 else := [n]
 "#;
+
+/// OPA remembers a template by its text alone, whatever its delimiters were. So the text is made to tell them.
+const TAGGED: &str =
+    r#"tagged(x) := concat("", [crypto.md5(json.marshal([c, d])), x]) if is_string(x) else := x"#;
 
 struct Builtin {
     name: String,
@@ -39,6 +48,10 @@ struct Comparison {
     data: PathBuf,
     decisions: usize,
     differences: Vec<String>,
+    /// Decisions on which OPA gave the embedded engine's verdict only after it had loaded the policy again.
+    by_chance: usize,
+    /// Decisions with one outcome, whose reasons agree once OPA is given each number without its exponent.
+    respelled: usize,
 }
 
 #[tokio::test]
@@ -59,7 +72,8 @@ async fn generated_policies_decide_on_opa_as_they_do_embedded() {
     let data = dir.path().join("data.json");
     fs::write(&data, DATA).unwrap();
     let server = Server::start(dir.path(), [&*data]).await;
-    let mut comparison = Comparison { server, data, decisions: 0, differences: Vec::new() };
+    let mut comparison =
+        Comparison { server, data, decisions: 0, differences: Vec::new(), by_chance: 0, respelled: 0 };
     let mut without_value = BTreeSet::from_iter(builtins.iter().map(|builtin| &builtin.name));
     let mut outcomes = Vec::new();
     for builtin in builtins.iter().cycle() {
@@ -81,11 +95,13 @@ async fn generated_policies_decide_on_opa_as_they_do_embedded() {
         }
     }
 
-    let Comparison { decisions, differences, .. } = comparison;
+    let Comparison { decisions, differences, by_chance, respelled, .. } = comparison;
     let shares = [Outcome::Allow, Outcome::Denied, Outcome::Undefined, Outcome::Failed]
         .map(|wanted| (wanted, outcomes.iter().filter(|&&outcome| outcome == wanted).count()));
     println!("seed {seed}: {decisions} decisions, {} builtins, whole policies {shares:?}", builtins.len());
+    println!("{by_chance} depend on how OPA loads the policy, {respelled} spell a number differently");
     assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
+    assert!((by_chance + respelled) * 200 < decisions, "too many decisions are set apart");
     assert!(without_value.is_empty(), "no operands gave a value to {without_value:?}");
     assert!(shares.iter().all(|(_, count)| count * 20 > outcomes.len()), "an outcome is rare: {shares:?}");
 }
@@ -100,9 +116,24 @@ fn accepted_builtins() -> Vec<Builtin> {
         let plain = format!("{name}({})", operands.join(", "));
         let trial = format!("package test\nf(a, b, c, d) := {plain}");
         Rego::builder().policy_source("test.rego", trial).load().ok()?;
+        // No comparison with a value of the kind that OPA declares may be taken for a slip.
+        let samples = [
+            ("boolean", "true"),
+            ("number", "1"),
+            ("string", r#""a""#),
+            ("array", "[]"),
+            ("set", "set()"),
+            ("object", "{}"),
+        ];
+        let declared = &builtin["decl"]["result"]["type"];
+        for (_, sample) in samples.iter().filter(|(kind, _)| declared == kind || declared == "any") {
+            let trial = format!("package test\nf(a, b, c, d) if {plain} == {sample}");
+            Rego::builder().policy_source("test.rego", trial).load().unwrap();
+        }
         let call = match (name, builtin["infix"].as_str()) {
             ("internal.member_3", _) => "(a, b in c)".to_owned(),
             ("internal.template_string", _) => r#"$"<{a}> \{ {[a]}""#.to_owned(),
+            ("regex.template_match", _) => "regex.template_match(tagged(a), tagged(b), c, d)".to_owned(),
             ("walk", _) => "[pair | walk(a, pair)]".to_owned(),
             ("time.now_ns", _) => "time.now_ns() - time.now_ns()".to_owned(),
             ("rand.intn", _) => "[rand.intn(a, b) <= abs(b), rand.intn(a, b) - rand.intn(a, b)]".to_owned(),
@@ -139,7 +170,8 @@ impl Builtin {
         let (operands, call) = (OPERANDS.map(operand).concat(), &self.call);
         let rows =
             format!("row := object.get({{\"rows\": [\n{}]}}, [\"rows\", input.row], 0)", rows.concat());
-        (format!("value := {call}\nnegation if not {call}\n{rows}\n{operands}{REPORT}"), inputs)
+        let tagged = if call.contains("tagged") { TAGGED } else { "" };
+        (format!("value(_) := {call}\nnegation if not {call}\n{rows}\n{operands}{REPORT}{tagged}"), inputs)
     }
 }
 
@@ -156,10 +188,16 @@ impl Comparison {
         for input in inputs {
             let theirs = opa.evaluate(input).await;
             if let Ok(ours) = embedded.as_ref().map(|embedded| embedded.evaluate(input))
-                && (ours.outcome(), ours.reason()) != (theirs.outcome(), theirs.reason())
+                && !agree(&ours, &theirs)
             {
-                let [ours, theirs] = [&ours, &theirs].map(|it| (it.outcome(), it.reason(), it.detail()));
-                differences += &format!("input {input}\n  embedded {ours:?}\n  OPA      {theirs:?}\n");
+                if ours.outcome() == theirs.outcome() && self.agrees_respelled(&text, input, &ours).await {
+                    self.respelled += 1;
+                } else if met_an_error(&ours) && self.ever_agrees(&text, input, &ours).await {
+                    self.by_chance += 1;
+                } else {
+                    let [ours, theirs] = [&ours, &theirs].map(|it| (it.outcome(), it.reason(), it.detail()));
+                    differences += &format!("input {input}\n  embedded {ours:?}\n  OPA      {theirs:?}\n");
+                }
             }
             verdicts.push(theirs);
         }
@@ -168,4 +206,34 @@ impl Comparison {
         self.decisions += inputs.len();
         Some(verdicts)
     }
+
+    async fn agrees_respelled(&self, policy: &str, input: &Value, ours: &Verdict) -> bool {
+        let Some(respelled) = spelling::respelled(policy, input) else { return false };
+        let agrees = self.server.accepts(&respelled).await
+            && agree(ours, &self.server.client("test").evaluate(input).await);
+        assert!(self.server.accepts(policy).await);
+        agrees
+    }
+
+    /// OPA orders a rule's definitions partly by chance as it loads them, and so may or may not meet an error.
+    async fn ever_agrees(&self, policy: &str, input: &Value, ours: &Verdict) -> bool {
+        let opa = self.server.client("test");
+        for load in 0..LOADS {
+            // OPA does not compile the same text again.
+            assert!(self.server.accepts(&format!("{policy}# {load}\n")).await);
+            if agree(ours, &opa.evaluate(input).await) {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+fn agree(ours: &Verdict, theirs: &Verdict) -> bool {
+    (ours.outcome(), ours.reason()) == (theirs.outcome(), theirs.reason())
+}
+
+/// Every generated policy gives a reason, unless its rule for one fails.
+fn met_an_error(verdict: &Verdict) -> bool {
+    verdict.outcome() == Outcome::Failed || verdict.reason().is_none()
 }

@@ -218,6 +218,11 @@ impl Matcher {
 fn starts_row(row: &[Matcher], mut text: &[u8], budget: &Budget) -> bool {
     row.iter().all(|matcher| {
         let last = match matcher.length().unwrap_or(0) {
+            // OPA reads past the end and crashes, so the match must fail too.
+            0 if text.is_empty() => {
+                budget.0.set(0);
+                None
+            }
             0 => characters(text).last(),
             length => characters(text).nth(length - 1),
         };
