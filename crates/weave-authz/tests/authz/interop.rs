@@ -7,6 +7,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
+use serde_json::{Value, json};
 use weave_authz::{Authorizer, Opa, Outcome};
 
 use crate::{
@@ -69,7 +70,18 @@ impl Server {
     /// Puts `policy` in the place of the last one that was accepted.
     pub(crate) async fn accepts(&self, policy: &str) -> bool {
         let request = self.http.put(format!("{}/v1/policies/test.rego", self.endpoint));
+        // OPA compiles it a second time, and its check of types does not always come out the same.
+        let query = self.http.get(format!("{}/v1/data/nothing", self.endpoint));
         request.body(policy.to_owned()).send().await.unwrap().status().is_success()
+            && query.send().await.unwrap().status().is_success()
+    }
+
+    /// The line of the error that OPA meets when it is asked for every rule of the package `test`.
+    pub(crate) async fn line_of_error(&self, input: &Value) -> Option<u64> {
+        let request = self.http.post(format!("{}/v1/data/test?strict-builtin-errors=true", self.endpoint));
+        let reply =
+            request.body(json!({"input": input}).to_string()).send().await.ok()?.bytes().await.ok()?;
+        serde_json::from_slice::<Value>(&reply).ok()?["errors"][0]["location"]["row"].as_u64()
     }
 
     pub(crate) fn client(&self, package: &str) -> Opa {

@@ -69,7 +69,10 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
     ("r := lower(x)\nallow if x == {input.missing[x], r}", r#"{"x": 1}"#, Failed),
     ("allow if count([y | some y in {x, 1}]) == 2", r#"{"x": 1}"#, Allow),
     ("import future.keywords.not\nallow if not { some y in x; lower(y) }", r#"{"x": ["a", 1]}"#, Failed),
+    ("allow if not x.a with input.a as x[x] with input.b as lower(x)", r#"{"x": 1}"#, Failed),
+    ("import future.keywords.not\nallow if not count(x) == \"1\"", r#"{"x": [1]}"#, Allow),
     // The rule index, and early exit.
+    ("allow if f(x)\nf(y) if lower(y)\nf(1)", r#"{"x": 1}"#, Failed),
     ("allow := true\ndeny contains 1 if glob.match(\"a:*\", [\":\"], x)", r#"{"x": 1}"#, Allow),
     ("allow if { lower(x.a); x.b in {1, 2} }", r#"{"x": {"a": 1, "b": 3}}"#, Undefined),
     ("allow if { lower(x.a); x.b == 1 }", r#"{"x": {"a": 1, "b": [1]}}"#, Failed),
@@ -83,6 +86,9 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
     ("allow if r[x]\nr.a := true\nr.b := count(input.arguments.n)", r#"{"x": "a", "n": 1}"#, Allow),
     ("allow if r[_]\nr.a := true\nr.b := lower(x)", r#"{"x": 1}"#, Allow),
     ("allow if r.b\nr[k] := 1 if some k in x\nr.a := true\nr.b := r.a", "{}", Allow),
+    ("allow if not r[x]\nr[k] := 1 if k := [y | y := lower(x)]", r#"{"x": 1}"#, Allow),
+    ("allow if { lower(x); r[2] }\nr.a := input.missing", r#"{"x": 1}"#, Undefined),
+    ("allow := true\ndeny contains 1 if { some y in x; lower(y) }", r#"{"x": ["a", 1]}"#, Failed),
     // Operands on which OPA crashes.
     ("allow if strings.reverse(hex.decode(x))", r#"{"x": "c3"}"#, Failed),
     ("allow if not glob.match(x, [], \"a\")", r#"{"x": "?{}"}"#, Failed),
@@ -122,6 +128,7 @@ const TRUTHS: &[&str] = &[
     r#"sprintf("%x %b %#U %#q % #x", [1.5, 0.5, 233, "a", "ab"]) == "0x1.8p+00 4503599627370496p-53 U+00E9 'é' `a` 0x61 0x62""#,
     r#"[to_number("1_000"), json.marshal(json.unmarshal("1e9991"))] == [1000, "1e9991"]"#,
     r#"count(net.cidr_merge(["::ffff:10.0.0.8/104", "10.4.0.1/16"])) == 2"#,
+    r#"sprintf("%v", [0.00100040435791015625]) == "0.0010004043579101562""#,
     r#"[indexof("héllo", "l"), count("héllo"), substring("héllo", 1, 2)] == [2, 5, "él"]"#,
     r#"[upper("ß"), lower("İΣ")] == ["ß", "iσ"]"#,
     r#"split("aé", "") == ["a", "é"]"#,
@@ -207,6 +214,16 @@ fn a_slip_that_opa_does_not_compile_is_refused_with_its_line() {
         let message = refusal.to_string();
         assert!(message.contains("test.rego:3") && message.contains(cause), "{rules}: {message}");
     }
+}
+
+#[test]
+fn a_variable_in_the_comprehension_that_defines_it_is_refused() {
+    let policy = Rego::builder().policy_source("test.rego", "package test\nallow if y = [1 | y = input.y]");
+    let message = policy.load().unwrap_err().to_string();
+    assert!(
+        message.contains("test.rego:2") && message.contains("`y` is used in the comprehension"),
+        "{message}"
+    );
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub(super) fn digits(size: f64, verb: char, precision: Option<usize>, is_sharp: 
             let (mantissa, exponent) = text.split_once('e').ok_or(Fault)?;
             format!("{mantissa}e{:+03}", exponent.parse::<i32>().or(Err(Fault))?)
         }
-        (_, None) => Decimal::parse(&format!("{size:e}"))?.general(6),
+        (_, None) => Decimal::parse(&shortest(size))?.general(6),
         (_, Some(digits)) => {
             let places = digits.max(1) - 1;
             Decimal::parse(&format!("{size:.places$e}"))?.general(places as i64 + 1)
@@ -32,6 +32,13 @@ pub(super) fn digits(size: f64, verb: char, precision: Option<usize>, is_sharp: 
     let shown = number.trim_start_matches(['0', '.']).replace('.', "").len() + usize::from(number == "0");
     let zeros = if "vgGx".contains(verb) { places.saturating_sub(shown) } else { 0 };
     Ok(format!("{number}{}{}{exponent}", if number.contains('.') { "" } else { "." }, "0".repeat(zeros)))
+}
+
+/// Of two that are as short and as near, Go takes the even one.
+fn shortest(size: f64) -> String {
+    let any = format!("{size:e}");
+    let even = format!("{size:.0$e}", any.find('e').unwrap_or(0).saturating_sub(2));
+    if even.parse() == Ok(size) { even } else { any }
 }
 
 /// The mantissa, and the exponent of its bit before the point.

@@ -1,5 +1,7 @@
 //! OPA's rule index: which clauses of a rule it tries for an input, and in what order.
 
+use std::collections::BTreeMap;
+
 use regorus::Value;
 
 use super::{
@@ -33,7 +35,7 @@ pub(in crate::rego) struct Entry {
     /// The definition that the clause belongs to. An `else` shares it with the clause before.
     pub(in crate::rego) definition: usize,
     /// Of several patterns for one place, any will do.
-    pub(in crate::rego) demands: Vec<(usize, Pattern)>,
+    pub(in crate::rego) demands: BTreeMap<usize, Vec<Pattern>>,
     /// The clause's value, if it is a constant.
     pub(in crate::rego) constant: Option<Value>,
 }
@@ -56,41 +58,47 @@ pub(in crate::rego) enum Fit {
     Value(usize, bool, u64),
 }
 
-impl Index {
-    /// For each place its value, and the parts of that value for each set of dividers.
-    /// `roots` are the input, the data files and the arguments.
-    pub(super) fn views(&self, roots: &[Value]) -> Vec<Vec<Value>> {
-        Vec::from_iter(self.places.iter().map(|place| place.views(roots).unwrap_or_default()))
-    }
+/// For each place of which a clause demands something: its best fit, and whether it has a choice of values.
+pub(in crate::rego) struct Fits(Vec<(usize, Option<Fit>, bool)>);
 
-    /// The clause's turn under `order`, unless OPA skips it.
-    pub(super) fn turn(&self, clause: usize, order: &[usize], views: &[Vec<Value>]) -> Option<Vec<Fit>> {
-        self.entries[clause].turn(order, |place, pattern| {
-            views[place].iter().enumerate().find_map(|(view, value)| pattern.fit(view, value))
-        })
+impl Index {
+    /// `roots` are the input, the data files and the arguments. `None` if OPA skips the clause under any order.
+    pub(super) fn fits(&self, clause: usize, roots: &[Value]) -> Option<Fits> {
+        let fits = self.entries[clause].fits(|place, patterns| {
+            let views = self.places[place].views(roots)?;
+            let fit =
+                |pattern: &Pattern| views.iter().enumerate().find_map(|(view, it)| pattern.fit(view, it));
+            patterns.iter().filter_map(fit).min()
+        });
+        let may_pass =
+            fits.0.iter().all(|it| it.1.is_some()) || fits.0.iter().any(|it| it.1.is_some() && it.2);
+        may_pass.then_some(fits)
     }
 
     pub(super) fn admits(&self, clause: usize, roots: &[Value]) -> bool {
-        let views = self.views(roots);
-        self.orders.iter().any(|order| self.turn(clause, order, &views).is_some())
+        self.fits(clause, roots)
+            .is_some_and(|fits| self.orders.iter().any(|order| fits.turn(order).is_some()))
     }
 }
 
 impl Entry {
-    /// Its turn under `order`, given how each of its patterns fits.
-    pub(in crate::rego) fn turn(
-        &self,
-        order: &[usize],
-        fit: impl Fn(usize, &Pattern) -> Option<Fit>,
-    ) -> Option<Vec<Fit>> {
+    pub(in crate::rego) fn fits(&self, best: impl Fn(usize, &[Pattern]) -> Option<Fit>) -> Fits {
+        let fits = self.demands.iter().map(|(&place, patterns)| {
+            (place, best(place, patterns), patterns.len() > 1 && !patterns.contains(&Pattern::Defined))
+        });
+        Fits(fits.collect())
+    }
+}
+
+impl Fits {
+    /// The clause's turn under `order`, unless OPA skips it.
+    pub(in crate::rego) fn turn(&self, order: &[usize]) -> Option<Vec<Fit>> {
         let mut turn = Vec::new();
-        for &place in order.iter().filter(|_| !self.demands.is_empty()) {
-            let patterns = self.demands.iter().filter(|demand| demand.0 == place).map(|demand| &demand.1);
-            let count = patterns.clone().count();
-            let best = patterns.filter_map(|pattern| fit(place, pattern)).min();
-            turn.push(if count == 0 { Fit::Unasked } else { best? });
+        for place in order.iter().filter(|_| !self.0.is_empty()) {
+            let own = self.0.iter().find(|own| own.0 == *place);
+            turn.push(own.map_or(Some(Fit::Unasked), |own| own.1)?);
             // After a choice of values OPA looks no further.
-            if count > 1 && best != Some(Fit::Defined) {
+            if own.is_some_and(|own| own.2) {
                 break;
             }
         }
@@ -99,6 +107,7 @@ impl Entry {
 }
 
 impl Place {
+    /// Its value, and the parts of that value for each set of dividers.
     fn views(&self, roots: &[Value]) -> Option<Vec<Value>> {
         let value = match self.root {
             Root::Input => self.path.iter().try_fold(roots.first()?, at)?,
@@ -120,7 +129,10 @@ impl Pattern {
                 (wanted == value).then_some(Fit::Value(view, true, 0))
             }
             Self::Scalar(wanted) => {
-                let turn = entries(value).iter().position(|entry| entry.1 == wanted)?;
+                let turn = match array(value) {
+                    Ok(items) => items.iter().position(|item| item == wanted)?,
+                    Err(_) => entries(value).iter().position(|entry| entry.1 == wanted)?,
+                };
                 Some(Fit::Value(view, true, turn as u64))
             }
             Self::Array(wanted) => {

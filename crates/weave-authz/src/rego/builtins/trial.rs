@@ -6,7 +6,7 @@ use regorus::Value;
 
 use super::{
     Answer, Fault,
-    index::{Fit, Index},
+    index::{Fit, Fits, Index},
     number, require,
     value::{array, text},
 };
@@ -52,8 +52,9 @@ impl Trials {
 
 impl Trial {
     fn new(index: &Index, roots: &[Value]) -> Self {
-        let views = index.views(roots);
-        let courses = index.orders.iter().map(|order| Course::new(index, order, &views)).collect();
+        let clauses = 0..index.entries.len();
+        let fitting = Vec::from_iter(clauses.filter_map(|clause| Some((index.fits(clause, roots)?, clause))));
+        let courses = index.orders.iter().map(|order| Course::new(index, order, &fitting)).collect();
         Self { courses, held: Vec::new(), value: None }
     }
 
@@ -79,10 +80,9 @@ impl Trial {
 }
 
 impl Course {
-    fn new(index: &Index, order: &[usize], views: &[Vec<Value>]) -> Self {
-        let mut turns: Vec<(Vec<Fit>, usize)> = (0..index.entries.len())
-            .filter_map(|clause| Some((index.turn(clause, order, views)?, clause)))
-            .collect();
+    fn new(index: &Index, order: &[usize], fitting: &[(Fits, usize)]) -> Self {
+        let mut turns: Vec<(Vec<Fit>, usize)> =
+            fitting.iter().filter_map(|(fits, clause)| Some((fits.turn(order)?, *clause))).collect();
         turns.sort_unstable();
         // A definition is tried whole at the turn of its earliest clause.
         let definition = |clause: usize| index.entries[clause].definition;

@@ -79,6 +79,17 @@ impl Body {
         keys.filter_map(|(_, key)| self.code_of(key).cloned()).collect()
     }
 
+    /// Gives a variable of the head, if it has no value yet, the key that is asked for.
+    pub(super) fn assume(&mut self, term: &Term) {
+        if let Term::Var(name) = term
+            && let [expected] = &self.expected_of(name)[..]
+            && self.code_of(name).is_none()
+            && self.may_bind(name)
+        {
+            self.define(name, expected.clone());
+        }
+    }
+
     pub(super) fn steps(&self) -> &[Statement] {
         &self.steps
     }
@@ -184,6 +195,15 @@ impl Compiler<'_> {
                 }
             }
             if steps.len() == count {
+                for (step, (variable, span)) in steps.iter().zip(&blocked) {
+                    if matches!(&step.condition, Condition::Unify(Term::Var(own), Term::Comprehension(..)) if own == variable)
+                        && !body.outer.contains(variable)
+                    {
+                        return Err(span
+                            .error(format!("`{variable}` is used in the comprehension that defines it"))
+                            .into());
+                    }
+                }
                 let outer = blocked.iter().find(|(variable, _)| body.outer.contains(variable));
                 let named = blocked.iter().find(|(variable, _)| !variable.starts_with('$'));
                 let (variable, span) = outer.or(named).unwrap_or(&blocked[0]);

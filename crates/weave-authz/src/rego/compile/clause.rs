@@ -7,6 +7,9 @@ use super::{
 };
 use crate::rego::syntax::{Clause, Condition, Rule, Shape, Statement, Term};
 
+/// The start of the variables for the arguments. Matching them is no statement of the policy's.
+pub(super) const ARGUMENT: &str = "$a";
+
 /// A clause whose statements are written, and can still be added to.
 pub(super) struct Draft<'a> {
     pub(super) rule: &'a Rule,
@@ -43,8 +46,8 @@ impl<'a> Compiler<'a> {
         let unify = |left, right| Statement::new(clause.span.clone(), Condition::Unify(left, right));
         let arguments = Vec::from_iter(
             parameters(rule.parameters.len()).iter().chain(asked).enumerate().map(|(index, code)| {
-                body.define(&format!("$a{index}"), code.clone());
-                Term::Var(format!("$a{index}"))
+                body.define(&format!("{ARGUMENT}{index}"), code.clone());
+                Term::Var(format!("{ARGUMENT}{index}"))
             }),
         );
         let mut head = Vec::from_iter(above.iter().map(|key| Term::string(key)));

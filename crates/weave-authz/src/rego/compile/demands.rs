@@ -2,11 +2,11 @@
 //!
 //! OPA first gives each nested reference a statement of its own, so even an operand of a negated call counts.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use regorus::Value;
 
-use super::{Compiler, expand::builtin_name};
+use super::{Compiler, clause::ARGUMENT, expand::builtin_name};
 use crate::rego::{
     builtins::{
         self,
@@ -70,12 +70,16 @@ impl Compiler<'_> {
         steps: &[Statement],
         parameters: &[Term],
         places: &mut Places,
-    ) -> Vec<(usize, Pattern)> {
+    ) -> BTreeMap<usize, Vec<Pattern>> {
         let (demands, constants, variables) = Default::default();
         let mut reader = Reader { compiler: self, places, parameters, demands, constants, variables };
         steps.iter().filter(|step| step.replacements.is_empty()).for_each(|step| reader.statement(step));
-        let pattern = |demand| if let Demand::Pattern(pattern) = demand { pattern } else { Pattern::Defined };
-        reader.demands.into_iter().map(|(place, demand)| (place, pattern(demand))).collect()
+        let mut patterns = BTreeMap::<_, Vec<_>>::new();
+        for (place, demand) in reader.demands {
+            let pattern = if let Demand::Pattern(pattern) = demand { pattern } else { Pattern::Defined };
+            patterns.entry(place).or_default().push(pattern);
+        }
+        patterns
     }
 }
 
@@ -84,6 +88,7 @@ impl Reader<'_> {
         let (name, terms) = match &step.condition {
             Condition::Test(Term::Call(function, terms)) => (builtin_name(function), Vec::from_iter(terms)),
             Condition::Test(term) => ("test", vec![term]),
+            Condition::Unify(_, Term::Var(name)) if name.starts_with(ARGUMENT) => return,
             Condition::Unify(left, right) => ("equal", vec![left, right]),
             _ => return,
         };
@@ -186,9 +191,13 @@ impl Reader<'_> {
             Operand::Collection(_, all) => all,
             _ => Vec::new(),
         };
-        for choice in choices {
-            self.add(&place, demand_for(&choice).unwrap_or(Demand::Pattern(Pattern::Defined)));
-        }
+        let mut demands =
+            choices.iter().map(|it| demand_for(it).unwrap_or(Demand::Pattern(Pattern::Defined)));
+        let (first, index) = (demands.next()?, self.index_of(&place));
+        self.add(&place, first.clone());
+        // A list may be long, and a repeat further down it changes nothing.
+        self.places.mentions[index].count += demands.len();
+        self.demands.extend(demands.filter(|demand| *demand != first).map(|demand| (index, demand)));
         Some(())
     }
 

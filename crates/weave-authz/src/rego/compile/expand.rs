@@ -9,6 +9,8 @@ impl Compiler<'_> {
         for written in body {
             let mut statement = Statement::new(written.span.clone(), written.condition.clone());
             let mut replacements = written.replacements.clone();
+            // The calls in all the values come before the references in any.
+            replacements.iter_mut().for_each(|(_, value)| self.hoist(value, &statement, &mut steps));
             for (_, value) in &mut replacements {
                 if !matches!(value, Term::Value(_) | Term::Var(_) | Term::Function(_)) {
                     self.set_apart(value, &statement, &mut steps);

@@ -68,16 +68,17 @@ pub(super) fn roots(index: &Index, arity: usize) -> String {
 
 /// For each clause, a key that sorts it as OPA most often tries it: the least demanding definition first.
 pub(super) fn usual_turns(index: &Index) -> Vec<impl Ord + use<>> {
-    let fit = |place: usize, pattern: &Pattern| {
-        Some(match pattern {
+    let best = |place: usize, patterns: &[Pattern]| {
+        let fits = patterns.iter().map(|pattern| match pattern {
             Pattern::Defined => Fit::Defined,
             Pattern::Scalar(_) => Fit::Value(0, true, 0),
             Pattern::Array(_) => Fit::Value(index.places[place].dividers.len(), false, 0),
-        })
+        });
+        fits.min()
     };
     let definitions = index.entries.chunk_by(|a, b| a.definition == b.definition);
     let turns = definitions.flat_map(|clauses| {
-        let earliest = clauses.iter().map(|entry| entry.turn(&index.orders[0], fit)).min();
+        let earliest = clauses.iter().map(|entry| entry.fits(best).turn(&index.orders[0])).min();
         std::iter::repeat_n(earliest, clauses.len())
     });
     turns.collect()

@@ -57,6 +57,9 @@ impl Compiler<'_> {
             [left @ Term::Comprehension(..), right @ Term::Ref(..)] => [right, left],
             _ => sides,
         };
+        if matches!(second, Term::Comprehension(..)) {
+            body.assume(first);
+        }
         let is_value = match first {
             Term::Ref(head, path) => !matches!(**head, Term::Data) || self.reaches_rules(path),
             Term::Var(name) => body.code_of(name).is_some(),

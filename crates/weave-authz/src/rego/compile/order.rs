@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use super::expand::builtin_name;
 use crate::rego::{
     builtins::{self, is_scalar},
     syntax::{Function, Shape, Term},
@@ -52,6 +53,9 @@ fn rank(term: &Term) -> (u8, String) {
     };
     match term {
         Term::Value(value) if is_scalar(value) => (0, String::new()),
+        Term::Call(function, _) if builtin_name(function) == "internal.template_string" => {
+            (0, "$".to_owned())
+        }
         // Declared variables are numbered first, then those that the compiler makes.
         Term::Var(name) | Term::Name(name, _) => match name.split_once('#') {
             Some((_, number)) => (1, format!("#{number:0>7}")),

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::rego::{
     policy::Node,
-    syntax::{Rule, Span},
+    syntax::{Rule, Span, Term},
 };
 
 /// regorus remembers a rule's value but no function's. So once a decision has spent this many turns of
@@ -123,6 +123,10 @@ impl<'a> Compiler<'a> {
             }
             let value = results.pop().unwrap_or_default();
             let code = match (results.join(", "), rule.is_member) {
+                // regorus would stop at the first solution for a literal, and OPA does not.
+                (keys, _) if keys.is_empty() && matches!(rule.clauses[0].value, Term::Value(_)) => {
+                    format!("[{value}][0]")
+                }
                 (keys, _) if keys.is_empty() => value,
                 (keys, true) => format!("[[{keys}], {{{value}}}, true]"),
                 (keys, false) => format!("[[{keys}], {value}, false]"),

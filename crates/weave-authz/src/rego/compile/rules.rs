@@ -84,7 +84,9 @@ impl<'a> Compiler<'a> {
         let mut node = &self.policy.root;
         for (taken, segment) in path.iter().enumerate() {
             let Some(key) = segment.as_str().filter(|_| node.rules.is_empty()) else {
-                return (Some(node), taken);
+                // Only a string names a rule or a package.
+                let leads_away = node.rules.is_empty() && matches!(segment, Term::Value(_));
+                return if leads_away { (None, 0) } else { (Some(node), taken) };
             };
             let Some(child) = node.children.get(key) else { return (None, 0) };
             node = child;

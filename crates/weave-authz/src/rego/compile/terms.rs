@@ -86,15 +86,7 @@ impl Compiler<'_> {
         let keys =
             rest.iter().map(|key| self.lift_one(body, key, is_apart, at)).collect::<Emitted<Vec<_>>>()?;
         // A key that the rule is asked for is looked up, not searched for.
-        for key in &keys {
-            if let Term::Var(name) = key
-                && let [expected] = &body.expected_of(name)[..]
-                && body.code_of(name).is_none()
-                && body.may_bind(name)
-            {
-                body.define(name, expected.clone());
-            }
-        }
+        keys.iter().for_each(|key| body.assume(key));
         if may_fail && let Some(part) = self.narrowed(body, path, &keys, at)? {
             code = part;
         }

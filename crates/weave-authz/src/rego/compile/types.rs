@@ -87,7 +87,7 @@ impl Checker<'_> {
                     self.terms([domain, key, value], scope, span)?;
                     self.body(body, &mut scope.clone())?;
                 }
-                Condition::Not(body) => self.body(body, &mut scope.clone())?,
+                // OPA does not check the body of a `not`.
                 _ => {}
             }
         }

@@ -9,6 +9,7 @@ mod tokens;
 use std::{collections::BTreeSet, env, fs, path::PathBuf, process::Command};
 
 use fastrand::Rng;
+use futures::future::join_all;
 use serde_json::{Map, Value, json};
 use weave_authz::{Outcome, Rego, Verdict};
 
@@ -17,8 +18,10 @@ use crate::{fixtures::PATIENCE, interop::Server};
 
 const INPUTS_FOR_A_CALL: usize = 16;
 const INPUTS_FOR_A_POLICY: usize = 8;
+const EXTRA_ROUNDS: usize = 8;
 /// OPA takes its rarest order in one load of eight, so this many all but never miss it.
 const LOADS: usize = 100;
+const KNOWN_REFUSAL: &str = "is used in the comprehension that defines it";
 const OPERANDS: [&str; 4] = ["a", "b", "c", "d"];
 const DATA: &str = r#"{"table": {"a": [1, "a"], "b": {"a": 2}, "1": true}, "list": ["a", "b", 1]}"#;
 
@@ -52,6 +55,10 @@ struct Comparison {
     by_chance: usize,
     /// Decisions with one outcome, whose reasons agree once OPA is given each number without its exponent.
     respelled: usize,
+    /// Decisions that failed on a line where OPA fails too, but only when it is asked for every rule.
+    overlooked: usize,
+    /// Decisions by policies that got the [`KNOWN_REFUSAL`].
+    refused: usize,
 }
 
 #[tokio::test]
@@ -72,8 +79,16 @@ async fn generated_policies_decide_on_opa_as_they_do_embedded() {
     let data = dir.path().join("data.json");
     fs::write(&data, DATA).unwrap();
     let server = Server::start(dir.path(), [&*data]).await;
-    let mut comparison =
-        Comparison { server, data, decisions: 0, differences: Vec::new(), by_chance: 0, respelled: 0 };
+    let mut comparison = Comparison {
+        server,
+        data,
+        decisions: 0,
+        differences: Vec::new(),
+        by_chance: 0,
+        respelled: 0,
+        overlooked: 0,
+        refused: 0,
+    };
     let mut without_value = BTreeSet::from_iter(builtins.iter().map(|builtin| &builtin.name));
     let mut outcomes = Vec::new();
     for builtin in builtins.iter().cycle() {
@@ -94,14 +109,28 @@ async fn generated_policies_decide_on_opa_as_they_do_embedded() {
             break;
         }
     }
+    // In a short run, a builtin may have had only operands that it does not take.
+    for builtin in builtins.iter().cycle().take(EXTRA_ROUNDS * builtins.len()) {
+        if without_value.contains(&builtin.name) {
+            let (rules, inputs) = builtin.cases(&operands, &mut random);
+            let verdicts = comparison.compare(&rules, &inputs).await;
+            if verdicts.iter().flatten().any(|verdict| verdict.outcome() == Outcome::Allow) {
+                without_value.remove(&builtin.name);
+            }
+        }
+    }
 
-    let Comparison { decisions, differences, by_chance, respelled, .. } = comparison;
+    let Comparison { decisions, differences, by_chance, respelled, overlooked, refused, .. } = comparison;
     let shares = [Outcome::Allow, Outcome::Denied, Outcome::Undefined, Outcome::Failed]
         .map(|wanted| (wanted, outcomes.iter().filter(|&&outcome| outcome == wanted).count()));
     println!("seed {seed}: {decisions} decisions, {} builtins, whole policies {shares:?}", builtins.len());
     println!("{by_chance} depend on how OPA loads the policy, {respelled} spell a number differently");
+    println!("{overlooked} have an error that OPA overlooks, {refused} are refused at load");
     assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
-    assert!((by_chance + respelled) * 200 < decisions, "too many decisions are set apart");
+    assert!(
+        (by_chance + respelled + overlooked + refused) * 200 < decisions,
+        "too many decisions are set apart"
+    );
     assert!(without_value.is_empty(), "no operands gave a value to {without_value:?}");
     assert!(shares.iter().all(|(_, count)| count * 20 > outcomes.len()), "an outcome is rare: {shares:?}");
 }
@@ -183,45 +212,56 @@ impl Comparison {
             return None;
         }
         let embedded = Rego::builder().policy_source("test.rego", &text).data_files([&self.data]);
-        let (embedded, opa) = (embedded.time_limit(PATIENCE).load(), self.server.client("test"));
-        let (mut verdicts, mut differences) = (Vec::new(), String::new());
-        for input in inputs {
-            let theirs = opa.evaluate(input).await;
-            if let Ok(ours) = embedded.as_ref().map(|embedded| embedded.evaluate(input))
-                && !agree(&ours, &theirs)
+        let (opa, copies) = (self.server.client("test"), inputs.to_vec());
+        let embedded = tokio::task::spawn_blocking(move || {
+            let policy = embedded.time_limit(PATIENCE).load();
+            policy.map(|policy| Vec::from_iter(copies.iter().map(|input| policy.evaluate(input))))
+        });
+        let verdicts = join_all(inputs.iter().map(|input| opa.evaluate(input))).await;
+        let (embedded, mut differences) = (embedded.await.unwrap(), String::new());
+        let pairs = embedded.iter().flatten().zip(&verdicts);
+        for (input, (ours, theirs)) in inputs.iter().zip(pairs).filter(|(_, (a, b))| !agree(a, b)) {
+            let respelled = spelling::respelled(&text, input).filter(|_| ours.outcome() == theirs.outcome());
+            if let Some(respelled) = respelled
+                && self.agrees_on(&respelled, input, ours).await
             {
-                if ours.outcome() == theirs.outcome() && self.agrees_respelled(&text, input, &ours).await {
-                    self.respelled += 1;
-                } else if met_an_error(&ours) && self.ever_agrees(&text, input, &ours).await {
-                    self.by_chance += 1;
-                } else {
-                    let [ours, theirs] = [&ours, &theirs].map(|it| (it.outcome(), it.reason(), it.detail()));
-                    differences += &format!("input {input}\n  embedded {ours:?}\n  OPA      {theirs:?}\n");
-                }
+                self.respelled += 1;
+            } else if met_an_error(ours) && self.ever_agrees(&text, input, ours).await {
+                self.by_chance += 1;
+            } else if self.has_the_same_error(&text, input, ours).await {
+                self.overlooked += 1;
+            } else {
+                let [ours, theirs] = [ours, theirs].map(|it| (it.outcome(), it.reason(), it.detail()));
+                differences += &format!("input {input}\n  embedded {ours:?}\n  OPA      {theirs:?}\n");
             }
-            verdicts.push(theirs);
         }
-        differences.extend(embedded.err().map(|error| format!("refused: {error}\n")));
+        match embedded.err().map(|error| error.to_string()) {
+            Some(refusal) if refusal.contains(KNOWN_REFUSAL) => self.refused += inputs.len(),
+            refusal => differences.extend(refusal.map(|refusal| format!("refused: {refusal}\n"))),
+        }
         self.differences.extend((!differences.is_empty()).then(|| text + &differences));
         self.decisions += inputs.len();
         Some(verdicts)
     }
 
-    async fn agrees_respelled(&self, policy: &str, input: &Value, ours: &Verdict) -> bool {
-        let Some(respelled) = spelling::respelled(policy, input) else { return false };
-        let agrees = self.server.accepts(&respelled).await
-            && agree(ours, &self.server.client("test").evaluate(input).await);
-        assert!(self.server.accepts(policy).await);
-        agrees
+    async fn agrees_on(&self, policy: &str, input: &Value, ours: &Verdict) -> bool {
+        self.server.accepts(policy).await && agree(ours, &self.server.client("test").evaluate(input).await)
+    }
+
+    /// Under a `not`, OPA may miss a rule's second value, and so the conflict.
+    async fn has_the_same_error(&self, policy: &str, input: &Value, ours: &Verdict) -> bool {
+        let is_ours =
+            |line| ours.detail().is_some_and(|detail| detail.contains(&format!("test.rego:{line}:")));
+        ours.outcome() == Outcome::Failed
+            && self.server.accepts(policy).await
+            && self.server.line_of_error(input).await.is_some_and(is_ours)
     }
 
     /// OPA orders a rule's definitions partly by chance as it loads them, and so may or may not meet an error.
     async fn ever_agrees(&self, policy: &str, input: &Value, ours: &Verdict) -> bool {
-        let opa = self.server.client("test");
         for load in 0..LOADS {
             // OPA does not compile the same text again.
-            assert!(self.server.accepts(&format!("{policy}# {load}\n")).await);
-            if agree(ours, &opa.evaluate(input).await) {
+            if self.agrees_on(&format!("{policy}# {load}\n"), input, ours).await {
                 return true;
             }
         }

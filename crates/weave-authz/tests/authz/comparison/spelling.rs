@@ -6,7 +6,9 @@ use weave_authz::Rego;
 /// `policy` with `input` written into it, and each number that has an exponent spelled as the embedded engine
 /// shows it. `None` if there is no such number.
 pub(super) fn respelled(policy: &str, input: &Value) -> Option<String> {
-    let whole = format!("{}\ngiven_input := {input}\n", policy.replace("input.", "given_input."));
+    // `object.get` hides from OPA's checker which keys the input lacks.
+    let rules = policy.replace("input.", "given_input.");
+    let whole = format!("{rules}\ngiven_input := object.get({{0: {input}}}, 0, 0)\n");
     let speller = "package test\nreason := json.marshal(to_number(input))";
     let speller = Rego::builder().policy_source("test.rego", speller).load().unwrap();
     let is_boundary = |c: char| !c.is_alphanumeric() && !".+-\\".contains(c);
