@@ -76,9 +76,10 @@ impl Server {
             && query.send().await.unwrap().status().is_success()
     }
 
-    /// The line of the error that OPA meets when it is asked for every rule of the package `test`.
-    pub(crate) async fn line_of_error(&self, input: &Value) -> Option<u64> {
-        let request = self.http.post(format!("{}/v1/data/test?strict-builtin-errors=true", self.endpoint));
+    /// The line of the error that OPA meets when it is asked for one rule of the package `test`.
+    pub(crate) async fn line_of_error(&self, rule: &str, input: &Value) -> Option<u64> {
+        let request =
+            self.http.post(format!("{}/v1/data/test/{rule}?strict-builtin-errors=true", self.endpoint));
         let reply =
             request.body(json!({"input": input}).to_string()).send().await.ok()?.bytes().await.ok()?;
         serde_json::from_slice::<Value>(&reply).ok()?["errors"][0]["location"]["row"].as_u64()

@@ -55,7 +55,7 @@ struct Comparison {
     by_chance: usize,
     /// Decisions with one outcome, whose reasons agree once OPA is given each number without its exponent.
     respelled: usize,
-    /// Decisions that failed on a line where OPA fails too, but only when it is asked for every rule.
+    /// Decisions that failed on a line where OPA fails too, but only when it is asked for that line's rule alone.
     overlooked: usize,
     /// Decisions by policies that got the [`KNOWN_REFUSAL`].
     refused: usize,
@@ -250,11 +250,12 @@ impl Comparison {
 
     /// Under a `not`, OPA may miss a rule's second value, and so the conflict.
     async fn has_the_same_error(&self, policy: &str, input: &Value, ours: &Verdict) -> bool {
-        let is_ours =
-            |line| ours.detail().is_some_and(|detail| detail.contains(&format!("test.rego:{line}:")));
+        let place = ours.detail().and_then(|detail| detail.split_once("test.rego:")?.1.split(':').next());
+        let Some(line) = place.and_then(|line| line.parse::<usize>().ok()) else { return false };
+        let rule = policy.lines().nth(line - 1).and_then(|text| text.split_whitespace().next());
         ours.outcome() == Outcome::Failed
             && self.server.accepts(policy).await
-            && self.server.line_of_error(input).await.is_some_and(is_ours)
+            && self.server.line_of_error(rule.unwrap_or_default(), input).await == Some(line as u64)
     }
 
     /// OPA orders a rule's definitions partly by chance as it loads them, and so may or may not meet an error.

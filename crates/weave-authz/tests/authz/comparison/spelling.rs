@@ -8,6 +8,8 @@ use weave_authz::Rego;
 pub(super) fn respelled(policy: &str, input: &Value) -> Option<String> {
     // `object.get` hides from OPA's checker which keys the input lacks.
     let rules = policy.replace("input.", "given_input.");
+    // OPA reads no byte order mark inside a policy.
+    let input = input.to_string().replace('\u{feff}', "\\ufeff");
     let whole = format!("{rules}\ngiven_input := object.get({{0: {input}}}, 0, 0)\n");
     let speller = "package test\nreason := json.marshal(to_number(input))";
     let speller = Rego::builder().policy_source("test.rego", speller).load().unwrap();
