@@ -69,11 +69,16 @@ impl Server {
 
     /// Puts `policy` in the place of the last one that was accepted.
     pub(crate) async fn accepts(&self, policy: &str) -> bool {
+        self.try_to_load(policy).await.expect("OPA crashed")
+    }
+
+    /// `None` if OPA's compiler crashes on it.
+    pub(crate) async fn try_to_load(&self, policy: &str) -> Option<bool> {
         let request = self.http.put(format!("{}/v1/policies/test.rego", self.endpoint));
         // OPA compiles it a second time, and its check of types does not always come out the same.
         let query = self.http.get(format!("{}/v1/data/nothing", self.endpoint));
-        request.body(policy.to_owned()).send().await.unwrap().status().is_success()
-            && query.send().await.unwrap().status().is_success()
+        let is_stored = request.body(policy.to_owned()).send().await.ok()?.status().is_success();
+        Some(is_stored && query.send().await.unwrap().status().is_success())
     }
 
     /// The line of the error that OPA meets when it is asked for one rule of the package `test`.

@@ -208,7 +208,12 @@ impl Comparison {
     /// OPA's verdicts, unless it refuses the policy.
     async fn compare(&mut self, rules: &str, inputs: &[Value]) -> Option<Vec<Verdict>> {
         let text = format!("package test\n{rules}\n");
-        if !self.server.accepts(&text).await {
+        let is_loaded = self.server.try_to_load(&text).await;
+        if is_loaded.is_none() {
+            // The crash may have left its store locked.
+            self.server = Server::start(self.data.parent().unwrap(), [&*self.data]).await;
+        }
+        if is_loaded != Some(true) {
             return None;
         }
         let embedded = Rego::builder().policy_source("test.rego", &text).data_files([&self.data]);
