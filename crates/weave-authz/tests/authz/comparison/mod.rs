@@ -59,6 +59,8 @@ struct Comparison {
     overlooked: usize,
     /// Decisions by policies that got the [`KNOWN_REFUSAL`].
     refused: usize,
+    /// Decisions of any kind that one engine allows and the other does not.
+    opposed: usize,
 }
 
 #[tokio::test]
@@ -88,6 +90,7 @@ async fn generated_policies_decide_on_opa_as_they_do_embedded() {
         respelled: 0,
         overlooked: 0,
         refused: 0,
+        opposed: 0,
     };
     let mut without_value = BTreeSet::from_iter(builtins.iter().map(|builtin| &builtin.name));
     let mut outcomes = Vec::new();
@@ -120,6 +123,7 @@ async fn generated_policies_decide_on_opa_as_they_do_embedded() {
         }
     }
 
+    println!("{} are allowed by only one engine", comparison.opposed);
     let Comparison { decisions, differences, by_chance, respelled, overlooked, refused, .. } = comparison;
     let shares = [Outcome::Allow, Outcome::Denied, Outcome::Undefined, Outcome::Failed]
         .map(|wanted| (wanted, outcomes.iter().filter(|&&outcome| outcome == wanted).count()));
@@ -226,6 +230,8 @@ impl Comparison {
         let (embedded, mut differences) = (embedded.await.unwrap(), String::new());
         let pairs = embedded.iter().flatten().zip(&verdicts);
         for (input, (ours, theirs)) in inputs.iter().zip(pairs).filter(|(_, (a, b))| !agree(a, b)) {
+            let allows = |verdict: &Verdict| verdict.outcome() == Outcome::Allow;
+            self.opposed += usize::from(allows(ours) != allows(theirs));
             let respelled = spelling::respelled(&text, input).filter(|_| ours.outcome() == theirs.outcome());
             if let Some(respelled) = respelled
                 && self.agrees_on(&respelled, input, ours).await
