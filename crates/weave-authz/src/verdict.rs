@@ -20,7 +20,6 @@ pub(crate) enum Obstacle {
     /// It is away or ran out of time, so a later try may succeed.
     Outage,
     /// Other slow decisions were ahead of this one.
-    #[cfg_attr(not(feature = "rego"), expect(dead_code))]
     Busy,
     /// It has no answer for this input until somebody changes it.
     PolicyError,
