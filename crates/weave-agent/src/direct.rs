@@ -2,23 +2,13 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use reqwest::{Client, ClientBuilder, StatusCode, Url, redirect};
-use weave_tasks::Delivery;
+use reqwest::{Client, ClientBuilder, Url, redirect};
 
 /// A client that goes only where it is sent. A proxy or a redirect would choose the address in our place.
 pub(crate) fn client(is_https: bool) -> ClientBuilder {
     let builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
     // Loading the system's roots fails in an image that has none.
     if is_https { builder } else { builder.tls_certs_only([]) }
-}
-
-/// What a webhook's answer says of the post.
-pub(crate) fn delivery(status: StatusCode) -> Delivery {
-    match status.as_u16() {
-        200..300 => Delivery::Done,
-        408 | 429 | 500..600 => Delivery::Failed(format!("HTTP {status}")),
-        _ => Delivery::Refused(format!("HTTP {status}")),
-    }
 }
 
 /// Whether nobody on the network can read a request to `url`, and it holds no password.

@@ -8,7 +8,7 @@ use weave_a2a::{Client, Error, ErrorKind, ListTasks, TaskId};
 use weave_id::SpiffeId;
 use weave_tasks::Child;
 
-use super::{Outbound, child::REQUEST_TIMEOUT};
+use super::{Outbound, Shared, child::REQUEST_TIMEOUT};
 use crate::{
     CHAIN_EXTENSION,
     delegation::{Behalf, task_alias},
@@ -48,7 +48,7 @@ impl Outbound {
         let (target, client) = (route.target.clone(), self.guarded(route));
         let task = if child.is_named() {
             child.task.clone()
-        } else if self.honours_keys(&target, &client).await? {
+        } else if self.0.is_built_on_weave(&target, &client).await? {
             task_alias(&child.key, behalf.chain.first())
         } else {
             task_with_message(&client, &child.key).await?
@@ -58,11 +58,12 @@ impl Outbound {
         self.0.subjects.remember_chain(&target, &task, stored);
         client.cancel_task(task).await.map(drop)
     }
+}
 
-    /// Whether the agent is built on Weave, and so finds a send by its idempotency key.
-    pub(super) async fn honours_keys(&self, agent: &SpiffeId, client: &Client) -> Result<bool, Error> {
-        Ok(self.0.roster.external(agent).is_none()
-            && client.card().await?.extension(CHAIN_EXTENSION).is_some())
+impl Shared {
+    /// Whether the agent is built on Weave, and so reads chains and finds a send by its idempotency key.
+    pub(super) async fn is_built_on_weave(&self, agent: &SpiffeId, client: &Client) -> Result<bool, Error> {
+        Ok(self.roster.external(agent).is_none() && client.card().await?.extension(CHAIN_EXTENSION).is_some())
     }
 }
 

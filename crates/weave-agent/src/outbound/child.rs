@@ -139,7 +139,7 @@ impl Prepared {
     /// `sent` is the child of a send that an earlier run made, whose outcome was not recorded.
     async fn open(&self, client: &Client, key: &str, sent: Option<&Child>) -> Result<Opened, CallError> {
         if let Some(sent) = sent
-            && !self.outbound.honours_keys(&self.route.target, client).await?
+            && !self.outbound.0.is_built_on_weave(&self.route.target, client).await?
         {
             return Ok(Box::pin(find_again(client, sent)).await?);
         }

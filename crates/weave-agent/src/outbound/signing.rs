@@ -56,8 +56,7 @@ impl Guard {
         rights: Option<Rights>,
     ) -> Result<Response, Error> {
         let Some(rights) = rights else { return remote.handle(call, request).await };
-        let is_external = self.outbound.roster.external(&self.route.target).is_some();
-        if is_external || Client::new(remote.clone()).card().await?.extension(CHAIN_EXTENSION).is_none() {
+        if !self.outbound.is_built_on_weave(&self.route.target, &Client::new(remote.clone())).await? {
             self.acting.confirm().await?;
             return self.send_to(Callee::Other, remote, call, request).await;
         }

@@ -80,7 +80,14 @@ impl Webhooks for HttpWebhooks {
                 false => Delivery::Failed(refusal.to_string()),
             };
         }
-        self.post(&notification).await.map_or_else(|outcome| outcome, crate::direct::delivery)
+        match self.post(&notification).await {
+            Ok(status) if status.is_success() => Delivery::Done,
+            Ok(status) if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
+                Delivery::Failed(format!("HTTP {status}"))
+            }
+            Ok(status) => Delivery::Refused(format!("HTTP {status}")),
+            Err(outcome) => outcome,
+        }
     }
 }
 
