@@ -14,7 +14,11 @@ use crate::{Child, Executor, RunError, child::Cancel, hold::Hold, log::Head};
 const LONGEST_EFFORT: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// The child can be approved from the moment that its agent is back, so the pauses stay short.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// Each try is a write, so an engine with many undelivered cancels spaces them out.
+const SPACING: Duration = Duration::from_millis(10);
+/// The most that a callee's `Retry-After`, or the spacing, can put a try off.
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
 /// A send may arrive after its cancel. The pause doubles at each miss, so these take about a minute.
 const MAX_MISSES: u8 = 7;
 
@@ -72,7 +76,13 @@ impl<E: Executor> Engine<E> {
         if cancel.next_try == cancel.since && error.kind() != ErrorKind::TaskNotFound {
             tracing::warn!(?child, %error, "a child task is not canceled yet; the cancel is kept");
         }
-        (child, cancel.after(&error))
+        (child, cancel.after(&error).map(|cancel| self.spaced(cancel)))
+    }
+
+    fn spaced(&self, cancel: Cancel) -> Cancel {
+        let (mut free_from, now) = (self.0.cancels_free_from.lock(), Timestamp::now());
+        *free_from = free_from.max(now).after(SPACING).min(now.after(LONGEST_DELAY));
+        Cancel { next_try: cancel.next_try.max(*free_from), ..cancel }
     }
 }
 
@@ -88,9 +98,24 @@ impl Cancel {
             }
             // A denial too, since policy may be mended or a suspension lifted.
             _ => {
-                (age / 100).max(error.retry_after().unwrap_or_default()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+                let asked = error.retry_after().unwrap_or_default().min(LONGEST_DELAY);
+                (age / 100).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).max(asked)
             }
         };
         Some(Self { next_try: now.after(pause), ..self })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cancel_is_tried_within_two_seconds_however_long_it_has_failed() {
+        let three_days_ago = Timestamp::from_unix_millis(Timestamp::now().unix_millis() - 3 * 86_400_000);
+        for kind in [ErrorKind::Unreachable, ErrorKind::PermissionDenied] {
+            let next = Cancel::due(three_days_ago).after(&Error::new(kind, "no"));
+            assert!(next.is_some_and(|next| next.next_try.remaining() <= Duration::from_secs(2)));
+        }
     }
 }

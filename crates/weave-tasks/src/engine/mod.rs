@@ -52,6 +52,8 @@ struct Shared<E> {
     closed: CancellationToken,
     /// The runs that no other engine could take over.
     pinned: TaskTracker,
+    /// From when there is room for one more try of a cancel.
+    cancels_free_from: parking_lot::Mutex<weave_a2a::Timestamp>,
 }
 
 /// How a task began.
@@ -81,6 +83,7 @@ impl<E: Executor> Engine<E> {
             handing_over: halted.child_token(),
             closed: halted.child_token(),
             pinned: TaskTracker::new(),
+            cancels_free_from: Default::default(),
             tasks: Arc::new(Tasks {
                 log,
                 limits,
