@@ -73,12 +73,15 @@ impl Executor for Capable {
         origin: &Origin,
         child: &Child,
     ) -> Result<(), weave_a2a::Error> {
+        let (outbound, delegation) = (&self.services.outbound, Memo::of(origin)?.delegation);
+        let caller = owner.parse().map_err(weave_a2a::Error::internal)?;
         match &self.sidecar {
-            Some(sidecar) if child.agent == UPSTREAM => sidecar.cancel(&child.task).await,
+            Some(sidecar) if child.agent == UPSTREAM => {
+                let context = origin.message.context_id.clone().unwrap_or_default();
+                sidecar.cancel(&child.task, &context, &caller, &delegation.behalf).await
+            }
             _ => {
-                let (outbound, caller) =
-                    (&self.services.outbound, owner.parse().map_err(weave_a2a::Error::internal)?);
-                let behalf = Memo::of(origin)?.delegation.onward_behalf(&caller, outbound.id());
+                let behalf = delegation.onward_behalf(&caller, outbound.id());
                 Scope::of_origin(origin).around(outbound.cancel_child(child, behalf)).await
             }
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::time::timeout;
-use weave_a2a::{Client, Error, ErrorKind, ListTasks, TaskId};
+use weave_a2a::{Client, Error, ErrorKind, ListTasks, Task, TaskId};
 use weave_id::SpiffeId;
 use weave_tasks::Child;
 
@@ -51,7 +51,7 @@ impl Outbound {
         } else if self.0.is_built_on_weave(&target, &client).await? {
             task_alias(&child.key, behalf.chain.first())
         } else {
-            task_with_message(&client, &child.key).await?
+            task_with_message(&client, &child.key).await?.id
         };
         let arguments = child.arguments.clone().unwrap_or_default();
         let stored = Subject { action: child.action.as_str().into(), arguments, behalf };
@@ -68,7 +68,7 @@ impl Shared {
 }
 
 /// A call's message has its key for an ID, and most agents keep that message in the task's history.
-pub(super) async fn task_with_message(client: &Client, message_id: &str) -> Result<TaskId, Error> {
+pub(crate) async fn task_with_message(client: &Client, message_id: &str) -> Result<Task, Error> {
     use ErrorKind::{ConnectionLost, RateLimited, Unavailable, Unreachable, Untrusted};
     let mut list = ListTasks::default();
     (list.page_size, list.history_length) = (Some(100), Some(i32::MAX));
@@ -87,7 +87,7 @@ pub(super) async fn task_with_message(client: &Client, message_id: &str) -> Resu
         };
         let mut tasks = page.tasks.into_iter();
         if let Some(task) = tasks.find(|task| task.history.iter().any(|said| said.message_id == message_id)) {
-            return Ok(task.id);
+            return Ok(task);
         }
         list.page_token = page.next_page_token;
         if list.page_token.is_empty() {

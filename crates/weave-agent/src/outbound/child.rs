@@ -197,13 +197,16 @@ async fn find_again(client: &Client, sent: &Child) -> Result<Opened, Error> {
     let mut task = Task::default();
     task.id = match sent.is_named() {
         true => sent.task.clone(),
-        false => task_with_message(client, &sent.key).await.map_err(|error| match error.kind() {
-            ErrorKind::TaskNotFound => Error::new(
-                ErrorKind::ConnectionLost,
-                "we stopped before the agent answered; it may have acted, so the call is not made again",
-            ),
-            _ => error,
-        })?,
+        false => task_with_message(client, &sent.key)
+            .await
+            .map_err(|error| match error.kind() {
+                ErrorKind::TaskNotFound => Error::new(
+                    ErrorKind::ConnectionLost,
+                    "we stopped before the agent answered; it may have acted, so the call is not made again",
+                ),
+                _ => error,
+            })?
+            .id,
     };
     Ok(Opened::Child(Box::new(task), None))
 }

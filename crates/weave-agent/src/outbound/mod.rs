@@ -38,13 +38,14 @@ pub use self::{
     external::{ExternalError, ExternalPeer},
     outside::OutsideCall,
 };
+pub(crate) use self::{
+    cancel::task_with_message,
+    relay::Errand,
+    watch::{Listener, Watch},
+};
 use self::{
     guard::{Guard, Subjects},
     route::Route,
-};
-pub(crate) use self::{
-    relay::Errand,
-    watch::{Listener, Watch},
 };
 use crate::{
     Roster,

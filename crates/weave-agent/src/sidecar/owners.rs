@@ -79,12 +79,29 @@ impl Owners {
         })
     }
 
-    /// Refuses a context that is another's, whose content the answer may hold.
-    pub(super) async fn claim_context(
+    /// Records the task and the context in which the upstream has put our task's first message.
+    pub(super) async fn bind(
         &self,
-        conversation: &Conversation,
-        id: &ContextId,
+        ours: &TaskId,
+        our_context: &ContextId,
+        link: &mut Link,
+        theirs: Option<&TaskId>,
+        their_context: Option<&ContextId>,
     ) -> Result<(), Error> {
+        if let Some(chosen) = their_context.filter(|context| !context.as_str().is_empty()) {
+            link.context = chosen.clone();
+        }
+        let conversation = self.conversation(&link.caller, &link.behalf.chain, our_context);
+        self.claim_context(&conversation, &link.context).await?;
+        let Some(theirs) = theirs else { return Ok(()) };
+        // The link comes first, since a holder that has none counts as ended.
+        link.task = Some(theirs.clone());
+        self.save(ours, link).await?;
+        self.claim_task(ours, theirs).await
+    }
+
+    /// Refuses a context that is another's, whose content the answer may hold.
+    async fn claim_context(&self, conversation: &Conversation, id: &ContextId) -> Result<(), Error> {
         let Conversation { owner, name } = conversation;
         let keep_first = |first: Option<String>| ready(Ok(first.unwrap_or_else(|| owner.clone())));
         if self.update("context", id.as_str(), keep_first).await? != *owner {
@@ -97,9 +114,11 @@ impl Owners {
     }
 
     /// An ID that is given again passes from a task that has ended. Of two open tasks, neither keeps it.
-    pub(super) async fn claim_task(&self, ours: &TaskId, theirs: &TaskId) -> Result<(), Error> {
+    async fn claim_task(&self, ours: &TaskId, theirs: &TaskId) -> Result<(), Error> {
         let holder = |earlier: Option<Option<TaskId>>| async move {
-            let Some(earlier) = earlier.flatten() else { return Ok(Some(ours.clone())) };
+            let Some(earlier) = earlier.flatten().filter(|earlier| earlier != ours) else {
+                return Ok(Some(ours.clone()));
+            };
             Ok(self.link(&earlier).await?.is_none_or(|link| link.is_over).then(|| ours.clone()))
         };
         self.update("task", theirs.as_str(), holder).await?.map(drop).ok_or_else(mixed_up)
@@ -178,6 +197,11 @@ impl Owners {
     fn key(&self, kind: &str, id: &str) -> String {
         format!("sidecar/v1/{kind}/{}", fingerprint(&json!([self.agent, id])))
     }
+}
+
+/// The ID under which the upstream gets a task's `number`th message.
+pub(super) fn message_id(task: &TaskId, number: u64) -> String {
+    derived_id(&json!([task, number]))
 }
 
 /// Shaped like a UUID, which some frameworks demand.

@@ -1,7 +1,6 @@
 //! One run of a sidecar's task: the caller's messages go to the upstream, and its news come back.
 
 use futures::{StreamExt, stream};
-use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use weave_a2a::{Artifact, Client, ContextId, Error, Message, Task, TaskId, TaskState, TaskStatus, Update};
 use weave_tasks::{Outcome, Run};
@@ -15,7 +14,7 @@ use super::{
     forward::Opening,
     mirror::{Mirror, without_ids},
     offer::ANY_SKILL,
-    owners::{Link, Owners, derived_id, mixed_up},
+    owners::{Link, Owners, message_id, mixed_up},
 };
 use crate::context::OUTPUT_ARTIFACT;
 
@@ -62,20 +61,11 @@ impl Relay<'_> {
         let send = envelope.around(self.translated(self.run.message().clone(), 1).await?);
         let manner = if self.offer.streams { Manner::Streaming } else { Manner::Immediate };
         let (owners, client, mut link) = (self.owners.clone(), self.client.clone(), self.link.clone());
-        let conversation = owners.conversation(&link.caller, &link.behalf.chain, self.run.context_id());
-        let ours = self.run.task_id().clone();
+        let (ours, context) = (self.run.task_id().clone(), self.run.context_id().clone());
         let starting = async move {
             let (first, rest) = feed::send(&client, send, manner).await.map_err(screened)?;
-            if let Some(chosen) = context_of(&first) {
-                link.context = chosen.clone();
-            }
-            owners.claim_context(&conversation, &link.context).await?;
-            if let Some(theirs) = first.task_id().filter(|_| !matches!(first, Update::Message(_))) {
-                // The link comes first, since a holder that has none counts as ended.
-                link.task = Some(theirs.clone());
-                owners.save(&ours, &link).await?;
-                owners.claim_task(&ours, theirs).await?;
-            }
+            let theirs = first.task_id().filter(|_| !matches!(first, Update::Message(_)));
+            owners.bind(&ours, &context, &mut link, theirs, context_of(&first)).await?;
             Ok::<_, Error>((link, (first, rest)))
         };
         // If our task is canceled meanwhile, the cancel needs the upstream's ID for it.
@@ -177,7 +167,7 @@ impl Relay<'_> {
         for ours in std::mem::take(&mut message.reference_task_ids) {
             message.reference_task_ids.extend(self.owners.upstream_task(&ours).await?);
         }
-        message.message_id = derived_id(&json!([self.run.task_id(), number]));
+        message.message_id = message_id(self.run.task_id(), number);
         (message.task_id, message.context_id) = (None, Some(self.link.context.clone()));
         Ok(if self.action == ANY_SKILL { message } else { message.with_skill(self.action) })
     }

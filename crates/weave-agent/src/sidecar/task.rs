@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use weave_a2a::{Activation, Error, ErrorKind, TaskId};
+use weave_a2a::{Activation, ContextId, Error, ErrorKind, TaskId};
+use weave_id::SpiffeId;
 use weave_tasks::{Child, Outcome};
 
 use super::{
     Forward, OUTAGE, Sidecar,
     errors::{lost, screened, stopped},
     feed,
-    owners::Link,
+    owners::{Link, message_id},
     relay::Relay,
 };
-use crate::delegation::Mandate;
+use crate::{
+    delegation::{Behalf, Mandate},
+    outbound::task_with_message,
+};
 
 /// Stands for the upstream among a task's children. No peer can have this name.
 pub(crate) const UPSTREAM: &str = "the upstream";
@@ -33,9 +37,14 @@ impl Sidecar {
     }
 
     /// Tells the upstream that one of our tasks has ended. After an error the engine tries again.
-    pub(crate) async fn cancel(&self, task: &TaskId) -> Result<(), Error> {
-        // The answer to the first message, which names the task, may yet come.
-        let link = self.owners.link(task).await?.ok_or_else(Error::task_not_found)?;
+    pub(crate) async fn cancel(
+        &self,
+        task: &TaskId,
+        context: &ContextId,
+        caller: &SpiffeId,
+        behalf: &Behalf,
+    ) -> Result<(), Error> {
+        let link = self.link_of(task, context, caller, behalf).await?;
         let client = self.loopback.client(&*self.offer(OUTAGE).await?, &link.caller, &link.behalf, None)?;
         if let Some(theirs) = self.owners.upstream_task(task).await? {
             use ErrorKind::{MethodNotFound, TaskNotCancelable, TaskNotFound, UnsupportedOperation};
@@ -62,6 +71,25 @@ impl Sidecar {
         self.owners.close(task, link).await
     }
 
+    /// If a crash lost the answer to the first message, the upstream's task is found by that message.
+    async fn link_of(
+        &self,
+        task: &TaskId,
+        context: &ContextId,
+        caller: &SpiffeId,
+        behalf: &Behalf,
+    ) -> Result<Link, Error> {
+        if let Some(link) = self.owners.link(task).await? {
+            // The task's own record outranks the link's, which may lack the attester.
+            return Ok(Link { behalf: behalf.clone(), ..link });
+        }
+        let client = self.loopback.client(&*self.offer(OUTAGE).await?, caller, behalf, None)?;
+        let theirs = feed::in_time(OUTAGE, task_with_message(&client, &message_id(task, 1))).await?;
+        let mut link = self.owners.new_link(caller, behalf, context).await?;
+        self.owners.bind(task, context, &mut link, Some(&theirs.id), Some(&theirs.context_id)).await?;
+        Ok(link)
+    }
+
     async fn try_relay(
         &self,
         mandate: Arc<Mandate>,
@@ -76,9 +104,9 @@ impl Sidecar {
         let behalf = &mandate.delegation.behalf;
         let link = match forward.opening {
             Some(_) => self.owners.new_link(&mandate.caller, behalf, run.context_id()).await?,
-            // The task's own record outranks the link's, which may lack the attester.
             None => {
-                Link { behalf: behalf.clone(), ..self.owners.link(run.task_id()).await?.ok_or_else(lost)? }
+                let found = self.link_of(run.task_id(), run.context_id(), &mandate.caller, behalf).await;
+                found.map_err(|error| lost().with_source(error))?
             }
         };
         let offer = self.offer(OUTAGE).await?;

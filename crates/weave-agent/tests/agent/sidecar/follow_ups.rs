@@ -74,6 +74,32 @@ async fn a_cancel_that_comes_before_the_upstream_has_named_its_task_is_delivered
 }
 
 #[tokio::test]
+async fn a_sidecar_that_is_killed_before_the_upstream_has_named_its_task_finds_it_again() {
+    for is_canceled_first in [false, true] {
+        let mut rig = Rig::new().await;
+        rig.plain.intercept(|request, usual| match request {
+            Request::SendStreamingMessage(_) => usual.then(|_| pending()).boxed(),
+            Request::ListTasks(_) => pending().boxed(),
+            _ => usual,
+        });
+        let alice = rig.client("alice");
+        let task = send(&alice, SendMessage::from(say("gather", "a")).returning_immediately()).await;
+        if is_canceled_first {
+            alice.cancel_task(task.id.clone()).await.unwrap();
+        }
+        kill_and_restart(&mut rig).await;
+
+        let alice = rig.client("alice");
+        let expected = if is_canceled_first { TaskState::Canceled } else { TaskState::Completed };
+        if !is_canceled_first {
+            send(&alice, answer(&task, "b").returning_immediately()).await;
+            assert_done(&send(&alice, answer(&task, "c")).await, "abc");
+        }
+        until(async || rig.plain.tasks().await.iter().map(|task| task.status.state).eq([expected])).await;
+    }
+}
+
+#[tokio::test]
 async fn a_cancel_that_meets_a_server_error_is_tried_again() {
     let rig = Rig::new().await;
     let alice = rig.client("alice");
