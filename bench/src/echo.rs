@@ -1,5 +1,7 @@
 //! One echo on each binding, with its reply checked.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use http::StatusCode;
@@ -19,6 +21,13 @@ pub(crate) enum Binding {
     JsonRpc,
     Rest,
     Grpc,
+}
+
+/// What each echo starts with, and which skill it names on a JSON binding.
+#[derive(Clone)]
+pub(crate) struct Words {
+    pub(crate) text: Arc<str>,
+    pub(crate) skill: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,16 +103,22 @@ pub(crate) fn start(skill: &str, part: Value) -> Value {
     json!({"message": {"messageId": id, "role": "ROLE_USER", "parts": [part], "metadata": {"skillId": skill}}})
 }
 
+impl Default for Words {
+    fn default() -> Self {
+        Self { text: "hello".into(), skill: None }
+    }
+}
+
 impl Binding {
     /// Each has a text of its own, so that no reply can pass for another's.
     pub(crate) async fn echo(self, connection: &mut Connection) -> Result<Echo> {
-        self.echo_of("hello", connection).await
+        self.echo_of(&Words::default(), connection).await
     }
 
-    pub(crate) async fn echo_of(self, words: &str, connection: &mut Connection) -> Result<Echo> {
+    pub(crate) async fn echo_of(self, words: &Words, connection: &mut Connection) -> Result<Echo> {
         let id = format!("{:032x}", fastrand::u128(..));
-        let text = format!("{words} {id}");
-        let (path, media_type, body) = self.request(id, &text);
+        let text = format!("{} {id}", words.text);
+        let (path, media_type, body) = self.request(id, &text, words.skill);
         let (head, body) = connection.post(path, media_type, body).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         let is_busy = matches!(head.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
@@ -116,9 +131,10 @@ impl Binding {
         Ok(Echo::Served)
     }
 
-    fn request(self, id: String, text: &str) -> (&'static str, &'static str, Bytes) {
+    fn request(self, id: String, text: &str, skill: Option<&str>) -> (&'static str, &'static str, Bytes) {
+        let skill = skill.map(|skill| format!(r#","metadata":{{"skillId":"{skill}"}}"#)).unwrap_or_default();
         let params = format!(
-            r#"{{"message":{{"messageId":"{id}","role":"ROLE_USER","parts":[{{"text":"{text}"}}]}}}}"#
+            r#"{{"message":{{"messageId":"{id}","role":"ROLE_USER","parts":[{{"text":"{text}"}}]{skill}}}}}"#
         );
         match self {
             Self::JsonRpc => (

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use crate::{
     connection::{Connection, Dialer},
-    echo::{Binding, Echo},
+    echo::{Binding, Echo, Words},
 };
 
 pub(crate) const CONNECTIONS: usize = 32;
@@ -15,6 +15,7 @@ pub(crate) const CONNECTIONS: usize = 32;
 pub(crate) struct Load {
     pub(crate) connections: Vec<Connection>,
     pub(crate) binding: Binding,
+    pub(crate) words: Words,
 }
 
 #[derive(Clone, Copy)]
@@ -33,7 +34,11 @@ pub(crate) struct Tally {
 
 impl Load {
     pub(crate) async fn open(dialer: &Dialer, connections: usize, binding: Binding) -> Result<Self> {
-        Ok(Self { connections: try_join_all((0..connections).map(|_| dialer.connect())).await?, binding })
+        Ok(Self {
+            connections: try_join_all((0..connections).map(|_| dialer.connect())).await?,
+            binding,
+            words: Words::default(),
+        })
     }
 
     /// Like [`offer`](Self::offer), but every echo must be served.
@@ -46,6 +51,7 @@ impl Load {
     pub(crate) async fn offer(&mut self, until: Until) -> Result<Tally> {
         let (began, binding, count) = (Instant::now(), self.binding, self.connections.len());
         let callers = self.connections.drain(..).map(|mut connection| {
+            let words = self.words.clone();
             tokio::spawn(async move {
                 let mut tally = Tally::default();
                 while match until {
@@ -53,7 +59,7 @@ impl Load {
                     Until::Sent(total) => tally.served() + tally.shed < total.div_ceil(count),
                 } {
                     let sent = Instant::now();
-                    match binding.echo(&mut connection).await? {
+                    match binding.echo_of(&words, &mut connection).await? {
                         Echo::Served => tally.latencies.push(sent.elapsed()),
                         Echo::Shed => tally.shed += 1,
                     }

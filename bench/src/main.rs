@@ -10,15 +10,17 @@ mod process;
 mod site;
 mod soak;
 mod stress;
+mod worker;
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Parser;
 use rustix::{
     process::{Resource, Rlimit, getrlimit, setrlimit},
     thread::{CpuSet, sched_setaffinity},
 };
+use tokio::runtime::{Builder, Runtime};
 
 const SERVER_CORE: usize = 0;
 const LOAD_CORE: usize = 1;
@@ -32,9 +34,8 @@ enum Command {
     Measure {
         /// Only these parts.
         parts: Vec<measure::Part>,
-        /// Also draw the cost of an echo, as SVG.
-        #[arg(long, value_name = "FILE")]
-        chart: Option<PathBuf>,
+        #[command(flatten)]
+        options: measure::Options,
     },
     /// Try to break an agent.
     Stress {
@@ -46,10 +47,20 @@ enum Command {
         #[arg(long, default_value = "30")]
         minutes: u64,
     },
+    /// Serve the agent whose tasks call out and take steps. `measure` starts it.
+    Worker { config: PathBuf },
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Worker { config } => {
+            Runtime::new()?.block_on(worker::serve(&config)).map_err(|error| anyhow!("{error:#}"))
+        }
+        command => Builder::new_current_thread().enable_all().build()?.block_on(drive(command)),
+    }
+}
+
+async fn drive(command: Command) -> Result<()> {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     let mut cores = CpuSet::new();
@@ -57,8 +68,9 @@ async fn main() -> Result<()> {
     sched_setaffinity(None, &cores)?;
 
     let site = site::Site::new()?;
-    match Command::parse() {
-        Command::Measure { parts, chart } => measure::run(&site, &or_all(parts), chart.as_deref()).await,
+    match command {
+        Command::Worker { .. } => Ok(()),
+        Command::Measure { parts, options } => measure::run(&site, &or_all(parts), &options).await,
         Command::Stress { trials } => stress::run(&site, &or_all(trials)).await,
         Command::Soak { minutes } => soak::run(&site, Duration::from_secs(minutes * 60)).await,
     }

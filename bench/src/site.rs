@@ -44,11 +44,11 @@ impl Site {
     /// Beside the build, since `/tmp` may be memory, where a sync costs nothing.
     pub(crate) fn new() -> Result<Self> {
         let folder = TempDir::with_prefix_in("bench-", ours("")?)?;
-        let actions = ["echo", "count", "chat", "GetHealth"];
+        let actions = ["echo", "count", "chat", "forward", "steps", "GetHealth"];
         fs::write(folder.path().join("policy.rego"), POLICY)?;
         fs::write(
             folder.path().join("data.json"),
-            json!({"grants": {"load": actions, "polite": actions}}).to_string(),
+            json!({"grants": {"load": actions, "polite": actions, "worker": actions}}).to_string(),
         )?;
         Ok(Self { ca: DevCa::new("example.org".parse()?)?, folder })
     }
@@ -84,6 +84,11 @@ impl Site {
     pub(crate) async fn reference_agent(&self, sections: Value) -> Result<Server> {
         let (config, data) = self.config("server", sections)?;
         Server::start(pinned(ours("reference-agent")?).arg(config), Some(data)).await
+    }
+
+    pub(crate) async fn worker(&self, sections: Value) -> Result<Server> {
+        let (config, data) = self.config("worker", sections)?;
+        Server::start(pinned(env::current_exe()?).arg("worker").arg(config), Some(data)).await
     }
 
     pub(crate) async fn sidecar(&self, upstream: &Server) -> Result<Server> {

@@ -1,14 +1,14 @@
-//! What an echo costs each server.
+//! What a call costs each server, under a load that keeps it busy.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{ROUNDS, chart};
+use super::{Options, chart};
 use crate::{
     connection::{Dialer, Http},
-    echo::{Binding, JSON, rpc, start},
+    echo::{Binding, JSON, Words, rpc, start},
     load::{CONNECTIONS, Load, Until, median, micros_each},
     site::{Site, in_memory},
 };
@@ -22,16 +22,21 @@ enum Subject {
     Official,
     Python,
     Memory,
-    /// Under a policy that reads no message, and whose verdicts are therefore remembered.
-    Remembering,
+    /// Under a policy that reads no message.
+    ByIdentity,
     Sqlite,
     Sidecar,
+    /// An agent whose task calls a second agent. Both are counted.
+    Forward,
+    /// A durable task of ten steps.
+    Steps {
+        on_disk: bool,
+    },
 }
 
 type Contender = (&'static str, Subject, Binding, Http);
 
-/// The others are compared with this one, round by round.
-const OFFICIAL: Contender = ("official Rust SDK", Subject::Official, Binding::JsonRpc, Http::One);
+const OFFICIAL: Contender = plain("official Rust SDK", Subject::Official);
 
 struct Sample {
     cpu_micros: f64,
@@ -39,45 +44,62 @@ struct Sample {
     p99_ms: f64,
 }
 
-pub(super) async fn against_peers(site: &Site, chart: Option<&Path>) -> Result<()> {
-    let plain = |name, subject| (name, subject, Binding::JsonRpc, Http::One);
+const fn plain(name: &'static str, subject: Subject) -> Contender {
+    (name, subject, Binding::JsonRpc, Http::One)
+}
+
+pub(super) async fn against_peers(site: &Site, options: &Options) -> Result<()> {
     let contenders = [
         OFFICIAL,
-        plain("Weave, memory store", Subject::Memory),
-        plain("Weave, policy by caller only", Subject::Remembering),
+        plain("Weave, policy by identity", Subject::ByIdentity),
+        plain("Weave, policy that reads the message", Subject::Memory),
         plain("Weave, SQLite", Subject::Sqlite),
+        plain("Weave's sidecar", Subject::Sidecar),
         plain("bare hyper and rustls", Subject::Floor),
         plain("official Python SDK", Subject::Python),
     ];
-    let costs = compare(site, &contenders).await?;
-    Ok(chart.iter().try_for_each(|path| {
+    let costs = compare(site, &contenders, options).await?;
+    Ok(options.chart.iter().try_for_each(|path| {
         fs::write(path, chart::bars("Server CPU per echo over mutual TLS, in µs", &costs))
     })?)
 }
 
-pub(super) async fn by_binding(site: &Site) -> Result<()> {
+pub(super) async fn by_binding(site: &Site, options: &Options) -> Result<()> {
     let contenders = [
-        OFFICIAL,
-        ("Weave, JSON-RPC on HTTP/2", Subject::Memory, Binding::JsonRpc, Http::Two),
-        ("Weave, REST", Subject::Memory, Binding::Rest, Http::One),
-        ("Weave, gRPC", Subject::Memory, Binding::Grpc, Http::Two),
-        ("sidecar, without its upstream", Subject::Sidecar, Binding::JsonRpc, Http::One),
+        plain("JSON-RPC on HTTP/1.1", Subject::Memory),
+        ("JSON-RPC on HTTP/2", Subject::Memory, Binding::JsonRpc, Http::Two),
+        ("REST", Subject::Memory, Binding::Rest, Http::One),
+        ("gRPC", Subject::Memory, Binding::Grpc, Http::Two),
     ];
-    compare(site, &contenders).await.map(drop)
+    compare(site, &contenders, options).await.map(drop)
 }
 
-/// Prints medians, and gives each contender's CPU.
-async fn compare(site: &Site, contenders: &[Contender]) -> Result<Vec<(&'static str, f64)>> {
+pub(super) async fn longer_tasks(site: &Site, options: &Options) -> Result<()> {
+    let contenders = [
+        OFFICIAL,
+        plain("a task that calls a second agent", Subject::Forward),
+        plain("ten durable steps, memory store", Subject::Steps { on_disk: false }),
+        plain("ten durable steps, SQLite", Subject::Steps { on_disk: true }),
+    ];
+    compare(site, &contenders, options).await.map(drop)
+}
+
+/// Prints medians, with ratios to the first contender, and gives each contender's CPU.
+async fn compare(site: &Site, all: &[Contender], options: &Options) -> Result<Vec<(&'static str, f64)>> {
+    let is_chosen =
+        |name: &str| options.only.is_empty() || options.only.iter().any(|part| name.contains(part));
+    let contenders =
+        Vec::from_iter(all[..1].iter().chain(all[1..].iter().filter(|(name, ..)| is_chosen(name))));
     let mut rounds = Vec::new();
-    for _ in 0..ROUNDS {
+    for _ in 0..options.rounds {
         let mut round = Vec::new();
-        for contender in contenders {
-            round.push(sample(site, contender).await?);
+        for contender in &contenders {
+            round.push(sample(site, contender, options).await?);
         }
         rounds.push(round);
     }
     println!(
-        "| Server | CPU, µs | ratio | Echoes a second | ratio | p99, ms | ratio |\n|---|---|---|---|---|---|---|"
+        "| Server | CPU, µs | ratio | Calls a second | ratio | p99, ms | ratio |\n|---|---|---|---|---|---|---|"
     );
     let mut costs = Vec::new();
     for (index, (name, ..)) in contenders.iter().enumerate() {
@@ -95,23 +117,30 @@ async fn compare(site: &Site, contenders: &[Contender]) -> Result<Vec<(&'static 
     Ok(costs)
 }
 
-async fn sample(site: &Site, &(_, subject, binding, http): &Contender) -> Result<Sample> {
-    let upstream;
+async fn sample(site: &Site, &(_, subject, binding, http): &Contender, options: &Options) -> Result<Sample> {
+    let (mut upstream, mut callee, mut skill) = (None, None, None);
     let server = match subject {
         Subject::Floor => site.peer("floor").await?,
         Subject::Official => site.peer("official").await?,
         Subject::Python => site.python().await?,
         Subject::Memory => site.reference_agent(in_memory()).await?,
-        Subject::Remembering => {
+        Subject::ByIdentity => {
             let mut sections = in_memory();
             let starter = concat!(env!("CARGO_MANIFEST_DIR"), "/../policies/same-domain/policy.rego");
             sections["authorization"] = json!({"policy_files": [starter]});
             site.reference_agent(sections).await?
         }
         Subject::Sqlite => site.reference_agent(json!({})).await?,
-        Subject::Sidecar => {
-            upstream = site.plain_upstream().await?;
-            site.sidecar(&upstream).await?
+        Subject::Sidecar => site.sidecar(upstream.insert(site.plain_upstream().await?)).await?,
+        Subject::Forward => {
+            let (mut sections, callee) =
+                (in_memory(), callee.insert(site.reference_agent(in_memory()).await?));
+            (sections["peers"], skill) = (json!({"server": {"address": callee.address}}), Some("forward"));
+            site.worker(sections).await?
+        }
+        Subject::Steps { on_disk } => {
+            skill = Some("steps");
+            site.worker(if on_disk { json!({}) } else { in_memory() }).await?
         }
     };
     let dialer = Dialer::new(site, "load", server.address, http)?;
@@ -121,10 +150,13 @@ async fn sample(site: &Site, &(_, subject, binding, http): &Contender) -> Result
         ensure!(status == http::StatusCode::FORBIDDEN, "policy is not in force: {status}");
     }
     let mut load = Load::open(&dialer, CONNECTIONS, binding).await?;
+    load.words = Words { text: options.text.as_str().into(), skill };
     load.run(WARM_UP).await?;
-    let before = server.process.cpu()?;
+    let cpu =
+        || callee.iter().chain([&server]).map(|counted| counted.process.cpu()).sum::<Result<Duration>>();
+    let before = cpu()?;
     let tally = load.run(RUN).await?;
-    let cpu_micros = micros_each(server.process.cpu()? - before, tally.served());
+    let cpu_micros = micros_each(cpu()? - before, tally.served());
     server.kill().await?;
     Ok(Sample { cpu_micros, per_second: tally.per_second(), p99_ms: tally.p99_ms() })
 }

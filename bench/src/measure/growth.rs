@@ -7,12 +7,11 @@ use http_body_util::BodyExt;
 use serde_json::{Map, Value, json};
 use weave::authz::{AgentInfo, Authorizer, Direction, Outcome, PolicyInput, Rego};
 
-use super::ROUNDS;
 use crate::{
     connection::{Dialer, Http},
     echo::{Binding, JSON, rpc, start},
     load::{CONNECTIONS, Load, Until, median, micros_each},
-    process::MIB,
+    process::{MIB, Server},
     site::{POLICY, Site, id, in_memory},
 };
 
@@ -26,16 +25,23 @@ pub(super) async fn memory(site: &Site) -> Result<()> {
     for (store, sections, marks) in
         [("memory", in_memory(), &[200_000, 1_000_000, 2_000_000][..]), ("SQLite", json!({}), &[200_000])]
     {
-        let server = site.reference_agent(sections).await?;
-        let dialer = Dialer::new(site, "load", server.address, Http::One)?;
-        let (mut load, mut done) = (Load::open(&dialer, CONNECTIONS, Binding::JsonRpc).await?, 0);
-        for mark in marks {
-            done += load.run(Until::Sent(mark - done)).await?.served();
-            println!(
-                "Resident after {done} tasks, {store} store: {:.1} MiB",
-                server.process.resident_bytes()? / MIB
-            );
-        }
+        print_resident(site, &site.reference_agent(sections).await?, &format!("{store} store"), marks)
+            .await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn sidecar(site: &Site) -> Result<()> {
+    let upstream = site.plain_upstream().await?;
+    print_resident(site, &site.sidecar(&upstream).await?, "sidecar", &[100_000, 300_000, 500_000]).await
+}
+
+async fn print_resident(site: &Site, server: &Server, what: &str, marks: &[usize]) -> Result<()> {
+    let dialer = Dialer::new(site, "load", server.address, Http::One)?;
+    let (mut load, mut done) = (Load::open(&dialer, CONNECTIONS, Binding::JsonRpc).await?, 0);
+    for mark in marks {
+        done += load.run(Until::Sent(mark - done)).await?.served();
+        println!("Resident after {done} tasks, {what}: {:.1} MiB", server.process.resident_bytes()? / MIB);
     }
     Ok(())
 }
@@ -74,9 +80,9 @@ pub(super) async fn streams(site: &Site) -> Result<()> {
 }
 
 /// Each side streams the same number of events in all.
-pub(super) async fn events(site: &Site) -> Result<()> {
+pub(super) async fn events(site: &Site, rounds: usize) -> Result<()> {
     let mut samples = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         for (events, samples) in EVENTS.into_iter().zip(&mut samples) {
             let server = site.reference_agent(in_memory()).await?;
             let mut connection = Dialer::new(site, "load", server.address, Http::One)?.connect().await?;
@@ -97,9 +103,9 @@ pub(super) async fn events(site: &Site) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn decisions(site: &Site) -> Result<()> {
+pub(super) async fn decisions(site: &Site, rounds: usize) -> Result<()> {
     let mut samples = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         for (entries, samples) in ENTRIES.into_iter().zip(&mut samples) {
             let names = Vec::from_iter((0..entries).map(|number| format!("caller-{number}")));
             let grants = Map::from_iter(names.iter().map(|name| (name.clone(), json!(["echo"]))));

@@ -10,7 +10,6 @@ use tokio::{
 };
 use weave::Config;
 
-use super::ROUNDS;
 use crate::{
     load::{median, micros_each},
     process::Process,
@@ -19,7 +18,7 @@ use crate::{
 
 const CALLS: usize = 5000;
 
-pub(super) async fn run(site: &Site) -> Result<()> {
+pub(super) async fn run(site: &Site, rounds: usize) -> Result<()> {
     let (ours, theirs) = (site.reference_agent(in_memory()).await?, site.peer("official").await?);
     let (config, _data) = site.config("load", json!({"peers": {"server": {"address": ours.address}}}))?;
     let outbound = Config::from_file(config)?.outbound().await?;
@@ -30,7 +29,7 @@ pub(super) async fn run(site: &Site) -> Result<()> {
     let mut reports = BufReader::new(client.stdout.take().context("no output")?).lines();
 
     let mut samples = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         let official = async {
             orders.write_all(format!("{CALLS}\n").as_bytes()).await?;
             reports.next_line().await?.map(drop).context("the official client failed")
@@ -47,12 +46,17 @@ pub(super) async fn run(site: &Site) -> Result<()> {
         };
         samples[1].push(sample([Process(rustix::process::getpid()), ours.process], weave).await?);
     }
-    println!("| One hop | Time, µs | Client CPU, µs | Server CPU, µs |\n|---|---|---|---|");
+    println!("| One hop | Time, µs | ratio | Client CPU, µs | Server CPU, µs | both, ratio |");
+    println!("|---|---|---|---|---|---|");
+    let official = samples[0].clone();
     for (name, samples) in ["official Rust client and server", "Weave's client and agent"].iter().zip(samples)
     {
         let [time, client, server] =
             [0, 1, 2].map(|index| median(samples.iter().map(|sample| sample[index])));
-        println!("| {name} | {time:.0} | {client:.0} | {server:.0} |");
+        let ratio =
+            |of: fn(&[f64; 3]) -> f64| median(samples.iter().zip(&official).map(|(a, b)| of(a) / of(b)));
+        let (time_ratio, cpu_ratio) = (ratio(|sample| sample[0]), ratio(|sample| sample[1] + sample[2]));
+        println!("| {name} | {time:.0} | {time_ratio:.2} | {client:.0} | {server:.0} | {cpu_ratio:.2} |");
     }
     Ok(())
 }

@@ -66,7 +66,7 @@ async fn compare(site: &Site, url: &str) -> Result<()> {
             for replica in replicas.iter().cycle().take(CONNECTIONS) {
                 connections.push(Dialer::new(site, "load", replica.address, Http::One)?.connect().await?);
             }
-            let mut load = Load { connections, binding: Binding::JsonRpc };
+            let mut load = Load { connections, binding: Binding::JsonRpc, words: Default::default() };
             load.run(Until::Elapsed(Duration::from_secs(1))).await?;
             samples.push(load.run(Until::Elapsed(Duration::from_secs(3))).await?.per_second());
         }

@@ -5,7 +5,6 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::json;
 
-use super::ROUNDS;
 use crate::{
     connection::{Dialer, Http},
     echo::Binding,
@@ -17,10 +16,10 @@ use crate::{
 const HANDSHAKES: usize = 1000;
 const STARTS: usize = 21;
 
-pub(super) async fn handshake(site: &Site) -> Result<()> {
+pub(super) async fn handshake(site: &Site, rounds: usize) -> Result<()> {
     let servers = [site.peer("floor").await?, site.reference_agent(in_memory()).await?];
     let mut samples = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         for (server, samples) in servers.iter().zip(&mut samples) {
             let (dialer, before) =
                 (Dialer::new(site, "load", server.address, Http::One)?, server.process.cpu()?);

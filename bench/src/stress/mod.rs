@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     connection::{Dialer, Http},
-    echo::{Binding, Echo},
+    echo::{Binding, Echo, Words},
     load::{CONNECTIONS, Load, Until},
     process::{MIB, Server},
     site::{POLICY, Site, in_memory},
@@ -118,7 +118,7 @@ async fn speed(site: &Site, server: &Server) -> Result<f64> {
 /// It connects anew for every ten echoes, of which the first is large. Gives its longest wait.
 async fn ask_politely(dialer: &Dialer) -> Result<Duration> {
     let (end, mut slowest) = (Instant::now() + DURATION, Duration::ZERO);
-    let large = "x".repeat(64 << 10);
+    let (large, small) = (Words { text: "x".repeat(64 << 10).into(), skill: None }, Words::default());
     while Instant::now() < end {
         let mut connection = None;
         for turn in 0..10 {
@@ -128,7 +128,7 @@ async fn ask_politely(dialer: &Dialer) -> Result<Duration> {
                     Some(open) => open,
                     none => none.insert(dialer.connect().await?),
                 };
-                Binding::JsonRpc.echo_of(if turn == 0 { &large } else { "hello" }, connection).await
+                Binding::JsonRpc.echo_of(if turn == 0 { &large } else { &small }, connection).await
             };
             ensure!(
                 timeout(PATIENCE, asking).await.context("no answer in time")?? == Echo::Served,
