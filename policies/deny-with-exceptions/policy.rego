@@ -81,6 +81,13 @@ data_errors contains sprintf("`restricted.%s` must list whole SPIFFE IDs, not %v
 	not is_id(id)
 }
 
+# The agent holds these against its own trust domain, peers and capabilities.
+data_names.denied_ids contains id if some id in listed(data.suspended)
+
+data_names.denied_actions contains name if some name, _ in data.restricted
+
+data_names.allowed_ids contains id if some id in listed(data.restricted[_])
+
 is_id(value) if {
 	is_string(value)
 	regex.match(`^spiffe://[a-z0-9._-]+(/[A-Za-z0-9._-]+)+$`, value)

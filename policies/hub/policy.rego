@@ -84,6 +84,11 @@ data_errors contains sprintf("`unlisted` must list whole SPIFFE IDs, not %v", [i
 	not is_id(id)
 }
 
+# The hub holds these against its own trust domain and peers.
+data_names.denied_ids contains id if some id in listed(data.unlisted)
+
+data_names.allowed_ids contains id if some id in listed(data.operators)
+
 is_id(value) if {
 	is_string(value)
 	regex.match(`^spiffe://[a-z0-9._-]+(/[A-Za-z0-9._-]+)+$`, value)

@@ -64,7 +64,7 @@ pub use permit::{Permit, Refusal, RefusalKind};
 #[cfg(feature = "rego")]
 pub use rego::{Rego, RegoBuilder};
 #[doc(hidden)]
-pub use rules::RuleFault;
+pub use rules::{AgentFacts, RuleFault};
 pub use rules::{Rule, Rules};
 pub use settings::{AuditLevel, Mode, UnknownSetting};
 #[cfg(feature = "rego")]

@@ -31,7 +31,7 @@ use self::{
     program::Program,
     sources::{Source, Sources},
 };
-use crate::{Authorizer, Changes, Finding, PolicyError, PolicyInput, Verdict};
+use crate::{AgentFacts, Authorizer, Changes, Finding, PolicyError, PolicyInput, Verdict};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_millis(500);
 /// How long a decision may hold a thread of the runtime, and how long if its caller has a slow one under way.
@@ -56,6 +56,7 @@ pub struct RegoBuilder {
     package: Option<String>,
     rego_v0: bool,
     time_limit: Duration,
+    agent: Option<AgentFacts>,
 }
 
 impl Rego {
@@ -68,6 +69,7 @@ impl Rego {
             package: None,
             rego_v0: false,
             time_limit: DEFAULT_TIME_LIMIT,
+            agent: None,
         }
     }
 
@@ -105,6 +107,12 @@ impl Rego {
             _ => None,
         });
         unknown.collect()
+    }
+
+    /// The names in the data that deny nothing at this agent, but may be meant for others.
+    #[doc(hidden)]
+    pub fn data_warnings(&self) -> Vec<String> {
+        self.shared.program().data_warnings.clone()
     }
 
     /// A digest of the policies and data in force, as audit records name it.
@@ -210,6 +218,12 @@ impl RegoBuilder {
     pub fn time_limit(mut self, limit: Duration) -> Self {
         self.time_limit = limit.min(Duration::from_secs(24 * 60 * 60));
         self
+    }
+
+    /// Holds what the policy lists in `data_names` against this agent, at each load.
+    #[doc(hidden)]
+    pub fn for_agent(self, agent: Option<AgentFacts>) -> Self {
+        Self { agent, ..self }
     }
 
     /// Reads and compiles everything. It blocks, also while a file is being written, and needs no async runtime.

@@ -17,13 +17,16 @@ use super::{
     tracer::{Reached, Tracer},
 };
 use crate::{
-    PolicyError, PolicyInput, Verdict,
+    AgentFacts, PolicyError, PolicyInput, Verdict,
     document::Document,
     package::{Answer, Package, Question, data_problem, judge, objects},
+    rules::DataNames,
 };
 
 const STEPS_BETWEEN_CLOCK_READS: NonZeroU32 = NonZeroU32::new(64).unwrap();
 const DATA_CHECK_LIMIT: Duration = Duration::from_secs(60);
+/// The rule that lists the IDs and actions in a policy's data.
+const DATA_NAMES: &str = "data_names";
 
 /// One revision of a policy, ready to decide.
 ///
@@ -37,6 +40,7 @@ pub(super) struct Program {
     memo: Option<Memo>,
     revision: Arc<str>,
     pub(super) time_limit: Duration,
+    pub(super) data_warnings: Vec<String>,
 }
 
 struct Runnable {
@@ -70,7 +74,7 @@ impl Program {
         let policy = Policy::new(modules, merged_data(&sources.data)?)?;
         let package = deciding_package(settings, &policy.packages)?;
         Compiler::new(&policy, false).check()?;
-        let program = Self {
+        let mut program = Self {
             plain: Runnable::new(&policy, &package, false)?,
             traced: OnceLock::new(),
             package,
@@ -78,22 +82,46 @@ impl Program {
             policy,
             revision: sources.revision().into(),
             time_limit: settings.time_limit,
+            data_warnings: Vec::new(),
         };
-        program.check_data(&sources.data).map(|()| program)
+        let invalid = |message| {
+            let names = Vec::from_iter(sources.data.iter().map(|file| &*file.name));
+            let file =
+                if names.is_empty() { "`data_files`, which is empty".to_owned() } else { names.join(", ") };
+            PolicyError::InvalidData { file, message }
+        };
+        program.check_data().map_err(invalid)?;
+        if let Some(agent) = &settings.agent {
+            program.data_warnings = program.check_names(agent).map_err(invalid)?;
+        }
+        Ok(program)
     }
 
     /// Asks the policy what is wrong with its data. Rego cannot list the keys of `data`, so they are the input.
-    fn check_data(&self, files: &[Source]) -> Result<(), PolicyError> {
+    fn check_data(&self) -> Result<(), String> {
         let mut engine = self.plain.compiled.engine.clone();
         let keys = self.policy.data.as_object().into_iter().flat_map(|data| data.keys());
         engine.set_input(serde_json::json!({"data_keys": Vec::from_iter(keys)}).into());
         let answer =
             self.ask(&self.plain, &mut engine, Question::DataErrors, Instant::now() + DATA_CHECK_LIMIT);
-        let Some(message) = data_problem(answer) else { return Ok(()) };
-        let names = Vec::from_iter(files.iter().map(|file| &*file.name));
-        let file =
-            if names.is_empty() { "`data_files`, which is empty".to_owned() } else { names.join(", ") };
-        Err(PolicyError::InvalidData { file, message })
+        data_problem(answer).map_or(Ok(()), Err)
+    }
+
+    /// Fails on a denied name that is a slip for one of `agent`'s, and warns of one that has no effect there.
+    fn check_names(&self, agent: &AgentFacts) -> Result<Vec<String>, String> {
+        let mut compiler = Compiler::new(&self.policy, false);
+        let entry = compiler.entry(&[&self.package.0[..], &[DATA_NAMES.to_owned()]].concat());
+        let Some(path) = entry.map_err(|error| error.to_string())? else { return Ok(Vec::new()) };
+        let mut engine = compiler.finish().map_err(|error| error.to_string())?.engine;
+        engine.set_input(Value::new_object());
+        limit(&mut engine, DATA_CHECK_LIMIT);
+        let names = engine.eval_rule(path).ok().filter(|names| *names != Value::Undefined);
+        let names =
+            names.as_ref().and_then(json::from_value).ok_or(format!("`{DATA_NAMES}` has no value"))?;
+        let names: DataNames =
+            serde_json::from_value(names).map_err(|error| format!("`{DATA_NAMES}`: {error}"))?;
+        let review = |(message, is_mistake)| if is_mistake { Err(message) } else { Ok(message) };
+        names.faults(agent).into_iter().map(review).collect()
     }
 
     pub(super) fn decide(&self, input: &PolicyInput) -> Verdict {

@@ -80,6 +80,7 @@ impl Reloader {
     fn adopt(&self, sources: &Sources) -> Result<(), String> {
         let shared = &self.shared;
         let program = Program::compile(&shared.settings, sources).map_err(|error| error.to_string())?;
+        program.data_warnings.iter().for_each(|warning| tracing::warn!("the policy's data: {warning}"));
         // The old program is freed after the lock, so that decisions do not wait for that.
         let _old = mem::replace(&mut *shared.program.write(), Arc::new(program));
         shared.problem.lock().take();

@@ -8,7 +8,9 @@ use serde::{Deserialize, Deserializer, de::IntoDeserializer};
 use serde_json::Value;
 use weave_id::{PeerPattern, SpiffeId};
 
-pub use self::review::RuleFault;
+#[cfg(feature = "rego")]
+pub(crate) use self::review::DataNames;
+pub use self::review::{AgentFacts, RuleFault};
 use crate::{Authorizer, Changes, Direction, Finding, FindingRole, PolicyInput, Verdict};
 
 /// A policy without Rego: a call passes if an allow rule fits it and no deny rule does.

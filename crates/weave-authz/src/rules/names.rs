@@ -100,6 +100,20 @@ pub(super) fn is_same_action(one: &str, other: &str) -> bool {
     one.bytes().map(folded).eq(other.bytes().map(folded))
 }
 
+/// Whether two names differ at most in case, and in having `-` or `_`.
+#[cfg(feature = "rego")]
+pub(super) fn has_same_letters(one: &str, other: &str) -> bool {
+    let plain = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+    plain(one) == plain(other)
+}
+
+/// Whether a name has the letters of an operation, in the singular or the plural.
+#[cfg(feature = "rego")]
+pub(super) fn is_operation(written: &str) -> bool {
+    let singular = |name| str::strip_suffix(name, ['s', 'S']).unwrap_or(name);
+    spellings().any(|(_, name)| has_same_letters(singular(name), singular(written)))
+}
+
 /// Whether one could be a slip for the other. Short words such as `get` and `set` are too alike to tell.
 pub(super) fn is_similar(one: &str, other: &str) -> bool {
     let slips = match one.len().max(other.len()) {

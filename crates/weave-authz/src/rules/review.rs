@@ -22,6 +22,65 @@ pub struct RuleFault {
 /// A message, and whether it is of a mistake.
 type Fault = (String, bool);
 
+/// What the names in a policy's data are held against.
+#[derive(Clone, Debug)]
+#[doc(hidden)]
+pub struct AgentFacts {
+    pub id: SpiffeId,
+    pub federated: Vec<TrustDomain>,
+    pub peers: Vec<SpiffeId>,
+    pub capabilities: Vec<String>,
+    /// If not, the agent's code may add more.
+    pub has_all_capabilities: bool,
+}
+
+/// The names in a policy's data, as its rule `data_names` lists them.
+#[cfg(feature = "rego")]
+#[derive(Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct DataNames {
+    denied_ids: Vec<PeerPattern>,
+    denied_actions: Vec<String>,
+    allowed_ids: Vec<PeerPattern>,
+}
+
+#[cfg(feature = "rego")]
+impl DataNames {
+    pub(crate) fn faults(self, agent: &AgentFacts) -> Vec<Fault> {
+        let rules = [super::Rule::allow(self.allowed_ids), super::Rule::deny().with_callers(self.denied_ids)];
+        let of_ids = Rules::new(rules.into()).pattern_faults(&agent.id, &agent.federated, &agent.peers);
+
+        let is_among = |all: &[String], name: &str| all.iter().any(|one| names::has_same_letters(one, name));
+        let unknown = (self.denied_actions.iter())
+            .filter(|action| !is_among(&agent.capabilities, action) && !names::is_operation(action));
+        let of_actions = unknown.filter_map(|action| {
+            let others = agent.capabilities.iter().filter(|name| !is_among(&self.denied_actions, name));
+            let unknown = format!("{action:?} is no capability of this agent");
+            match nearest(action, others) {
+                Some(Nearest::Capability(name) | Nearest::Operation(name)) => {
+                    Some((format!("{unknown}; the nearest is `{name}`"), agent.has_all_capabilities))
+                }
+                None if agent.capabilities.is_empty() => None,
+                None => Some((format!("{unknown}, so it restricts only calls to other agents"), false)),
+            }
+        });
+        of_ids.into_iter().map(|fault| (fault.message, fault.is_mistake)).chain(of_actions).collect()
+    }
+}
+
+/// What a denied action may be a slip for.
+enum Nearest<'a> {
+    Capability(&'a str),
+    Operation(&'a str),
+}
+
+fn nearest<'a>(action: &str, mut capabilities: impl Iterator<Item = &'a String>) -> Option<Nearest<'a>> {
+    let capability = capabilities.find(|capability| names::is_similar(capability, action));
+    capability
+        .map(|name| Nearest::Capability(name))
+        .or_else(|| names::similar_operation(action).map(Nearest::Operation))
+}
+
 #[doc(hidden)]
 impl Rules {
     /// For the agent `own`, which also trusts `federated` and has `peers`.
@@ -80,18 +139,13 @@ impl Rules {
             for action in unknown {
                 let allowed =
                     |(_, terms): (_, &Terms)| terms.actions.iter().flatten().any(|name| name == action);
-                let similar = capabilities.iter().find(|capability| {
-                    names::is_similar(capability, action)
-                        && !is_among(actions, capability)
-                        && !self.with_effect(Effect::Allow).any(allowed)
+                let others = capabilities.iter().filter(|capability| {
+                    !is_among(actions, capability) && !self.with_effect(Effect::Allow).any(allowed)
                 });
-                let advice = match (similar, names::similar_operation(action)) {
-                    (Some(capability), _) => Some(format!("the nearest is `{capability}`")),
-                    (_, Some(operation)) => {
-                        Some(format!("the operation `{operation}` goes under `operations`"))
-                    }
-                    _ => None,
-                };
+                let advice = nearest(action, others).map(|nearest| match nearest {
+                    Nearest::Capability(name) => format!("the nearest is `{name}`"),
+                    Nearest::Operation(name) => format!("the operation `{name}` goes under `operations`"),
+                });
                 let unknown = format!("{action:?} is no capability of this agent");
                 let (message, is_mistake) = match advice {
                     Some(advice) => {
@@ -162,9 +216,11 @@ fn path_fault(pattern: &str, own: &SpiffeId, known: &[&str]) -> Option<Fault> {
     }
     let kinds: Vec<_> = known.iter().map(|known| first_segment(known)).chain(["user"]).collect();
     let kind = first_segment(pattern);
+    // A hub may know no ID of an agent.
     if !kinds.contains(&kind)
         && !kind.contains('*')
-        && let Some(similar) = kinds.iter().find(|known| names::is_similar(known, kind))
+        && let Some(similar) =
+            kinds.iter().chain(&["agent"]).find(|known| **known != kind && names::is_similar(known, kind))
     {
         return Some((format!("{pattern} has `{kind}` where IDs here have `{similar}`; {if_real}"), true));
     }

@@ -5,7 +5,9 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use weave_authz::{Authorizer, Case, Direction, Outcome, PolicyCheck, PolicyError, PolicyInput, Rego};
+use weave_authz::{
+    AgentFacts, Authorizer, Case, Direction, Outcome, PolicyCheck, PolicyError, PolicyInput, Rego,
+};
 
 use crate::fixtures::{PATIENCE, agent};
 
@@ -180,6 +182,63 @@ async fn a_deny_in_a_starters_data_holds_in_each_form_that_loads() {
             .with_arguments(json!({"agent": agent(found)}).into());
         assert_eq!(hub.decide(&input).await.outcome(), outcome);
     }
+}
+
+/// A starter as the agent `id` loads it, which offers `delete` and `get_status`.
+fn load_as(id: &str, starter: &str, file: &Path, data: &str) -> Result<Rego, PolicyError> {
+    fs::write(file, data).unwrap();
+    let facts = AgentFacts {
+        id: id.parse().unwrap(),
+        federated: Vec::new(),
+        peers: Vec::new(),
+        capabilities: vec!["delete".to_owned(), "get_status".to_owned()],
+        has_all_capabilities: true,
+    };
+    Rego::builder().policy_files([policy_of(starter)]).data_files([file]).for_agent(Some(facts)).load()
+}
+
+const WORKER: &str = "spiffe://example.org/agent/worker";
+
+#[test]
+fn a_denied_name_that_is_almost_one_of_the_agents_is_refused_at_load() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("data.yaml");
+    let (worker, hub) = ((WORKER, "deny-with-exceptions"), ("spiffe://example.org/service/hub", "hub"));
+    for ((id, starter), data, cause) in [
+        (worker, "restricted: {delte: []}", "the nearest is `delete`"),
+        (worker, "restricted: {deletes: []}", "the nearest is `delete`"),
+        (worker, "restricted: {CancelTsk: []}", "the nearest is `CancelTask`"),
+        (worker, "suspended: [spiffe://exmaple.org/agent/bad]", "the nearest is `example.org`"),
+        (worker, "suspended: spiffe://example.org/agents/bad", "IDs here have `agent`"),
+        (worker, "suspended: [spiffe://example.org/bad]", "write the whole path"),
+        (hub, "unlisted: [spiffe://exmaple.org/agent/payroll]", "the nearest is `example.org`"),
+        (hub, "unlisted: [spiffe://example.org/agents/payroll]", "IDs here have `agent`"),
+    ] {
+        let error = load_as(id, starter, &file, data).expect_err(data).to_string();
+        assert!(error.contains("data.yaml") && error.contains(cause), "{data}: {error}");
+    }
+    load_as(hub.0, hub.1, &file, "unlisted: [spiffe://example.org/agent/payroll]").unwrap();
+    for data in VARIANTS.iter().chain(&["restricted: {getStatus: [], SendMessage: []}", "suspended: []"]) {
+        assert_eq!(load_as(worker.0, worker.1, &file, data).unwrap().data_warnings(), [""; 0], "{data}");
+    }
+    for data in ["restricted: {translate: []}", "suspended: [spiffe://partner.test/agent/bad]"] {
+        assert_eq!(load_as(worker.0, worker.1, &file, data).unwrap().data_warnings().len(), 1, "{data}");
+    }
+}
+
+#[tokio::test]
+async fn a_slip_in_edited_data_leaves_the_last_good_data_in_force() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("data.yaml");
+    let policy = load_as(WORKER, "deny-with-exceptions", &file, "restricted: {delete: []}").unwrap().watch();
+    fs::write(&file, "restricted: {delte: []}").unwrap();
+    let reported = async {
+        while !policy.health().await.is_err_and(|problem| problem.contains("the nearest is `delete`")) {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, reported).await.unwrap();
+    assert_eq!(policy.decide(&cancel_by("planner")).await.outcome(), Outcome::Denied);
 }
 
 #[test]

@@ -7,12 +7,12 @@ mod tools;
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weave_authz::{Authorizer, Enforcer, Mode, Rules};
+use weave_authz::{AgentFacts, Authorizer, Enforcer, Mode, Rules};
 
 #[cfg(feature = "rego")]
 pub(super) use self::policy::empty_input_warning;
@@ -71,6 +71,9 @@ pub(crate) struct Authorization {
     /// Where decisions are recorded.
     #[serde(deserialize_with = "section")]
     pub(crate) audit: Audit,
+    /// What the last review knew of the agent. A policy's data is held against it at each load.
+    #[serde(skip)]
+    agent: Mutex<Option<AgentFacts>>,
 }
 
 impl Authorization {
@@ -141,6 +144,7 @@ impl Authorization {
             opa_timeout_seconds: self.opa_timeout_seconds,
             recheck_interval_seconds: self.recheck_interval_seconds,
             rules: self.rules.clone(),
+            agent: self.agent.lock().unwrap_or_else(PoisonError::into_inner).clone(),
         }
     }
 

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 #[cfg(any(feature = "rego", feature = "opa"))]
 use weave_authz::PolicyError;
-use weave_authz::{AllowAll, Authorizer, Rule, Rules};
+use weave_authz::{AgentFacts, AllowAll, Authorizer, Rule, Rules};
 #[cfg(feature = "rego")]
 use weave_authz::{Finding, Outcome, Rego, RegoBuilder};
 
@@ -46,6 +46,10 @@ pub(super) struct Policy {
     #[serde(deserialize_with = "rules")]
     #[schemars(with = "Option<Vec<schema::Rule>>")]
     pub(super) rules: Option<Rules>,
+    /// What the names in the data files are held against.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "rego"), expect(dead_code))]
+    pub(super) agent: Option<AgentFacts>,
 }
 
 impl Policy {
@@ -99,7 +103,13 @@ impl Policy {
     pub(super) fn open(&self, section: &str, directory: &Path) -> Checked<Arc<dyn Authorizer>> {
         match self.provider() {
             #[cfg(feature = "rego")]
-            Provider::Rego => Ok(Arc::new(self.load(section, directory)?.watch())),
+            Provider::Rego => {
+                let rego = self.load(section, directory)?;
+                rego.data_warnings()
+                    .iter()
+                    .for_each(|warning| tracing::warn!("`{section}.data_files`: {warning}"));
+                Ok(Arc::new(rego.watch()))
+            }
             #[cfg(not(feature = "rego"))]
             Provider::Rego => {
                 let _ = directory;
@@ -116,7 +126,11 @@ impl Policy {
         #[cfg(feature = "rego")]
         if self.provider() == Provider::Rego {
             let rego = self.load(section, directory)?;
-            return Ok(empty_input_warning(section, &rego).or_else(|| unknown_input_warning(section, &rego)));
+            let of_data = Some(rego.data_warnings().join("; ")).filter(|warnings| !warnings.is_empty());
+            let of_data = of_data.map(|warnings| Problem::new(format!("{section}.data_files"), warnings));
+            return Ok(empty_input_warning(section, &rego)
+                .or_else(|| unknown_input_warning(section, &rego))
+                .or(of_data));
         }
         self.open(section, directory).map(|_| None)
     }
@@ -126,6 +140,7 @@ impl Policy {
         let rego = Rego::builder()
             .policy_files(located(directory, &self.policy_files))
             .data_files(located(directory, &self.data_files))
+            .for_agent(self.agent.clone())
             .rego_v0(self.rego_version == Some(RegoVersion::V0));
         self.policy_path.iter().fold(rego, |rego, package| rego.package(package))
     }

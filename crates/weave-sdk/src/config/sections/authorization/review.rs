@@ -1,6 +1,8 @@
 //! Holds the deny rules under `authorization.rules` against the rest of the configuration.
 
-use weave_authz::RuleFault;
+use std::sync::PoisonError;
+
+use weave_authz::{AgentFacts, RuleFault};
 
 use super::SECTION;
 use crate::{
@@ -9,21 +11,31 @@ use crate::{
 };
 
 impl Config {
-    /// Fails on a deny rule that is misspelled, and warns of one that has no effect here.
+    /// Fails on a deny rule that is misspelled, and warns of one that has no effect here. It also notes what
+    /// it knows of the agent, for the policies that are loaded after it.
     ///
     /// The capabilities of an agent's code are known only at its start. Until then, those in the config stand in.
     pub(in crate::config) fn review_rules(&self, capabilities: Option<Vec<String>>) -> Checked<Vec<Problem>> {
         let (sections, own) = (&*self.sections, self.spiffe_id());
-        let Some(rules) = &sections.authorization.rules else { return Ok(Vec::new()) };
-        let peers: Vec<_> = sections.peers.ids(own.trust_domain()).map(|(_, id)| id).collect();
-        let mut faults = rules.pattern_faults(own, sections.identity.other_domains(), &peers);
-
-        let is_complete = capabilities.is_some();
+        let has_all_capabilities = capabilities.is_some();
         let mut capabilities = capabilities.unwrap_or_else(|| sections.agent.capabilities.names());
         capabilities.extend(sections.sidecar.iter().flat_map(|sidecar| sidecar.skill_ids()));
-        let of_actions = rules.action_faults(own, &capabilities, sections.sidecar.is_some()).into_iter();
+        let agent = AgentFacts {
+            id: own.clone(),
+            federated: sections.identity.other_domains().to_vec(),
+            peers: sections.peers.ids(own.trust_domain()).map(|(_, id)| id).collect(),
+            capabilities,
+            has_all_capabilities,
+        };
+        *sections.authorization.agent.lock().unwrap_or_else(PoisonError::into_inner) = Some(agent.clone());
+
+        let Some(rules) = &sections.authorization.rules else { return Ok(Vec::new()) };
+        let mut faults = rules.pattern_faults(own, &agent.federated, &agent.peers);
+        let of_actions =
+            rules.action_faults(own, &agent.capabilities, sections.sidecar.is_some()).into_iter();
         faults.extend(
-            of_actions.map(|fault| RuleFault { is_mistake: fault.is_mistake && is_complete, ..fault }),
+            of_actions
+                .map(|fault| RuleFault { is_mistake: fault.is_mistake && has_all_capabilities, ..fault }),
         );
 
         let review = |RuleFault { index, key, message, is_mistake }| {
