@@ -1,6 +1,7 @@
 use std::{
     collections::BTreeSet,
     num::NonZeroU32,
+    ptr,
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
@@ -9,7 +10,7 @@ use regorus::{Engine, LimitError, Value, utils::limits::ExecutionTimerConfig};
 
 use super::{
     RegoBuilder, Source, Sources,
-    builtins::json,
+    builtins::{self, Spelled, json},
     compile::{Compiled, Compiler},
     memo::Memo,
     policy::Policy,
@@ -34,6 +35,10 @@ const DATA_NAMES: &str = "data_names";
 pub(super) struct Program {
     pub(super) policy: Policy,
     plain: Runnable,
+    /// The same for decisions that meet a number with a spelling of its own, such as `1.50`. It is slower.
+    spelled: OnceLock<Option<Runnable>>,
+    /// The slowest, for decisions that may have failed under a key that OPA does not work out.
+    unbudgeted: OnceLock<Option<Runnable>>,
     /// The same with its reads traced. Only tools need it.
     traced: OnceLock<Option<Runnable>>,
     pub(super) package: Package,
@@ -47,21 +52,28 @@ struct Runnable {
     compiled: Compiled,
     /// For each question, the rule that answers it, unless the package has no answer.
     entries: Vec<Option<String>>,
+    /// Whether the policy or its data has a spelled number.
+    has_spellings: bool,
+    asks_by_keys: bool,
 }
 
 impl Runnable {
-    fn new(policy: &Policy, package: &Package, is_traced: bool) -> Result<Self, PolicyError> {
-        let mut compiler = Compiler::new(policy, is_traced);
+    fn new(mut compiler: Compiler<'_>, package: &Package) -> Result<Self, PolicyError> {
         let entry =
             |question: &Question| compiler.entry(&[&package.0[..], &[question.rule().to_owned()]].concat());
         let entries = Question::ALL.iter().map(entry).collect::<Result<_, _>>()?;
-        Ok(Self { compiled: compiler.finish()?, entries })
+        Ok(Self {
+            has_spellings: compiler.has_spellings(),
+            asks_by_keys: compiler.asks_by_keys(),
+            compiled: compiler.finish()?,
+            entries,
+        })
     }
 
-    fn start(&self, input: &serde_json::Value) -> Option<Engine> {
+    fn start(&self, input: Value) -> Engine {
         let mut engine = self.compiled.engine.clone();
-        engine.set_input(json::to_value(input).ok()?);
-        Some(engine)
+        engine.set_input(input);
+        engine
     }
 }
 
@@ -74,8 +86,16 @@ impl Program {
         let policy = Policy::new(modules, merged_data(&sources.data)?)?;
         let package = deciding_package(settings, &policy.packages)?;
         Compiler::new(&policy, false).check()?;
+        let (plain, spelled) =
+            (Runnable::new(Compiler::new(&policy, false).without_spellings(), &package)?, OnceLock::new());
+        if plain.has_spellings {
+            let runnable = Runnable::new(Compiler::new(&policy, false), &package)?;
+            spelled.get_or_init(|| Some(runnable));
+        }
         let mut program = Self {
-            plain: Runnable::new(&policy, &package, false)?,
+            plain,
+            spelled,
+            unbudgeted: OnceLock::new(),
             traced: OnceLock::new(),
             package,
             memo: policy.survey.is_worth_remembering().then(Memo::default),
@@ -99,11 +119,9 @@ impl Program {
 
     /// Asks the policy what is wrong with its data. Rego cannot list the keys of `data`, so they are the input.
     fn check_data(&self) -> Result<(), String> {
-        let mut engine = self.plain.compiled.engine.clone();
         let keys = self.policy.data.as_object().into_iter().flat_map(|data| data.keys());
-        engine.set_input(serde_json::json!({"data_keys": Vec::from_iter(keys)}).into());
-        let answer =
-            self.ask(&self.plain, &mut engine, Question::DataErrors, Instant::now() + DATA_CHECK_LIMIT);
+        let input = serde_json::json!({"data_keys": Vec::from_iter(keys)}).into();
+        let answer = self.run(input, Instant::now() + DATA_CHECK_LIMIT, |ask| ask(Question::DataErrors));
         data_problem(answer).map_or(Ok(()), Err)
     }
 
@@ -157,12 +175,44 @@ impl Program {
     }
 
     fn evaluate_by(&self, input: serde_json::Value, deadline: Instant) -> Verdict {
-        let Some(mut engine) = self.plain.start(&input) else {
+        let Ok(input) = json::to_value(&input) else {
             return Verdict::failed("the input cannot be represented in Rego");
         };
-        let verdict = judge(|question| self.ask(&self.plain, &mut engine, question, deadline));
+        let verdict = self.run(input, deadline, |ask| judge(ask));
         let verdict = if Instant::now() < deadline { verdict.fully_evaluated() } else { verdict };
         verdict.with_revision(Arc::clone(&self.revision))
+    }
+
+    /// Lets `work` ask the quickest form of the policy that gives OPA's answers for `input`.
+    fn run<T>(
+        &self,
+        input: Value,
+        deadline: Instant,
+        work: fn(&mut dyn FnMut(Question) -> Answer) -> T,
+    ) -> T {
+        let attempt = |runnable: &Runnable| {
+            let (mut engine, mut failures) = (runnable.start(input.clone()), Vec::new());
+            let result = work(&mut |question| {
+                let answer = self.ask(runnable, &mut engine, question, deadline);
+                answer.inspect_err(|failure| failures.push(failure.clone()))
+            });
+            (result, failures)
+        };
+        let compiler = || Compiler::new(&self.policy, false);
+        let rewrite = |compiler| Runnable::new(compiler, &self.package).ok();
+
+        let plain =
+            (!self.plain.has_spellings && !builtins::is_spelled(&input)).then(|| attempt(&self.plain));
+        let plain = plain.filter(|(_, failures)| !failures.iter().any(|it| *it == Spelled.to_string()));
+        let spelled = || self.spelled.get_or_init(|| rewrite(compiler())).as_ref().map(attempt);
+        let Some((result, failures)) = plain.or_else(spelled) else {
+            return work(&mut |_| Err(Spelled.to_string()));
+        };
+        if failures.is_empty() || !self.plain.asks_by_keys || Instant::now() >= deadline {
+            return result;
+        }
+        let unbudgeted = self.unbudgeted.get_or_init(|| rewrite(compiler().without_budget()));
+        unbudgeted.as_ref().map_or(result, |runnable| attempt(runnable).0)
     }
 
     /// The verdict, if no value of the parts `unknown` could change its outcome; else those that could.
@@ -216,9 +266,11 @@ impl Program {
 
     /// An engine for `input` that notes what `tracer` looks for.
     fn trace(&self, tracer: &Tracer, input: &PolicyInput) -> Option<(&Runnable, Engine, Reached)> {
-        let runnable =
-            self.traced.get_or_init(|| Runnable::new(&self.policy, &self.package, true).ok()).as_ref()?;
-        let mut engine = runnable.start(&serde_json::json!(input))?;
+        let runnable = self
+            .traced
+            .get_or_init(|| Runnable::new(Compiler::new(&self.policy, true), &self.package).ok())
+            .as_ref()?;
+        let mut engine = runnable.start(json::to_value(&serde_json::json!(input)).ok()?);
         tracer.attach(&mut engine).map(|reached| (runnable, engine, reached))
     }
 
@@ -243,6 +295,12 @@ impl Program {
                 Some(LimitError::TimeLimitExceeded { .. }) => {
                     format!("`{rule}` ran past the time limit of {:?}", self.time_limit)
                 }
+                // regorus passes on only the text of a builtin's error.
+                _ if format!("{error:#}").contains(&Spelled.to_string())
+                    && ptr::eq(runnable, &self.plain) =>
+                {
+                    Spelled.to_string()
+                }
                 _ => {
                     let place =
                         runnable.compiled.place_of(&error.to_string()).map(|place| format!(" at {place}"));
@@ -264,9 +322,14 @@ fn merged_data(files: &[Source]) -> Result<Value, PolicyError> {
     // The engine knows how to merge, and says which keys clash.
     let mut merger = Engine::new();
     for file in files {
-        let value = file
-            .parse_data()
-            .and_then(|data| json::to_value(&data).map_err(|_| "a number is too long".into()));
+        let value = file.parse_data().and_then(|data| {
+            let value = if file.is_json() {
+                json::unmarshal(file.clean_text().as_ref())
+            } else {
+                json::of_yaml(&data)
+            };
+            value.map_err(|_| "a number is too long".into())
+        });
         (value.and_then(|value| merger.add_data(value).map_err(|error| format!("{error:#}"))))
             .map_err(|message| PolicyError::InvalidData { file: file.name.clone(), message })?;
     }

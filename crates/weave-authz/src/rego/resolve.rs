@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use regorus::Value;
 
 use super::{
-    builtins::Builtin,
+    builtins::{Builtin, is_scalar},
     policy::{Node, Replaced},
     survey::{FLEETING, Survey},
     syntax::{Condition, Function, Module, Rule, Shape, Span, Statement, Term, fixed_start},
@@ -58,16 +58,18 @@ impl<'a> Resolver<'a> {
         let package = [&["data".to_owned()], &module.package[..]].concat();
         let rules =
             rule_names.iter().map(|name| (name.clone(), [&package, std::slice::from_ref(name)].concat()));
-        let roots = ["input", "data"].map(|root| (root.to_owned(), vec![root.to_owned()]));
-        self.globals = rules.chain(roots).chain(module.imports).collect();
+        self.globals = rules.chain(roots()).chain(module.imports).collect();
         self.is_v0 = module.is_v0;
         for rule in &mut module.rules {
             self.scoped(|this| {
                 this.declare_all(&mut rule.parameters, &rule.span)?;
                 rule.clauses.iter_mut().try_for_each(|clause| {
                     this.scoped(|this| {
-                        this.body(&mut clause.body)?;
-                        this.terms(rule.keys.iter_mut().chain([&mut clause.value]), &clause.span)
+                        let is_key_moved =
+                            |key: &Term| matches!(key, Term::Value(value) if !is_scalar(value));
+                        let moves_key = rule.keys.iter().any(is_key_moved);
+                        let heads = rule.keys.iter_mut().chain([&mut clause.value]);
+                        this.clause(&mut clause.body, heads.collect(), moves_key, &clause.span)
                     })
                 })
             })?;
@@ -82,20 +84,69 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
+    /// A body, and the terms that it yields.
+    ///
+    /// OPA moves what it must work out of those terms into the body, as it does if `moves_key`. It takes a
+    /// body of only `not true` for an empty one, and writes over it.
+    fn clause(
+        &mut self,
+        body: &mut [Statement],
+        mut heads: Vec<&mut Term>,
+        moves_key: bool,
+        span: &Span,
+    ) -> Resolved {
+        let (is_alone, mut others) =
+            (body.len() == 1, (0..body.len()).filter(|&at| !self.is_print(&body[at])));
+        let only = others.next().filter(|_| others.next().is_none());
+        self.body(body)?;
+        self.terms(heads.iter_mut().map(|head| &mut **head), span)?;
+        let is_never = |statement: &&mut Statement| {
+            statement.is_negated
+                && matches!(statement.condition, Condition::Test(Term::Value(Value::Bool(true))))
+        };
+        match only.map(|at| &mut body[at]).filter(is_never) {
+            Some(never) if moves_key || heads.iter().any(|head| needs_work(head)) => {
+                if !is_alone {
+                    let cause = "OPA's answer for `not true` beside `print` depends on its log level";
+                    return Err(never.span.error(format!("{cause}; write `false`")));
+                }
+                *never = Statement::new(never.span.clone(), never.condition.clone());
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn is_print(&self, statement: &Statement) -> bool {
+        let Condition::Test(Term::Call(function, _)) = &statement.condition else { return false };
+        matches!(&**function, Term::Name(name, _) if name == "print" && !self.globals.contains_key(name))
+    }
+
+    /// In a template that is a key of a reference, OPA knows no rule or import. Such a name is a variable.
+    fn key(&mut self, key: &mut Term, span: &Span) -> Resolved {
+        let is_template = |function: &Term| matches!(function, Term::Function(Function::Builtin(builtin, _)) if builtin.name == "internal.template_string");
+        if !matches!(key, Term::Call(function, _) if is_template(function)) {
+            return self.term(key, span);
+        }
+        let globals = std::mem::replace(&mut self.globals, roots().collect());
+        let resolved = self.term(key, span);
+        self.globals = globals;
+        resolved
+    }
+
     fn body(&mut self, body: &mut [Statement]) -> Resolved {
         body.iter_mut().try_for_each(|statement| self.statement(statement))
     }
 
     fn statement(&mut self, statement: &mut Statement) -> Resolved {
-        let span = &statement.span;
+        let (span, is_print) = (&statement.span, self.is_print(statement));
         for (target, value) in &mut statement.replacements {
             self.replacement(target, value, span)?;
         }
         let holds = || Condition::Test(Term::Value(true.into()));
         statement.condition = match std::mem::replace(&mut statement.condition, holds()) {
             // What `print` shows is never worked out, so that it cannot change a decision.
-            Condition::Test(Term::Call(function, mut arguments)) if matches!(&*function, Term::Name(name, _) if name == "print" && !self.globals.contains_key(name)) =>
-            {
+            Condition::Test(Term::Call(_, mut arguments)) if is_print => {
                 self.terms(&mut arguments, span)?;
                 holds()
             }
@@ -217,7 +268,7 @@ impl<'a> Resolver<'a> {
             Term::Value(value) => self.note_strings(value),
             Term::Name(name, at) => *term = self.name(name, at, Vec::new()),
             Term::Ref(head, path) => {
-                self.terms(&mut *path, span)?;
+                path.iter_mut().try_for_each(|key| self.key(key, span))?;
                 let path = std::mem::take(path);
                 *term = match &mut **head {
                     Term::Name(name, at) => self.name(name, at, path),
@@ -231,7 +282,7 @@ impl<'a> Resolver<'a> {
             }
             Term::Collection(_, terms) => self.terms(terms, span)?,
             Term::Comprehension(_, heads, body) => {
-                self.scoped(|this| this.body(body).and_then(|()| this.terms(heads, span)))?;
+                self.scoped(|this| this.clause(body, heads.iter_mut().collect(), false, span))?;
             }
             Term::Var(_) | Term::Input(_) | Term::Data | Term::Function(_) => {}
         }
@@ -314,6 +365,19 @@ impl<'a> Resolver<'a> {
                 line: at.line(),
             }),
         }
+    }
+}
+
+fn roots() -> impl Iterator<Item = (String, Vec<String>)> {
+    ["input", "data"].into_iter().map(|root| (root.to_owned(), vec![root.to_owned()]))
+}
+
+/// Whether a term holds a reference, a call or a comprehension.
+fn needs_work(term: &Term) -> bool {
+    match term {
+        Term::Value(_) | Term::Var(_) => false,
+        Term::Collection(_, terms) => terms.iter().any(needs_work),
+        _ => true,
     }
 }
 

@@ -88,8 +88,12 @@ impl Source {
         }
     }
 
+    pub(super) fn is_json(&self) -> bool {
+        Path::new(&self.name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+    }
+
     fn parse(&self) -> Result<serde_json::Value, String> {
-        if Path::new(&self.name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+        if self.is_json() {
             let text = self.clean_text();
             (serde_json::from_str(&text).and_then(|UniqueKeys| serde_json::from_str(&text)))
                 .map_err(|error| error.to_string())

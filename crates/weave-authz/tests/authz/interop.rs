@@ -170,3 +170,26 @@ async fn opa_compiles_no_slip_and_runs_the_deprecated_builtins() {
     let output = Command::new(Server::program()).args(arguments).current_dir(&dir).output().unwrap();
     assert_eq!(output.stdout.trim_ascii(), b"true");
 }
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn opa_still_has_the_faults_that_the_embedded_engine_does_not_follow() {
+    let server = Server::with_cases(semantics::FAULTS_OF_OPA.iter().map(|row| row.0)).await;
+    for (index, (rules, x, outcome)) in semantics::FAULTS_OF_OPA.iter().enumerate() {
+        let input = json!({"x": x.parse::<Value>().unwrap()});
+        let verdict = server.client(&format!("edge/case{index}")).evaluate(&input).await;
+        assert_eq!(verdict.outcome(), *outcome, "{rules}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn opa_spells_the_numbers_in_data_files_as_expected() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("test.rego"), semantics::SHOWS_DATA).unwrap();
+    for (name, text, shown) in semantics::SPELLED_DATA {
+        fs::write(dir.path().join(name), text).unwrap();
+        let server = Server::start(dir.path(), ["test.rego", name].map(Path::new)).await;
+        assert_eq!(server.client("test").evaluate(&json!({})).await.reason(), Some(shown));
+    }
+}

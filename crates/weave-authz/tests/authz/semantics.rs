@@ -75,6 +75,7 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
     ("allow if f(x)\nf(y) if lower(y)\nf(1)", r#"{"x": 1}"#, Failed),
     ("allow := true\ndeny contains 1 if glob.match(\"a:*\", [\":\"], x)", r#"{"x": 1}"#, Allow),
     ("allow if { lower(x.a); x.b in {1, 2} }", r#"{"x": {"a": 1, "b": 3}}"#, Undefined),
+    ("allow if { lower(x); x in {2, 3} }", r#"{"x": 1}"#, Undefined),
     ("allow if { lower(x.a); x.b == 1 }", r#"{"x": {"a": 1, "b": [1]}}"#, Failed),
     ("allow if f(x)\nf(y) if { lower(y); y == \"a\" }", r#"{"x": 1}"#, Undefined),
     ("allow if { some y in x; lower(y) } else := false if input.missing", r#"{"x": ["a", 1]}"#, Allow),
@@ -89,6 +90,25 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
     ("allow if not r[x]\nr[k] := 1 if k := [y | y := lower(x)]", r#"{"x": 1}"#, Allow),
     ("allow if { lower(x); r[2] }\nr.a := input.missing", r#"{"x": 1}"#, Undefined),
     ("allow := true\ndeny contains 1 if { some y in x; lower(y) }", r#"{"x": ["a", 1]}"#, Failed),
+    // A number keeps its spelling, and equals every other spelling of its value.
+    ("allow := true\ndeny if $\"{to_number(x)}\" == \"1.50\"", r#"{"x": "1.50"}"#, Denied),
+    ("allow := true\ndeny if to_number(x) in {700}", r#"{"x": "7E+2"}"#, Denied),
+    ("allow := true\ndeny if json.unmarshal(x) == {\"a\": [1.5]}", r#"{"x": "{\"a\": [1.50]}"}"#, Denied),
+    ("allow := true\ndeny if x == 1000000000000000000000", r#"{"x": 1e21}"#, Denied),
+    ("allow := true\ndeny if x in [10]", r#"{"x": 10.0}"#, Denied),
+    ("allow if json.marshal(to_number(x))", r#"{"x": "007"}"#, Failed),
+    ("allow if $\"{r}\" == \"1.50\"\nr := 1.50 if x\nr := 1.5 if x", r#"{"x": 1}"#, Allow),
+    ("allow if $\"{r}\" == \"{1.50}\"\nr contains y if some y in [1.50, x]", r#"{"x": 1.5}"#, Allow),
+    ("allow if r[x] == 2\nr[y] := y + 0.5 if some y in [1.50, x]", r#"{"x": 1.5}"#, Allow),
+    ("allow if {y: i | some i, y in [1.50, x]}", r#"{"x": 1.5}"#, Failed),
+    ("allow if f(x)\nf(1.50)", r#"{"x": 1.5}"#, Allow),
+    ("allow := true\ndeny if x == 1", r#"{"x": 10.0}"#, Allow),
+    ("allow := true\ndeny if x in {1, 2}", r#"{"x": 10.0}"#, Allow),
+    // What OPA's compiler makes of a policy.
+    ("allow := true\ndeny contains x if not true", r#"{"x": "no"}"#, Denied),
+    ("allow := true\ndeny contains \"no\" if not true", "{}", Allow),
+    ("allow if [x | not true] == [1]", r#"{"x": 1}"#, Allow),
+    ("r := 0\nallow if [y | y := x[$\"{input.arguments.x[r]}\"]]", r#"{"x": {"a": 1, "b": 2}}"#, Failed),
     // Operands on which OPA crashes.
     ("allow if strings.reverse(hex.decode(x))", r#"{"x": "c3"}"#, Failed),
     ("allow if not glob.match(x, [], \"a\")", r#"{"x": "?{}"}"#, Failed),
@@ -120,6 +140,12 @@ const TRUTHS: &[&str] = &[
     "[round(2.5), round(-2.5), -7 % 3] == [3, -3, -1]",
     "sum([0.1, 0.2, 0.3]) == 0.6",
     "to_number(\"1e3\") == 1000",
+    r#"json.marshal([7E+2, 1.50, 1234567 + 0.5, 0 / -1, units.parse("1.5")]) == "[7E+2,1.50,1.2345675e+06,-0,1.5000000000]""#,
+    "[count({1.50, 1.5}), count({1.50} | {1.5}), count({1.50} & {1.5}), count({1.50} - {1.5})] == [1, 1, 1, 0]",
+    "[{1.50: 1}[1.5], object.get({[2e0]: {1.50: 2}}, [[2], 1.5], 0)] == [1, 2]",
+    "object.union({1.50: {2e0: 1}}, {1.5: {2: 3}}) == {1.5: {2: 3}}",
+    "[object.remove({1.50: 1}, [1.5]), object.filter({1.50: 1}, {1.5})] == [{}, {1.5: 1}]",
+    "graph.reachable({1.50: [2e0], 2: []}, [1.5]) == {1.5, 2}",
     "sort([set(), {}, [], \"a\", 1 / 3, 0, true, null]) == [null, true, 0, 1 / 3, \"a\", [], {}, set()]",
     "[y | some y in ({1, 2 / 3} | {0})] == [0, 2 / 3, 1]",
     "[y | some y in {1, 2 / 3, 0}] == [0, 1, 2 / 3]",
@@ -158,6 +184,19 @@ const TRUTHS: &[&str] = &[
     r#"$"{input.action} \{ {[1, "a"]} {input.missing}" == `SendMessage { [1, "a"] <undefined>`"#,
 ];
 
+/// Rules, the value of `input.x`, and OPA's outcome where that rests on a fault of OPA's. The embedded engine fails.
+pub(crate) const FAULTS_OF_OPA: &[(&str, &str, Outcome)] = &[
+    // It compares the text of two numbers without the zeros at their ends, also those before the point.
+    ("allow if input.x <= 100.0", "1000000.0", Allow),
+    ("allow if input.x > 1", "10.0", Undefined),
+    ("allow if input.x != 1", "10.0", Undefined),
+    ("allow if not input.x in [1]", "10.0", Undefined),
+    // Once a negated condition holds, it takes every `not` that it still meets inside for false.
+    ("allow := true\ndeny if not r\nr := 1 if input.x\nr := 2 if { input.x; not input.y }", "1", Allow),
+    // It leaves a `walk` once the rule that asked for its first value holds.
+    ("allow if r\nr := y if walk(input.x, [_, y])", "[1]", Allow),
+];
+
 /// Rules that OPA does not compile, and what the embedded engine says of their second line.
 pub(crate) const SLIPS: &[(&str, &str)] = &[
     ("cfg := {\"blocked\": [\"a\"]}\ndeny if input.x in cfg.blokced", "`blokced`"),
@@ -167,6 +206,7 @@ pub(crate) const SLIPS: &[(&str, &str)] = &[
     ("limit := \"2\"\ndeny if { n := count(input.tags); n == limit }", "a number can never equal a string"),
     ("f(x) := lower(x)\ndeny if not f(input.x) == true", "a string can never equal a boolean"),
     ("allow := true\ndeny if re_match(\"a\", input.x)", "`re_match`"),
+    ("key := input.key\ndeny if input.banned[$\"{key}\"]", "`key` is unsafe"),
 ];
 
 /// It allows an empty input, in the syntax of v0.
@@ -207,6 +247,44 @@ async fn the_embedded_engine_gives_opas_verdict() {
 }
 
 #[test]
+fn a_decision_fails_where_opas_rests_on_a_fault() {
+    for (rules, x, _) in FAULTS_OF_OPA {
+        let policy = Rego::builder().policy_source("test.rego", format!("package test\n{rules}"));
+        let input = json!({"x": x.parse::<Value>().unwrap()});
+        assert_eq!(policy.time_limit(PATIENCE).load().unwrap().evaluate(&input).outcome(), Failed, "{rules}");
+    }
+}
+
+/// A file's name and text, and how OPA spells its numbers.
+pub(crate) const SPELLED_DATA: [(&str, &str, &str); 2] = [
+    ("data.json", r#"{"n": [1.50, 2.0, 7E+2]}"#, "[1.50,2.0,7E+2]"),
+    ("data.yaml", "\"n\": [1.50, 2.0, 7.0e+2, 1.0e+21, 1.0e-7]", "[1.5,2,700,1e+21,1e-7]"),
+];
+pub(crate) const SHOWS_DATA: &str = "package test\nallow if data.n[0] == 1.5\nreason := json.marshal(data.n)";
+
+#[test]
+fn a_number_in_a_data_file_is_spelled_as_in_opa() {
+    let dir = tempfile::tempdir().unwrap();
+    for (name, text, shown) in SPELLED_DATA {
+        std::fs::write(dir.path().join(name), text).unwrap();
+        let policy =
+            Rego::builder().policy_source("test.rego", SHOWS_DATA).data_files([dir.path().join(name)]);
+        let verdict = policy.time_limit(PATIENCE).load().unwrap().evaluate(&json!({}));
+        assert_eq!((verdict.outcome(), verdict.reason()), (Allow, Some(shown)));
+    }
+}
+
+#[test]
+fn a_rule_that_is_asked_for_many_keys_meets_no_error_under_another() {
+    let rules = "package test\nlowered[key] := lower(name) if some key, name in input.names\n\
+                 allow if every key in numbers.range(0, input.last) { lowered[key] }";
+    let names = Vec::from_iter((0..60).map(|_| json!("A")).chain([json!(1)]));
+    let policy = Rego::builder().policy_source("test.rego", rules).time_limit(PATIENCE).load().unwrap();
+    assert_eq!(policy.evaluate(&json!({"names": names, "last": 59})).outcome(), Allow);
+    assert_eq!(policy.evaluate(&json!({"names": names, "last": 60})).outcome(), Failed);
+}
+
+#[test]
 fn a_slip_that_opa_does_not_compile_is_refused_with_its_line() {
     for (rules, cause) in SLIPS {
         let refusal =
@@ -224,6 +302,13 @@ fn a_variable_in_the_comprehension_that_defines_it_is_refused() {
         message.contains("test.rego:2") && message.contains("`y` is used in the comprehension"),
         "{message}"
     );
+}
+
+#[test]
+fn a_body_that_opa_reads_by_its_log_level_is_refused() {
+    let rules = "package test\nallow := input.x if { not true; print(1) }";
+    let message = Rego::builder().policy_source("test.rego", rules).load().unwrap_err().to_string();
+    assert!(message.contains("test.rego:2") && message.contains("`not true` beside `print`"), "{message}");
 }
 
 #[test]

@@ -11,14 +11,24 @@ use super::{
 };
 
 pub(super) const BUILTINS: &[Builtin] = &[
-    builtin("plus", 2, |a| operate(a, i64::checked_add, |x, y| Ok(x.plus(&y)))),
+    builtin("plus", 2, |a| {
+        let sum = operate(a, i64::checked_add, |x, y| Ok(x.plus(&y)))?;
+        signed(sum, || !are_small(a) && a.iter().all(has_minus))
+    }),
     builtin("minus", 2, |a| match as_set(&a[0]) {
         Ok(members) => Ok(members.difference(as_set(&a[1])?).into()),
-        Err(Fault) => operate(a, i64::checked_sub, |x, y| Ok(x.plus(&y.negated()))),
+        Err(Fault) => {
+            let difference = operate(a, i64::checked_sub, |x, y| Ok(x.plus(&y.negated())))?;
+            signed(difference, || !are_small(a) && has_minus(&a[0]) && !has_minus(&a[1]))
+        }
     }),
-    builtin("mul", 2, |a| operate(a, i64::checked_mul, |x, y| x.times(&y))),
+    builtin("mul", 2, |a| {
+        let product = operate(a, i64::checked_mul, |x, y| x.times(&y))?;
+        signed(product, || !are_small(a) && has_minus(&a[0]) != has_minus(&a[1]))
+    }),
     builtin("div", 2, |a| {
-        operate(a, |x, y| x.checked_div(y).filter(|_| x % y == 0), |x, y| x.divided_by(&y))
+        let quotient = operate(a, |x, y| x.checked_div(y).filter(|_| x % y == 0), |x, y| x.divided_by(&y))?;
+        signed(quotient, || has_minus(&a[0]) != has_minus(&a[1]))
     }),
     builtin("rem", 2, |a| {
         let (x, y) = (whole(&a[0])?, whole(&a[1])?);
@@ -39,8 +49,9 @@ pub(super) const BUILTINS: &[Builtin] = &[
     builtin("floor", 1, |a| step_to_whole(&a[0], false)),
     builtin("sum", 1, |a| sum(&members(&a[0])?)),
     builtin("product", 1, |a| {
-        let one = Float::from(BigInt::from(1));
-        members(&a[0])?.into_iter().try_fold(one, |all, x| all.times(&Float::of(x)?))?.into_value()
+        let (one, factors) = (Float::from(BigInt::from(1)), members(&a[0])?);
+        let product = factors.iter().try_fold(one, |all, x| all.times(&Float::of(x)?))?.into_value()?;
+        signed(product, || factors.iter().filter(|factor| has_minus(factor)).count() % 2 == 1)
     }),
     builtin("bits.and", 2, |a| from_whole(&(whole(&a[0])? & whole(&a[1])?))),
     builtin("bits.or", 2, |a| from_whole(&(whole(&a[0])? | whole(&a[1])?))),
@@ -72,6 +83,20 @@ fn operate(
         Some(result) => Ok(result.into()),
         None => rounded(Float::of(&a[0])?, Float::of(&a[1])?)?.into_value(),
     }
+}
+
+/// OPA's floats have a negative zero, which shows as `-0`.
+fn signed(result: Value, is_negative: impl FnOnce() -> bool) -> Answer {
+    if matches!(integer(&result), Ok(0)) && is_negative() { number::parse("-0") } else { Ok(result) }
+}
+
+fn has_minus(number: &Value) -> bool {
+    number::spelling(number).starts_with('-')
+}
+
+/// OPA uses no floats for these.
+fn are_small(operands: &[Value]) -> bool {
+    operands.iter().all(|operand| integer(operand).is_ok_and(|n| n.unsigned_abs() < 1000))
 }
 
 /// OPA takes the sign from the whole part, so it treats a number between -1 and 0 as a positive one.
@@ -129,8 +154,7 @@ fn to_number(value: &Value) -> Answer {
             require(
                 groups.windows(2).all(|pair| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit)),
             )?;
-            let text = groups.concat();
-            require(text.parse::<f64>().is_ok_and(f64::is_finite))?;
+            require(groups.concat().parse::<f64>().is_ok_and(f64::is_finite))?;
             number::parse(&text)
         }
     }

@@ -6,7 +6,7 @@ use regorus::Value;
 
 use super::{
     internal::stored_at,
-    value::{Kind, array, at, bytes, entries, from_bytes, kind, list},
+    value::{Kind, array, at, bytes, entries, from_bytes, kind, list, same},
 };
 
 /// The clauses of one rule, and what each demands of fixed places.
@@ -126,18 +126,19 @@ impl Pattern {
         match self {
             Self::Defined => Some(Fit::Defined),
             Self::Scalar(wanted) if kind(value) < Kind::Array => {
-                (wanted == value).then_some(Fit::Value(view, true, 0))
+                same(wanted, value).then_some(Fit::Value(view, true, 0))
             }
             Self::Scalar(wanted) => {
                 let turn = match array(value) {
-                    Ok(items) => items.iter().position(|item| item == wanted)?,
-                    Err(_) => entries(value).iter().position(|entry| entry.1 == wanted)?,
+                    Ok(items) => items.iter().position(|item| same(item, wanted))?,
+                    Err(_) => entries(value).iter().position(|entry| same(entry.1, wanted))?,
                 };
                 Some(Fit::Value(view, true, turn as u64))
             }
             Self::Array(wanted) => {
                 let items = array(value).ok().filter(|items| items.len() == wanted.len())?;
-                let fits = wanted.iter().zip(items).all(|(wanted, item)| wanted.iter().all(|it| it == item));
+                let fits =
+                    wanted.iter().zip(items).all(|(wanted, item)| wanted.iter().all(|it| same(it, item)));
                 let turn = wanted.iter().take(64).fold(0, |turn, item| turn << 1 | u64::from(item.is_some()));
                 fits.then_some(Fit::Value(view, false, turn))
             }

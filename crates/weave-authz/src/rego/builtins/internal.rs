@@ -80,7 +80,7 @@ fn values(collection: &Value) -> Value {
 pub(super) fn stored_at<'v>(collection: &'v Value, key: &Value) -> Option<&'v Value> {
     match (kind(collection), key) {
         (Kind::Array, Value::String(digits)) => at(collection, &digits.parse::<i64>().ok()?.into()),
-        (Kind::Object, Value::Number(_)) => {
+        (Kind::Object, _) if kind(key) == Kind::Number => {
             at(collection, key).or_else(|| at(collection, &number::spelling(key).into()))
         }
         _ => at(collection, key),

@@ -19,13 +19,28 @@ pub(super) const BUILTINS: &[Builtin] = &[
     builtin("json.is_valid", 1, |a| Ok(text(&a[0]).is_ok_and(|text| is_valid(&text)).into())),
 ];
 
-/// A document of the input or the data files.
+/// The input, as OPA would get it.
 pub(in crate::rego) fn to_value(document: &serde_json::Value) -> Answer {
+    convert(document, serde_json::Number::to_string)
+}
+
+/// OPA turns YAML into JSON, so a float there is spelled as Go spells it: `2.0` is `2`.
+pub(in crate::rego) fn of_yaml(document: &serde_json::Value) -> Answer {
+    convert(document, |n| match n.as_f64().filter(|_| n.is_f64()) {
+        Some(float) if float.abs() >= 1e21 => format!("{float:e}").replace('e', "e+"),
+        Some(float) if float.abs() < 1e-6 && float != 0.0 => format!("{float:e}"),
+        Some(float) => float.to_string(),
+        None => n.to_string(),
+    })
+}
+
+fn convert(document: &serde_json::Value, spell: fn(&serde_json::Number) -> String) -> Answer {
     use serde_json::Value as Json;
+    let to_value = |part| convert(part, spell);
     Ok(match document {
         Json::Null => Value::Null,
         Json::Bool(truth) => (*truth).into(),
-        Json::Number(n) => n.as_i64().map_or_else(|| number::parse(&n.to_string()), |n| Ok(n.into()))?,
+        Json::Number(n) => n.as_i64().map_or_else(|| number::parse(&spell(n)), |n| Ok(n.into()))?,
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => items.iter().map(to_value).collect::<Answer<Vec<_>>>()?.into(),
         Json::Object(all) => {
@@ -66,7 +81,7 @@ fn is_valid(text: &str) -> bool {
     serde_json::from_str::<&RawValue>(text).is_ok()
 }
 
-pub(super) fn unmarshal(mut text: &str) -> Answer {
+pub(in crate::rego) fn unmarshal(mut text: &str) -> Answer {
     require(is_valid(text))?;
     read(&mut text, 0)?.ok_or(Fault)
 }
@@ -123,7 +138,12 @@ fn write(out: &mut String, value: &Value, layout: Option<(&str, &str)>, depth: u
     require(out.len() < MAX_BYTES)?;
     match kind(value) {
         Kind::Null | Kind::Boolean => *out += &value.to_string(),
-        Kind::Number => *out += &number::spelling(value),
+        Kind::Number => {
+            // `to_number` keeps a text such as `007`, which is not JSON.
+            let text = number::spelling(value);
+            require(is_valid(&text))?;
+            *out += &text;
+        }
         Kind::String => write_string(out, &bytes(value)?),
         Kind::Array | Kind::Set | Kind::Object => write_collection(out, value, layout, depth)?,
     }

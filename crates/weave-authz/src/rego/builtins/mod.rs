@@ -20,6 +20,7 @@ mod re2;
 mod regex;
 mod results;
 mod semver;
+mod spelling;
 mod sprintf;
 mod strings;
 mod time;
@@ -31,7 +32,10 @@ use std::sync::Arc;
 
 use regorus::{Engine, Value};
 
-pub(super) use self::value::{Kind, compare, entries, is_scalar, kind, object, set};
+pub(super) use self::{
+    spelling::{is_spelled, object_of, set_of},
+    value::{Kind, compare, entries, is_scalar, kind, object, same},
+};
 
 /// The most members that one call may make, and the most bytes.
 const MAX_ITEMS: usize = 1 << 20;
@@ -47,6 +51,11 @@ pub(super) struct Builtin {
 #[derive(Debug, thiserror::Error)]
 #[error("a builtin failed")]
 pub(super) struct Fault;
+
+/// A builtin gave a spelled number to a policy that was rewritten for none. The decision must start again.
+#[derive(Debug, thiserror::Error)]
+#[error("a number has a spelling of its own")]
+pub(super) struct Spelled;
 
 type Answer<T = Value> = Result<T, Fault>;
 
@@ -90,6 +99,7 @@ impl Builtin {
     pub(super) fn any_named(name: &str) -> Option<&'static Self> {
         internal::BUILTINS
             .iter()
+            .chain(spelling::BUILTINS)
             .chain(Self::all())
             .chain(deprecated::BUILTINS)
             .find(|builtin| builtin.name == name)
@@ -107,19 +117,23 @@ pub(super) fn install(
     used: impl Iterator<Item = &'static Builtin>,
     constants: Arc<[Value]>,
     indexes: Arc<[index::Index]>,
+    keeps_spellings: bool,
 ) -> Answer<()> {
     for builtin in used {
         let (constants, mut latches) = (Arc::clone(&constants), internal::Latches::default());
         let (indexes, mut trials) = (Arc::clone(&indexes), trial::Trials::default());
         let mut accounts = internal::Accounts::default();
+        let is_watched = !keeps_spellings && builtin.may_spell();
         let run = move |operands: Vec<Value>| {
-            Ok(match builtin.name {
+            let result = match builtin.name {
                 "constant" => constants.get(number::index(&operands[0])?).cloned().ok_or(Fault),
                 "latch" => latches.step(&operands),
                 "spend" => accounts.spend(&operands),
                 "trial" => trials.step(&indexes, &operands),
+                _ if keeps_spellings => builtin.run_by_value(&operands),
                 _ => (builtin.run)(&operands),
-            }?)
+            }?;
+            if is_watched && is_spelled(&result) { Err(Spelled.into()) } else { Ok(result) }
         };
         engine
             .add_extension(extension_name(builtin.name), builtin.arity as u8, Box::new(run))

@@ -7,7 +7,7 @@ use regorus::Value;
 
 use super::{
     Answer, Fault, require,
-    value::{Kind, pack, unpack},
+    value::{Kind, pack, spelled, unpack, unspelled},
 };
 
 const PRECISION: u64 = 64;
@@ -31,16 +31,29 @@ pub(super) struct Float {
     exponent: i64,
 }
 
+/// The number keeps `text`, as it does in OPA.
 pub(in crate::rego) fn parse(text: &str) -> Answer {
-    if let Ok(integer) = text.parse::<i64>() {
-        return Ok(integer.into());
-    }
-    Decimal::of_any_size(text)?.into_value(text.contains(['.', 'e', 'E']))
+    let digits = text.replace('_', "");
+    let number = match digits.parse::<i64>() {
+        Ok(integer) => integer.into(),
+        Err(_) => Decimal::of_any_size(&digits)?.into_value(text.contains(['.', 'e', 'E']))?,
+    };
+    // OPA may take these for other numbers, which only the comparisons for spelled numbers look out for.
+    let is_mistakable = text != "0.0" && text.ends_with("0.0") || text.contains('e') && stem(text) != text;
+    Ok(if spelling(&number) == text && !is_mistakable { number } else { spelled(number, text) })
+}
+
+/// OPA takes two numbers for equal if this is the same for both. So for it `100.0` equals `1`.
+pub(super) fn stem(text: &str) -> &str {
+    if text.contains('.') { text.trim_end_matches(['.', '0']) } else { text }
 }
 
 /// As for Go, `1.0` is no integer.
 pub(in crate::rego) fn integer(value: &Value) -> Answer<i64> {
-    if is_float(value) { Err(Fault) } else { value.as_number().ok().and_then(|n| n.as_i64()).ok_or(Fault) }
+    match value {
+        Value::Number(number) if !is_float(value) => number.as_i64().ok_or(Fault),
+        _ => unspelled(value).and_then(|_| spelling(value).parse().ok()).ok_or(Fault),
+    }
 }
 
 pub(super) fn index(value: &Value) -> Answer<usize> {
@@ -72,6 +85,7 @@ pub(super) fn spelling(value: &Value) -> String {
 }
 
 pub(super) fn compare(a: &Value, b: &Value) -> Ordering {
+    let [a, b] = [a, b].map(|n| unspelled(n).unwrap_or(n));
     if matches!((a, b), (Value::Number(_), Value::Number(_))) {
         return a.cmp(b);
     }
@@ -84,7 +98,7 @@ pub(super) fn compare(a: &Value, b: &Value) -> Ordering {
 impl Decimal {
     pub(super) fn of(value: &Value) -> Answer<Self> {
         require(super::value::kind(value) == Kind::Number)?;
-        Self::parse(&spelling(value))
+        Self::parse(&spelling(unspelled(value).unwrap_or(value)))
     }
 
     pub(super) fn parse(text: &str) -> Answer<Self> {
@@ -250,7 +264,8 @@ impl Float {
 
     /// The shortest decimal that is nearer to this than to its neighbours, found digit by digit as Go does.
     pub(super) fn into_value(self) -> Answer {
-        if self.is_whole() && self.mantissa.bits() as i64 + self.exponent <= PRECISION as i64 {
+        let is_whole = self.is_whole();
+        if is_whole && self.mantissa.bits() as i64 + self.exponent <= PRECISION as i64 {
             return from_whole(&self.truncated());
         }
         let Self { mantissa, exponent } = self.rounded();
@@ -269,7 +284,8 @@ impl Float {
             (may_fall || may_rise).then(|| exact.cut(count, is_up))
         });
         let is_negative = mantissa.sign() == Sign::Minus;
-        Decimal { is_negative, ..shortest.unwrap_or(exact) }.bounded()?.into_value(false)
+        let decimal = Decimal { is_negative, ..shortest.unwrap_or(exact) }.bounded()?;
+        parse(&if is_whole { decimal.positional() } else { decimal.general(6) })
     }
 }
 

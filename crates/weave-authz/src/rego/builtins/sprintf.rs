@@ -200,8 +200,16 @@ impl Operand {
         }
         let Ok(text) = bytes(value) else {
             let shown = show(value);
-            return (shown.parse().map(Self::Big).ok())
-                .or_else(|| shown.parse().ok().filter(|float: &f64| float.is_finite()).map(Self::Float))
+            // Go reads an underscore only in a float.
+            return (shown.parse().map(Self::Big).ok().filter(|_| !shown.contains('_')))
+                .or_else(|| {
+                    shown
+                        .replace('_', "")
+                        .parse()
+                        .ok()
+                        .filter(|float: &f64| float.is_finite())
+                        .map(Self::Float)
+                })
                 .unwrap_or_else(|| Self::Text(shown.into()));
         };
         Self::Text(text.into())

@@ -8,7 +8,7 @@ use super::{
     Answer, Fault,
     index::{Fit, Fits, Index},
     number, require,
-    value::{array, text},
+    value::{array, same, text},
 };
 
 /// No rule needs itself, so each index has one trial at a time.
@@ -75,7 +75,7 @@ impl Trial {
         if self.held.last() != Some(&clause) {
             self.held.push(clause);
         }
-        require(self.value.get_or_insert_with(|| value.clone()) == value)
+        require(same(self.value.get_or_insert_with(|| value.clone()), value))
     }
 }
 
@@ -93,7 +93,7 @@ impl Course {
         let constant = |clause: usize| index.entries[clause].constant.as_ref();
         let exits_early = clauses
             .iter()
-            .all(|&clause| constant(clause).is_some() && constant(clause) == constant(clauses[0]));
+            .all(|&clause| constant(clause).zip(constant(clauses[0])).is_some_and(|(a, b)| same(a, b)));
         Self { clauses, exits_early }
     }
 }

@@ -56,7 +56,10 @@ fn quotient(numerator: BigInt, denominator: BigInt) -> Answer {
     if &numerator % &denominator == BigInt::ZERO {
         return from_whole(&(numerator / denominator));
     }
+    let sign = if numerator < BigInt::ZERO { "-" } else { "" };
     let doubled: BigInt = numerator * BigInt::from(10).pow(FRACTION_DIGITS) * 2 / denominator;
-    let rounded = BigInt::from_biguint(doubled.sign(), (doubled.magnitude() + 1_u32) >> 1_u32);
-    number::parse(&format!("{rounded}e-{FRACTION_DIGITS}"))
+    let (rounded, places) = ((doubled.magnitude() + 1_u32) >> 1_u32, FRACTION_DIGITS as usize);
+    let digits = format!("{rounded:00$}", places + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - places);
+    number::parse(&format!("{sign}{whole}.{fraction}"))
 }

@@ -1,8 +1,9 @@
 //! OPA's values in regorus's.
 //!
-//! Two kinds have no form there: a number with more digits than an `f64` holds, and a string that is not
-//! UTF-8. Each is kept as an array that starts with `Undefined`, which no policy or input can make. So a
-//! builtin reads its operands through this module, and never matches on [`Value::Array`] itself.
+//! Three kinds have no form there: a number with more digits than an `f64` holds, a number with a
+//! [spelling](super::spelling) of its own, and a string that is not UTF-8. Each is kept as an array that
+//! starts with `Undefined`, which no policy or input can make. So a builtin reads its operands through this
+//! module, and never matches on [`Value::Array`] itself.
 
 use std::{borrow::Cow, cmp::Ordering};
 
@@ -47,10 +48,20 @@ pub(super) fn pack(kind: Kind, text: String) -> Value {
 
 pub(super) fn unpack(value: &Value) -> Option<(Kind, &str)> {
     let Value::Array(items) = value else { return None };
-    let [Value::Undefined, Value::Bool(is_number), Value::String(text)] = items.as_slice() else {
+    let [Value::Undefined, Value::Bool(is_number), Value::String(text), ..] = items.as_slice() else {
         return None;
     };
     Some((if *is_number { Kind::Number } else { Kind::String }, text))
+}
+
+pub(super) fn spelled(number: Value, text: &str) -> Value {
+    vec![Value::Undefined, true.into(), text.into(), number].into()
+}
+
+/// The value of a number that has a spelling of its own.
+pub(super) fn unspelled(value: &Value) -> Option<&Value> {
+    let Value::Array(items) = value else { return None };
+    if let [Value::Undefined, _, _, number] = items.as_slice() { Some(number) } else { None }
 }
 
 pub(super) fn from_bytes(bytes: Vec<u8>) -> Value {
@@ -97,7 +108,7 @@ pub(super) fn list<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value 
     Vec::from_iter(items.into_iter().map(Into::into)).into()
 }
 
-pub(in crate::rego) fn set(members: impl IntoIterator<Item = Value>) -> Value {
+pub(super) fn set(members: impl IntoIterator<Item = Value>) -> Value {
     Set::from_iter(members).into()
 }
 
@@ -140,14 +151,24 @@ pub(super) fn at<'v>(collection: &'v Value, key: &Value) -> Option<&'v Value> {
     }
 }
 
+/// Whether two values are equal, however their numbers are spelled.
+pub(in crate::rego) fn same(a: &Value, b: &Value) -> bool {
+    let may_hide = |value: &Value| matches!(value, Value::Array(_) | Value::Object(_) | Value::Set(_));
+    a == b || ((may_hide(a) || may_hide(b)) && compare(a, b).is_eq())
+}
+
 pub(in crate::rego) fn compare(a: &Value, b: &Value) -> Ordering {
+    compare_by(a, b, number::compare)
+}
+
+pub(super) fn compare_by(a: &Value, b: &Value, of_numbers: fn(&Value, &Value) -> Ordering) -> Ordering {
     let in_turn = |a: Vec<&Value>, b: Vec<&Value>| {
-        let first = a.iter().zip(&b).map(|(a, b)| compare(a, b)).find(|order| order.is_ne());
+        let first = a.iter().zip(&b).map(|(a, b)| compare_by(a, b, of_numbers)).find(|order| order.is_ne());
         first.unwrap_or(a.len().cmp(&b.len()))
     };
     kind(a).cmp(&kind(b)).then_with(|| match kind(a) {
         Kind::Null | Kind::Boolean => a.cmp(b),
-        Kind::Number => number::compare(a, b),
+        Kind::Number => of_numbers(a, b),
         Kind::String => bytes(a).ok().cmp(&bytes(b).ok()),
         Kind::Array | Kind::Set => in_turn(members(a).unwrap_or_default(), members(b).unwrap_or_default()),
         Kind::Object => {

@@ -304,8 +304,8 @@ impl Compiler<'_> {
             return self.none(body, &[Statement::new(at.clone(), Condition::Unify(left, right))], at);
         }
         let [left, right] = self.lift_sides(body, sides.each_ref(), at)?;
-        let code = format!("{} == {}", self.render(body, &left)?, self.render(body, &right)?);
-        body.test(negation(body), &code);
+        let (left, right) = (self.render(body, &left)?, self.render(body, &right)?);
+        body.test(negation(body), &self.equal(&left, &right));
         Ok(())
     }
 
@@ -330,8 +330,8 @@ impl Compiler<'_> {
         }
         match result {
             Some(result) if body.is_negated => {
-                let code = format!("{code} == {}", self.render(body, &result)?);
-                body.test("not ", &code);
+                let result = self.render(body, &result)?;
+                body.test("not ", &self.equal(&code, &result));
             }
             Some(result) => self.bind(body, &result, code)?,
             None => body.test(negation(body), &code),

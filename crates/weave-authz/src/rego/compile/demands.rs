@@ -195,6 +195,9 @@ impl Reader<'_> {
             choices.iter().map(|it| demand_for(it).unwrap_or(Demand::Pattern(Pattern::Defined)));
         let (first, index) = (demands.next()?, self.index_of(&place));
         self.add(&place, first.clone());
+        while self.demands.iter().any(|(at, demand)| *at == index && is_loose(demand)) {
+            self.add(&place, demands.next()?);
+        }
         // A list may be long, and a repeat further down it changes nothing.
         self.places.mentions[index].count += demands.len();
         self.demands.extend(demands.filter(|demand| *demand != first).map(|demand| (index, demand)));
@@ -254,13 +257,16 @@ impl Reader<'_> {
     fn add(&mut self, mention: &Mention, demand: Demand) {
         let place = self.index_of(mention);
         self.places.mentions[place].count += 1;
-        let is_loose = |it: &Demand| matches!(it, Demand::Variable(_) | Demand::Pattern(Pattern::Defined));
         let mut earlier = self.demands.iter_mut().filter(|it| it.0 == place).map(|it| &mut it.1);
         match earlier.find(|earlier| **earlier == demand || (is_loose(earlier) && !is_loose(&demand))) {
             Some(earlier) => *earlier = demand,
             None => self.demands.push((place, demand)),
         }
     }
+}
+
+fn is_loose(demand: &Demand) -> bool {
+    matches!(demand, Demand::Variable(_) | Demand::Pattern(Pattern::Defined))
 }
 
 /// The index knows variables, scalars, and arrays of those.

@@ -39,6 +39,10 @@ pub(super) const TRACE: &str = "x_read";
 pub(super) struct Compiler<'a> {
     policy: &'a Policy,
     is_traced: bool,
+    /// Whether numbers may have spellings of their own, so that regorus cannot be left to compare values.
+    keeps_spellings: bool,
+    /// Whether a rule that is asked for many keys may be worked out whole.
+    has_budget: bool,
     text: String,
     /// A comment `#N` in the text says that what follows was written at the Nth of these.
     places: Vec<Span>,
@@ -84,6 +88,8 @@ impl<'a> Compiler<'a> {
         Self {
             policy,
             is_traced,
+            keeps_spellings: true,
+            has_budget: true,
             text: format!("package {PACKAGE}\n"),
             places: Vec::new(),
             constants: Vec::new(),
@@ -94,6 +100,26 @@ impl<'a> Compiler<'a> {
             names: 0,
             risks: 0,
         }
+    }
+
+    /// Writes a quicker policy, for decisions that meet no spelled number.
+    pub(super) fn without_spellings(self) -> Self {
+        Self { keeps_spellings: false, ..self }
+    }
+
+    /// Writes a slower policy, which meets no error under a key that nobody asks for.
+    pub(super) fn without_budget(self) -> Self {
+        Self { has_budget: false, ..self }
+    }
+
+    /// Whether what has been written asks a rule for some of its keys.
+    pub(super) fn asks_by_keys(&self) -> bool {
+        self.written.keys().any(|key| matches!(key, rules::Key::Part(..)))
+    }
+
+    /// Whether a spelled number is in the data, or in what has been written.
+    pub(super) fn has_spellings(&self) -> bool {
+        self.constants.iter().chain([&self.policy.data]).any(builtins::is_spelled)
     }
 
     /// Finds the mistakes in every rule, also in those that no decision needs.
@@ -127,6 +153,7 @@ impl<'a> Compiler<'a> {
                 self.builtins.into_values(),
                 self.constants.into(),
                 self.indexes.into(),
+                self.keeps_spellings,
             )?;
             engine.add_data(builtins::object([("stored".into(), self.policy.data.clone())]))?;
             engine.add_policy(PACKAGE.to_owned(), self.text)?;
@@ -161,6 +188,12 @@ impl<'a> Compiler<'a> {
         format!("{}({})", builtins::extension_name(name), arguments.join(", "))
     }
 
+    fn equal(&mut self, left: &str, right: &str) -> String {
+        // It fails where OPA would take one number for another.
+        self.risks += usize::from(self.keeps_spellings);
+        if self.keeps_spellings { self.helper("equal", &[left, right]) } else { format!("{left} == {right}") }
+    }
+
     fn constant(&mut self, value: &Value) -> String {
         literal(value).unwrap_or_else(|| {
             self.constants.push(value.clone());
@@ -189,7 +222,8 @@ fn literal(value: &Value) -> Option<String> {
         Value::Null => Some("null".to_owned()),
         Value::Bool(truth) => Some(truth.to_string()),
         Value::String(text) => Some(quoted(text)),
-        _ => builtins::number::integer(value).ok().filter(|&n| n >= 0).map(|n| n.to_string()),
+        Value::Number(_) => builtins::number::integer(value).ok().filter(|&n| n >= 0).map(|n| n.to_string()),
+        _ => None,
     }
 }
 

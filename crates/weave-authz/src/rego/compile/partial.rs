@@ -13,7 +13,8 @@ use crate::rego::{
 };
 
 /// regorus remembers a rule's value but no function's. So once a decision has spent this many turns of
-/// loops on a rule's keys, the rule is worked out whole.
+/// loops on a rule's keys, the rule is worked out whole. If the decision then fails, it is made again
+/// without a budget.
 const BUDGET: usize = 2048;
 const COST_OF_A_KEY: &str = "16";
 
@@ -40,16 +41,28 @@ impl<'a> Compiler<'a> {
     /// A rule with the value at `path`, which may lack all that is not under `keys`.
     pub(super) fn cached(&mut self, name: &str, path: &[String], node: &'a Node, keys: &[String]) -> Done {
         let first = &self.policy.rules[node.rules[0]];
-        let set = if first.keys.is_empty() { name.to_owned() } else { self.name('r') };
+        let set =
+            if first.keys.is_empty() && !self.keeps_spellings { name.to_owned() } else { self.name('r') };
         let mut text = String::new();
         for Piece { mark, code, body } in self.pieces(path, node, Asked::Keys(keys))? {
             text += &format!("{mark}{set} contains {code} if {{ {body} }}\n");
         }
-        if !first.keys.is_empty() {
-            self.risks += 1;
-            text += &format!("{}{name} := {}\n", self.mark(&first.span), self.helper("assemble", &[&set]));
+        if set != name {
+            text += &format!("{}{name} := {}\n", self.mark(&first.span), self.put_together(first, set));
         }
         Ok(text)
+    }
+
+    /// The code for the value of `rule`, from that for the set of its pieces.
+    fn put_together(&mut self, rule: &Rule, mut pieces: String) -> String {
+        if self.keeps_spellings {
+            pieces = self.helper("in_turn", &[&pieces]);
+        }
+        if !rule.keys.is_empty() {
+            self.risks += 1;
+            return self.helper("assemble", &[&pieces]);
+        }
+        if self.keeps_spellings { self.helper("set_of", &[&pieces]) } else { pieces }
     }
 
     /// The rules below `path` may need each other, so those under other keys are left out.
@@ -77,16 +90,14 @@ impl<'a> Compiler<'a> {
                 lines += &format!("{mark}{set} := {{{code} | {body}}};\n");
                 sets.push(set);
             }
-            let mut value = this.helper("union", &[&format!("{{{}}}", sets.join(", "))]);
-            if !first.keys.is_empty() {
-                this.risks += 1;
-                value = this.helper("assemble", &[&value]);
-            }
-            let (mark, spent) = (this.mark(&first.span), this.helper("spend", &[&account, COST_OF_A_KEY, "0"]));
+            let pieces = this.helper("union", &[&format!("{{{}}}", sets.join(", "))]);
+            let value = this.put_together(first, pieces);
+            let (mark, spent) =
+                (this.mark(&first.span), this.helper("spend", &[&account, COST_OF_A_KEY, "0"]));
             let head = format!("{mark}{name}({})", parameters(asked).join(", "));
-            Ok(format!(
-                "{head} := z if {{ {spent} > {BUDGET}; z := {whole} }} else := z if {{ {lines}{mark}z := {value} }}\n"
-            ))
+            let shortcut = format!(" := z if {{ {spent} > {BUDGET}; z := {whole} }} else");
+            let shortcut = if this.has_budget { &shortcut } else { "" };
+            Ok(format!("{head}{shortcut} := z if {{ {lines}{mark}z := {value} }}\n"))
         })
     }
 
@@ -133,6 +144,11 @@ impl<'a> Compiler<'a> {
             };
             let body = self.text_of(body, Wanted::EverySolution);
             pieces.push(Piece { mark: self.mark(&rule.span), code, body });
+        }
+        // Of two spellings the first counts, so each piece is numbered as it is found.
+        let is_numbered = self.keeps_spellings;
+        for Piece { code, .. } in pieces.iter_mut().filter(|_| is_numbered) {
+            *code = format!("[{}, {code}]", self.helper("spend", &["\"turn\"", "1", code]));
         }
         Ok(pieces)
     }

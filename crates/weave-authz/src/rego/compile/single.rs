@@ -29,7 +29,9 @@ impl<'a> Compiler<'a> {
         let may_differ = rules.len() > 1 || drafts.iter().any(|it| it.body.has_loop() && !is_constant(it));
         self.risks += usize::from(!agree && may_differ);
 
-        let links = if drafts.len() > 1 && self.needs_index(&drafts) {
+        // regorus would take two spellings of one value for a conflict.
+        let compares_values = self.keeps_spellings && !self.is_traced && !agree && may_differ;
+        let links = if compares_values || (drafts.len() > 1 && self.needs_index(&drafts)) {
             self.tried(drafts, arity)
         } else if agree || rules.len() <= 1 {
             // Rules that cannot conflict are tried only until one holds.

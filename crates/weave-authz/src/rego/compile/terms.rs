@@ -11,7 +11,7 @@ use crate::rego::{
     syntax::{Function, Shape, Span, Term, fixed_start},
 };
 
-/// The builtins that take any operands.
+/// The builtins that take any operands, as long as no number has a spelling of its own.
 const INFALLIBLE: [&str; 18] = [
     "equal",
     "neq",
@@ -52,10 +52,17 @@ impl Compiler<'_> {
             Term::Ref(head, path) => self.reference(body, head, path, at)?,
             Term::Comprehension(shape, heads, statements) => {
                 let mut inner = body.inner();
-                let head = self.body(&mut inner, statements, &Vec::from_iter(heads), at)?.join(": ");
+                let head = self.body(&mut inner, statements, &Vec::from_iter(heads), at)?;
                 // Two values for one key conflict.
                 self.risks += usize::from(*shape == Shape::Object);
-                enclosed(*shape, &format!("{head} | {}", self.text_of(inner, Wanted::EverySolution)))
+                let text = self.text_of(inner, Wanted::EverySolution);
+                match (shape, self.keeps_spellings) {
+                    (Shape::Set, true) => self.helper("set_of", &[&format!("[{} | {text}]", head.concat())]),
+                    (Shape::Object, true) => {
+                        self.helper("entries_of", &[&format!("[[{}] | {text}]", head.join(", "))])
+                    }
+                    _ => enclosed(*shape, &format!("{} | {text}", head.join(": "))),
+                }
             }
             _ => return Ok(term.clone()),
         };
@@ -161,6 +168,10 @@ impl Compiler<'_> {
             Term::Collection(shape, terms) => {
                 let mut items =
                     terms.iter().map(|term| self.render(body, term)).collect::<Emitted<Vec<_>>>()?;
+                if self.keeps_spellings && *shape != Shape::Array {
+                    let maker = if *shape == Shape::Set { "set_of" } else { "object_of" };
+                    return Ok(self.helper(maker, &[&enclosed(Shape::Array, &items.join(", "))]));
+                }
                 if *shape == Shape::Object {
                     items = items.chunks(2).map(|pair| pair.join(": ")).collect();
                 }
@@ -206,7 +217,7 @@ impl Compiler<'_> {
             Term::Var(name) if body.code_of(name).is_none() && body.may_bind(name) => {
                 let code = self.variable_for(body, code);
                 for expected in body.expected_of(name) {
-                    body.test("", &format!("{code} == {expected}"));
+                    body.test("", &self.equal(&code, &expected));
                 }
                 body.define(name, code);
             }
@@ -225,8 +236,8 @@ impl Compiler<'_> {
                 }
             }
             _ => {
-                let code = format!("{code} == {}", self.render(body, pattern)?);
-                body.test("", &code);
+                let pattern = self.render(body, pattern)?;
+                body.test("", &self.equal(&code, &pattern));
             }
         }
         Ok(())
@@ -256,10 +267,10 @@ impl Compiler<'_> {
 
     pub(super) fn builtin_call(&mut self, builtin: &builtins::Builtin, arguments: &[String]) -> String {
         let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
-        self.risks += usize::from(!INFALLIBLE.contains(&builtin.name));
+        self.risks += usize::from(self.keeps_spellings || !INFALLIBLE.contains(&builtin.name));
         match (builtin.name, &arguments[..]) {
-            ("equal", [left, right]) => format!("({left} == {right})"),
-            ("neq", [left, right]) => format!("({left} != {right})"),
+            ("equal", [left, right]) if !self.keeps_spellings => format!("({left} == {right})"),
+            ("neq", [left, right]) if !self.keeps_spellings => format!("({left} != {right})"),
             // regorus gives these two the same answer throughout an evaluation.
             ("time.now_ns", _) => "time.now_ns()".to_owned(),
             ("rand.intn", [name, _]) => {
@@ -293,8 +304,7 @@ fn parts(pair: &[Term; 2]) -> Option<Vec<[Term; 2]>> {
         return None;
     }
     let partner = |key: &Term| {
-        let is_same =
-            |entry: &&[Term]| matches!((key, &entry[0]), (Term::Value(a), Term::Value(b)) if a == b);
+        let is_same = |entry: &&[Term]| matches!((key, &entry[0]), (Term::Value(a), Term::Value(b)) if builtins::same(a, b));
         right.chunks(2).find(is_same).map(|entry| entry[1].clone())
     };
     match shape {

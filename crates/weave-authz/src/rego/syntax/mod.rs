@@ -176,10 +176,8 @@ impl Term {
         };
         Self::Value(match shape {
             Shape::Array => values.into(),
-            Shape::Set => super::builtins::set(values),
-            Shape::Object => {
-                super::builtins::object(values.chunks(2).map(|pair| (pair[0].clone(), pair[1].clone())))
-            }
+            Shape::Set => super::builtins::set_of(&values),
+            Shape::Object => super::builtins::object_of(&values),
         })
     }
 

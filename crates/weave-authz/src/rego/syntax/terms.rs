@@ -122,7 +122,7 @@ impl Parser<'_> {
                 self.descend()?;
                 term = match (term, self.list(")")?) {
                     (Term::Name(name, _), none) if name == "set" && none.is_empty() => {
-                        Term::Value(builtins::set([]))
+                        Term::Value(builtins::set_of(&[]))
                     }
                     (function, arguments) => Term::Call(Box::new(function), arguments),
                 };

@@ -3,7 +3,6 @@
 //! `cargo xtask opa` runs it with more decisions and another seed.
 
 mod grammar;
-mod spelling;
 mod tokens;
 
 use std::{collections::BTreeSet, env, fs, path::PathBuf, process::Command};
@@ -21,7 +20,8 @@ const INPUTS_FOR_A_POLICY: usize = 8;
 const EXTRA_ROUNDS: usize = 8;
 /// OPA takes its rarest order in one load of eight, so this many all but never miss it.
 const LOADS: usize = 100;
-const KNOWN_REFUSAL: &str = "is used in the comprehension that defines it";
+const KNOWN_REFUSALS: [&str; 2] =
+    ["is used in the comprehension that defines it", "`not true` beside `print`"];
 const OPERANDS: [&str; 4] = ["a", "b", "c", "d"];
 const DATA: &str = r#"{"table": {"a": [1, "a"], "b": {"a": 2}, "1": true}, "list": ["a", "b", 1]}"#;
 
@@ -32,7 +32,7 @@ const REPORT: &str = r#"
 allow if [value(0)]
 reason := concat(" ", [crypto.md5(shown), shown])
 shown := sprintf("%v", [[[described | described := describe(value(0))], [true | negation]]])
-describe(n) := sprintf("%v, and %v more", [n, n - to_number(sprintf("%v", [n]))]) if is_number(n)
+describe(n) := sprintf("%v as %v, and %v more", [n, [n], n - to_number(sprintf("%v", [n]))]) if is_number(n)
 else := [n]
 "#;
 
@@ -53,11 +53,9 @@ struct Comparison {
     differences: Vec<String>,
     /// Decisions on which OPA gave the embedded engine's verdict only after it had loaded the policy again.
     by_chance: usize,
-    /// Decisions with one outcome, whose reasons agree once OPA is given each number without its exponent.
-    respelled: usize,
     /// Decisions that failed on a line where OPA fails too, but only when it is asked for that line's rule alone.
     overlooked: usize,
-    /// Decisions by policies that got the [`KNOWN_REFUSAL`].
+    /// Decisions by policies that got one of the [`KNOWN_REFUSALS`].
     refused: usize,
     /// Decisions of any kind that one engine allows and the other does not.
     opposed: usize,
@@ -87,7 +85,6 @@ async fn generated_policies_decide_on_opa_as_they_do_embedded() {
         decisions: 0,
         differences: Vec::new(),
         by_chance: 0,
-        respelled: 0,
         overlooked: 0,
         refused: 0,
         opposed: 0,
@@ -124,17 +121,14 @@ async fn generated_policies_decide_on_opa_as_they_do_embedded() {
     }
 
     println!("{} are allowed by only one engine", comparison.opposed);
-    let Comparison { decisions, differences, by_chance, respelled, overlooked, refused, .. } = comparison;
+    let Comparison { decisions, differences, by_chance, overlooked, refused, .. } = comparison;
     let shares = [Outcome::Allow, Outcome::Denied, Outcome::Undefined, Outcome::Failed]
         .map(|wanted| (wanted, outcomes.iter().filter(|&&outcome| outcome == wanted).count()));
     println!("seed {seed}: {decisions} decisions, {} builtins, whole policies {shares:?}", builtins.len());
-    println!("{by_chance} depend on how OPA loads the policy, {respelled} spell a number differently");
+    println!("{by_chance} depend on how OPA loads the policy");
     println!("{overlooked} have an error that OPA overlooks, {refused} are refused at load");
     assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
-    assert!(
-        (by_chance + respelled + overlooked + refused) * 200 < decisions,
-        "too many decisions are set apart"
-    );
+    assert!((by_chance + overlooked + refused) * 200 < decisions, "too many decisions are set apart");
     assert!(without_value.is_empty(), "no operands gave a value to {without_value:?}");
     assert!(shares.iter().all(|(_, count)| count * 20 > outcomes.len()), "an outcome is rare: {shares:?}");
 }
@@ -232,12 +226,7 @@ impl Comparison {
         for (input, (ours, theirs)) in inputs.iter().zip(pairs).filter(|(_, (a, b))| !agree(a, b)) {
             let allows = |verdict: &Verdict| verdict.outcome() == Outcome::Allow;
             self.opposed += usize::from(allows(ours) != allows(theirs));
-            let respelled = spelling::respelled(&text, input).filter(|_| ours.outcome() == theirs.outcome());
-            if let Some(respelled) = respelled
-                && self.agrees_on(&respelled, input, ours).await
-            {
-                self.respelled += 1;
-            } else if met_an_error(ours) && self.ever_agrees(&text, input, ours).await {
+            if met_an_error(ours) && self.ever_agrees(&text, input, ours).await {
                 self.by_chance += 1;
             } else if self.has_the_same_error(&text, input, ours).await {
                 self.overlooked += 1;
@@ -247,7 +236,9 @@ impl Comparison {
             }
         }
         match embedded.err().map(|error| error.to_string()) {
-            Some(refusal) if refusal.contains(KNOWN_REFUSAL) => self.refused += inputs.len(),
+            Some(refusal) if KNOWN_REFUSALS.iter().any(|known| refusal.contains(known)) => {
+                self.refused += inputs.len()
+            }
             refusal => differences.extend(refusal.map(|refusal| format!("refused: {refusal}\n"))),
         }
         self.differences.extend((!differences.is_empty()).then(|| text + &differences));
@@ -259,7 +250,7 @@ impl Comparison {
         self.server.accepts(policy).await && agree(ours, &self.server.client("test").evaluate(input).await)
     }
 
-    /// Under a `not`, OPA may miss a rule's second value, and so the conflict.
+    /// Under a `not` or in a `walk`, OPA may miss a rule's second value, and so the conflict.
     async fn has_the_same_error(&self, policy: &str, input: &Value, ours: &Verdict) -> bool {
         let place = ours.detail().and_then(|detail| detail.split_once("test.rego:")?.1.split(':').next());
         let Some(line) = place.and_then(|line| line.parse::<usize>().ok()) else { return false };
