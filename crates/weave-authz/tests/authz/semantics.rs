@@ -169,6 +169,8 @@ const TRUTHS: &[&str] = &[
     r#"net.cidr_intersects("10.0.0.0/8", "10.1.0.0/16")"#,
     r#"net.cidr_merge(["10.0.0.0/25", "10.0.0.128/25"]) == {"10.0.0.0/24"}"#,
     r#"time.add_date(time.parse_rfc3339_ns("2023-01-31T00:00:00Z"), 0, 1, 0) == time.parse_ns("2006-01-02", "2023-03-03")"#,
+    r#"time.add_date(json.unmarshal(`[1706659200000000000, "America/New_York"]`), 2, 9223372036854775807, -1) == 1767042432000000000"#,
+    "time.add_date(0, 0, 0, 9223372036854775807) == -86400000000000",
     r#"time.format([1500000000, "Asia/Tokyo", "3:04:05.999PM MST"]) == "9:00:01.5AM JST""#,
     r#"time.parse_duration_ns("1d1.5h") == 91800000000000"#,
     r#"units.parse_bytes("1.5KiB") == 1536"#,

@@ -1,8 +1,6 @@
 //! Times, as nanoseconds since 1970, and durations.
 
-use chrono::{
-    DateTime, Datelike, Local, Months, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone, Timelike,
-};
+use chrono::{DateTime, Datelike, Local, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone, Timelike};
 use chrono_tz::Tz;
 use regorus::Value;
 
@@ -15,6 +13,9 @@ use super::{
 
 /// The tables of zones end here. Later years follow the rules of these.
 const LAST_YEARS: std::ops::RangeInclusive<i32> = 2072..=2099;
+/// Go counts from this long before the year 0.
+const YEARS_BEFORE_ZERO: i64 = 292_277_022_400;
+const DAYS_IN_400_YEARS: i128 = 146_097;
 const NANOSECONDS_IN: [(&str, u64); 8] = [
     ("ns", 1),
     ("us", 1_000),
@@ -102,18 +103,20 @@ impl Time {
         self.utc + self.zone.offset(self.utc)
     }
 
-    /// A day that the month does not have runs over into the next.
+    /// A day that the month does not have runs over into the next. As in Go, each count wraps around at 64 bits.
     fn add(self, years: i64, months: i64, days: i64) -> Answer {
         let local = self.local();
-        let moved = || {
-            let months = years.checked_add(local.year().into())?.checked_mul(12)?.checked_add(months)?;
-            let months = Months::new(months.checked_add(local.month0().into())?.try_into().ok()?);
-            let days = TimeDelta::try_days(days.checked_add(local.day0().into())?)?;
-            let date =
-                NaiveDate::from_ymd_opt(0, 1, 1)?.checked_add_months(months)?.checked_add_signed(days)?;
-            (1..9999).contains(&date.year()).then(|| date.and_time(local.time()))
-        };
-        let local = moved().ok_or(Fault)?;
+        let months = months.wrapping_add(local.month0().into());
+        let year = years.wrapping_add(local.year().into()).wrapping_add(months.div_euclid(12));
+        let month = months.rem_euclid(12) as u32 + 1;
+        // Go's years start in March, and have no sign.
+        let shift = YEARS_BEFORE_ZERO - i64::from(month < 3);
+        let year = i128::from(year.wrapping_add(shift).cast_unsigned()) - i128::from(shift);
+        let first = NaiveDate::from_ymd_opt(year.rem_euclid(400) as i32, month, 1).ok_or(Fault)?;
+        let days = year.div_euclid(400) * DAYS_IN_400_YEARS + i128::from(days) + i128::from(local.day0());
+        let seconds = i128::from(first.and_time(local.time()).and_utc().timestamp()) + days * 86_400;
+        let moved = DateTime::from_timestamp(seconds as i64, local.nanosecond());
+        let local = moved.filter(|time| (1..9999).contains(&time.year())).ok_or(Fault)?.naive_utc();
         nanoseconds(local - self.zone.offset(local - self.zone.offset(local)))
     }
 }
