@@ -19,5 +19,10 @@ fn main() -> io::Result<()> {
             fs::write(folder.join(name).with_extension("rs"), format!("{{\n{code}}}\n"))?;
         }
     }
+    let released = manual::first_release()?;
+    println!("cargo::rerun-if-changed={}", released.path.display());
+    for block in released.blocks.iter().filter(|block| block.language == "rust") {
+        fs::write(folder.join(format!("0.1.0-{}.rs", block.label)), format!("{{\n{}}}\n", block.text))?;
+    }
     Ok(())
 }

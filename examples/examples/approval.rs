@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use weave::{
-    agent::{Approval, Ruling},
+    agent::{Approval, ApprovalDecision},
     prelude::*,
 };
 use weave_dev::DevCa;
@@ -44,10 +44,12 @@ async fn main() -> Result<()> {
     for request in approvals.list("").await?.approvals {
         println!("{} asks for {}", request.requester, request.action);
         // The clerk fits the pattern too, but nobody approves their own request.
-        if let Err(refusal) = clerk.outbound().approvals("till")?.decide(Ruling::approve(&request.id)).await {
+        if let Err(refusal) =
+            clerk.outbound().approvals("till")?.decide(ApprovalDecision::approve(&request.id)).await
+        {
             println!("the clerk is {refusal}");
         }
-        approvals.decide(Ruling::approve(&request.id).digest(&request.digest)).await?;
+        approvals.decide(ApprovalDecision::approve(&request.id).digest(&request.digest)).await?;
 
         let task = loop {
             let task = client.get_task(request.task_id.clone()).await?;

@@ -10,11 +10,10 @@ use base64::{
 use bytes::Bytes;
 use serde_json::{Value, json};
 use weave_a2a::{IRONBOOK_EXTENSION, IronBookData, Message, Secret, SendMessage};
-use weave_agent::{
-    AgentBuilder, BuiltinAuthority, CHAIN_EXTENSION, Capability, Context, Handoff, RunningAgent,
-};
+use weave_agent::{AgentBuilder, CHAIN_EXTENSION, Capability, Context, Handoff, RunningAgent};
 use weave_authz::{AllowAll, AuditLog, Enforcer, Mode};
 use weave_dev::DevCa;
+use weave_handoff::BuiltinAuthority;
 use weave_transport::{ClientSettings, Directory, Repeat, Transport};
 
 use crate::{RUNTIME, first_line};

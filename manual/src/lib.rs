@@ -53,6 +53,11 @@ pub fn pages() -> io::Result<Vec<Page>> {
     Ok(pages)
 }
 
+/// The Rust, the configs and the commands that the manual of 0.1.0 showed.
+pub fn first_release() -> io::Result<Page> {
+    Page::read(&root().join("manual/releases/0.1.0.md"))
+}
+
 impl Page {
     /// Parses a file.
     pub fn read(path: &Path) -> io::Result<Self> {

@@ -1,10 +1,10 @@
 //! Repository chores, run as `cargo xtask COMMAND`. Each command is one module.
 
 pub mod alone;
-pub mod api;
 pub mod bench;
 pub mod bench_scale;
 pub mod codegen;
+pub mod cycles;
 pub mod deny;
 pub mod distribution;
 pub mod fuzz;

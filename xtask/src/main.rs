@@ -4,8 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use xtask::{
-    alone, api, bench, bench_scale, codegen, deny, distribution, fuzz, interop, layers, model, opa,
-    workspace_root,
+    alone, bench, bench_scale, codegen, deny, distribution, fuzz, interop, layers, model, opa, workspace_root,
 };
 
 /// Repository chores.
@@ -14,12 +13,6 @@ use xtask::{
 enum Command {
     /// Check that each crate builds by itself, with no features and with all.
     Alone,
-    /// Check the public API against its listing in api/.
-    Api {
-        /// Add what is new to the listing. Nothing is ever removed from it.
-        #[arg(long)]
-        update: bool,
-    },
     /// Measure Weave against the official SDKs and bare hyper. It takes about fifteen minutes, on Linux with two cores.
     Bench(Passed),
     /// Flood, stall and starve an agent on loopback.
@@ -78,7 +71,6 @@ struct Passed {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Alone => alone::run(workspace_root()),
-        Command::Api { update } => api::run(workspace_root(), update),
         Command::Bench(passed) => bench::run(workspace_root(), "measure", &passed.arguments),
         Command::Stress(passed) => bench::run(workspace_root(), "stress", &passed.arguments),
         Command::Soak(passed) => bench::run(workspace_root(), "soak", &passed.arguments),

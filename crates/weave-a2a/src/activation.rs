@@ -3,7 +3,7 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 
-use crate::{Error, validate};
+use crate::{Error, id_rule};
 
 /// 1.0's name for the header, then 0.3's.
 const HEADERS: [HeaderName; 2] =
@@ -58,7 +58,7 @@ impl Activation {
                 format!("names over {MAX_REQUESTED} extensions"),
             ));
         }
-        activation.requested().iter().try_for_each(|uri| validate::check_id("A2A-Extensions", uri))?;
+        activation.requested().iter().try_for_each(|uri| id_rule::check_id("A2A-Extensions", uri))?;
         Ok(activation)
     }
 

@@ -1,6 +1,6 @@
 //! Methods that a handler offers beside A2A's own.
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::{Error, json};
@@ -10,22 +10,11 @@ use crate::{Error, json};
 /// A [`Server`](crate::Server) takes only those that were [declared](crate::Server::custom_methods) to it.
 #[derive(Clone, PartialEq)]
 pub struct CustomRequest {
-    method: &'static str,
+    pub(crate) method: &'static str,
     pub(crate) params: Map<String, Value>,
 }
 
 impl CustomRequest {
-    /// A call of `method`. The parameters must serialize as an object.
-    pub fn new(method: &'static str, params: &impl Serialize) -> Result<Self, Error> {
-        if crate::jsonrpc::is_method(method) {
-            return Err(Error::invalid_field("method", "is one of A2A's own"));
-        }
-        match serde_json::to_value(params) {
-            Ok(Value::Object(params)) => Ok(Self { method, params }),
-            _ => Err(Error::invalid_field("params", "expected an object")),
-        }
-    }
-
     /// The method's name.
     pub fn method(&self) -> &'static str {
         self.method

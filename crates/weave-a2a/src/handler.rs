@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use crate::{
-    Activation, AgentCard, CancelTask, CustomRequest, Error, Event, GetExtendedAgentCard, GetTask,
+    Activation, AgentCard, CancelTask, CustomRequest, Error, ErrorKind, Event, GetExtendedAgentCard, GetTask,
     ListPushConfigs, ListTasks, PushConfig, PushConfigName, PushConfigPage, Reply, SendMessage,
     SubscribeToTask, Task, TaskId, TaskPage, TraceContext,
 };
@@ -42,7 +42,6 @@ pub struct Call<C> {
     /// The extensions asked for, and where the handler notes those that it takes up.
     pub extensions: Activation,
     /// Whether the request came in A2A 0.3, whose webhooks expect that version too.
-    #[doc(hidden)]
     pub is_v0_3: bool,
     /// The caller's span. A malformed `traceparent` counts as none.
     pub trace: Option<TraceContext>,
@@ -200,5 +199,19 @@ impl std::fmt::Debug for Response {
             Self::Empty => f.write_str("Empty"),
             Self::Custom(_) => f.write_str("Custom(..)"),
         }
+    }
+}
+
+impl Error {
+    /// The handler does not offer this operation.
+    pub fn unsupported(request: &Request) -> Self {
+        let kind = match request {
+            Request::CreatePushConfig(_)
+            | Request::GetPushConfig(_)
+            | Request::ListPushConfigs(_)
+            | Request::DeletePushConfig(_) => ErrorKind::PushNotificationNotSupported,
+            _ => ErrorKind::UnsupportedOperation,
+        };
+        Self::new(kind, format!("this agent does not offer {}", request.operation()))
     }
 }

@@ -46,7 +46,12 @@ impl IronBookData {
         if !send.metadata.keys().chain(send.message.metadata.keys()).any(|key| key.contains(bare_uri())) {
             return Err(IronBookDataError { key: DID, problem: "is missing" });
         }
-        let [did, token, context] = [DID, TOKEN, CONTEXT].map(|key| take_member(send, key));
+        Self::take_with(|key| [send.metadata.remove(key), send.message.metadata.remove(key)])
+    }
+
+    /// Like [`take`](Self::take), where `remove` takes a key out of the request's metadata and the message's.
+    pub fn take_with(mut remove: impl FnMut(&str) -> [Option<Value>; 2]) -> Result<Self, IronBookDataError> {
+        let [did, token, context] = [DID, TOKEN, CONTEXT].map(|key| take_member(&mut remove, key));
         let unfit = |key, problem| Err(IronBookDataError { key, problem });
         match (did?, token?, context?) {
             (Value::String(did), Value::String(token), Value::Object(context)) => {
@@ -82,12 +87,14 @@ fn bare_uri() -> &'static str {
     &IRONBOOK_EXTENSION["https://".len()..]
 }
 
-fn take_member(send: &mut SendMessage, key: &'static str) -> Result<Value, IronBookDataError> {
+fn take_member(
+    remove: &mut impl FnMut(&str) -> [Option<Value>; 2],
+    key: &'static str,
+) -> Result<Value, IronBookDataError> {
     let long = format!("{IRONBOOK_EXTENSION}/{key}");
     let mut copies = Vec::new();
     for spelling in [long.as_str(), long.trim_start_matches("https://")] {
-        copies.extend(send.metadata.remove(spelling));
-        copies.extend(send.message.metadata.remove(spelling));
+        copies.extend(remove(spelling).into_iter().flatten());
     }
     let problem = match copies.pop() {
         None => "is missing",

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    Error, ErrorKind, Request, Response,
+    CustomRequest, Error, ErrorKind, Request, Response,
     json::{self, answer, parameters},
 };
 
@@ -192,5 +192,18 @@ pub(crate) fn open_answer(status: StatusCode, body: &[u8]) -> Result<&[u8], Erro
             Ok(result.map_or("null", RawValue::get).as_bytes())
         }
         _ => Err(Error::not_a2a(status, "without a JSON-RPC response")),
+    }
+}
+
+impl CustomRequest {
+    /// A call of `method`. The parameters must serialize as an object.
+    pub fn new(method: &'static str, params: &impl Serialize) -> Result<Self, Error> {
+        if is_method(method) {
+            return Err(Error::invalid_field("method", "is one of A2A's own"));
+        }
+        match serde_json::to_value(params) {
+            Ok(serde_json::Value::Object(params)) => Ok(Self { method, params }),
+            _ => Err(Error::invalid_field("params", "expected an object")),
+        }
     }
 }

@@ -112,7 +112,9 @@ impl TraceContext {
 
     /// The value for a `traceparent` header.
     pub fn traceparent(&self) -> String {
-        format!("00-{}-{}-{:02x}", self.trace_id, self.span_id, self.flags)
+        let [trace, rest] = &mut [[0; 32]; 2];
+        let rest = in_hex(u128::from(self.span_id.0) << 8 | u128::from(self.flags), rest);
+        ["00", in_hex(self.trace_id.0, trace), &rest[14..30], &rest[30..]].join("-")
     }
 
     /// The value for a `tracestate` header.
@@ -134,6 +136,11 @@ impl TraceContext {
         let state = self.tracestate().and_then(|state| HeaderValue::try_from(state).ok());
         headers.extend(state.map(|value| (TRACESTATE, value)));
     }
+}
+
+/// Each request shows its IDs several times, and `{:032x}` is slow.
+fn in_hex(number: u128, digits: &mut [u8; 32]) -> &str {
+    Uuid::from_u128(number).simple().encode_lower(digits)
 }
 
 /// Exactly so many lower-case digits.
@@ -186,7 +193,7 @@ impl<'de> Deserialize<'de> for TraceContext {
 
 impl fmt::Display for TraceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
+        f.write_str(in_hex(self.0, &mut [0; 32]))
     }
 }
 
@@ -198,7 +205,7 @@ impl fmt::Debug for TraceId {
 
 impl fmt::Display for SpanId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
+        f.write_str(&in_hex(self.0.into(), &mut [0; 32])[16..])
     }
 }
 

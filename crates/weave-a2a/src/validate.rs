@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use crate::{Content, Error, Message, Metadata, Part, PushConfig, Request, Role, SendMessage};
+use crate::{
+    Content, Error, Message, Metadata, Part, PushConfig, Request, Role, SendMessage, id_rule::check_id,
+};
 
-const MAX_ID_BYTES: usize = 256;
 /// Leaves room for the envelopes around a value within the 128 levels that JSON readers commonly allow.
 const MAX_DEPTH: usize = 64;
 
@@ -44,7 +45,6 @@ impl Request {
 
 impl Part {
     /// Whether its values nest shallowly enough for any peer to read them back.
-    #[doc(hidden)]
     pub fn is_within_depth_limit(&self) -> bool {
         let data_fits = !matches!(&self.content, Content::Data(data) if !fits(data, MAX_DEPTH));
         data_fits && self.metadata.is_within_depth_limit()
@@ -53,7 +53,6 @@ impl Part {
 
 impl Metadata {
     /// Whether its values nest shallowly enough for any peer to read them back.
-    #[doc(hidden)]
     pub fn is_within_depth_limit(&self) -> bool {
         self.values().all(|value| fits(value, MAX_DEPTH - 1))
     }
@@ -95,17 +94,6 @@ fn check_message(message: &Message) -> Result<(), Error> {
         return Err(too_deep("message.metadata"));
     }
     Ok(())
-}
-
-pub(crate) fn check_id(field: &str, id: &str) -> Result<(), Error> {
-    match id.len() {
-        0 => Err(Error::invalid_field(field, "is required")),
-        length if length > MAX_ID_BYTES => {
-            Err(Error::invalid_field(field, format!("is over {MAX_ID_BYTES} bytes")))
-        }
-        _ if id.contains(char::is_control) => Err(Error::invalid_field(field, "holds a control character")),
-        _ => Ok(()),
-    }
 }
 
 fn check_history(length: Option<i32>) -> Result<(), Error> {

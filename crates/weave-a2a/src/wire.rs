@@ -13,9 +13,6 @@ pub const CARD_PATH: &str = "/.well-known/agent-card.json";
 /// Its parameters give the agent's SPIFFE ID and each skill's schemas.
 pub const WEAVE_EXTENSION: &str = "urn:weave:a2a:extension:agent:v1";
 
-/// Any error.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
 pub(crate) const VERSION: HeaderName = HeaderName::from_static("a2a-version");
 pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");

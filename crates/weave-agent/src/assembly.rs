@@ -1,151 +1,205 @@
 //! Puts an agent together from what its builder was given.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem::take, net::SocketAddr, sync::Arc, time::Duration};
 
 use http::Uri;
 use serde_json::json;
-use weave_a2a::Binding;
+use weave_a2a::{AgentExtension, Binding, IRONBOOK_EXTENSION, Server, async_trait};
+use weave_client::{Ledger, Outbound, SigningExtension};
+use weave_guard::{
+    DuplicateOperation, Guard, InboundPolicy, LifecycleAudit, Operations, Stage, card::OwnCard,
+};
 use weave_identity::{Identity, VerifiedPeer};
 use weave_tasks::Engine;
 
 use crate::{
-    AgentBuilder, ApprovalWebhook, OWN_METHODS, Outbound, StartError,
-    audit::Chronicle,
-    capability::Registry,
+    AgentBuilder, AgentHandle, ApprovalWebhook, BackgroundService, BackgroundServices, Bookmarks,
+    CapabilityInfo, StartError,
+    backend::{ApprovalService, HealthService, TaskBackend, TaskExecutor},
+    capability::{CapabilityWorker, Registry},
     card,
-    checkpoint::Checkpoint,
-    context::Services,
-    egress::{Egress, Tokens},
-    executor::Capable,
-    extensions::{Extensions, Offer},
-    handoff::{self, Handoffs},
-    inbound::Guard,
-    memory::Storage,
-    message_signing,
-    operation::Added,
-    push::HttpWebhooks,
-    sidecar::{Sidecar, UpstreamError},
-    signing::OwnCard,
-    throttle::Throttle,
+    context::{MemoryStorage, Services},
+    extensions::{Extensions, OfferedExtension},
+    handoff::HandoffStage,
+    push::{HttpWebhooks, WebhookRight},
+    task_policy::TaskPolicy,
+    worker::{AgentParts, Worker, WorkerStage},
 };
 
 /// An agent that works, and that nothing can reach yet.
 pub(crate) struct Parts {
     pub(crate) identity: Identity,
-    pub(crate) guard: Arc<Guard>,
+    pub(crate) backend: Arc<TaskBackend>,
+    pub(crate) capabilities: Vec<CapabilityInfo>,
     pub(crate) outbound: Outbound,
-    pub(crate) bindings: Arc<weave_a2a::Server<VerifiedPeer>>,
+    pub(crate) bindings: Arc<Server<VerifiedPeer>>,
     pub(crate) drain_timeout: Duration,
-    pub(crate) companions: crate::Companions,
-    pub(crate) chronicle: Chronicle,
+    pub(crate) services: BackgroundServices,
+    pub(crate) lifecycle: LifecycleAudit,
 }
 
 impl AgentBuilder {
     /// `address` is where callers will find it, unless it has a public URL.
     pub(crate) fn assemble(mut self, address: Option<SocketAddr>) -> Result<Parts, StartError> {
-        let id = self.identity.id();
-        if self.roster.own_id() != id {
-            return Err(StartError::ForeignRoster(self.roster.own_id().clone()));
-        }
-        self.check_upstream()?;
-        let takes_handoffs = handoff::declaration(&self.capabilities, self.authority.is_some())?;
-        if let Some(authority) = &self.authority {
-            self.outbound_settings = self.outbound_settings.authority(authority.clone());
-        }
-        let signatures = self.message_signing.map(|signing| {
-            self.extensions.push(Offer::new(message_signing::Declaration));
-            self.outbound_settings.message_signing.get_or_insert_with(|| signing.clone());
-            message_signing::SignatureCheck { signing, nonces: self.records.clone() }
-        });
-        let registry = Registry::new(self.capabilities)?;
-        let extensions = Extensions::new(self.extensions)?;
-        let operations = Added::new(self.operations)?;
-        let public_url = self.public_url.map(origin).transpose()?;
-        self.approval_webhook.iter().try_for_each(ApprovalWebhook::check)?;
-        self.identity.svid()?;
-        let url = public_url.or(address.map(url_of)).unwrap_or_else(|| "https://localhost".into());
+        self.check()?;
+        let handoffs = self.handoff_stage()?;
+        self.extensions
+            .extend(self.message_signing.as_ref().map(|_| OfferedExtension::new(SigningExtension)));
+        let extensions = Extensions::new(take(&mut self.extensions))?;
+        let registry = Registry::new(take(&mut self.capabilities))?;
+        let capabilities = registry.infos().cloned().collect();
 
-        self.outbound_settings.observers.extend(self.observers);
-        let outbound =
-            Outbound::new(self.enforcer.clone(), self.transport, self.roster, self.outbound_settings);
-        let skills = self
-            .upstream
-            .iter()
-            .flat_map(|upstream| &upstream.skills)
-            .map(|skill| skill.info.clone())
-            .collect();
-        let mut card = card::build(&self.profile, id, &url, &registry, &extensions, self.push.is_some());
-        card.capabilities.extensions.extend(takes_handoffs);
-        match self.card_bindings {
-            Some(bindings) if !bindings.contains(&Binding::JsonRpc) => return Err(StartError::CardBindings),
-            Some(bindings) => card.keep_bindings(&bindings),
-            None => {}
-        }
-        let sidecar = self.upstream.map(|upstream| {
-            let egress = self.egress_listener.map(|listener| {
-                let egress = Egress {
-                    outbound: outbound.clone(),
-                    tokens: Tokens::new(self.records.clone(), self.task_log.clone(), id),
-                    records: self.records.clone(),
-                    require_token: upstream.require_token,
-                    v0_3_card: self.v0_3_card,
-                };
-                (egress, listener)
-            });
-            Sidecar::start(
-                upstream,
-                OwnCard::new(card.clone(), self.identity.clone()),
-                self.records.clone(),
-                egress,
-            )
-        });
-        let sidecar = sidecar.transpose()?;
-        let checkpoint = Arc::new(Checkpoint {
-            enforcer: self.enforcer,
-            roster: outbound.roster().clone(),
-            observers: outbound.observers().cloned(),
-            registry,
-            skills,
-            upstream_skills: sidecar.as_ref().map(|sidecar| sidecar.card_skills()),
-        });
+        let public_url = self.public_url.take().map(origin).transpose()?;
+        let url = public_url.or(address.map(url_of)).unwrap_or_else(|| "https://localhost".into());
+        let mut card =
+            card::build(&self.profile, self.identity.id(), &url, &registry, &extensions, self.push.is_some());
+        card.capabilities.extensions.extend(handoffs.as_ref().map(|_| handoff_declaration()));
+        self.card_bindings.iter().for_each(|bindings| card.keep_bindings(bindings));
+
+        let outbound = self.outbound();
+        let worker: Arc<dyn Worker> = match self.worker.take() {
+            Some(factory) => factory.start(AgentParts {
+                outbound: outbound.clone(),
+                card,
+                v0_3_card: self.v0_3_card,
+                task_log: self.task_log.clone(),
+                records: self.records.clone(),
+            })?,
+            None => Arc::new(CapabilityWorker {
+                registry,
+                card: Arc::new(OwnCard::new(card, self.identity.clone())),
+            }),
+        };
+
+        // The guard's stages, in the order in which they run. A handoff is last, since it uses up a token.
+        let mut stages = Vec::<Arc<dyn Stage>>::new();
+        stages.extend(self.message_signing.as_ref().map(|signing| signing.stage(self.records.clone())));
+        stages.push(Arc::new(WebhookRight));
+        stages.extend((!extensions.is_empty()).then(|| Arc::new(extensions) as _));
+        stages.push(Arc::new(WorkerStage(worker.clone())));
+        stages.append(&mut self.stages);
+        stages.extend(handoffs.map(|stage| Arc::new(stage) as _));
+
         // Before the engine takes up any stored task.
         let about = json!({"name": self.profile.name, "version": self.profile.version, "address": address});
-        let chronicle = Chronicle::begin(&outbound, about);
-        let memory = Storage::new(id, self.records.clone(), self.task_log.clone(), &self.task_limits);
-        let executor = Capable {
-            sidecar: sidecar.clone(),
-            services: Arc::new(Services {
-                outbound: outbound.clone(),
-                approval_webhook: self.approval_webhook,
-                checkpoint: checkpoint.clone(),
-                ledger: crate::Ledger::new(self.records.clone()),
-                records: self.records,
-                memory: memory.clone(),
-                provided: self.provided,
-            }),
-            webhooks: self.push.map(|push| HttpWebhooks::new(push, checkpoint.clone())),
-        };
-        let Services { records, ledger, .. } = &*executor.services;
-        let guard = Arc::new(Guard {
-            handoffs: (self.authority).map(|authority| Handoffs {
-                authority,
-                records: records.clone(),
-                ledger: ledger.clone(),
-            }),
-            card: OwnCard::new(card, self.identity.clone()),
-            bookmarks: crate::bookmarks::Bookmarks(records.clone()),
-            extensions,
-            operations,
-            throttle: Throttle::new(self.caller_limits),
-            signatures,
-            sidecar,
-            engine: Engine::new(executor, self.task_log, self.task_limits),
-            checkpoint,
+        let lifecycle = LifecycleAudit::begin(outbound.policy(), outbound.transport(), about);
+        let memory = MemoryStorage::new(
+            self.identity.id(),
+            self.records.clone(),
+            self.task_log.clone(),
+            &self.task_limits,
+        );
+        let backend = self.backend(worker, &outbound, memory.clone());
+        let guard = self.guard(&backend, stages).inspect_err(|_| backend.halt())?;
+        Ok(Parts {
+            bindings: Arc::new(self.bindings(guard)),
+            identity: self.identity,
+            backend,
+            capabilities,
+            outbound,
+            drain_timeout: self.drain_timeout,
+            services: self.services.with(MemorySweep(memory)),
+            lifecycle,
+        })
+    }
+
+    fn check(&self) -> Result<(), StartError> {
+        if self.roster.own_id() != self.identity.id() {
+            return Err(StartError::ForeignRoster(self.roster.own_id().clone()));
+        }
+        if self.worker.is_some() && !(self.capabilities.is_empty() && self.extensions.is_empty()) {
+            return Err(StartError::OwnCode);
+        }
+        if self.card_bindings.as_ref().is_some_and(|bindings| !bindings.contains(&Binding::JsonRpc)) {
+            return Err(StartError::CardBindings);
+        }
+        self.approval_webhook.iter().try_for_each(ApprovalWebhook::check)?;
+        Ok(self.identity.svid().map(drop)?)
+    }
+
+    /// `None` if no capability takes handoffs.
+    fn handoff_stage(&self) -> Result<Option<HandoffStage>, StartError> {
+        let mut handoffs = HashMap::new();
+        for capability in &self.capabilities {
+            let (Some(handoff), name) = (&capability.handoff, capability.info().name().to_owned()) else {
+                continue;
+            };
+            let problem = match (&self.authority, &capability.direct_reply) {
+                (None, _) => "it takes handoffs, but the agent has no handoff authority",
+                (_, Some(_)) => "a handoff is charged to a task, so it cannot have a direct reply",
+                _ => {
+                    handoffs.insert(name, handoff.clone());
+                    continue;
+                }
+            };
+            return Err(StartError::invalid_capability(&name, problem));
+        }
+        let (authority, records) =
+            (self.authority.clone().filter(|_| !handoffs.is_empty()), self.records.clone());
+        Ok(authority.map(|authority| HandoffStage {
+            handoffs,
+            authority,
+            ledger: Ledger::new(records.clone()),
+            records,
+        }))
+    }
+
+    fn outbound(&mut self) -> Outbound {
+        let mut settings = take(&mut self.observers)
+            .into_iter()
+            .fold(take(&mut self.outbound_settings), |all, one| all.observer(one));
+        if let Some(authority) = &self.authority {
+            settings = settings.authority(authority.clone());
+        }
+        if let Some(signing) = &self.message_signing {
+            settings = settings.or_message_signing(signing.clone());
+        }
+        Outbound::new(self.enforcer.clone(), self.transport.clone(), self.roster.clone(), settings)
+    }
+
+    fn backend(
+        &mut self,
+        worker: Arc<dyn Worker>,
+        outbound: &Outbound,
+        memory: MemoryStorage,
+    ) -> Arc<TaskBackend> {
+        let policy = InboundPolicy::new(outbound.policy().clone(), worker.skills());
+        let tasks = Arc::new(TaskPolicy {
+            policy: policy.with_possible_skills(worker.possible_skills()).into(),
+            worker,
         });
-        let mut bindings = weave_a2a::Server::<VerifiedPeer>::new(guard.clone())
+        let services = Services {
+            outbound: outbound.clone(),
+            approval_webhook: self.approval_webhook.take(),
+            ledger: Ledger::new(self.records.clone()),
+            memory,
+            provided: take(&mut self.provided),
+        };
+        let webhooks = self.push.take().map(|push| HttpWebhooks::new(push, tasks.clone()));
+        let executor = TaskExecutor { tasks: tasks.clone(), services: Arc::new(services), webhooks };
+        let engine = Engine::new(executor, self.task_log.clone(), self.task_limits.clone());
+        Arc::new(TaskBackend { engine, tasks, bookmarks: Bookmarks(self.records.clone()) })
+    }
+
+    fn guard(
+        &mut self,
+        backend: &Arc<TaskBackend>,
+        stages: Vec<Arc<dyn Stage>>,
+    ) -> Result<Guard, StartError> {
+        let guard = Guard::new(backend.tasks.policy.clone(), backend.clone())
+            .with_limits(take(&mut self.caller_limits));
+        let own: [Arc<dyn Operations>; 2] =
+            [Arc::new(HealthService(backend.clone())), Arc::new(ApprovalService(backend.clone()))];
+        (own.into_iter().chain(take(&mut self.operations)))
+            .try_fold(stages.into_iter().fold(guard, Guard::with_stage), Guard::with_operations)
+            .map_err(|DuplicateOperation(method)| StartError::DuplicateOperation(method))
+    }
+
+    fn bindings(&self, guard: Guard) -> Server<VerifiedPeer> {
+        let methods = guard.methods();
+        let mut bindings = Server::<VerifiedPeer>::new(guard)
             .caller_names(|peer| peer.id().as_str())
-            .custom_methods(OWN_METHODS)
-            .custom_methods(&guard.operations.methods())
+            .custom_methods(&methods)
             .v0_3_card(self.v0_3_card)
             .agentvault(self.agentvault);
         if let Some(limit) = self.max_body_bytes {
@@ -154,27 +208,28 @@ impl AgentBuilder {
         if let Some(limit) = self.body_timeout {
             bindings = bindings.body_timeout(limit);
         }
-        Ok(Parts {
-            identity: self.identity,
-            guard,
-            outbound,
-            bindings: Arc::new(bindings),
-            drain_timeout: self.drain_timeout,
-            companions: self.companions.with(memory),
-            chronicle,
-        })
+        bindings
+    }
+}
+
+struct MemorySweep(MemoryStorage);
+
+#[async_trait]
+impl BackgroundService for MemorySweep {
+    fn name(&self) -> &'static str {
+        "the sweep of expired memory"
     }
 
-    fn check_upstream(&self) -> Result<(), StartError> {
-        let Some(upstream) = &self.upstream else { return Ok(()) };
-        if !self.capabilities.is_empty() || !self.extensions.is_empty() {
-            return Err(UpstreamError::OwnCode.into());
-        }
-        if upstream.egress.is_some() && self.egress_listener.is_none() {
-            return Err(UpstreamError::EgressInMesh.into());
-        }
-        upstream.check()
+    async fn run(self: Box<Self>, agent: AgentHandle) {
+        tokio::select! { () = agent.draining() => {}, () = self.0.keep_sweeping() => {} }
     }
+}
+
+fn handoff_declaration() -> AgentExtension {
+    let mut extension = AgentExtension::default();
+    extension.uri = IRONBOOK_EXTENSION.into();
+    extension.description = "Handoffs with a one-shot token and two policy decisions.".into();
+    extension
 }
 
 fn origin(url: String) -> Result<String, StartError> {

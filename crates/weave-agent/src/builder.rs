@@ -6,17 +6,17 @@ use std::{
 
 use weave_a2a::{Binding, Extension};
 use weave_authz::Enforcer;
+use weave_client::{OutboundSettings, handoff::Authority};
+use weave_guard::{Roster, Stage};
 use weave_identity::Identity;
 use weave_tasks::{Limits, MemoryRecords, MemoryStore, Records, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
 
 use crate::{
-    ApprovalWebhook, Authority, Capabilities, Capability, LocalListener, OutboundSettings, PushSettings,
-    Roster, RunningAgent, StartError,
+    ApprovalWebhook, Capabilities, Capability, PushSettings, StartError,
     card::{DEFAULT_VERSION, Profile},
-    extensions::Offer,
-    running::StopSignals,
-    sidecar::{Upstream, UpstreamError},
+    extensions::OfferedExtension,
+    worker::WorkerFactory,
 };
 
 /// An agent that has not started. What security rests on is given to [`new`](Self::new); the rest has defaults.
@@ -28,10 +28,10 @@ pub struct AgentBuilder {
     pub(crate) transport: Transport,
     pub(crate) roster: Roster,
     pub(crate) capabilities: Vec<Capability>,
-    pub(crate) extensions: Vec<Offer>,
-    pub(crate) operations: Vec<Arc<dyn crate::Operations>>,
-    pub(crate) companions: crate::Companions,
-    pub(crate) observers: Vec<Arc<dyn crate::Observer>>,
+    pub(crate) extensions: Vec<OfferedExtension>,
+    pub(crate) operations: Vec<Arc<dyn weave_guard::Operations>>,
+    pub(crate) services: crate::BackgroundServices,
+    pub(crate) observers: Vec<Arc<dyn weave_guard::observe::Observer>>,
     pub(crate) address: SocketAddr,
     pub(crate) public_url: Option<String>,
     pub(crate) server_settings: ServerSettings,
@@ -47,11 +47,11 @@ pub struct AgentBuilder {
     pub(crate) task_limits: Limits,
     pub(crate) drain_timeout: Duration,
     pub(crate) outbound_settings: OutboundSettings,
-    pub(crate) message_signing: Option<crate::MessageSigning>,
+    pub(crate) message_signing: Option<weave_client::MessageSigning>,
     pub(crate) authority: Option<Arc<dyn Authority>>,
-    pub(crate) caller_limits: crate::CallerLimits,
-    pub(crate) upstream: Option<Upstream>,
-    pub(crate) egress_listener: Option<LocalListener>,
+    pub(crate) caller_limits: weave_guard::CallerLimits,
+    pub(crate) worker: Option<Box<dyn WorkerFactory>>,
+    pub(crate) stages: Vec<Arc<dyn Stage>>,
     pub(crate) provided: http::Extensions,
 }
 
@@ -76,7 +76,7 @@ impl AgentBuilder {
             capabilities: Vec::new(),
             extensions: Vec::new(),
             operations: Vec::new(),
-            companions: crate::Companions::default(),
+            services: crate::BackgroundServices::default(),
             observers: Vec::new(),
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             public_url: None,
@@ -95,9 +95,9 @@ impl AgentBuilder {
             outbound_settings: OutboundSettings::default(),
             message_signing: None,
             authority: None,
-            caller_limits: crate::CallerLimits::default(),
-            upstream: None,
-            egress_listener: None,
+            caller_limits: weave_guard::CallerLimits::default(),
+            worker: None,
+            stages: Vec::new(),
             provided: http::Extensions::new(),
         }
     }
@@ -132,37 +132,44 @@ impl AgentBuilder {
         self
     }
 
-    /// Makes the agent a [sidecar](crate::sidecar): it has no capabilities, and `upstream` does the work.
-    pub fn upstream(self, upstream: Upstream) -> Self {
-        Self { upstream: Some(upstream), ..self }
+    /// Has something else than capabilities do the work of the agent's tasks, as a sidecar does.
+    pub fn worker(self, worker: impl WorkerFactory) -> Self {
+        Self { worker: Some(Box::new(worker)), ..self }
+    }
+
+    /// Adds a check of your own to the guard. Stages run in the order in which they are added, after Weave's own
+    /// checks and before a handoff's token is used up.
+    pub fn stage(mut self, stage: impl Stage) -> Self {
+        self.stages.push(Arc::new(stage));
+        self
     }
 
     /// Offers an extension on the card, for callers to activate.
     pub fn extension(mut self, extension: impl Extension) -> Self {
-        self.extensions.push(Offer::new(extension));
+        self.extensions.push(OfferedExtension::new(extension));
         self
     }
 
     /// Serves methods beside A2A's, behind the same guard.
-    pub fn operations(mut self, operations: impl crate::Operations) -> Self {
+    pub fn operations(mut self, operations: impl weave_guard::Operations) -> Self {
         self.operations.push(Arc::new(operations));
         self
     }
 
     /// Tells `observer` of the agent's decisions, requests, tasks and calls. There may be several.
-    pub fn observer(mut self, observer: Arc<dyn crate::Observer>) -> Self {
+    pub fn observer(mut self, observer: Arc<dyn weave_guard::observe::Observer>) -> Self {
         self.observers.push(observer);
         self
     }
 
-    /// Runs `companion` beside the agent, from its start to its stop.
-    pub fn companion(self, companion: impl crate::Companion) -> Self {
-        Self { companions: self.companions.with(companion), ..self }
+    /// Runs `service` beside the agent, from its start to its stop.
+    pub fn service(self, service: impl crate::BackgroundService) -> Self {
+        Self { services: self.services.with(service), ..self }
     }
 
-    /// Adds several companions.
-    pub fn companions(self, companions: crate::Companions) -> Self {
-        Self { companions: self.companions.and(companions), ..self }
+    /// Adds several services.
+    pub fn companions(self, services: crate::BackgroundServices) -> Self {
+        Self { services: self.services.and(services), ..self }
     }
 
     /// The names and standing of other agents.
@@ -233,24 +240,21 @@ impl AgentBuilder {
     }
 
     /// Limits on each caller's rate and concurrency.
-    pub fn caller_limits(self, caller_limits: crate::CallerLimits) -> Self {
+    pub fn caller_limits(self, caller_limits: weave_guard::CallerLimits) -> Self {
         Self { caller_limits, ..self }
     }
 
     /// Holds callers to `quota` in whichever of rate and concurrency the limits given so far leave at the default.
-    #[doc(hidden)]
-    pub fn fallback_quota(self, quota: crate::CallerQuota) -> Self {
+    pub fn fallback_quota(self, quota: weave_guard::CallerQuota) -> Self {
         Self { caller_limits: self.caller_limits.or(quota), ..self }
     }
 
     /// Who the agent is.
-    #[doc(hidden)]
     pub fn identity(&self) -> &Identity {
         &self.identity
     }
 
     /// The [`records`](Self::records) given so far, for operations that keep state beside the agent's.
-    #[doc(hidden)]
     pub fn record_store(&self) -> &Arc<dyn Records> {
         &self.records
     }
@@ -277,25 +281,16 @@ impl AgentBuilder {
 
     /// Refuses sends that are not signed with this secret. It also signs the agent's own calls, unless the
     /// outbound settings have another.
-    pub fn message_signing(self, signing: crate::MessageSigning) -> Self {
+    pub fn message_signing(self, signing: weave_client::MessageSigning) -> Self {
         Self { message_signing: Some(signing), ..self }
     }
 
-    /// Starts, and serves [until a signal](RunningAgent::run_until_signal).
-    pub async fn run(self) -> Result<(), StartError> {
-        // Caught first, so that a signal sent as soon as the port is open still drains.
-        let signals = StopSignals::catch().map_err(StartError::Signals)?;
-        self.start().await?.run_until(signals).await;
-        Ok(())
-    }
-
-    /// Checks the capabilities and the identity, then listens.
-    pub async fn start(mut self) -> Result<RunningAgent, StartError> {
-        if let Some(address) = self.upstream.as_ref().and_then(|upstream| upstream.egress) {
-            let listener = LocalListener::bind(address).await;
-            self.egress_listener = Some(listener.map_err(|error| UpstreamError::Egress(address, error))?);
+    /// Lets its parts take what they need, before any task is taken up.
+    pub(crate) async fn prepare(&mut self) -> Result<(), StartError> {
+        if let Some(worker) = &mut self.worker {
+            worker.prepare().await?;
         }
-        crate::mesh::start_alone(self).await
+        self.services.prepare().await
     }
 
     pub(crate) async fn bind(&self) -> Result<Listener, StartError> {

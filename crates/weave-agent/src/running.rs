@@ -1,4 +1,4 @@
-use std::{collections::HashMap, io, net::SocketAddr, slice, sync::Arc, time::Duration};
+use std::{any::Any, io, net::SocketAddr, slice, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -8,16 +8,18 @@ use tokio::{
     time::{Instant, timeout},
 };
 use weave_a2a::AgentCard;
+use weave_client::{Health, Outbound, PendingCall};
+use weave_guard::quota;
 use weave_id::SpiffeId;
 use weave_identity::Identity;
 use weave_transport::{Listener, Server};
 
 use crate::{
-    CapabilityInfo, Health, Outbound, PendingCall,
+    CapabilityInfo,
     assembly::Parts,
-    audit::quota,
-    companion::{RunningCompanions, Serving},
-    inbound::Guard,
+    backend::TaskBackend,
+    service::{RunningServices, Servers, Serving},
+    worker::Worker,
 };
 
 /// Once every task has ended, this is how long its last words have to reach the callers.
@@ -27,38 +29,20 @@ const FLUSH_TIME: Duration = Duration::from_secs(2);
 #[must_use = "dropping a running agent stops it"]
 pub struct RunningAgent {
     identity: Identity,
-    pub(crate) guard: Arc<Guard>,
+    backend: Arc<TaskBackend>,
+    capabilities: Vec<CapabilityInfo>,
     outbound: Outbound,
     address: SocketAddr,
     servers: Arc<Mutex<Option<Servers>>>,
     drain_timeout: Duration,
-    companions: RunningCompanions,
-}
-
-pub(crate) struct Servers {
-    /// For the agent itself, and the other members of its mesh.
-    inside: Server,
-    outside: Option<Server>,
-}
-
-impl Servers {
-    pub(crate) fn are_running(&self) -> bool {
-        self.outside.iter().chain([&self.inside]).all(Server::is_running)
-    }
-
-    pub(crate) fn connections(&self) -> HashMap<SpiffeId, usize> {
-        let mut counts = self.inside.connections();
-        for (caller, count) in self.outside.iter().flat_map(Server::connections) {
-            *counts.entry(caller).or_default() += count;
-        }
-        counts
-    }
+    services: RunningServices,
 }
 
 impl RunningAgent {
     pub(crate) fn serving(parts: Parts, inside: Listener, outside: Option<Listener>) -> Self {
-        let Parts { identity, guard, outbound, bindings, drain_timeout, companions, chronicle } = parts;
-        let (inside, outside) = (chronicle.watch(inside), outside.map(|listener| chronicle.watch(listener)));
+        let Parts { identity, backend, capabilities, outbound, bindings, drain_timeout, services, lifecycle } =
+            parts;
+        let (inside, outside) = (lifecycle.watch(inside), outside.map(|listener| lifecycle.watch(listener)));
         let respond = move |peer, request| {
             let bindings = bindings.clone();
             // Boxed at once, since the layers that pass it on would each copy it.
@@ -72,9 +56,10 @@ impl RunningAgent {
         }
         let exposed = outside.is_some().then_some(address);
         let servers = Arc::new(Mutex::new(Some(Servers { inside: inside.serve(respond), outside })));
-        let serving = Serving { guard: guard.clone(), address: exposed, servers: Arc::downgrade(&servers) };
-        let companions = companions.spawn(outbound.clone(), serving, chronicle);
-        Self { identity, guard, outbound, address, servers, drain_timeout, companions }
+        let serving =
+            Serving { backend: backend.clone(), address: exposed, servers: Arc::downgrade(&servers) };
+        let services = services.spawn(outbound.clone(), serving, lifecycle);
+        Self { identity, backend, capabilities, outbound, address, servers, drain_timeout, services }
     }
 
     /// Who the agent is.
@@ -89,12 +74,17 @@ impl RunningAgent {
 
     /// What it can do.
     pub fn capabilities(&self) -> impl Iterator<Item = &CapabilityInfo> {
-        self.guard.checkpoint.registry.infos()
+        self.capabilities.iter()
+    }
+
+    /// Its [worker](crate::AgentBuilder::worker), if that is a `W`.
+    pub fn worker<W: Worker>(&self) -> Option<&W> {
+        (self.backend.worker() as &dyn Any).downcast_ref()
     }
 
     /// Its public card, signed unless the agent has no valid SVID.
     pub fn card(&self) -> Arc<AgentCard> {
-        self.guard.current_card()
+        self.backend.current_card()
     }
 
     /// Its way to other agents.
@@ -115,7 +105,7 @@ impl RunningAgent {
     /// Asks each component how it is.
     pub async fn health(&self) -> Health {
         let is_serving = self.servers.lock().as_ref().is_some_and(Servers::are_running);
-        self.guard.health(is_serving).await
+        self.backend.health(is_serving).await
     }
 
     /// Takes no more calls, lets running tasks end within the drain timeout, then closes every connection.
@@ -136,7 +126,7 @@ impl RunningAgent {
 
 /// Stops agents that may need each other to finish their work. All get the longest of their drain timeouts.
 pub(crate) async fn stop_together(agents: &[RunningAgent]) {
-    agents.iter().for_each(|agent| agent.companions.begin_drain());
+    agents.iter().for_each(|agent| agent.services.begin_drain());
     let (agents, servers): (Vec<_>, Vec<_>) =
         agents.iter().filter_map(|agent| Some((agent, agent.servers.lock().take()?))).unzip();
     servers.iter().flat_map(|servers| &servers.outside).for_each(Server::stop_accepting);
@@ -144,17 +134,17 @@ pub(crate) async fn stop_together(agents: &[RunningAgent]) {
     let began = Instant::now();
     // An agent that has settled may be given more work by one that has not, so all must be quiet at once.
     let settle = async {
-        while join_all(agents.iter().map(|agent| agent.guard.engine.settle())).await.contains(&true) {}
+        while join_all(agents.iter().map(|agent| agent.backend.engine.settle())).await.contains(&true) {}
     };
     // The other half is kept for durable tasks to reach the end of a step.
     timeout(patience / 2, settle).await.ok();
     let left = patience.saturating_sub(began.elapsed());
-    join_all(agents.iter().map(|agent| agent.guard.drain(left))).await;
+    join_all(agents.iter().map(|agent| agent.backend.drain(left))).await;
     let servers = servers.into_iter().flat_map(|Servers { inside, outside }| [Some(inside), outside]);
     let flushes: Vec<_> = servers.flatten().map(|server| server.shutdown(FLUSH_TIME)).collect();
     join_all(flushes).await;
-    // Before the transports close, as a companion's last words may be a call.
-    join_all(agents.iter().map(|agent| agent.companions.stop())).await;
+    // Before the transports close, as a service's last words may be a call.
+    join_all(agents.iter().map(|agent| agent.services.stop())).await;
     for agent in agents {
         agent.outbound.transport().close();
         tracing::info!(spiffe_id = %agent.id(), "stopped");
@@ -177,7 +167,7 @@ impl StopSignals {
         let mut stopping = std::pin::pin!(stop_together(agents));
         tokio::select! {
             () = &mut stopping => return,
-            () = self.next() => agents.iter().for_each(|agent| agent.guard.halt()),
+            () = self.next() => agents.iter().for_each(|agent| agent.backend.halt()),
         }
         stopping.await;
     }
@@ -189,7 +179,7 @@ impl StopSignals {
 
 impl Drop for RunningAgent {
     fn drop(&mut self) {
-        self.guard.halt();
+        self.backend.halt();
     }
 }
 

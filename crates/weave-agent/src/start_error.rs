@@ -3,7 +3,7 @@ use std::{io, net::SocketAddr};
 use weave_id::SpiffeId;
 use weave_identity::IdentityError;
 
-use crate::{ApprovalWebhookError, sidecar::UpstreamError};
+use crate::ApprovalWebhookError;
 
 /// Why an agent did not start.
 #[derive(Debug, thiserror::Error)]
@@ -45,16 +45,26 @@ pub enum StartError {
     /// Approval requests could not be announced.
     #[error(transparent)]
     ApprovalWebhook(#[from] ApprovalWebhookError),
-    /// The agent cannot be a sidecar as set up.
+    /// The agent has a [worker](crate::worker), such as a sidecar's upstream, and code of its own too.
+    #[error("an agent with an upstream can have no capabilities or extensions of its own")]
+    OwnCode,
+    /// Its [worker](crate::worker) could not start.
     #[error(transparent)]
-    Upstream(#[from] UpstreamError),
-    /// A [`Companion`](crate::Companion) could not get ready.
+    Worker(Box<dyn std::error::Error + Send + Sync>),
+    /// A [`BackgroundService`](crate::BackgroundService) could not get ready.
     #[error("cannot start {0}")]
-    Companion(&'static str, #[source] Box<dyn std::error::Error + Send + Sync>),
+    BackgroundService(&'static str, #[source] Box<dyn std::error::Error + Send + Sync>),
     /// The process may not catch signals.
     #[error("cannot catch SIGINT and SIGTERM")]
     Signals(#[source] io::Error),
     /// The port could not be opened.
     #[error("cannot listen on {0}")]
     Listen(SocketAddr, #[source] io::Error),
+}
+
+impl StartError {
+    /// Says what is wrong with a capability.
+    pub fn invalid_capability(name: &str, problem: impl Into<String>) -> Self {
+        Self::InvalidCapability { name: name.to_owned(), problem: problem.into() }
+    }
 }

@@ -38,6 +38,7 @@ mod realtime;
 mod schema;
 mod settings;
 mod tools;
+mod trace;
 mod typed;
 mod video;
 mod web;
@@ -56,6 +57,7 @@ pub use self::{
     provider::{Protocol, Provider},
     realtime::{Eagerness, SemanticVad, ServerVad, Session, TurnDetection},
     settings::Ai,
-    tools::{Limit, ToolCall, ToolServer, Tools, Trace},
+    tools::{ToolServer, Tools},
+    trace::{Limit, ToolCall, Trace},
     video::{Video, VideoCall, VideoSettings},
 };

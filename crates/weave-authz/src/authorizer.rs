@@ -1,6 +1,7 @@
-use std::time::Duration;
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use serde_json::Value;
 
 use crate::{Changes, Finding, PolicyInput, Verdict};
@@ -50,7 +51,6 @@ pub trait Authorizer: Send + Sync + 'static {
     /// Whether `input`, which was refused, might be allowed with other `arguments`. By default it would not.
     ///
     /// It chooses what is listed, and lets nothing pass.
-    #[doc(hidden)]
     async fn might_allow_other_arguments(&self, _input: &PolicyInput) -> bool {
         false
     }
@@ -79,5 +79,18 @@ impl Authorizer for AllowAll {
 
     async fn decide_without(&self, input: &PolicyInput, _: &[&str]) -> Result<Verdict, Vec<String>> {
         Ok(self.decide(input).await)
+    }
+}
+
+/// Keeps an authorizer's panic or endless wait from becoming its caller's.
+pub(crate) async fn contained<T>(
+    authorizer: &dyn Authorizer,
+    work: impl Future<Output = T>,
+) -> Result<T, String> {
+    let patience = authorizer.patience();
+    match tokio::time::timeout(patience, AssertUnwindSafe(work).catch_unwind()).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(_)) => Err("the authorizer panicked".to_owned()),
+        Err(_) => Err(format!("the authorizer gave no answer within {patience:?}")),
     }
 }

@@ -1,16 +1,14 @@
 use std::{
     fmt,
-    panic::AssertUnwindSafe,
     sync::Arc,
     time::{Duration, Instant},
 };
-
-use futures::FutureExt;
 
 use crate::{
     AuditCause, AuditLevel, AuditLog, Authorizer, Changes, Mode, Outcome, Permit, PolicyInput, Refusal,
     RefusalKind, Verdict,
     audit::{Entered, Record},
+    authorizer::contained,
     permit::new_decision_id,
     shadow::{Decided, Shadow},
 };
@@ -33,7 +31,6 @@ impl Enforcer {
 
     /// For a rule of Weave's own, which shares the audit log of an agent's policy and must not be taken for it.
     #[must_use]
-    #[doc(hidden)]
     pub fn built_in(self) -> Self {
         Self { is_built_in: true, ..self }
     }
@@ -61,7 +58,7 @@ impl Enforcer {
             Err(refusal) => Record::of_refusal(&input, level, started.elapsed(), refusal),
         };
         let record = if self.is_built_in { record.by_guard() } else { record };
-        match self.audit.enter(&input, record, decision.as_ref().err())? {
+        match self.audit.enter(&input, record, decision.as_ref().err()).await? {
             Entered::Recorded => {}
             Entered::Counted => return decision,
             Entered::OverQuota(refusal) => return Err(refusal),
@@ -80,11 +77,10 @@ impl Enforcer {
 
     /// Audits a refusal that was made outside policy, such as by a peer pattern. It holds in every mode.
     pub async fn refuse(&self, input: &PolicyInput, level: AuditLevel, reason: &str) -> Refusal {
-        self.refuse_as(RefusalKind::Denied, Verdict::denied().with_reason(reason), input, level)
+        self.refuse_as(RefusalKind::Denied, Verdict::denied().with_reason(reason), input, level).await
     }
 
     /// Like [`refuse`](Self::refuse), for a guard that cannot decide yet. The call may be tried again.
-    #[doc(hidden)]
     pub async fn postpone(&self, input: &PolicyInput, level: AuditLevel, reason: &str) -> Refusal {
         self.refuse_as(
             RefusalKind::Unavailable,
@@ -92,9 +88,10 @@ impl Enforcer {
             input,
             level,
         )
+        .await
     }
 
-    fn refuse_as(
+    async fn refuse_as(
         &self,
         kind: RefusalKind,
         verdict: Verdict,
@@ -104,14 +101,13 @@ impl Enforcer {
         let refusal = Refusal::new(new_decision_id(), kind, Box::new(verdict));
         let input = input.stamped(self.mode);
         let record = Record::of_refusal(&input, level, Duration::ZERO, &refusal).by_guard();
-        match self.audit.enter(&input, record, Some(&refusal)) {
+        match self.audit.enter(&input, record, Some(&refusal)).await {
             Ok(Entered::Recorded | Entered::Counted) => refusal,
             Ok(Entered::OverQuota(other)) | Err(other) => other,
         }
     }
 
     /// Whether `input`, which was refused, might be allowed with other `arguments`. It is no decision, and is not audited.
-    #[doc(hidden)]
     pub async fn might_allow_other_arguments(&self, input: &PolicyInput) -> bool {
         let input = input.stamped(self.mode);
         contained(&*self.authorizer, self.authorizer.might_allow_other_arguments(&input))
@@ -205,17 +201,4 @@ pub(crate) fn settle(
         Outcome::Unavailable => RefusalKind::Unavailable,
     };
     Err(Refusal::new(decision_id, kind, Box::new(verdict)))
-}
-
-/// Keeps an authorizer's panic or endless wait from becoming its caller's.
-pub(crate) async fn contained<T>(
-    authorizer: &dyn Authorizer,
-    work: impl Future<Output = T>,
-) -> Result<T, String> {
-    let patience = authorizer.patience();
-    match tokio::time::timeout(patience, AssertUnwindSafe(work).catch_unwind()).await {
-        Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(_)) => Err("the authorizer panicked".to_owned()),
-        Err(_) => Err(format!("the authorizer gave no answer within {patience:?}")),
-    }
 }

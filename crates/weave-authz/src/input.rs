@@ -135,7 +135,6 @@ impl PolicyInput {
     /// Tells the audit log that the decision only chooses what a list shows, and that nothing is called. Rego is
     /// not shown it.
     #[must_use]
-    #[doc(hidden)]
     pub fn for_listing(self) -> Self {
         Self { is_for_listing: true, ..self }
     }
@@ -147,12 +146,12 @@ impl PolicyInput {
 
     /// The trace, in hex.
     pub fn trace_id(&self) -> Option<String> {
-        self.trace.map(|(trace, _)| format!("{:032x}", u128::from_be_bytes(trace)))
+        self.trace.map(|(trace, _)| hex::encode(trace))
     }
 
     /// The span, in hex.
     pub fn span_id(&self) -> Option<String> {
-        self.trace.map(|(_, span)| format!("{:016x}", u64::from_be_bytes(span)))
+        self.trace.map(|(_, span)| hex::encode(span))
     }
 
     /// Which end is deciding.
@@ -300,7 +299,6 @@ impl AgentInfo {
 
     /// The same agent under another name.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_name(mut self, name: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).name = name.into();
         self

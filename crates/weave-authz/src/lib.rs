@@ -24,6 +24,7 @@
 
 mod audit;
 mod authorizer;
+mod cause;
 mod changes;
 mod document;
 mod enforcer;
@@ -47,11 +48,12 @@ mod verdict;
 /// For implementing [`Authorizer`].
 pub use async_trait::async_trait;
 pub use audit::{
-    AuditCause, AuditFault, AuditFaultKind, AuditLog, AuditPlace, AuditReport, AuditSettings, AuditSink,
-    AuditVerifier, CheckpointChecker, CheckpointSigner, Decider, EarlierRoot, InvalidRecord,
-    RecordedDecision, RootSource, audit_files,
+    AuditFault, AuditFaultKind, AuditLog, AuditPlace, AuditReport, AuditSettings, AuditSink, AuditVerifier,
+    CheckpointChecker, CheckpointSigner, Decider, EarlierRoot, InvalidRecord, RecordedDecision, RootSource,
+    audit_files,
 };
 pub use authorizer::{AllowAll, Authorizer};
+pub use cause::AuditCause;
 pub use changes::Changes;
 pub use enforcer::Enforcer;
 #[cfg(any(feature = "rego", feature = "opa"))]
@@ -63,7 +65,6 @@ pub use opa::{Opa, OpaBuilder};
 pub use permit::{Permit, Refusal, RefusalKind};
 #[cfg(feature = "rego")]
 pub use rego::{Rego, RegoBuilder};
-#[doc(hidden)]
 pub use rules::{AgentFacts, RuleFault};
 pub use rules::{Rule, Rules};
 pub use settings::{AuditLevel, Mode, UnknownSetting};

@@ -22,6 +22,12 @@ pub(crate) enum Question {
 pub(crate) type Answer = Result<Option<Value>, String>;
 
 impl Package {
+    /// The place of one of its rules under `data`.
+    #[cfg(feature = "rego")]
+    pub(crate) fn path_of(&self, rule: &str) -> Vec<String> {
+        [&self.0[..], &[rule.to_owned()]].concat()
+    }
+
     /// Reads `a/b` or `a.b`. A path to the `allow` rule stands for its package, so that `deny` still counts.
     pub(crate) fn parse(name: &str) -> Result<Self, PolicyError> {
         let all: Vec<_> = name.trim_matches('/').split(['/', '.']).collect();
@@ -48,6 +54,10 @@ impl Question {
     /// In the order of their discriminants.
     pub(crate) const ALL: [Self; 5] =
         [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason, Self::DataErrors];
+
+    /// Those that [`judge`] may ask. They come first.
+    #[cfg(feature = "rego")]
+    pub(crate) const OF_A_DECISION: [Self; 4] = [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason];
 
     pub(crate) fn rule(self) -> &'static str {
         match self {

@@ -16,7 +16,7 @@ use serde::Serialize;
 use tokio::{runtime, sync::mpsc};
 
 use crate::{
-    AuditCause, AuditLevel, AuditLog, Authorizer, Outcome, PolicyInput, Verdict, enforcer::contained,
+    AuditCause, AuditLevel, AuditLog, Authorizer, Outcome, PolicyInput, Verdict, authorizer::contained,
 };
 
 /// Each waiting question keeps its arguments alive.
@@ -105,7 +105,7 @@ async fn follow(
             skipped: skipped.swap(0, Ordering::Relaxed),
             duration: started.elapsed().as_secs_f64(),
         };
-        if audit.write_event("SHADOW_CHECK", level, &cause, &details).is_err() {
+        if audit.write_event("SHADOW_CHECK", level, &cause, &details).await.is_err() {
             skipped.fetch_add(details.skipped + 1, Ordering::Relaxed);
         }
     }

@@ -6,7 +6,7 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 use weave::{
     a2a::ErrorKind,
-    agent::{ApprovalRequest, Approvals, CallError, Ruling},
+    agent::{ApprovalDecision, ApprovalRequest, Approvals, CallError},
 };
 
 use crate::{
@@ -62,18 +62,18 @@ pub(crate) struct Decide {
 }
 
 pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
-    let (ruling, args) = match &command {
+    let (approval_decision, args) = match &command {
         Command::List { agent, limit } => return list(agent, limit.get(), config, out).await,
-        Command::Approve(args) => (Ruling::approve(&args.id), args),
-        Command::Reject(args) => (Ruling::reject(&args.id), args),
+        Command::Approve(args) => (ApprovalDecision::approve(&args.id), args),
+        Command::Reject(args) => (ApprovalDecision::reject(&args.id), args),
         Command::RequestChanges(args) => {
-            (Ruling::request_changes(&args.id, args.feedback.as_deref().unwrap_or_default()), args)
+            (ApprovalDecision::request_changes(&args.id, args.feedback.as_deref().unwrap_or_default()), args)
         }
     };
-    let ruling = args.feedback.iter().fold(ruling, Ruling::feedback);
-    let ruling = args.digest.iter().fold(ruling, Ruling::digest);
+    let approval_decision = args.feedback.iter().fold(approval_decision, ApprovalDecision::feedback);
+    let approval_decision = args.digest.iter().fold(approval_decision, ApprovalDecision::digest);
     let (approvals, deadline) = args.agent.reach(config).await?;
-    let answer = deadline.bound(async { approvals.decide(ruling).await.map_err(failure) }).await?;
+    let answer = deadline.bound(async { approvals.decide(approval_decision).await.map_err(failure) }).await?;
     out.field("request", &args.id)?;
     out.field("decision", answer.decision())?;
     out.json(&json!({"id": args.id, "decision": answer.decision(), "approver": answer.approver()}))?;

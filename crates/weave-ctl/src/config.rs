@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::Path};
 use weave::{Config, ConfigError};
 
 use crate::{
-    dev::{self, Developer},
+    dev_folder::{self, Developer},
     failure::{Failure, Kind},
 };
 
@@ -42,7 +42,7 @@ impl ConfigFile {
         if let Some(config) = self.load_if_given()? {
             return Ok(config);
         }
-        load(&dev::find_config(self.developer).ok_or_else(|| {
+        load(&dev_folder::find_config(self.developer).ok_or_else(|| {
             needed("pass --config FILE, or set WEAVE_CONFIG, or keep `weave dev` running in this folder")
         })?)
     }

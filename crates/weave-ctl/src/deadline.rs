@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout_at};
 use weave::{Config, SetupError, agent::Outbound};
 
 use crate::{
-    call::errors,
+    call_errors,
     failure::{Failure, Kind},
     progress,
 };
@@ -61,7 +61,7 @@ impl Deadline {
     ) -> Result<T, Failure> {
         Ok(progress::during("waiting for an identity", timeout_at(self.at, setup))
             .await
-            .map_err(|_| errors::no_identity_within(self.timeout))??)
+            .map_err(|_| call_errors::no_identity_within(self.timeout))??)
     }
 
     pub(crate) async fn bound<T, E: Into<Failure>>(
@@ -70,7 +70,7 @@ impl Deadline {
     ) -> Result<T, Failure> {
         timeout_at(self.at, work)
             .await
-            .map_err(|_| errors::no_result_within(self.timeout))?
+            .map_err(|_| call_errors::no_result_within(self.timeout))?
             .map_err(Into::into)
     }
 }

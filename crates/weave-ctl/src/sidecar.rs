@@ -1,7 +1,7 @@
 //! `weave sidecar`: puts the guard in front of an A2A agent that knows nothing of it.
 
 use serde_json::json;
-use weave::{Agent, RunningAgent};
+use weave::{Agent, RunningAgent, agent::sidecar::SidecarAgent};
 
 use crate::{
     config::ConfigFile,

@@ -13,7 +13,6 @@
 mod ca;
 pub mod contract;
 mod error;
-mod jwt;
 #[cfg(feature = "kit")]
 pub mod kit;
 mod manual;

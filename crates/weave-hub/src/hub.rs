@@ -52,6 +52,6 @@ impl Hub {
             .operations(Gate::new(registry.clone(), &book))
             .operations(Gate::new(book.clone(), &book))
             .operations(Gate::new(Activity::new(records, settings.clone(), changes.subscribe()), &book))
-            .companion(Upkeep { registry, book, heartbeat_interval: settings.heartbeat_interval })
+            .service(Upkeep { registry, book, heartbeat_interval: settings.heartbeat_interval })
     }
 }

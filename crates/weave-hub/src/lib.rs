@@ -36,6 +36,7 @@ mod console;
 mod gate;
 mod hub;
 mod member;
+mod record_limits;
 mod registry;
 mod settings;
 mod standing;
@@ -44,14 +45,14 @@ mod upkeep;
 
 pub use activity::{
     CallRecord, CallState, Counts, DecisionOutcome, DecisionPage, DecisionQuery, DecisionRecord, Dropped,
-    Edge, EdgeList, HubChanges, RecordLimits, Reporter, RunList, RunNode, RunQuery, RunSummary, RunTree,
-    TaskLogLine,
+    Edge, EdgeList, HubChanges, Reporter, RunList, RunNode, RunQuery, RunSummary, RunTree, TaskLogLine,
 };
 pub use client::HubClient;
 #[cfg(feature = "console")]
 pub use console::{Console, ConsoleError};
 pub use hub::Hub;
 pub use member::{Member, MemberSettings, StoredError};
+pub use record_limits::RecordLimits;
 pub use registry::wire::{
     AgentPage, Instance, Lease, ListedAgent, ListedCapability, Liveness, Query, Registration,
 };

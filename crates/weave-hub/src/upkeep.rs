@@ -4,7 +4,7 @@ use std::{error::Error, time::Duration};
 
 use tokio::time::{sleep, timeout};
 use weave_a2a::async_trait;
-use weave_agent::{AgentHandle, Companion};
+use weave_agent::{AgentHandle, BackgroundService};
 use weave_tasks::StoreError;
 
 use crate::{registry::Registry, standing::Book};
@@ -21,7 +21,7 @@ pub(crate) struct Upkeep {
 }
 
 #[async_trait]
-impl Companion for Upkeep {
+impl BackgroundService for Upkeep {
     fn name(&self) -> &'static str {
         "the hub"
     }

@@ -49,7 +49,7 @@ impl FromStr for SpiffeId {
         let (trust_domain, path) = text::split(id)?;
         let trust_domain: TrustDomain = trust_domain.parse()?;
         text::segments(path).try_for_each(text::check_segment)?;
-        Ok(Self { text: format!("{SCHEME}{trust_domain}{path}").into(), trust_domain })
+        Ok(Self { text: [SCHEME, trust_domain.as_str(), path].concat().into(), trust_domain })
     }
 }
 

@@ -1,9 +1,9 @@
-use std::{collections::BTreeMap, fmt, path::Path, sync::Arc, time::SystemTime};
+use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use rustls_pki_types::CertificateDer;
-use weave_id::{SpiffeId, TrustDomain};
+use weave_id::TrustDomain;
 
-use crate::{IdentityError, VerifyError, pem, verifier};
+use crate::{IdentityError, pem};
 
 /// The X.509 roots of each trust domain, kept apart. Cheap to clone.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -25,32 +25,6 @@ impl Bundles {
         let roots = [self.roots(&domain), &pem::read_certificates(path)?].concat();
         self.insert(domain, roots);
         Ok(())
-    }
-
-    /// Who signed `signing_input` with an SVID that was valid at `time`, under the roots of its own domain.
-    ///
-    /// This is for old records. It says nothing of whether the signer is to be trusted now.
-    pub fn verify_past_jws(
-        &self,
-        time: SystemTime,
-        chain: &[CertificateDer<'_>],
-        algorithm: &str,
-        signing_input: &[u8],
-        signature_base64url: &str,
-    ) -> Result<SpiffeId, VerifyError> {
-        let signer = verifier::verify_at(time, chain, self, |_| true)?;
-        signer.verify_jws(algorithm, signing_input, signature_base64url)?;
-        Ok(signer.id().clone())
-    }
-
-    /// Whether `chain` is now a valid SVID under the roots of its own domain.
-    pub fn verifies(&self, chain: &[CertificateDer<'_>]) -> bool {
-        verifier::verify(chain, self, |_| true).is_ok()
-    }
-
-    /// Whether a domain has a root that is a CA and has not expired.
-    pub fn has_usable_root(&self, domain: &TrustDomain) -> bool {
-        self.roots(domain).iter().any(|root| verifier::usable_anchor(root, SystemTime::now()).is_some())
     }
 
     /// The roots of a domain; empty if it has no bundle.

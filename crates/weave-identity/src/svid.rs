@@ -67,7 +67,6 @@ impl Svid {
     }
 
     /// The chain and key, as a rustls certificate resolver returns them.
-    #[doc(hidden)]
     pub fn certified_key(&self) -> Arc<CertifiedKey> {
         Arc::clone(&self.0.tls)
     }

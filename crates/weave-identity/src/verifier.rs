@@ -72,6 +72,34 @@ impl fmt::Debug for VerifiedPeer {
     }
 }
 
+impl Bundles {
+    /// Who signed `signing_input` with an SVID that was valid at `time`, under the roots of its own domain.
+    ///
+    /// This is for old records. It says nothing of whether the signer is to be trusted now.
+    pub fn verify_past_jws(
+        &self,
+        time: SystemTime,
+        chain: &[CertificateDer<'_>],
+        algorithm: &str,
+        signing_input: &[u8],
+        signature_base64url: &str,
+    ) -> Result<SpiffeId, VerifyError> {
+        let signer = verify_at(time, chain, self, |_| true)?;
+        signer.verify_jws(algorithm, signing_input, signature_base64url)?;
+        Ok(signer.id().clone())
+    }
+
+    /// Whether `chain` is now a valid SVID under the roots of its own domain.
+    pub fn verifies(&self, chain: &[CertificateDer<'_>]) -> bool {
+        verify(chain, self, |_| true).is_ok()
+    }
+
+    /// Whether a domain has a root that is a CA and has not expired.
+    pub fn has_usable_root(&self, domain: &TrustDomain) -> bool {
+        self.roots(domain).iter().any(|root| usable_anchor(root, SystemTime::now()).is_some())
+    }
+}
+
 pub(crate) fn verify(
     chain: &[CertificateDer<'_>],
     bundles: &Bundles,

@@ -34,25 +34,9 @@
 //! The features `grpc`, `rego` (embedded policy), `opa` (remote policy), `workload-api`, `sqlite`, `postgres`,
 //! `prometheus`, `otlp`, `console` and `ai` are on by default.
 
-mod config;
-mod configured;
-mod error;
-mod logs;
-mod mesh;
-#[cfg(feature = "prometheus")]
-mod metrics;
-#[cfg(feature = "otlp")]
-mod spans;
-
-pub use config::{Config, Diagnosis, DiagnosisStatus};
-pub use configured::Agent;
-pub use error::{ConfigError, SetupError};
-pub use logs::read_logs;
-pub use mesh::Mesh;
 pub use weave_a2a as a2a;
 /// For implementing a provider.
 pub use weave_a2a::async_trait;
-pub use weave_agent as agent;
 pub use weave_agent::{
     Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Context, Decision, Error,
     Handoff, NoInput, Node, Result, RunningAgent, Scope, Workflow, mesh::RunningMesh,
@@ -60,6 +44,9 @@ pub use weave_agent::{
 #[cfg(feature = "ai")]
 pub use weave_ai as ai;
 pub use weave_authz as authz;
+pub use weave_client as client;
+pub use weave_config::{Agent, Config, ConfigError, Diagnosis, DiagnosisStatus, Mesh, SetupError, read_logs};
+pub use weave_guard as guard;
 pub use weave_hub as hub;
 pub use weave_id as id;
 pub use weave_identity as identity;
@@ -67,6 +54,13 @@ pub use weave_macros::{capabilities, capability};
 pub use weave_tasks as tasks;
 pub use weave_telemetry as telemetry;
 pub use weave_transport as transport;
+
+/// An agent that is built in code, with the authorities for its handoffs and its form as a sidecar.
+pub mod agent {
+    pub use weave_agent::*;
+    pub use weave_handoff::{BuiltinAuthority, HostedAuthority, HostedError};
+    pub use weave_sidecar as sidecar;
+}
 
 /// What a program that writes an agent needs.
 pub mod prelude {

@@ -13,7 +13,6 @@ pub(crate) fn of_json(mut value: Value) -> [u8; 32] {
 }
 
 /// 128 bits of a value's SHA-256 in hex, to tell apart steps that differ only in their input.
-#[doc(hidden)]
 pub fn short(value: &Value) -> String {
     let digest = of_json(value.clone());
     format!("{:032x}", u128::from_be_bytes(std::array::from_fn(|index| digest[index])))

@@ -1,7 +1,8 @@
 //! A task engine for A2A agents, built on an append-only event log.
 //!
 //! An [`Engine`] is a [`Handler`](weave_a2a::Handler). It gives each new task to your [`Executor`] and
-//! saves every event to a [`TaskLog`] before anyone hears of it. Answers, streams and resumed streams
+//! saves every event to a [`TaskLog`] before anyone hears of it. A task that ends at once is one write.
+//! Answers, streams and resumed streams
 //! are all reads of that log, always under the task's owner.
 //!
 //! ```
@@ -27,17 +28,17 @@
 //! # Ok(()) }
 //! ```
 
-mod child;
 mod condition;
 mod delay;
 mod digest;
 mod engine;
+mod error;
 mod executor;
-mod hold;
+mod leased;
 mod limits;
 pub mod log;
-mod quota;
-mod record;
+mod origin;
+mod outcome;
 pub mod records;
 mod run;
 mod signals;
@@ -46,18 +47,21 @@ mod sql;
 mod tasks;
 mod webhooks;
 
-pub use child::{Child, Waits, awaits_person};
 pub use digest::short as fingerprint;
-pub use engine::{Engine, OpenApproval, Origin};
-pub use executor::{Caller, Executor, Outcome, Readmission, Renewal, StateWatcher};
+pub use engine::{Engine, OpenApproval};
+pub use error::{RunError, StoreError};
+pub use executor::{Caller, Executor};
 pub use limits::Limits;
-pub use log::{MemoryStore, StoreError, TaskLog};
+pub use log::{Child, MemoryStore, Renewal, TaskLog, Waits, awaits_person};
+pub use origin::Origin;
+pub use outcome::{Outcome, ResumeDecision};
 pub use records::{MemoryRecords, Records};
-pub use run::{ApprovalStatus, Run, RunError, Step};
+pub use run::{ApprovalStatus, Run, Step};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use sql::OpenError;
 #[cfg(feature = "postgres")]
 pub use sql::PostgresStore;
 #[cfg(feature = "sqlite")]
 pub use sql::SqliteStore;
+pub use tasks::StateWatcher;
 pub use webhooks::{Delivery, Notification, Webhooks};

@@ -1,9 +1,9 @@
 //! Everything that is stored beside tasks: the [`Records`] trait, and its form in memory.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     ops::Bound,
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use bytes::Bytes;
@@ -11,6 +11,11 @@ use parking_lot::Mutex;
 use weave_a2a::{Timestamp, async_trait};
 
 use crate::{StoreError, log::Written};
+
+/// Each try that fails is another writer's success.
+const MAX_UPDATE_TRIES: usize = 64;
+/// Evictable records may take this part of a [`MemoryRecords`].
+const EVICTABLE_PART: usize = 8;
 
 /// Keys with compare-and-set, expiry and listing by prefix.
 ///
@@ -41,6 +46,44 @@ pub trait Records: Send + Sync + 'static {
     }
 }
 
+/// What an [update](trait.Records.html#method.update) makes of a key.
+#[derive(Debug)]
+pub enum Change {
+    /// Leaves it as it is.
+    Keep,
+    /// Replaces its value.
+    Put(Record),
+    /// Removes it.
+    Delete,
+}
+
+impl dyn Records {
+    /// Reads a key, and swaps in what `change` makes of its value. If another writer comes between, it starts again.
+    pub async fn update<T, E: From<StoreError>>(
+        &self,
+        key: &str,
+        mut change: impl FnMut(Option<&Bytes>) -> Result<(Change, T), E>,
+    ) -> Result<T, E> {
+        for _ in 0..MAX_UPDATE_TRIES {
+            let old = self.get(key).await?;
+            let (new, result) = match change(old.as_ref())? {
+                (Change::Put(record), result) => (Some(record), result),
+                (Change::Delete, result) if old.is_some() => (None, result),
+                (Change::Delete | Change::Keep, result) => return Ok(result),
+            };
+            if self.swap(key, old, new).await? == Written::Saved {
+                return Ok(result);
+            }
+        }
+        Err(StoreError::Unavailable("a record keeps changing".into()).into())
+    }
+
+    /// Replaces whatever the key holds.
+    pub async fn put(&self, key: &str, record: Record) -> Result<(), StoreError> {
+        self.update(key, |_| Ok((Change::Put(record.clone()), ()))).await
+    }
+}
+
 /// A value and how long it lasts.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -51,10 +94,12 @@ pub struct Record {
     pub expires_at: Option<Timestamp>,
     /// Whose quota it counts against. It has no say in who may read it.
     pub owner: Option<Arc<str>>,
+    /// Set if it is [evictable](Self::evictable).
+    pub eviction_group: Option<Arc<str>>,
 }
 
 /// Records that live and die with the process. They refuse when they are full, and when one owner
-/// would have over a quarter of them.
+/// would have over a quarter of them. Evictable records share an eighth, and the largest group makes room.
 pub struct MemoryRecords {
     max_bytes: usize,
     contents: Mutex<Contents>,
@@ -62,9 +107,18 @@ pub struct MemoryRecords {
 
 #[derive(Default)]
 struct Contents {
-    records: BTreeMap<String, Record>,
+    records: BTreeMap<Arc<str>, Record>,
+    evictable: HashMap<Arc<str>, EvictionGroup>,
+    evictable_bytes: usize,
     bytes: usize,
     by_owner: HashMap<Arc<str>, usize>,
+}
+
+#[derive(Default)]
+struct EvictionGroup {
+    /// The key and size of each record, in the order of their writes.
+    writes: VecDeque<(Weak<str>, usize)>,
+    bytes: usize,
 }
 
 impl Contents {
@@ -83,7 +137,32 @@ impl Contents {
         if let Some(owner) = &new.owner {
             *self.by_owner.entry(owner.clone()).or_default() += new.size(key);
         }
-        self.records.insert(key.to_owned(), new);
+        let key = Arc::<str>::from(key);
+        if let Some(group) = &new.eviction_group {
+            let (group, size) = (self.evictable.entry(group.clone()).or_default(), new.size(&key));
+            group.writes.push_back((Arc::downgrade(&key), size));
+            group.bytes += size;
+            self.evictable_bytes += size;
+        }
+        self.records.insert(key, new);
+    }
+
+    /// The key of a record that was written again is gone, so the later record stays.
+    fn evict_down_to(&mut self, max_bytes: usize) {
+        while self.evictable_bytes > max_bytes {
+            let Some((name, group)) = self.evictable.iter_mut().max_by_key(|(_, group)| group.bytes) else {
+                return;
+            };
+            let Some((key, size)) = group.writes.pop_front() else { return };
+            group.bytes -= size;
+            self.evictable_bytes -= size;
+            if let Some(emptied) = group.writes.is_empty().then(|| name.clone()) {
+                self.evictable.remove(&emptied);
+            }
+            if let Some(key) = key.upgrade() {
+                self.put(&key, None);
+            }
+        }
     }
 
     fn has_room(&self, key: &str, new: &Record, max_bytes: usize) -> bool {
@@ -106,13 +185,20 @@ impl Contents {
 impl Record {
     /// A value that lasts until `expires_at`.
     pub fn new(value: impl Into<Bytes>, expires_at: Option<Timestamp>) -> Self {
-        Self { value: value.into(), expires_at, owner: None }
+        Self { value: value.into(), expires_at, owner: None, eviction_group: None }
     }
 
     /// Counts it against that owner's quota.
     #[must_use]
     pub fn owned_by(self, owner: &str) -> Self {
         Self { owner: Some(owner.into()), ..self }
+    }
+
+    /// Lets a store that is short of room drop it before it expires. The oldest records of the largest `group` go
+    /// first, so that one caller cannot push out another's.
+    #[must_use]
+    pub fn evictable(self, group: &str) -> Self {
+        Self { eviction_group: Some(group.into()), ..self }
     }
 
     fn live_value(&self) -> Option<Bytes> {
@@ -161,6 +247,7 @@ impl Records for MemoryRecords {
             }
         }
         contents.put(key, new);
+        contents.evict_down_to(self.max_bytes / EVICTABLE_PART);
         Ok(Written::Saved)
     }
 
@@ -177,7 +264,7 @@ impl Records for MemoryRecords {
             .range::<str, _>((start, Bound::Unbounded))
             .take_while(|(key, _)| key.starts_with(prefix));
         Ok(matching
-            .filter_map(|(key, record)| Some((key.clone(), record.live_value()?)))
+            .filter_map(|(key, record)| Some((key.to_string(), record.live_value()?)))
             .take(limit)
             .collect())
     }

@@ -27,14 +27,14 @@ struct News {
     /// The last entries of that head.
     tail: Vec<Bytes>,
     /// How many writes of other processes were announced.
-    rumours: u64,
+    invalidations: u64,
 }
 
 pub(crate) struct Listener {
     signals: Signals,
     task: TaskId,
     news: watch::Receiver<News>,
-    rumours: u64,
+    invalidations: u64,
 }
 
 impl Signals {
@@ -43,8 +43,8 @@ impl Signals {
         let mut channel = self.0.entry(task.clone()).or_default();
         channel.listeners += 1;
         let news = channel.news.subscribe();
-        let rumours = news.borrow().rumours;
-        Listener { signals: self.clone(), task: task.clone(), news, rumours }
+        let invalidations = news.borrow().invalidations;
+        Listener { signals: self.clone(), task: task.clone(), news, invalidations }
     }
 
     pub(crate) fn announce(&self, head: &Head, tail: Vec<Bytes>) {
@@ -58,14 +58,14 @@ impl Signals {
     }
 
     /// The task may have changed in a way that only the store knows.
-    pub(crate) fn rumour(&self, task: &TaskId) {
+    pub(crate) fn invalidate(&self, task: &TaskId) {
         if let Some(channel) = self.0.get(task) {
-            channel.news.send_modify(|news| news.rumours += 1);
+            channel.news.send_modify(|news| news.invalidations += 1);
         }
     }
 
-    pub(crate) fn rumour_all(&self) {
-        self.0.iter().for_each(|channel| channel.news.send_modify(|news| news.rumours += 1));
+    pub(crate) fn invalidate_all(&self) {
+        self.0.iter().for_each(|channel| channel.news.send_modify(|news| news.invalidations += 1));
     }
 }
 
@@ -82,7 +82,8 @@ impl Listener {
         // The sender lives as long as any listener, so this cannot fail.
         self.news.changed().await.ok();
         let news = self.news.borrow_and_update();
-        let is_whole_story = std::mem::replace(&mut self.rumours, news.rumours) == news.rumours;
+        let is_whole_story =
+            std::mem::replace(&mut self.invalidations, news.invalidations) == news.invalidations;
         news.head.as_ref().filter(|_| is_whole_story).cloned()
     }
 }

@@ -15,5 +15,4 @@ pub mod logs;
 #[cfg(feature = "prometheus")]
 pub mod metrics;
 #[cfg(feature = "otlp")]
-#[doc(hidden)]
 pub mod otlp;

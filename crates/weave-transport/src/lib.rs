@@ -6,9 +6,11 @@
 //!
 #![doc = concat!("```\n", include_str!("../examples/hello_mtls.rs"), "```")]
 
+mod activity;
 mod address;
 mod client;
 mod limits;
+mod local;
 mod resolve;
 mod server;
 mod socket;
@@ -22,6 +24,7 @@ pub use async_trait::async_trait;
 pub use client::{
     AfterLostTry, CircuitState, ClientSettings, Repeat, ResponseBody, Transport, TransportError,
 };
+pub use local::{LocalLimits, LocalListener, LocalServer};
 pub use resolve::{Directory, DnsTemplate, ResolveError, Resolver, TemplateError};
 pub use server::{Listener, Server, ServerSettings, SharedPort, Switchboard};
 pub use watch::{Handshake, HandshakeWatcher};

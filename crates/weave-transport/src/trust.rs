@@ -21,7 +21,7 @@ pub(crate) struct Trust {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Freshness {
     Fresh,
     /// Still trusted, but new requests are better sent on a new connection.
     Stale,
@@ -53,7 +53,7 @@ impl Trust {
     }
 
     /// Cheap enough for every request: the chain is verified again only after the bundles change.
-    pub(crate) fn check(&self) -> Result<Standing, Lapse> {
+    pub(crate) fn check(&self) -> Result<Freshness, Lapse> {
         let now = SystemTime::now();
         if now >= self.peer.expires_at() {
             return Err(Lapse::PeerExpired);
@@ -70,7 +70,7 @@ impl Trust {
         // Even when equal, so that the next comparison is one of pointers.
         *vouched_by = bundles;
         let rotated = current.chain() != self.presented.chain();
-        Ok(if rotated || now >= self.drain_at { Standing::Stale } else { Standing::Fresh })
+        Ok(if rotated || now >= self.drain_at { Freshness::Stale } else { Freshness::Fresh })
     }
 
     /// Completes shortly before the earlier certificate expires.

@@ -4,7 +4,7 @@ use std::{ffi::OsStr, mem::MaybeUninit, os::fd::OwnedFd, os::unix::ffi::OsStrExt
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::file::{Change, Event};
+use crate::event::{Change, Event};
 
 /// The kernel's default length of the queue. Without a bound, a busy neighbour could keep a poll going.
 const MAX_EVENTS: usize = 16_384;

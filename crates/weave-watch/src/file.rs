@@ -1,34 +1,19 @@
 //! What is known of the writing of one file.
 
 use std::{
-    ffi::OsStr,
     mem,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use crate::events::Events;
+use crate::{
+    event::{Change, Event},
+    events::Events,
+};
 
 /// How long a file must stay as it is after a write whose end cannot be seen.
 const QUIET_TIME: Duration = Duration::from_secs(5);
-
-pub(crate) struct Event<'a> {
-    pub(crate) watch: i32,
-    /// Set if the watch is on a directory.
-    pub(crate) name: Option<&'a OsStr>,
-    pub(crate) change: Change,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "there are no events"))]
-pub(crate) enum Change {
-    Created,
-    Written,
-    Closed,
-    Renamed,
-    EventsLost,
-}
 
 #[derive(Debug)]
 pub(crate) struct WatchedFile {

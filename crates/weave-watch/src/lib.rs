@@ -3,6 +3,7 @@
 //! On Linux, file events show any writer on this machine from its first write to its close, and `/proc` shows the
 //! writers that began earlier. A change that neither explains, as over NFS, is finished after five quiet seconds.
 
+mod event;
 #[cfg_attr(not(target_os = "linux"), path = "no_events.rs")]
 mod events;
 mod file;

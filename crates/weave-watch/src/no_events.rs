@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::file::Event;
+use crate::event::Event;
 
 #[derive(Debug)]
 pub(crate) struct Events;

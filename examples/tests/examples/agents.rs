@@ -55,6 +55,14 @@ async fn extension() {
 }
 
 #[tokio::test]
+async fn stage() {
+    assert_eq!(
+        lines("stage").await,
+        [r#"CHG-7: "billing restarted""#, "CHG-8: it names no open change ticket"]
+    );
+}
+
+#[tokio::test]
 async fn handoff() {
     assert_eq!(
         lines("handoff").await,

@@ -60,6 +60,19 @@ async fn greeter() {
 }
 
 #[tokio::test]
+async fn guarded_echo() {
+    assert_eq!(
+        lines("guarded_echo").await,
+        ["alice gets \"hello\"", "mallory is refused: PERMISSION_DENIED"]
+    );
+}
+
+#[tokio::test]
+async fn denied_at_home() {
+    assert_eq!(lines("denied_at_home").await, ["denied by the caller's policy: no rule allows this call"]);
+}
+
+#[tokio::test]
 async fn by_hand() {
     assert_eq!(
         lines("by_hand").await,

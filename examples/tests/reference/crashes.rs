@@ -9,7 +9,7 @@ use tokio::{
 };
 use weave::{
     a2a::{ErrorKind, Message, PushConfig, SendMessage, TaskId, TaskState, Timestamp, Update},
-    agent::{Approvals, Ruling},
+    agent::{ApprovalDecision, Approvals},
 };
 
 use crate::{
@@ -106,7 +106,7 @@ async fn nobody_approves_their_own_relayed_deploy() {
 
     let (output, ()) = tokio::join!(call.into_future(), async {
         let request = eventually(async || dana.list("").await.unwrap().approvals.pop()).await;
-        let own = erin.approvals("back").unwrap().decide(Ruling::approve(request.id)).await;
+        let own = erin.approvals("back").unwrap().decide(ApprovalDecision::approve(request.id)).await;
         assert!(matches!(own, Err(weave::CallError::Denied { .. })));
         approve(&dana).await;
     });
@@ -193,7 +193,7 @@ async fn a_push_that_was_not_delivered_before_a_kill_is_delivered_after_it() {
 /// Approves the agent's next request, and says whose it was.
 async fn approve(approver: &Approvals) -> TaskId {
     let request = eventually(async || approver.list("").await.unwrap().approvals.pop()).await;
-    approver.decide(Ruling::approve(request.id)).await.unwrap();
+    approver.decide(ApprovalDecision::approve(request.id)).await.unwrap();
     request.task_id
 }
 

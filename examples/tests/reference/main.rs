@@ -13,6 +13,7 @@ mod load;
 mod pgbouncer;
 mod postgres;
 mod process;
+mod promotion;
 mod replicas;
 mod storage;
 mod stored;

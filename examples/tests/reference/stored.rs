@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use weave::{
     a2a::{Client, SendMessage, Task, TaskId, TaskState, Timestamp},
-    agent::{ExpectedSigner, Outbound, Ruling},
+    agent::{ApprovalDecision, ExpectedSigner, Outbound},
     authz::{AuditReport, AuditVerifier},
     identity::Bundles,
     prelude::*,
@@ -162,7 +162,7 @@ async fn resume(folder: &Path, store: &str) {
     let dana = running.caller("dana").await.approvals("keeper").unwrap();
     let open =
         async || dana.list("").await.unwrap().approvals.pop().filter(|it| it.expires_at > Timestamp::now());
-    dana.decide(Ruling::approve(eventually(open).await.id)).await.unwrap();
+    dana.decide(ApprovalDecision::approve(eventually(open).await.id)).await.unwrap();
     for (task, second) in [(ask, "Ada"), (approve, "reader"), (halfway, "reader")] {
         let ended = once(&alice, &task.id, |task| task.status.state.is_terminal()).await;
         assert_eq!(ended.output(), json!(["writer", second]), "{}", ended.status.text());

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use weave::{
     CallError, Config,
     a2a::{Message, SendMessage, TaskState},
-    agent::Ruling,
+    agent::ApprovalDecision,
     authz::TrialCall,
 };
 
@@ -138,7 +138,7 @@ async fn relay_across_an_outage(affected: &str) {
     let read = async || client.get_task(relay.clone()).await.ok();
     let waiting = eventually(&read).await.status;
     assert_eq!(waiting.state, TaskState::Working, "{}", waiting.text());
-    eventually(async || desk.decide(Ruling::approve(request.id.clone())).await.ok()).await;
+    eventually(async || desk.decide(ApprovalDecision::approve(request.id.clone())).await.ok()).await;
     let ended = eventually(async || read().await.filter(|task| task.status.state.is_terminal())).await;
     assert_eq!(ended.output()["decision"], "approved", "{}", ended.status.text());
 }

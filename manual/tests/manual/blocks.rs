@@ -1,4 +1,4 @@
-//! The blocks that are not Rust.
+//! The blocks that are not Rust, in today's manual and in that of 0.1.0.
 
 use std::{env, process::Command};
 
@@ -7,12 +7,12 @@ use weave::{
     Config,
     authz::{Case, PolicyError, Rego},
 };
-use weave_manual::{Block, pages};
+use weave_manual::{Block, first_release, pages};
 
 /// Fails with every block in these languages that `check` finds fault with.
 fn each(languages: &[&str], check: impl Fn(&Block) -> Result<(), String>) {
     let (mut checked, mut faults) = (0, Vec::new());
-    for page in pages().unwrap() {
+    for page in pages().unwrap().into_iter().chain([first_release().unwrap()]) {
         for block in page.blocks.iter().filter(|block| languages.contains(&&*block.language)) {
             checked += 1;
             faults.extend(check(block).err().map(|fault| format!("{}: {fault}", page.path.display())));

@@ -1,8 +1,8 @@
 #![cfg(test)]
 //! Tests of the repository chores.
 
-mod api;
 mod codegen;
+mod cycles;
 mod install;
 mod interop;
 mod layers;

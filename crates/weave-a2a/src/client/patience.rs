@@ -9,7 +9,6 @@ use crate::{Error, ErrorKind};
 
 /// Paces the tries of one request that an agent refuses as [`ErrorKind::RateLimited`].
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Patience {
     began: Instant,
     limit: Duration,

@@ -92,6 +92,7 @@ pub struct Remote(Arc<Shared>);
 
 struct Shared {
     link: Arc<Link>,
+    given: Option<Arc<AgentCard>>,
     known: Mutex<Option<(Instant, Arc<AgentCard>)>>,
 }
 
@@ -104,10 +105,13 @@ pub(super) struct Link {
 impl Remote {
     /// The agent at the other end of `http`.
     pub fn new(http: impl HttpClient, settings: RemoteSettings) -> Self {
-        Self(Arc::new(Shared {
-            link: Arc::new(Link { http: Box::new(http), settings }),
-            known: Mutex::default(),
-        }))
+        Self::with_card(http, settings, None)
+    }
+
+    /// Like [`new`](Self::new). If the agent's card is given, it is never fetched.
+    pub fn with_card(http: impl HttpClient, settings: RemoteSettings, card: Option<Arc<AgentCard>>) -> Self {
+        let link = Arc::new(Link { http: Box::new(http), settings });
+        Self(Arc::new(Shared { link, given: card, known: Mutex::default() }))
     }
 
     /// Fetches the card afresh and gives it as published, which is what a signature is checked on.
@@ -116,17 +120,21 @@ impl Remote {
     }
 
     async fn card(&self) -> Result<Arc<AgentCard>, Error> {
+        if let Some(card) = &self.0.given {
+            return Ok(card.clone());
+        }
         let known = self.0.known.lock().clone();
         if let Some((_, card)) = known.filter(|(stale_at, _)| Instant::now() < *stale_at) {
             return Ok(card);
         }
         // The request that waits for the card has not gone out, so it is safe to repeat.
-        let (json, max_age) = self.0.link.fetch_card().await.map_err(|error| match error.kind() {
-            ErrorKind::ConnectionLost => {
-                Error::new(ErrorKind::Unreachable, error.message()).with_source(error)
-            }
-            _ => error,
-        })?;
+        let (json, max_age) =
+            Box::pin(self.0.link.fetch_card()).await.map_err(|error| match error.kind() {
+                ErrorKind::ConnectionLost => {
+                    Error::new(ErrorKind::Unreachable, error.message()).with_source(error)
+                }
+                _ => error,
+            })?;
         let card = Arc::new(AgentCard::read(&json)?);
         *self.0.known.lock() = Some((Instant::now() + card.lifetime(max_age), card.clone()));
         Ok(card)

@@ -12,7 +12,7 @@ use super::{
     remote::Repeat,
 };
 use crate::{
-    Call, Error, ErrorKind, EventStream, Request, Response, SubscribeToTask, TaskState, Update, validate,
+    Call, Error, ErrorKind, EventStream, Request, Response, SubscribeToTask, TaskState, Update, id_rule,
 };
 
 /// A try that lasted this long had reached the agent, so the outage before it is over.
@@ -29,7 +29,7 @@ pub(super) async fn call(
     if !endpoint.resumable && call.last_event_id.is_some() {
         return Err(Error::new(ErrorKind::UnsupportedOperation, "the agent cannot replay a task's events"));
     }
-    call.idempotency_key.iter().try_for_each(|key| validate::check_id("Idempotency-Key", key))?;
+    call.idempotency_key.iter().try_for_each(|key| id_rule::check_id("Idempotency-Key", key))?;
     if endpoint.resumable && request.as_send().is_some() {
         call.idempotency_key.get_or_insert_with(|| uuid::Uuid::new_v4().to_string());
     }

@@ -6,7 +6,6 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde_json::{Value, json};
 
 pub use self::kind::ErrorKind;
-use crate::{BoxError, Request};
 
 const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 const BAD_REQUEST: &str = "type.googleapis.com/google.rpc.BadRequest";
@@ -49,18 +48,6 @@ impl Error {
     /// The one answer for a task that is missing or is someone else's.
     pub fn task_not_found() -> Self {
         Self::new(ErrorKind::TaskNotFound, "task not found")
-    }
-
-    /// The handler does not offer this operation.
-    pub fn unsupported(request: &Request) -> Self {
-        let kind = match request {
-            Request::CreatePushConfig(_)
-            | Request::GetPushConfig(_)
-            | Request::ListPushConfigs(_)
-            | Request::DeletePushConfig(_) => ErrorKind::PushNotificationNotSupported,
-            _ => ErrorKind::UnsupportedOperation,
-        };
-        Self::new(kind, format!("this agent does not offer {}", request.operation()))
     }
 
     /// A refusal by policy, with the ID under which it was audited.
@@ -184,3 +171,6 @@ fn shortened(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
     text
 }
+
+/// Any error.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -66,6 +66,17 @@ impl Update {
         }
     }
 
+    /// The context that it names, if any.
+    pub fn context_id(&self) -> Option<&ContextId> {
+        let context = match self {
+            Self::Task(task) => &task.context_id,
+            Self::Message(message) => message.context_id.as_ref()?,
+            Self::StatusUpdate(update) => &update.context_id,
+            Self::ArtifactUpdate(update) => &update.context_id,
+        };
+        Some(context).filter(|context| !context.as_str().is_empty())
+    }
+
     /// The state that it reports.
     pub fn state(&self) -> Option<TaskState> {
         match self {

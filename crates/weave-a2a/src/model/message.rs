@@ -54,6 +54,17 @@ record! {
 plainly_optional!(Option<Message>);
 
 impl Message {
+    /// Refuses a follow-up that names another skill than its task's, whose rules it has not passed.
+    pub fn check_follow_up(&self, skill: &str) -> Result<(), Error> {
+        match self.skill()? {
+            Some(named) if named != skill => Err(Error::invalid_field(
+                "message.metadata.skillId",
+                format!("the task belongs to `{skill}`"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// A client's message with one part and a fresh ID.
     pub fn user(part: impl Into<Part>) -> Self {
         Self { message_id: random_id(), role: Role::User, parts: vec![part.into()], ..Self::default() }

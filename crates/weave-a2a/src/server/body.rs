@@ -3,27 +3,31 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body::Body;
 use http_body_util::BodyExt;
+use weave_quota::{Held, Quota};
 
-use super::room::{Room, SHARES};
 use crate::{BoxError, Error, ErrorKind};
 
 const DISCARD_TIME: Duration = Duration::from_secs(2);
 /// A body this small is read whatever others hold.
 const SMALL_BYTES: usize = 16 << 10;
 const SHARED_BYTES: usize = 128 << 20;
+/// One sender may take this part of what is shared.
+const SHARES: usize = 4;
 const CROWDED_WAIT: Duration = Duration::from_secs(1);
 
 /// Reads whole request bodies, each within a size and a time, and all within one budget.
 pub(super) struct Bodies {
     max_bytes: usize,
     pub(super) timeout: Duration,
-    room: Room,
+    shared_bytes: usize,
+    /// The bytes of the large bodies that are arriving, by their sender if that is known.
+    arriving: Quota<Option<Box<str>>>,
 }
 
 impl Bodies {
     pub(super) fn new(max_bytes: usize, timeout: Duration) -> Self {
-        let room = Room::new(max_bytes.saturating_mul(SHARES).max(SHARED_BYTES));
-        Self { max_bytes, timeout, room }
+        let shared_bytes = max_bytes.saturating_mul(SHARES).max(SHARED_BYTES);
+        Self { max_bytes, timeout, shared_bytes, arriving: Quota::default() }
     }
 
     pub(super) async fn read<B>(&self, sender: Option<&str>, mut body: B) -> Result<Bytes, Error>
@@ -62,7 +66,7 @@ impl Bodies {
             return Err(too_large());
         }
         // Copied, since each frame would keep the whole of the buffer that it was read into.
-        let (mut whole, mut place) = (Vec::new(), self.room.place(sender));
+        let (mut whole, mut allocation) = (Vec::new(), None);
         while let Some(frame) = body.frame().await {
             let broken = |error: B::Error| {
                 Error::new(ErrorKind::InvalidRequest, "the body broke off").with_source(error.into())
@@ -72,8 +76,17 @@ impl Bodies {
             if size > self.max_bytes {
                 return Err(too_large());
             }
-            if size > SMALL_BYTES && !place.grow(data.len()) {
-                return Err(crowded());
+            if size > SMALL_BYTES {
+                let fits = |held: Held| {
+                    let is_over_share = held.by_holder + data.len() > self.shared_bytes / SHARES;
+                    let is_over =
+                        held.total + data.len() > self.shared_bytes || sender.is_some() && is_over_share;
+                    if is_over { Err(crowded()) } else { Ok(()) }
+                };
+                match &mut allocation {
+                    None => allocation = Some(self.arriving.take(sender.map(Box::from), data.len(), fits)?),
+                    Some(allocation) => allocation.grow(data.len(), fits)?,
+                }
             }
             whole.extend_from_slice(&data);
         }
@@ -91,7 +104,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_stalled_body_crowds_out_only_its_senders_large_ones_and_only_while_it_lasts() {
-        let bodies = Bodies { room: Room::new(4 << 20), ..Bodies::new(1 << 20, Duration::from_secs(60)) };
+        let bodies = Bodies { shared_bytes: 4 << 20, ..Bodies::new(1 << 20, Duration::from_secs(60)) };
         let of = |bytes| Bytes::from(vec![0; bytes]);
         let stall = |sender| {
             let frames = stream::iter([Ok::<_, BoxError>(Frame::data(of(1 << 20)))]).chain(stream::pending());

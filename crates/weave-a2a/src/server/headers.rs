@@ -1,7 +1,7 @@
 use http::{HeaderMap, HeaderName, header::ACCEPT, request::Parts};
 
 use crate::{
-    Activation, Call, Error, ErrorKind, TraceContext, validate,
+    Activation, Call, Error, ErrorKind, TraceContext, id_rule,
     wire::{self, A2A_JSON, IDEMPOTENCY_KEY, JSON, LAST_EVENT_ID, VERSION},
 };
 
@@ -10,7 +10,7 @@ pub(super) fn call<C>(caller: C, headers: &HeaderMap) -> Result<Call<C>, Error> 
     call.extensions = Activation::read_request(headers)?;
     call.trace = TraceContext::read(headers);
     if let Some(key) = text(headers, &IDEMPOTENCY_KEY)? {
-        validate::check_id("Idempotency-Key", key)?;
+        id_rule::check_id("Idempotency-Key", key)?;
         call.idempotency_key = Some(key.to_owned());
     }
     if let Some(id) = text(headers, &LAST_EVENT_ID)? {

@@ -8,8 +8,6 @@ mod grpc;
 mod headers;
 mod jsonrpc;
 mod rest;
-mod room;
-
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;

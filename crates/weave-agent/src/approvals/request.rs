@@ -2,11 +2,12 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use weave_client::approvals::MAX_LIFETIME;
+use weave_guard::chain::Behalf;
 use weave_id::{PeerPattern, SpiffeId};
 
-use crate::{Error, Result, delegation::Behalf};
+use crate::{Error, Result};
 
-pub(crate) const MAX_LIFETIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 const USUAL_LIFETIME: Duration = Duration::from_secs(72 * 60 * 60);
 const MAX_ACTION_BYTES: usize = 64 << 10;
 const MAX_TITLE_BYTES: usize = 256;
@@ -92,7 +93,7 @@ impl Approval {
 
 impl Terms {
     /// Why `approver` may not decide, whatever policy says.
-    pub(super) fn objection_to(&self, approver: &SpiffeId) -> Option<&'static str> {
+    pub(crate) fn objection_to(&self, approver: &SpiffeId) -> Option<&'static str> {
         if self.caller == *approver || self.behalf.chain.contains(approver) {
             return Some("the requester and those in its chain cannot decide");
         }
@@ -101,7 +102,7 @@ impl Terms {
     }
 
     pub(crate) fn digest(&self) -> String {
-        super::wire::digest_of(&self.action)
+        weave_client::approvals::digest_of(&self.action)
     }
 }
 

@@ -11,10 +11,12 @@ use reqwest::{StatusCode, Url, header::CONTENT_TYPE};
 use serde::Serialize;
 use tokio::sync::Semaphore;
 use weave_a2a::{TaskId, Timestamp};
+use weave_client::plain_http;
+use weave_guard::SecretSource;
 use weave_id::{PeerPattern, SpiffeId};
 use weave_tasks::Delivery;
 
-use crate::{Result, SecretSource, direct};
+use crate::Result;
 
 const SIGNATURE: &str = "weave-signature";
 const TRY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -59,7 +61,7 @@ pub(crate) struct Announcement<'a> {
 impl ApprovalWebhook {
     /// Posts to `url`, which is `https`, or `http` on loopback. The secret is read for each post.
     pub fn new(url: &str, secret: SecretSource) -> Result<Self, ApprovalWebhookError> {
-        let url = Url::parse(url).ok().filter(direct::is_private).ok_or(ApprovalWebhookError::Url)?;
+        let url = Url::parse(url).ok().filter(plain_http::is_private).ok_or(ApprovalWebhookError::Url)?;
         let room = Semaphore::new(MAX_UNDER_WAY);
         Ok(Self(Arc::new(Shared { url, secret, client: OnceLock::new(), room })))
     }
@@ -103,7 +105,7 @@ impl Shared {
 
     fn client(&self) -> &reqwest::Result<reqwest::Client> {
         self.client.get_or_init(|| {
-            direct::client(self.url.scheme() == "https")
+            plain_http::client(self.url.scheme() == "https")
                 .pool_max_idle_per_host(2)
                 .timeout(TRY_TIMEOUT)
                 .build()

@@ -1,7 +1,8 @@
 use serde::Serialize;
 use serde_json::Value;
 use weave_authz::AuditLevel;
-use weave_id::{PeerPattern, SpiffeId};
+use weave_guard::SkillRule;
+use weave_id::PeerPattern;
 
 /// A capability's name, rules and schemas.
 #[derive(Debug, Clone, Serialize)]
@@ -81,8 +82,8 @@ impl CapabilityInfo {
         &self.output_schema
     }
 
-    pub(crate) fn admits(&self, caller: &SpiffeId) -> bool {
-        self.peers.is_empty() || self.peers.iter().any(|pattern| pattern.matches(caller))
+    pub(super) fn rule(&self) -> SkillRule {
+        SkillRule { name: self.name.clone(), peers: self.peers.clone(), audit_level: self.audit_level }
     }
 }
 

@@ -90,7 +90,7 @@ pub(super) fn check_parts(schema: &Value, declared: &[String], message: &Message
 fn covers(modes: &[String], media_type: &str) -> bool {
     let essence = media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     let covers =
-        |mode: &str| mode.strip_suffix('*').map_or(mode == essence, |family| essence.starts_with(family));
+        |mode: &str| mode.strip_suffix('*').map_or(mode == essence, |owned| essence.starts_with(owned));
     modes.iter().any(|mode| mode == "*/*" || covers(&mode.to_ascii_lowercase()))
 }
 

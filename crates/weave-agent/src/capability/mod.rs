@@ -1,6 +1,7 @@
 mod info;
 mod input;
 mod registry;
+mod worker;
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,12 +13,13 @@ use weave_a2a::Message;
 use weave_authz::AuditLevel;
 use weave_id::ParseError;
 
-pub(crate) use self::registry::{MAX_NAME_BYTES, Registered, Registry, unknown_skill};
+use self::registry::Registered;
 pub use self::{info::CapabilityInfo, input::NoInput};
+pub(crate) use self::{registry::Registry, worker::CapabilityWorker};
 use crate::{Context, Result};
 
 /// A handler with its input already parsed.
-pub(crate) type Job = Box<dyn FnOnce(Context) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
+type Job = Box<dyn FnOnce(Context) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
 type Prepare = Box<dyn Fn(&Value) -> Result<Job, weave_a2a::Error> + Send + Sync>;
 type DirectReply = Box<dyn Fn(&Message) -> Option<Message> + Send + Sync>;
 
@@ -36,7 +38,7 @@ pub struct Capability {
     pub(crate) timeout: Option<Duration>,
     pub(crate) is_durable: bool,
     pub(crate) direct_reply: Option<DirectReply>,
-    pub(crate) handoff: Option<crate::Handoff>,
+    pub(crate) handoff: Option<Arc<crate::Handoff>>,
     /// Whether its input modes are its author's word, and not only what its input type implies.
     declares_input_modes: bool,
     prepare: Prepare,
@@ -166,7 +168,7 @@ impl Capability {
     /// Runs it only for a handoff: with a one-shot token, two more decisions and its cost reserved.
     /// The agent needs an [authority](crate::AgentBuilder::authority).
     pub fn handoff(mut self, handoff: crate::Handoff) -> Self {
-        self.handoff = Some(handoff);
+        self.handoff = Some(Arc::new(handoff));
         self
     }
 

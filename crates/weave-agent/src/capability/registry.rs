@@ -5,10 +5,10 @@ use serde_json::Value;
 use weave_a2a::{Error, Message};
 
 use super::{Capability, CapabilityInfo, Job, input};
-use crate::StartError;
-
-const SKILL_FIELD: &str = "message.metadata.skillId";
-pub(crate) const MAX_NAME_BYTES: usize = 64;
+use crate::{
+    StartError,
+    worker::{MAX_SKILL_BYTES, unknown_skill},
+};
 
 /// An agent's capabilities, fixed at its start.
 pub(crate) struct Registry {
@@ -18,6 +18,7 @@ pub(crate) struct Registry {
 
 pub(crate) struct Registered {
     pub(crate) capability: Capability,
+    pub(super) name: Arc<str>,
     schema: Validator,
 }
 
@@ -34,7 +35,10 @@ impl Registry {
             if entry.info().is_default
                 && let Some(other) = registry.default.replace(entry.clone())
             {
-                return Err(invalid(name, format!("`{}` is the default already", other.info().name())));
+                return Err(StartError::invalid_capability(
+                    name,
+                    format!("`{}` is the default already", other.info().name()),
+                ));
             }
             registry.entries.push(entry);
         }
@@ -61,17 +65,7 @@ impl Registry {
         let named = message.skill()?;
         named
             .map_or(self.default.as_ref(), |name| self.get(name))
-            .ok_or_else(|| unknown_skill(named, self.infos()))
-    }
-
-    /// A follow-up cannot move a task to another capability, whose rules it has not passed.
-    pub(crate) fn check_follow_up(message: &Message, capability: &str) -> Result<(), Error> {
-        match message.skill()? {
-            Some(named) if named != capability => {
-                Err(Error::invalid_field(SKILL_FIELD, format!("the task belongs to `{capability}`")))
-            }
-            _ => Ok(()),
-        }
+            .ok_or_else(|| unknown_skill(named, self.infos().map(CapabilityInfo::name)))
     }
 }
 
@@ -79,20 +73,21 @@ impl Registered {
     fn new(capability: Capability) -> Result<Self, StartError> {
         let name = capability.info.name();
         // Operations such as `ListTasks` are actions too; a lower-case start keeps the two apart in policy.
-        let is_well_formed = name.len() <= MAX_NAME_BYTES
+        let is_well_formed = name.len() <= MAX_SKILL_BYTES
             && name.starts_with(|first: char| first.is_ascii_lowercase())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.'));
         if !is_well_formed {
             let rule =
                 "a name starts with a lower-case letter and has up to 64 letters, digits, `_`, `-` and `.`";
-            return Err(invalid(name, rule.to_owned()));
+            return Err(StartError::invalid_capability(name, rule.to_owned()));
         }
         if let Some((pattern, error)) = &capability.bad_pattern {
-            return Err(invalid(name, format!("peer pattern {pattern:?}: {error}")));
+            return Err(StartError::invalid_capability(name, format!("peer pattern {pattern:?}: {error}")));
         }
-        let schema = jsonschema::validator_for(capability.info.input_schema())
-            .map_err(|error| invalid(name, format!("its input schema is not valid: {error}")))?;
-        Ok(Self { capability, schema })
+        let schema = jsonschema::validator_for(capability.info.input_schema()).map_err(|error| {
+            StartError::invalid_capability(name, format!("its input schema is not valid: {error}"))
+        })?;
+        Ok(Self { name: name.into(), capability, schema })
     }
 
     pub(crate) fn info(&self) -> &CapabilityInfo {
@@ -108,25 +103,8 @@ impl Registered {
         input::check_parts(self.info().input_schema(), declared, message)
     }
 
-    pub(crate) fn prepare(&self, arguments: &Value) -> Result<Job, Error> {
+    pub(super) fn prepare(&self, arguments: &Value) -> Result<Job, Error> {
         input::check(&self.schema, arguments)?;
         (self.capability.prepare)(arguments)
     }
-}
-
-/// For a first message that names none of `offered`.
-pub(crate) fn unknown_skill<'a>(
-    named: Option<&str>,
-    offered: impl Iterator<Item = &'a CapabilityInfo>,
-) -> Error {
-    let problem = match named {
-        Some(_) => "names no capability of this agent",
-        None => "is required, since this agent has no default capability",
-    };
-    let names: Vec<_> = offered.map(CapabilityInfo::name).collect();
-    Error::invalid_field(SKILL_FIELD, format!("{problem}; it has: {}", names.join(", ")))
-}
-
-fn invalid(name: &str, problem: String) -> StartError {
-    StartError::InvalidCapability { name: name.to_owned(), problem }
 }

@@ -3,13 +3,11 @@
 use std::time::Duration;
 
 use weave_a2a::Message;
+use weave_client::{ApprovalAnswer, approvals::MAX_LIFETIME};
 use weave_tasks::ApprovalStatus;
 
 use super::Context;
-use crate::{
-    Approval, ApprovalAnswer, Result,
-    approvals::{Announcement, MAX_LIFETIME},
-};
+use crate::{Approval, Result, approvals::Announcement};
 
 impl Context {
     /// Asks for approval, and waits in AUTH_REQUIRED until the request is decided or expires. Neither the
@@ -28,8 +26,8 @@ impl Context {
 
     /// Opens a request and gives its ID without waiting. The task shows AUTH_REQUIRED.
     pub async fn request_approval(&self, approval: Approval) -> Result<String> {
-        let capability = self.0.capability.info().name();
-        let behalf = self.0.pass.memo.delegation.behalf.clone();
+        let capability = &*self.0.capability;
+        let behalf = self.0.admission.stored.delegation.behalf.clone();
         let (terms, lifetime) = approval.into_terms(self.caller().clone(), behalf)?;
         let title = if terms.title.is_empty() { capability } else { &terms.title };
         let note = |id: &str| {

@@ -11,7 +11,7 @@ use crate::{Result, error::RecordedError};
 
 /// Whether it matters that a step began, if it never ended.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Work {
+pub(crate) enum StepKind {
     Effect,
     Read,
 }
@@ -29,7 +29,7 @@ impl Context {
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T>>,
     {
-        self.take_step(self.0.run.step(&format!("step {name}")), Work::Effect, work).await
+        self.take_step(self.0.run.step(&format!("step {name}")), StepKind::Effect, work).await
     }
 
     /// Waits. A durable task counts from the first time that it got here, and holds nothing meanwhile.
@@ -51,13 +51,13 @@ impl Context {
         let step = self.0.run.step(name);
         let is_journaled = step.is_journaled();
         let work = |key| work(if is_journaled { key } else { TaskId::generate().to_string() });
-        self.take_step(step, Work::Read, work).await
+        self.take_step(step, StepKind::Read, work).await
     }
 
     pub(crate) async fn take_step<T, F>(
         &self,
         step: Step,
-        kind: Work,
+        kind: StepKind,
         work: impl FnOnce(String) -> F,
     ) -> Result<T>
     where
@@ -70,7 +70,7 @@ impl Context {
         if let Some(recorded) = step.recorded::<Result<T, RecordedError>>().await {
             return recorded.map_err(RecordedError::into_error);
         }
-        if kind == Work::Effect {
+        if kind == StepKind::Effect {
             step.start().await?;
         }
         let result = step.perform(work(step.idempotency_key())).await.map_err(RecordedError::of);

@@ -1,23 +1,26 @@
 mod approval;
+mod budget;
 mod discovery;
 mod durable;
 mod handoff;
-mod outside;
+mod memory;
+mod non_agent;
 
 use std::sync::{Arc, atomic::AtomicBool};
 
 use serde::{Serialize, de::DeserializeOwned};
 use weave_a2a::{Artifact, Client, ContextId, Extension, Message, Part, TaskId, TraceContext};
+use weave_client::{CallError, Outbound, ParentTask, PendingCall};
 use weave_id::SpiffeId;
-use weave_tasks::{Records, Run};
+use weave_tasks::Run;
 
-pub(crate) use self::durable::Work;
-use crate::{
-    CallError, Memory, Outbound, PendingCall, Result, Scope, State, capability::Registered,
-    checkpoint::Checkpoint, delegation::Mandate, memory, pass::Pass,
-};
+use self::durable::StepKind;
+pub(crate) use self::memory::Storage as MemoryStorage;
+pub use self::memory::{Memory, Scope, State};
+use crate::{Result, admission::Admission};
 
-pub(crate) const OUTPUT_ARTIFACT: &str = "output";
+/// The ID of the artifact that holds a task's output.
+pub const OUTPUT_ARTIFACT: &str = "output";
 
 /// A capability's view of its task: who asked, and ways to answer, to wait and to call others.
 ///
@@ -26,8 +29,8 @@ pub(crate) const OUTPUT_ARTIFACT: &str = "output";
 pub struct Context(Arc<Shared>);
 
 struct Shared {
-    pass: Pass,
-    capability: Arc<Registered>,
+    admission: Admission,
+    capability: Arc<str>,
     run: Run,
     services: Arc<Services>,
     /// Whether the task has written its state. A replay sets it again.
@@ -39,25 +42,23 @@ struct Shared {
 pub(crate) struct Services {
     pub(crate) outbound: Outbound,
     pub(crate) approval_webhook: Option<crate::ApprovalWebhook>,
-    pub(crate) checkpoint: Arc<Checkpoint>,
-    pub(crate) records: Arc<dyn Records>,
-    pub(crate) memory: memory::Storage,
-    pub(crate) ledger: crate::Ledger,
+    pub(crate) memory: MemoryStorage,
+    pub(crate) ledger: weave_client::Ledger,
     pub(crate) provided: http::Extensions,
 }
 
 impl Services {
-    pub(crate) fn mandate(&self, pass: &Pass, run: Run) -> Arc<Mandate> {
-        let (caller, delegation) = (pass.caller.clone(), pass.memo.delegation.clone());
-        let scope = pass.scope(run.task_id());
-        Arc::new(Mandate { run, caller, delegation, ledger: self.ledger.clone(), scope })
+    pub(crate) fn parent_task(&self, admission: &Admission, run: Run) -> Arc<ParentTask> {
+        let (caller, delegation) = (admission.caller.clone(), admission.stored.delegation.clone());
+        let scope = admission.scope(run.task_id());
+        Arc::new(ParentTask { run, caller, delegation, ledger: self.ledger.clone(), scope })
     }
 }
 
 impl Context {
-    pub(crate) fn new(pass: Pass, capability: Arc<Registered>, run: Run, services: Arc<Services>) -> Self {
+    pub(crate) fn new(admission: Admission, capability: Arc<str>, run: Run, services: Arc<Services>) -> Self {
         Self(Arc::new(Shared {
-            pass,
+            admission,
             capability,
             run,
             services,
@@ -68,21 +69,21 @@ impl Context {
 
     /// Who called, as its certificate says.
     pub fn caller(&self) -> &SpiffeId {
-        &self.0.pass.caller
+        &self.0.admission.caller
     }
 
     /// On whose behalf the caller acts, origin first, as the signatures of its chain prove. Empty if it acts as itself.
     pub fn chain(&self) -> &[SpiffeId] {
-        &self.0.pass.memo.delegation.behalf.chain
+        &self.0.admission.stored.delegation.behalf.chain
     }
 
     /// Who vouches for an origin that signed nothing.
     pub fn chain_attested_by(&self) -> Option<&SpiffeId> {
-        self.0.pass.memo.delegation.behalf.attested_by.as_ref()
+        self.0.admission.stored.delegation.behalf.attested_by.as_ref()
     }
 
-    pub(crate) fn mandate(&self) -> Arc<Mandate> {
-        self.0.services.mandate(&self.0.pass, self.0.run.clone())
+    pub(crate) fn parent_task(&self) -> Arc<ParentTask> {
+        self.0.services.parent_task(&self.0.admission, self.0.run.clone())
     }
 
     /// Who we are.
@@ -92,12 +93,12 @@ impl Context {
 
     /// The audit ID of the decision that let this run of the task start.
     pub fn decision_id(&self) -> &str {
-        self.0.pass.permit.decision_id()
+        self.0.admission.permit.decision_id()
     }
 
     /// The task's span, to pass on to services that are not agents. Calls to agents carry it by themselves.
     pub fn trace(&self) -> &TraceContext {
-        &self.0.pass.memo.trace
+        &self.0.admission.stored.trace
     }
 
     /// The task.
@@ -117,7 +118,7 @@ impl Context {
 
     /// Whether the send that started the task activated this extension.
     pub fn is_active<E: Extension>(&self) -> bool {
-        self.0.pass.memo.extensions.iter().any(|uri| uri == E::URI)
+        self.0.admission.stored.extensions.iter().any(|uri| uri == E::URI)
     }
 
     /// An extension's data on the first message. Data of an inactive one was never checked, and is not given.
@@ -171,23 +172,23 @@ impl Context {
         capability: &str,
         input: &I,
     ) -> PendingCall<O> {
-        self.0.services.outbound.call(target, capability, input).under(self.mandate())
+        self.0.services.outbound.call(target, capability, input).under(self.parent_task())
     }
 
     /// Every A2A operation on another agent, under the same outbound policy. These are not journaled.
     pub fn client(&self, target: &str) -> Result<Client, CallError> {
-        self.0.services.outbound.client_under(target, self.mandate())
+        self.0.services.outbound.client_under(target, self.parent_task())
     }
 
-    pub(crate) fn memory_storage(&self) -> &memory::Storage {
+    fn memory_storage(&self) -> &memory::Storage {
         &self.0.services.memory
     }
 
-    pub(crate) fn memory_known(&self) -> &memory::Known {
+    fn memory_known(&self) -> &memory::Known {
         &self.0.memory
     }
 
-    pub(crate) fn has_state(&self) -> &AtomicBool {
+    fn has_state(&self) -> &AtomicBool {
         &self.0.has_state
     }
 }

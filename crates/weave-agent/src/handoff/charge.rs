@@ -7,14 +7,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use weave_a2a::{TaskId, Timestamp};
-use weave_tasks::{Records, Run, StoreError, log::Written, records::Record};
-
-use crate::{Account, BudgetError, Ledger, Reservation, pass::Memo};
+use weave_client::{Account, BudgetError, Ledger, ParentTask, Reservation};
+use weave_tasks::{Records, StoreError, log::Written, records::Record};
 
 /// How long a replica that died in an admission holds up the retries of that send.
 pub(super) const TURN: Duration = Duration::from_secs(30);
 
-/// A handoff that was allowed, as its task's memo keeps it.
+/// A handoff that was allowed, as its task keeps it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Granted {
     /// As the executor's decision saw it.
@@ -27,21 +26,20 @@ pub(crate) struct Granted {
 }
 
 /// Gives back, when it is dropped, what an admission took and no task took over.
-pub(crate) struct Hold {
+pub(crate) struct AdmissionGuard {
     records: Arc<dyn Records>,
     turn: Option<(String, Bytes)>,
     reservation: Option<Reservation>,
 }
 
 /// The money of a running handoff. Unless it is settled, the estimate stays charged.
-#[derive(Default)]
 pub(crate) struct Charge {
     reservations: Vec<Reservation>,
     real_cost: Arc<Mutex<Option<u64>>>,
     may_resume: bool,
 }
 
-impl Hold {
+impl AdmissionGuard {
     pub(super) fn new(records: Arc<dyn Records>) -> Self {
         Self { records, turn: None, reservation: None }
     }
@@ -65,7 +63,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for AdmissionGuard {
     fn drop(&mut self) {
         let (records, turn, reservation) = (self.records.clone(), self.turn.take(), self.reservation.take());
         in_background(async move {
@@ -79,36 +77,43 @@ impl Drop for Hold {
 }
 
 impl Charge {
+    /// Runs a handoff's `work` with its money set aside, and settles the cost.
+    pub(crate) async fn around<T>(
+        granted: &Granted,
+        task: &ParentTask,
+        admitted: Option<AdmissionGuard>,
+        work: impl Future<Output = crate::Result<T>>,
+    ) -> crate::Result<T> {
+        let mut charge = Self::begin(granted, task, admitted).await?;
+        let result = work.await;
+        if let Some(cents) = charge.cost() {
+            settle(&charge.reservations, cents).await;
+            charge.reservations.clear();
+        }
+        result
+    }
+
     /// Takes the reservation over from the admission, or finds it again for a task that resumes.
-    pub(crate) async fn begin(
-        ledger: &Ledger,
-        memo: &Memo,
-        run: &Run,
-        hold: Option<Hold>,
+    async fn begin(
+        granted: &Granted,
+        task: &ParentTask,
+        admitted: Option<AdmissionGuard>,
     ) -> Result<Self, BudgetError> {
-        let Some(Granted { account, key, estimate, real_cost, .. }) = memo.handoff.as_deref() else {
-            return Ok(Self::default());
-        };
+        let (Granted { account, key, estimate, real_cost, .. }, ParentTask { run, delegation, ledger, .. }) =
+            (granted, task);
         let mut reservations = Vec::new();
         // The task's own account has no name before there is a task. The guard saw that the estimate fits it.
-        if let Some(limit) = memo.delegation.rights.budget {
+        if let Some(limit) = delegation.rights.budget {
             let mut accounts = vec![Account::task(run.task_id(), limit.into())];
-            accounts.extend(memo.delegation.purses.iter().map(Account::purse));
+            accounts.extend(delegation.purses.iter().map(Account::purse));
             reservations
                 .push(ledger.reserve(&accounts, &format!("handoff {}", run.task_id()), *estimate).await?);
         }
-        reservations.push(match hold.and_then(|mut hold| hold.reservation.take()) {
+        reservations.push(match admitted.and_then(|mut admitted| admitted.reservation.take()) {
             Some(reservation) => reservation,
             None => ledger.reserve(std::slice::from_ref(account), key, *estimate).await?,
         });
         Ok(Self { reservations, real_cost: real_cost.clone(), may_resume: run.is_durable() })
-    }
-
-    pub(crate) async fn settle(mut self) {
-        if let Some(cents) = self.cost() {
-            settle(&self.reservations, cents).await;
-            self.reservations.clear();
-        }
     }
 
     fn cost(&self) -> Option<u64> {

@@ -1,34 +1,20 @@
 //! Handoffs: one agent asks another to use a right that the asker does not have, under two decisions.
 
-mod admission;
-mod asking;
-mod authority;
-mod builtin;
 mod charge;
-mod hosted;
-mod score;
-mod token;
+mod stage;
 
 use std::fmt;
 
 use serde_json::{Map, Value};
-use weave_a2a::{AgentExtension, IRONBOOK_EXTENSION};
 
 pub(crate) use self::{
-    admission::{Admission, Handoffs},
-    asking::Asking,
-    charge::{Charge, Granted, Hold},
+    charge::{AdmissionGuard, Charge, Granted},
+    stage::HandoffStage,
 };
-pub use self::{
-    authority::{Authority, HandoffCase, HandoffTerms},
-    builtin::BuiltinAuthority,
-    hosted::{HostedAuthority, HostedError},
-};
-use crate::{Capability, StartError};
 
 type Knows = Box<dyn Fn(&Value, &mut Map<String, Value>) + Send + Sync>;
 
-/// What a capability that [takes handoffs](Capability::handoff) does, and with what.
+/// What a capability that [takes handoffs](crate::Capability::handoff) does, and with what.
 ///
 /// ```
 /// use weave_agent::Handoff;
@@ -73,28 +59,4 @@ impl fmt::Debug for Handoff {
             .field("daily_budget_cents", &self.daily_budget_cents)
             .finish_non_exhaustive()
     }
-}
-
-/// The card's entry, if any capability takes handoffs and all such can be served.
-pub(crate) fn declaration(
-    capabilities: &[Capability],
-    has_authority: bool,
-) -> Result<Option<AgentExtension>, StartError> {
-    let mut takers = capabilities.iter().filter(|capability| capability.handoff.is_some()).peekable();
-    if takers.peek().is_none() {
-        return Ok(None);
-    }
-    for capability in takers {
-        let problem = match (has_authority, &capability.direct_reply) {
-            (false, _) => "it takes handoffs, but the agent has no handoff authority",
-            (true, Some(_)) => "a handoff is charged to a task, so it cannot have a direct reply",
-            (true, None) => continue,
-        };
-        let name = capability.info().name().to_owned();
-        return Err(StartError::InvalidCapability { name, problem: problem.into() });
-    }
-    let mut extension = AgentExtension::default();
-    extension.uri = IRONBOOK_EXTENSION.into();
-    extension.description = "Handoffs with a one-shot token and two policy decisions.".into();
-    Ok(Some(extension))
 }

@@ -64,7 +64,7 @@ impl MeshBuilder {
             None => (self.bind_each().await?, None),
         };
         for member in &mut self.members {
-            member.agent.companions.prepare().await.map_err(blame(member.name()))?;
+            member.agent.prepare().await.map_err(blame(member.name()))?;
         }
         let mut wiring = Wiring::default();
         let inside: Vec<_> = self.members.iter().map(|member| wiring.add(&member.agent)).collect();
@@ -75,7 +75,7 @@ impl MeshBuilder {
                 Ok(parts) => assembled.push(parts),
                 Err(error) => {
                     // They may have taken up stored tasks already.
-                    assembled.iter().for_each(|parts| parts.guard.halt());
+                    assembled.iter().for_each(|parts| parts.backend.halt());
                     return Err(blame(name)(error));
                 }
             }

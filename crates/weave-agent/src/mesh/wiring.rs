@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use weave_id::SpiffeId;
 use weave_transport::{Listener, Switchboard};
 
-use crate::{AgentBuilder, RunningAgent, StartError, assembly::Parts};
+use crate::{AgentBuilder, StartError, assembly::Parts};
 
 /// Who is in this process, and the way to each.
 #[derive(Default)]
@@ -31,14 +31,4 @@ impl Wiring {
         agent.roster = agent.roster.with_neighbours(self.names.clone());
         agent.assemble(outside.map(Listener::local_addr))
     }
-}
-
-/// An agent in no mesh is the only member of one, which is how it calls itself.
-pub(crate) async fn start_alone(mut agent: AgentBuilder) -> Result<RunningAgent, StartError> {
-    let outside = agent.bind().await?;
-    agent.companions.prepare().await?;
-    let mut wiring = Wiring::default();
-    let inside = wiring.add(&agent);
-    let parts = wiring.assemble(agent, Some(&outside))?;
-    Ok(RunningAgent::serving(parts, inside, Some(outside)))
 }

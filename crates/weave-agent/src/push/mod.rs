@@ -12,32 +12,52 @@ use reqwest::{
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue},
 };
 use weave_a2a::{Error, PushConfig, async_trait};
+use weave_guard::{Inbound, LiveDecision, Stage, is_denial};
 use weave_tasks::{Delivery, Notification, Webhooks};
 
 pub use self::targets::{PushSettings, is_public_address};
 use self::targets::{Scheme, ScreeningResolver};
-use crate::checkpoint::Checkpoint;
+use crate::task_policy::TaskPolicy;
 
 /// What policy is asked when a webhook is registered, and again before each delivery.
-pub(crate) const OPERATION: &str = "CreateTaskPushNotificationConfig";
+const OPERATION: &str = "CreateTaskPushNotificationConfig";
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_CREDENTIAL_BYTES: usize = 8192;
 
 pub(crate) struct HttpWebhooks {
     settings: Arc<PushSettings>,
-    checkpoint: Arc<Checkpoint>,
+    policy: Arc<TaskPolicy>,
     /// One for each [`Scheme`], made on first use, since loading the system's roots would slow the start.
     clients: [OnceLock<reqwest::Result<reqwest::Client>>; 2],
 }
 
+/// A webhook that comes with a message needs the same right as one that comes alone.
+pub(crate) struct WebhookRight;
+
+#[async_trait]
+impl Stage for WebhookRight {
+    async fn admit(&self, inbound: &mut Inbound<'_>, _: &LiveDecision) -> Result<(), Error> {
+        let send = inbound.request().as_send();
+        if send.is_none_or(|send| send.configuration.task_push_notification_config.is_none()) {
+            return Ok(());
+        }
+        // Boxed, so that requests with no webhook do not carry the room for a decision.
+        Box::pin(async {
+            inbound.policy().check_peer(inbound.caller(), OPERATION, inbound.subject()).await?.check().await
+        })
+        .await
+        .map(drop)
+    }
+}
+
 impl HttpWebhooks {
-    pub(crate) fn new(settings: PushSettings, checkpoint: Arc<Checkpoint>) -> Self {
-        Self { settings: Arc::new(settings), checkpoint, clients: Default::default() }
+    pub(crate) fn new(settings: PushSettings, policy: Arc<TaskPolicy>) -> Self {
+        Self { settings: Arc::new(settings), policy, clients: Default::default() }
     }
 
     fn client(&self, scheme: Scheme) -> &reqwest::Result<reqwest::Client> {
         self.clients[scheme as usize].get_or_init(|| {
-            crate::direct::client(matches!(scheme, Scheme::Https))
+            weave_client::plain_http::client(matches!(scheme, Scheme::Https))
                 .dns_resolver(Arc::new(ScreeningResolver { settings: self.settings.clone(), scheme }))
                 .pool_max_idle_per_host(2)
                 .timeout(TIMEOUT)
@@ -53,11 +73,10 @@ impl HttpWebhooks {
             .headers(credentials(notification.config).map_err(|error| refused(&error))?)
             .header(CONTENT_TYPE, notification.media_type)
             .body(notification.body.clone());
-        // The URL is left out of the error, since its path or query may be a secret.
         let response = request
             .send()
             .await
-            .map_err(|error| Delivery::Failed(format!("{:#}", crate::Error::from(error.without_url()))))?;
+            .map_err(|error| Delivery::Failed(weave_client::plain_http::describe(error)))?;
         Ok(response.status())
     }
 }
@@ -70,12 +89,8 @@ impl Webhooks for HttpWebhooks {
     }
 
     async fn deliver(&self, notification: Notification<'_>) -> Delivery {
-        let Ok(caller) = notification.owner.parse() else {
-            return Delivery::Refused("its owner is unknown".into());
-        };
-        let check = self.checkpoint.check_task(&caller, OPERATION, notification.origin);
-        if let Err(refusal) = crate::observe::Scope::of_origin(notification.origin).around(check).await {
-            return match crate::vigil::is_denial(&refusal) {
+        if let Err(refusal) = self.policy.check(notification.owner, OPERATION, notification.origin).await {
+            return match is_denial(&refusal) {
                 true => Delivery::Refused(refusal.to_string()),
                 false => Delivery::Failed(refusal.to_string()),
             };

@@ -128,7 +128,6 @@ impl Resolve for ScreeningResolver {
 }
 
 /// Whether `address` is on the open internet, and so not ours to guard from a URL that someone else chose.
-#[doc(hidden)]
 pub fn is_public_address(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => !NOT_PUBLIC_V4

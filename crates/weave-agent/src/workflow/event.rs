@@ -3,8 +3,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use weave_a2a::{Artifact, Message, TaskState, Update};
-
-use crate::outbound::Listener;
+use weave_client::Listener;
 
 /// With this much progress and this many chunks unread, nodes stop reading their streams.
 const MAX_UNREAD_UPDATES: usize = 64;

@@ -1,6 +1,5 @@
 //! A graph of calls to other agents. Each node is a [`Context::call`], which does all the journaling.
 
-mod error;
 mod event;
 mod graph;
 mod node;
@@ -8,13 +7,12 @@ mod run;
 
 use futures::future::join;
 
+use self::{event::Events, run::Run};
 pub use self::{
-    error::WorkflowError,
     event::{NodeEvent, WorkflowEvent},
     node::{Node, Outputs},
 };
-use self::{event::Events, run::Run};
-use crate::Context;
+use crate::{Context, WorkflowError};
 
 /// Calls to other agents, each made as soon as those that it comes after have finished.
 ///

@@ -7,8 +7,9 @@ use std::{
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use weave_client::PendingCall;
 
-use crate::{Context, Error, PendingCall, Result};
+use crate::{Context, Error, Result};
 
 const MAX_BACKOFF: Duration = Duration::from_secs(3600);
 

@@ -7,9 +7,10 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use weave_a2a::{ErrorKind, TaskState};
+use weave_client::{CallError, CallMonitor};
 
 use super::{Node, NodeEvent, Outputs, Workflow, WorkflowError, event::Events};
-use crate::{CallError, Context, outbound::Watch};
+use crate::Context;
 
 pub(super) struct Run<'a> {
     workflow: &'a Workflow,
@@ -81,7 +82,7 @@ impl<'a> Run<'a> {
         input: Value,
         later_calls: usize,
     ) -> (&'a Node, u32, Result<Value, CallError>) {
-        let watch = Watch {
+        let watch = CallMonitor {
             label: Some(node.name.clone()),
             listener: self.events.listener(&node.name),
             inactivity: node.inactivity,
@@ -90,7 +91,7 @@ impl<'a> Run<'a> {
         };
         let mut attempt = 1;
         let result = loop {
-            let error = match node.call(self.ctx, &input).watched(watch.clone()).await {
+            let error = match node.call(self.ctx, &input).monitored(watch.clone()).await {
                 Err(error) if attempt <= node.retries && may_pass(&error) && !self.stop.is_cancelled() => {
                     error
                 }

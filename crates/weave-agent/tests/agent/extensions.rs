@@ -46,7 +46,7 @@ async fn a_requested_extension_is_echoed_and_reaches_the_capability() {
 
     let reply = client.with_extensions(asked.clone()).send_message(at_level(3)).await.unwrap();
     assert_eq!(reply.output(), json!([true, 3]));
-    assert_eq!(asked.activated(), [WEAVE_EXTENSION, Priority::URI]);
+    assert_eq!(asked.activated(), [Priority::URI, WEAVE_EXTENSION]);
     // Leaving the header out is no way to get data past the hook.
     assert_eq!(client.send_message(at_level(9)).await.unwrap().output(), json!([false, null]));
 }

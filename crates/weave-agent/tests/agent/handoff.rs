@@ -10,8 +10,9 @@ use futures::future::join_all;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use weave_a2a::{Activation, IRONBOOK_EXTENSION, IronBookData, Message, Secret, SendMessage};
-use weave_agent::{Authority, BuiltinAuthority, Capability, Context, Handoff, StartError};
+use weave_agent::{Authority, Capability, Context, Handoff, StartError};
 use weave_authz::{AllowAll, Mode};
+use weave_handoff::BuiltinAuthority;
 use weave_transport::Repeat;
 
 use self::office::{Office, RESOURCE, Slip, costing, did, reason};

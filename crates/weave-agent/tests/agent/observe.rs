@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use weave_a2a::{Binding, TaskState, TraceContext};
 use weave_agent::{
-    Approval, Capability, Context, NoInput, Observer, Ruling, RunningAgent,
+    Approval, ApprovalDecision, Capability, Context, NoInput, Observer, RunningAgent,
     observe::{CallBegan, CallEnded, Decided, RequestBegan, RequestEnded, Span, TaskEvent, TraceId},
 };
 use weave_tasks::MemoryStore;
@@ -259,7 +259,7 @@ async fn a_task_keeps_its_span_across_an_approval_and_a_restart() {
     let _second = start().await;
     let request = waiting.status.message.as_ref().unwrap().metadata["approvalId"].as_str().unwrap();
     let desk = world.member("reviewer").outbound().approvals("worker").unwrap();
-    desk.decide(Ruling::approve(request)).await.unwrap();
+    desk.decide(ApprovalDecision::approve(request)).await.unwrap();
     for line in ["began deploy for alice", "has deploy WORKING", "ended deploy COMPLETED"] {
         diary.span(&format!("worker {line}")).await;
         assert_eq!(diary.spans(&format!("worker {line}")), [span], "{line}");

@@ -14,7 +14,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use serde_json::json;
 use weave_a2a::{Binding, ErrorKind, Event, Message, Reply, Request, SendMessage, Task, TaskState, Update};
-use weave_agent::sidecar::Skill;
+use weave_sidecar::{SidecarBuilder, Skill};
 
 use self::rig::{Rig, assert_done, follow, has_ended, say, send};
 use crate::world::until;
@@ -230,4 +230,17 @@ async fn a_task_whose_skill_is_no_longer_offered_does_not_go_on() {
     assert!(alice.get_task(asking.id).await.unwrap().status.text().contains("no longer offers its skill"));
     until(async || rig.plain.tasks().await[0].status.state == TaskState::Canceled).await;
     assert_eq!(rig.plain.sends().len(), 1);
+}
+
+#[tokio::test]
+async fn ended_tasks_do_not_fill_the_records_or_strand_an_open_one() {
+    let mut rig = Rig::new().await;
+    rig.records = weave_tasks::MemoryRecords::new(16 << 10).into();
+    rig.restart().await;
+    let alice = rig.client("alice");
+    let asking = send(&alice, say("greet", "hi")).await;
+    for _ in 0..100 {
+        assert_done(&send(&alice, say("echo", "hi")).await, "hi");
+    }
+    assert_done(&send(&alice, Message::user("Ada").with_task(asking.id)).await, "Hello, Ada");
 }

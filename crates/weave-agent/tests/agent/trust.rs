@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use weave_a2a::{ErrorKind, ListTasks, Task, TaskState};
-use weave_agent::{CallError, Side};
+use weave_agent::{CallError, Capability, Side};
 use weave_identity::Credentials;
 
 use crate::world::{Member, World, ask, id, next, task, until};
@@ -54,6 +54,21 @@ async fn a_blocking_send_ends_when_policy_stops_allowing_it() {
     let (reply, ()) = tokio::join!(client.send_message(ask("gated", json!(1))), revoke);
     let error = reply.unwrap_err();
     assert_eq!((error.kind(), error.metadata()["revoked"].as_str()), (ErrorKind::PermissionDenied, "true"));
+}
+
+#[tokio::test]
+async fn an_answer_is_withheld_if_policy_changed_while_a_handler_held_the_thread() {
+    let world = World::new();
+    let worker = world.member("worker");
+    let policy = worker.policy.clone();
+    let busy = Capability::new("busy", move |_, _: String| {
+        policy.deny_all();
+        async { Ok("secret") }
+    });
+    let _agent = worker.start(worker.builder().capability(busy)).await;
+    let (status, answer) =
+        world.member("alice").post("worker", "SendMessage", json!(ask("busy", json!("go"))), &[]).await;
+    assert_eq!(status, 403, "{answer}");
 }
 
 #[tokio::test]

@@ -32,7 +32,7 @@ pub(crate) struct Tab<'a> {
 }
 
 /// Money that is set aside. It stays charged unless it is settled.
-pub(crate) struct Hold {
+pub(crate) struct CostReservation {
     price: Option<Price>,
     micros: u64,
     of_task: Reservation,
@@ -80,12 +80,16 @@ impl<'a> Tab<'a> {
         self.usage
     }
 
-    pub(super) async fn reserve(&mut self, model: &ModelName, request: &Request) -> Result<Hold, AiError> {
+    pub(super) async fn reserve(
+        &mut self,
+        model: &ModelName,
+        request: &Request,
+    ) -> Result<CostReservation, AiError> {
         let price = self.ai.prices.get(model).cloned();
         let most = price
             .as_ref()
             .and_then(|price| price.micros((request.estimated_tokens(), request.max_tokens.into())));
-        Ok(Hold { price, ..self.set_aside(model, most).await? })
+        Ok(CostReservation { price, ..self.set_aside(model, most).await? })
     }
 
     /// `micros` is `None` for a model with no price.
@@ -93,7 +97,7 @@ impl<'a> Tab<'a> {
         &mut self,
         model: &ModelName,
         micros: Option<u64>,
-    ) -> Result<Hold, AiError> {
+    ) -> Result<CostReservation, AiError> {
         let over = |problem: String| AiError::new(AiErrorKind::OverBudget, problem);
         let is_limited = self.max_cost_cents.or(self.ai.daily_budget_cents).is_some();
         if micros.is_none()
@@ -114,7 +118,7 @@ impl<'a> Tab<'a> {
             Some(_) => unreadable(error),
             None => over(format!("the task's budget does not cover a request to {model}")),
         })?;
-        let mut hold = Hold { price: None, micros, of_task, of_day: None };
+        let mut hold = CostReservation { price: None, micros, of_task, of_day: None };
         self.usage.cost_micros = self.usage.cost_micros.saturating_add(micros);
         let Some(cents) = self.ai.daily_budget_cents else { return Ok(hold) };
         let account = [Account::daily(DAILY_ACCOUNT, cents.saturating_mul(MICROS_PER_CENT))];
@@ -133,7 +137,7 @@ impl<'a> Tab<'a> {
         Err(refusal)
     }
 
-    pub(super) async fn settle(&mut self, hold: Hold, answer: Result<Tokens, &AiError>) {
+    pub(super) async fn settle(&mut self, hold: CostReservation, answer: Result<Tokens, &AiError>) {
         let tokens = match answer {
             Ok(tokens) => tokens,
             Err(error) if error.cost_nothing() => (0, 0),
@@ -145,7 +149,7 @@ impl<'a> Tab<'a> {
         self.charge(hold, micros).await;
     }
 
-    pub(crate) async fn charge(&mut self, hold: Hold, micros: u64) {
+    pub(crate) async fn charge(&mut self, hold: CostReservation, micros: u64) {
         self.usage.cost_micros = self.usage.cost_micros.saturating_sub(hold.micros);
         let cents = self.further_cents(micros);
         self.usage.cost_micros = self.usage.cost_micros.saturating_add(micros);

@@ -17,7 +17,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use weave_agent::{Context, OutsideCall};
+use weave_agent::{Context, NonAgentCall};
 
 pub use self::cost::Price;
 pub(crate) use self::{
@@ -113,9 +113,9 @@ pub(crate) fn model_call(
     provider: &Provider,
     model: &ModelName,
     mut about: Value,
-) -> Result<OutsideCall, AiError> {
+) -> Result<NonAgentCall, AiError> {
     about["model"] = model.to_string().into();
-    let call = OutsideCall::new("CallModel", "model", &model.provider, &model.to_string());
+    let call = NonAgentCall::new("CallModel", "model", &model.provider, &model.to_string());
     let call = call.map_err(|error| AiError::invalid(error.to_string()))?;
     Ok(call.url(provider.url()?.as_str().trim_end_matches('/')).arguments(about))
 }

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use weave_agent::{Approval, CallError, Context, OutsideCall, Result};
+use weave_agent::{Approval, CallError, Context, NonAgentCall, Result};
 
-use super::{Catalogue, ToolCall, Tools, catalogue::Offer, server::outside};
+use super::{Catalogue, Tools, catalogue::Offer, server::outside};
 use crate::{
-    Ai, AiError,
+    Ai, AiError, ToolCall,
     journal::{at_most_once, recorded},
     web::within,
 };
@@ -86,14 +86,14 @@ impl Dispatch<'_> {
             Some(tool) => self.attempt(&tool.offer, &arguments)?,
             None => {
                 let name: String = name.chars().take(MAX_NAME_CHARACTERS).collect();
-                OutsideCall::new("CallTool", "tools", "not.offered", &name)?.arguments(arguments.clone())
+                NonAgentCall::new("CallTool", "tools", "not.offered", &name)?.arguments(arguments.clone())
             }
         };
         Ok(ToolCall::unmade(turn, name, arguments, self.refuse(step, attempt, reason).await?))
     }
 
     /// Audits a call that never reaches a guard.
-    async fn refuse(&self, step: &str, attempt: OutsideCall, reason: &str) -> Result<String> {
+    async fn refuse(&self, step: &str, attempt: NonAgentCall, reason: &str) -> Result<String> {
         let auditing = async {
             self.ctx.refuse(&attempt, reason).await;
         };
@@ -101,18 +101,18 @@ impl Dispatch<'_> {
         Ok(format!("not called: {reason}"))
     }
 
-    fn attempt(&self, offer: &Offer, arguments: &Value) -> Result<OutsideCall> {
+    fn attempt(&self, offer: &Offer, arguments: &Value) -> Result<NonAgentCall> {
         let call = match &offer.agent_id {
-            Some(agent) => OutsideCall::to("CallTool", agent.parse()?, &offer.capability),
-            None => OutsideCall::new("CallTool", "tools", &offer.owner, &offer.capability)?,
+            Some(agent) => NonAgentCall::to("CallTool", agent.parse()?, &offer.capability),
+            None => NonAgentCall::new("CallTool", "tools", &offer.owner, &offer.capability)?,
         };
         Ok(call.arguments(arguments.clone()))
     }
 
-    fn as_policy_sees(&self, offer: &Offer, input: &Value) -> Result<OutsideCall> {
+    fn as_policy_sees(&self, offer: &Offer, input: &Value) -> Result<NonAgentCall> {
         let server = self.ai.tool_servers.iter().find(|server| server.name() == offer.owner);
         let call = match (&offer.agent_id, server) {
-            (Some(agent), _) => OutsideCall::to("SendStreamingMessage", agent.parse()?, &offer.capability)
+            (Some(agent), _) => NonAgentCall::to("SendStreamingMessage", agent.parse()?, &offer.capability)
                 .text(input.as_str().unwrap_or_default()),
             (None, Some(server)) => outside(&**server, "CallTool", &offer.capability)?,
             (None, None) => self.attempt(offer, input)?,

@@ -4,7 +4,6 @@ mod catalogue;
 mod choice;
 mod dispatch;
 mod server;
-mod trace;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use weave_agent::Result;
@@ -12,12 +11,9 @@ use weave_agent::Result;
 #[cfg(feature = "mcp")]
 pub(crate) use self::catalogue::offers_of_agents;
 pub(crate) use self::{catalogue::Catalogue, dispatch::Dispatch};
-pub use self::{
-    choice::Tools,
-    server::ToolServer,
-    trace::{Limit, ToolCall, Trace},
-};
+pub use self::{choice::Tools, server::ToolServer};
 use crate::{
+    Limit, ToolCall,
     dialogue::Dialogue,
     model::{Reply, Requested, ToolResult, Turn},
 };

@@ -2,7 +2,7 @@ use std::fmt;
 
 use async_trait::async_trait;
 use serde_json::Value;
-use weave_agent::{FoundCapability, OutsideCall};
+use weave_agent::{FoundCapability, NonAgentCall};
 
 use crate::AiError;
 
@@ -36,7 +36,7 @@ pub(super) fn outside(
     server: &dyn ToolServer,
     operation: &'static str,
     action: &str,
-) -> Result<OutsideCall, AiError> {
-    let call = OutsideCall::new(operation, "tools", server.name(), action);
+) -> Result<NonAgentCall, AiError> {
+    let call = NonAgentCall::new(operation, "tools", server.name(), action);
     Ok(call.map_err(|error| AiError::invalid(error.to_string()))?.url(server.url()))
 }

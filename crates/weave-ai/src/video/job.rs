@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use weave_agent::{Context, OutsideCall, Result};
+use weave_agent::{Context, NonAgentCall, Result};
 
 use super::{
     Video, download,
@@ -33,7 +33,7 @@ pub(super) struct Work<'a> {
     pub(super) provider: &'a Provider,
     pub(super) model: ModelName,
     pub(super) order: &'a Order,
-    pub(super) call: OutsideCall,
+    pub(super) call: NonAgentCall,
     /// Starts the names of its steps.
     pub(super) step: String,
 }

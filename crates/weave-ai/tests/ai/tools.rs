@@ -1,7 +1,7 @@
 //! The tool loop.
 
 use serde_json::{Value, json};
-use weave::{a2a::TaskState, agent::Ruling, ai::Answer, prelude::*};
+use weave::{a2a::TaskState, agent::ApprovalDecision, ai::Answer, prelude::*};
 
 use crate::{
     rig::{Rig, assert_fails, eventually},
@@ -130,12 +130,12 @@ async fn a_marked_tool_waits_for_a_person_who_sees_its_arguments() {
             json!({"callee": "spiffe://example.org/agent/worker", "tool": "add", "arguments": add().1})
         );
         assert!(rig.effects.lock().is_empty());
-        let ruling = if is_approved {
-            Ruling::approve(request.id)
+        let approval_decision = if is_approved {
+            ApprovalDecision::approve(request.id)
         } else {
-            Ruling::reject(request.id).feedback("not now")
+            ApprovalDecision::reject(request.id).feedback("not now")
         };
-        desk.decide(ruling).await.unwrap();
+        desk.decide(approval_decision).await.unwrap();
     }
     let calls = &rig.output_of(&task).await["trace"]["calls"];
     assert_eq!(calls[0]["error"], "not called: it was not approved (rejected): not now");

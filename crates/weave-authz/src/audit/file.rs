@@ -25,6 +25,8 @@ pub(super) struct LogFile {
     path: PathBuf,
     open: Option<OpenFile>,
     pub(super) syncer: Syncer,
+    /// Whether we have its lock.
+    is_held: bool,
     /// The last wait for the lock was in vain, so the next is not worth making.
     is_locked_out: bool,
     /// The length at which the file could not be rotated.
@@ -41,11 +43,17 @@ struct OpenFile {
 impl LogFile {
     pub(super) fn open(path: PathBuf, syncer: Syncer) -> io::Result<Self> {
         let open = OpenFile::at(&path, &syncer).map_err(|error| naming(&path, &error))?;
-        Ok(Self { path, open: Some(open), syncer, is_locked_out: false, stuck_at: 0 })
+        Ok(Self { path, open: Some(open), syncer, is_held: false, is_locked_out: false, stuck_at: 0 })
     }
 
     pub(super) fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Takes the lock if that needs no wait.
+    pub(super) fn try_hold(&mut self) -> bool {
+        self.is_held = self.open.as_ref().is_some_and(|open| open.file.try_lock().is_ok());
+        self.is_held
     }
 
     /// Locks the file that is at the path now, and moves `head` on to what others have written.
@@ -55,8 +63,9 @@ impl LogFile {
                 Some(open) => open,
                 closed => closed.insert(OpenFile::at(&self.path, &self.syncer)?),
             };
-            let locked = lock(&open.file, if self.is_locked_out { Duration::ZERO } else { LOCK_PATIENCE });
-            self.is_locked_out = locked.is_err();
+            let patience = if self.is_locked_out { Duration::ZERO } else { LOCK_PATIENCE };
+            let locked = if self.is_held { Ok(()) } else { lock(&open.file, patience) };
+            (self.is_held, self.is_locked_out) = (locked.is_ok(), locked.is_err());
             locked?;
             match fs::metadata(&self.path).ok().filter(|found| identity(found) == open.identity) {
                 Some(found) if open.length == Some(found.len()) => return Ok(()),
@@ -78,13 +87,14 @@ impl LogFile {
         Err(io::Error::other("the file is replaced again and again"))
     }
 
-    pub(super) fn release(&self) {
+    pub(super) fn release(&mut self) {
+        self.is_held = false;
         if let Some(open) = &self.open {
             open.file.unlock().ok();
         }
     }
 
-    /// Writes the whole line or none of it. The file must be [acquired](Self::acquire).
+    /// Writes all of the lines or none. The file must be [acquired](Self::acquire).
     pub(super) fn append(&mut self, line: &[u8]) -> io::Result<()> {
         let unlocked = || io::Error::other("the file is not locked");
         let open = self.open.as_mut().ok_or_else(unlocked)?;
@@ -168,7 +178,7 @@ fn follow(head: &mut Head, last: Option<Head>) {
     }
 }
 
-/// Polls, since a holder that has been stopped must not hold up the runtime for ever.
+/// Polls, since a holder that has been stopped must not hold up every call for ever.
 fn lock(file: &File, patience: Duration) -> io::Result<()> {
     let mut started = None;
     loop {

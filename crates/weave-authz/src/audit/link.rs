@@ -46,10 +46,10 @@ impl Head {
         Self { log: Hex::of(Uuid::new_v4().as_bytes()), seq: 0, hash: Hex([b'0'; 64]) }
     }
 
-    /// Makes `record`, a JSON object, the next `line` of the chain, and gives the head that follows.
+    /// Adds `record`, a JSON object, to `line` as the next line of the chain, and gives the head that follows.
     pub(super) fn extend(&self, record: &[u8], line: &mut Vec<u8>) -> std::io::Result<Self> {
         let seq = self.seq.saturating_add(1);
-        line.clear();
+        let start = line.len();
         for part in [record.strip_suffix(b"}").unwrap_or(record), LOG, &self.log.0, SEQ] {
             line.extend_from_slice(part);
         }
@@ -57,11 +57,11 @@ impl Head {
         for part in [PREV, &self.hash.0, b"\""] {
             line.extend_from_slice(part);
         }
-        let hash = Hex::of(digest(&SHA256, line).as_ref());
+        let hash = Hex::of(digest(&SHA256, &line[start..]).as_ref());
         for part in [HASH, &hash.0, CLOSING, b"\n"] {
             line.extend_from_slice(part);
         }
-        if line.len() > MAX_LINE_BYTES {
+        if line.len() - start > MAX_LINE_BYTES {
             return Err(std::io::Error::other(format!("the record is over {MAX_LINE_BYTES} bytes")));
         }
         Ok(Self { log: self.log, seq, hash })

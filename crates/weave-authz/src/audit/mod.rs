@@ -1,6 +1,7 @@
 mod checkpoint;
 mod event;
 mod file;
+mod group;
 mod link;
 mod record;
 mod recorded;
@@ -31,20 +32,20 @@ use weave_id::SpiffeId;
 pub(crate) use self::recorded::Decision;
 pub use self::{
     checkpoint::{CheckpointChecker, CheckpointSigner},
-    event::AuditCause,
     record::Decider,
     recorded::{InvalidRecord, RecordedDecision},
     rotated::audit_files,
     settings::AuditSettings,
     verify::{AuditFault, AuditFaultKind, AuditPlace, AuditReport, AuditVerifier, EarlierRoot, RootSource},
 };
-pub(crate) use self::{record::Record, summary::Entered};
 use self::{
+    group::{BRIEF_WAIT, Queue},
     summary::Summaries,
     sync::Syncer,
     writer::{Counters, Store, Writer},
 };
-use crate::{Permit, Refusal, RefusalKind, Verdict};
+pub(crate) use self::{record::Record, summary::Entered};
+use crate::{AuditCause, Permit, Refusal, RefusalKind, Verdict};
 
 const USUAL_RECORD_BYTES: usize = 1024;
 
@@ -57,6 +58,9 @@ pub struct AuditLog(Option<Arc<Shared>>);
 
 struct Shared {
     writer: Mutex<Writer>,
+    queue: Queue,
+    /// A sink has no system calls to share, so each record goes to it at once.
+    is_sink: bool,
     settings: AuditSettings,
     counters: Arc<Counters>,
     syncer: Option<Syncer>,
@@ -150,7 +154,7 @@ impl AuditLog {
     /// After a failure this tries to record the last refusal that it caused, so an agent that was taken out of
     /// service becomes healthy again without any call.
     pub fn health(&self) -> Result<(), String> {
-        self.0.as_ref().map_or(Ok(()), |shared| shared.writer.lock().catch_up())
+        self.0.as_ref().map_or(Ok(()), |shared| shared.catch_up())
     }
 
     /// How many records this log has written, checkpoints included.
@@ -169,17 +173,20 @@ impl AuditLog {
     }
 
     /// Gives the record's size in bytes.
-    fn write(&self, record: Record<'_>) -> Result<usize, Refusal> {
+    async fn write(&self, record: Record<'_>) -> Result<usize, Refusal> {
         let Some(shared) = &self.0 else { return Ok(0) };
         let unaudited = |detail| unaudited(record.decision_id(), detail);
         let record = if shared.settings.include_arguments { record.with_arguments() } else { record };
         let json = to_json(&record).map_err(|error| unaudited(error.to_string()))?;
-        let mut writer = shared.writer.lock();
-        writer.write(&json).map(|()| json.len()).map_err(|problem| {
+        let length = json.len();
+        shared.write(json).await.map(|()| length).map_err(|problem| {
             let refusal = unaudited(problem.clone());
             // One that is too long to be written must not stay in the way of all others.
             let owed = to_json(&record.overruled_by(&refusal)).ok();
-            writer.count_refusal(problem, owed.filter(|owed| owed.len() < link::MAX_LINE_BYTES / 2));
+            shared
+                .writer
+                .lock()
+                .count_refusal(problem, owed.filter(|owed| owed.len() < link::MAX_LINE_BYTES / 2));
             refusal
         })
     }
@@ -189,10 +196,32 @@ impl AuditLog {
     }
 
     fn counted(store: Store, settings: AuditSettings, counters: Arc<Counters>) -> Self {
+        let is_sink = matches!(store, Store::Sink(_));
         let writer = Writer::new(store, settings.clone(), counters.clone());
         let (syncer, writer) = (writer.syncer().cloned(), Mutex::new(writer));
-        let (summaries, agent_id, timer) = Default::default();
-        Self(Some(Arc::new(Shared { writer, settings, counters, syncer, summaries, agent_id, timer })))
+        let (queue, summaries, agent_id, timer) = Default::default();
+        Self(Some(Arc::new(Shared {
+            writer,
+            queue,
+            is_sink,
+            settings,
+            counters,
+            syncer,
+            summaries,
+            agent_id,
+            timer,
+        })))
+    }
+}
+
+impl Shared {
+    /// Writes what is owed, and says whether the log can be written. It does not wait for a write that is held up.
+    fn catch_up(&self) -> Result<(), String> {
+        match self.writer.try_lock_for(BRIEF_WAIT) {
+            Some(mut writer) => writer.catch_up(),
+            None if self.counters.is_behind.load(Relaxed) => Err("cannot write the audit log".into()),
+            None => Ok(()),
+        }
     }
 }
 

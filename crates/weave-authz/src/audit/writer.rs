@@ -1,4 +1,4 @@
-//! Puts records in order, chains them, signs them, and owns up to those that could not be written.
+//! Puts records in order, chains them, signs them, and reports those that could not be written.
 
 use std::{
     collections::VecDeque,
@@ -6,7 +6,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -18,6 +18,7 @@ use super::{
     checkpoint::{self, Claims, Mark},
     event,
     file::{LogFile, naming},
+    group::{Group, Queued},
     link::Head,
     roots, rotated,
     stream::Stream,
@@ -27,7 +28,7 @@ use crate::AuditLevel;
 
 const MAX_WAITING: usize = 1024;
 const MAX_WAITING_BYTES: usize = 64 << 10;
-const KEPT_LINE_BYTES: usize = 16 << 10;
+const KEPT_LINE_BYTES: usize = 128 << 10;
 
 pub(super) enum Store {
     File(LogFile),
@@ -40,6 +41,7 @@ pub(super) struct Counters {
     pub(super) written: AtomicU64,
     pub(super) synced: AtomicU64,
     pub(super) failures: AtomicU64,
+    pub(super) is_behind: AtomicBool,
 }
 
 pub(super) struct Writer {
@@ -47,13 +49,13 @@ pub(super) struct Writer {
     settings: AuditSettings,
     counters: Arc<Counters>,
     head: Head,
-    line: Vec<u8>,
+    lines: Vec<u8>,
     pub(super) signer: Option<Box<dyn CheckpointSigner>>,
     signing: Signing,
     /// The signer's roots, as they were last saved.
     kept_roots: Vec<String>,
     is_failing_to_keep_roots: bool,
-    arrears: Option<Arrears>,
+    backlog: Option<AuditBacklog>,
 }
 
 /// What this process has signed of the chain, and has yet to.
@@ -67,7 +69,7 @@ struct Signing {
 
 /// What is owed to the log since it could last be written.
 #[derive(Serialize)]
-struct Arrears {
+struct AuditBacklog {
     since: Timestamp,
     problem: String,
     refused_calls: u64,
@@ -85,48 +87,62 @@ impl Writer {
             settings,
             counters,
             head: Head::of_new_chain(),
-            line: Vec::new(),
+            lines: Vec::new(),
             signer: None,
             signing: Signing::default(),
             kept_roots: Vec::new(),
             is_failing_to_keep_roots: false,
-            arrears: None,
+            backlog: None,
         }
     }
 
-    /// Succeeds only once the record is out.
-    pub(super) fn write(&mut self, record: &[u8]) -> Result<(), String> {
-        self.take_turn(|writer| {
-            writer.append(record)?;
-            writer.check_delivery()
-        })
+    /// Whether a write would not block now. If so, it must follow at once.
+    pub(super) fn get_ready(&mut self) -> bool {
+        match &mut self.store {
+            Store::File(file) => file.try_hold(),
+            Store::Stream(_) => false,
+            Store::Sink(_) => true,
+        }
     }
 
-    pub(super) fn write_or_keep(&mut self, record: serde_json::Result<Vec<u8>>) {
-        let problem = match &record {
-            Ok(record) => self.take_turn(|writer| writer.append(record)).err(),
-            Err(error) => Some(error.to_string()),
-        };
-        let Some(arrears) = problem.map(|problem| self.fall_behind(problem)) else { return };
-        match record {
-            Ok(record) if arrears.waiting.len() < MAX_WAITING && record.len() <= MAX_WAITING_BYTES => {
-                arrears.waiting.push_back(record);
+    /// Succeeds only once all its records are out. Notes that are not taken wait in the backlog.
+    pub(super) fn write_group(&mut self, Group { records, lost_notes, .. }: Group) -> Result<(), String> {
+        if lost_notes > 0 {
+            self.fall_behind("events came faster than they could be written".into()).lost_events +=
+                lost_notes;
+        }
+        // A sink is promised one record at a time.
+        let (step, mut taken) = (if matches!(self.store, Store::Sink(_)) { 1 } else { usize::MAX }, 0);
+        let written = self.take_turn(|writer| {
+            for part in records.chunks(step) {
+                writer.append_all(part.iter().map(|record| &*record.json))?;
+                taken += part.len();
             }
-            _ => arrears.lost_events += 1,
+            writer.check_delivery()
+        });
+        if let Err(problem) = &written {
+            for Queued { json, .. } in records.into_iter().skip(taken).filter(|record| record.is_note) {
+                let backlog = self.fall_behind(problem.clone());
+                match backlog.waiting.len() < MAX_WAITING && json.len() <= MAX_WAITING_BYTES {
+                    true => backlog.waiting.push_back(json),
+                    false => backlog.lost_events += 1,
+                }
+            }
         }
+        written
     }
 
     /// Counts a call that was refused because its record was not written.
     pub(super) fn count_refusal(&mut self, problem: String, record: Option<Vec<u8>>) {
-        let arrears = self.fall_behind(problem);
-        arrears.refused_calls += 1;
-        arrears.last_refusal = record;
+        let backlog = self.fall_behind(problem);
+        backlog.refused_calls += 1;
+        backlog.last_refusal = record;
     }
 
     /// Writes what is owed, if anything is.
     pub(super) fn catch_up(&mut self) -> Result<(), String> {
         self.note_sync_failure();
-        match self.arrears {
+        match self.backlog {
             Some(_) => self.take_turn(Self::check_delivery),
             None => self.check_delivery().map_err(|error| self.describe(&error)),
         }
@@ -157,7 +173,7 @@ impl Writer {
             self.note_sync_failure();
             self.acquire()?;
             self.rotate_if_full()?;
-            self.pay_arrears()?;
+            self.clear_backlog()?;
             work(self)?;
             let unsigned = self.signing.unsigned.map_or(0, |(first, last)| last.seq + 1 - first);
             if unsigned >= self.settings.checkpoint_records {
@@ -168,11 +184,11 @@ impl Writer {
         };
         let outcome = catch_unwind(AssertUnwindSafe(turn))
             .unwrap_or_else(|_| Err(io::Error::other("the sink panicked")));
-        if let Store::File(file) = &self.store {
+        if let Store::File(file) = &mut self.store {
             file.release();
         }
-        self.line.clear();
-        self.line.shrink_to(KEPT_LINE_BYTES);
+        self.lines.clear();
+        self.lines.shrink_to(KEPT_LINE_BYTES);
         outcome.map_err(|error| {
             self.counters.failures.fetch_add(1, Relaxed);
             self.describe(&error)
@@ -218,16 +234,24 @@ impl Writer {
     }
 
     fn append(&mut self, record: &[u8]) -> io::Result<()> {
-        let next = self.head.extend(record, &mut self.line)?;
+        self.append_all([record])
+    }
+
+    /// Writes all of them, or none.
+    fn append_all<'a>(&mut self, records: impl IntoIterator<Item = &'a [u8]>) -> io::Result<()> {
+        self.lines.clear();
+        let before = self.head.seq;
+        let next =
+            records.into_iter().try_fold(self.head, |head, record| head.extend(record, &mut self.lines))?;
         match &mut self.store {
-            Store::File(file) => file.append(&self.line),
-            Store::Stream(stream) => stream.append(&self.line),
-            Store::Sink(sink) => sink.write(&self.line),
+            Store::File(file) => file.append(&self.lines),
+            Store::Stream(stream) => stream.append(&self.lines),
+            Store::Sink(sink) => sink.write(&self.lines),
         }?;
         self.head = next;
-        let first = self.signing.unsigned.map_or(next.seq, |(first, _)| first);
+        let first = self.signing.unsigned.map_or(before + 1, |(first, _)| first);
         self.signing.unsigned = Some((first, self.mark()));
-        self.counters.written.fetch_add(1, Relaxed);
+        self.counters.written.fetch_add(next.seq - before, Relaxed);
         Ok(())
     }
 
@@ -305,34 +329,36 @@ impl Writer {
         Ok(())
     }
 
-    fn fall_behind(&mut self, problem: String) -> &mut Arrears {
-        self.arrears.get_or_insert_with(|| {
+    fn fall_behind(&mut self, problem: String) -> &mut AuditBacklog {
+        self.counters.is_behind.store(true, Relaxed);
+        self.backlog.get_or_insert_with(|| {
             tracing::error!(problem, "calls are refused until the audit log can be written");
             let (since, waiting) = (Timestamp::now(), VecDeque::new());
-            Arrears { since, problem, refused_calls: 0, lost_events: 0, waiting, last_refusal: None }
+            AuditBacklog { since, problem, refused_calls: 0, lost_events: 0, waiting, last_refusal: None }
         })
     }
 
-    fn pay_arrears(&mut self) -> io::Result<()> {
-        let Some(mut arrears) = self.arrears.take() else { return Ok(()) };
-        let paid = self.pay(&mut arrears);
-        match paid {
+    fn clear_backlog(&mut self) -> io::Result<()> {
+        let Some(mut backlog) = self.backlog.take() else { return Ok(()) };
+        let written = self.write_backlog(&mut backlog);
+        self.counters.is_behind.store(written.is_err(), Relaxed);
+        match written {
             Ok(()) => tracing::info!("the audit log can be written again"),
-            Err(_) => self.arrears = Some(arrears),
+            Err(_) => self.backlog = Some(backlog),
         }
-        paid
+        written
     }
 
-    fn pay(&mut self, arrears: &mut Arrears) -> io::Result<()> {
-        while let Some(record) = arrears.waiting.front() {
+    fn write_backlog(&mut self, backlog: &mut AuditBacklog) -> io::Result<()> {
+        while let Some(record) = backlog.waiting.front() {
             self.append(record)?;
-            arrears.waiting.pop_front();
+            backlog.waiting.pop_front();
         }
-        if let Some(record) = &arrears.last_refusal {
+        if let Some(record) = &backlog.last_refusal {
             self.append(record)?;
-            arrears.last_refusal = None;
+            backlog.last_refusal = None;
         }
-        self.append(&self.encode("AUDIT_GAP", AuditLevel::Error, arrears)?)
+        self.append(&self.encode("AUDIT_GAP", AuditLevel::Error, backlog)?)
     }
 }
 
@@ -345,7 +371,7 @@ impl Drop for Writer {
         if let Some(Err(error)) = self.syncer().map(Syncer::sync) {
             tracing::error!(%error, "the end of the audit log may not be on the disk");
         }
-        if let Some(Arrears { refused_calls, lost_events, waiting, .. }) = &self.arrears {
+        if let Some(AuditBacklog { refused_calls, lost_events, waiting, .. }) = &self.backlog {
             let lost_events = lost_events + waiting.len() as u64;
             tracing::error!(refused_calls, lost_events, "the audit log was closed with records unwritten");
         }

@@ -1,14 +1,15 @@
+mod answer_cache;
 mod builtins;
 mod clause;
 mod compile;
 mod explain;
-mod lanes;
-mod memo;
+mod input;
 mod policy;
 mod probe;
 mod program;
 mod reload;
 mod resolve;
+mod slow_decisions;
 mod sources;
 mod survey;
 mod syntax;
@@ -27,8 +28,8 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use self::{
-    lanes::Lanes,
     program::Program,
+    slow_decisions::SlowDecisions,
     sources::{Source, Sources},
 };
 use crate::{AgentFacts, Authorizer, Changes, Finding, PolicyError, PolicyInput, Verdict};
@@ -110,7 +111,6 @@ impl Rego {
     }
 
     /// The names in the data that deny nothing at this agent, but may be meant for others.
-    #[doc(hidden)]
     pub fn data_warnings(&self) -> Vec<String> {
         self.shared.program().data_warnings.clone()
     }
@@ -124,13 +124,13 @@ impl Rego {
 #[async_trait]
 impl Authorizer for Rego {
     async fn decide(&self, input: &PolicyInput) -> Verdict {
-        let (program, lanes) = (self.shared.program(), &self.shared.lanes);
-        let quick = if lanes.is_busy_with(input.caller()) { QUICK.1 } else { QUICK.0 };
+        let (program, slow) = (self.shared.program(), &self.shared.slow);
+        let quick = if slow.is_busy_with(input.caller()) { QUICK.1 } else { QUICK.0 };
         if let Some(verdict) = program.decide_within(input, quick) {
             return verdict;
         }
         let owned = input.clone();
-        Box::pin(lanes.run(input.caller(), move || program.decide(&owned))).await
+        Box::pin(slow.run(input.caller(), move || program.decide(&owned))).await
     }
 
     fn changes(&self) -> Changes {
@@ -185,13 +185,11 @@ impl RegoBuilder {
     }
 
     /// Forgets the policies that were added, to try others with the same data.
-    #[doc(hidden)]
     pub fn without_policies(self) -> Self {
         Self { policy_files: Vec::new(), inline: Vec::new(), ..self }
     }
 
     /// Forgets the data files that were added.
-    #[doc(hidden)]
     pub fn without_data(self) -> Self {
         Self { data_files: Vec::new(), ..self }
     }
@@ -221,7 +219,6 @@ impl RegoBuilder {
     }
 
     /// Holds what the policy lists in `data_names` against this agent, at each load.
-    #[doc(hidden)]
     pub fn for_agent(self, agent: Option<AgentFacts>) -> Self {
         Self { agent, ..self }
     }
@@ -232,7 +229,7 @@ impl RegoBuilder {
         let shared = Shared {
             settings: self,
             program: RwLock::new(Arc::new(program)),
-            lanes: Lanes::default(),
+            slow: SlowDecisions::default(),
             problem: Mutex::new(None),
             announcements: watch::Sender::new(()),
         };
@@ -243,7 +240,7 @@ impl RegoBuilder {
 struct Shared {
     settings: RegoBuilder,
     program: RwLock<Arc<Program>>,
-    lanes: Lanes,
+    slow: SlowDecisions,
     /// Why the policy in force is not the one on disk.
     problem: Mutex<Option<String>>,
     announcements: watch::Sender<()>,

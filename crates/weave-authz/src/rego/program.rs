@@ -10,16 +10,15 @@ use regorus::{Engine, LimitError, Value, utils::limits::ExecutionTimerConfig};
 
 use super::{
     RegoBuilder, Source, Sources,
+    answer_cache::AnswerCache,
     builtins::{self, Spelled, json},
     compile::{Compiled, Compiler},
-    memo::Memo,
     policy::Policy,
     syntax::{self, File},
     tracer::{Reached, Tracer},
 };
 use crate::{
     AgentFacts, PolicyError, PolicyInput, Verdict,
-    document::Document,
     package::{Answer, Package, Question, data_problem, judge, objects},
     rules::DataNames,
 };
@@ -42,7 +41,7 @@ pub(super) struct Program {
     /// The same with its reads traced. Only tools need it.
     traced: OnceLock<Option<Runnable>>,
     pub(super) package: Package,
-    memo: Option<Memo>,
+    cache: AnswerCache,
     revision: Arc<str>,
     pub(super) time_limit: Duration,
     pub(super) data_warnings: Vec<String>,
@@ -59,8 +58,7 @@ struct Runnable {
 
 impl Runnable {
     fn new(mut compiler: Compiler<'_>, package: &Package) -> Result<Self, PolicyError> {
-        let entry =
-            |question: &Question| compiler.entry(&[&package.0[..], &[question.rule().to_owned()]].concat());
+        let entry = |question: &Question| compiler.entry(&package.path_of(question.rule()));
         let entries = Question::ALL.iter().map(entry).collect::<Result<_, _>>()?;
         Ok(Self {
             has_spellings: compiler.has_spellings(),
@@ -97,8 +95,8 @@ impl Program {
             spelled,
             unbudgeted: OnceLock::new(),
             traced: OnceLock::new(),
+            cache: AnswerCache::new(&policy, &package)?,
             package,
-            memo: policy.survey.is_worth_remembering().then(Memo::default),
             policy,
             revision: sources.revision().into(),
             time_limit: settings.time_limit,
@@ -128,7 +126,7 @@ impl Program {
     /// Fails on a denied name that is a slip for one of `agent`'s, and warns of one that has no effect there.
     fn check_names(&self, agent: &AgentFacts) -> Result<Vec<String>, String> {
         let mut compiler = Compiler::new(&self.policy, false);
-        let entry = compiler.entry(&[&self.package.0[..], &[DATA_NAMES.to_owned()]].concat());
+        let entry = compiler.entry(&self.package.path_of(DATA_NAMES));
         let Some(path) = entry.map_err(|error| error.to_string())? else { return Ok(Vec::new()) };
         let mut engine = compiler.finish().map_err(|error| error.to_string())?.engine;
         engine.set_input(Value::new_object());
@@ -154,31 +152,41 @@ impl Program {
     }
 
     pub(super) fn evaluate(&self, input: serde_json::Value) -> Verdict {
-        self.evaluate_by(input, Instant::now() + self.time_limit)
+        let deadline = Instant::now() + self.time_limit;
+        let input = json::to_value(&input).ok();
+        self.conclude(input.map(|input| self.run(input, deadline, |ask| judge(ask))), deadline)
     }
 
     fn decide_by(&self, input: &PolicyInput, deadline: Instant) -> Verdict {
-        let document = Document { input, wanted: |key: &str| self.policy.survey.reads_input(key) };
-        let memo = self.memo.as_ref().and_then(|memo| Some((memo, serde_json::to_vec(&document).ok()?)));
-        if let Some(verdict) = memo.as_ref().and_then(|(memo, key)| memo.get(key)) {
-            return verdict;
+        let known = self.cache.answers_for(input);
+        let mut is_complete = true;
+        let remembered =
+            judge(|question| match (&self.plain.entries[question as usize], known.get(question)) {
+                (None, _) => Ok(None),
+                (_, Some(answer)) => Ok(answer),
+                (_, None) => {
+                    is_complete = false;
+                    Err(String::new())
+                }
+            });
+        if is_complete {
+            return remembered.fully_evaluated().with_revision(Arc::clone(&self.revision));
         }
-        let verdict = match serde_json::to_value(document) {
-            Ok(document) => self.evaluate_by(document, deadline),
-            Err(error) => Verdict::failed(format!("cannot encode the input: {error}")),
+        let judge_rest = |ask: &mut dyn FnMut(Question) -> Answer| {
+            judge(|question| match known.get(question) {
+                Some(answer) => Ok(answer),
+                None => ask(question).inspect(|answer| self.cache.keep(&known, question, answer)),
+            })
         };
-        // Past the deadline it may lack its reason.
-        if let Some((memo, key)) = memo.filter(|_| Instant::now() < deadline) {
-            memo.keep(key, &verdict);
-        }
-        verdict
+        let input = super::input::value_of(input, self.cache.keys_beyond(&known));
+        self.conclude(input.map(|input| self.run(input, deadline, judge_rest)), deadline)
     }
 
-    fn evaluate_by(&self, input: serde_json::Value, deadline: Instant) -> Verdict {
-        let Ok(input) = json::to_value(&input) else {
+    /// `verdict` is `None` for an input that could not be converted.
+    fn conclude(&self, verdict: Option<Verdict>, deadline: Instant) -> Verdict {
+        let Some(verdict) = verdict else {
             return Verdict::failed("the input cannot be represented in Rego");
         };
-        let verdict = self.run(input, deadline, |ask| judge(ask));
         let verdict = if Instant::now() < deadline { verdict.fully_evaluated() } else { verdict };
         verdict.with_revision(Arc::clone(&self.revision))
     }
@@ -188,7 +196,7 @@ impl Program {
         &self,
         input: Value,
         deadline: Instant,
-        work: fn(&mut dyn FnMut(Question) -> Answer) -> T,
+        work: impl Fn(&mut dyn FnMut(Question) -> Answer) -> T,
     ) -> T {
         let attempt = |runnable: &Runnable| {
             let (mut engine, mut failures) = (runnable.start(input.clone()), Vec::new());

@@ -1,16 +1,13 @@
 //! What a policy takes in from outside, as far as its text tells.
 
-use std::collections::BTreeSet;
-
 use super::syntax::Span;
+use crate::document::KEYS;
 
 /// The builtins whose answer a second evaluation cannot have again.
 pub(super) const FLEETING: [&str; 3] = ["time.now_ns", "io.jwt.decode_verify", "rand.intn"];
 
 #[derive(Default)]
 pub(super) struct Survey {
-    input_keys: BTreeSet<String>,
-    reads_whole_input: bool,
     reads_clock: bool,
     reads: Vec<Read>,
 }
@@ -22,14 +19,38 @@ pub(super) struct Read {
     pub(super) path: Vec<String>,
 }
 
+/// Some of the input's keys, as a bit for each place in [`KEYS`]. One more bit stands for a [`FLEETING`] builtin.
+#[derive(Clone, Copy, Default)]
+pub(super) struct InputKeys(u32);
+
+impl InputKeys {
+    const FLEETING: Self = Self(1 << KEYS.len());
+    const ALL: Self = Self(Self::FLEETING.0 - 1);
+
+    fn named(key: &str) -> Self {
+        Self(KEYS.iter().position(|known| *known == key).map_or(0, |index| 1 << index))
+    }
+
+    pub(super) fn has(self, index: usize) -> bool {
+        self.0 & 1 << index != 0
+    }
+
+    /// Whether nothing among them differs with each message or each moment.
+    pub(super) fn is_stable(self) -> bool {
+        self.0 & (Self::FLEETING.0 | crate::document::CHANGING_KEYS) == 0
+    }
+}
+
+impl FromIterator<Self> for InputKeys {
+    fn from_iter<T: IntoIterator<Item = Self>>(all: T) -> Self {
+        Self(all.into_iter().fold(0, |union, keys| union | keys.0))
+    }
+}
+
 impl Survey {
     /// Returns the read's index.
     pub(super) fn add(&mut self, span: Span, path: Vec<String>) -> usize {
-        match &path[..] {
-            [root] if root == "input" => self.reads_whole_input = true,
-            [root, key, ..] if root == "input" => drop(self.input_keys.insert(key.clone())),
-            _ => self.reads_clock |= path[0] != "rand",
-        }
+        self.reads_clock |= !matches!(&*path[0], "input" | "rand");
         path.iter().for_each(|segment| self.note_string(segment));
         self.reads.push(Read { span, path });
         self.reads.len() - 1
@@ -44,15 +65,14 @@ impl Survey {
         &self.reads
     }
 
-    /// Whether the policy could tell if `key` were left out of its input.
-    pub(super) fn reads_input(&self, key: &str) -> bool {
-        self.reads_whole_input || self.input_keys.contains(key)
-    }
-
-    /// Whether it gives the same answer to the same input, and reads nothing that differs with each message.
-    pub(super) fn is_worth_remembering(&self) -> bool {
-        self.reads.iter().all(|read| read.path[0] == "input")
-            && !["timestamp", "communication", "arguments", "context"].iter().any(|key| self.reads_input(key))
+    /// What the reads with these indexes take in.
+    pub(super) fn keys_of(&self, reads: impl Iterator<Item = usize>) -> InputKeys {
+        let keys = reads.map(|index| match &self.reads[index].path[..] {
+            [root] if root == "input" => InputKeys::ALL,
+            [root, key, ..] if root == "input" => InputKeys::named(key),
+            _ => InputKeys::FLEETING,
+        });
+        keys.collect()
     }
 
     /// Whether an answer may change by the mere passing of time.

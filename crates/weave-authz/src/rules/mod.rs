@@ -33,7 +33,6 @@ impl Rules {
 
     /// Says in which file and on which line each rule is written, by its index, for findings to name.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_places(mut self, place: impl Fn(usize) -> Option<(String, u32)>) -> Self {
         self.0.iter_mut().enumerate().for_each(|(index, rule)| rule.0.place = place(index));
         self
@@ -282,7 +281,6 @@ fn refuse_non_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
-#[doc(hidden)]
 impl TryFrom<Terms> for Rule {
     type Error = String;
 

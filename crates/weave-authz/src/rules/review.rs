@@ -10,12 +10,14 @@ const EXTERNAL: &str = "external.invalid";
 
 /// What is wrong with one key of a deny rule.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct RuleFault {
+    /// The rule's place in its list.
     pub index: usize,
+    /// The key.
     pub key: &'static str,
+    /// What is wrong, for the operator.
     pub message: String,
-    /// If not, the rule may be meant for other agents that share it.
+    /// Whether it is surely a mistake. If not, the rule may be meant for other agents that share it.
     pub is_mistake: bool,
 }
 
@@ -24,13 +26,16 @@ type Fault = (String, bool);
 
 /// What the names in a policy's data are held against.
 #[derive(Clone, Debug)]
-#[doc(hidden)]
 pub struct AgentFacts {
+    /// Who the agent is.
     pub id: SpiffeId,
+    /// The other trust domains that it trusts.
     pub federated: Vec<TrustDomain>,
+    /// The agents that its settings name.
     pub peers: Vec<SpiffeId>,
+    /// The names of its capabilities.
     pub capabilities: Vec<String>,
-    /// If not, the agent's code may add more.
+    /// Whether those are all. If not, the agent's code may add more.
     pub has_all_capabilities: bool,
 }
 
@@ -81,7 +86,6 @@ fn nearest<'a>(action: &str, mut capabilities: impl Iterator<Item = &'a String>)
         .or_else(|| names::similar_operation(action).map(Nearest::Operation))
 }
 
-#[doc(hidden)]
 impl Rules {
     /// For the agent `own`, which also trusts `federated` and has `peers`.
     pub fn pattern_faults(

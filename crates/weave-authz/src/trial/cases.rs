@@ -3,7 +3,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::{Judgment, PolicyCheck, TrialCall};
-use crate::{Mode, Outcome, Verdict, audit::Decision, document::KEYS, enforcer::contained};
+use crate::{Mode, Outcome, Verdict, audit::Decision, authorizer::contained, document::KEYS};
 
 /// A row of a table of cases: a call or a bare input, and the decision that it must get.
 #[derive(Clone, Debug)]

@@ -10,13 +10,14 @@ use std::{fmt, sync::Arc};
 use serde_json::{Value, json};
 use weave_id::SpiffeId;
 
+use crate::{
+    Authorizer, Decider, Direction, Finding, Mode, Outcome, PolicyInput, RecordedDecision,
+    authorizer::contained, enforcer::verdict_in,
+};
+
 #[cfg(feature = "rego")]
 pub use self::cases::{Case, InvalidCases};
 pub use self::{call::TrialCall, judgment::Judgment};
-use crate::{
-    Authorizer, Decider, Direction, Finding, Mode, Outcome, PolicyInput, RecordedDecision,
-    enforcer::{contained, verdict_in},
-};
 
 const SEND: &str = "SendMessage";
 const STREAMED_SEND: &str = "SendStreamingMessage";
@@ -76,7 +77,6 @@ impl PolicyCheck {
 
     /// Starts each input from the direction, the caller, the callee and the operation, as a roster does.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_inputs(
         self,
         inputs: impl Fn(Direction, SpiffeId, SpiffeId, &str) -> PolicyInput + Send + Sync + 'static,

@@ -127,3 +127,35 @@ async fn concurrent_decisions_get_whole_lines_and_distinct_ids() {
     let ids: HashSet<_> = records(&path).iter().map(|record| record["decision_id"].to_string()).collect();
     assert_eq!(ids.len(), 500);
 }
+
+/// The runtime has one thread, so the lock is given up only if the waiting calls leave that thread free.
+#[tokio::test]
+async fn calls_wait_for_another_writers_lock_without_holding_up_the_runtime() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("audit.jsonl");
+    let enforcer = allowing(AuditLog::file(&path).unwrap());
+    let other_writer = fs::File::open(&path).unwrap();
+    other_writer.lock().unwrap();
+
+    let mut calls = tokio::task::JoinSet::new();
+    for enforcer in vec![enforcer; 20] {
+        calls.spawn(async move { enforcer.check(&call(), AuditLevel::Info).await.is_ok() });
+    }
+    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    assert!(calls.try_join_next().is_none() && records(&path).is_empty());
+    other_writer.unlock().unwrap();
+    assert_eq!(calls.join_all().await, [true; 20]);
+    assert_eq!(records(&path).len(), 20);
+}
+
+#[tokio::test]
+async fn an_event_is_written_or_refused_by_the_time_that_it_returns() {
+    let recorder = Recorder::default();
+    let enforcer = allowing(recorder.log());
+    let permit = enforcer.check(&call(), AuditLevel::Info).await.unwrap();
+    let event = || enforcer.audit().event("PAYOUT", AuditLevel::Info, &permit, &json!({}));
+    event().unwrap();
+    assert_eq!(recorder.records()[1]["decision_id"], permit.decision_id());
+    recorder.set_broken(true);
+    assert_eq!(event().unwrap_err().kind(), RefusalKind::Unaudited);
+}

@@ -159,6 +159,23 @@ async fn a_remembered_verdict_answers_only_the_same_question() {
 }
 
 #[tokio::test]
+async fn a_remembered_allow_does_not_answer_for_a_rule_that_reaches_the_message() {
+    for deny in [
+        "deny if input.arguments == 2",
+        "deny if is_two\nis_two if input.arguments == 2",
+        "deny if two(input)\ntwo(call) if call.arguments == 2",
+        "deny if data.test.is_two\nis_two if { some key in [\"arguments\"]; input[key] == 2 }",
+        "deny if { walk(input, [path, 2]); path == [\"arguments\"] }",
+    ] {
+        let policy = embedded(&format!("allow if input.operation == \"SendMessage\"\n{deny}"));
+        for (number, outcome) in [(1, Allow), (2, Denied), (1, Allow), (2, Denied)] {
+            let input = call().with_arguments(Arc::new(json!(number)));
+            assert_eq!(policy.decide(&input).await.outcome(), outcome, "{deny}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn deeply_nested_arguments_are_still_judged() {
     let nested = (0..120).fold(json!(1), |inner, _| json!([inner]));
     let input = call().with_arguments(Arc::new(json!({"amount": 500, "padding": nested})));

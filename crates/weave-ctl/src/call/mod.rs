@@ -1,7 +1,6 @@
 //! `weave call`.
 
 mod conclusion;
-pub(crate) mod errors;
 mod transcript;
 
 use std::time::Duration;

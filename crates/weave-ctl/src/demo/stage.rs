@@ -12,7 +12,7 @@ use weave::id::{SpiffeId, TrustDomain};
 use weave_dev::{DevCa, WorkloadServer, WorkloadServerBuilder};
 
 use super::role;
-use crate::{dev::socket_dir, failure::Failure};
+use crate::{dev_folder::socket_dir, failure::Failure};
 
 pub(super) type Outcome<T> = Result<T, Box<dyn Error>>;
 

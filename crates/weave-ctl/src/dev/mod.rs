@@ -18,18 +18,16 @@ use futures::future::try_join_all;
 use serde_json::{Map, json};
 use tracing_subscriber::filter::LevelFilter;
 
+pub(crate) use self::keeper::{KEEPER_COMMAND, Keeper};
 use self::{
     hub::DevHub,
     plan::{Member, Place, Plan},
     processes::Processes,
     session::Session,
 };
-pub(crate) use self::{
-    keeper::{KEEPER_COMMAND, Keeper},
-    session::{Developer, find_config, socket_dir},
-};
 use crate::{
     deadline::seconds,
+    dev_folder,
     failure::{Failure, Kind},
     output::{Output, note},
     signal::stop_signal,
@@ -57,7 +55,7 @@ pub(crate) async fn run(args: &Args, out: &mut Output) -> Result<Status, Failure
 
     let file = file::read(&args.file)?;
     // Before the ports, or a second run would be told only that the first one's are in use.
-    let claim = session::claim(&file.folder)?;
+    let claim = dev_folder::claim(&file.folder)?;
     let plan = Plan::of(file)?;
     let session = Session::open(claim, &plan).await?;
     note("warning: development identities, not for production: any process of this user can take them");

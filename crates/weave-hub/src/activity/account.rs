@@ -7,10 +7,11 @@ use weave_a2a::{Error, ErrorKind, Timestamp};
 use weave_id::SpiffeId;
 
 use super::{
-    Dropped, RecordLimits,
+    Dropped,
     batch::{Batch, BatchId, MAX_TALLIES, Tally},
-    shelf::{Kind, Shelf},
+    table::{Kind, RecordTable},
 };
+use crate::RecordLimits;
 
 /// How far ahead of its rate an agent may get.
 const BURST: Duration = Duration::from_secs(10);
@@ -42,7 +43,7 @@ impl Account {
 
     /// Up to `limit` accounts, first those that `fit` and then those heard of last, and whether more fit.
     pub(super) async fn latest(
-        shelf: &Shelf,
+        table: &RecordTable,
         limit: usize,
         fit: impl Fn(&Self) -> bool,
     ) -> Result<(Vec<Self>, bool), Error> {
@@ -58,7 +59,7 @@ impl Account {
                 cut(&mut latest);
             }
         };
-        shelf.walk(Kind::Account, visit).await?;
+        table.walk(Kind::Account, visit).await?;
         cut(&mut latest);
         Ok((latest, count > limit))
     }

@@ -34,7 +34,6 @@ impl HubClient {
     }
 
     /// Waits up to 20 seconds for something to have changed since `last`. With `None` it answers at once.
-    #[doc(hidden)]
     pub async fn watch(&self, last: Option<&HubChanges>) -> Result<HubChanges, CallError> {
         let cursor = last.map(|last| last.cursor.clone()).unwrap_or_default();
         self.ask_waiting(WATCH_HUB, &WatchHub { cursor }, watch::WAIT).await

@@ -14,16 +14,17 @@ use weave_a2a::{Error, ErrorKind, Timestamp};
 use weave_id::SpiffeId;
 
 use super::{
-    DecisionRecord, RecordLimits,
+    DecisionRecord,
     account::Account,
     batch::Batch,
     fair,
     lists::believed,
-    part::{self, Part},
+    part::Part,
     record::Entry,
-    shelf::{self, Change, Kind, Shelf},
+    table::{self, Change, Kind, RecordTable},
     watch,
 };
+use crate::RecordLimits;
 
 /// How many decisions, and how many bytes of them, are listed for an agent: once allowed, once refused.
 const DECISION_ROOM: (usize, usize) = (200, 96 << 10);
@@ -35,7 +36,7 @@ const BYTES_PER_RECORD: usize = 16 << 10;
 const CENSUS_LIFETIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Intake {
-    shelf: Shelf,
+    table: RecordTable,
     limits: RecordLimits,
     max_agents: usize,
     /// Whose batches this replica is storing now.
@@ -70,8 +71,8 @@ struct Turn {
 }
 
 impl Intake {
-    pub(super) fn new(shelf: Shelf, limits: RecordLimits, max_agents: usize) -> Self {
-        Self { shelf, limits, max_agents, busy: Mutex::default(), census: Default::default() }
+    pub(super) fn new(table: RecordTable, limits: RecordLimits, max_agents: usize) -> Self {
+        Self { table, limits, max_agents, busy: Mutex::default(), census: Default::default() }
     }
 
     pub(super) async fn take(self: &Arc<Self>, agent: &SpiffeId, mut batch: Batch) -> Result<(), Error> {
@@ -93,7 +94,7 @@ impl Intake {
 
     /// Each step may be done twice, so an agent that gets an error sends the same batch again.
     async fn store(&self, agent: &SpiffeId, batch: &Batch, refused: u64) -> Result<(), Error> {
-        if self.shelf.get::<IgnoredAny>(Kind::Account.of(agent)).await?.is_none() {
+        if self.table.get::<IgnoredAny>(Kind::Account.of(agent)).await?.is_none() {
             self.count_newcomer().await?;
         }
         self.update_account(agent, |account| account.admit(batch, refused, &self.limits)).await?;
@@ -101,7 +102,7 @@ impl Intake {
             self.store_runs(agent, batch),
             self.store_decisions(agent, batch, false),
             self.store_decisions(agent, batch, true),
-            watch::note_approvals(&self.shelf, agent, batch),
+            watch::note_approvals(&self.table, agent, batch),
         )?;
         if evicted > 0 || written >= BYTES_PER_RECORD {
             let settle = |account: &mut Account| {
@@ -111,7 +112,7 @@ impl Intake {
             };
             self.update_account(agent, settle).await?;
         }
-        if batch.is_empty() { Ok(()) } else { self.shelf.beat().await }
+        if batch.is_empty() { Ok(()) } else { self.table.beat().await }
     }
 
     async fn count_newcomer(&self) -> Result<(), Error> {
@@ -120,7 +121,7 @@ impl Intake {
             Some((count, taken)) if taken.elapsed() < CENSUS_LIFETIME => (count, taken),
             _ => {
                 let mut count = 0;
-                self.shelf.walk(Kind::Account, |_: IgnoredAny| count += 1).await?;
+                self.table.walk(Kind::Account, |_: IgnoredAny| count += 1).await?;
                 (count, Instant::now())
             }
         };
@@ -144,7 +145,7 @@ impl Intake {
             let expiry = account.expiry(&self.limits);
             Ok((Change::Put(account, expiry), ()))
         };
-        self.shelf.update(Kind::Account.of(agent), change).await.map(drop)
+        self.table.update(Kind::Account.of(agent), change).await.map(drop)
     }
 
     /// Gives how many entries had to make room, and how many bytes of parts were written.
@@ -166,7 +167,7 @@ impl Intake {
             let evicted = fair::evict(&mut stubs, room, |stub| stub.peer.clone(), |stub| stub.bytes);
             Ok((Change::Put(stubs, expiry), evicted))
         };
-        let (evicted, _) = self.shelf.update(Kind::Runs.of(agent), list).await?;
+        let (evicted, _) = self.table.update(Kind::Runs.of(agent), list).await?;
         for stub in &evicted {
             runs.remove(stub.trace_id.as_str());
         }
@@ -176,7 +177,7 @@ impl Intake {
         for some in Vec::from_iter(&runs).chunks(WRITES_AT_ONCE) {
             let mut writes = Vec::new();
             for &(&trace_id, entries) in some {
-                writes.push(self.shelf.update(
+                writes.push(self.table.update(
                     Kind::Part { trace_id }.of(agent),
                     move |part: Option<Part>| {
                         let mut part = part.unwrap_or_else(|| Part::new(agent.clone()));
@@ -189,7 +190,7 @@ impl Intake {
         }
 
         // Another replica may have evicted a run between our listing it and our writing it.
-        for stub in self.shelf.get::<Vec<RunStub>>(Kind::Runs.of(agent)).await?.unwrap_or_default() {
+        for stub in self.table.get::<Vec<RunStub>>(Kind::Runs.of(agent)).await?.unwrap_or_default() {
             runs.remove(stub.trace_id.as_str());
         }
         self.delete_parts(agent, runs.into_keys().collect()).await?;
@@ -199,7 +200,7 @@ impl Intake {
     async fn delete_parts(&self, agent: &SpiffeId, trace_ids: Vec<&str>) -> Result<(), Error> {
         for some in trace_ids.chunks(WRITES_AT_ONCE) {
             let deletions: Vec<_> =
-                some.iter().map(|&trace_id| self.shelf.delete(Kind::Part { trace_id }.of(agent))).collect();
+                some.iter().map(|&trace_id| self.table.delete(Kind::Part { trace_id }.of(agent))).collect();
             try_join_all(deletions).await?;
         }
         Ok(())
@@ -230,7 +231,7 @@ impl Intake {
             Ok((Change::Put(filed, now.after(self.limits.retention)), ()))
         };
         let kind = if refusals { Kind::Refused } else { Kind::Allowed };
-        self.shelf.update(kind.of(agent), file).await.map(drop)
+        self.table.update(kind.of(agent), file).await.map(drop)
     }
 }
 
@@ -264,9 +265,9 @@ fn listing(mut stubs: Vec<RunStub>, batch: &Batch, runs: &ByRun<'_>, expires_at:
         };
         for entry in runs.get(trace_id).into_iter().flatten() {
             stub.entries += 1;
-            stub.bytes = (stub.bytes + entry.weight()).min(part::MAX_BYTES);
+            stub.bytes = (stub.bytes + entry.weight()).min(crate::record_limits::MAX_PART_BYTES);
             if let Entry::Call(call) = entry {
-                stub.peer.get_or_insert_with(|| shelf::digest(call.peer())[..12].to_owned());
+                stub.peer.get_or_insert_with(|| table::digest(call.peer())[..12].to_owned());
                 let began = believed(call.started_at, now);
                 let (first, last) = stub.starts.unwrap_or((began, began));
                 stub.starts = Some((first.min(began), last.max(began)));

@@ -14,7 +14,7 @@ use super::{
     DecisionOutcome, DecisionPage, DecisionQuery, RunList, RunQuery,
     account::Account,
     intake::{Filed, RunStub},
-    shelf::Kind,
+    table::Kind,
     views::{ANSWER_BYTES, Views},
 };
 
@@ -133,7 +133,7 @@ impl Views {
     }
 
     async fn latest_agents(&self, fit: impl Fn(&Account) -> bool) -> Result<(Vec<SpiffeId>, bool), Error> {
-        let (accounts, truncated) = Account::latest(&self.shelf, AGENTS_IN_LISTS, fit).await?;
+        let (accounts, truncated) = Account::latest(&self.table, AGENTS_IN_LISTS, fit).await?;
         Ok((accounts.iter().map(|account| account.agent().clone()).collect(), truncated))
     }
 
@@ -145,7 +145,7 @@ impl Views {
         mut visit: impl FnMut(&SpiffeId, T),
     ) -> Result<(), Error> {
         for some in agents.chunks(READS_AT_ONCE) {
-            let reads: Vec<_> = some.iter().map(|agent| self.shelf.get::<Vec<T>>(kind.of(agent))).collect();
+            let reads: Vec<_> = some.iter().map(|agent| self.table.get::<Vec<T>>(kind.of(agent))).collect();
             for (agent, items) in some.iter().zip(try_join_all(reads).await?) {
                 items.into_iter().flatten().for_each(|item| visit(agent, item));
             }

@@ -5,12 +5,11 @@ mod batch;
 mod client;
 mod fair;
 mod intake;
-mod limits;
 mod lists;
 mod part;
 mod record;
 mod reporter;
-mod shelf;
+mod table;
 mod tree;
 mod views;
 mod watch;
@@ -26,12 +25,11 @@ use weave_tasks::Records;
 use self::{
     batch::REPORT_RECORDS,
     intake::Intake,
-    shelf::Shelf,
+    table::RecordTable,
     views::Views,
     wire::{GET_RUN, GetRun, LIST_DECISIONS, LIST_EDGES, LIST_RUNS, WATCH_HUB, WatchHub},
 };
 pub use self::{
-    limits::RecordLimits,
     record::{CallRecord, CallState, DecisionOutcome, DecisionRecord, TaskLogLine},
     reporter::Reporter,
     wire::{
@@ -56,9 +54,9 @@ impl Activity {
         settings: Arc<HubSettings>,
         agents: tokio::sync::watch::Receiver<u64>,
     ) -> Self {
-        let (shelf, limits) = (Shelf(records), settings.records.clone());
-        let intake = Arc::new(Intake::new(shelf.clone(), limits.clone(), settings.max_agents));
-        Self { intake, views: Views { shelf, retention: limits.retention }, settings, agents }
+        let (table, limits) = (RecordTable(records), settings.records.clone());
+        let intake = Arc::new(Intake::new(table.clone(), limits.clone(), settings.max_agents));
+        Self { intake, views: Views { table, retention: limits.retention }, settings, agents }
     }
 }
 
@@ -82,7 +80,7 @@ impl Operations for Activity {
             LIST_DECISIONS => json!(self.views.decisions(request.params()?).await?),
             WATCH_HUB => {
                 let WatchHub { cursor } = request.params()?;
-                json!(watch::changes(&self.views.shelf, &self.agents, &cursor).await?)
+                json!(watch::changes(&self.views.table, &self.agents, &cursor).await?)
             }
             _ => return Err(Error::unsupported(&Request::Custom(request))),
         })

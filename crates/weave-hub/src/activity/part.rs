@@ -5,8 +5,7 @@ use weave_a2a::Timestamp;
 use weave_id::SpiffeId;
 
 use super::{batch::BatchId, record::Entry};
-
-pub(super) const MAX_BYTES: usize = 128 << 10;
+use crate::record_limits::MAX_PART_BYTES;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Part {
@@ -34,7 +33,7 @@ impl Part {
                 (None, _) => self.entries.push(entry.clone()),
             }
         }
-        self.fit(MAX_BYTES);
+        self.fit(MAX_PART_BYTES);
     }
 
     /// Gives up the oldest log lines, then permits, then the newest refusals and calls: so the tree keeps its

@@ -11,7 +11,7 @@ use super::{
     fair::in_turns,
     part::Part,
     record::is_trace_id,
-    shelf::{Kind, Shelf},
+    table::{Kind, RecordTable},
     tree,
 };
 
@@ -21,13 +21,13 @@ const AGENTS_IN_EDGES: usize = 2000;
 const AGENTS_IN_A_RUN: usize = 128;
 
 pub(super) struct Views {
-    pub(super) shelf: Shelf,
+    pub(super) table: RecordTable,
     pub(super) retention: Duration,
 }
 
 impl Views {
     pub(super) async fn edges(&self) -> Result<EdgeList, Error> {
-        let (accounts, mut truncated) = Account::latest(&self.shelf, AGENTS_IN_EDGES, |_| true).await?;
+        let (accounts, mut truncated) = Account::latest(&self.table, AGENTS_IN_EDGES, |_| true).await?;
         let (mut dropped, mut lists, mut bytes) = (Vec::new(), Vec::new(), 0);
         for Account { dropped: lost, edges, .. } in accounts {
             let live = edges.into_iter().rev().filter(|(_, seen)| self.is_kept(*seen));
@@ -72,7 +72,7 @@ impl Views {
         if !is_trace_id(trace_id) {
             return Err(Error::invalid_field("traceId", "must be 32 lower-case hex digits"));
         }
-        let mut parts: Vec<Part> = self.shelf.list(Kind::Part { trace_id }, AGENTS_IN_A_RUN + 1).await?;
+        let mut parts: Vec<Part> = self.table.list(Kind::Part { trace_id }, AGENTS_IN_A_RUN + 1).await?;
         let has_more = parts.len() > AGENTS_IN_A_RUN;
         parts.truncate(AGENTS_IN_A_RUN);
         let share = ANSWER_BYTES / parts.len().max(1);

@@ -12,7 +12,7 @@ use super::{
     HubChanges,
     account::keep_last,
     batch::Batch,
-    shelf::{Change, Kind, Shelf},
+    table::{Change, Kind, RecordTable},
 };
 
 /// Well under the idle timeouts of load balancers.
@@ -43,7 +43,11 @@ struct Instance {
 
 /// The agent's latest word stands until its requests expire, since they stay open while it is stopped. The word
 /// of any other instance stands only while that instance renews it.
-pub(super) async fn note_approvals(shelf: &Shelf, agent: &SpiffeId, batch: &Batch) -> Result<(), Error> {
+pub(super) async fn note_approvals(
+    table: &RecordTable,
+    agent: &SpiffeId,
+    batch: &Batch,
+) -> Result<(), Error> {
     let note = |waiting: Option<Waiting>| {
         let (now, id) = (Timestamp::now(), batch.id.instance);
         let mut instances = waiting.map(|waiting| waiting.instances).unwrap_or_default();
@@ -63,12 +67,12 @@ pub(super) async fn note_approvals(shelf: &Shelf, agent: &SpiffeId, batch: &Batc
             None => (Change::Delete, ()),
         })
     };
-    shelf.update(Kind::Approvals.of(agent), note).await.map(drop)
+    table.update(Kind::Approvals.of(agent), note).await.map(drop)
 }
 
 /// Waits for the hub to differ from `cursor`. An empty one differs at once.
 pub(super) async fn changes(
-    shelf: &Shelf,
+    table: &RecordTable,
     agents: &watch::Receiver<u64>,
     cursor: &str,
 ) -> Result<HubChanges, Error> {
@@ -78,13 +82,13 @@ pub(super) async fn changes(
         if !cursor.is_empty() {
             tokio::time::sleep(POLL).await;
         }
-        let mut waiting: Vec<Waiting> = shelf.list(Kind::Approvals, MAX_AGENTS + 1).await?;
+        let mut waiting: Vec<Waiting> = table.list(Kind::Approvals, MAX_AGENTS + 1).await?;
         let truncated = waiting.len() > MAX_AGENTS;
         waiting.truncate(MAX_AGENTS);
         let marks: Vec<_> = (waiting.iter())
             .flat_map(|one| one.instances.iter().map(|instance| json!([one.agent, instance.approvals])))
             .collect();
-        let pulse = shelf.pulse().await?;
+        let pulse = table.pulse().await?;
         let now = [agents.borrow().to_string(), pulse.to_string(), weave_tasks::fingerprint(&marks.into())];
         let mut before = cursor.split('.');
         let changed = now.each_ref().map(|part| before.next() != Some(part.as_str()));

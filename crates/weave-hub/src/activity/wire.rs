@@ -184,7 +184,6 @@ pub struct DecisionPage {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-#[doc(hidden)]
 pub struct HubChanges {
     /// Agents came, left, or changed in health or standing.
     pub agents: bool,

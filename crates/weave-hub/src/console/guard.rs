@@ -39,12 +39,12 @@ const ON_EVERY_RESPONSE: [(&str, &str); 7] = [
 ];
 
 /// Has no `Debug`, since it holds the token.
-pub(super) struct Guard {
+pub(super) struct Admission {
     address: SocketAddr,
     token: String,
 }
 
-impl Guard {
+impl Admission {
     pub(super) fn new(address: SocketAddr) -> io::Result<Self> {
         let mut secret = [0; 32];
         rand::fill(&mut secret).map_err(|_| io::Error::other("the system gives no random bytes"))?;
@@ -101,7 +101,7 @@ impl Guard {
 }
 
 /// Stands before every route. Only the page's own files, which hold no data, go without the token.
-pub(super) async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+pub(super) async fn admit(State(guard): State<Arc<Admission>>, request: Request, next: Next) -> Response {
     let mut response = if let Err(reason) = guard.check_place(&request) {
         Problem::new(StatusCode::FORBIDDEN, reason).into_response()
     } else if !super::assets::has(request.uri().path()) && !guard.has_token(&request) {

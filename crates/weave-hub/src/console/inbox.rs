@@ -6,7 +6,7 @@ use axum::{Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use weave_a2a::Timestamp;
-use weave_agent::{ApprovalAnswer, ApprovalRequest, Approvals, Decision, Ruling};
+use weave_agent::{ApprovalAnswer, ApprovalDecision, ApprovalRequest, Approvals, Decision};
 use weave_id::SpiffeId;
 
 use super::{
@@ -77,18 +77,19 @@ pub(super) async fn decide(
     Body(verdict): Body<Verdict>,
 ) -> Answer<ApprovalAnswer> {
     let Verdict { agent, id, digest, decision, feedback } = verdict;
-    let ruling = match decision {
-        Decision::Approved => Ruling::approve(id),
-        Decision::Rejected => Ruling::reject(id),
-        Decision::ChangesRequested => Ruling::request_changes(id, ""),
+    let approval_decision = match decision {
+        Decision::Approved => ApprovalDecision::approve(id),
+        Decision::Rejected => ApprovalDecision::reject(id),
+        Decision::ChangesRequested => ApprovalDecision::request_changes(id, ""),
         _ => {
             let problem = "decision must be approved, rejected or changes_requested";
             return Err(Problem::new(StatusCode::BAD_REQUEST, problem));
         }
     };
-    let ruling = if feedback.is_empty() { ruling } else { ruling.feedback(feedback) };
+    let approval_decision =
+        if feedback.is_empty() { approval_decision } else { approval_decision.feedback(feedback) };
     let approvals = approvals_of(&operator, &agent)?;
-    let answer = timeout(AGENT_TIMEOUT, approvals.decide(ruling.digest(digest))).await;
+    let answer = timeout(AGENT_TIMEOUT, approvals.decide(approval_decision.digest(digest))).await;
     Ok(Json(answer.map_err(|_| Problem::timed_out())??))
 }
 

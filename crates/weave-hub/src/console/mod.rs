@@ -2,7 +2,6 @@
 
 mod api;
 mod assets;
-mod connections;
 mod guard;
 mod inbox;
 mod problem;
@@ -10,13 +9,18 @@ mod problem;
 use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::middleware;
-use tokio::net::TcpListener;
+use futures::FutureExt;
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
 use tokio_util::sync::CancellationToken;
 use weave_agent::{CallError, Outbound};
+use weave_transport::{LocalLimits, LocalListener};
 
-use self::{api::Operator, guard::Guard};
+use self::{api::Operator, guard::Admission};
 use crate::HubClient;
 
+const LIMITS: LocalLimits =
+    LocalLimits { max_connections: 128, connection_lifetime: Some(Duration::from_secs(5 * 60)) };
 /// With the wait of a watch, still within the time that a request has.
 const HUB_TIMEOUT: Duration = Duration::from_secs(10);
 /// A page asks several things at once, which a hub may count as a burst.
@@ -27,8 +31,8 @@ const HUB_PATIENCE: Duration = Duration::from_secs(3);
 /// It has no rights of its own: it asks the hub and the agents as its [`Outbound`]'s identity, under their
 /// policies. Whoever knows its [`url`](Self::url) can do the same.
 pub struct Console {
-    listener: TcpListener,
-    guard: Arc<Guard>,
+    listener: LocalListener,
+    guard: Arc<Admission>,
     operator: Operator,
 }
 
@@ -57,8 +61,8 @@ impl Console {
         let hub = HubClient::new(&outbound, hub).map_err(ConsoleError::Hub)?;
         let hub = hub.with_timeout(HUB_TIMEOUT).with_patience(HUB_PATIENCE);
         let failed = |error| ConsoleError::Listen(address, error);
-        let listener = TcpListener::bind(address).await.map_err(failed)?;
-        let guard = listener.local_addr().and_then(Guard::new).map_err(failed)?;
+        let listener = LocalListener::bind(address).await.map_err(failed)?;
+        let guard = Admission::new(listener.local_addr().unwrap_or(address)).map_err(failed)?;
         Ok(Self { listener, guard: Arc::new(guard), operator: Operator { outbound, hub } })
     }
 
@@ -78,10 +82,13 @@ impl Console {
         let routes = api::routes(self.operator, drain.clone())
             .merge(assets::routes())
             .layer(middleware::from_fn_with_state(self.guard, guard::admit));
-        tokio::join!(connections::serve(self.listener, routes, drain.clone()), async {
-            stop.await;
-            drain.cancel();
+        let routes = TowerToHyperService::new(routes);
+        let server = self.listener.serve(LIMITS, move |request| {
+            routes.call(request).map(|answer| answer.unwrap_or_else(|never| match never {}))
         });
+        stop.await;
+        drain.cancel();
+        server.stop().await;
     }
 }
 

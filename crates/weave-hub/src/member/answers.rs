@@ -22,7 +22,7 @@ use weave_agent::{CallError, Discovery, FoundAgent, FoundCapability, HealthStatu
 
 use super::{
     replicas::AddressBook,
-    shelf::{Shelf, Stored},
+    state_file::{StateFile, Stored},
 };
 use crate::{HubClient, ListedAgent, Liveness, Query};
 
@@ -50,7 +50,7 @@ pub(super) struct Answers {
     hasher: RandomState,
     has_asked: AtomicBool,
     is_hub_failing: AtomicBool,
-    shelf: Mutex<Shelf>,
+    state_file: Mutex<StateFile>,
 }
 
 /// How much an asker needs a new answer.
@@ -89,9 +89,9 @@ impl Discovery for Searcher {
 }
 
 impl Answers {
-    pub(super) fn new(hub: HubClient, shelf: Shelf) -> Arc<Self> {
+    pub(super) fn new(hub: HubClient, state_file: StateFile) -> Arc<Self> {
         let saved: Vec<(Search, Agents)> =
-            shelf.read().map(|stored| stored.content).unwrap_or_else(|error| {
+            state_file.read().map(|stored| stored.content).unwrap_or_else(|error| {
                 tracing::warn!(%error, "starting without the hub's last answers");
                 Vec::new()
             });
@@ -107,7 +107,7 @@ impl Answers {
             hasher: RandomState::new(),
             has_asked: AtomicBool::new(false),
             is_hub_failing: AtomicBool::new(false),
-            shelf: Mutex::new(shelf),
+            state_file: Mutex::new(state_file),
         };
         saved.into_iter().rev().for_each(|(search, agents)| answers.keep(search, agents, None));
         Arc::new(answers)
@@ -201,7 +201,7 @@ impl Answers {
 
     /// The newest answers, for a process that starts while the hub is down.
     async fn save(&self) {
-        let shelf = self.shelf.lock().await;
+        let state_file = self.state_file.lock().await;
         let mut answers: Vec<_> = (self.kept.iter())
             .filter(|(search, answer)| !search.include_schemas && !answer.agents.is_empty())
             .collect();
@@ -212,7 +212,7 @@ impl Answers {
             Some((search, answer.agents))
         });
         let fitting: Vec<_> = fitting.collect();
-        if let Err(error) = shelf.write(Stored::new(fitting, None)).await {
+        if let Err(error) = state_file.write(Stored::new(fitting, None)).await {
             tracing::info!(%error, "the hub's answers will not outlast this process");
         }
     }

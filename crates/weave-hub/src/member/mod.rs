@@ -7,12 +7,14 @@ mod presence;
 mod replicas;
 mod resolver;
 mod settings;
-mod shelf;
 mod standing;
+mod state_file;
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use weave_agent::{CallError, Companions, Discovery, LiveStanding, Outbound, OutboundSettings, Roster};
+use weave_agent::{
+    BackgroundServices, CallError, Discovery, LiveStanding, Outbound, OutboundSettings, Roster,
+};
 use weave_authz::{Enforcer, Mode, Rule, Rules};
 use weave_id::{PeerPattern, SpiffeId};
 use weave_identity::Identity;
@@ -20,10 +22,10 @@ use weave_tasks::Records;
 use weave_transport::{ClientSettings, Directory, Resolver, Transport};
 
 use self::{
-    answers::Answers, in_order::InOrder, presence::Presence, resolver::HubResolver, shelf::Shelf,
-    standing::Follower,
+    answers::Answers, in_order::InOrder, presence::Presence, resolver::HubResolver, standing::Follower,
+    state_file::StateFile,
 };
-pub use self::{settings::MemberSettings, shelf::StoredError};
+pub use self::{settings::MemberSettings, state_file::StoredError};
 use crate::{
     HubClient,
     registry::wire::{DISCOVER, HEARTBEAT, LEAVE, REGISTER},
@@ -51,7 +53,6 @@ pub struct Member {
 
 impl Member {
     /// The operations on the hub that a listed agent's own policy must allow. An unlisted one needs the first.
-    #[doc(hidden)]
     pub const OPERATIONS: [&str; 4] = [DISCOVER, REGISTER, HEARTBEAT, LEAVE];
 
     /// A member that is `identity`, and whose requests to the hub pass `enforcer` with the names in `roster`.
@@ -74,7 +75,7 @@ impl Member {
             HubClient::new(&outbound, settings.hub.as_str()).map(|hub| hub.with_timeout(REQUEST_TIMEOUT))
         };
         let (hub, watcher) = (client(enforcer.clone())?, client(listening_only(roster.own_id(), enforcer))?);
-        let answers = Answers::new(hub.clone(), Shelf::new(&settings, answers::FILE));
+        let answers = Answers::new(hub.clone(), StateFile::new(&settings, answers::FILE));
         let standing = LiveStanding::awaiting(settings.hub.clone());
         Ok(Self { settings, hub, watcher, answers, standing, store: None })
     }
@@ -105,7 +106,7 @@ impl Member {
         Arc::new(answers::Searcher(self.answers.clone()))
     }
 
-    /// What operators have set in the hub. It is unknown, and calls are refused, until the companions have learnt it.
+    /// What operators have set in the hub. It is unknown, and calls are refused, until the background services have learnt it.
     pub fn standing(&self) -> LiveStanding {
         self.standing.clone()
     }
@@ -116,30 +117,28 @@ impl Member {
     }
 
     /// Asks the hub for the standing once, and keeps nothing.
-    #[doc(hidden)]
     pub async fn probe_standing(&self) -> Result<(), CallError> {
         self.watcher.watch_standing("").await.map(drop)
     }
 
     /// The IDs that were suspended when the hub was last heard, as stored.
-    #[doc(hidden)]
     pub fn stored_suspensions(&self) -> Result<Vec<SpiffeId>, StoredError> {
-        standing::stored_suspensions(&Shelf::new(&self.settings, standing::FILE))
+        standing::stored_suspensions(&StateFile::new(&self.settings, standing::FILE))
     }
 
     /// They follow standing and, unless the settings say otherwise, keep the agent listed.
-    pub fn companions(&self) -> Companions {
-        let companions = Companions::default().with(self.follower());
+    pub fn companions(&self) -> BackgroundServices {
+        let services = BackgroundServices::default().with(self.follower());
         if !self.settings.registers {
-            return companions;
+            return services;
         }
         let advertised = self.settings.advertised.clone();
-        companions.with(Presence { hub: self.hub.clone(), advertised, standing: self.standing() })
+        services.with(Presence { hub: self.hub.clone(), advertised, standing: self.standing() })
     }
 
     fn follower(&self) -> Follower {
-        let shelf = Shelf::new(&self.settings, standing::FILE);
-        Follower::new(self.watcher.clone(), shelf, self.store.clone(), self.standing())
+        let state_file = StateFile::new(&self.settings, standing::FILE);
+        Follower::new(self.watcher.clone(), state_file, self.store.clone(), self.standing())
     }
 }
 

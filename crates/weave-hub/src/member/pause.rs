@@ -2,24 +2,29 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use weave_agent::CallError;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// Jitter adds up to as much again, so that a fleet does not come back to a restarted hub all at once.
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_millis(1500))
+    .with_jitter()
+    .without_max_times();
 /// However long a hub asks us to wait.
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(30);
 
 /// Backs off between failures, and logs an outage once and not at each try.
 pub(super) struct Outage {
     work: &'static str,
-    next_pause: Duration,
+    pauses: ExponentialBackoff,
     logged: Option<std::mem::Discriminant<CallError>>,
 }
 
 impl Outage {
     /// `work` completes "cannot ...".
     pub(super) fn of(work: &'static str) -> Self {
-        Self { work, next_pause: FIRST_PAUSE, logged: None }
+        Self { work, pauses: PAUSES.build(), logged: None }
     }
 
     /// How long to wait before the next try.
@@ -32,14 +37,11 @@ impl Outage {
             CallError::RateLimited(refusal) => refusal.retry_after().unwrap_or_default(),
             _ => Duration::ZERO,
         };
-        // Jittered, so that a fleet does not come back to a restarted hub all at once.
-        let jittered = self.next_pause.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.next_pause = (self.next_pause * 2).min(LONGEST_PAUSE);
-        jittered.max(pause.min(LONGEST_ASKED_PAUSE))
+        self.pauses.next().unwrap_or_default().max(pause.min(LONGEST_ASKED_PAUSE))
     }
 
     pub(super) fn end(&mut self) {
-        self.next_pause = FIRST_PAUSE;
+        self.pauses = PAUSES.build();
         if self.logged.take().is_some() {
             tracing::info!("can {} again", self.work);
         }

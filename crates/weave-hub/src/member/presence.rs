@@ -5,7 +5,7 @@ use std::{env, net::SocketAddr, sync::Arc, time::Duration};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 use weave_a2a::{AgentCard, async_trait};
-use weave_agent::{AgentHandle, CallError, Companion, LiveStanding};
+use weave_agent::{AgentHandle, BackgroundService, CallError, LiveStanding};
 use weave_tasks::fingerprint;
 use weave_transport::Address;
 
@@ -31,7 +31,7 @@ struct Listing {
 }
 
 #[async_trait]
-impl Companion for Presence {
+impl BackgroundService for Presence {
     fn name(&self) -> &'static str {
         "the listing in the hub"
     }

@@ -7,14 +7,17 @@ use std::{collections::BTreeMap, error::Error, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 use weave_a2a::{Timestamp, async_trait};
-use weave_agent::{AgentHandle, Companion, LiveStanding};
+use weave_agent::{AgentHandle, BackgroundService, LiveStanding};
 use weave_id::SpiffeId;
-use weave_tasks::{Records, log::Written, records::Record};
+use weave_tasks::{
+    Records,
+    records::{Change, Record},
+};
 
 use super::{
     REQUEST_TIMEOUT,
     pause::Outage,
-    shelf::{Shelf, Stored, StoredError},
+    state_file::{StateFile, Stored, StoredError},
 };
 use crate::{HubClient, StandingUpdate, standing::MAX_SUBJECTS};
 
@@ -42,7 +45,7 @@ struct Entry {
 
 pub(super) struct Follower {
     hub: HubClient,
-    shelf: Shelf,
+    state_file: StateFile,
     store: Option<Arc<dyn Records>>,
     live: LiveStanding,
     table: Table,
@@ -53,7 +56,7 @@ pub(super) struct Follower {
 }
 
 #[async_trait]
-impl Companion for Follower {
+impl BackgroundService for Follower {
     fn name(&self) -> &'static str {
         "the watch on the hub's standing"
     }
@@ -61,7 +64,7 @@ impl Companion for Follower {
     /// An agent that cannot read what it heard, or could not remember it, does not start.
     async fn prepare(&mut self) -> Result<(), AnyError> {
         self.read_file()?;
-        self.shelf.write(self.stored()).await?;
+        self.state_file.write(self.stored()).await?;
         // The file may be ahead of the store.
         self.is_saved = false;
         self.read_store().await;
@@ -81,13 +84,13 @@ impl Companion for Follower {
 impl Follower {
     pub(super) fn new(
         hub: HubClient,
-        shelf: Shelf,
+        state_file: StateFile,
         store: Option<Arc<dyn Records>>,
         live: LiveStanding,
     ) -> Self {
         Self {
             hub,
-            shelf,
+            state_file,
             store,
             live,
             table: Table::new(),
@@ -97,7 +100,7 @@ impl Follower {
         }
     }
 
-    /// For a client, which has no companions. It can do without its file.
+    /// For a client, which has no background services. It can do without its file.
     pub(super) async fn spawn(mut self) -> LiveStanding {
         if let Err(error) = self.read_file() {
             tracing::warn!(%error, "starting without the standing that was last heard");
@@ -182,13 +185,13 @@ impl Follower {
 
     async fn save(&self) -> Result<(), AnyError> {
         let (file, store) =
-            tokio::join!(self.shelf.write(self.stored()), timeout(STORE_TIME, self.write_store()));
+            tokio::join!(self.state_file.write(self.stored()), timeout(STORE_TIME, self.write_store()));
         file?;
         store?
     }
 
     fn read_file(&mut self) -> Result<(), StoredError> {
-        let Stored { content, heard_at, .. } = self.shelf.read::<Table>()?;
+        let Stored { content, heard_at, .. } = self.state_file.read::<Table>()?;
         // Release 0.1.0 wrote no time, and wrote an empty table before it had heard anything.
         let heard_at = heard_at.or((!content.is_empty()).then(Timestamp::default));
         self.adopt(content, heard_at);
@@ -210,15 +213,11 @@ impl Follower {
     async fn write_store(&self) -> Result<(), AnyError> {
         let Some(store) = self.store.as_ref().filter(|_| self.heard_at.is_some()) else { return Ok(()) };
         let record = Record::new(serde_json::to_vec(&self.stored())?, None);
-        loop {
-            let old = store.get(RECORD).await?;
-            let theirs = old.as_deref().and_then(|bytes| Stored::<Table>::parse(bytes).ok()?.heard_at);
-            if theirs > self.heard_at
-                || store.swap(RECORD, old, Some(record.clone())).await? == Written::Saved
-            {
-                return Ok(());
-            }
-        }
+        let replace_older = |old: Option<&bytes::Bytes>| {
+            let theirs = old.and_then(|bytes| Stored::<Table>::parse(bytes).ok()?.heard_at);
+            Ok((if theirs > self.heard_at { Change::Keep } else { Change::Put(record.clone()) }, ()))
+        };
+        store.update(RECORD, replace_older).await
     }
 
     /// Whether `table` is newer than ours, and so replaces it.
@@ -242,7 +241,7 @@ impl Follower {
     }
 }
 
-pub(super) fn stored_suspensions(shelf: &Shelf) -> Result<Vec<SpiffeId>, StoredError> {
-    let table: Table = shelf.read()?.content;
+pub(super) fn stored_suspensions(state_file: &StateFile) -> Result<Vec<SpiffeId>, StoredError> {
+    let table: Table = state_file.read()?.content;
     Ok(table.into_iter().filter(|(_, entry)| entry.suspended).map(|(id, _)| id).collect())
 }

@@ -16,7 +16,6 @@ const PROFILES: &str = "hub/card/";
 const NEWS: &str = "hub/news/";
 /// A replica that misses the news learns the same from its next sweep.
 const NEWS_LIFETIME: Duration = Duration::from_secs(3);
-const MAX_ATTEMPTS: usize = 64;
 
 pub(super) struct Store(pub(super) Arc<dyn Records>);
 
@@ -64,7 +63,7 @@ impl Store {
         profile: &Profile,
         until: Timestamp,
     ) -> Result<(), StoreError> {
-        self.put(&stored::key(PROFILES, id), stored::encode(profile, Some(until))?).await
+        self.0.put(&stored::key(PROFILES, id), stored::encode(profile, Some(until))?).await
     }
 
     /// False unless the stored profile has that digest.
@@ -85,15 +84,6 @@ impl Store {
 
     pub(super) async fn put_news(&self, news: &News) -> Result<(), StoreError> {
         let record = stored::encode(news, Some(Timestamp::now().after(NEWS_LIFETIME)))?;
-        self.put(&stored::key(NEWS, &news.id), record).await
-    }
-
-    async fn put(&self, key: &str, record: Record) -> Result<(), StoreError> {
-        for _ in 0..MAX_ATTEMPTS {
-            if self.0.swap(key, self.0.get(key).await?, Some(record.clone())).await? == Written::Saved {
-                return Ok(());
-            }
-        }
-        Err(stored::contended())
+        self.0.put(&stored::key(NEWS, &news.id), record).await
     }
 }

@@ -396,7 +396,8 @@ async fn unreadable_standing_stops_the_start_and_unreadable_answers_do_not() {
     drop(worker.start("one").await);
     for (content, problem) in [("{", "EOF"), (r#"{"version": 2, "content": 0}"#, "format 2")] {
         fs::write(worker.directory.path().join("standing.json"), content).unwrap();
-        let Err(StartError::Companion(_, cause)) = worker.builder().capability(hang()).start().await else {
+        let Err(StartError::BackgroundService(_, cause)) = worker.builder().capability(hang()).start().await
+        else {
             panic!("it started")
         };
         assert!(

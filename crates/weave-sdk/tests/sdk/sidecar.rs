@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use weave::{
     DiagnosisStatus,
     a2a::{ErrorKind, Message, TaskState},
-    agent::{LocalListener, Proxy, RunningProxy},
+    agent::{LocalListener, LocalServer, Proxy, sidecar::SidecarAgent},
     prelude::*,
 };
 
@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// A plain A2A agent on loopback: a proxy to one of ours.
 struct Plain {
     url: String,
-    _running: (RunningAgent, RunningProxy),
+    _running: (RunningAgent, LocalServer),
 }
 
 impl Plain {

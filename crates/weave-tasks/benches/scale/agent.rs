@@ -8,7 +8,7 @@ use weave_a2a::{
     Artifact, Call, ContextId, Handler, Message, Request, Response, Task, TaskState, async_trait,
 };
 use weave_tasks::{
-    Caller, Engine, Executor, Limits, Origin, Outcome, Readmission, Run, RunError, SqliteStore,
+    Caller, Engine, Executor, Limits, Origin, Outcome, ResumeDecision, Run, RunError, SqliteStore,
 };
 
 use crate::Result;
@@ -95,8 +95,8 @@ impl Executor for Worker {
         }
     }
 
-    async fn readmit(&self, _: &str, _: &Origin) -> Readmission<Job> {
-        Readmission::Admitted(Job::AwaitApproval)
+    async fn readmit(&self, _: &str, _: &Origin) -> ResumeDecision<Job> {
+        ResumeDecision::Admitted(Job::AwaitApproval)
     }
 }
 

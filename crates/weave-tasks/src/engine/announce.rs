@@ -3,21 +3,20 @@
 use super::Engine;
 use crate::{
     Delivery, Executor, RunError,
-    hold::Hold,
+    leased::LeasedTask,
     log::{Announcement, Head},
 };
 
 impl<E: Executor> Engine<E> {
     /// Tries each announcement when it is due, for as long as the lease lasts.
-    pub(super) async fn announce_all(&self, hold: &Hold) -> Result<(), RunError> {
-        let mut watch = hold.watch();
+    pub(super) async fn announce_all(&self, leased: &LeasedTask) -> Result<(), RunError> {
+        let mut watch = leased.watch();
         loop {
             let head = watch.until(|head| head.next_announcement().is_some()).await?;
             let Some((id, announcement)) = head.next_announcement() else { continue };
             let pause = announcement.retry.next_try.remaining();
             if !pause.is_zero() {
-                let changed = tokio::time::timeout(pause, watch.until(|now| now.version > head.version));
-                changed.await.ok().transpose()?;
+                watch.change_within(&head, pause).await?;
                 continue;
             }
             let left = match self.0.executor.announce(&announcement.body).await {
@@ -33,7 +32,7 @@ impl<E: Executor> Engine<E> {
                     Some(Announcement { retry: announcement.retry.postponed(), ..announcement.clone() })
                 }
             };
-            watch.saw(hold.amend(|head| head.set_announcement(id, left.as_ref())).await?);
+            watch.saw(leased.amend(|head| head.set_announcement(id, left.as_ref())).await?);
         }
     }
 }

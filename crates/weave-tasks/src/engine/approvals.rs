@@ -8,8 +8,8 @@ use weave_a2a::{Error, ErrorKind, TaskId, TaskState, Timestamp};
 use super::Engine;
 use crate::{
     Executor, StoreError,
-    log::{Approval, Head, Standing, Write},
-    record::{Entry, Record},
+    log::entry::{Entry, Record},
+    log::{Approval, ApprovalState, Head, Write},
 };
 
 /// A request that can still be decided.
@@ -55,7 +55,7 @@ impl<E: Executor> Engine<E> {
     /// Closes a request with `decision` and wakes its task. Of several at once, one succeeds.
     pub async fn decide(&self, approval: &OpenApproval, decision: Value) -> Result<(), Error> {
         let (engine, approval) = (self.clone(), approval.clone());
-        let decided = Standing::Decided(Arc::new(decision));
+        let decided = ApprovalState::Decided(Arc::new(decision));
         self.to_completion(async move {
             loop {
                 let head = engine.0.tasks.head(&approval.owner, &approval.task).await?;
@@ -72,12 +72,11 @@ impl<E: Executor> Engine<E> {
 
 impl Head {
     /// The decision of each request that is closed, or `None` if it expired. A task that has ended has none.
-    #[doc(hidden)]
     pub fn closed_approvals(&self) -> impl Iterator<Item = Option<&Value>> {
         self.approvals.iter().filter_map(|approval| match &approval.standing {
-            Standing::Open(_) => None,
-            Standing::Decided(decision) => Some(Some(&**decision)),
-            Standing::Expired => Some(None),
+            ApprovalState::Open(_) => None,
+            ApprovalState::Decided(decision) => Some(Some(&**decision)),
+            ApprovalState::Expired => Some(None),
         })
     }
 
@@ -86,10 +85,14 @@ impl Head {
     }
 
     /// The write that closes a request, if it is open.
-    pub(crate) fn closing_approval(&self, id: &str, standing: Standing) -> Result<Option<Write>, StoreError> {
+    pub(crate) fn closing_approval(
+        &self,
+        id: &str,
+        standing: ApprovalState,
+    ) -> Result<Option<Write>, StoreError> {
         let mut closed = self.clone();
         match closed.approvals.iter_mut().find(|approval| approval.id == id) {
-            Some(approval) if matches!(approval.standing, Standing::Open(_)) => {
+            Some(approval) if matches!(approval.standing, ApprovalState::Open(_)) => {
                 approval.standing = standing.clone()
             }
             _ => return Ok(None),
@@ -104,7 +107,7 @@ impl Head {
 
     fn open_approvals(&self) -> impl Iterator<Item = OpenApproval> {
         self.approvals.iter().filter_map(|approval| match &approval.standing {
-            Standing::Open(request) if Timestamp::now() < approval.expires_at => Some(OpenApproval {
+            ApprovalState::Open(request) if Timestamp::now() < approval.expires_at => Some(OpenApproval {
                 id: approval.id.clone(),
                 task: self.id.clone(),
                 owner: self.owner.clone(),

@@ -4,12 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
-use weave_a2a::{Error, Message, TaskState};
+use weave_a2a::{Error, TaskState};
 
-use super::{Engine, in_step, slots::Slot};
+use super::{Engine, slots::Slot, supervise::Execution};
 use crate::{
     Executor, RunError, StoreError,
-    hold::{Hold, Watch},
+    leased::{LeasedTask, Watch},
     log::{Head, Lease, Write},
     signals::Listener,
 };
@@ -17,13 +17,11 @@ use crate::{
 /// It must leave time for the last write of a stop.
 const LAST_CANCELS: Duration = Duration::from_secs(2);
 
-/// A task's first run, whose caller is at hand.
-pub(super) type Start<E> = Box<(<E as Executor>::Caller, Message)>;
-
 impl<E: Executor> Engine<E> {
     /// Saves a write from outside the lease. If that makes work and nobody holds the task, this engine takes it.
     pub(super) async fn commit(&self, write: Write) -> Result<Option<Head>, Error> {
-        let is_due = write.head.lease.is_none() && (write.head.is_runnable() || write.head.has_errands());
+        let is_due =
+            write.head.lease.is_none() && (write.head.is_runnable() || write.head.has_pending_deliveries());
         match is_due.then(|| self.spare_slot(&write.head)).flatten() {
             Some(slot) => self.commit_with_lease(write, slot, &mut None).await,
             None => Ok(self.0.tasks.commit(write).await?),
@@ -35,11 +33,10 @@ impl<E: Executor> Engine<E> {
         &self,
         mut write: Write,
         slot: Slot,
-        start: &mut Option<Start<E>>,
+        start: &mut Option<Execution>,
     ) -> Result<Option<Head>, Error> {
         self.0.registered.cancelled().await;
-        let lease = Lease { runner: self.0.runner.clone(), epoch: write.head.version };
-        write.head.lease = Some(lease.clone());
+        self.lease(&mut write);
         let (listener, attempted) = (self.0.tasks.signals.listen(&write.head.id), write.head.clone());
         let before = write.before;
         let saved = self.0.tasks.commit(write).await;
@@ -57,7 +54,11 @@ impl<E: Executor> Engine<E> {
         Ok(saved?)
     }
 
-    fn pin(&self, head: &Head) -> Option<TaskTrackerToken> {
+    pub(super) fn lease(&self, write: &mut Write) {
+        write.head.lease = Some(Lease { runner: self.0.runner.clone(), epoch: write.head.version });
+    }
+
+    pub(super) fn pin(&self, head: &Head) -> Option<TaskTrackerToken> {
         (head.is_runnable() && !self.can_hand_over(head)).then(|| self.0.pinned.token())
     }
 
@@ -66,15 +67,15 @@ impl<E: Executor> Engine<E> {
     }
 
     /// A write whose answer was lost may be saved all the same. Its lease would then be ours, with nobody at work.
-    fn settle_doubt(&self, attempted: Head, before: Option<TaskState>, slot: Slot, start: Option<Start<E>>) {
+    fn settle_doubt(&self, attempted: Head, before: Option<TaskState>, slot: Slot, start: Option<Execution>) {
         let engine = self.clone();
         self.0.tasks.work.spawn(async move {
             let barrier = attempted.barrier();
-            let hold = Hold::new(engine.0.tasks.clone(), attempted);
+            let leased = LeasedTask::new(engine.0.tasks.clone(), attempted);
             engine.0.tasks.halted.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await;
-            hold.patiently(|| async { Ok(hold.tasks.log.write(barrier.clone()).await?) }).await.ok();
-            let listener = engine.0.tasks.signals.listen(&hold.id);
-            if let Ok(head) = hold.watch().current().await {
+            leased.patiently(|| async { Ok(leased.tasks.log.write(barrier.clone()).await?) }).await.ok();
+            let listener = engine.0.tasks.signals.listen(&leased.id);
+            if let Ok(head) = leased.watch().current().await {
                 engine.0.tasks.tell_watcher(&barrier.head, before);
                 let span = engine.0.executor.span(&head);
                 engine.attend(head, listener, slot, start).instrument(span).await;
@@ -87,19 +88,22 @@ impl<E: Executor> Engine<E> {
         head: Head,
         listener: Listener,
         slot: Slot,
-        start: Option<Start<E>>,
+        start: Option<Execution>,
     ) -> impl Future<Output = ()> {
         // Before the first poll, so that a task counts as soon as its caller has heard of it.
         let pin = self.pin(&head);
         async move {
             let _slot = slot;
-            in_step().await;
-            let hold = Arc::new(Hold::new(self.0.tasks.clone(), head.clone()));
-            let webhooks = hold.watch_from(self.0.tasks.signals.listen(&head.id), head.clone());
+            let leased = match &start {
+                Some(start) => start.run.leased().clone(),
+                None => Arc::new(LeasedTask::new(self.0.tasks.clone(), head.clone())),
+            };
+            leased.note_saved(true);
+            let webhooks = leased.watch_from(self.0.tasks.signals.listen(&head.id), head.clone());
             let outcome = tokio::select! {
                 biased;
-                outcome = self.work(&hold, hold.watch_from(listener, head), start, pin) => outcome,
-                outcome = self.deliver_all(&hold, webhooks) => outcome,
+                outcome = self.work(&leased, leased.watch_from(listener, head), start, pin) => outcome,
+                outcome = self.deliver_all(&leased, webhooks) => outcome,
             };
             if let Err(error @ RunError::Store(_)) = &outcome {
                 tracing::error!(error = error as &dyn std::error::Error, "the task is left as last saved");
@@ -109,9 +113,9 @@ impl<E: Executor> Engine<E> {
 
     async fn work(
         &self,
-        hold: &Arc<Hold>,
+        leased: &Arc<LeasedTask>,
         mut watch: Watch<'_>,
-        mut start: Option<Start<E>>,
+        mut start: Option<Execution>,
         mut pin: Option<TaskTrackerToken>,
     ) -> Result<(), RunError> {
         let handing_over = &self.0.handing_over;
@@ -121,28 +125,28 @@ impl<E: Executor> Engine<E> {
             let is_leaving = handing_over.is_cancelled();
             let after = if head.is_runnable() && !(is_leaving && self.can_hand_over(&head)) {
                 let _pin = pin.or_else(|| self.pin(&head));
-                self.run(hold, &mut watch, head, start.take()).await?
-            } else if is_leaving || !head.has_errands() {
+                self.run(leased, &mut watch, head, start.take()).await?
+            } else if is_leaving || !head.has_pending_deliveries() {
                 if is_leaving && head.has_due_cancel() {
                     // There may be no next process, or it may not have our store.
-                    let last_try = Box::pin(self.try_due_cancels(hold, &head));
+                    let last_try = Box::pin(self.try_due_cancels(leased, &head));
                     tokio::time::timeout(LAST_CANCELS, last_try).await.ok();
                 }
                 let release = |now: &Head| {
                     let mut write = now.appending([])?;
                     write.head.lease = None;
-                    Ok(Some(write).filter(|_| is_leaving || !(now.is_runnable() || now.has_errands())))
+                    Ok(Some(write)
+                        .filter(|_| is_leaving || !(now.is_runnable() || now.has_pending_deliveries())))
                 };
-                hold.write(release).await?
+                leased.write(release).await?
             } else if head.has_due_cancel() {
-                let trying = Box::pin(self.try_due_cancels(hold, &head));
+                let trying = Box::pin(self.try_due_cancels(leased, &head));
                 let Some(after) = handing_over.run_until_cancelled(trying).await else { continue };
                 after?
             } else {
                 let next = head.parked_until.into_iter().chain(head.next_cancel()).min();
                 let timer = next.map_or(Duration::MAX, |moment| moment.remaining());
-                let changed = tokio::time::timeout(timer, watch.until(|now| now.version > head.version));
-                handing_over.run_until_cancelled(changed).await;
+                handing_over.run_until_cancelled(watch.change_within(&head, timer)).await;
                 continue;
             };
             if after.lease.is_none() {

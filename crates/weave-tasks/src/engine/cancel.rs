@@ -4,11 +4,10 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::time::timeout;
 use weave_a2a::{Error, ErrorKind, Timestamp};
 
 use super::{Engine, Origin};
-use crate::{Child, Executor, RunError, child::Cancel, hold::Hold, log::Head};
+use crate::{Child, Executor, RunError, leased::LeasedTask, log::Cancel, log::Head};
 
 /// For a child with no deadline. No approval request lasts longer.
 const LONGEST_EFFORT: Duration = Duration::from_secs(366 * 24 * 60 * 60);
@@ -24,38 +23,39 @@ const MAX_MISSES: u8 = 7;
 
 impl<E: Executor> Engine<E> {
     /// Runs for as long as the lease lasts.
-    pub(super) async fn cancel_children(&self, hold: &Hold) -> Result<(), RunError> {
-        let mut watch = hold.watch();
+    pub(super) async fn cancel_children(&self, leased: &LeasedTask) -> Result<(), RunError> {
+        let mut watch = leased.watch();
         loop {
             let head = watch.current().await?;
             if head.has_due_cancel() {
-                watch.saw(self.try_due_cancels(hold, &head).await?);
+                watch.saw(self.try_due_cancels(leased, &head).await?);
             } else {
                 let pause = head.next_cancel().map_or(Duration::MAX, Timestamp::remaining);
-                timeout(pause, watch.until(|now| now.version > head.version)).await.ok().transpose()?;
+                watch.change_within(&head, pause).await?;
             }
         }
     }
 
     /// Tries each once, and gives the head that records the outcomes.
-    pub(super) async fn try_due_cancels(&self, hold: &Hold, head: &Head) -> Result<Head, RunError> {
-        let origin = hold.patiently(|| self.origin(&hold.owner, &hold.id)).await?;
+    pub(super) async fn try_due_cancels(&self, leased: &LeasedTask, head: &Head) -> Result<Head, RunError> {
+        let origin = leased.patiently(|| self.origin(&leased.owner, &leased.id)).await?;
         let now = Timestamp::now();
         let tries = head.children.iter().filter_map(|child| {
             let cancel = head.cancel_of(child).filter(|cancel| cancel.next_try <= now)?;
             Some(self.try_cancel(head, &origin, child, cancel))
         });
         let tried = join_all(tries).await;
-        hold.amend(|head| {
-            head.children.retain_mut(|child| {
-                // One that has been named meanwhile is tried again, by its name.
-                let outcome = tried.iter().find(|(tried, _)| tried.is(child) && tried.task == child.task);
-                let Some((_, again)) = outcome else { return true };
-                child.cancel = *again;
-                again.is_some()
-            });
-        })
-        .await
+        leased
+            .amend(|head| {
+                head.children.retain_mut(|child| {
+                    // One that has been named meanwhile is tried again, by its name.
+                    let outcome = tried.iter().find(|(tried, _)| tried.is(child) && tried.task == child.task);
+                    let Some((_, again)) = outcome else { return true };
+                    child.cancel = *again;
+                    again.is_some()
+                });
+            })
+            .await
     }
 
     /// Gives the next try, if one is needed.

@@ -9,7 +9,7 @@ use weave_a2a::Update;
 use super::{Engine, Origin};
 use crate::{
     Delivery, Executor, Notification, RunError,
-    hold::{Hold, Watch},
+    leased::{LeasedTask, Watch},
     log::{Head, Retry, Webhook},
 };
 
@@ -18,13 +18,17 @@ const LONGEST_EFFORT: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl<E: Executor> Engine<E> {
     /// Serves the task's webhooks, those to come too, for as long as the lease lasts.
-    pub(super) async fn deliver_all(&self, hold: &Hold, mut watch: Watch<'_>) -> Result<(), RunError> {
+    pub(super) async fn deliver_all(
+        &self,
+        leased: &LeasedTask,
+        mut watch: Watch<'_>,
+    ) -> Result<(), RunError> {
         // Most tasks never get one, and should not carry the room for serving it.
         watch.until(|head| !head.webhooks.is_empty() || head.next_announcement().is_some()).await?;
-        Box::pin(try_join(self.deliver_each(hold, watch), self.announce_all(hold))).await.map(drop)
+        Box::pin(try_join(self.deliver_each(leased, watch), self.announce_all(leased))).await.map(drop)
     }
 
-    async fn deliver_each(&self, hold: &Hold, mut watch: Watch<'_>) -> Result<(), RunError> {
+    async fn deliver_each(&self, leased: &LeasedTask, mut watch: Watch<'_>) -> Result<(), RunError> {
         let (mut served, mut deliveries) = (HashSet::new(), FuturesUnordered::new());
         loop {
             let has_new =
@@ -33,25 +37,25 @@ impl<E: Executor> Engine<E> {
                 head = watch.until(has_new) => {
                     for id in head?.webhooks.iter().map(|webhook| webhook.config.id.clone()) {
                         if served.insert(id.clone()) {
-                            deliveries.push(async move { self.deliver(hold, &id).await.map(|()| id) }.boxed());
+                            deliveries.push(async move { self.deliver(leased, &id).await.map(|()| id) }.boxed());
                         }
                     }
                 }
                 Some(deleted) = deliveries.next() => {
                     served.remove(&deleted?);
-                    watch = hold.watch();
+                    watch = leased.watch();
                 }
             }
         }
     }
 
     /// Returns when the config is deleted.
-    async fn deliver(&self, hold: &Hold, id: &str) -> Result<(), RunError> {
-        let origin = hold.patiently(|| self.origin(&hold.owner, &hold.id)).await?;
-        let mut watch = hold.watch();
+    async fn deliver(&self, leased: &LeasedTask, id: &str) -> Result<(), RunError> {
+        let origin = leased.patiently(|| self.origin(&leased.owner, &leased.id)).await?;
+        let mut watch = leased.watch();
         let head = watch.current().await?;
         // The 0.3 form is the whole task, so this follows along from the start.
-        let (mut folded, mut cursor) = (head.blank_task(), hold.tasks.cursor(head, 0));
+        let (mut folded, mut cursor) = (head.blank_task(), leased.tasks.cursor(head, 0));
         loop {
             let head = watch
                 .until(|head| head.webhook(id).is_none_or(|webhook| webhook.position < head.length))
@@ -60,7 +64,7 @@ impl<E: Executor> Engine<E> {
             let entry = match cursor.next().await {
                 Ok(entry) => entry,
                 Err(error) => {
-                    hold.pause(error).await?;
+                    leased.pause(error).await?;
                     continue;
                 }
             };
@@ -77,16 +81,16 @@ impl<E: Executor> Engine<E> {
 
             let mut position = cursor.position;
             if let Some((media_type, body)) = &body
-                && !self.post(hold, id, &origin, media_type, body.to_string().into()).await?
+                && !self.post(leased, id, &origin, media_type, body.to_string().into()).await?
             {
                 // A dead webhook would spend a day on each event of its backlog; only the latest is still tried.
-                position = position.max(hold.watch().current().await?.latest_event);
+                position = position.max(leased.watch().current().await?.latest_event);
             }
             if position > webhook.position && (body.is_some() || position >= head.length) {
                 let advance = |webhook: &mut Webhook| {
                     (webhook.position, webhook.retry) = (webhook.position.max(position), None);
                 };
-                watch.saw(hold.amend(|head| head.change_webhook(id, advance)).await?);
+                watch.saw(leased.amend(|head| head.change_webhook(id, advance)).await?);
             }
         }
     }
@@ -94,7 +98,7 @@ impl<E: Executor> Engine<E> {
     /// False if every try failed.
     async fn post(
         &self,
-        hold: &Hold,
+        leased: &LeasedTask,
         id: &str,
         origin: &Origin,
         media_type: &'static str,
@@ -102,14 +106,13 @@ impl<E: Executor> Engine<E> {
     ) -> Result<bool, RunError> {
         loop {
             // Read for each try, so that a deleted config gets nothing more and a mended one takes effect.
-            let mut watch = hold.watch();
+            let mut watch = leased.watch();
             let head = watch.current().await?;
             let (Some(webhook), Ok(webhooks)) = (head.webhook(id), self.webhooks()) else { return Ok(true) };
             let retry = webhook.retry.unwrap_or_else(Retry::now);
             let pause = retry.next_try.remaining();
             if !pause.is_zero() {
-                let changed = tokio::time::timeout(pause, watch.until(|now| now.version > head.version));
-                changed.await.ok().transpose()?;
+                watch.change_within(&head, pause).await?;
                 continue;
             }
             let notification = Notification {
@@ -123,7 +126,7 @@ impl<E: Executor> Engine<E> {
                 Delivery::Done => return Ok(true),
                 Delivery::Failed(_) if retry.age() < LONGEST_EFFORT => {
                     let postpone = |webhook: &mut Webhook| webhook.retry = Some(retry.postponed());
-                    hold.amend(|head| head.change_webhook(id, postpone)).await?;
+                    leased.amend(|head| head.change_webhook(id, postpone)).await?;
                 }
                 Delivery::Failed(reason) => {
                     tracing::warn!(reason, "a push notification was given up");

@@ -9,21 +9,20 @@ mod send;
 mod slots;
 mod stream;
 mod supervise;
+mod unsaved;
 mod upkeep;
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, task::Poll, time::Duration};
 
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use weave_a2a::{
-    Call, Error, ErrorKind, Handler, Message, Request, Response, Task, TaskId, TaskState, async_trait,
-};
+use weave_a2a::{Call, Error, ErrorKind, Handler, Request, Response, Task, TaskId, TaskState, async_trait};
 
 pub use self::approvals::OpenApproval;
 use self::slots::Slots;
 use crate::{
-    Caller, Executor, Limits, TaskLog,
-    record::{Entry, Record},
+    Caller, Executor, Limits, Origin, TaskLog,
+    log::entry::{Entry, Record},
     signals::Signals,
     tasks::Tasks,
 };
@@ -56,20 +55,6 @@ struct Shared<E> {
     cancels_free_from: parking_lot::Mutex<weave_a2a::Timestamp>,
 }
 
-/// How a task began.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Origin {
-    /// The task.
-    pub task: TaskId,
-    /// The [`Caller::action`] that it was started under.
-    pub action: Arc<str>,
-    /// Its first message.
-    pub message: Message,
-    /// Its caller's [`Caller::memo`].
-    pub memo: serde_json::Value,
-}
-
 impl<E: Executor> Engine<E> {
     /// An engine that takes work at once, what the log holds too, and runs until it is drained or halted.
     /// It needs a Tokio runtime.
@@ -92,6 +77,7 @@ impl<E: Executor> Engine<E> {
                 halted,
                 work: TaskTracker::new(),
                 condition: Default::default(),
+                is_store_failing: Default::default(),
                 doubted: Default::default(),
                 delay: Default::default(),
                 usage: Default::default(),
@@ -115,7 +101,6 @@ impl<E: Executor> Engine<E> {
     }
 
     /// The task that took a message under one of `owner`'s idempotency keys.
-    #[doc(hidden)]
     pub async fn task_of_key(&self, owner: &str, key: &str) -> Result<Option<TaskId>, Error> {
         Ok(self.0.tasks.log.claim(owner, key).await?.map(|claim| claim.task))
     }
@@ -126,7 +111,6 @@ impl<E: Executor> Engine<E> {
     }
 
     /// About how long a new write would wait, if others are waiting now.
-    #[doc(hidden)]
     pub fn store_delay(&self) -> Duration {
         self.0.tasks.delay.current()
     }
@@ -140,7 +124,6 @@ impl<E: Executor> Engine<E> {
     ///
     /// Until [`drain`](Self::drain) new tasks are still taken, since those that run may need them. Nothing
     /// parked wakes any more, and a task that is not durable fails if it waits.
-    #[doc(hidden)]
     pub async fn settle(&self) -> bool {
         let pinned = &self.0.pinned;
         self.0.tasks.draining.cancel();
@@ -198,7 +181,12 @@ impl<E: Executor> Engine<E> {
         &self,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Result<T, Error> {
-        self.0.tasks.work.spawn(work).await.map_err(Error::internal)?
+        // Work that need not wait is done here, which saves a trip through the scheduler.
+        let (mut work, _tracked) = (Box::pin(work), self.0.tasks.work.token());
+        match futures::poll!(&mut work) {
+            Poll::Ready(done) => done,
+            Poll::Pending => self.0.tasks.work.spawn(work).await.map_err(Error::internal)?,
+        }
     }
 }
 
@@ -238,12 +226,6 @@ impl<E: Executor> Handler<E::Caller> for Engine<E> {
     }
 }
 
-impl std::fmt::Debug for Origin {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Origin").field("action", &self.action).finish_non_exhaustive()
-    }
-}
-
 impl<E> Clone for Engine<E> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
@@ -254,10 +236,4 @@ impl<E> std::fmt::Debug for Engine<E> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Engine").field("limits", &self.0.tasks.limits).finish_non_exhaustive()
     }
-}
-
-/// Lets the other calls of a busy worker catch up between two stages. A call's whole path does not fit in the
-/// processor's instruction cache, and one stage does, so calls that pass it together cost about a quarter less.
-async fn in_step() {
-    tokio::task::yield_now().await;
 }

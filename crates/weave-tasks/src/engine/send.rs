@@ -1,19 +1,27 @@
 //! Taking a message: a new task, a further turn of one, or a repeat of either.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use futures::{FutureExt, StreamExt};
-use serde_json::{Value, json};
+use serde_json::{json, value::RawValue};
 use weave_a2a::{
     Call, ContextId, Error, ErrorKind, Event, EventStream, Message, Reply, SendMessage, Task, TaskId,
     TaskState, TaskStatus, Update,
 };
 
-use super::{Engine, attend::Start, in_step, stream};
+use super::{
+    Engine, stream,
+    unsaved::{Began, after_running},
+};
 use crate::{
-    Caller, Executor, Renewal,
+    Caller, Child, Executor, Renewal,
+    leased::LeasedTask,
+    log::entry::{Entry, Record},
     log::{Claim, Head, Webhook, Write},
-    record::{Entry, Record},
+    run::Journal,
     tasks::Cursor,
 };
 
@@ -24,8 +32,23 @@ const LENGTH_WHEN_SUBMITTED: u64 = 2;
 struct Accepted {
     head: Head,
     length: u64,
-    /// For a blocking send that made the task: the task as `head` has it, and a cursor from there.
-    fresh: Option<Box<(Task, Cursor)>>,
+    /// For a send that made the task and wants it as its reply.
+    fresh: Option<Box<Fresh>>,
+}
+
+/// A new task as it was first saved, which spares its reply a read.
+struct Fresh {
+    task: Task,
+    /// From there on, unless the task has ended.
+    cursor: Option<Cursor>,
+}
+
+/// What a send is to be answered with.
+#[derive(Clone, Copy, PartialEq)]
+enum Answer {
+    Stream,
+    TaskAsItStarts,
+    TaskOnceSettled,
 }
 
 /// What is saved in one write with a message.
@@ -33,7 +56,7 @@ struct Extras {
     key: Option<Key>,
     webhook: Option<Webhook>,
     renewal: Option<Renewal>,
-    follow_up_memo: Value,
+    follow_up_memo: Option<Box<RawValue>>,
 }
 
 struct Key {
@@ -48,18 +71,18 @@ impl<E: Executor> Engine<E> {
         }
         let (history_length, blocks) =
             (send.configuration.history_length, !send.configuration.return_immediately);
-        let Accepted { head, fresh, .. } = self.accept(call, send, true).await?;
-        let (mut task, mut cursor) = match fresh {
+        let answer = if blocks { Answer::TaskOnceSettled } else { Answer::TaskAsItStarts };
+        let Accepted { head, fresh, .. } = self.accept(call, send, answer).await?;
+        let Fresh { mut task, mut cursor } = match fresh {
             Some(fresh) => *fresh,
             None => {
                 let (length, mut cursor) = (head.length, self.0.tasks.cursor(head, 0));
-                (cursor.snapshot(length).await?.0, cursor)
+                Fresh { task: cursor.snapshot(length).await?.0, cursor: Some(cursor) }
             }
         };
-        while blocks && !task.status.state.is_settled() {
+        while let Some(cursor) = cursor.as_mut().filter(|_| blocks && !task.status.state.is_settled()) {
             task.extend(cursor.follow().await?.into_update(&cursor.head));
         }
-        in_step().await;
         Ok(Reply::Task(task.with_history_length(history_length)))
     }
 
@@ -72,7 +95,7 @@ impl<E: Executor> Engine<E> {
             return Ok(futures::stream::iter([Ok(Event::new(None, Update::Message(reply)))]).boxed());
         }
         let history_length = send.configuration.history_length;
-        let Accepted { head, length, .. } = self.accept(call, send, false).await?;
+        let Accepted { head, length, .. } = self.accept(call, send, Answer::Stream).await?;
         stream::after_send(&self.0.tasks, head, length, history_length).await
     }
 
@@ -90,70 +113,72 @@ impl<E: Executor> Engine<E> {
         &self,
         call: Call<E::Caller>,
         mut send: SendMessage,
-        wants_task: bool,
+        answer: Answer,
     ) -> Result<Accepted, Error> {
         let webhook = send.configuration.task_push_notification_config.take();
         let webhook = webhook.map(|config| self.webhook(config, call.is_v0_3)).transpose()?;
         let key = call.idempotency_key.map(|key| Key { key, digest: digest(&send) });
-        let extras = Extras {
-            key,
-            webhook,
-            renewal: call.caller.renewal(),
-            follow_up_memo: call.caller.follow_up_memo(),
-        };
-        let (engine, start) = (self.clone(), Box::new((call.caller, send.message)));
-        let accepting = match start.1.task_id.clone() {
+        let (engine, caller, message) = (self.clone(), call.caller, send.message);
+        let extras =
+            Extras { key, webhook, renewal: caller.renewal(), follow_up_memo: caller.follow_up_memo() };
+        let accepting = match message.task_id.clone() {
             Some(task) => {
-                async move { engine.continue_task(start.0.owner(), &task, &start.1, &extras).await }.boxed()
+                async move { engine.continue_task(caller.owner(), &task, &message, &extras).await }.boxed()
             }
-            None => async move { engine.create_task(start, &extras, wants_task).await }.boxed(),
+            None => async move { engine.create_task(caller, message, &extras, answer).await }.boxed(),
         };
         self.to_completion(accepting).await
     }
 
     async fn create_task(
         &self,
-        mut start: Start<E>,
+        caller: E::Caller,
+        message: Message,
         extras: &Extras,
-        wants_task: bool,
+        answer: Answer,
     ) -> Result<Accepted, Error> {
-        in_step().await;
-        let (caller, message) = &mut *start;
-        let context = message.context_id.clone().unwrap_or_else(ContextId::generate);
-        let mut head = Head::new(caller.owner(), context.clone(), caller.action());
-        head.is_durable = caller.is_durable();
-        head.label = caller.label().map(Into::into);
-        head.deadline = caller.time_limit().map(|limit| head.status_time.after(limit));
-        (message.task_id, message.context_id) = (Some(head.id.clone()), Some(context));
-        let (memo, message) = (caller.memo(), message.clone());
-        let [submitted, working] =
-            [TaskState::Submitted, TaskState::Working].map(|state| TaskStatus::new(state, None));
-        let write = head.appending([
-            Entry { memo, ..Record::Message(message.clone()).into() },
-            Record::Status(submitted).into(),
-            Record::Status(working.clone()).into(),
-        ])?;
-        let mut start = Some(start);
-        loop {
-            if let Some(repeat) = self.repeat(&head.owner, extras).await? {
+        let (write, mut task) = first_write(&caller, message)?;
+        let mut write = self.with_extras(write, extras, LENGTH_WHEN_SUBMITTED)?;
+        self.lease(&mut write);
+        // If a send with a key ran before it was saved, its repeat could run as well.
+        let may_run_unsaved = answer == Answer::TaskOnceSettled
+            && extras.key.is_none()
+            && !caller.must_save_first()
+            && self.may_run_unsaved(&write.head);
+
+        let leased = Arc::new(LeasedTask::unsaved(self.0.tasks.clone(), write.head.clone()));
+        let message = task.history[0].clone();
+        let mut start = Some(self.execution(&leased, &write.head, caller, message, Journal::default()));
+        let (head, cursor) = loop {
+            if let Some(repeat) = self.repeat(&leased.owner, extras).await? {
                 return Ok(repeat);
             }
             if self.0.closed.is_cancelled() {
                 return Err(Error::new(ErrorKind::Unavailable, "the agent is stopping; try again"));
             }
-            self.0.tasks.check_quota(&head.owner).await?;
-            let slot = self.0.slots.take(&head.owner)?;
-            let write = self.with_extras(write.clone(), extras, LENGTH_WHEN_SUBMITTED)?;
-            let cursor = wants_task.then(|| self.0.tasks.cursor_after(write.head.clone()));
-            if let Some(head) = self.commit_with_lease(write, slot, &mut start).await? {
-                let fresh = cursor.map(|cursor| {
-                    let mut task = Task::new(head.id.clone(), head.context.clone(), working);
-                    task.history.push(message);
-                    Box::new((task, cursor))
-                });
-                return Ok(Accepted { head, length: LENGTH_WHEN_SUBMITTED, fresh });
+            self.0.tasks.check_quota(&leased.owner).await?;
+            let slot = self.0.slots.take(&leased.owner)?;
+            if let Some(execution) = start.take_if(|_| may_run_unsaved) {
+                match self.run_unsaved(execution, &write.head).await {
+                    Began::Running(execution) => start = Some(execution),
+                    Began::Ended(outcome) => {
+                        break (
+                            self.save_ended(write, outcome, slot, &mut task).await.map_err(after_running)?,
+                            None,
+                        );
+                    }
+                }
             }
-        }
+            let cursor = (answer != Answer::Stream).then(|| self.0.tasks.cursor_after(write.head.clone()));
+            let saved = Box::pin(self.commit_with_lease(write.clone(), slot, &mut start)).await;
+            if let Some(head) =
+                saved.map_err(|error| if may_run_unsaved { after_running(error) } else { error })?
+            {
+                break (head, cursor);
+            }
+        };
+        let fresh = (answer != Answer::Stream).then(|| Box::new(Fresh { task, cursor }));
+        Ok(Accepted { head, length: LENGTH_WHEN_SUBMITTED, fresh })
     }
 
     async fn continue_task(
@@ -217,6 +242,27 @@ impl<E: Executor> Engine<E> {
             fresh: None,
         }))
     }
+}
+
+/// The write that makes a task, and the task as that leaves it.
+fn first_write(caller: &impl Caller, mut message: Message) -> Result<(Write, Task), Error> {
+    let context = message.context_id.take().unwrap_or_else(ContextId::generate);
+    let mut write = Head::new(caller.owner(), context, caller.action()).into_write();
+    let head = &mut *write.head;
+    head.is_durable = caller.is_durable();
+    head.label = caller.label().map(Into::into);
+    head.deadline = caller.time_limit().map(|limit| head.status_time.after(limit));
+    head.children.extend(caller.mirrors().map(|agent| Child::new(agent, "", head.id.clone())));
+    (message.task_id, message.context_id) = (Some(head.id.clone()), Some(head.context.clone()));
+
+    let mut task = write.head.blank_task();
+    let status = |state| Record::Status(TaskStatus::new(state, None)).into();
+    let first = Entry { memo: caller.memo(), ..Record::Message(message).into() };
+    for mut entry in [first, status(TaskState::Submitted), status(TaskState::Working)] {
+        write.append(&mut entry)?;
+        task.extend(entry.into_update(&write.head));
+    }
+    Ok((write, task))
 }
 
 impl Head {

@@ -54,7 +54,8 @@ async fn with_snapshot(
 ) -> Result<EventStream, Error> {
     let (task, sequence) = cursor.snapshot(length).await?;
     let snapshot = Event::new(Some(sequence), Update::Task(task.with_history_length(history_length)));
-    Ok(futures::stream::iter([Ok(snapshot)]).chain(events(cursor, sequence, ends)).boxed())
+    // A vector, whose room is given back once the snapshot has gone.
+    Ok(futures::stream::iter(vec![Ok(snapshot)]).chain(events(cursor, sequence, ends)).boxed())
 }
 
 fn events(mut cursor: Cursor, after: u64, ends: fn(TaskState) -> bool) -> EventStream {

@@ -3,19 +3,32 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use weave_a2a::{TaskState, Timestamp};
+use weave_a2a::{Message, TaskState, Timestamp};
 
-use super::{Engine, attend::Start, in_step};
+use super::Engine;
 use crate::{
-    Executor, Outcome, Readmission, Run, RunError,
-    hold::{Hold, Watch},
-    log::Head,
-    record::{Entry, Record},
-    run::{Journal, OnWake, READMISSION_PAUSE, Wait},
+    Executor, Limits, Outcome, ResumeDecision, Run, RunError,
+    leased::{LeasedTask, Watch},
+    log::entry::{Entry, Record},
+    log::{Head, Write},
+    run::{Journal, OnWake, RESUME_PAUSE, Wait},
 };
 
 /// A task that takes its process down with it must not do so for ever.
 const MAX_LAPSES: u8 = 20;
+
+/// A run, with the executor's future for it.
+pub(super) struct Execution {
+    pub(super) run: Run,
+    pub(super) outcome: BoxFuture<'static, Outcome>,
+}
+
+/// The run is over before the future is dropped, whose open calls must not take a parking for their own end.
+impl Drop for Execution {
+    fn drop(&mut self) {
+        self.run.retire();
+    }
+}
 
 enum Stop {
     Ended(Outcome),
@@ -29,35 +42,33 @@ impl<E: Executor> Engine<E> {
     /// Gives the head as the run leaves it.
     pub(super) async fn run(
         &self,
-        hold: &Arc<Hold>,
+        leased: &Arc<LeasedTask>,
         watch: &mut Watch<'_>,
         head: Head,
-        start: Option<Start<E>>,
+        start: Option<Execution>,
     ) -> Result<Head, RunError> {
         let stop = match start {
-            Some(start) => {
-                let (caller, message) = *start;
-                let run = Run::new(hold.clone(), &head, message, Journal::default(), self.on_wake(hold));
-                let execution = self.0.executor.execute(caller, run.clone());
-                self.supervise(hold, &run, execution, watch, &head).await?
-            }
-            None => Box::pin(self.resume(hold, watch, &head)).await?,
+            Some(execution) => self.supervise(leased, execution, watch, &head).await?,
+            None => Box::pin(self.resume(leased, watch, &head)).await?,
         };
-        in_step().await;
-        match stop {
-            Stop::Ended(outcome) => match finish(hold, &outcome).await {
-                Err(error @ (RunError::TooLarge(_) | RunError::TooDeep)) => {
-                    finish(hold, &Outcome::failed(error.to_string())).await
-                }
-                other => other,
-            },
-            Stop::Parked(waits) => park(hold, &waits, waits.iter().map(|wait| wait.until).min()).await,
-            Stop::Postponed => park(hold, &[], Some(Timestamp::now().after(READMISSION_PAUSE))).await,
-            Stop::Dropped => watch.current().await,
-        }
+        // Boxed, so that a task does not carry the room for its last write while it runs.
+        let leaving = async {
+            match stop {
+                Stop::Ended(outcome) => finish(leased, &outcome).await,
+                Stop::Parked(waits) => park(leased, &waits, waits.iter().map(|wait| wait.until).min()).await,
+                Stop::Postponed => park(leased, &[], Some(Timestamp::now().after(RESUME_PAUSE))).await,
+                Stop::Dropped => watch.current().await,
+            }
+        };
+        Box::pin(leaving).await
     }
 
-    async fn resume(&self, hold: &Arc<Hold>, watch: &mut Watch<'_>, head: &Head) -> Result<Stop, RunError> {
+    async fn resume(
+        &self,
+        leased: &Arc<LeasedTask>,
+        watch: &mut Watch<'_>,
+        head: &Head,
+    ) -> Result<Stop, RunError> {
         let failed = |reason: &str| Ok(Stop::Ended(Outcome::failed(reason)));
         if !head.is_durable {
             return failed("the agent stopped while the task was running, and its work is not durable");
@@ -65,35 +76,54 @@ impl<E: Executor> Engine<E> {
         if head.lapses > MAX_LAPSES {
             return failed("the task was interrupted again and again without making progress");
         }
-        let origin = hold.patiently(|| self.origin(&head.owner, &head.id)).await?;
+        let origin = leased.patiently(|| self.origin(&head.owner, &head.id)).await?;
         let caller = match self.0.executor.readmit(&head.owner, &origin).await {
-            Readmission::Admitted(caller) => caller,
-            Readmission::Refused(outcome) => return Ok(Stop::Ended(outcome)),
-            Readmission::Later if head.deadline.is_some_and(|deadline| deadline <= Timestamp::now()) => {
+            ResumeDecision::Admitted(caller) => caller,
+            ResumeDecision::Refused(outcome) => return Ok(Stop::Ended(outcome)),
+            ResumeDecision::Later if head.deadline.is_some_and(|deadline| deadline <= Timestamp::now()) => {
                 return Ok(Stop::Ended(late()));
             }
-            Readmission::Later => return Ok(Stop::Postponed),
+            ResumeDecision::Later => return Ok(Stop::Postponed),
         };
         // Not the watched head: the journal must hold all that an earlier run under this lease wrote.
-        let head = hold.watch().current().await?;
-        let run = Run::new(
-            hold.clone(),
-            &head,
-            origin.message,
-            Journal::load(hold, &head).await?,
-            self.on_wake(hold),
-        );
-        self.supervise(hold, &run, self.0.executor.execute(caller, run.clone()), watch, &head).await
+        let head = leased.watch().current().await?;
+        let journal = Journal::load(leased, &head).await?;
+        self.supervise(leased, self.execution(leased, &head, caller, origin.message, journal), watch, &head)
+            .await
     }
 
-    fn on_wake(&self, hold: &Arc<Hold>) -> OnWake {
-        let (engine, hold) = (self.clone(), hold.clone());
+    /// Nothing runs until the future is polled.
+    pub(super) fn execution(
+        &self,
+        leased: &Arc<LeasedTask>,
+        head: &Head,
+        caller: E::Caller,
+        message: Message,
+        journal: Journal,
+    ) -> Execution {
+        let run = Run::new(leased.clone(), head, message, journal, self.on_wake(leased));
+        let (engine, own) = (self.clone(), run.clone());
+        let outcome = async move {
+            let executing = async { engine.0.executor.execute(caller, own.clone()).await };
+            match AssertUnwindSafe(executing).catch_unwind().await {
+                Ok(outcome) => own.leftovers().unwrap_or(outcome),
+                Err(_) => {
+                    tracing::error!("the task panicked");
+                    Outcome::failed("internal error")
+                }
+            }
+        };
+        Execution { run, outcome: outcome.boxed() }
+    }
+
+    fn on_wake(&self, leased: &Arc<LeasedTask>) -> OnWake {
+        let (engine, leased) = (self.clone(), leased.clone());
         Box::new(move || {
-            let (engine, hold) = (engine.clone(), hold.clone());
+            let (engine, leased) = (engine.clone(), leased.clone());
             Box::pin(async move {
-                match engine.origin(&hold.owner, &hold.id).await {
-                    Ok(origin) => engine.0.executor.may_go_on(&hold.owner, &origin).await,
-                    Err(_) => Readmission::Later,
+                match engine.origin(&leased.owner, &leased.id).await {
+                    Ok(origin) => engine.0.executor.may_go_on(&leased.owner, &origin).await,
+                    Err(_) => ResumeDecision::Later,
                 }
             })
         })
@@ -101,19 +131,16 @@ impl<E: Executor> Engine<E> {
 
     async fn supervise(
         &self,
-        hold: &Hold,
-        run: &Run,
-        execution: BoxFuture<'_, Outcome>,
+        leased: &LeasedTask,
+        mut execution: Execution,
         watch: &mut Watch<'_>,
         head: &Head,
     ) -> Result<Stop, RunError> {
         let can_hand_over = self.can_hand_over(head);
-        let mut execution = AssertUnwindSafe(execution).catch_unwind();
-        // Dropped before the execution, whose open calls must not take a parking for their own end.
-        let _retirement = run.retire_on_drop();
+        let Execution { run, outcome } = &mut execution;
         let stop = tokio::select! {
             biased;
-            ended = self.until_ended(hold, watch) => ended.map(|head| {
+            ended = self.until_ended(leased, watch) => ended.map(|head| {
                 run.leave_in(head.state);
                 Stop::Dropped
             }),
@@ -123,13 +150,7 @@ impl<E: Executor> Engine<E> {
             }),
             () = passing(head.deadline) => Ok(Stop::Ended(late())),
             () = async { self.0.handing_over.cancelled().await; run.wind_down().await }, if can_hand_over => Ok(Stop::Dropped),
-            outcome = &mut execution => Ok(Stop::Ended(match outcome {
-                Ok(outcome) => run.leftovers().unwrap_or(outcome),
-                Err(_) => {
-                    tracing::error!("the task panicked");
-                    Outcome::failed("internal error")
-                }
-            })),
+            outcome = outcome => Ok(Stop::Ended(outcome)),
             outcome = run.aborted() => Ok(Stop::Ended(outcome)),
             waits = run.idle(), if head.is_durable => Ok(Stop::Parked(waits)),
         };
@@ -142,57 +163,85 @@ impl<E: Executor> Engine<E> {
     }
 
     /// Meanwhile it cancels the children that the run abandons.
-    async fn until_ended(&self, hold: &Hold, watch: &mut Watch<'_>) -> Result<Head, RunError> {
+    async fn until_ended(&self, leased: &LeasedTask, watch: &mut Watch<'_>) -> Result<Head, RunError> {
         // Most tasks abandon none, and should not carry the room for it.
         watch.until(|head| head.state.is_terminal() || head.next_cancel().is_some()).await?;
         tokio::select! {
             biased;
             ended = watch.until(|head| head.state.is_terminal()) => ended,
-            Err(error) = async { Box::pin(self.cancel_children(hold)).await } => Err(error),
+            Err(error) = async { Box::pin(self.cancel_children(leased)).await } => Err(error),
         }
     }
 }
 
 /// Ends the task, unless a cancel came first.
-async fn finish(
-    hold: &Hold,
-    Outcome { state, message, artifact, metadata }: &Outcome,
-) -> Result<Head, RunError> {
-    hold.write(|head| {
-        if head.state.is_terminal() {
-            return Ok(None);
+async fn finish(leased: &LeasedTask, outcome: &Outcome) -> Result<Head, RunError> {
+    leased
+        .write(|head| {
+            if head.state.is_terminal() {
+                return Ok(None);
+            }
+            let mut write = head.appending([])?;
+            write.end(outcome.clone(), &leased.tasks.limits)?;
+            Ok(Some(write))
+        })
+        .await
+}
+
+impl Write {
+    /// Adds the task's end, and gives the entries that say it. An outcome that cannot be stored fails the task.
+    pub(super) fn end(&mut self, outcome: Outcome, limits: &Limits) -> Result<Vec<Entry>, RunError> {
+        let (head, length, is_mirrored) = (self.head.clone(), self.entries.len(), outcome.is_mirrored);
+        let entries = match self.add_outcome(outcome, limits) {
+            Err(error @ (RunError::TooLarge(_) | RunError::TooDeep)) => {
+                self.head = head;
+                self.entries.truncate(length);
+                self.add_outcome(Outcome::failed(error.to_string()), limits)?
+            }
+            added => added?,
+        };
+        let head = &mut *self.head;
+        if is_mirrored {
+            // The mirrored task is the first child. A later one may have the same ID, since its agent chooses it.
+            head.children.drain(..head.children.first().map_or(0, |first| (first.task == head.id).into()));
         }
-        let last = artifact.clone().map(|artifact| Record::Artifact {
-            artifact: *artifact,
-            append: false,
-            last_chunk: true,
-        });
-        let status = Entry::event(Record::status(head, *state, message.as_deref().cloned()), metadata);
-        let entries =
-            last.map(|record| record.within_depth_limit().map(Entry::from)).into_iter().chain([status]);
-        let mut write = head.appending(entries.collect::<Result<Vec<_>, _>>()?)?;
-        if artifact.is_some() {
-            hold.tasks.limits.check_size(&write.head)?;
+        head.lease.take_if(|_| head.webhooks.is_empty() && head.children.is_empty());
+        Ok(entries)
+    }
+
+    fn add_outcome(&mut self, outcome: Outcome, limits: &Limits) -> Result<Vec<Entry>, RunError> {
+        let Outcome { state, message, artifact, metadata, .. } = outcome;
+        let mut entries = Vec::with_capacity(2);
+        if let Some(artifact) = artifact {
+            let last = Record::Artifact { artifact: *artifact, append: false, last_chunk: true };
+            entries.push(last.within_depth_limit()?.into());
         }
-        write.head.lease.take_if(|_| head.webhooks.is_empty() && head.children.is_empty());
-        Ok(Some(write))
-    })
-    .await
+        entries.push(Entry::event(
+            Record::status(&self.head, state, message.map(|message| *message)),
+            &metadata,
+        )?);
+        entries.iter_mut().try_for_each(|entry| self.append(entry))?;
+        if entries.len() > 1 {
+            limits.check_size(&self.head)?;
+        }
+        Ok(entries)
+    }
 }
 
 /// Parks the task, unless what it waits for has come meanwhile.
-async fn park(hold: &Hold, waits: &[Wait], until: Option<Timestamp>) -> Result<Head, RunError> {
-    hold.write(|head| {
-        if head.state.is_terminal() || waits.iter().any(|wait| wait.is_met(head)) {
-            return Ok(None);
-        }
-        let mut write = head.appending([])?;
-        write.head.parked_until = until.into_iter().chain(head.deadline).min();
-        write.head.lapses = 0;
-        write.head.lease.take_if(|_| !head.has_errands());
-        Ok(Some(write))
-    })
-    .await
+async fn park(leased: &LeasedTask, waits: &[Wait], until: Option<Timestamp>) -> Result<Head, RunError> {
+    leased
+        .write(|head| {
+            if head.state.is_terminal() || waits.iter().any(|wait| wait.is_met(head)) {
+                return Ok(None);
+            }
+            let mut write = head.appending([])?;
+            write.head.parked_until = until.into_iter().chain(head.deadline).min();
+            write.head.lapses = 0;
+            write.head.lease.take_if(|_| !head.has_pending_deliveries());
+            Ok(Some(write))
+        })
+        .await
 }
 
 async fn passing(deadline: Option<Timestamp>) {

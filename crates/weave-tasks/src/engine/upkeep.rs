@@ -1,6 +1,6 @@
 //! What an engine does by itself: keep its leases alive, take up work that is due, and prune.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures::{StreamExt, future::join_all};
 use tokio::time::{Instant, sleep};
@@ -43,6 +43,7 @@ impl<E: Executor> Engine<E> {
         loop {
             let renewed = tasks.log.renew(&self.0.runner, tasks.limits.lease).await;
             tasks.condition.lock().note_renewal(&renewed);
+            tasks.is_store_failing.fetch_or(renewed.is_err(), Relaxed);
             self.0.registered.cancel();
             sleep(if renewed.is_ok() { tasks.limits.lease / 4 } else { POLL }).await;
         }
@@ -78,8 +79,8 @@ impl<E: Executor> Engine<E> {
         let mut changes = self.0.tasks.log.changes();
         while let Some(change) = changes.next().await {
             match change {
-                Change::Task(task) => signals.rumour(&task),
-                Change::Missed => signals.rumour_all(),
+                Change::Task(task) => signals.invalidate(&task),
+                Change::Missed => signals.invalidate_all(),
             }
         }
     }
@@ -95,7 +96,7 @@ impl<E: Executor> Engine<E> {
                 while let Err(StoreError::Unavailable(_)) = tasks.log.write(barrier.clone()).await {
                     sleep(DOUBT_PAUSE).await;
                 }
-                tasks.signals.rumour_all();
+                tasks.signals.invalidate_all();
             }
             // The sender lives as long as the engine.
             doubted.changed().await.ok();

@@ -16,7 +16,7 @@ use crate::{Child, Renewal};
 #[serde(transparent)]
 pub struct Head(Arc<Members>);
 
-/// Shared, since one head passes through many hands. It is public only as `Deref` demands, and has no name outside.
+/// The fields of a [`Head`]. `Deref` needs it to be public, but it has no name outside this crate.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Members {
     pub(crate) id: TaskId,
@@ -61,6 +61,8 @@ pub struct Members {
     pub(crate) awaits_renewal: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) label: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) link: Option<Arc<str>>,
 }
 
 /// The right to work on a task. It lasts while its runner renews; the epoch fences an earlier holder.
@@ -88,7 +90,7 @@ pub(crate) struct Approval {
     pub(crate) expires_at: Timestamp,
     /// The status message that tells the caller of it.
     pub(crate) note: Arc<Message>,
-    pub(crate) standing: Standing,
+    pub(crate) standing: ApprovalState,
     /// Until it is delivered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) announcement: Option<Announcement>,
@@ -103,7 +105,7 @@ pub(crate) struct Announcement {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Standing {
+pub(crate) enum ApprovalState {
     /// Holds the request.
     Open(Arc<Value>),
     /// Holds the decision.
@@ -141,6 +143,7 @@ impl Head {
             renewal: None,
             awaits_renewal: false,
             label: None,
+            link: None,
         }))
     }
 
@@ -165,9 +168,13 @@ impl Head {
     }
 
     /// Its caller's [`Caller::label`](crate::Caller::label).
-    #[doc(hidden)]
     pub fn label(&self) -> Option<&str> {
         self.label.as_deref()
+    }
+
+    /// What its executor last gave to [`Run::set_link`](crate::Run::set_link).
+    pub fn link(&self) -> Option<&str> {
+        self.link.as_deref()
     }
 
     /// Its state.
@@ -212,7 +219,8 @@ impl Head {
 
     /// The undelivered announcement that is to be tried first, with the ID of its request, which is open.
     pub(crate) fn next_announcement(&self) -> Option<(&str, &Announcement)> {
-        let open = self.approvals.iter().filter(|approval| matches!(approval.standing, Standing::Open(_)));
+        let open =
+            self.approvals.iter().filter(|approval| matches!(approval.standing, ApprovalState::Open(_)));
         open.filter_map(|approval| Some((&*approval.id, approval.announcement.as_ref()?)))
             .min_by_key(|(_, announcement)| announcement.retry.next_try)
     }
@@ -223,7 +231,7 @@ impl Head {
     }
 
     pub(crate) fn open_approval(&self) -> Option<&Approval> {
-        self.approvals.iter().find(|approval| matches!(approval.standing, Standing::Open(_)))
+        self.approvals.iter().find(|approval| matches!(approval.standing, ApprovalState::Open(_)))
     }
 
     /// When it ended, once nothing is left to do for it.
@@ -237,7 +245,7 @@ impl Head {
     }
 
     /// Whether there is work for it now beside its executor's.
-    pub(crate) fn has_errands(&self) -> bool {
+    pub(crate) fn has_pending_deliveries(&self) -> bool {
         // An entry's time may be ahead of our clock.
         self.has_due_cancel()
             || self.next_post().is_some_and(|due| due <= Timestamp::now().max(self.entry_time))
@@ -251,7 +259,6 @@ impl Head {
     }
 }
 
-#[doc(hidden)]
 impl Deref for Head {
     type Target = Members;
 
@@ -260,7 +267,6 @@ impl Deref for Head {
     }
 }
 
-#[doc(hidden)]
 impl DerefMut for Head {
     fn deref_mut(&mut self) -> &mut Members {
         Arc::make_mut(&mut self.0)

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use weave_a2a::{TaskId, Timestamp, async_trait};
 
-use super::{Claim, Head, Listing, Query, StoreError, TaskLog, Write, Written};
+use super::{Claim, Head, Listing, Query, StoreError, TaskLog, Write, Written, packed::Entries};
 
 /// What keeping an entry costs beyond its length. For a short one that is nearly half of the whole.
 const ENTRY_OVERHEAD: u64 = 96;
@@ -53,7 +53,7 @@ struct Share {
 
 struct Stored {
     head: Head,
-    entries: Vec<Bytes>,
+    entries: Entries,
     keys: Vec<String>,
 }
 
@@ -125,10 +125,16 @@ impl TaskLog for MemoryStore {
         }
         contents.index(&head);
         let stored = contents.tasks.entry(head.id.clone());
-        let stored =
-            stored.or_insert_with(|| Stored { head: head.clone(), entries: Vec::new(), keys: Vec::new() });
+        let stored = stored.or_insert_with(|| Stored {
+            head: head.clone(),
+            entries: Entries::Loose(Vec::new()),
+            keys: Vec::new(),
+        });
         stored.head = head;
         stored.entries.extend(entries);
+        if ends {
+            stored.entries.pack();
+        }
         if let Some((name, claim)) = claim {
             stored.keys.push(claim.key.clone());
             contents.claims.insert(name, claim);
@@ -147,9 +153,7 @@ impl TaskLog for MemoryStore {
         skip: u64,
         limit: usize,
     ) -> Result<Option<Vec<Bytes>>, StoreError> {
-        let contents = self.contents.lock();
-        let entries = contents.owned(owner, task).map(|stored| stored.entries.iter());
-        Ok(entries.map(|entries| entries.skip(skip as usize).take(limit).cloned().collect()))
+        Ok(self.contents.lock().owned(owner, task).map(|stored| stored.entries.read(skip as usize, limit)))
     }
 
     async fn claim(&self, owner: &str, key: &str) -> Result<Option<Claim>, StoreError> {

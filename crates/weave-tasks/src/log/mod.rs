@@ -1,18 +1,27 @@
 //! Where tasks are kept: the [`TaskLog`] trait and what passes through it.
 
+mod child;
+pub(crate) mod entry;
 mod head;
 mod memory;
+mod packed;
+mod renewal;
 mod retry;
 
 use std::time::Duration;
 
 use bytes::Bytes;
+pub(crate) use child::Cancel;
+pub use child::{Child, Waits, awaits_person};
 use futures::stream::BoxStream;
 pub use head::Head;
-pub(crate) use head::{Announcement, Approval, Lease, Standing, Webhook};
+pub(crate) use head::{Announcement, Approval, ApprovalState, Lease, Webhook};
 pub use memory::MemoryStore;
+pub use renewal::Renewal;
 pub(crate) use retry::Retry;
-use weave_a2a::{BoxError, ContextId, ErrorKind, TaskId, TaskState, Timestamp, async_trait};
+use weave_a2a::{ContextId, TaskId, TaskState, Timestamp, async_trait};
+
+pub use crate::error::StoreError;
 
 /// The most writes that a store commits together.
 pub(crate) const GROUP_LENGTH: usize = 256;
@@ -178,29 +187,5 @@ impl Listing {
     /// How many tasks fit the query, on any page.
     pub fn total(&self) -> u64 {
         self.total
-    }
-}
-
-/// Why a store could not do as asked.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StoreError {
-    /// It has no room, and waiting will not make any. A full disk is [`Unavailable`](Self::Unavailable).
-    #[error("the task store is full")]
-    Full,
-    /// It cannot be reached or written now, and may be later. A write that fails so may have been saved.
-    #[error("the task store is unavailable")]
-    Unavailable(#[source] BoxError),
-    /// What it holds cannot be read.
-    #[error("the task store holds something unreadable")]
-    Corrupt(#[source] BoxError),
-}
-
-impl From<StoreError> for weave_a2a::Error {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Corrupt(_) => Self::internal(error),
-            _ => Self::new(ErrorKind::Unavailable, format!("{error}; try again")).with_source(error),
-        }
     }
 }

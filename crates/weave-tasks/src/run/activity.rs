@@ -7,7 +7,7 @@ use weave_a2a::Timestamp;
 use super::Run;
 use crate::{
     Outcome,
-    log::{Head, Standing},
+    log::{ApprovalState, Head},
 };
 
 /// A quick answer finds the run still in memory, and saves a replay.
@@ -53,7 +53,7 @@ impl Wait {
             Awaited::Renewal => !head.awaits_renewal,
             Awaited::MessagesOver(taken) => head.messages > *taken,
             Awaited::Decision(id) => {
-                !matches!(head.approval(id).map(|found| &found.standing), Some(Standing::Open(_)))
+                !matches!(head.approval(id).map(|found| &found.standing), Some(ApprovalState::Open(_)))
             }
         }
     }

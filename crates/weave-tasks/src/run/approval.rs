@@ -9,8 +9,8 @@ use weave_a2a::{Message, Part, TaskState, Timestamp};
 use super::{Run, RunError, Wait, activity::Awaited};
 use crate::{
     digest,
-    log::{Announcement, Approval, Head, Retry, Standing},
-    record::Record,
+    log::entry::Record,
+    log::{Announcement, Approval, ApprovalState, Head, Retry},
 };
 
 const MAX_PER_TASK: usize = 256;
@@ -50,7 +50,7 @@ impl Run {
             id: id.clone(),
             expires_at: Timestamp::now().after(expires_in),
             note: Arc::new(note(&id)),
-            standing: Standing::Open(Arc::new(request)),
+            standing: ApprovalState::Open(Arc::new(request)),
             announcement: None,
         };
         let status = |head: &Head| {
@@ -74,7 +74,6 @@ impl Run {
 
     /// Stores `body` with a request, for [`Executor::announce`](crate::Executor::announce) to deliver while the
     /// request is open. It is a step even with no body, so that having one or not leaves the journal valid.
-    #[doc(hidden)]
     pub async fn announce(&self, id: &str, body: Option<String>) -> Result<(), RunError> {
         let step = self.step(&format!("announce {id}"));
         if step.recorded::<IgnoredAny>().await.is_some() {
@@ -97,20 +96,20 @@ impl Run {
         if let Some(status) = end.recorded().await {
             return Ok(status);
         }
-        let hold = &self.0.hold;
+        let leased = &self.0.leased;
         let expires_at =
-            hold.watch().current().await?.approval(id).ok_or(RunError::UnknownApproval)?.expires_at;
+            leased.watch().current().await?.approval(id).ok_or(RunError::UnknownApproval)?.expires_at;
         let wait = Wait { awaited: Awaited::Decision(id.to_owned()), until: until.min(expires_at) };
         let met = end.wait_for(wait).await?;
         self.wake().await;
         let head = match met {
             None if until < expires_at => return end.record(ApprovalStatus::Pending).await,
             // A decision that gets in ahead of this write stands.
-            None => hold.write(|head| Ok(head.closing_approval(id, Standing::Expired)?)).await?,
+            None => leased.write(|head| Ok(head.closing_approval(id, ApprovalState::Expired)?)).await?,
             Some(head) => head,
         };
         end.record(match head.approval(id).map(|approval| &approval.standing) {
-            Some(Standing::Decided(decision)) => ApprovalStatus::Decided(Value::clone(decision)),
+            Some(ApprovalState::Decided(decision)) => ApprovalStatus::Decided(Value::clone(decision)),
             _ => ApprovalStatus::Expired,
         })
         .await

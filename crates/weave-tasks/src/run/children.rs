@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use weave_a2a::Timestamp;
 
 use super::{Run, RunError};
-use crate::{Child, Waits, child::Cancel, log::Head};
+use crate::{Child, Waits, log::Cancel, log::Head};
 
 const MAX_CHILDREN: usize = 1024;
 
-#[doc(hidden)]
 impl Run {
     /// Has `child` canceled if this task ends first. Call it before the send that starts the child, so that no
     /// crash falls in between. False if it was adopted before.
@@ -27,7 +26,7 @@ impl Run {
                 _ => Ok(head.changing_children(|children| children.push(child.clone()))?),
             }
         };
-        self.0.hold.write(adopt).await?;
+        self.0.leased.write(adopt).await?;
         Ok(is_new.into_inner())
     }
 
@@ -41,17 +40,7 @@ impl Run {
             // Its cancel has found nothing, and was given up.
             None => children.push(Child { cancel: Some(Cancel::due(Timestamp::now())), ..child.clone() }),
         };
-        let hold = &self.0.hold;
-        match self.change_children(name).await {
-            Err(RunError::Ended) => {}
-            saved => return saved,
-        }
-        while let Some(write) = hold.read().await?.changing_children(name)? {
-            if hold.tasks.commit(write).await?.is_some() {
-                break;
-            }
-        }
-        Ok(())
+        self.0.leased.write_even_if_lost(|head| Ok(head.changing_children(name)?)).await
     }
 
     /// Forgets a child that has ended, or that was never started.
@@ -75,7 +64,7 @@ impl Run {
 
     /// What is stored of `child`, if it is [adopted](Self::adopt).
     pub async fn adopted(&self, child: &Child) -> Result<Option<Child>, RunError> {
-        let head = self.0.hold.watch().current().await?;
+        let head = self.0.leased.watch().current().await?;
         Ok(head.children.iter().find(|known| known.is(child)).cloned())
     }
 
@@ -96,6 +85,6 @@ impl Run {
     }
 
     async fn change_children(&self, change: impl Fn(&mut Vec<Child>)) -> Result<(), RunError> {
-        self.0.hold.write(|head| Ok(head.changing_children(&change)?)).await.map(drop)
+        self.0.leased.write(|head| Ok(head.changing_children(&change)?)).await.map(drop)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use weave_a2a::{Message, TaskState};
 
 use super::{Run, RunError, Step, Wait, activity::Awaited};
-use crate::{hold::Hold, record::Record, tasks::Cursor};
+use crate::{leased::LeasedTask, log::entry::Record, tasks::Cursor};
 
 pub(super) struct Inbox {
     cursor: Cursor,
@@ -24,27 +24,28 @@ impl Run {
         let state = |head: &crate::log::Head| {
             if head.messages > taken { head.state } else { TaskState::InputRequired }
         };
-        asking.output(|head| Record::status(head, state(head), Some(question.clone()))).await?;
-        self.take(asking.then("answer"), &mut inbox).await
+        Box::pin(asking.output(|head| Record::status(head, state(head), Some(question.clone())))).await?;
+        Box::pin(self.take(asking.then("answer"), &mut inbox)).await
     }
 
     /// Gives the caller's next message, in order and once each. The task stays WORKING meanwhile.
     pub async fn next_message(&self) -> Result<Message, RunError> {
         let mut inbox = self.0.inbox.lock().await;
-        self.take(self.step("message"), &mut inbox).await
+        Box::pin(self.take(self.step("message"), &mut inbox)).await
     }
 
     /// The step records which message came, or that none did in time.
     async fn take(&self, step: Step, inbox: &mut Inbox) -> Result<Message, RunError> {
-        let hold = &self.0.hold;
+        let leased = &self.0.leased;
         let number = match step.recorded::<Option<u64>>().await {
             Some(number) => number,
             None => {
-                let until = hold.watch().current().await?.entry_time.after(hold.tasks.limits.input_timeout);
+                let until =
+                    leased.watch().current().await?.entry_time.after(leased.tasks.limits.input_timeout);
                 let wait = Wait { awaited: Awaited::MessagesOver(inbox.taken), until };
                 let has_come = step.wait_for(wait).await?.is_some();
                 if has_come {
-                    inbox.fill(hold).await?;
+                    inbox.fill(leased).await?;
                 }
                 step.record(has_come.then_some(inbox.taken + 1)).await?
             }
@@ -58,12 +59,12 @@ impl Inbox {
         Self { cursor, waiting, taken: 1 }
     }
 
-    async fn fill(&mut self, hold: &Hold) -> Result<(), RunError> {
+    async fn fill(&mut self, leased: &LeasedTask) -> Result<(), RunError> {
         while self.waiting.is_empty() {
             match self.cursor.next().await.map(|entry| entry.record) {
                 Ok(Record::Message(message)) => self.waiting.push_back(message),
                 Ok(_) => {}
-                Err(error) => hold.pause(error).await?,
+                Err(error) => leased.pause(error).await?,
             }
         }
         Ok(())

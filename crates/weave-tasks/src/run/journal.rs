@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use serde_json::value::RawValue;
 use weave_a2a::Message;
 
-use crate::{RunError, hold::Hold, log::Head, record::Record};
+use crate::{RunError, leased::LeasedTask, log::Head, log::entry::Record};
 
 #[derive(Default)]
 pub(crate) struct Journal {
@@ -43,13 +43,13 @@ impl Occurrences {
 }
 
 impl Journal {
-    pub(crate) async fn load(hold: &Hold, head: &Head) -> Result<Self, RunError> {
+    pub(crate) async fn load(leased: &LeasedTask, head: &Head) -> Result<Self, RunError> {
         let mut journal = Self::default();
-        let mut cursor = hold.tasks.cursor(head.clone(), 1);
+        let mut cursor = leased.tasks.cursor(head.clone(), 1);
         while cursor.position < head.length {
             match cursor.next().await {
                 Ok(entry) => journal.take_in(entry.step, entry.record),
-                Err(error) => hold.pause(error).await?,
+                Err(error) => leased.pause(error).await?,
             }
         }
         journal.unasked = journal.unfinished.clone();

@@ -2,47 +2,62 @@
 //!
 //! Nothing here is journaled. When such an executor runs again, it compares its [task](Run::task) with the other.
 
-use serde_json::Value;
+use serde_json::value::RawValue;
 use weave_a2a::{ArtifactUpdate, Message, Metadata, Task, TaskState};
 
 use super::{Run, RunError, Wait, activity::Awaited};
 use crate::{
     log::Head,
-    record::{Entry, Record},
+    log::entry::{Entry, Record},
 };
 
 impl Run {
+    /// Notes where the other task is and how far it has come. It is saved with this task's next write, and
+    /// [`Head::link`] gives it back for as long as the task is stored.
+    pub fn set_link(&self, link: String) {
+        *self.0.leased.link.lock() = Some(link.into());
+    }
+
+    /// Saves the [link](Self::set_link) now, unless it is saved. The answer that brings it may outlast the run
+    /// and its lease.
+    pub async fn save_link(&self) -> Result<(), RunError> {
+        let link = self.0.leased.link.lock().clone();
+        let change = |head: &Head| {
+            let mut write = head.appending([])?;
+            write.head.link.clone_from(&link);
+            Ok(Some(write).filter(|_| head.link != link))
+        };
+        self.0.leased.write_even_if_lost(change).await
+    }
+
     /// The task as its caller sees it now.
-    #[doc(hidden)]
     pub async fn task(&self) -> Result<Task, RunError> {
-        let hold = &self.0.hold;
-        let head = hold.watch().current().await?;
-        hold.patiently(|| hold.tasks.task(head.clone())).await
+        let leased = &self.0.leased;
+        let head = leased.watch().current().await?;
+        leased.patiently(|| leased.tasks.task(head.clone())).await
     }
 
     /// Waits for the caller's message after the first `seen`, and gives it with its
     /// [memo](crate::Caller::follow_up_memo). It takes nothing, so it may be dropped at any time.
-    #[doc(hidden)]
-    pub async fn message_after(&self, seen: u64) -> Result<(Message, Value), RunError> {
-        let (step, hold) = (self.step("message after"), &self.0.hold);
-        let until = hold.watch().current().await?.entry_time.after(hold.tasks.limits.input_timeout);
+    pub async fn message_after(&self, seen: u64) -> Result<(Message, Option<Box<RawValue>>), RunError> {
+        let (step, leased) = (self.step("message after"), &self.0.leased);
+        let until = leased.watch().current().await?.entry_time.after(leased.tasks.limits.input_timeout);
         let wait = Wait { awaited: Awaited::MessagesOver(seen), until };
         let head = step.wait_for(wait).await?.ok_or(RunError::InputTimeout)?;
-        let (mut cursor, mut passed) = (hold.tasks.cursor(head, 0), 0);
+        let (mut cursor, mut passed) = (leased.tasks.cursor(head, 0), 0);
         loop {
             match cursor.next().await {
                 Ok(Entry { record: Record::Message(message), memo, .. }) if passed == seen => {
                     return Ok((message, memo));
                 }
                 Ok(entry) => passed += u64::from(matches!(entry.record, Record::Message(_))),
-                Err(error) => hold.pause(error).await?,
+                Err(error) => leased.pause(error).await?,
             }
         }
     }
 
     /// Moves the task to `state`, unless that would end it, or leave it waiting for a message that has come:
     /// one after the first `seen`.
-    #[doc(hidden)]
     pub async fn publish_status(
         &self,
         state: TaskState,
@@ -58,7 +73,6 @@ impl Run {
     }
 
     /// Adds the chunk as it is, but under this task's IDs.
-    #[doc(hidden)]
     pub async fn publish_artifact(&self, chunk: &ArtifactUpdate) -> Result<(), RunError> {
         let ArtifactUpdate { ref artifact, append, last_chunk, .. } = *chunk;
         self.publish(&chunk.metadata, |_| Record::Artifact { artifact: artifact.clone(), append, last_chunk })

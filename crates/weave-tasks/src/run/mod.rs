@@ -1,7 +1,6 @@
 mod activity;
 mod approval;
 mod children;
-mod error;
 mod inbox;
 mod journal;
 mod mirror;
@@ -24,16 +23,16 @@ use weave_a2a::{ContextId, Message, TaskId, Timestamp};
 
 use self::{activity::Activity, inbox::Inbox};
 pub(crate) use self::{activity::Wait, journal::Journal};
-pub use self::{approval::ApprovalStatus, error::RunError, step::Step};
+pub use self::{approval::ApprovalStatus, step::Step};
 use crate::{
-    Outcome, Readmission,
-    hold::Hold,
+    Outcome, ResumeDecision, RunError,
+    leased::LeasedTask,
     log::{Head, Write},
 };
 
-pub(crate) const READMISSION_PAUSE: Duration = Duration::from_secs(2);
+pub(crate) const RESUME_PAUSE: Duration = Duration::from_secs(2);
 
-/// An executor's hold on its task. Each method returns once what it wrote is saved.
+/// An executor's handle on its task. Each method returns once what it wrote is saved.
 ///
 /// For a durable task each method is journaled: when the executor runs again, it gets the recorded
 /// results, and nothing is written twice.
@@ -41,10 +40,10 @@ pub(crate) const READMISSION_PAUSE: Duration = Duration::from_secs(2);
 pub struct Run(Arc<Shared>);
 
 /// Asks the executor whether the task may go on after a wait.
-pub(crate) type OnWake = Box<dyn Fn() -> BoxFuture<'static, Readmission<()>> + Send + Sync>;
+pub(crate) type OnWake = Box<dyn Fn() -> BoxFuture<'static, ResumeDecision<()>> + Send + Sync>;
 
 struct Shared {
-    hold: Arc<Hold>,
+    leased: Arc<LeasedTask>,
     context: ContextId,
     message: Message,
     is_durable: bool,
@@ -61,7 +60,7 @@ struct Shared {
 
 impl Run {
     pub(crate) fn new(
-        hold: Arc<Hold>,
+        leased: Arc<LeasedTask>,
         head: &Head,
         message: Message,
         mut journal: Journal,
@@ -75,29 +74,33 @@ impl Run {
             is_over: AtomicBool::new(false),
             left_in: Default::default(),
             inbox: Mutex::new(Inbox::new(
-                hold.tasks.cursor(head.clone(), head.length),
+                leased.tasks.cursor(head.clone(), head.length),
                 std::mem::take(&mut journal.messages),
             )),
             open_artifacts: Mutex::new(std::mem::take(&mut journal.open_artifacts)),
             journal: watch::Sender::new(journal),
             activity: watch::Sender::default(),
-            hold,
+            leased,
         }))
+    }
+
+    pub(crate) fn leased(&self) -> &Arc<LeasedTask> {
+        &self.0.leased
     }
 
     /// The task.
     pub fn task_id(&self) -> &TaskId {
-        &self.0.hold.id
+        &self.0.leased.id
     }
 
     /// Whose it is.
     pub fn owner(&self) -> &str {
-        &self.0.hold.owner
+        &self.0.leased.owner
     }
 
     /// Fails if the task has ended or passed to another run, as the store has it now.
     pub async fn check_lease(&self) -> Result<(), RunError> {
-        let head = self.0.hold.watch().current().await?;
+        let head = self.0.leased.watch().current().await?;
         if head.state.is_terminal() { Err(RunError::Ended) } else { Ok(()) }
     }
 
@@ -148,51 +151,45 @@ impl Run {
         self.0.left_in.get_or_init(|| state);
     }
 
-    /// Marks the run as over when the guard is dropped.
-    pub(crate) fn retire_on_drop(&self) -> impl Drop + Send {
-        struct Guard<'a>(&'a AtomicBool);
-        impl Drop for Guard<'_> {
-            fn drop(&mut self) {
-                self.0.store(true, Ordering::Relaxed);
-            }
-        }
-        Guard(&self.0.is_over)
+    /// From now on it can write no more.
+    pub(crate) fn retire(&self) {
+        self.0.is_over.store(true, Ordering::Relaxed);
+        self.0.leased.note_saved(false);
     }
 
     /// Runs `work` to its end even if the executor is dropped. A drain waits for it.
-    #[doc(hidden)]
     pub fn shielded<F: Future<Output: Send> + Send + 'static>(
         &self,
         work: F,
     ) -> tokio::task::JoinHandle<F::Output> {
-        self.0.hold.tasks.work.spawn(work)
+        self.0.leased.tasks.work.spawn(work)
     }
 
     /// Asks whether the task [may go on](crate::Executor::may_go_on) after a wait. A refusal ends the task,
     /// whatever the executor does with errors.
-    #[doc(hidden)]
     pub async fn wake(&self) {
         loop {
             match (self.0.on_wake)().await {
-                Readmission::Admitted(()) => return,
-                Readmission::Refused(outcome) => self.abort(outcome).await,
-                Readmission::Later => tokio::time::sleep(READMISSION_PAUSE).await,
+                ResumeDecision::Admitted(()) => return,
+                ResumeDecision::Refused(outcome) => self.abort(outcome).await,
+                ResumeDecision::Later => tokio::time::sleep(RESUME_PAUSE).await,
             }
         }
     }
 
     async fn write(&self, change: impl Fn(&Head) -> Result<Write, RunError>) -> Result<Head, RunError> {
-        let hold = &self.0.hold;
-        hold.grow(|head| {
-            if head.state.is_terminal() || self.0.is_over.load(Ordering::Relaxed) {
-                return Err(RunError::Ended);
-            }
-            let mut write = change(head)?;
-            write.head.lapses = 0;
-            hold.tasks.limits.check_size(&write.head)?;
-            Ok(Some(write))
-        })
-        .await
+        let leased = &self.0.leased;
+        leased
+            .grow(|head| {
+                if head.state.is_terminal() || self.0.is_over.load(Ordering::Relaxed) {
+                    return Err(RunError::Ended);
+                }
+                let mut write = change(head)?;
+                write.head.lapses = 0;
+                leased.tasks.limits.check_size(&write.head)?;
+                Ok(Some(write))
+            })
+            .await
     }
 }
 

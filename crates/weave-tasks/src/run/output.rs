@@ -1,13 +1,16 @@
 use weave_a2a::{Artifact, Message};
 
 use super::{Run, RunError};
-use crate::record::Record;
+use crate::log::entry::Record;
 
+// Writes are boxed, so that an idle handler does not carry the room for one.
 impl Run {
     /// Tells the caller something, in a status of the state that the task is in.
     pub async fn report(&self, message: Message) -> Result<(), RunError> {
         let report = self.step("report");
-        report.output(|head| Record::status(head, head.state, Some(message.clone()))).await.map(drop)
+        Box::pin(report.output(|head| Record::status(head, head.state, Some(message.clone()))))
+            .await
+            .map(drop)
     }
 
     /// Adds a chunk to the artifact with that ID. A whole artifact is one chunk that is the last.
@@ -18,7 +21,8 @@ impl Run {
         let step = self.step(&format!("artifact {}", chunk.artifact_id));
         let mut open = self.0.open_artifacts.lock().await;
         let append = open.contains(&chunk.artifact_id);
-        if step.output(|_| Record::Artifact { artifact: chunk.clone(), append, last_chunk }).await? {
+        if Box::pin(step.output(|_| Record::Artifact { artifact: chunk.clone(), append, last_chunk })).await?
+        {
             match last_chunk {
                 true => open.remove(&chunk.artifact_id),
                 false => open.insert(chunk.artifact_id),

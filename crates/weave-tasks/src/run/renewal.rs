@@ -6,16 +6,15 @@ use serde_json::Value;
 use weave_a2a::{Message, TaskState};
 
 use super::{RunError, Step, Wait, activity::Awaited};
-use crate::{log::Head, record::Record};
+use crate::{log::Head, log::entry::Record};
 
 impl Step {
     /// The caller's latest [renewal](crate::Caller::renewal), once there is one that lasts for `margin` more.
     /// Until then the task is in AUTH_REQUIRED with `request`, and a durable one may park.
-    #[doc(hidden)]
     pub async fn await_renewal(&self, margin: Duration, request: Message) -> Result<Value, RunError> {
-        let (run, hold) = (&self.run, &self.run.0.hold);
+        let (run, leased) = (&self.run, &self.run.0.leased);
         loop {
-            let mut head = hold.watch().current().await?;
+            let mut head = leased.watch().current().await?;
             if let Some(renewal) =
                 head.renewal.as_ref().filter(|renewal| renewal.expires_at.remaining() > margin)
             {
@@ -30,7 +29,7 @@ impl Step {
                 };
                 head = run.write(ask).await?;
             }
-            let until = head.entry_time.after(hold.tasks.limits.input_timeout);
+            let until = head.entry_time.after(leased.tasks.limits.input_timeout);
             self.wait_for(Wait { awaited: Awaited::Renewal, until }).await?.ok_or(RunError::InputTimeout)?;
         }
     }

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     Outcome,
+    log::entry::{Entry, Record},
     log::{Head, Write},
-    record::{Entry, Record},
 };
 
 /// Replay does no real work, so one that stands still this long has met code that asks for other steps.
@@ -167,7 +167,6 @@ impl Step {
     }
 
     /// Like [`record`](Self::record), and in the same write gives up an [adopted](Run::adopt) child.
-    #[doc(hidden)]
     pub async fn record_end_of<T: Serialize + DeserializeOwned>(
         &self,
         child: &crate::Child,
@@ -178,13 +177,11 @@ impl Step {
     }
 
     /// A later part of the same work, recorded apart.
-    #[doc(hidden)]
     pub fn then(self, part: &str) -> Self {
         self.run.open_step(self.key.as_ref().map(|key| format!("{key}/{part}")))
     }
 
     /// Says that from here on the step only watches something, so that a drain need not wait for it.
-    #[doc(hidden)]
     pub fn attached(&self) {
         self.set(Doing::Attached);
     }
@@ -202,8 +199,8 @@ impl Step {
 
     /// Gives the head that shows what is awaited, or `None` when the time is up.
     pub(super) async fn wait_for(&self, wait: Wait) -> Result<Option<Head>, RunError> {
-        let hold = &self.run.0.hold;
-        let mut watch = hold.watch();
+        let leased = &self.run.0.leased;
+        let mut watch = leased.watch();
         // Read first, so that what came in time counts even if the task wakes late.
         watch.current().await?;
         self.set(Doing::Waiting(wait.clone()));
@@ -211,7 +208,7 @@ impl Step {
         let outcome = tokio::select! {
             biased;
             met = tokio::time::timeout(wait.until.remaining(), met) => met.ok().transpose(),
-            () = hold.tasks.draining.cancelled(), if !self.run.0.is_durable => Err(RunError::Stopping),
+            () = leased.tasks.draining.cancelled(), if !self.run.0.is_durable => Err(RunError::Stopping),
         };
         self.set(Doing::Effect);
         match outcome? {

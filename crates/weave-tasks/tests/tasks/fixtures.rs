@@ -71,7 +71,8 @@ pub(crate) struct Log {
     /// The next write fails, and lands only when another arrives.
     pub(crate) landing_late: AtomicBool,
     late: parking_lot::Mutex<Option<Write>>,
-    pub(crate) last_write: parking_lot::Mutex<Option<Write>>,
+    /// Each write that reached the store.
+    pub(crate) writes: parking_lot::Mutex<Vec<Write>>,
 }
 
 #[async_trait]
@@ -89,7 +90,7 @@ impl TaskLog for Log {
             *self.late.lock() = Some(write);
             return Err(StoreError::Unavailable("no answer in time".into()));
         }
-        *self.last_write.lock() = Some(write.clone());
+        self.writes.lock().push(write.clone());
         let written = self.store.write(write).await;
         if self.losing_answers.load(SeqCst) && matches!(written, Ok(Written::Saved)) {
             Err(StoreError::Unavailable("connection lost".into()))

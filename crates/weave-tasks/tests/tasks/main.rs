@@ -9,6 +9,8 @@ mod listing;
 mod ownership;
 #[cfg(feature = "postgres")]
 mod postgres_url;
+mod promotion;
+mod records;
 mod resumption;
 mod saving;
 #[cfg(feature = "sqlite")]

@@ -86,7 +86,7 @@ async fn an_outage_does_not_hold_up_a_drain() {
 async fn debug_of_a_write_hides_its_entries() {
     let agent = Agent::new();
     submit(&agent.alice, Message::user("hush")).await.unwrap();
-    let shown = format!("{:?}", agent.log.last_write.lock());
+    let shown = format!("{:?}", agent.log.writes.lock());
     assert!(shown.contains("alice") && !shown.contains("hush"), "{shown}");
 }
 

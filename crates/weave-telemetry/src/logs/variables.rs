@@ -31,7 +31,6 @@ impl LogSettings {
     ///
     /// A value that makes no sense changes nothing and earns a warning, so that it cannot keep an agent down.
     #[must_use = "the warnings should be shown"]
-    #[doc(hidden)]
     pub fn apply_variables(&mut self, variable: impl Fn(&str) -> Option<String>) -> Vec<String> {
         let mut warnings = Vec::new();
         for (name, expected, apply) in VARIABLES {

@@ -11,12 +11,10 @@ use prometheus_client::{
 
 /// Readings on their way to Prometheus's text format, which wants each metric's series together.
 #[derive(Debug, Default)]
-#[doc(hidden)]
 pub struct Exposition(Metrics);
 
 /// One agent's part of an [`Exposition`].
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Readings<'a> {
     metrics: &'a mut Metrics,
     agent_name: Arc<str>,

@@ -14,7 +14,6 @@ const MAX_HISTOGRAM_SERIES: usize = 500;
 /// A label's name, and whether its values need a bound.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub enum Label {
     /// Its values are a short list in the program.
     Fixed(&'static str),
@@ -24,17 +23,14 @@ pub enum Label {
 
 /// Counts that only rise, in up to 2,000 series. `_total` is added to the name.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Counters<const N: usize>(Family<Counter, N>);
 
 /// Numbers that rise and fall, in up to 2,000 series.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Gauges<const N: usize>(Family<Gauge, N>);
 
 /// Durations by bucket, in up to 500 series.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Histograms<const N: usize> {
     family: Family<Histogram, N>,
     buckets: &'static [f64],

@@ -47,7 +47,6 @@ struct Port {
 /// An agent's place on a [`MetricsListener`], until it is dropped.
 #[derive(Debug)]
 #[must_use = "dropping a registration ends it"]
-#[doc(hidden)]
 pub struct Registration {
     listener: MetricsListener,
     agent_name: String,
@@ -70,7 +69,6 @@ impl MetricsListener {
     }
 
     /// Serves `agent` too, unless one of that name is served already.
-    #[doc(hidden)]
     pub fn register(&self, agent_name: &str, agent: Arc<dyn Monitored>) -> Option<Registration> {
         match self.0.pages.agents.lock().entry(agent_name.to_owned()) {
             Entry::Vacant(place) => place.insert(agent),

@@ -26,7 +26,6 @@ pub use self::{
 };
 
 /// Stands for every value of a label that there is no room for, or that is not fit to be one.
-#[doc(hidden)]
 pub const OTHER: &str = "(other)";
 
 const MAX_LABEL_BYTES: usize = 256;

@@ -13,11 +13,9 @@ use prometheus_client::encoding::prometheus_text;
 use super::{Exposition, Readings};
 
 /// An answer that takes a moment.
-#[doc(hidden)]
 pub type Answer<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// An agent as a [`MetricsListener`](super::MetricsListener) sees it. Whoever can reach the port can ask.
-#[doc(hidden)]
 pub trait Monitored: Send + Sync + 'static {
     /// False if only a restart would help.
     fn is_alive(&self) -> bool;

@@ -9,7 +9,6 @@ use super::{OTHER, is_fit};
 /// The values that a label may have: the first so many that are asked for. None is ever forgotten, as a
 /// counter must not move from one series to another.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Vocabulary {
     limit: usize,
     words: RwLock<BTreeSet<Box<str>>>,

@@ -16,7 +16,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{TransportError, alert::Refusal, dial::Driver, error::Endpoint};
-use crate::trust::{Standing, Trust};
+use crate::trust::{Freshness, Trust};
 
 pub(super) struct Connection {
     pub(super) endpoint: Endpoint,
@@ -79,7 +79,7 @@ impl Connection {
                 matches!(sender.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(())))
             }
         };
-        if open && matches!(self.trust.check(), Ok(Standing::Fresh)) {
+        if open && matches!(self.trust.check(), Ok(Freshness::Fresh)) {
             return Some(self.occupy(&mut usage, vacancy));
         }
         drop(usage);

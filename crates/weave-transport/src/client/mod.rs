@@ -87,7 +87,6 @@ impl Transport {
     /// A clone that dials each target's resolved host on `port`, for a peer with a second listener.
     /// Whoever answers there must prove the target's identity all the same.
     #[must_use]
-    #[doc(hidden)]
     pub fn on_port(&self, port: u16) -> Self {
         Self { port: Some(port), ..self.clone() }
     }

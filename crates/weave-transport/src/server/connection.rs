@@ -4,26 +4,23 @@ use std::{
     error::Error,
     pin::{Pin, pin},
     sync::Arc,
-    time::Duration,
 };
 
 use bytes::Bytes;
+use futures::{StreamExt, stream::FuturesUnordered};
 use http::{Request, Response};
 use http_body::Body;
-use http_body_util::BodyExt;
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
 use tokio_rustls::server::TlsStream;
 use weave_identity::VerifiedPeer;
 
 use super::Shared;
-use crate::{socket::Stream, tls, trust::Trust};
+use crate::{activity::Activity, socket::Stream, tls, trust::Trust};
 
 /// What one HTTP/2 stream may queue for a caller that does not read. hyper's default is 400 KiB.
 const MAX_UNSENT_BYTES: usize = 32 << 10;
@@ -35,12 +32,11 @@ where
     B: Body<Data = Bytes> + Send + 'static,
     B::Error: Into<Box<dyn Error + Send + Sync>>,
 {
-    let session =
-        Arc::new(Session { trust, activity: Mutex::new(Activity { open: 0, since: Instant::now() }) });
+    let session = Arc::new(Session { trust, activity: Activity::new() });
     let caller = session.clone();
     let service = service_fn(move |request| {
         let response = caller.trust.check().map(|_| handler(caller.trust.peer().clone(), request));
-        let open = OpenRequest::new(caller.clone());
+        let open = caller.activity.open();
         async move {
             let response = response.map_err(|_| h2::Error::from(h2::Reason::REFUSED_STREAM))?.await;
             Ok::<_, h2::Error>(response.map(|body| open.until_end_of(body)))
@@ -72,12 +68,7 @@ where
 
 struct Session {
     trust: Trust,
-    activity: Mutex<Activity>,
-}
-
-struct Activity {
-    open: usize,
-    since: Instant,
+    activity: Activity,
 }
 
 impl Session {
@@ -86,16 +77,25 @@ impl Session {
     where
         C: Future<Output = hyper::Result<()>>,
     {
-        // Tokens of our own, since polling the shared ones would make all connections contend for a lock.
-        let (drain, cut) = (server.entrance.closed.child_token(), server.cut.child_token());
-        let settings = &server.settings;
+        let (settings, peer) = (&server.settings, self.trust.peer().id());
+        let cut = async {
+            tokio::select! {
+                () = server.cut.cancelled() => {}
+                reason = self.trust.lapsed() => tracing::info!(%peer, %reason, "connection cut"),
+            }
+        };
+        let drain = async {
+            tokio::select! {
+                () = server.acceptor.closed.cancelled() => {}
+                () = self.trust.expiring() => {}
+                () = self.activity.idle_for(settings.idle_timeout) => {}
+            }
+        };
         let serve = async {
             let mut connection = pin!(connection);
             tokio::select! {
                 biased;
-                () = drain.cancelled() => {}
-                () = self.trust.expiring() => {}
-                () = self.idle_for(settings.idle_timeout) => {}
+                () = polled_when_woken(drain) => {}
                 outcome = &mut connection => return outcome,
             }
             go_away(connection.as_mut());
@@ -103,59 +103,20 @@ impl Session {
                 biased;
                 outcome = connection => outcome,
                 // A caller that ignores the GOAWAY does not keep its place.
-                () = self.idle_for(settings.idle_timeout + settings.header_read_timeout) => Ok(()),
+                () = self.activity.idle_for(settings.idle_timeout + settings.header_read_timeout) => Ok(()),
             }
         };
-        let peer = self.trust.peer().id();
         tokio::select! {
             biased;
-            () = cut.cancelled() => {}
-            reason = self.trust.lapsed() => tracing::info!(%peer, %reason, "connection cut"),
+            () = polled_when_woken(cut) => {}
             outcome = serve => if let Err(error) = outcome {
                 tracing::debug!(%peer, %error, "connection failed");
             },
         }
     }
-
-    async fn idle_for(&self, limit: Duration) {
-        loop {
-            let idle = match *self.activity.lock() {
-                Activity { open: 0, since } => since.elapsed(),
-                _ => Duration::ZERO,
-            };
-            if idle >= limit {
-                return;
-            }
-            sleep(limit - idle).await;
-        }
-    }
 }
 
-/// Keeps a connection from counting as idle.
-struct OpenRequest(Arc<Session>);
-
-impl OpenRequest {
-    fn new(session: Arc<Session>) -> Self {
-        session.activity.lock().open += 1;
-        Self(session)
-    }
-
-    fn until_end_of<B>(self, body: B) -> impl Body<Data = Bytes, Error = Box<dyn Error + Send + Sync>>
-    where
-        B: Body<Data = Bytes>,
-        B::Error: Into<Box<dyn Error + Send + Sync>>,
-    {
-        // The closure lives exactly as long as the body, so it carries the guard without a box.
-        body.map_err(move |error| {
-            let _open = &self;
-            error.into()
-        })
-    }
-}
-
-impl Drop for OpenRequest {
-    fn drop(&mut self) {
-        let mut activity = self.0.activity.lock();
-        *activity = Activity { open: activity.open - 1, since: Instant::now() };
-    }
+/// Gives `rare` a waker of its own, so that a request's wake does not poll its timers and locks too.
+async fn polled_when_woken(rare: impl Future<Output = ()>) {
+    FuturesUnordered::from_iter([rare]).next().await;
 }

@@ -12,7 +12,7 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::{
     Shared,
-    entrance::{Caller, Origin},
+    acceptor::{Caller, Origin},
 };
 use crate::{
     Handshake,

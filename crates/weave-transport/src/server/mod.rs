@@ -1,9 +1,9 @@
 //! The listening side: the accept loop and the handle that stops it.
 
+mod acceptor;
 mod connection;
-mod entrance;
+mod connection_limit;
 mod handshake;
-mod places;
 mod settings;
 mod shared_port;
 mod switchboard;
@@ -21,15 +21,15 @@ use weave_identity::{Identity, VerifiedPeer};
 
 pub(crate) use self::switchboard::Line;
 use self::{
-    entrance::{Door, Entrance},
-    places::Places,
+    acceptor::{Acceptor, Source},
+    connection_limit::ConnectionLimit,
 };
 pub use self::{settings::ServerSettings, shared_port::SharedPort, switchboard::Switchboard};
 use crate::{HandshakeWatcher, socket};
 
 /// Admits only callers with a trusted SVID, from a socket of its own, a [`SharedPort`] or a [`Switchboard`].
 pub struct Listener {
-    door: Door,
+    source: Source,
     local_addr: SocketAddr,
     identity: Identity,
     settings: ServerSettings,
@@ -45,11 +45,11 @@ pub struct Server {
 }
 
 struct Shared {
-    entrance: Entrance,
+    acceptor: Acceptor,
     identity: Identity,
     settings: ServerSettings,
     watcher: Option<Arc<dyn HandshakeWatcher>>,
-    connections: Places,
+    connections: ConnectionLimit,
     tasks: TaskTracker,
     cut: CancellationToken,
 }
@@ -59,7 +59,7 @@ impl Listener {
     pub async fn bind(address: SocketAddr, identity: Identity, settings: ServerSettings) -> io::Result<Self> {
         let socket = socket::listen(address)?;
         let local_addr = socket.local_addr()?;
-        Ok(Self { local_addr, door: Door::Socket(socket), identity, settings, watcher: None })
+        Ok(Self { local_addr, source: Source::Socket(socket), identity, settings, watcher: None })
     }
 
     /// Tells `watcher` how each handshake ends.
@@ -85,9 +85,9 @@ impl Listener {
         B::Error: Into<Box<dyn Error + Send + Sync>>,
     {
         let shared = Arc::new(Shared {
-            entrance: Entrance::new(self.door, self.settings.max_pending_handshakes),
+            acceptor: Acceptor::new(self.source, self.settings.max_pending_handshakes),
             identity: self.identity,
-            connections: Places::new(self.settings.max_connections),
+            connections: ConnectionLimit::new(self.settings.max_connections),
             settings: self.settings,
             watcher: self.watcher,
             tasks: TaskTracker::new(),
@@ -95,12 +95,12 @@ impl Listener {
         });
         let server = shared.clone();
         let accept_loop = shared.tasks.spawn(async move {
-            while let Some((caller, ticket)) = server.entrance.next().await {
+            while let Some((caller, ticket)) = server.acceptor.next().await {
                 let (tasks, server, handler) = (&server.tasks, server.clone(), handler.clone());
                 tasks.spawn(async move {
                     let handshake = Box::pin(handshake::accept(&server, caller, ticket));
                     let Some((stream, trust)) =
-                        server.entrance.closed.run_until_cancelled(handshake).await.flatten()
+                        server.acceptor.closed.run_until_cancelled(handshake).await.flatten()
                     else {
                         return;
                     };
@@ -121,7 +121,7 @@ impl Server {
 
     /// Whether new connections are being accepted.
     pub fn is_running(&self) -> bool {
-        !self.shared.entrance.closed.is_cancelled() && !self.accept_loop.is_finished()
+        !self.shared.acceptor.closed.is_cancelled() && !self.accept_loop.is_finished()
     }
 
     /// How many verified connections each caller has open.
@@ -131,7 +131,7 @@ impl Server {
 
     /// Closes the socket and tells callers to send no more requests. Open requests run on.
     pub fn stop_accepting(&self) {
-        self.shared.entrance.close();
+        self.shared.acceptor.close();
     }
 
     /// Stops accepting, gives open requests `grace` to finish, and cuts the rest.

@@ -2,14 +2,14 @@
 
 use std::{fmt, io, net::SocketAddr, sync::Arc};
 
-use rustls::server::{Acceptor, ClientHello};
+use rustls::server::ClientHello;
 use tokio::{net::TcpStream, sync::mpsc};
 use tokio_rustls::{LazyConfigAcceptor, StartHandshake};
 use weave_identity::Identity;
 
 use super::{
     Listener, ServerSettings,
-    entrance::{Caller, Door, Entrance, HeldOpen},
+    acceptor::{Acceptor, Caller, HeldOpen, Source},
     handshake::Failure,
 };
 use crate::{
@@ -40,27 +40,27 @@ impl SharedPort {
     pub async fn bind(address: SocketAddr, settings: ServerSettings) -> io::Result<Self> {
         let socket = socket::listen(address)?;
         let local_addr = socket.local_addr()?;
-        let entrance = Entrance::new(Door::Socket(socket), settings.max_pending_handshakes);
-        Ok(Self { port: Arc::new(HeldOpen(Arc::new(entrance))), local_addr, settings, seats: Vec::new() })
+        let acceptor = Acceptor::new(Source::Socket(socket), settings.max_pending_handshakes);
+        Ok(Self { port: Arc::new(HeldOpen(Arc::new(acceptor))), local_addr, settings, seats: Vec::new() })
     }
 
     /// A listener for callers that expect `identity`, or that name `host`.
     pub fn listener(&mut self, identity: Identity, host: Option<&str>, settings: ServerSettings) -> Listener {
-        let (queue, door) = Door::queue(Some(self.port.clone()));
+        let (queue, source) = Source::queue(Some(self.port.clone()));
         let host = host.map(|host| host.trim_end_matches('.').to_owned());
         self.seats.push(Seat { hint: tls::hint(identity.id()), host, queue });
-        Listener { door, local_addr: self.local_addr, identity, settings, watcher: None }
+        Listener { source, local_addr: self.local_addr, identity, settings, watcher: None }
     }
 
     /// Routes callers in the background. The socket closes when the last listener stops accepting.
     pub fn open(self) {
-        let (entrance, routes) = (self.port.0.clone(), Arc::new((self.seats, self.settings)));
+        let (acceptor, routes) = (self.port.0.clone(), Arc::new((self.seats, self.settings)));
         tokio::spawn(async move {
-            while let Some((caller, mut ticket)) = entrance.next().await {
+            while let Some((caller, mut ticket)) = acceptor.next().await {
                 let origin = caller.origin();
                 let Caller::Remote(socket, remote) = caller else { continue };
                 let routes = routes.clone();
-                tokio::spawn(entrance.closed.child_token().run_until_cancelled_owned(async move {
+                tokio::spawn(acceptor.closed.child_token().run_until_cancelled_owned(async move {
                     let (seats, settings) = &*routes;
                     let routing = async {
                         let start = greeting(socket, settings).await?;
@@ -81,7 +81,7 @@ impl SharedPort {
 
 async fn greeting(socket: TcpStream, settings: &ServerSettings) -> Result<StartHandshake<Stream>, Failure> {
     let stream = socket::tuned(socket, settings.keep_alive_interval).map_err(|_| Failure::HungUp)?;
-    LazyConfigAcceptor::new(Acceptor::default(), stream).await.map_err(|error| match error.kind() {
+    LazyConfigAcceptor::new(Default::default(), stream).await.map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => Failure::because(error),
         _ => Failure::HungUp,
     })

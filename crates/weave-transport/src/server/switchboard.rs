@@ -17,7 +17,7 @@ use weave_identity::Identity;
 
 use super::{
     Listener, ServerSettings,
-    entrance::{Caller, Door},
+    acceptor::{Caller, Source},
 };
 use crate::socket::Stream;
 
@@ -39,9 +39,9 @@ pub(crate) struct Line(mpsc::Sender<Caller>);
 impl Switchboard {
     /// A listener for calls to `identity`, in place of any earlier one. They wait until it serves.
     pub fn listener(&mut self, identity: Identity, settings: ServerSettings) -> Listener {
-        let (queue, door) = Door::queue(None);
+        let (queue, source) = Source::queue(None);
         Arc::make_mut(&mut self.lines).insert(identity.id().clone(), Line(queue));
-        Listener { door, local_addr: (Ipv4Addr::UNSPECIFIED, 0).into(), identity, settings, watcher: None }
+        Listener { source, local_addr: (Ipv4Addr::UNSPECIFIED, 0).into(), identity, settings, watcher: None }
     }
 
     pub(crate) fn line(&self, id: &SpiffeId) -> Option<Line> {

@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
 use weave_a2a::async_trait;
-use weave_agent::{AgentBuilder, Ruling};
+use weave_agent::{AgentBuilder, ApprovalDecision};
 use weave_authz::{AllowAll, AuditLog, AuditSink, Authorizer, Enforcer, Mode, PolicyInput, Verdict};
 
 use super::{Office, is_not_found};
@@ -63,7 +63,11 @@ async fn a_decision_has_a_record_of_its_own_without_the_action_or_the_feedback()
     let office = Office::open().await;
     let (waiting, request) = office.request(json!("secret-action")).await;
     let digest = &office.listed("reviewer-1").await[0].digest;
-    office.desk("reviewer-1").decide(Ruling::request_changes(&request, "secret-feedback")).await.unwrap();
+    office
+        .desk("reviewer-1")
+        .decide(ApprovalDecision::request_changes(&request, "secret-feedback"))
+        .await
+        .unwrap();
     let [decided] = &events(&office, "APPROVAL_DECIDED")[..] else { panic!() };
     let expected = json!({
         "approval_id": request, "task_id": waiting.id, "capability": "deploy", "digest": digest,
@@ -79,8 +83,10 @@ async fn of_two_rulings_at_once_one_counts_and_the_log_claims_only_that() {
     let office = office(Together(Barrier::new(2)), "nothing").await;
     let (waiting, request) = office.request(json!("launch")).await;
     let (one, other) = (office.desk("reviewer-1"), office.desk("reviewer-2"));
-    let outcomes =
-        tokio::join!(one.decide(Ruling::approve(&request)), other.decide(Ruling::reject(&request)));
+    let outcomes = tokio::join!(
+        one.decide(ApprovalDecision::approve(&request)),
+        other.decide(ApprovalDecision::reject(&request))
+    );
     let ((Ok(won), lost) | (lost, Ok(won))) = outcomes else { panic!() };
     assert!(is_not_found(lost));
     assert_eq!(office.output(&waiting).await, json!(won));
@@ -95,10 +101,10 @@ async fn a_ruling_that_cannot_be_audited_is_not_taken() {
     let (waiting, request) = office.request(json!("launch")).await;
     let desk = office.desk("reviewer-1");
     assert!(matches!(
-        desk.decide(Ruling::approve(&request)).await,
+        desk.decide(ApprovalDecision::approve(&request)).await,
         Err(weave_agent::CallError::Unreachable(_))
     ));
-    desk.decide(Ruling::reject(&request)).await.unwrap();
+    desk.decide(ApprovalDecision::reject(&request)).await.unwrap();
     assert_eq!(office.output(&waiting).await["decision"], "rejected");
 }
 
@@ -106,7 +112,7 @@ async fn a_ruling_that_cannot_be_audited_is_not_taken() {
 async fn the_record_of_a_decision_that_was_taken_is_written_once_the_log_recovers() {
     let office = office(AllowAll, "APPROVAL_DECIDED").await;
     let (_, request) = office.request(json!("launch")).await;
-    office.desk("reviewer-1").decide(Ruling::approve(request)).await.unwrap();
+    office.desk("reviewer-1").decide(ApprovalDecision::approve(request)).await.unwrap();
     until(async || events(&office, "APPROVAL_DECIDED").len() == 1).await;
 }
 
@@ -123,7 +129,7 @@ async fn a_ruling_is_on_the_disk_before_it_counts() {
     let office = Office::with(builder).await;
     let (_, request) = office.request(json!("launch")).await;
     assert_eq!(log.records_synced(), 0);
-    office.desk("reviewer-1").decide(Ruling::approve(request)).await.unwrap();
+    office.desk("reviewer-1").decide(ApprovalDecision::approve(request)).await.unwrap();
     let records = std::fs::read_to_string(&path).unwrap();
     let before = records.lines().position(|line| line.contains("APPROVAL_SUBMITTED")).unwrap();
     assert!(log.records_synced() > before as u64);

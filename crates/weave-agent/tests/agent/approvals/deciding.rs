@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 use weave_a2a::ErrorKind;
-use weave_agent::{CallError, Capability, Context, Ruling, Side};
+use weave_agent::{ApprovalDecision, CallError, Capability, Context, Side};
 use weave_authz::{Mode, Verdict};
 
 use super::{Office, is_denied, is_not_found};
@@ -71,10 +71,10 @@ async fn policy_judges_each_request_by_its_capability_and_action() {
         let [request] = &office.listed("reviewer-1").await[..] else { panic!() };
         assert_eq!(request.id, staging);
     }
-    assert!(is_denied(desk.decide(Ruling::approve(production)).await));
+    assert!(is_denied(desk.decide(ApprovalDecision::approve(production)).await));
     let asked = office.worker.policy.last();
     assert_eq!((&asked["action"], &asked["caller_spiffe_id"]), (&json!("deploy"), &json!(id("reviewer-1"))));
-    desk.decide(Ruling::approve(staging)).await.unwrap();
+    desk.decide(ApprovalDecision::approve(staging)).await.unwrap();
 }
 
 #[tokio::test]
@@ -95,10 +95,10 @@ async fn only_whom_policy_allows_learns_that_an_id_is_unknown() {
     let desk = office.desk("reviewer-1");
     let (waiting, _) = office.request(json!("launch")).await;
     for unknown in ["", "nothing", waiting.id.as_str(), &format!("{}.0", waiting.id)] {
-        assert!(is_not_found(desk.decide(Ruling::approve(unknown)).await), "{unknown}");
+        assert!(is_not_found(desk.decide(ApprovalDecision::approve(unknown)).await), "{unknown}");
     }
     office.worker.policy.deny_all();
-    assert!(is_denied(desk.decide(Ruling::approve("nothing")).await));
+    assert!(is_denied(desk.decide(ApprovalDecision::approve("nothing")).await));
     assert!(is_denied(desk.list("").await));
 }
 
@@ -108,7 +108,8 @@ async fn the_approvers_own_policy_comes_first() {
     let (_, request) = office.request(json!("launch")).await;
     let reviewer = office.world.member("reviewer-1");
     reviewer.policy.deny_all();
-    let outcome = reviewer.outbound().approvals("worker").unwrap().decide(Ruling::approve(request)).await;
+    let outcome =
+        reviewer.outbound().approvals("worker").unwrap().decide(ApprovalDecision::approve(request)).await;
     assert!(matches!(outcome, Err(CallError::Denied { side: Side::Caller, .. })));
     assert_eq!(reviewer.policy.last()["operation"], "DecideApproval");
     assert_eq!(office.listed("reviewer-2").await.len(), 1);
@@ -135,7 +136,7 @@ async fn an_unfit_ruling_names_its_field_and_leaves_the_request_open() {
         assert!(body["error"]["message"].as_str().unwrap().contains(field), "{body}");
     }
     let digest = &office.listed("reviewer-1").await[0].digest;
-    office.desk("reviewer-1").decide(Ruling::approve(request).digest(digest)).await.unwrap();
+    office.desk("reviewer-1").decide(ApprovalDecision::approve(request).digest(digest)).await.unwrap();
     assert_eq!(office.output(&waiting).await["decision"], "approved");
 }
 
@@ -145,7 +146,7 @@ async fn the_request_of_a_canceled_task_cannot_be_decided() {
     let (waiting, request) = office.request(json!("launch")).await;
     office.caller.cancel_task(waiting.id).await.unwrap();
     assert!(office.listed("reviewer-1").await.is_empty());
-    assert!(is_not_found(office.desk("reviewer-1").decide(Ruling::approve(request)).await));
+    assert!(is_not_found(office.desk("reviewer-1").decide(ApprovalDecision::approve(request)).await));
 }
 
 #[tokio::test]

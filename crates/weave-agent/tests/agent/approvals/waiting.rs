@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use weave_a2a::TaskState;
-use weave_agent::{Approval, Capability, Context, NoInput, Ruling};
+use weave_agent::{Approval, ApprovalDecision, Capability, Context, NoInput};
 use weave_authz::Verdict;
 
 use super::{Office, REVIEWERS, is_not_found, request_id};
@@ -18,15 +18,15 @@ async fn each_decision_reaches_the_capability_once_whether_or_not_it_is_durable(
         {
             let waiting = office.send(capability, json!({"action": "launch"})).await;
             let request = request_id(&waiting);
-            let ruling = match decision {
-                "approved" => Ruling::approve(&request),
-                "rejected" => Ruling::reject(&request).feedback("no"),
-                _ => Ruling::request_changes(&request, "less"),
+            let approval_decision = match decision {
+                "approved" => ApprovalDecision::approve(&request),
+                "rejected" => ApprovalDecision::reject(&request).feedback("no"),
+                _ => ApprovalDecision::request_changes(&request, "less"),
             };
-            let answer = desk.decide(ruling).await.unwrap();
+            let answer = desk.decide(approval_decision).await.unwrap();
             assert_eq!(answer.is_approved(), decision == "approved");
             assert_eq!((&*answer.decision().to_string(), answer.feedback()), (decision, feedback));
-            assert!(is_not_found(desk.decide(Ruling::approve(&request)).await));
+            assert!(is_not_found(desk.decide(ApprovalDecision::approve(&request)).await));
             let expected = json!({"decision": decision, "approver": id("reviewer-1"), "feedback": feedback});
             assert_eq!(office.output(&waiting).await, expected);
         }
@@ -44,7 +44,7 @@ async fn after_its_expiry_or_timeout_nobody_can_approve_a_request() {
             let told = office.ended(&sent).await.history.into_iter().chain(sent.status.message);
             let request =
                 told.filter_map(|message| message.metadata.get("approvalId").cloned()).next().unwrap();
-            let late = Ruling::approve(request.as_str().unwrap());
+            let late = ApprovalDecision::approve(request.as_str().unwrap());
             assert!(is_not_found(office.desk("reviewer-1").decide(late).await));
         }
     }
@@ -76,7 +76,7 @@ async fn an_approved_task_does_not_go_on_if_its_caller_has_lost_the_right() {
             "SendMessage" => Verdict::denied().with_reason("closed today"),
             _ => Verdict::allow(),
         });
-        office.desk("reviewer-1").decide(Ruling::approve(request_id(&waiting))).await.unwrap();
+        office.desk("reviewer-1").decide(ApprovalDecision::approve(request_id(&waiting))).await.unwrap();
         let ended = office.ended(&waiting).await.status;
         assert_eq!(ended.state, TaskState::Failed);
         assert!(ended.text().contains("closed today"), "{}", ended.text());
@@ -100,7 +100,7 @@ async fn a_request_stays_open_past_a_look_at_it_and_past_a_short_wait() {
         let office = Office::with(|worker| worker.builder().capability(by_hand)).await;
         let waiting = office.send("by-hand", json!({})).await;
         until(async || !office.caller.get_task(waiting.id.clone()).await.unwrap().artifacts.is_empty()).await;
-        office.desk("reviewer-1").decide(Ruling::approve(request_id(&waiting))).await.unwrap();
+        office.desk("reviewer-1").decide(ApprovalDecision::approve(request_id(&waiting))).await.unwrap();
         assert_eq!(office.output(&waiting).await, json!([null, null, true]));
     }
 }

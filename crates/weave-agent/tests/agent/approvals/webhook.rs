@@ -8,7 +8,7 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 use weave_agent::{
-    Approval, ApprovalWebhook, Capability, Context, NoInput, Ruling, SecretSource, StartError,
+    Approval, ApprovalDecision, ApprovalWebhook, Capability, Context, NoInput, SecretSource, StartError,
 };
 
 use super::{Office, REVIEWERS, request_id};
@@ -61,7 +61,7 @@ async fn a_replay_does_not_announce_again() {
         Office::with(|worker| worker.builder().approval_webhook(webhook).capability(counted.durable())).await;
     let waiting = office.send("counted", json!({})).await;
     until(async || Arc::strong_count(&runs) == 1 && !hook.bodies("/new").is_empty()).await;
-    office.desk("reviewer-1").decide(Ruling::approve(request_id(&waiting))).await.unwrap();
+    office.desk("reviewer-1").decide(ApprovalDecision::approve(request_id(&waiting))).await.unwrap();
     assert_eq!(office.output(&waiting).await, json!([2]));
     assert_eq!(hook.bodies("/new").len(), 1);
 }
@@ -74,7 +74,7 @@ async fn any_refusal_is_tried_again_and_a_redirect_is_not_followed() {
         let office = Office::with(|worker| worker.builder().approval_webhook(webhook)).await;
         let (waiting, request) = office.request(json!("launch")).await;
         until(async || hook.bodies(path).len() >= 2).await;
-        office.desk("reviewer-1").decide(Ruling::approve(request)).await.unwrap();
+        office.desk("reviewer-1").decide(ApprovalDecision::approve(request)).await.unwrap();
         assert_eq!(office.output(&waiting).await["decision"], "approved");
     }
     assert!(hook.bodies("/elsewhere").is_empty());
@@ -86,7 +86,7 @@ async fn a_webhook_that_never_answers_does_not_hold_the_task() {
     let (webhook, _secret) = webhook(&format!("http://{}/", silent.local_addr().unwrap()), "shared");
     let office = Office::with(|worker| worker.builder().approval_webhook(webhook)).await;
     let (waiting, request) = office.request(json!("launch")).await;
-    office.desk("reviewer-1").decide(Ruling::approve(request)).await.unwrap();
+    office.desk("reviewer-1").decide(ApprovalDecision::approve(request)).await.unwrap();
     assert_eq!(office.output(&waiting).await["decision"], "approved");
 }
 

@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 use weave_a2a::{Client, ListTasks, Task, TaskId, TaskState};
-use weave_agent::{Approval, Capability, Context, OutboundSettings, Ruling, RunningAgent};
+use weave_agent::{Approval, ApprovalDecision, Capability, Context, OutboundSettings, RunningAgent};
 use weave_tasks::{Limits, MemoryStore};
 
 use crate::{
@@ -118,7 +118,7 @@ impl Line {
     pub(super) async fn approve(&self) {
         let desk = self.world.member("reviewer").outbound().approvals("back").unwrap();
         let request = desk.list("").await.unwrap().approvals.pop().expect("the request is gone");
-        desk.decide(Ruling::approve(request.id)).await.unwrap();
+        desk.decide(ApprovalDecision::approve(request.id)).await.unwrap();
     }
 }
 

@@ -151,3 +151,14 @@ async fn pages_at_the_egress_tell_nothing_of_another_callers_tasks() {
     }
     assert_eq!(token, "");
 }
+
+#[tokio::test]
+async fn ended_children_do_not_fill_the_records_or_push_out_an_open_one() {
+    let rig = Rig::with_records(true, weave_tasks::MemoryRecords::new(16 << 10)).await;
+    let alice = rig.job("alice", identity).await;
+    let waiting = greeting(&rig, &[alice.header()]).await;
+    for _ in 0..100 {
+        rig.call(&[alice.header()], "SendMessage", send("echo", json!("hi"))).await.unwrap();
+    }
+    rig.call(&[alice.header()], "GetTask", json!({"id": waiting["id"]})).await.unwrap();
+}

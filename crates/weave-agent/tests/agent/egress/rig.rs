@@ -13,8 +13,9 @@ use weave_a2a::{
     AgentCard, Call, Error, Handler, Message, Request, Response, SendMessage, Server, TaskId, TraceContext,
     async_trait,
 };
-use weave_agent::{Capability, Context, PendingCall, RunningAgent, sidecar::Upstream};
-use weave_tasks::{Caller, Engine, Executor, Limits, MemoryStore, Outcome, Run};
+use weave_agent::{Capability, Context, PendingCall, RunningAgent};
+use weave_sidecar::{SidecarAgent, SidecarBuilder, Upstream};
+use weave_tasks::{Caller, Engine, Executor, Limits, MemoryRecords, MemoryStore, Outcome, Run};
 
 use crate::{
     observe::Diary,
@@ -57,6 +58,10 @@ struct Anybody {
 
 impl Rig {
     pub(super) async fn new(require_token: bool) -> Self {
+        Self::with_records(require_token, MemoryRecords::default()).await
+    }
+
+    pub(super) async fn with_records(require_token: bool, records: MemoryRecords) -> Self {
         let world = World::new();
         let (sidecar, peer) = (world.member("sidecar"), world.member("peer"));
         let inspect = Capability::new("inspect", |ctx: Context, _: Value| async move {
@@ -72,7 +77,8 @@ impl Rig {
         let upstream = upstream.egress(([127, 0, 0, 1], 0).into());
         // Requiring it is the default.
         let upstream = if require_token { upstream } else { upstream.require_token(false) };
-        let guarding = sidecar.start(sidecar.builder().upstream(upstream).observer(diary.clone())).await;
+        let builder = sidecar.builder().records(Arc::new(records)).observer(diary.clone());
+        let guarding = sidecar.start(builder.upstream(upstream)).await;
         let url = format!("http://{}", guarding.egress_addr().unwrap());
         let http = reqwest::Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
         Self {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
 use weave_a2a::{Binding, ErrorKind, ListTasks, Message, TaskState};
-use weave_agent::{Approval, Capability, Context, NoInput, OutsideCall, Ruling};
+use weave_agent::{Approval, ApprovalDecision, Capability, Context, NoInput, NonAgentCall};
 use weave_authz::Verdict;
 
 use crate::{
@@ -125,7 +125,7 @@ async fn a_tasks_outside_call_outlasts_its_policy_before_and_after_it_starts() {
         let think = Capability::new("think", move |ctx: Context, _: NoInput| {
             let (gate, told) = (gate.clone(), told.clone());
             async move {
-                let call = OutsideCall::new("CallModel", "model", "local", "small")?;
+                let call = NonAgentCall::new("CallModel", "model", "local", "small")?;
                 let work = async {
                     told.add_permits(1);
                     gate.acquire().await.map(|_| "done")
@@ -171,14 +171,14 @@ async fn a_waiting_task_its_approval_and_its_wake_up_outlast_the_policy() {
 
     worker.policy.set(|_| Verdict::unavailable("away"));
     assert_eq!(client.get_task(waiting.id.clone()).await.unwrap_err().kind(), ErrorKind::Unavailable);
-    desk.decide(Ruling::approve(request.clone())).await.unwrap_err();
+    desk.decide(ApprovalDecision::approve(request.clone())).await.unwrap_err();
 
     // Only the decision on the wake-up still fails.
     worker.policy.set(|input| match input.operation() {
         "SendMessage" => Verdict::failed("away"),
         _ => Verdict::allow(),
     });
-    desk.decide(Ruling::approve(request)).await.unwrap();
+    desk.decide(ApprovalDecision::approve(request)).await.unwrap();
     until(async || worker.audit.records().iter().any(|record| record["outcome"] == "failed")).await;
     let state = async || client.get_task(waiting.id.clone()).await.unwrap().status.state;
     assert!(!state().await.is_terminal());

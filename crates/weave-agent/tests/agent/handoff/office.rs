@@ -13,10 +13,9 @@ use serde_json::{Map, Value, json};
 use weave_a2a::{
     Activation, Client, Error, IRONBOOK_EXTENSION, IronBookData, Message, Reply, Secret, SendMessage,
 };
-use weave_agent::{
-    Authority, BuiltinAuthority, CallError, Capability, Context, Handoff, HandoffTerms, Roster, RunningAgent,
-};
+use weave_agent::{Authority, CallError, Capability, Context, Handoff, HandoffTerms, Roster, RunningAgent};
 use weave_authz::{AllowAll, Mode, PolicyInput, Verdict};
+use weave_handoff::BuiltinAuthority;
 use weave_tasks::{MemoryRecords, MemoryStore};
 
 use crate::world::{Member, Policy, World, id};

@@ -2,12 +2,9 @@
 
 use serde_json::{Value, json};
 use weave_a2a::{Activation, ErrorKind};
-use weave_agent::{
-    StartError,
-    sidecar::{Skill, Upstream, UpstreamError},
-    verify_card,
-};
+use weave_agent::{StartError, verify_card};
 use weave_authz::Verdict;
+use weave_sidecar::{SidecarBuilder, Skill, Upstream, UpstreamError};
 
 use super::{
     UPSTREAM_BINDINGS,
@@ -97,7 +94,7 @@ async fn a_skill_that_policy_would_take_for_an_operation_is_not_offered() {
     assert!(matches!(start.await, Err(StartError::InvalidCapability { .. })));
     let start =
         rig.sidecar.builder().upstream(rig.plain.upstream()).capabilities(rig.sidecar.capabilities()).start();
-    assert!(matches!(start.await, Err(StartError::Upstream(UpstreamError::OwnCode))));
+    assert!(matches!(start.await, Err(StartError::OwnCode)));
 }
 
 #[test]

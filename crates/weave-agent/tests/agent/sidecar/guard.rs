@@ -1,9 +1,13 @@
 //! What never reaches the upstream.
 
 use serde_json::{Value, json};
-use weave_a2a::{ErrorKind, Message, Part, SendMessage, TaskState};
-use weave_agent::{AuditLevel, CHAIN_EXTENSION, CallerLimits, CallerQuota, sidecar::Skill};
+use weave_a2a::{ErrorKind, IRONBOOK_EXTENSION, Message, Part, SendMessage, TaskState};
+use weave_agent::{
+    AuditLevel, CHAIN_EXTENSION, CallerLimits, CallerQuota, Inbound, LiveDecision, MESSAGE_SIGNING_EXTENSION,
+    Stage,
+};
 use weave_authz::Verdict;
+use weave_sidecar::{SidecarBuilder, Skill};
 
 use super::{
     BINDINGS,
@@ -204,4 +208,39 @@ async fn what_a_renewal_says_is_not_judged_and_so_is_not_forwarded() {
     assert_eq!(post(renewal).await.status.state, TaskState::InputRequired);
     assert_done(&post(Message::user("Ada").with_task(asking.id)).await, "Hello, Ada");
     assert_eq!(rig.plain.sends().len(), 2);
+}
+
+#[tokio::test]
+async fn no_credential_reaches_it_with_a_first_message_or_a_follow_up() {
+    struct TakesPassword;
+
+    #[weave_a2a::async_trait]
+    impl Stage for TakesPassword {
+        async fn admit(&self, inbound: &mut Inbound<'_>, _: &LiveDecision) -> Result<(), weave_a2a::Error> {
+            inbound.take_metadata("password");
+            Ok(())
+        }
+    }
+
+    let mut rig = Rig::new().await;
+    rig.restart_with(|builder, upstream| builder.upstream(upstream).stage(TakesPassword)).await;
+    let with_credentials = |message: Message| {
+        let mut send = SendMessage::from(message);
+        for key in [&format!("{IRONBOOK_EXTENSION}/auth-token"), MESSAGE_SIGNING_EXTENSION, "password"] {
+            send.metadata.insert(key.into(), "secret".into());
+            send.message.metadata.insert(key.into(), "secret".into());
+        }
+        send.metadata.insert("locale".into(), "de".into());
+        send
+    };
+    let alice = rig.client("alice");
+    let asking = send(&alice, with_credentials(say("greet", "hi"))).await;
+    assert_done(
+        &send(&alice, with_credentials(Message::user("Ada").with_task(asking.id))).await,
+        "Hello, Ada",
+    );
+    for sent in rig.plain.sends() {
+        assert_eq!(json!(sent.metadata), json!({"locale": "de"}));
+        assert!(!json!(sent).to_string().contains("secret"));
+    }
 }

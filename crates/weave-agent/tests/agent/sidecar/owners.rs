@@ -6,6 +6,7 @@ use weave_a2a::{
     TaskState,
 };
 use weave_agent::{Capability, Context};
+use weave_sidecar::SidecarBuilder;
 
 use super::{
     BINDINGS,

@@ -20,7 +20,7 @@ use weave_a2a::{
     Artifact, Binding, Body, CARD_PATH, Call, ContextId, Error, ErrorKind, Handler, ListTasks, Message, Part,
     Reply, Request, Response, SendMessage, Server, Task, TaskId, async_trait,
 };
-use weave_agent::sidecar::Upstream;
+use weave_sidecar::Upstream;
 use weave_tasks::{Engine, Executor, Limits, MemoryStore, Outcome, Run, RunError};
 
 const OWNER: &str = "anybody";

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use weave_a2a::{Binding, Client, EventStream, Message, SendMessage, Task, TaskState};
-use weave_agent::{AgentBuilder, RunningAgent, sidecar::Upstream};
+use weave_agent::{AgentBuilder, RunningAgent};
+use weave_sidecar::{SidecarBuilder, Upstream};
 use weave_tasks::{MemoryRecords, MemoryStore};
 
 use super::plain::Plain;
@@ -20,7 +21,7 @@ pub(super) struct Rig {
     pub(super) plain: Plain,
     pub(super) running: Option<RunningAgent>,
     store: Arc<MemoryStore>,
-    records: Arc<MemoryRecords>,
+    pub(super) records: Arc<MemoryRecords>,
 }
 
 impl Rig {

@@ -14,7 +14,7 @@ use serde::Serialize;
 use weave_id::SpiffeId;
 
 use self::{quota::Quotas, routine::Routine};
-use super::{AuditCause, AuditLog, Record, Shared, event};
+use super::{AuditCause, AuditLog, Record, Shared, event, group::Queued};
 use crate::{AuditLevel, Direction, PolicyInput, Refusal, RefusalKind, Verdict};
 
 const EVENT_TYPE: &str = "AUTH_SUMMARY";
@@ -69,7 +69,7 @@ struct Count {
 
 impl AuditLog {
     /// Records a decision, or counts it towards a summary. Either fails while the log cannot be written.
-    pub(crate) fn enter(
+    pub(crate) async fn enter(
         &self,
         input: &PolicyInput,
         record: Record<'_>,
@@ -78,7 +78,7 @@ impl AuditLog {
         let Some(shared) = &self.0 else { return Ok(Entered::Recorded) };
         let Summaries { quotas, routine, has_holds } = &shared.summaries;
         let kind = |record: Record<'_>| Kind::of(input, record);
-        let is_writable = || shared.writer.lock().catch_up().is_ok();
+        let is_writable = || shared.catch_up().is_ok();
         match (routine::full_records(input, refusal.is_none()), refusal) {
             (Some(full_records), _) if is_writable() && routine.lock().count(kind(record), full_records) => {
                 return Ok(Entered::Counted);
@@ -90,7 +90,7 @@ impl AuditLog {
                     Some(_) if refusal.is_transient() => Ok(Entered::Counted),
                     Some(wait) => Ok(Entered::OverQuota(refusal.clone().over_quota(wait))),
                     None => {
-                        let bytes = self.write(record)?;
+                        let bytes = self.write(record).await?;
                         quotas.lock().charge_for_size(input, refusal.is_transient(), bytes);
                         Ok(Entered::Recorded)
                     }
@@ -108,12 +108,11 @@ impl AuditLog {
             }
             _ => {}
         }
-        self.write(record).map(|_| Entered::Recorded)
+        self.write(record).await.map(|_| Entered::Recorded)
     }
 
     /// For a request that was allowed as `allowed`, and then got a refusal past its caller's quota. Its first
     /// record was written in vain, so the caller's requests of that operation and action are refused for a while.
-    #[doc(hidden)]
     pub fn hold_back(&self, allowed: &PolicyInput) {
         let Some(Shared { summaries, .. }) = self.0.as_deref() else { return };
         let mut quotas = summaries.quotas.lock();
@@ -123,7 +122,7 @@ impl AuditLog {
 }
 
 impl Shared {
-    /// Writes the summaries that are due, or with `all` those that are not due yet too.
+    /// Writes what is queued and the summaries that are due, or with `all` those that are not due yet too.
     pub(super) fn summarize(&self, all: bool) {
         let Summaries { quotas, routine, has_holds } = &self.summaries;
         let refused = {
@@ -139,9 +138,10 @@ impl Shared {
                 let details = serde_json::json!({"cause": cause, "decisions": decisions});
                 let record =
                     event::encode(EVENT_TYPE, level, self.agent_id.get(), &AuditCause::default(), &details);
-                self.writer.lock().write_or_keep(record);
+                self.enqueue(Queued { json: record.unwrap_or_default(), is_note: true });
             }
         }
+        self.flush();
     }
 }
 

@@ -39,11 +39,11 @@ struct Owner {
 struct Account {
     /// When the whole burst will be there again.
     full_at: Instant,
-    holds: VecDeque<Hold>,
+    holds: VecDeque<HeldCall>,
     counts: HashMap<Kind, Count>,
 }
 
-struct Hold {
+struct HeldCall {
     operation: String,
     action: String,
     until: Instant,
@@ -87,7 +87,7 @@ impl Quotas {
         let account = self.account(allowed, false);
         account.spend(1);
         account.holds.retain(|hold| !hold.is_on(allowed));
-        account.holds.push_front(Hold {
+        account.holds.push_front(HeldCall {
             operation: allowed.operation().to_owned(),
             action: allowed.action().to_owned(),
             until: Instant::now() + account.wait().unwrap_or_default(),
@@ -143,7 +143,7 @@ impl Account {
     }
 }
 
-impl Hold {
+impl HeldCall {
     fn is_on(&self, input: &PolicyInput) -> bool {
         self.operation == input.operation() && self.action == input.action()
     }

@@ -17,7 +17,7 @@ mod terms;
 mod types;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     num::{NonZeroU32, NonZeroUsize},
 };
 
@@ -39,6 +39,8 @@ pub(super) const TRACE: &str = "x_read";
 pub(super) struct Compiler<'a> {
     policy: &'a Policy,
     is_traced: bool,
+    /// The indexes of the reads that it has written.
+    reads: BTreeSet<usize>,
     /// Whether numbers may have spellings of their own, so that regorus cannot be left to compare values.
     keeps_spellings: bool,
     /// Whether a rule that is asked for many keys may be worked out whole.
@@ -88,6 +90,7 @@ impl<'a> Compiler<'a> {
         Self {
             policy,
             is_traced,
+            reads: BTreeSet::new(),
             keeps_spellings: true,
             has_budget: true,
             text: format!("package {PACKAGE}\n"),
@@ -120,6 +123,11 @@ impl<'a> Compiler<'a> {
     /// Whether a spelled number is in the data, or in what has been written.
     pub(super) fn has_spellings(&self) -> bool {
         self.constants.iter().chain([&self.policy.data]).any(builtins::is_spelled)
+    }
+
+    /// The indexes of the reads that the entries so far can reach.
+    pub(super) fn reads(&self) -> impl Iterator<Item = usize> {
+        self.reads.iter().copied()
     }
 
     /// Finds the mistakes in every rule, also in those that no decision needs.

@@ -280,7 +280,8 @@ impl Compiler<'_> {
         }
     }
 
-    fn traced(&self, read: Option<usize>, code: String) -> String {
+    fn traced(&mut self, read: Option<usize>, code: String) -> String {
+        self.reads.extend(read);
         match read.filter(|_| self.is_traced) {
             Some(read) => format!("{TRACE}({read}, {code})"),
             None => code,

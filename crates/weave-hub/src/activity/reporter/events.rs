@@ -55,19 +55,20 @@ impl Observer for Reporter {
             self.0.outbox.lock().count(decision.direction, decision.peer(), ONE_DENIAL);
         }
         if event.allowed && event.direction == Direction::Inbound && event.operation == "DecideApproval" {
-            let mut rulings = self.0.rulings.lock();
-            rulings.truncate(MAX_RULINGS - 1);
-            rulings.push_front(decision.clone());
+            let mut approvals = self.0.approvals.lock();
+            approvals.truncate(MAX_RULINGS - 1);
+            approvals.push_front(decision.clone());
         }
         self.note(Entry::Decision(decision));
     }
 
     /// Sends the decision that let the approver in once more, with the answer.
     fn approval_decided(&self, event: &ApprovalDecided<'_>) {
-        let ruling = self.0.rulings.lock().iter().find(|one| one.decision_id == event.decision_id).cloned();
-        if let Some(ruling) = ruling {
+        let approval =
+            self.0.approvals.lock().iter().find(|one| one.decision_id == event.decision_id).cloned();
+        if let Some(approval) = approval {
             let (answer, task_id) = (Some(event.answer), Some(event.task_id.to_string()));
-            self.note(Entry::Decision(DecisionRecord { answer, task_id, ..ruling }));
+            self.note(Entry::Decision(DecisionRecord { answer, task_id, ..approval }));
         }
     }
 

@@ -9,7 +9,7 @@ use std::{collections::VecDeque, fmt, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use weave_a2a::async_trait;
-use weave_agent::{AgentBuilder, AgentHandle, Companion};
+use weave_agent::{AgentBuilder, AgentHandle, BackgroundService};
 
 use self::{events::Unfinished, outbox::Outbox, sender::Sender};
 use super::{DecisionRecord, TaskLogLine, batch::REPORT_RECORDS, record::Entry};
@@ -18,7 +18,7 @@ use crate::HubClient;
 /// Tells the hub of one agent's calls, decisions and task logs. Cheap to clone.
 ///
 /// It never holds up a call. While the hub is down or slow it keeps 2 MiB of records, and past that drops the
-/// oldest of its busiest peer. It is both an [`Observer`](weave_agent::Observer) and a [`Companion`].
+/// oldest of its busiest peer. It is both an [`Observer`](weave_agent::Observer) and a [`BackgroundService`].
 ///
 /// ```no_run
 /// # async fn run(agent: weave_agent::AgentBuilder, hub: weave_hub::HubClient) -> Result<(), Box<dyn std::error::Error>> {
@@ -33,13 +33,12 @@ struct Shared {
     outbox: Mutex<Outbox>,
     unfinished: Mutex<Unfinished>,
     /// The latest decisions that let an approver answer, newest first.
-    rulings: Mutex<VecDeque<DecisionRecord>>,
+    approvals: Mutex<VecDeque<DecisionRecord>>,
     news: Notify,
 }
 
 impl Reporter {
     /// The operation on the hub that the agent's own policy must allow.
-    #[doc(hidden)]
     pub const OPERATION: &str = REPORT_RECORDS;
 
     /// A reporter to `hub`, which must be a client under the agent's own identity.
@@ -48,14 +47,14 @@ impl Reporter {
             hub,
             outbox: Mutex::default(),
             unfinished: Mutex::default(),
-            rulings: Mutex::default(),
+            approvals: Mutex::default(),
             news: Notify::new(),
         }))
     }
 
     /// Makes it watch `agent` and run beside it. Each agent needs a reporter of its own.
     pub fn attach(&self, agent: AgentBuilder) -> AgentBuilder {
-        agent.observer(Arc::new(self.clone())).companion(self.clone())
+        agent.observer(Arc::new(self.clone())).service(self.clone())
     }
 
     /// Adds a line to a task's log. It neither blocks nor logs, so a log subscriber may call it.
@@ -76,7 +75,7 @@ impl Reporter {
 }
 
 #[async_trait]
-impl Companion for Reporter {
+impl BackgroundService for Reporter {
     fn name(&self) -> &'static str {
         "the reporter of call records"
     }

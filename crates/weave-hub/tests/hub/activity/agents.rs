@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weave_agent::{AgentBuilder, Approval, CallError, Capability, Context, Decision, Ruling};
+use weave_agent::{AgentBuilder, Approval, ApprovalDecision, CallError, Capability, Context, Decision};
 use weave_authz::Verdict;
 use weave_hub::{CallState, DecisionOutcome, Reporter, TaskLogLine};
 use weave_tasks::SqliteStore;
@@ -138,7 +138,7 @@ async fn a_task_that_waits_for_approval_is_found_through_the_hub() {
         assert_eq!(shape(&tower.latest().await.unwrap()), [(0, "front"), (1, "front"), (2, "back")]);
 
         let desk = tower.fleet.operator().outbound().approvals("back").unwrap();
-        desk.decide(Ruling::approve(&desk.list("").await.unwrap().approvals[0].id)).await.unwrap();
+        desk.decide(ApprovalDecision::approve(&desk.list("").await.unwrap().approvals[0].id)).await.unwrap();
     };
     let both = async { tokio::join!(ask(&tower.fleet, "front", "relay", "deploy"), approve) };
     assert_eq!(tokio::time::timeout(PATIENCE, both).await.unwrap().0.unwrap(), true);

@@ -1,0 +1,138 @@
+//! The engine's caller: a request that the guard has permitted, or a task that policy lets run again.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::value::{RawValue, to_raw_value};
+use weave_a2a::{Call, Request, Timestamp};
+use weave_guard::{Permitted, chain};
+use weave_tasks::{Caller, Renewal};
+
+use super::task_events::Lineage;
+use crate::{
+    admission::{Admission, StoredAdmission},
+    handoff::AdmissionGuard,
+    worker::{Prepared, Work, Worker},
+};
+
+pub(crate) struct Admitted {
+    pub(super) admission: Admission,
+    pub(super) action: Arc<str>,
+    /// What a first message starts.
+    pub(super) work: Option<Box<dyn Work>>,
+    pub(super) handoff: Option<AdmissionGuard>,
+    renewal: Option<Renewal>,
+    follow_up: Option<Box<RawValue>>,
+    /// `None` for a task that runs again.
+    lineage: Option<Lineage>,
+}
+
+impl Admitted {
+    pub(super) fn from_guard(permitted: Permitted<'_>, worker: &dyn Worker) -> (Call<Box<Self>>, Request) {
+        let Permitted {
+            call,
+            request,
+            subject,
+            permit,
+            delegation,
+            renewal,
+            is_only_repeat,
+            mut attachments,
+            scope,
+            ..
+        } = permitted;
+        let is_alone = || request.as_send().is_some_and(|send| chain::is_about_renewal(&send.message));
+        let renewal = renewal.map(|renewed| {
+            let renewal = Renewal::new(serde_json::json!(renewed), renewed.expires_at);
+            if is_alone() { renewal.alone() } else { renewal }
+        });
+        let Prepared { mut work, extensions } = attachments.take().unwrap_or_default();
+        let mut follow_up = None;
+        match (request.as_send(), &mut work) {
+            (Some(send), Some(work)) => work.read_send(send),
+            (Some(send), None) => follow_up = worker.follow_up_memo(send, &extensions),
+            (None, _) => {}
+        }
+        let stored = StoredAdmission {
+            operation: request.operation().into(),
+            extensions,
+            delegation,
+            handoff: attachments.take(),
+            trace: scope.trace.child(),
+        };
+        let admitted = Self {
+            admission: Admission { caller: call.caller.id().clone(), permit, stored },
+            action: subject.map(|subject| subject.action).unwrap_or_default(),
+            work: work.filter(|_| !is_only_repeat),
+            handoff: attachments.take(),
+            renewal,
+            follow_up,
+            lineage: Some(Lineage::of(scope)),
+        };
+        (call.with_caller(Box::new(admitted)), request)
+    }
+
+    pub(super) fn resuming(admission: Admission, action: Arc<str>, work: Box<dyn Work>) -> Box<Self> {
+        let work = Some(work);
+        Box::new(Self {
+            admission,
+            action,
+            work,
+            handoff: None,
+            renewal: None,
+            follow_up: None,
+            lineage: None,
+        })
+    }
+}
+
+/// Boxed, since each future that passes it on would otherwise have room for it.
+impl Caller for Box<Admitted> {
+    fn owner(&self) -> &str {
+        self.admission.caller.as_str()
+    }
+
+    fn action(&self) -> &str {
+        &self.action
+    }
+
+    fn is_durable(&self) -> bool {
+        self.work.as_ref().is_some_and(|work| work.is_durable())
+    }
+
+    fn must_save_first(&self) -> bool {
+        self.handoff.is_some()
+    }
+
+    fn mirrors(&self) -> Option<&str> {
+        self.work.as_ref()?.mirrors()
+    }
+
+    fn time_limit(&self) -> Option<Duration> {
+        let delegated = self.admission.stored.delegation.rights.deadline.map(Timestamp::remaining);
+        self.work.as_ref()?.timeout().into_iter().chain(delegated).min()
+    }
+
+    fn memo(&self) -> Option<Box<RawValue>> {
+        let stored = &self.admission.stored;
+        // Only a task that runs again needs its links again.
+        if self.is_durable() || stored.delegation.links.is_empty() {
+            return to_raw_value(stored).ok();
+        }
+        let mut stored = stored.clone();
+        stored.delegation.drop_links();
+        to_raw_value(&stored).ok()
+    }
+
+    fn follow_up_memo(&self) -> Option<Box<RawValue>> {
+        self.follow_up.clone()
+    }
+
+    fn label(&self) -> Option<String> {
+        let stored = &self.admission.stored;
+        Some(self.lineage?.label(&stored.trace, &stored.delegation.behalf.chain))
+    }
+
+    fn renewal(&self) -> Option<Renewal> {
+        self.renewal.clone()
+    }
+}

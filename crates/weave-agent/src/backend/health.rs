@@ -1,0 +1,43 @@
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use weave_a2a::{CustomRequest, Error, async_trait};
+use weave_client::{GET_HEALTH, Health};
+use weave_guard::{Asker, Operations, Target};
+use weave_id::SpiffeId;
+
+use super::TaskBackend;
+
+/// Serves `GetHealth`.
+pub(crate) struct HealthService(pub(crate) Arc<TaskBackend>);
+
+#[async_trait]
+impl Operations for HealthService {
+    fn methods(&self) -> &'static [&'static str] {
+        &[GET_HEALTH]
+    }
+
+    async fn target(&self, _: &SpiffeId, _: &CustomRequest) -> Result<Target, Error> {
+        Ok(Target::default())
+    }
+
+    async fn serve(&self, asker: Asker<'_>, _: CustomRequest) -> Result<Value, Error> {
+        let health = self.0.health(true).await;
+        Ok(json!(if asker.id() == asker.agent_id() { health } else { health.without_reasons() }))
+    }
+}
+
+impl TaskBackend {
+    pub(crate) async fn health(&self, is_serving: bool) -> Health {
+        let policy = &self.tasks.policy;
+        let checks = [
+            ("identity", policy.identity().verify_own().map(drop).map_err(|error| error.to_string())),
+            ("authorization", policy.enforcer().health().await),
+            ("tasks", self.engine.health()),
+            ("audit", policy.enforcer().audit().health()),
+        ];
+        let standing = policy.roster().standing_health().map(|check| ("standing", check));
+        let checks = checks.into_iter().chain(self.worker().health().await).chain(standing);
+        Health::of(policy.identity().id().clone(), is_serving, checks)
+    }
+}

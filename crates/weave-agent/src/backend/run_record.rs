@@ -1,0 +1,70 @@
+//! `CAPABILITY_CALL`.
+
+use std::{sync::Arc, time::Instant};
+
+use serde::Serialize;
+use weave_a2a::{TaskId, TaskState};
+use weave_authz::AuditCause;
+use weave_guard::InboundPolicy;
+use weave_id::SpiffeId;
+use weave_tasks::{Outcome, Run};
+
+use super::Admitted;
+
+/// Records one run of a handler when dropped, so that a run that is cut short is recorded too.
+pub(super) struct RunRecord {
+    policy: Arc<InboundPolicy>,
+    cause: AuditCause,
+    caller: SpiffeId,
+    action: Arc<str>,
+    run: Run,
+    began: Instant,
+    ended_in: Option<TaskState>,
+}
+
+#[derive(Serialize)]
+struct Details<'a> {
+    caller_id: &'a SpiffeId,
+    action: &'a str,
+    task_id: &'a TaskId,
+    outcome: &'static str,
+    /// In seconds.
+    duration: f64,
+}
+
+impl RunRecord {
+    pub(super) fn begin(policy: &Arc<InboundPolicy>, admitted: &Admitted, run: &Run) -> Self {
+        Self {
+            policy: policy.clone(),
+            cause: admitted.admission.permit.cause().clone(),
+            caller: admitted.admission.caller.clone(),
+            action: admitted.action.clone(),
+            run: run.clone(),
+            began: Instant::now(),
+            ended_in: None,
+        }
+    }
+
+    pub(super) fn end(mut self, outcome: Outcome) -> Outcome {
+        self.ended_in = Some(outcome.state());
+        outcome
+    }
+}
+
+impl Drop for RunRecord {
+    fn drop(&mut self) {
+        let Self { policy, cause, caller, action, run, began, ended_in } = &*self;
+        let outcome = match ended_in.or_else(|| run.left_in()) {
+            Some(TaskState::Completed) => "completed",
+            Some(TaskState::Rejected) => "rejected",
+            Some(TaskState::Canceled) => "canceled",
+            Some(TaskState::Failed) => "failed",
+            Some(_) => "parked",
+            None if std::thread::panicking() => "failed",
+            None => "stopped",
+        };
+        let duration = began.elapsed().as_secs_f64();
+        let details = Details { caller_id: caller, action, task_id: run.task_id(), outcome, duration };
+        policy.enforcer().audit().note("CAPABILITY_CALL", policy.audit_level(action), cause, &details);
+    }
+}

@@ -1,0 +1,42 @@
+//! What another crate needs to put its own kind of call behind the outbound guard.
+
+use weave_client::{CallError, Ledger, NonAgentCall};
+
+use super::Context;
+
+impl Context {
+    /// Runs `work` if outbound policy allows `call`, and drops it when policy stops allowing it. The decision is
+    /// audited and the call is traced. Nothing is journaled, so a durable capability puts it in a [`step`](Self::step).
+    pub async fn guarded<T, E>(
+        &self,
+        call: &NonAgentCall,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<Result<T, E>, CallError> {
+        self.0.services.outbound.guard_non_agent(self.parent_task(), call, work).await
+    }
+
+    /// Whether [`guarded`](Self::guarded) would run `call` now, or might with other arguments. The decision is audited.
+    pub async fn could_permit(&self, call: &NonAgentCall) -> Result<bool, CallError> {
+        self.0.services.outbound.could_permit_non_agent(self.parent_task(), call).await
+    }
+
+    /// Finds out whether `call` would be refused, before something is spent on it. A refusal is audited as an attempt.
+    pub async fn rehearse(&self, call: &NonAgentCall) -> Result<(), CallError> {
+        self.0.services.outbound.precheck_non_agent(self.parent_task(), call).await
+    }
+
+    /// Audits `call` as denied for `reason`, without asking policy.
+    pub async fn refuse(&self, call: &NonAgentCall, reason: &str) -> CallError {
+        self.0.services.outbound.refuse_non_agent(self.parent_task(), call, reason).await
+    }
+
+    /// The value of that type which the agent was [given](crate::AgentBuilder::provide), if any.
+    pub fn provided<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.0.services.provided.get()
+    }
+
+    /// The agent's ledger, for accounts of its own. The task's budget is reached through [`reserve`](Self::reserve).
+    pub fn ledger(&self) -> &Ledger {
+        &self.0.services.ledger
+    }
+}

@@ -1,0 +1,37 @@
+use std::sync::Arc;
+
+use serde::Serialize;
+use weave_id::SpiffeId;
+
+use crate::{PolicyInput, Verdict};
+
+/// The decision under which something is done, as audit records name it. Cheap to clone.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(transparent)]
+pub struct AuditCause(Arc<Cause>);
+
+#[derive(Debug, Default, Serialize)]
+struct Cause {
+    decision_id: Option<String>,
+    policy_revision: Option<String>,
+    chain: Vec<SpiffeId>,
+    trace_id: Option<String>,
+    span_id: Option<String>,
+}
+
+impl AuditCause {
+    /// For what no call caused, such as a start.
+    pub fn runtime(policy_revision: Option<String>) -> Self {
+        Self(Arc::new(Cause { policy_revision, ..Cause::default() }))
+    }
+
+    pub(crate) fn of(input: &PolicyInput, decision_id: &str, verdict: &Verdict) -> Self {
+        Self(Arc::new(Cause {
+            decision_id: Some(decision_id.to_owned()),
+            policy_revision: verdict.revision().map(str::to_owned),
+            chain: input.chain().to_vec(),
+            trace_id: input.trace_id(),
+            span_id: input.span_id(),
+        }))
+    }
+}

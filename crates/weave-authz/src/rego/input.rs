@@ -1,0 +1,35 @@
+//! The policy input as the engine's own value, with no JSON text or second tree in between.
+
+use regorus::Value;
+use serde::Serialize;
+
+use super::{
+    builtins::{self, json},
+    survey::InputKeys,
+};
+use crate::{
+    PolicyInput,
+    document::{Document, Entries},
+};
+
+struct Members(Vec<(Value, Value)>);
+
+/// Only these `keys` of it. `None` if a number in it is too long for Rego.
+pub(super) fn value_of(input: &PolicyInput, keys: InputKeys) -> Option<Value> {
+    let mut members = Members(Vec::new());
+    Document { input, wanted: |place| keys.has(place) }.write(&mut members).ok()?;
+    Some(builtins::object(members.0))
+}
+
+impl Entries for Members {
+    type Error = ();
+
+    fn add(&mut self, key: &'static str, value: &impl Serialize) -> Result<(), ()> {
+        self.add_tree(key, &serde_json::to_value(value).map_err(drop)?)
+    }
+
+    fn add_tree(&mut self, key: &'static str, value: &serde_json::Value) -> Result<(), ()> {
+        self.0.push((key.into(), json::to_value(value).map_err(drop)?));
+        Ok(())
+    }
+}

@@ -1,0 +1,36 @@
+//! Calls to A2A agents, under our identity and our own policy. It needs no server.
+//!
+//! ```text
+//! Outbound::call | a proxy -> outbound guard -> A2A client -> resolver -> mTLS pool
+//! ```
+//!
+//! Start with [`Outbound`]. A call that a task makes has a [`ParentTask`]: it carries that task's chain and a part
+//! of its budget, and is canceled with it.
+//!
+#![doc = concat!("```\n", include_str!("../examples/denied_at_home.rs"), "```")]
+
+pub mod approvals;
+mod budget;
+mod discovery;
+mod error;
+mod external;
+pub mod handoff;
+mod health;
+mod message_signing;
+mod outbound;
+mod parent;
+pub mod plain_http;
+pub mod proxy;
+
+pub use approvals::{ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest};
+pub use budget::{Account, BudgetError, HeldAmount, Ledger, Reservation, through_outage};
+pub use discovery::{Discovery, FoundAgent, FoundCapability, Search};
+pub use error::{CallError, Side};
+pub use health::{GET_HEALTH, Health, HealthStatus};
+pub use message_signing::{MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, SigningExtension};
+pub use outbound::{
+    Approvals, CallMonitor, ChildOrigin, Listener, NonAgentCall, Outbound, OutboundSettings, PendingCall,
+    Relay, TAG_PREFIX, ends_cancel, task_with_message,
+};
+pub use parent::ParentTask;
+pub use proxy::{OWN_METHODS, Proxy};

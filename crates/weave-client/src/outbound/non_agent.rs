@@ -1,0 +1,195 @@
+//! The outbound guard for what is not an agent: a model, or a server of tools.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use weave_a2a::{Error, ErrorKind};
+use weave_authz::Direction;
+use weave_guard::{
+    ExternalPeer, LiveDecision, Subject,
+    chain::CAPABILITY_REFUSAL,
+    observe::{Exchange, Outcome, TraceScope},
+    patiently,
+};
+use weave_id::{ParseError, SpiffeId};
+
+use super::{CallError, CallOptions, Outbound};
+use crate::ParentTask;
+
+/// A use of something that does not speak A2A, as policy and audit see it. See `Context::guarded`.
+#[derive(Clone)]
+#[must_use]
+pub struct NonAgentCall {
+    operation: &'static str,
+    callee: SpiffeId,
+    url: String,
+    action: Arc<str>,
+    arguments: Arc<Value>,
+    text: String,
+    is_onward: bool,
+}
+
+impl NonAgentCall {
+    /// Policy sees `spiffe://external.invalid/KIND/NAME` as the callee.
+    pub fn new(operation: &'static str, kind: &str, name: &str, action: &str) -> Result<Self, ParseError> {
+        let callee = format!("spiffe://{}/{kind}/{name}", ExternalPeer::TRUST_DOMAIN).parse()?;
+        Ok(Self::to(operation, callee, action))
+    }
+
+    /// For what does have an ID, such as an agent that a refused call was meant for.
+    pub fn to(operation: &'static str, callee: SpiffeId, action: &str) -> Self {
+        let (url, text) = Default::default();
+        Self {
+            operation,
+            callee,
+            url,
+            action: action.into(),
+            arguments: Arc::default(),
+            text,
+            is_onward: false,
+        }
+    }
+
+    /// The policy's `target_agent.url`.
+    pub fn url(self, url: impl Into<String>) -> Self {
+        Self { url: url.into(), ..self }
+    }
+
+    /// The policy's `arguments`.
+    pub fn arguments(self, arguments: Value) -> Self {
+        Self { arguments: arguments.into(), ..self }
+    }
+
+    /// What the policy's `communication` describes.
+    pub fn text(self, text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..self }
+    }
+
+    /// Counts it as acting for the task's caller: the chain must be fresh, and must allow the action.
+    pub fn onward(self) -> Self {
+        Self { is_onward: true, ..self }
+    }
+}
+
+impl std::fmt::Debug for NonAgentCall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("NonAgentCall").field("callee", &self.callee).finish_non_exhaustive()
+    }
+}
+
+impl Outbound {
+    /// Runs `work` if outbound policy allows `call`, and drops it when policy stops allowing it.
+    pub async fn guard_non_agent<T, E>(
+        &self,
+        parent: Arc<ParentTask>,
+        call: &NonAgentCall,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<Result<T, E>, CallError> {
+        let options = &CallOptions::unjournaled(Some(parent));
+        let scope = self.non_agent_scope(options, call);
+        let exchange = (self.0.policy.observers())
+            .map(|all| Exchange::call(all, &call.callee, call.operation, Some(&call.action), &scope));
+        let answer = async {
+            let mut live = self.admit_non_agent(options, call, Some(scope)).await?;
+            if call.is_onward {
+                options.confirm().await?;
+            }
+            // Policy allowed it to this identity, which may have been withdrawn.
+            self.identity().svid().map_err(|error| Error::new(ErrorKind::Unreachable, error.to_string()))?;
+            live.unless_refused(work).await
+        }
+        .await;
+        if let Some(mut exchange) = exchange {
+            let failed = Error::new(ErrorKind::Unavailable, "the call failed");
+            exchange.end(match &answer {
+                Ok(Ok(_)) => Outcome::Answered(None),
+                Ok(Err(_)) => Outcome::Failed(&failed),
+                Err(refusal) => Outcome::Failed(refusal),
+            });
+        }
+        Ok(answer?)
+    }
+
+    /// Whether `call` would be allowed now, or might be with other arguments. The decision is audited.
+    pub async fn could_permit_non_agent(
+        &self,
+        parent: Arc<ParentTask>,
+        call: &NonAgentCall,
+    ) -> Result<bool, CallError> {
+        let options = &CallOptions::unjournaled(Some(parent));
+        let live = self.non_agent_decision(options, call, options.scope(), true);
+        Ok(is_within_rights(options, call) && patiently(|| live.could_allow()).await?)
+    }
+
+    /// Finds out whether `call` would be refused. A refusal is audited as an attempt.
+    pub async fn precheck_non_agent(
+        &self,
+        parent: Arc<ParentTask>,
+        call: &NonAgentCall,
+    ) -> Result<(), CallError> {
+        let options = &CallOptions::unjournaled(Some(parent));
+        let live = self.non_agent_decision(options, call, options.scope(), true);
+        if !is_within_rights(options, call) || live.check_for_listing().await.is_err() {
+            self.admit_non_agent(options, call, options.scope()).await?;
+        }
+        Ok(())
+    }
+
+    /// Audits `call` as denied for `reason`, without asking policy.
+    pub async fn refuse_non_agent(
+        &self,
+        parent: Arc<ParentTask>,
+        call: &NonAgentCall,
+        reason: &str,
+    ) -> CallError {
+        let options = &CallOptions::unjournaled(Some(parent));
+        self.non_agent_decision(options, call, options.scope(), false).refuse(reason).await.into()
+    }
+
+    async fn admit_non_agent(
+        &self,
+        options: &CallOptions,
+        call: &NonAgentCall,
+        scope: Option<Arc<TraceScope>>,
+    ) -> Result<LiveDecision, Error> {
+        let live = self.non_agent_decision(options, call, scope, true);
+        if !is_within_rights(options, call) {
+            return Err(live.refuse(CAPABILITY_REFUSAL).await);
+        }
+        Box::pin(patiently(|| live.check())).await?;
+        Ok(live)
+    }
+
+    fn non_agent_scope(&self, options: &CallOptions, call: &NonAgentCall) -> Arc<TraceScope> {
+        let scope = TraceScope::within(options.scope().as_deref());
+        scope.note_capability(&call.action);
+        scope
+    }
+
+    /// `is_known` is false for an action that a model may have made up, which must name no metric.
+    fn non_agent_decision(
+        &self,
+        options: &CallOptions,
+        call: &NonAgentCall,
+        scope: Option<Arc<TraceScope>>,
+        is_known: bool,
+    ) -> LiveDecision {
+        let (roster, own_id) = (self.roster(), self.id());
+        let target = roster.describe(&call.callee);
+        let target = if call.url.is_empty() { target } else { target.with_url(&call.url) };
+        let input = (roster.input(Direction::Outbound, own_id.clone(), call.callee.clone(), call.operation))
+            .with_agents(roster.describe(own_id), target)
+            .with_message(&call.text);
+        let subject = Subject {
+            action: call.action.clone(),
+            arguments: call.arguments.clone(),
+            behalf: options.behalf(own_id),
+        };
+        LiveDecision::new(&self.0.policy, input, Some(&subject), scope).with_known_action(is_known)
+    }
+}
+
+fn is_within_rights(options: &CallOptions, call: &NonAgentCall) -> bool {
+    !call.is_onward
+        || options.parent_task.iter().all(|parent_task| parent_task.delegation.rights.allows(&call.action))
+}

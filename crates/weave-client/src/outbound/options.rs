@@ -1,0 +1,103 @@
+//! For whom a call is made and within what, and the chain that says so.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use weave_a2a::{Error, ErrorKind};
+use weave_guard::{
+    chain::{Behalf, CAPABILITY_REFUSAL, DEPTH_REFUSAL, Delegation, NextLink, Rights},
+    observe::TraceScope,
+};
+use weave_id::SpiffeId;
+use weave_identity::Identity;
+use weave_tasks::Child;
+
+use crate::ParentTask;
+
+/// For whom calls are made, and within what. The default is for ourselves.
+#[derive(Clone, Default)]
+pub(crate) struct CallOptions {
+    pub(crate) parent_task: Option<Arc<ParentTask>>,
+    pub(crate) narrowed_to: Rights,
+    /// The same for every link of one call.
+    pub(crate) purse: Option<String>,
+    /// What the task has set aside for the call.
+    pub(crate) share: Option<Arc<crate::budget::Share>>,
+    /// Whether whoever makes the call answers requests for a renewal, and not the guard.
+    pub(crate) renews_by_itself: bool,
+    /// Whether a replay of the task will not make the call again, and so must find no step of it.
+    pub(crate) is_unjournaled: bool,
+    /// What the task that a send starts is stored as, to be canceled with its parent.
+    pub(crate) child: Option<Arc<Child>>,
+    pub(crate) handoff: Option<Arc<crate::handoff::HandoffRequest>>,
+}
+
+impl CallOptions {
+    /// For what `parent_task` does outside its journal.
+    pub(super) fn unjournaled(parent_task: Option<Arc<ParentTask>>) -> Self {
+        Self { parent_task, is_unjournaled: true, ..Self::default() }
+    }
+
+    /// The task that the call is made for, or else whatever is being served or run here.
+    pub(crate) fn scope(&self) -> Option<Arc<TraceScope>> {
+        self.parent_task.as_ref().map(|parent_task| parent_task.scope.clone()).or_else(TraceScope::current)
+    }
+
+    /// What the callee will learn, and so what our own policy is shown.
+    pub(crate) fn behalf(&self, own_id: &SpiffeId) -> Behalf {
+        self.parent_task
+            .as_ref()
+            .map(|task| task.delegation.onward_behalf(&task.caller, own_id))
+            .unwrap_or_default()
+    }
+
+    /// What the next hop gets, or why there can be none. A callee that knows no chains cannot check this for us.
+    pub(crate) fn rights(&self, capability: Option<&str>) -> Result<Rights, &'static str> {
+        let mut rights = match &self.parent_task {
+            Some(parent_task) => {
+                parent_task.delegation.rights.onward().ok_or(DEPTH_REFUSAL)?.within(&self.narrowed_to)
+            }
+            None => self.narrowed_to.clone(),
+        };
+        // Children share their parent's budget, so each has only what was set aside for it.
+        rights.budget = rights.budget.map(|most| most.min(self.narrowed_to.budget.unwrap_or(0)));
+        if capability.is_some_and(|capability| !rights.allows(capability)) {
+            return Err(CAPABILITY_REFUSAL);
+        }
+        Ok(rights)
+    }
+
+    /// Waits until the delegation is fresh, whether or not the callee will see it.
+    pub(crate) async fn confirm(&self) -> Result<Option<Delegation>, Error> {
+        let Some(parent_task) = &self.parent_task else { return Ok(None) };
+        let lapsed = |error| {
+            Error::new(ErrorKind::Unauthenticated, "the delegation chain expired and was not renewed")
+                .with_source(error)
+        };
+        let step = if self.is_unjournaled {
+            parent_task.unjournaled_step().await
+        } else {
+            parent_task.run.step("renewal")
+        };
+        parent_task.fresh(&step).await.map(Some).map_err(lapsed)
+    }
+
+    /// The chain for one request, ending in a new link of ours.
+    pub(crate) async fn chain(
+        &self,
+        identity: &Identity,
+        callee: &SpiffeId,
+        rights: Rights,
+        request: String,
+    ) -> Result<Value, Error> {
+        let acting_for = self.parent_task.as_ref().map(|task| &task.caller).zip(self.confirm().await?);
+        NextLink { acting_for, callee, rights, purse: self.purse.clone(), request }.sign(identity).map_err(
+            |error| {
+                Error::new(
+                    ErrorKind::Unreachable,
+                    format!("cannot call {callee} without an identity: {error}"),
+                )
+            },
+        )
+    }
+}

@@ -1,0 +1,19 @@
+//! The hub from its configuration.
+
+use weave_agent::AgentBuilder;
+use weave_hub::Hub;
+
+use super::Config;
+
+impl Config {
+    /// The hub, if there is a `hub_server` section. An [`Agent`](crate::Agent) then serves it.
+    pub fn hub_server(&self) -> Option<Hub> {
+        Some(Hub::new(self.sections.hub_server.as_ref()?.settings()))
+    }
+
+    /// Makes `builder` the hub, if there is a `hub_server` section.
+    pub(crate) fn serving_hub(&self, builder: AgentBuilder) -> AgentBuilder {
+        let Some(section) = &self.sections.hub_server else { return builder };
+        Hub::new(section.settings()).serve_on(builder.server_settings(section.server_settings()))
+    }
+}

@@ -1,0 +1,111 @@
+//! How other commands in a project's folder find the developer's identity that `weave dev` serves.
+
+use std::{
+    env,
+    fs::{self, File, Metadata, Permissions, TryLockError},
+    io,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, PermissionsExt},
+        net::UnixStream,
+    },
+    path::{self, Path, PathBuf},
+};
+
+use tempfile::TempDir;
+
+use crate::failure::{Failure, Kind};
+
+// No agent's name has an underscore, so these are nobody's `data_dir`.
+pub(crate) const LINK: &str = ".weave/_dev";
+const LOCK: &str = ".weave/_dev.lock";
+/// Holds the path of the folder that the directory was made for.
+pub(crate) const PROJECT: &str = "project";
+/// A socket's whole path has to fit in about a hundred bytes.
+const LONGEST_TEMP_DIR: usize = 60;
+
+/// As whom the developer acts.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Developer {
+    #[default]
+    Caller,
+    Approver,
+}
+
+/// The sole right to run in a folder. Dropping it removes the link.
+pub(crate) struct Claim {
+    pub(crate) folder: PathBuf,
+    _lock: File,
+}
+
+/// A temporary directory that is closed to others, with a path short enough for sockets.
+pub(crate) fn socket_dir(prefix: &str) -> io::Result<TempDir> {
+    let parent = path::absolute(env::temp_dir()).ok().filter(|dir| dir.as_os_str().len() <= LONGEST_TEMP_DIR);
+    (tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o700)))
+        .tempdir_in(parent.unwrap_or_else(|| "/tmp".into()))
+}
+
+/// The config that a `weave dev` in this folder, or in one above it, has for the developer.
+pub(crate) fn find_config(developer: Developer) -> Option<PathBuf> {
+    env::current_dir().ok()?.ancestors().find_map(|folder| {
+        let dir = own_directory(folder)?;
+        UnixStream::connect(dir.join(socket_name(0))).ok()?;
+        Some(dir.join(developer.config_name()))
+    })
+}
+
+pub(crate) fn claim(folder: &Path) -> Result<Claim, Failure> {
+    let (link, lock) = (folder.join(LINK), folder.join(LOCK));
+    let unwritable = |path: &Path, error| {
+        Failure::new(Kind::Config, format!("cannot make {}", path.display()))
+            .because(&error)
+            .hint("the folder of the list of agents must be writable; remove what is in the way")
+    };
+    let opened = fs::create_dir_all(lock.parent().unwrap_or(folder))
+        .and_then(|()| File::options().append(true).create(true).open(&lock))
+        .map_err(|error| unwritable(&lock, error))?;
+    opened.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => {
+            Failure::new(Kind::Usage, format!("`weave dev` is already running in {}", folder.display()))
+                .hint("stop that one first")
+        }
+        TryLockError::Error(error) => unwritable(&lock, error),
+    })?;
+    // What a killed run left.
+    own_directory(folder).map_or(Ok(()), fs::remove_dir_all).map_err(|error| unwritable(&link, error))?;
+    match fs::remove_file(&link) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(unwritable(&link, error)),
+        _ => Ok(Claim { folder: folder.to_owned(), _lock: opened }),
+    }
+}
+
+impl Developer {
+    pub(crate) fn config_name(self) -> &'static str {
+        match self {
+            Self::Caller => "caller.json",
+            Self::Approver => "approver.json",
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // A link that stays leads nowhere, and the next run replaces it.
+        let _ = fs::remove_file(self.folder.join(LINK));
+    }
+}
+
+pub(crate) fn socket_name(index: usize) -> String {
+    format!("{index}.sock")
+}
+
+/// Where the folder's link leads, if a run of this user's made both. A link can also come with a checkout,
+/// with a copy of the folder, or from another user who can write to a folder above ours.
+fn own_directory(folder: &Path) -> Option<PathBuf> {
+    let is_own = |metadata: &Metadata| metadata.uid() == rustix::process::geteuid().as_raw();
+    let link = folder.join(LINK);
+    fs::symlink_metadata(&link).ok().filter(is_own)?;
+    let dir = fs::read_link(link).ok().filter(|dir| dir.is_absolute())?;
+    fs::symlink_metadata(&dir).ok().filter(|dir| dir.is_dir() && is_own(dir) && dir.mode() & 0o077 == 0)?;
+    (fs::read(dir.join(PROJECT)).ok()? == folder.as_os_str().as_bytes()).then_some(dir)
+}

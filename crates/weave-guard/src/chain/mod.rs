@@ -1,0 +1,145 @@
+//! On whose behalf a call is made: a chain of signed links, each of which can only narrow the one before.
+
+mod link;
+mod rights;
+mod verify;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use weave_a2a::{Content, Message, SendMessage, TaskId, TaskState, TaskStatus, Timestamp};
+use weave_id::SpiffeId;
+
+pub(crate) use self::verify::{ChainRefusal, verify};
+pub use self::{
+    link::NextLink,
+    rights::{CAPABILITY_REFUSAL, DEPTH_REFUSAL, Rights},
+};
+use crate::jws;
+
+/// The extension that carries a delegation chain, and its key in metadata.
+pub const CHAIN_EXTENSION: &str = "urn:weave:a2a:extension:chain:v1";
+
+/// The metadata on a refusal that a fresh link would mend.
+pub const EXPIRED: (&str, &str) = ("chain", "expired");
+
+const ALIAS_PREFIX: &str = "key.";
+
+/// What a task's caller has proved, and may pass on.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Delegation {
+    /// Empty if the caller signed nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<String>,
+    /// Set where a stored delegation had links, and keeps none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_signed: bool,
+    /// For whom the caller acts.
+    #[serde(flatten)]
+    pub behalf: Behalf,
+    /// What the last link allows.
+    pub rights: Rights,
+    /// The budget of each link that has one. A relay's calls all draw on those of the links before its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub purses: Vec<Purse>,
+    /// After this it cannot be passed on without a renewal.
+    pub expires_at: Timestamp,
+}
+
+/// Money that one signer granted once.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Purse {
+    /// A digest that covers the signer, so that nobody can name another's.
+    pub name: String,
+    /// How much was granted.
+    pub cents: u32,
+}
+
+/// The part of a delegation that policy sees.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Behalf {
+    /// Origin first, the caller left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chain: Vec<SpiffeId>,
+    /// Who vouches for an origin that signed nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attested_by: Option<SpiffeId>,
+}
+
+impl Delegation {
+    /// For whom a task that `caller` started under this delegation makes its calls.
+    pub fn onward_behalf(&self, caller: &SpiffeId, own_id: &SpiffeId) -> Behalf {
+        let is_signed = self.was_signed || !self.links.is_empty();
+        Behalf {
+            chain: self.behalf.chain.iter().chain([caller]).cloned().collect(),
+            attested_by: if is_signed { self.behalf.attested_by.clone() } else { Some(own_id.clone()) },
+        }
+    }
+
+    /// Forgets the links, which only a task that passes them on needs.
+    pub fn drop_links(&mut self) {
+        self.was_signed |= !std::mem::take(&mut self.links).is_empty();
+    }
+}
+
+/// Whether a task waits for its caller to renew the chain, and not for an approval.
+pub fn awaits_renewal(status: &TaskStatus) -> bool {
+    status.state == TaskState::AuthRequired && status.message.as_ref().is_some_and(is_about_renewal)
+}
+
+/// Whether `message` asks for a renewal, or brings nothing but one.
+pub fn is_about_renewal(message: &Message) -> bool {
+    message.metadata.get(CHAIN_EXTENSION).is_some_and(|data| data["renewal"] == true)
+}
+
+/// Gives `message` the [mark](is_about_renewal).
+pub fn about_renewal(mut message: Message) -> Message {
+    message.metadata.insert(CHAIN_EXTENSION.into(), json!({"renewal": true}));
+    message.extensions.push(CHAIN_EXTENSION.into());
+    message
+}
+
+/// Binds a token to one request. It covers only what every binding carries unchanged.
+pub fn request_digest(send: &SendMessage, idempotency_key: Option<&str>) -> String {
+    let message = &send.message;
+    let content = |content: &Content| match content {
+        Content::Text(text) => json!({"text": text}),
+        Content::Url(url) => json!({"url": url}),
+        Content::Raw(bytes) => json!({"raw": jws::digest(bytes)}),
+        Content::Data(data) => json!({"data": data}),
+        _ => Value::Null,
+    };
+    let request = json!({
+        "contextId": message.context_id,
+        "idempotencyKey": idempotency_key,
+        "parts": message.parts.iter().map(|part| content(&part.content)).collect::<Value>(),
+        "skillId": message.metadata.get("skillId"),
+        "taskId": message.task_id,
+    });
+    // A JSON value holds nothing that JCS cannot write.
+    jws::digest(&serde_json_canonicalizer::to_vec(&request).unwrap_or_default())
+}
+
+/// Splits a caller's keys by origin, so that a relay cannot hand one origin another's task by mistake.
+/// No key on the wire holds a control character, so none can look like this.
+pub(crate) fn key_of_origin(key: &str, origin: Option<&SpiffeId>) -> String {
+    scoped_key(&origin_digest(origin), key)
+}
+
+/// Names the task that a send with `key` has started, for a cancel that cannot know its ID.
+pub fn task_alias(key: &str, origin: Option<&SpiffeId>) -> TaskId {
+    format!("{ALIAS_PREFIX}{}.{key}", origin_digest(origin)).as_str().into()
+}
+
+/// The stored key that `task` stands for, if it is an alias.
+pub(crate) fn key_of_alias(task: &TaskId) -> Option<String> {
+    let (origin, key) = task.as_str().strip_prefix(ALIAS_PREFIX)?.split_once('.')?;
+    Some(scoped_key(origin, key))
+}
+
+fn origin_digest(origin: Option<&SpiffeId>) -> String {
+    origin.map(|origin| jws::digest(origin.as_str().as_bytes())).unwrap_or_default()
+}
+
+fn scoped_key(origin_digest: &str, key: &str) -> String {
+    if origin_digest.is_empty() { key.to_owned() } else { format!("{origin_digest}\u{1f}{key}") }
+}

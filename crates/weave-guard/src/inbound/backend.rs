@@ -1,0 +1,72 @@
+use std::{sync::Arc, time::Duration};
+
+use weave_a2a::{AgentCard, Call, Error, Request, Response, TaskId, async_trait};
+use weave_authz::Permit;
+use weave_id::SpiffeId;
+use weave_identity::VerifiedPeer;
+
+use super::{Attachments, InboundPolicy, Target};
+use crate::{Subject, chain::Delegation, observe::TraceScope};
+
+/// What serves the A2A requests that a [`Guard`](super::Guard) permits.
+///
+/// Only [`serve`](Self::serve) comes after policy, so the other methods must change nothing.
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// Answers a permitted request. The future is dropped if the caller hangs up or loses its right.
+    async fn serve(&self, permitted: Permitted<'_>) -> Result<Response, Error>;
+
+    /// What `request` is about. A task that is not `caller`'s must look exactly like none.
+    ///
+    /// By default there are no tasks, and a message is about the skill that it names.
+    async fn target(&self, _caller: &SpiffeId, request: &Request) -> Result<Target, Error> {
+        match request.as_send() {
+            _ if request.task_id().is_some() => Err(Error::task_not_found()),
+            Some(send) => {
+                let skill = send.message.skill()?.unwrap_or(request.operation());
+                Ok(Target::new(Subject::new(skill, send.message.value())))
+            }
+            None => Ok(Target::default()),
+        }
+    }
+
+    /// The task that took a message under one of `caller`'s idempotency keys.
+    async fn task_of_key(&self, _caller: &SpiffeId, _key: &str) -> Result<Option<TaskId>, Error> {
+        Ok(None)
+    }
+
+    /// The public card. By default there is none.
+    async fn card(&self) -> Result<Arc<AgentCard>, Error> {
+        Err(Error::unsupported(&Request::GetAgentCard))
+    }
+
+    /// About how long new work would wait now. When that is long, the callers who ask the most are refused.
+    fn delay(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+/// A request that has passed every check. Only the guard can make one.
+#[non_exhaustive]
+pub struct Permitted<'a> {
+    /// Who calls, and what the binding carried. The idempotency key is split by the chain's origin.
+    pub call: Call<VerifiedPeer>,
+    /// The request, without its chain.
+    pub request: Request,
+    /// What policy decided on. A backend runs this, and does not read it from the request again.
+    pub subject: Option<Subject>,
+    /// The decision, which is in the audit log.
+    pub permit: Permit,
+    /// What the caller has proved, and may pass on.
+    pub delegation: Delegation,
+    /// For a message to an existing task: the fresh chain that it brought.
+    pub renewal: Option<Delegation>,
+    /// Whether it may only find the task of its idempotency key, and start none.
+    pub is_only_repeat: bool,
+    /// What the target and the stages have attached.
+    pub attachments: Attachments,
+    /// The request's span.
+    pub scope: &'a TraceScope,
+    /// For further decisions, such as on each entry of a list.
+    pub policy: &'a InboundPolicy,
+}

@@ -1,0 +1,86 @@
+//! The way out for a sidecar's upstream: a proxy to every peer, which a task's token ties to that task's chain.
+
+mod children;
+mod guard;
+mod listing;
+mod table;
+mod token;
+
+use std::sync::Arc;
+
+use http::{HeaderName, HeaderValue, StatusCode, Uri};
+use hyper::body::Incoming;
+use weave_a2a::{Body, Server, async_trait};
+use weave_client::{
+    Outbound,
+    proxy::{self, OwnHost, Respond},
+};
+use weave_guard::Roster;
+use weave_id::SpiffeId;
+use weave_tasks::Records;
+use weave_transport::{LocalListener, LocalServer};
+
+pub(crate) use self::token::{TOKEN_HEADER, TokenLease, Tokens};
+use self::{children::Children, guard::EgressGuard};
+
+const BUDGET_HEADER: HeaderName = HeaderName::from_static("x-weave-budget");
+
+pub(crate) struct Egress {
+    pub(crate) outbound: Outbound,
+    pub(crate) tokens: Tokens,
+    pub(crate) records: Arc<dyn Records>,
+    pub(crate) require_token: bool,
+    pub(crate) v0_3_card: bool,
+}
+
+/// Whom a request is for, and what it presents. Nothing but the host has been checked.
+#[derive(Clone)]
+struct EgressCaller {
+    host: OwnHost,
+    /// `/NAME`, as the upstream wrote it.
+    path: String,
+    peer: SpiffeId,
+    tokens: Vec<HeaderValue>,
+    budgets: Vec<HeaderValue>,
+}
+
+/// Takes the peer's name off the path, so that the bindings find their usual one.
+struct Router {
+    roster: Arc<Roster>,
+    bindings: Server<EgressCaller>,
+}
+
+impl Egress {
+    pub(crate) fn serve(self, listener: LocalListener) -> LocalServer {
+        let (roster, v0_3_card) = (self.outbound.roster().clone(), self.v0_3_card);
+        let children = Children::new(self.records.clone(), self.outbound.id());
+        let bindings = proxy::bindings(EgressGuard { egress: self, children }).v0_3_card(v0_3_card);
+        proxy::serve(listener, Router { roster, bindings })
+    }
+}
+
+#[async_trait]
+impl Respond for Router {
+    async fn respond(&self, host: OwnHost, mut request: http::Request<Incoming>) -> http::Response<Body> {
+        let Some((path, peer, rest)) = self.route(request.uri()) else {
+            let problem =
+                "the path must start with the name of a peer, as in /NAME/.well-known/agent-card.json";
+            return proxy::refusal(StatusCode::NOT_FOUND, "NOT_FOUND", problem);
+        };
+        *request.uri_mut() = rest;
+        let [tokens, budgets] = [TOKEN_HEADER, BUDGET_HEADER]
+            .map(|name| request.headers().get_all(name).iter().cloned().collect());
+        self.bindings.respond(EgressCaller { host, path, peer, tokens, budgets }, request).await
+    }
+}
+
+impl Router {
+    fn route(&self, uri: &Uri) -> Option<(String, SpiffeId, Uri)> {
+        let path = uri.path().strip_prefix('/')?;
+        let (name, rest) = path.split_once('/').unwrap_or((path, ""));
+        // A client that was given no name asks here for the card.
+        let peer = self.roster.resolve(name).ok().filter(|_| name != ".well-known")?;
+        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        Some((format!("/{name}"), peer, format!("/{rest}{query}").parse().ok()?))
+    }
+}

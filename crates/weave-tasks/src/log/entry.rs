@@ -1,0 +1,195 @@
+//! What the entries of a task's log say.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use weave_a2a::{
+    Artifact, ArtifactUpdate, Message, Metadata, Role, StatusUpdate, Task, TaskState, TaskStatus, Timestamp,
+    Update,
+};
+
+use crate::{
+    RunError, StoreError,
+    log::{ApprovalState, Head, Write},
+};
+
+const USUAL_ENTRY_BYTES: usize = 1024;
+
+/// One entry of the log.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Entry {
+    /// The number of the latest stream event so far. Callers see these, so they have no gaps.
+    pub(crate) sequence: u64,
+    /// The step of a durable task that wrote it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) step: Option<String>,
+    /// On the first entry, the caller's [memo](crate::Caller::memo). On a later message, its
+    /// [own](crate::Caller::follow_up_memo).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) memo: Option<Box<RawValue>>,
+    /// The metadata of the event that it stands for.
+    #[serde(default, skip_serializing_if = "has_no_members")]
+    pub(crate) metadata: Metadata,
+    pub(crate) record: Record,
+}
+
+fn has_no_members(metadata: &Metadata) -> bool {
+    metadata.is_empty()
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Record {
+    /// From the caller.
+    Message(Message),
+    Status(TaskStatus),
+    Artifact {
+        artifact: Artifact,
+        append: bool,
+        last_chunk: bool,
+    },
+    /// A step's work is about to begin.
+    Started,
+    /// What a step gave.
+    Result(Box<RawValue>),
+    /// How an approval request was closed.
+    Approval {
+        id: String,
+        standing: ApprovalState,
+    },
+}
+
+impl From<Record> for Entry {
+    fn from(record: Record) -> Self {
+        Self { sequence: 0, step: None, memo: None, metadata: Metadata::default(), record }
+    }
+}
+
+impl Entry {
+    pub(crate) fn of_step(key: String, record: Record) -> Self {
+        Self { step: Some(key), ..record.into() }
+    }
+
+    /// An event with `metadata`, unless a reader could not parse it back.
+    pub(crate) fn event(record: Record, metadata: &Metadata) -> Result<Self, RunError> {
+        if !metadata.is_within_depth_limit() {
+            return Err(RunError::TooDeep);
+        }
+        Ok(Self { metadata: metadata.clone(), ..record.within_depth_limit()?.into() })
+    }
+
+    /// What the task's owner may see of it.
+    pub(crate) fn into_update(self, head: &Head) -> Option<Update> {
+        let (task, context) = (head.id.clone(), head.context.clone());
+        Some(match self.record {
+            Record::Message(message) => Update::Message(message),
+            Record::Status(status) => {
+                let mut update = StatusUpdate::new(task, context, status);
+                update.metadata = self.metadata;
+                Update::StatusUpdate(update)
+            }
+            Record::Artifact { artifact, append, last_chunk } => {
+                let mut update = ArtifactUpdate::new(task, context, artifact);
+                (update.append, update.last_chunk, update.metadata) = (append, last_chunk, self.metadata);
+                Update::ArtifactUpdate(update)
+            }
+            _ => return None,
+        })
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
+        serde_json::from_slice(bytes).map_err(|error| StoreError::Corrupt(error.into()))
+    }
+}
+
+impl Record {
+    pub(crate) fn status(head: &Head, state: TaskState, message: Option<Message>) -> Self {
+        let message = head.with_wait_mark(state, message).map(|mut message| {
+            message.role = Role::Agent;
+            message.with_task(head.id.clone()).with_context(head.context.clone())
+        });
+        Self::Status(TaskStatus::new(state, message))
+    }
+
+    /// Whether streams carry it.
+    pub(crate) fn is_event(&self) -> bool {
+        matches!(self, Self::Status(_) | Self::Artifact { .. })
+    }
+
+    /// Refuses what a reader could not parse back.
+    pub(crate) fn within_depth_limit(self) -> Result<Self, RunError> {
+        let (parts, metadata) = match &self {
+            Self::Message(message) | Self::Status(TaskStatus { message: Some(message), .. }) => {
+                (&message.parts, &message.metadata)
+            }
+            Self::Artifact { artifact, .. } => (&artifact.parts, &artifact.metadata),
+            _ => return Ok(self),
+        };
+        let fits = metadata.is_within_depth_limit() && parts.iter().all(|part| part.is_within_depth_limit());
+        if fits { Ok(self) } else { Err(RunError::TooDeep) }
+    }
+}
+
+impl Write {
+    /// Gives `entry` its number, and adds it.
+    pub(crate) fn append(&mut self, entry: &mut Entry) -> Result<(), StoreError> {
+        self.head.take_in(&entry.record);
+        entry.sequence = self.head.sequence;
+        let mut json = Vec::with_capacity(USUAL_ENTRY_BYTES);
+        serde_json::to_writer(&mut json, entry).map_err(|error| StoreError::Corrupt(error.into()))?;
+        self.head.bytes += json.len() as u64;
+        // A copy, since an allocator may keep a shrunken buffer's spare room.
+        self.entries.push(Bytes::copy_from_slice(&json));
+        Ok(())
+    }
+}
+
+impl Head {
+    /// The task before its first entry.
+    pub(crate) fn blank_task(&self) -> Task {
+        Task::new(self.id.clone(), self.context.clone(), TaskStatus::default())
+    }
+
+    /// The write that adds `entries` to this head.
+    pub(crate) fn appending(&self, entries: impl IntoIterator<Item = Entry>) -> Result<Write, StoreError> {
+        let mut write = self.clone().into_write();
+        entries.into_iter().try_for_each(|mut entry| write.append(&mut entry)).map(|()| write)
+    }
+
+    /// The write of the next version of this head, with no entries yet.
+    pub(crate) fn into_write(mut self) -> Write {
+        let (replaces, before) = (self.version, (self.version > 0).then_some(self.state));
+        self.version += 1;
+        Write { replaces, head: self, entries: Vec::new(), claim: None, before }
+    }
+
+    /// A write that fits no version. Once it is answered, no write that was sent before it can still land.
+    pub(crate) fn barrier(&self) -> Write {
+        Write {
+            replaces: u32::MAX.into(),
+            head: self.clone(),
+            entries: Vec::new(),
+            claim: None,
+            before: None,
+        }
+    }
+
+    fn take_in(&mut self, record: &Record) {
+        if record.is_event() {
+            (self.sequence, self.latest_event) = (self.sequence + 1, self.length);
+        }
+        self.length += 1;
+        self.entry_time = Timestamp::now();
+        match record {
+            Record::Message(_) => (self.messages, self.parked_until) = (self.messages + 1, None),
+            Record::Status(status) => {
+                self.state = status.state;
+                self.status_time = status.timestamp.unwrap_or(self.entry_time);
+                if status.state.is_terminal() {
+                    (self.approvals, self.parked_until, self.renewal) = (Vec::new(), None, None);
+                }
+            }
+            _ => {}
+        }
+    }
+}
