@@ -113,6 +113,12 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
     ("allow if strings.reverse(hex.decode(x))", r#"{"x": "c3"}"#, Failed),
     ("allow if not glob.match(x, [], \"a\")", r#"{"x": "?{}"}"#, Failed),
     ("allow if net.cidr_merge(x)", r#"{"x": ["172.16.0.1", "::ffff:a00:1/95"]}"#, Failed),
+    // A clause holds only once all its conditions have, whatever order regorus would give them.
+    (
+        "allow if { some _ in {p, q} with p as 2; x == 5; not data.t[x == x] } else := false if x * x == 7\np := false\nq.a := p",
+        r#"{"x": 0}"#,
+        Undefined,
+    ),
     // Rules with references for names, and replacements.
     ("allow if r.a.n == 1\nr[k].n := v if some k, v in x", r#"{"x": {"a": 1}}"#, Allow),
     ("allow if r\nr[k] := v if { some v in x; k := \"k\" }", r#"{"x": [1, 2]}"#, Failed),
@@ -141,6 +147,7 @@ const TRUTHS: &[&str] = &[
     "sum([0.1, 0.2, 0.3]) == 0.6",
     "to_number(\"1e3\") == 1000",
     r#"json.marshal([7E+2, 1.50, 1234567 + 0.5, 0 / -1, units.parse("1.5")]) == "[7E+2,1.50,1.2345675e+06,-0,1.5000000000]""#,
+    r#"[$"{{true, 1.0, 2.5} & {1, -1}}", $"{{1, -1} & {true, 1.0, 2.5}}"] == ["{1}", "{1}"]"#,
     "[count({1.50, 1.5}), count({1.50} | {1.5}), count({1.50} & {1.5}), count({1.50} - {1.5})] == [1, 1, 1, 0]",
     "[{1.50: 1}[1.5], object.get({[2e0]: {1.50: 2}}, [[2], 1.5], 0)] == [1, 2]",
     "object.union({1.50: {2e0: 1}}, {1.5: {2: 3}}) == {1.5: {2: 3}}",

@@ -58,16 +58,15 @@ pub(super) const BUILTINS: &[Builtin] = &[
         let end = integer(&a[2])?.clamp(0, all.len() as i64);
         Ok(all[integer(&a[1])?.clamp(0, end) as usize..end as usize].to_vec().into())
     }),
-    builtin("and", 2, |a| Ok(as_set(&a[0])?.intersection(as_set(&a[1])?).into())),
+    builtin("and", 2, |a| shared(&a[0], &a[1])),
     builtin("or", 2, |a| Ok(as_set(&a[0])?.union(as_set(&a[1])?).into())),
     builtin("union", 1, |a| {
         let sets = as_set(&a[0])?.iter().map(as_set).collect::<Answer<Vec<_>>>()?;
         Ok(set(sets.into_iter().flat_map(|members| members.iter().cloned())))
     }),
     builtin("intersection", 1, |a| {
-        let sets = as_set(&a[0])?.iter().map(as_set).collect::<Answer<Vec<_>>>()?;
-        let candidates = sets.first().into_iter().flat_map(|first| first.iter());
-        Ok(set(candidates.filter(|member| sets.iter().all(|all| all.contains(member))).cloned()))
+        let sets = as_set(&a[0])?;
+        sets.iter().try_fold(sets.iter().next().cloned().unwrap_or(set([])), |all, next| shared(&all, next))
     }),
     // It gives every pair at once, and the rewritten policy iterates over them.
     builtin("walk", 1, |a| Ok(walk(&a[0]))),
@@ -75,6 +74,13 @@ pub(super) const BUILTINS: &[Builtin] = &[
     builtin("graph.reachable_paths", 2, |a| reachable_paths(&a[0], &a[1])),
     builtin("trace", 1, |a| text(&a[0]).map(|_| true.into())),
 ];
+
+/// OPA takes the members that two sets share from the smaller, which shows if one has `1` and the other `1.0`.
+fn shared(a: &Value, b: &Value) -> Answer {
+    let (a, b) = (as_set(a)?, as_set(b)?);
+    let [smaller, larger] = if b.len() < a.len() { [b, a] } else { [a, b] };
+    Ok(set(smaller.iter().filter(|member| larger.contains(member)).cloned()))
+}
 
 fn is(operands: &[Value], wanted: Kind) -> Answer {
     Ok((kind(&operands[0]) == wanted).into())

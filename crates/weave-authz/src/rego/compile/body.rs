@@ -145,6 +145,13 @@ impl Body {
         self.lines.last().and_then(|line| line.latest.as_deref())
     }
 
+    /// Code that needs every variable so far. regorus runs a test that has it after all that were written before.
+    pub(super) fn after_all(&self) -> String {
+        let mut variables = Vec::from_iter(self.lines.iter().filter_map(|line| line.latest.as_deref()));
+        variables.dedup();
+        format!("[{}]", variables.join(", "))
+    }
+
     fn push(&mut self, code: &str, assigned: Option<&str>, is_loop: bool) {
         let replacements = if is_loop { "" } else { &self.replacements };
         let (code, latest) = (format!("{}{code}{replacements}", self.mark), assigned.or(self.latest()));
@@ -223,7 +230,7 @@ impl Compiler<'_> {
         if wanted == Wanted::OneSolution && body.has_loop() {
             let latch = self.name('l');
             body.after_each_loop(|item| self.helper("latch", &["\"is_open\"", &latch, item]));
-            body.end_with(self.helper("latch", &["\"close\"", &latch, body.latest().unwrap_or("0")]));
+            body.end_with(self.helper("latch", &["\"close\"", &latch, &body.after_all()]));
             body.start_with(format!("{latch} := {}", self.helper("latch", &["\"new\"", "0", "0"])));
         }
         let lines = Vec::from_iter(body.lines.into_iter().map(|line| line.code));
@@ -231,7 +238,10 @@ impl Compiler<'_> {
     }
 
     pub(super) fn assign(&mut self, body: &mut Body, code: &str) -> String {
-        let name = self.name('v');
+        // regorus would take `x := y` or `x := [y]` for a way to bind `y`, and put it after all else.
+        let is_pattern = is_variable(code) || code.starts_with(['[', '{']) && code.ends_with([']', '}']);
+        let (name, code) =
+            (self.name('v'), if is_pattern { format!("[{code}][0]") } else { code.to_owned() });
         body.push(&format!("{name} := {code}"), Some(&name), false);
         name
     }
@@ -370,6 +380,11 @@ impl Compiler<'_> {
         }
         Ok(clauses)
     }
+}
+
+/// Whether the code is one of the variables that we have named.
+pub(super) fn is_variable(code: &str) -> bool {
+    code.starts_with(['v', 'a']) && code[1..].bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn negation(body: &Body) -> &'static str {

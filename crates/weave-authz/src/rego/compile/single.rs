@@ -77,7 +77,7 @@ impl<'a> Compiler<'a> {
         for (clause, Draft { mut body, results, clause: written, .. }) in in_usual_order(&index, drafts) {
             body.start_with(self.trial("is_due", id, clause, "0", "0"));
             body.after_each_loop(|item| self.trial("is_due", id, clause, "0", item));
-            let holds = self.trial("holds", id, clause, &results.concat(), body.latest().unwrap_or("0"));
+            let holds = self.trial("holds", id, clause, &results.concat(), &body.after_all());
             body.end_with(self.mark(&written.span) + &holds);
             links.push(format!(" := 0 if {{ {} }}", self.text_of(body, Wanted::EverySolution)));
         }

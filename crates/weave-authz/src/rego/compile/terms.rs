@@ -2,7 +2,7 @@
 
 use super::{
     Compiler, Emitted, STORED, Stop, TRACE,
-    body::{Body, Wanted, is_wildcard},
+    body::{Body, Wanted, is_variable, is_wildcard},
     order::arrange,
     quoted,
 };
@@ -192,11 +192,7 @@ impl Compiler<'_> {
                 Some(parts) if ready.is_none() => pairs.extend(parts),
                 _ => {
                     let (pattern, value) = if is_ready(body, &left) { (right, left) } else { (left, right) };
-                    let mut code = self.render(body, &value)?;
-                    // regorus would take `x := [y]` for a way to bind `y`, and put it after all else.
-                    if matches!(value, Term::Collection(..)) {
-                        code = format!("[{code}][0]");
-                    }
+                    let code = self.render(body, &value)?;
                     if let (Term::Var(name), Term::Collection(Shape::Set, mut members)) = (&pattern, value)
                         && !is_ready(body, &pattern)
                     {
@@ -243,10 +239,8 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    /// regorus would put `x := y` after all else, so a variable is never assigned to another.
     fn variable_for(&mut self, body: &mut Body, code: String) -> String {
-        let is_variable = code.starts_with(['v', 'a']) && code[1..].bytes().all(|byte| byte.is_ascii_digit());
-        if is_variable { code } else { self.assign(body, &code) }
+        if is_variable(&code) { code } else { self.assign(body, &code) }
     }
 
     pub(super) fn invocation(&mut self, function: &Function, arguments: &[String], at: &Span) -> Emitted {
