@@ -48,7 +48,6 @@ pub(super) struct Policy {
     pub(super) rules: Option<Rules>,
     /// What the names in the data files are held against.
     #[serde(skip)]
-    #[cfg_attr(not(feature = "rego"), expect(dead_code))]
     pub(super) agent: Option<AgentFacts>,
 }
 
