@@ -101,6 +101,7 @@ impl TaskBackend {
         if let Request::SendMessage(send) | Request::SendStreamingMessage(send) = &mut permitted.request {
             // A credential that no stage has asked for must not be stored or passed on.
             send.metadata.remove(MESSAGE_SIGNING_EXTENSION);
+            send.message.metadata.remove(MESSAGE_SIGNING_EXTENSION);
             IronBookData::take(send).ok();
             if let Some(subject) = permitted.subject.as_ref().filter(|_| send.message.task_id.is_some()) {
                 send.message.check_follow_up(&subject.action)?;
