@@ -128,6 +128,9 @@ async fn a_file_is_synced_at_a_checkpoint_a_rotation_and_a_stop() {
     assert_eq!(log.records_synced(), 8);
 
     let unsigned = AuditSettings::default().max_file_bytes(1).file(&ledger.path).unwrap();
-    fill(&unsigned, 2);
+    fill(&unsigned, 1);
+    // Records that share a write have no rotation between them.
+    eventually("the first is written", async || unsigned.records_written() > 0).await;
+    fill(&unsigned, 1);
     eventually("the rotation is synced", async || unsigned.records_synced() > 0).await;
 }
