@@ -53,11 +53,11 @@ pub use self::{
     call::ModelCall,
     context::AiContext,
     error::{AiError, AiErrorKind},
-    model::Price,
     provider::{Protocol, Provider},
-    realtime::{Eagerness, SemanticVad, ServerVad, Session, TurnDetection},
-    settings::Ai,
-    tools::{ToolServer, Tools},
+    settings::{
+        Ai, Eagerness, Price, SemanticVad, ServerVad, Session, ToolServer, Tools, TurnDetection,
+        VideoSettings,
+    },
     trace::{Limit, ToolCall, Trace},
-    video::{Video, VideoCall, VideoSettings},
+    video::{Video, VideoCall},
 };

@@ -3,21 +3,10 @@
 use weave_agent::{Account, BudgetError, Context, Reservation};
 
 use super::Request;
-use crate::{Ai, AiError, AiErrorKind, Usage, answer::MICROS_PER_CENT, provider::ModelName};
+use crate::{Ai, AiError, AiErrorKind, Price, Usage, answer::MICROS_PER_CENT, provider::ModelName};
 
 /// The daily account counts millionths of a dollar, since most requests cost less than a cent.
 const DAILY_ACCOUNT: &str = "weave-ai micros";
-
-/// What a model costs.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Price(Rate);
-
-/// In dollars.
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Rate {
-    MillionTokens { input: f64, output: f64 },
-    Second(f64),
-}
 
 /// Input and output.
 pub(super) type Tokens = (u64, u64);
@@ -37,33 +26,6 @@ pub(crate) struct CostReservation {
     micros: u64,
     of_task: Reservation,
     of_day: Option<Reservation>,
-}
-
-impl Price {
-    /// In dollars per million tokens, as providers list it.
-    pub fn per_million_tokens(input: f64, output: f64) -> Result<Self, AiError> {
-        Ok(Self(Rate::MillionTokens { input: dollars(input)?, output: dollars(output)? }))
-    }
-
-    /// In dollars per second of a video or of a spoken session.
-    pub fn per_second(price: f64) -> Result<Self, AiError> {
-        Ok(Self(Rate::Second(dollars(price)?)))
-    }
-
-    pub(crate) fn micros_of_seconds(&self, seconds: u32) -> Option<u64> {
-        let Rate::Second(price) = self.0 else { return None };
-        Some((f64::from(seconds) * price * 1e6).round() as u64)
-    }
-
-    fn micros(&self, tokens: Tokens) -> Option<u64> {
-        let Rate::MillionTokens { input, output } = self.0 else { return None };
-        Some((tokens.0 as f64 * input + tokens.1 as f64 * output).ceil() as u64)
-    }
-}
-
-fn dollars(amount: f64) -> Result<f64, AiError> {
-    let fits = amount.is_finite() && amount >= 0.0;
-    fits.then_some(amount).ok_or_else(|| AiError::invalid("a price is a number of dollars, 0 or more"))
 }
 
 impl<'a> Tab<'a> {

@@ -19,7 +19,6 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use weave_agent::{Context, NonAgentCall};
 
-pub use self::cost::Price;
 pub(crate) use self::{
     api::{Requested, read_arguments},
     conversation::{Image, Reply, Request, ToolResult, ToolSpec, Turn},

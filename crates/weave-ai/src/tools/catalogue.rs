@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 use weave_agent::{CallError, Context, FoundAgent, FoundCapability, HealthStatus, Result, Search};
 use wildmatch::WildMatch;
 
-use super::{ToolServer, Tools, server::outside};
-use crate::{Ai, AiError, journal::label, model::ToolSpec, schema::ObjectSchema, web::within};
+use crate::{
+    Ai, AiError, ToolServer, Tools, journal::label, model::ToolSpec, schema::ObjectSchema, settings::outside,
+    web::within,
+};
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_CHARACTERS: usize = 1024;

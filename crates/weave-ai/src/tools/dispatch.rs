@@ -4,10 +4,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use weave_agent::{Approval, CallError, Context, NonAgentCall, Result};
 
-use super::{Catalogue, Tools, catalogue::Offer, server::outside};
+use super::{Catalogue, catalogue::Offer};
 use crate::{
-    Ai, AiError, ToolCall,
+    Ai, AiError, ToolCall, Tools,
     journal::{at_most_once, recorded},
+    settings::outside,
     web::within,
 };
 

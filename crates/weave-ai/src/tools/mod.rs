@@ -1,9 +1,7 @@
 //! The tool loop: the model chooses, and the guards decide.
 
 mod catalogue;
-mod choice;
 mod dispatch;
-mod server;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use weave_agent::Result;
@@ -11,9 +9,8 @@ use weave_agent::Result;
 #[cfg(feature = "mcp")]
 pub(crate) use self::catalogue::offers_of_agents;
 pub(crate) use self::{catalogue::Catalogue, dispatch::Dispatch};
-pub use self::{choice::Tools, server::ToolServer};
 use crate::{
-    Limit, ToolCall,
+    Limit, ToolCall, Tools,
     dialogue::Dialogue,
     model::{Reply, Requested, ToolResult, Turn},
 };

@@ -8,7 +8,6 @@ mod order;
 use std::{
     fmt,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use futures::future::BoxFuture;
@@ -24,23 +23,11 @@ use crate::{
     Ai, AiError,
     journal::{label, recorded},
     model::model_call,
-    provider::ModelName,
+    settings::of_minimax,
 };
 
-const PROVIDER: &str = "minimax";
 /// Enough for policy to judge its host. A `data:` URL may be megabytes long.
 const MAX_SHOWN_URL: usize = 256;
-const DEFAULT_MODEL: &str = "minimax/MiniMax-H3";
-
-/// An agent's settings for videos.
-#[derive(Debug, Clone)]
-#[must_use]
-pub struct VideoSettings {
-    model: String,
-    poll_interval: Duration,
-    timeout: Duration,
-    max_bytes: u64,
-}
 
 /// An order for a video. Await it for the address of the result, or [`save`](Self::save) it.
 ///
@@ -66,39 +53,6 @@ pub struct Video {
     pub path: Option<PathBuf>,
     /// What was charged, in millionths of a dollar.
     pub cost_micros: u64,
-}
-
-impl Default for VideoSettings {
-    fn default() -> Self {
-        Self {
-            model: DEFAULT_MODEL.into(),
-            poll_interval: Duration::from_secs(10),
-            timeout: Duration::from_secs(600),
-            max_bytes: 2 << 30,
-        }
-    }
-}
-
-impl VideoSettings {
-    /// The `minimax/MODEL` that is asked unless a call names another; `minimax/MiniMax-H3` by default.
-    pub fn model(self, model: &str) -> Result<Self, AiError> {
-        Ok(Self { model: of_minimax(model)?.to_string(), ..self })
-    }
-
-    /// How often a job is asked about; every ten seconds by default.
-    pub fn poll_interval(self, poll_interval: Duration) -> Self {
-        Self { poll_interval, ..self }
-    }
-
-    /// How long a job may take, and then its download; ten minutes by default.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
-    /// The largest video that is saved; 2 GiB by default.
-    pub fn max_bytes(self, max_bytes: u64) -> Self {
-        Self { max_bytes, ..self }
-    }
 }
 
 impl VideoCall {
@@ -217,9 +171,4 @@ impl fmt::Debug for Video {
             .field("path", &self.path)
             .finish_non_exhaustive()
     }
-}
-
-fn of_minimax(model: &str) -> Result<ModelName, AiError> {
-    let model = ModelName::parse(model).ok().filter(|model| model.provider == PROVIDER);
-    model.ok_or_else(|| AiError::invalid(format!("a video model is named like {DEFAULT_MODEL}")))
 }

@@ -1,9 +1,27 @@
+//! What an agent is configured with. The code that acts on it is elsewhere.
+
+mod price;
+mod session;
+mod tool_server;
+mod tools;
+mod turns;
+mod video;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use weave_agent::Context;
 
+pub use self::{
+    price::Price,
+    session::Session,
+    tool_server::ToolServer,
+    tools::Tools,
+    turns::{Eagerness, SemanticVad, ServerVad, TurnDetection},
+    video::VideoSettings,
+};
+pub(crate) use self::{tool_server::outside, video::of_minimax};
 use crate::{
-    AiError, Price, Protocol, Provider, Session, ToolServer, Tools, VideoSettings,
+    AiError, Protocol, Provider,
     provider::{ModelName, is_plain_name},
 };
 

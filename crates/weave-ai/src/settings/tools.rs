@@ -8,16 +8,16 @@ use weave_agent::{HealthStatus, Search};
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Tools {
-    pub(super) search: Search,
-    pub(super) is_lazy: bool,
-    pub(super) max_tools: usize,
-    pub(super) max_turns: usize,
+    pub(crate) search: Search,
+    pub(crate) is_lazy: bool,
+    pub(crate) max_tools: usize,
+    pub(crate) max_turns: usize,
     pub(crate) max_calls: usize,
-    pub(super) max_parallel: usize,
-    pub(super) call_timeout: Duration,
-    pub(super) call_budget_cents: Option<u64>,
+    pub(crate) max_parallel: usize,
+    pub(crate) call_timeout: Duration,
+    pub(crate) call_budget_cents: Option<u64>,
     /// A pattern of tools, and one of those who may approve them.
-    pub(super) approvals: Vec<(String, String)>,
+    pub(crate) approvals: Vec<(String, String)>,
 }
 
 impl Default for Tools {

@@ -32,7 +32,7 @@ pub trait ToolServer: fmt::Debug + Send + Sync + 'static {
     async fn call(&self, tool: &str, arguments: Value) -> Result<Value, AiError>;
 }
 
-pub(super) fn outside(
+pub(crate) fn outside(
     server: &dyn ToolServer,
     operation: &'static str,
     action: &str,
