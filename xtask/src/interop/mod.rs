@@ -34,7 +34,7 @@ const SHELLCHECK: Program =
     Program { name: "shellcheck", package: "shellcheck", version: "0", version_argument: "--version" };
 
 /// The shell scripts, from the root.
-const SCRIPTS: &[&str] = &[".ci/run", "deploy/compose/up", "xtask/rustdoc-json"];
+const SCRIPTS: &[&str] = &[".ci/run", "deploy/compose/up"];
 
 /// Our own programs that the tests start.
 const BINARIES: &[&str] = &["reference-agent", "weave"];
