@@ -120,6 +120,7 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
         Undefined,
     ),
     // Rules with references for names, and replacements.
+    ("allow if t.b == 5\nt[k] := 5 if k := x\nt.b := t[1]", r#"{"x": 1}"#, Allow),
     ("allow if r.a.n == 1\nr[k].n := v if some k, v in x", r#"{"x": {"a": 1}}"#, Allow),
     ("allow if r\nr[k] := v if { some v in x; k := \"k\" }", r#"{"x": [1, 2]}"#, Failed),
     ("allow if r with r as true\nr if input.missing", "{}", Allow),

@@ -20,6 +20,7 @@ const COST_OF_A_KEY: &str = "16";
 
 #[derive(Clone, Copy)]
 enum Asked<'k> {
+    /// The code for each key.
     Keys(&'k [String]),
     /// So many keys, and the account that the work is charged to.
     Arguments(usize, &'k str),
@@ -104,14 +105,14 @@ impl<'a> Compiler<'a> {
     /// The members of a set; or each `[path, value, is_set]` of a rule such as `r[k]`, with all below it.
     fn pieces(&mut self, path: &[String], node: &'a Node, asked: Asked<'_>) -> Done<Vec<Piece>> {
         let (known, codes) = match asked {
-            Asked::Keys(keys) => (keys, keys.iter().map(|key| quoted(key)).collect()),
+            Asked::Keys(keys) => (keys, keys.to_vec()),
             Asked::Arguments(count, _) => (&[][..], parameters(count)),
         };
         let (mut drafts, mut pieces) = (Vec::new(), Vec::new());
         for (full, node) in node.with_all_below(path) {
             let rules = Vec::from_iter(node.rules.iter().map(|&index| &self.policy.rules[index]));
             let above = &full[path.len()..];
-            if above.iter().zip(known).any(|(own, wanted)| own != wanted) {
+            if above.iter().zip(known).any(|(own, wanted)| quoted(own) != *wanted) {
                 continue;
             }
             let is_plain = |rule: &&Rule| rule.clauses.len() == 1 && !rule.is_default;

@@ -6,7 +6,7 @@ use super::{
     Compiler, PACKAGE, STORED, Stop,
     body::{Body, Wanted},
     clause::parameters,
-    lookups, quoted,
+    literal, lookups, quoted,
 };
 use crate::{
     PolicyError,
@@ -28,7 +28,7 @@ pub(super) enum Key {
     Document(Vec<String>, Vec<Option<String>>),
     /// A rule that is asked for so many keys.
     Part(Vec<String>, usize),
-    /// A rule that is asked for these keys.
+    /// A rule that is asked for the keys that have this code.
     Fixed(Vec<String>, Vec<String>),
     /// A document that is asked for one key.
     Child(Vec<String>, Vec<Option<String>>),
@@ -101,7 +101,7 @@ impl<'a> Compiler<'a> {
         if node.arity > 0 {
             return Err(at.error(format!("the function `{}` is used without a call", fixed.join("."))));
         }
-        let keys = fixed_start(rest);
+        let keys = Vec::from_iter(rest.iter().map_while(literal_key));
         if !keys.is_empty() && !node.children.is_empty() && self.may_narrow(&fixed, node) {
             return Ok((self.by_fixed_keys(&fixed, node, &keys, at)?, rest));
         }
@@ -204,6 +204,14 @@ impl<'a> Compiler<'a> {
             *depth = written.depth.max(*depth);
         }
         if written.depth > MAX_CHAIN { Err(too_deep()) } else { Ok(written.name) }
+    }
+}
+
+/// The code for a key that is written out.
+pub(super) fn literal_key(key: &Term) -> Option<String> {
+    match key {
+        Term::Value(value) => key.as_str().map(quoted).or_else(|| literal(value)),
+        _ => None,
     }
 }
 

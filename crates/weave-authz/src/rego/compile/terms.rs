@@ -5,6 +5,7 @@ use super::{
     body::{Body, Wanted, is_variable, is_wildcard},
     order::arrange,
     quoted,
+    rules::literal_key,
 };
 use crate::rego::{
     builtins,
@@ -149,7 +150,7 @@ impl Compiler<'_> {
             (self.by_child(&fixed, node, &keys[1..], at)?, 1)
         } else if known > 0
             && self.may_narrow(&fixed, node)
-            && (node.children.is_empty() || first.as_str().is_none())
+            && (node.children.is_empty() || literal_key(first).is_none())
         {
             (self.by_keys(&fixed, node, known, at)?, known)
         } else {
