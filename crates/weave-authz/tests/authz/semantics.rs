@@ -203,8 +203,6 @@ pub(crate) const FAULTS_OF_OPA: &[(&str, &str, Outcome)] = &[
     ("allow if not input.x in [1]", "10.0", Undefined),
     // Once a negated condition holds, it takes every `not` that it still meets inside for false.
     ("allow := true\ndeny if not r\nr := 1 if input.x\nr := 2 if { input.x; not input.y }", "1", Allow),
-    // It leaves a `walk` once the rule that asked for its first value holds.
-    ("allow if r\nr := y if walk(input.x, [_, y])", "[1]", Allow),
 ];
 
 /// Rules that OPA does not compile, and what the embedded engine says of their second line.
@@ -319,6 +317,26 @@ fn a_body_that_opa_reads_by_its_log_level_is_refused() {
     let rules = "package test\nallow := input.x if { not true; print(1) }";
     let message = Rego::builder().policy_source("test.rego", rules).load().unwrap_err().to_string();
     assert!(message.contains("test.rego:2") && message.contains("`not true` beside `print`"), "{message}");
+}
+
+#[test]
+fn a_value_from_a_walk_is_refused_only_where_opa_may_miss_a_second() {
+    let load = |rules| Rego::builder().policy_source("test.rego", format!("package test\n{rules}")).load();
+    for rules in [
+        "allow if r\nr := y if walk(input.x, [_, y])",
+        "z if a\na := y if [_, y] = walk(input.x)",
+        "allow if f(input.x)\nf(x) := false if not x else := y if walk(x, [_, y])",
+    ] {
+        let message = load(rules).unwrap_err().to_string();
+        assert!(message.contains("test.rego:3") && message.contains("`walk`"), "{message}");
+    }
+    for rules in [
+        "allow := true\nreason := y if { walk(input.x, [_, y]); is_string(y) }",
+        "allow if r\nr if walk(input.x, [_, \"a\"])",
+        "allow if \"a\" in r\nr := [y | walk(input.x, [_, y])]",
+    ] {
+        assert_eq!(load(rules).unwrap().evaluate(&json!({"x": ["a"]})).outcome(), Allow, "{rules}");
+    }
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub(super) struct Body {
     mark: String,
     replacements: String,
     is_negated: bool,
+    /// Where it loops over a `walk`.
+    pub(super) walk: Option<Span>,
 }
 
 struct Line {
@@ -334,7 +336,7 @@ impl Compiler<'_> {
                     body.test("not ", &self.helper("internal.member_2", &[&pair, &code]));
                     return Ok(());
                 }
-                Some(_) => code = self.each(body, code),
+                Some(_) => (code, body.walk) = (self.each(body, code), Some(at.clone())),
                 None => {}
             }
         }

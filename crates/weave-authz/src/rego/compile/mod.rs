@@ -55,6 +55,8 @@ pub(super) struct Compiler<'a> {
     written: HashMap<rules::Key, Option<rules::Written>>,
     /// For each rule that is being written, the longest chain of rules that it needs so far.
     depths: Vec<usize>,
+    /// The written rules whose one value comes from a `walk`, and where that is.
+    values_from_walks: HashMap<String, Span>,
     names: usize,
     /// Goes up whenever something is written that can fail.
     risks: usize,
@@ -100,6 +102,7 @@ impl<'a> Compiler<'a> {
             builtins: BTreeMap::new(),
             written: HashMap::new(),
             depths: Vec::new(),
+            values_from_walks: HashMap::new(),
             names: 0,
             risks: 0,
         }

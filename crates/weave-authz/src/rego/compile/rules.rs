@@ -19,6 +19,9 @@ use crate::{
 /// regorus nests 64 evaluations at most, and each rule in a chain takes three or more.
 const MAX_CHAIN: usize = 21;
 
+const WALK_IS_LEFT: &str = "a rule that another reads cannot take its one value from `walk`, since OPA may \
+    miss a second value; collect the values in a set or a comprehension";
+
 pub(super) type Done<T = String> = Result<T, PolicyError>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -202,6 +205,9 @@ impl<'a> Compiler<'a> {
         self.risks += usize::from(written.may_fail);
         if let Some(depth) = self.depths.last_mut() {
             *depth = written.depth.max(*depth);
+            if let Some(walk) = self.values_from_walks.get(&written.name) {
+                return Err(walk.error(WALK_IS_LEFT));
+            }
         }
         if written.depth > MAX_CHAIN { Err(too_deep()) } else { Ok(written.name) }
     }

@@ -28,6 +28,9 @@ impl<'a> Compiler<'a> {
         });
         let may_differ = rules.len() > 1 || drafts.iter().any(|it| it.body.has_loop() && !is_constant(it));
         self.risks += usize::from(!agree && may_differ);
+        if let Some(walk) = drafts.iter().filter(|it| !is_constant(it)).find_map(|it| it.body.walk.clone()) {
+            self.values_from_walks.insert(name.to_owned(), walk);
+        }
 
         // regorus would take two spellings of one value for a conflict.
         let compares_values = self.keeps_spellings && !self.is_traced && !agree && may_differ;

@@ -20,8 +20,11 @@ const INPUTS_FOR_A_POLICY: usize = 8;
 const EXTRA_ROUNDS: usize = 8;
 /// OPA takes its rarest order in one load of eight, so this many all but never miss it.
 const LOADS: usize = 100;
-const KNOWN_REFUSALS: [&str; 2] =
-    ["is used in the comprehension that defines it", "`not true` beside `print`"];
+const KNOWN_REFUSALS: [&str; 3] = [
+    "is used in the comprehension that defines it",
+    "`not true` beside `print`",
+    "its one value from `walk`",
+];
 const OPERANDS: [&str; 4] = ["a", "b", "c", "d"];
 const DATA: &str = r#"{"table": {"a": [1, "a"], "b": {"a": 2}, "1": true}, "list": ["a", "b", 1]}"#;
 
@@ -55,7 +58,7 @@ struct Comparison {
     by_chance: usize,
     /// Decisions that failed on a line where OPA fails too, but only when it is asked for that line's rule alone.
     overlooked: usize,
-    /// Decisions by policies that got one of the [`KNOWN_REFUSALS`].
+    /// Inputs for policies that got one of the [`KNOWN_REFUSALS`]. They do not count as decisions.
     refused: usize,
     /// Decisions of any kind that one engine allows and the other does not.
     opposed: usize,
@@ -128,7 +131,8 @@ async fn generated_policies_decide_on_opa_as_they_do_embedded() {
     println!("{by_chance} depend on how OPA loads the policy");
     println!("{overlooked} have an error that OPA overlooks, {refused} are refused at load");
     assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
-    assert!((by_chance + overlooked + refused) * 200 < decisions, "too many decisions are set apart");
+    assert!((by_chance + overlooked) * 1000 < decisions, "too many decisions are set apart");
+    assert!(refused * 20 < decisions, "too many policies are refused");
     assert!(without_value.is_empty(), "no operands gave a value to {without_value:?}");
     assert!(shares.iter().all(|(_, count)| count * 20 > outcomes.len()), "an outcome is rare: {shares:?}");
 }
@@ -203,7 +207,7 @@ impl Builtin {
 }
 
 impl Comparison {
-    /// OPA's verdicts, unless it refuses the policy.
+    /// OPA's verdicts, unless the policy is refused at load.
     async fn compare(&mut self, rules: &str, inputs: &[Value]) -> Option<Vec<Verdict>> {
         let text = format!("package test\n{rules}\n");
         let is_loaded = self.server.try_to_load(&text).await;
@@ -226,18 +230,22 @@ impl Comparison {
         for (input, (ours, theirs)) in inputs.iter().zip(pairs).filter(|(_, (a, b))| !agree(a, b)) {
             let allows = |verdict: &Verdict| verdict.outcome() == Outcome::Allow;
             self.opposed += usize::from(allows(ours) != allows(theirs));
+            let shown = [ours, theirs].map(|it| format!("{:?}", (it.outcome(), it.reason(), it.detail())));
+            let shown = format!("input {input}\n  embedded {}\n  OPA      {}\n", shown[0], shown[1]);
             if met_an_error(ours) && self.ever_agrees(&text, input, ours).await {
+                println!("OPA's verdict depends on the load:\n{text}{shown}");
                 self.by_chance += 1;
             } else if self.has_the_same_error(&text, input, ours).await {
+                println!("OPA overlooks an error:\n{text}{shown}");
                 self.overlooked += 1;
             } else {
-                let [ours, theirs] = [ours, theirs].map(|it| (it.outcome(), it.reason(), it.detail()));
-                differences += &format!("input {input}\n  embedded {ours:?}\n  OPA      {theirs:?}\n");
+                differences += &shown;
             }
         }
         match embedded.err().map(|error| error.to_string()) {
             Some(refusal) if KNOWN_REFUSALS.iter().any(|known| refusal.contains(known)) => {
-                self.refused += inputs.len()
+                self.refused += inputs.len();
+                return None;
             }
             refusal => differences.extend(refusal.map(|refusal| format!("refused: {refusal}\n"))),
         }
@@ -250,7 +258,7 @@ impl Comparison {
         self.server.accepts(policy).await && agree(ours, &self.server.client("test").evaluate(input).await)
     }
 
-    /// Under a `not` or in a `walk`, OPA may miss a rule's second value, and so the conflict.
+    /// Under a `not`, OPA may miss a rule's second value, and so the conflict.
     async fn has_the_same_error(&self, policy: &str, input: &Value, ours: &Verdict) -> bool {
         let place = ours.detail().and_then(|detail| detail.split_once("test.rego:")?.1.split(':').next());
         let Some(line) = place.and_then(|line| line.parse::<usize>().ok()) else { return false };
