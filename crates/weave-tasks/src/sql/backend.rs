@@ -1,11 +1,15 @@
 //! What each database does in its own way.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, io, time::Duration};
 
-use sqlx::{AssertSqlSafe, Database, Encode, Type, query::Query};
-use weave_a2a::async_trait;
+use weave_a2a::{BoxError, async_trait};
 
 use super::group::Edit;
+
+/// For a turn at a connection or in a group.
+pub(super) const WAIT_LIMIT: Duration = Duration::from_secs(5);
+/// Longer than the database's own limits, so that we seldom give up on a write that it goes on to commit.
+pub(super) const WORK_LIMIT: Duration = Duration::from_secs(8);
 
 #[async_trait]
 pub(super) trait Backend: Send + Sync + 'static {
@@ -16,33 +20,34 @@ pub(super) trait Backend: Send + Sync + 'static {
     fn clock(&self) -> &'static str;
 
     /// Runs a query whose columns are all bytes.
-    async fn rows(&self, statement: Statement) -> sqlx::Result<Vec<Vec<Vec<u8>>>>;
+    async fn rows(&self, statement: Statement) -> Result<Vec<Vec<Vec<u8>>>, BoxError>;
 
     /// Runs a query that gives one number.
-    async fn number(&self, statement: Statement) -> sqlx::Result<i64>;
+    async fn number(&self, statement: Statement) -> Result<i64, BoxError>;
 
     /// Runs a statement that changes one row.
-    async fn execute(&self, statement: Statement) -> sqlx::Result<()>;
+    async fn execute(&self, statement: Statement) -> Result<(), BoxError>;
 
     /// Commits, as one, the edits whose conditions hold, and says which those were.
-    async fn commit(&self, group: Vec<Edit>) -> sqlx::Result<Vec<bool>>;
+    async fn commit(&self, group: Vec<Edit>) -> Result<Vec<bool>, BoxError>;
 
     /// Deletes up to `limit` tasks that ended before `before`, and says how many.
-    async fn prune(&self, before: i64, limit: i64) -> sqlx::Result<i64>;
+    async fn prune(&self, before: i64, limit: i64) -> Result<i64, BoxError>;
 
     /// Deletes dead runners and up to `limit` records that have expired by `now`, and says how many records.
-    async fn sweep(&self, now: i64, limit: i64) -> sqlx::Result<i64>;
+    async fn sweep(&self, now: i64, limit: i64) -> Result<i64, BoxError>;
 
-    async fn close(&self);
+    /// For a database that wants to be told.
+    async fn close(&self) {}
 }
 
 /// SQL that both databases understand. Whatever comes from outside goes in as an argument, never as text.
 pub(super) struct Statement {
-    sql: Cow<'static, str>,
-    arguments: Vec<Argument>,
+    pub(super) sql: Cow<'static, str>,
+    pub(super) arguments: Vec<Argument>,
 }
 
-enum Argument {
+pub(super) enum Argument {
     Number(i64),
     Bytes(Vec<u8>),
 }
@@ -61,18 +66,8 @@ impl Statement {
         self.arguments.push(Argument::Bytes(bytes.into()));
         self
     }
+}
 
-    pub(super) fn into_query<D: Database>(self) -> Query<'static, D, D::Arguments>
-    where
-        i64: Type<D> + for<'q> Encode<'q, D>,
-        Vec<u8>: Type<D> + for<'q> Encode<'q, D>,
-    {
-        self.arguments.into_iter().fold(
-            sqlx::query(AssertSqlSafe(self.sql)),
-            |query, argument| match argument {
-                Argument::Number(number) => query.bind(number),
-                Argument::Bytes(bytes) => query.bind(bytes),
-            },
-        )
-    }
+pub(super) fn too_slow() -> io::Error {
+    io::Error::new(io::ErrorKind::TimedOut, "no answer in time")
 }

@@ -1,6 +1,6 @@
 //! Group commit: whatever arrives during one commit goes into the next.
 
-use std::sync::Arc;
+use std::{error::Error, sync::Arc};
 
 use bytes::Bytes;
 use tokio::{
@@ -9,9 +9,8 @@ use tokio::{
 };
 
 use super::{
-    backend::Backend,
+    backend::{Backend, WAIT_LIMIT, too_slow},
     columns::{RecordRow, TaskRow},
-    connections::{WAIT_LIMIT, too_slow},
 };
 use crate::{
     StoreError,
@@ -88,7 +87,7 @@ async fn commit(backend: &dyn Backend, group: Vec<Waiting>) {
     }
     let (edits, answers): (_, Vec<_>) =
         group.into_iter().map(|waiting| (waiting.edit, waiting.answer)).unzip();
-    match backend.commit(edits).await.map_err(Arc::new) {
+    match backend.commit(edits).await.map_err(Arc::<dyn Error + Send + Sync>::from) {
         Ok(saved) => {
             for (answer, is_saved) in answers.into_iter().zip(saved) {
                 answer.send(Ok(if is_saved { Written::Saved } else { Written::Conflict })).ok();

@@ -2,7 +2,6 @@
 
 mod backend;
 mod columns;
-mod connections;
 mod error;
 mod group;
 mod listing;

@@ -84,8 +84,11 @@ impl Store {
 
     pub(super) async fn list(&self, owner: &str, query: &Query) -> Result<Listing, StoreError> {
         let heads = self.heads(listing::page(self.agent, owner, query)).await?;
-        let total =
-            self.backend.number(listing::total(self.agent, owner, query)).await.map_err(unavailable)?;
+        let total = self
+            .backend
+            .number(listing::total(self.agent, owner, query))
+            .await
+            .map_err(StoreError::Unavailable)?;
         Ok(Listing::new(heads, total.cast_unsigned()))
     }
 
@@ -97,7 +100,7 @@ impl Store {
         );
         let lease = lease.as_millis().min(1 << 62);
         let statement = Statement::new(sql).number(self.agent).bytes(runner).number(lease);
-        self.backend.execute(statement).await.map_err(unavailable)
+        self.backend.execute(statement).await.map_err(StoreError::Unavailable)
     }
 
     pub(super) async fn due(&self, limit: usize) -> Result<Vec<Head>, StoreError> {
@@ -151,7 +154,8 @@ impl Store {
         let mut pruned = 0;
         while pruned < limit {
             let step = PRUNE_STEP.min(limit - pruned) as i64;
-            let deleted = self.backend.prune(millis_up(before), step).await.map_err(unavailable)?;
+            let deleted =
+                self.backend.prune(millis_up(before), step).await.map_err(StoreError::Unavailable)?;
             pruned += deleted as usize;
             if deleted < step {
                 break;
@@ -197,7 +201,7 @@ impl Store {
             let [key, value] = row.try_into().ok()?;
             Some((String::from_utf8(key).ok()?, value.into()))
         };
-        let rows = self.backend.rows(statement).await.map_err(unavailable)?;
+        let rows = self.backend.rows(statement).await.map_err(StoreError::Unavailable)?;
         let pairs: Option<_> = rows.into_iter().map(pair).collect();
         pairs.ok_or_else(|| StoreError::Corrupt("a record's key is not text".into()))
     }
@@ -212,7 +216,8 @@ impl Store {
 
     async fn usage(&self, owner: Vec<u8>) -> Result<u64, StoreError> {
         let statement = Statement::new("SELECT coalesce((SELECT bytes FROM usage WHERE owner = $1), 0)");
-        Ok(self.backend.number(statement.bytes(owner)).await.map_err(unavailable)?.max(0).cast_unsigned())
+        let bytes = self.backend.number(statement.bytes(owner)).await.map_err(StoreError::Unavailable)?;
+        Ok(bytes.max(0).cast_unsigned())
     }
 
     fn about_task(&self, sql: String, owner: &str, task: &TaskId) -> Statement {
@@ -223,7 +228,7 @@ impl Store {
         &self,
         statement: Statement,
     ) -> Result<impl Iterator<Item = Vec<u8>> + use<>, StoreError> {
-        Ok(self.backend.rows(statement).await.map_err(unavailable)?.into_iter().flatten())
+        Ok(self.backend.rows(statement).await.map_err(StoreError::Unavailable)?.into_iter().flatten())
     }
 
     async fn heads(&self, statement: Statement) -> Result<Vec<Head>, StoreError> {
@@ -241,8 +246,4 @@ async fn keep_sweeping(backend: &dyn Backend) {
         while backend.sweep(now(), SWEEP_STEP).await.is_ok_and(|swept| swept == SWEEP_STEP) {}
         tokio::time::sleep(SWEEP_INTERVAL).await;
     }
-}
-
-fn unavailable(error: sqlx::Error) -> StoreError {
-    StoreError::Unavailable(error.into())
 }

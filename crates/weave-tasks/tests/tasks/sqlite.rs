@@ -8,8 +8,8 @@ use std::{
 };
 
 use futures::{FutureExt, future::join_all};
+use rusqlite::Connection;
 use serde_json::{Value, json};
-use sqlx::{ConnectOptions, Connection, Executor, SqliteConnection, sqlite::SqliteConnectOptions};
 use tempfile::TempDir;
 use weave_a2a::{TaskState, Timestamp};
 use weave_tasks::{
@@ -51,8 +51,8 @@ fn writes_and_renewals_go_on_while_handlers_fill_the_blocking_pool() {
 async fn a_newer_format_is_refused_untouched_even_when_only_the_log_says_so() {
     let (directory, path, store) = open().await;
     put(&store, "key").await.unwrap();
-    let mut newer = connect(&path).await;
-    newer.execute("PRAGMA user_version = 99").await.unwrap();
+    let newer = Connection::open(&path).unwrap();
+    newer.execute_batch("PRAGMA user_version = 99").unwrap();
     // As a crash of the newer release would leave them.
     let files = ["crashed.db", "crashed.db-wal"].map(|name| directory.path().join(name));
     fs::copy(&path, &files[0]).unwrap();
@@ -74,9 +74,9 @@ async fn a_file_that_is_not_ours_is_refused_untouched() {
         (&database, "CREATE TABLE tasks (name)"),
         (&logged, "PRAGMA journal_mode = WAL; PRAGMA application_id = 7"),
     ] {
-        let mut other = connect(path).await;
-        other.execute(sql).await.unwrap();
-        other.close().await.unwrap();
+        let other = Connection::open(path).unwrap();
+        other.execute_batch(sql).unwrap();
+        other.close().unwrap();
     }
 
     for path in [text, database, logged] {
@@ -139,14 +139,14 @@ async fn writes_share_a_commit_whatever_conflicts_or_is_abandoned_among_them() {
 #[tokio::test]
 async fn a_failed_commit_saves_nothing_and_the_store_recovers() {
     let (_directory, path, store) = open().await;
-    let mut saboteur = connect(&path).await;
+    let saboteur = Connection::open(&path).unwrap();
     let fail = "CREATE TRIGGER fail BEFORE INSERT ON entries BEGIN SELECT raise(FAIL, 'no room'); END";
-    saboteur.execute(fail).await.unwrap();
+    saboteur.execute_batch(fail).unwrap();
     let write = task("task", 1, json!({}));
     assert!(matches!(store.write(write.clone()).await, Err(StoreError::Unavailable(_))));
     assert_eq!(store.head("alice", write.head.id()).await.unwrap(), None);
 
-    saboteur.execute("DROP TRIGGER fail").await.unwrap();
+    saboteur.execute_batch("DROP TRIGGER fail").unwrap();
     assert_eq!(store.write(write).await.unwrap(), Written::Saved);
 }
 
@@ -199,11 +199,11 @@ async fn nothing_is_left_of_pruned_tasks_and_expired_records() {
 
     // Opening begins with a sweep.
     let _store = SqliteStore::open(&path).await.unwrap();
-    let mut observer = connect(&path).await;
+    let observer = Connection::open(&path).unwrap();
     let sql = "SELECT 1 FROM tasks UNION SELECT 1 FROM entries UNION SELECT 1 FROM claims
         UNION SELECT 1 FROM tallies UNION SELECT 1 FROM records";
     let emptied = async {
-        while !observer.fetch_all(sql).await.unwrap().is_empty() {
+        while observer.prepare(sql).unwrap().exists([]).unwrap() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
@@ -216,7 +216,7 @@ async fn a_damaged_head_is_reported_without_its_content_and_holds_up_no_other_ta
     let [damaged, sound] = ["damaged", "sound"].map(|id| task(id, 1, json!({})));
     store.write(damaged.clone()).await.unwrap();
     let damage = r#"UPDATE tasks SET head = CAST('{"version": "secret"}' AS BLOB)"#;
-    connect(&path).await.execute(damage).await.unwrap();
+    Connection::open(&path).unwrap().execute_batch(damage).unwrap();
     store.write(sound.clone()).await.unwrap();
 
     let error = store.head("alice", damaged.head.id()).await.unwrap_err();
@@ -241,10 +241,6 @@ async fn open() -> (TempDir, PathBuf, SqliteStore) {
     let path = directory.path().join("tasks.db");
     let store = SqliteStore::open(&path).await.unwrap();
     (directory, path, store)
-}
-
-async fn connect(path: &Path) -> SqliteConnection {
-    SqliteConnectOptions::new().filename(path).create_if_missing(true).connect().await.unwrap()
 }
 
 async fn put(store: &SqliteStore, key: &str) -> Result<Written, StoreError> {

@@ -9,11 +9,8 @@ use sqlx::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::{servers::Servers, session};
-use crate::{
-    log::Change,
-    sql::connections::{WAIT_LIMIT, within},
-};
+use super::{connections::within, servers::Servers, session};
+use crate::{log::Change, sql::backend::WAIT_LIMIT};
 
 /// After this long without news, the connection must show that it is alive.
 const QUIET_LIMIT: Duration = Duration::from_secs(3);

@@ -1,4 +1,5 @@
 mod changes;
+mod connections;
 mod edits;
 mod schema;
 mod servers;
@@ -13,14 +14,13 @@ use std::sync::{
 };
 
 use futures::stream::BoxStream;
-use sqlx::{PgConnection, Row};
-use weave_a2a::async_trait;
+use sqlx::{AssertSqlSafe, PgConnection, Row, postgres::PgArguments, query::Query};
+use weave_a2a::{BoxError, async_trait};
 
-use self::servers::Servers;
+use self::{connections::Connections, servers::Servers};
 use super::{
     OpenError,
-    backend::{Backend, Statement},
-    connections::Connections,
+    backend::{Argument, Backend, Statement},
     group::Edit,
     store::Store,
     traits::storage_traits,
@@ -98,35 +98,35 @@ impl Backend for Postgres {
         "clock()"
     }
 
-    async fn rows(&self, statement: Statement) -> sqlx::Result<Vec<Vec<Vec<u8>>>> {
-        let rows = self.readers.run(|reader| Box::pin(statement.into_query().fetch_all(reader))).await?;
-        rows.iter().map(|row| (0..row.len()).map(|column| row.try_get(column)).collect()).collect()
+    async fn rows(&self, statement: Statement) -> Result<Vec<Vec<Vec<u8>>>, BoxError> {
+        let rows = self.readers.run(|reader| Box::pin(query(statement).fetch_all(reader))).await?;
+        rows.iter().map(|row| (0..row.len()).map(|column| Ok(row.try_get(column)?)).collect()).collect()
     }
 
-    async fn number(&self, statement: Statement) -> sqlx::Result<i64> {
+    async fn number(&self, statement: Statement) -> Result<i64, BoxError> {
         number(&self.readers, statement).await
     }
 
-    async fn execute(&self, statement: Statement) -> sqlx::Result<()> {
-        self.writers.run(|writer| Box::pin(statement.into_query().execute(writer))).await.map(drop)
+    async fn execute(&self, statement: Statement) -> Result<(), BoxError> {
+        Ok(self.writers.run(|writer| Box::pin(query(statement).execute(writer))).await.map(drop)?)
     }
 
-    async fn commit(&self, group: Vec<Edit>) -> sqlx::Result<Vec<bool>> {
+    async fn commit(&self, group: Vec<Edit>) -> Result<Vec<bool>, BoxError> {
         let (agent, sender, failures) = (self.agent, self.sender.clone(), self.failures.load(SeqCst));
         let saved = self
             .writers
             .run(move |writer| Box::pin(edits::commit(writer, agent, sender, failures, group)))
             .await;
         self.failures.fetch_add(saved.is_err().into(), SeqCst);
-        saved
+        Ok(saved?)
     }
 
-    async fn prune(&self, before: i64, limit: i64) -> sqlx::Result<i64> {
+    async fn prune(&self, before: i64, limit: i64) -> Result<i64, BoxError> {
         let statement = Statement::new("SELECT prune($1, $2, $3)");
         number(&self.writers, statement.number(self.agent).number(before).number(limit)).await
     }
 
-    async fn sweep(&self, now: i64, limit: i64) -> sqlx::Result<i64> {
+    async fn sweep(&self, now: i64, limit: i64) -> Result<i64, BoxError> {
         let statement = Statement::new("SELECT sweep($1, $2, $3)");
         number(&self.writers, statement.number(self.agent).number(now).number(limit)).await
     }
@@ -137,9 +137,16 @@ impl Backend for Postgres {
     }
 }
 
-async fn number(connections: &Arc<Connections<PgConnection>>, statement: Statement) -> sqlx::Result<i64> {
-    let rows = connections.run(|connection| Box::pin(statement.into_query().fetch_all(connection))).await?;
-    rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
+async fn number(connections: &Arc<Connections<PgConnection>>, statement: Statement) -> Result<i64, BoxError> {
+    let rows = connections.run(|connection| Box::pin(query(statement).fetch_all(connection))).await?;
+    Ok(rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?)
+}
+
+fn query(Statement { sql, arguments }: Statement) -> Query<'static, sqlx::Postgres, PgArguments> {
+    arguments.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, argument| match argument {
+        Argument::Number(number) => query.bind(number),
+        Argument::Bytes(bytes) => query.bind(bytes),
+    })
 }
 
 fn connections(size: usize, servers: Arc<Servers>) -> Arc<Connections<PgConnection>> {

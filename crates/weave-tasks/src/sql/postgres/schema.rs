@@ -4,12 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, query_as, query_scalar};
 
-use super::{servers::Servers, session};
-use crate::sql::{
-    OpenError,
-    connections::{WAIT_LIMIT, within},
-    error::missing_migrations,
-};
+use super::{connections::within, servers::Servers, session};
+use crate::sql::{OpenError, backend::WAIT_LIMIT, error::missing_migrations};
 
 const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
 const FUNCTIONS: &str = include_str!("functions.sql");

@@ -12,14 +12,12 @@ use std::{
 use sqlx::postgres::PgConnectOptions;
 
 use super::{
+    connections::within,
     tls::{Handshake, Tls},
     tunnel,
     url::{Host, Parameters},
 };
-use crate::sql::{
-    OpenError,
-    connections::{WAIT_LIMIT, within},
-};
+use crate::sql::{OpenError, backend::WAIT_LIMIT};
 
 /// For each of several hosts, so that a silent one leaves time for the next.
 const HOST_LIMIT: Duration = Duration::from_secs(3);

@@ -1,7 +1,8 @@
 //! One group of edits as one transaction. An edit that conflicts changes nothing, so none needs undoing.
+//!
+//! Any error ends the whole transaction. Saying so with `OR ROLLBACK` spares SQLite a journal for each statement.
 
-use bytes::Bytes;
-use sqlx::{Connection, QueryBuilder, SqliteConnection, query, query_as, query_scalar};
+use rusqlite::{Connection, OptionalExtension, Result, ToSql, TransactionBehavior, params};
 
 use crate::sql::{
     columns::{RecordRow, TaskRow},
@@ -9,107 +10,101 @@ use crate::sql::{
     store::now,
 };
 
-const MAX_ROWS: usize = 128;
-
-/// Its task's number, its place and its bytes.
-type NewEntry = (i64, i64, Bytes);
-
 const ADD_TASK: &str = "
-    INSERT INTO tasks
-        (id, owner, version, length, context, state, status_time, runner, wake_at, awaiting, ended_at, head, bytes)
-    SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $15
-    WHERE NOT EXISTS (SELECT 1 FROM claims WHERE key = $13)
-    ON CONFLICT (id) DO NOTHING
-    RETURNING number, length";
+    INSERT OR ROLLBACK INTO tasks
+        (state, status_time, runner, wake_at, awaiting, ended_at, context, id, owner, version, length, head, bytes)
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
+    ON CONFLICT (id) DO NOTHING";
+
+const FIND_TASK: &str = "
+    SELECT number, length,
+        (state, status_time, runner, wake_at, awaiting, ended_at, context) IS (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+    FROM tasks WHERE id = ?8 AND owner = ?9 AND version = ?10";
+
+/// SQLite rewrites an index whenever a column of it is set, even to the value that it has.
+const REINDEX_TASK: &str = "
+    UPDATE OR ROLLBACK tasks
+    SET (state, status_time, runner, wake_at, awaiting, ended_at, context) = (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+    WHERE number = ?8";
+
+const GROW_TASK: &str =
+    "UPDATE OR ROLLBACK tasks SET version = ?2, length = ?3, head = ?4, bytes = ?5 WHERE number = ?1";
 
 /// `REPLACE` would not fire the trigger that takes the old value out of its owner's usage.
 const PUT_RECORD: &str = "
-    INSERT INTO records (key, expires_at, value, owner, bytes) VALUES ($1, $2, $3, $4, $5)
-    ON CONFLICT (key) DO UPDATE SET expires_at = $2, value = $3, owner = $4, bytes = $5";
+    INSERT OR ROLLBACK INTO records (key, expires_at, value, owner, bytes) VALUES (?1, ?2, ?3, ?4, ?5)
+    ON CONFLICT (key) DO UPDATE SET expires_at = ?2, value = ?3, owner = ?4, bytes = ?5";
 
-const REPLACE_TASK: &str = "
-    UPDATE tasks SET
-        version = $3, length = length + $4, context = $5, state = $6, status_time = $7,
-        runner = $8, wake_at = $9, awaiting = $10, ended_at = $11, head = $12, bytes = $15
-    WHERE id = $1 AND owner = $2 AND version = $14 AND NOT EXISTS (SELECT 1 FROM claims WHERE key = $13)
-    RETURNING number, length";
-
-pub(super) async fn commit(writer: &mut SqliteConnection, group: Vec<Edit>) -> sqlx::Result<Vec<bool>> {
-    let mut transaction = writer.begin_with("BEGIN IMMEDIATE").await?;
-    let (mut saved, mut entries) = (Vec::with_capacity(group.len()), Vec::new());
-    for edit in group {
-        saved.push(match edit {
-            Edit::Task(task) => write(&mut transaction, *task, &mut entries).await?,
-            Edit::Record(record) => swap(&mut transaction, record).await?,
-        });
-    }
-    add_entries(&mut transaction, &entries).await?;
-    transaction.commit().await?;
-    Ok(saved)
+pub(super) fn commit(writer: &mut Connection, group: &[Edit]) -> Result<Vec<bool>> {
+    let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let saved = group.iter().map(|edit| match edit {
+        Edit::Task(task) => write(&transaction, task),
+        Edit::Record(record) => swap(&transaction, record),
+    });
+    let saved = saved.collect::<Result<_>>()?;
+    transaction.commit().map(|()| saved)
 }
 
-async fn write(
-    writer: &mut SqliteConnection,
-    task: TaskRow,
-    entries: &mut Vec<NewEntry>,
-) -> sqlx::Result<bool> {
-    let added = task.entries.len() as i64;
-    let written: Vec<(i64, i64)> = query_as(if task.replaces == 0 { ADD_TASK } else { REPLACE_TASK })
-        .bind(task.id)
-        .bind(task.owner)
-        .bind(task.version)
-        .bind(added)
-        .bind(task.context)
-        .bind(task.state)
-        .bind(task.status_time)
-        .bind(task.runner)
-        .bind(task.wake_at)
-        .bind(task.awaiting)
-        .bind(task.ended_at)
-        .bind(task.head)
-        .bind(&task.claim_key)
-        .bind(task.replaces)
-        .bind(task.bytes)
-        .fetch_all(&mut *writer)
-        .await?;
-    let [(number, length)] = written[..] else { return Ok(false) };
+fn write(writer: &Connection, task: &TaskRow) -> Result<bool> {
+    if let Some(key) = &task.claim_key
+        && writer.prepare_cached("SELECT 1 FROM claims WHERE key = ?1")?.exists([key])?
+    {
+        return Ok(false);
+    }
+    let written = if task.replaces == 0 { add_task(writer, task) } else { replace_task(writer, task) };
+    let Some((number, length)) = written? else { return Ok(false) };
 
-    entries.extend((length - added..).zip(task.entries).map(|(place, entry)| (number, place, entry)));
-    if task.claim.is_some() {
-        let add = query("INSERT INTO claims (key, task, claim) VALUES ($1, $2, $3)");
-        add.bind(task.claim_key).bind(number).bind(task.claim).execute(writer).await?;
+    let mut add = writer.prepare_cached("INSERT INTO entries (task, place, entry) VALUES (?1, ?2, ?3)")?;
+    for (place, entry) in (length..).zip(&task.entries) {
+        add.execute((number, place, &**entry))?;
+    }
+    if let Some(claim) = &task.claim {
+        let mut add = writer.prepare_cached("INSERT INTO claims (key, task, claim) VALUES (?1, ?2, ?3)")?;
+        add.execute((&task.claim_key, number, claim))?;
     }
     Ok(true)
 }
 
-/// Each statement is a trip to the connection's thread. Their sizes are powers of two, so that few are ever prepared.
-async fn add_entries(writer: &mut SqliteConnection, mut entries: &[NewEntry]) -> sqlx::Result<()> {
-    while let Some(power) = entries.len().min(MAX_ROWS).checked_ilog2() {
-        let (rows, rest) = entries.split_at(1 << power);
-        let mut add = QueryBuilder::new("INSERT INTO entries (task, place, entry) ");
-        add.push_values(rows, |mut row, (task, place, entry)| {
-            row.push_bind(task).push_bind(place).push_bind(&**entry);
-        });
-        add.build().execute(&mut *writer).await?;
-        entries = rest;
-    }
-    Ok(())
+/// Gives the task's number and how many entries it had, unless there is a conflict.
+fn add_task(writer: &Connection, task: &TaskRow) -> Result<Option<(i64, i64)>> {
+    let rest = params![task.id, task.owner, task.version, task.entries.len() as i64, task.head, task.bytes];
+    let added = writer.prepare_cached(ADD_TASK)?.execute(&*indexed_and(task, rest))?;
+    Ok((added == 1).then(|| (writer.last_insert_rowid(), 0)))
 }
 
-async fn swap(writer: &mut SqliteConnection, record: RecordRow) -> sqlx::Result<bool> {
-    let live = query_scalar("SELECT value FROM records WHERE key = $1 AND coalesce(expires_at > $2, TRUE)");
-    let found: Option<Vec<u8>> = live.bind(&record.key).bind(now()).fetch_optional(&mut *writer).await?;
-    if found.as_deref() != record.expected.as_deref() {
+/// Gives the same as [`add_task`].
+fn replace_task(writer: &Connection, task: &TaskRow) -> Result<Option<(i64, i64)>> {
+    let mut find = writer.prepare_cached(FIND_TASK)?;
+    let found = find.query_row(&*indexed_and(task, params![task.id, task.owner, task.replaces]), |row| {
+        <(i64, i64, bool)>::try_from(row)
+    });
+    let Some((number, length, is_indexed)) = found.optional()? else { return Ok(None) };
+    if !is_indexed {
+        writer.prepare_cached(REINDEX_TASK)?.execute(&*indexed_and(task, params![number]))?;
+    }
+    let grown = length + task.entries.len() as i64;
+    writer.prepare_cached(GROW_TASK)?.execute((number, task.version, grown, &task.head, task.bytes))?;
+    Ok(Some((number, length)))
+}
+
+/// The seven indexed columns that a write may change, and then `rest`.
+fn indexed_and<'a>(task: &'a TaskRow, rest: &[&'a dyn ToSql]) -> Vec<&'a dyn ToSql> {
+    let TaskRow { state, status_time, runner, wake_at, awaiting, ended_at, context, .. } = task;
+    let indexed: &[&dyn ToSql] = &[state, status_time, runner, wake_at, awaiting, ended_at, context];
+    [indexed, rest].concat()
+}
+
+fn swap(writer: &Connection, record: &RecordRow) -> Result<bool> {
+    let RecordRow { key, expected, value, expires_at, owner, bytes } = record;
+    let live = "SELECT value FROM records WHERE key = ?1 AND coalesce(expires_at > ?2, TRUE)";
+    let found: Option<Vec<u8>> =
+        writer.prepare_cached(live)?.query_row((key, now()), |row| row.get(0)).optional()?;
+    if found.as_deref() != expected.as_deref() {
         return Ok(false);
     }
-    let change = match record.value {
-        Some(value) => query(PUT_RECORD)
-            .bind(record.key)
-            .bind(record.expires_at)
-            .bind(&*value)
-            .bind(record.owner)
-            .bind(record.bytes),
-        None => query("DELETE FROM records WHERE key = $1").bind(record.key),
-    };
-    change.execute(writer).await.map(|_| true)
+    match value {
+        Some(value) => writer.prepare_cached(PUT_RECORD)?.execute((key, expires_at, &**value, owner, bytes)),
+        None => writer.prepare_cached("DELETE FROM records WHERE key = ?1")?.execute([key]),
+    }
+    .map(|_| true)
 }

@@ -3,18 +3,22 @@
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
     io,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor,
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous},
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, sleep, timeout},
 };
-use tokio::time::{Instant, sleep};
 
-use crate::sql::{OpenError, connections::within, error::missing_migrations};
+use crate::sql::{OpenError, backend::too_slow, error::missing_migrations};
 
 const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Weav");
@@ -22,7 +26,11 @@ const PRIVATE: u32 = 0o600;
 const PREDECESSOR_LIMIT: Duration = Duration::from_secs(5);
 /// Opening replays the write-ahead log that a crash left.
 const OPEN_LIMIT: Duration = Duration::from_secs(60);
-const NOT_A_DATABASE: &str = "26";
+const BUSY_LIMIT: Duration = Duration::from_secs(4);
+const CACHED_STATEMENTS: usize = 64;
+/// Without `fullfsync`, macOS leaves a commit in the drive's cache.
+const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
+    PRAGMA journal_size_limit = 16777216";
 
 /// Gives the file's real path, so that two links to it share one lock.
 pub(super) async fn lock(path: &Path) -> Result<(PathBuf, File), OpenError> {
@@ -51,7 +59,7 @@ pub(super) async fn prepare(path: &Path) -> Result<(), OpenError> {
         let made_private = fs::set_permissions(path, Permissions::from_mode(PRIVATE));
         made_private.map_err(|error| OpenError::unavailable(&store, error))?;
     }
-    within(OPEN_LIMIT, migrate(path, missing)).await.map_err(|error| OpenError::unavailable(&store, error))
+    off_the_runtime(path, move |path| migrate(path, missing)).await
 }
 
 pub(super) async fn check(path: &Path) -> Result<(), OpenError> {
@@ -68,16 +76,14 @@ pub(super) async fn check(path: &Path) -> Result<(), OpenError> {
     missing_migrations(MIGRATIONS, format(&real_path).await?, path.display()).map(drop)
 }
 
-pub(super) fn options(path: &Path) -> SqliteConnectOptions {
-    SqliteConnectOptions::new()
-        .filename(path)
-        .synchronous(SqliteSynchronous::Full)
-        // Without it, macOS leaves a commit in the drive's cache.
-        .pragma("fullfsync", "ON")
-        .pragma("temp_store", "MEMORY")
-        .pragma("journal_size_limit", (16 << 20).to_string())
-        .busy_timeout(Duration::from_secs(4))
-        .disable_statement_logging()
+/// `path` must exist and be absolute.
+pub(super) fn connect(path: &Path, pragma: &str) -> rusqlite::Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(path, flags)?;
+    connection.busy_timeout(BUSY_LIMIT)?;
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    connection.execute_batch(SETTINGS)?;
+    connection.execute_batch(pragma).map(|()| connection)
 }
 
 fn create(path: &Path) -> io::Result<PathBuf> {
@@ -97,41 +103,51 @@ fn create(path: &Path) -> io::Result<PathBuf> {
 
 async fn format(path: &Path) -> Result<i64, OpenError> {
     let store = path.display();
-    match within(OPEN_LIMIT, inspect(path)).await {
-        Ok((APPLICATION_ID, format, _)) => Ok(format),
-        Ok((0, 0, 0)) => Ok(0),
-        Ok(_) => Err(OpenError::Foreign(store.to_string())),
-        Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(NOT_A_DATABASE) => {
-            Err(OpenError::Foreign(store.to_string()))
-        }
-        Err(error) => Err(OpenError::unavailable(store, error)),
+    let has_log = beside(path, "-wal").try_exists().map_err(|error| OpenError::unavailable(&store, error))?;
+    match off_the_runtime(path, move |path| inspect(path, has_log)).await? {
+        Some((APPLICATION_ID, format, _)) => Ok(format),
+        Some((0, 0, 0)) => Ok(0),
+        _ => Err(OpenError::Foreign(store.to_string())),
     }
 }
 
-/// Reads whose the file is, its format and how many things it holds, and writes nothing.
-async fn inspect(path: &Path) -> sqlx::Result<(i32, i64, i64)> {
+/// Reads whose the file is, its format and how many things it holds, if it is a database. It writes nothing.
+fn inspect(path: &Path, has_log: bool) -> rusqlite::Result<Option<(i32, i64, i64)>> {
     // Even a reader makes a log beside the file, unless it is told that there is none to read.
-    let has_log = beside(path, "-wal").try_exists()?;
-    let mut reader = options(path).read_only(true).immutable(!has_log).connect().await?;
+    let name = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    let reader = Connection::open_with_flags(format!("file:{name}?immutable={}", !has_log), flags)?;
+    reader.busy_timeout(BUSY_LIMIT)?;
     let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
         FROM pragma_application_id, pragma_user_version";
-    let found = sqlx::query_as(sql).fetch_one(&mut reader).await;
-    reader.close().await?;
-    found
+    match reader.query_one(sql, [], |row| row.try_into()) {
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => Ok(None),
+        found => found.map(Some),
+    }
 }
 
-async fn migrate(path: &Path, missing: &[&'static str]) -> sqlx::Result<()> {
-    let mut writer = options(path).journal_mode(SqliteJournalMode::Wal).connect().await?;
-    let mut transaction = writer.begin_with("BEGIN IMMEDIATE").await?;
+fn migrate(path: &Path, missing: &[&str]) -> rusqlite::Result<()> {
+    let mut writer = connect(path, "PRAGMA journal_mode = WAL")?;
+    let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if !missing.is_empty() {
-        let (steps, format) = (missing.concat(), MIGRATIONS.len());
-        let sql = format!("{steps} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {format}");
-        transaction.execute(AssertSqlSafe(sql)).await?;
+        transaction.execute_batch(&missing.concat())?;
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        transaction.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?;
     }
     // The lock proves that they are dead, so their tasks need not wait for a lease to lapse.
-    transaction.execute("DELETE FROM runners").await?;
-    transaction.commit().await?;
-    writer.close().await
+    transaction.execute("DELETE FROM runners", [])?;
+    transaction.commit()
+}
+
+async fn off_the_runtime<T: Send + 'static>(
+    path: &Path,
+    work: impl FnOnce(&Path) -> rusqlite::Result<T> + Send + 'static,
+) -> Result<T, OpenError> {
+    let own = path.to_owned();
+    let done = async {
+        Ok(timeout(OPEN_LIMIT, spawn_blocking(move || work(&own))).await.map_err(|_| too_slow())???)
+    };
+    done.await.map_err(|error: weave_a2a::BoxError| OpenError::unavailable(path.display(), error))
 }
 
 fn private() -> fs::OpenOptions {

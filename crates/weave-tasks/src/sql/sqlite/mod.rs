@@ -1,15 +1,16 @@
 mod edits;
 mod file;
+mod threads;
 
-use std::{fs::File, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
-use sqlx::{ConnectOptions, Row, SqliteConnection, sqlite::SqliteConnectOptions};
-use weave_a2a::async_trait;
+use rusqlite::{CachedStatement, Connection, ToSql, params_from_iter, types::ToSqlOutput};
+use weave_a2a::{BoxError, async_trait};
 
+use self::threads::Threads;
 use super::{
     OpenError,
-    backend::{Backend, Statement},
-    connections::Connections,
+    backend::{Argument, Backend, Statement},
     group::Edit,
     store::Store,
     traits::storage_traits,
@@ -28,9 +29,8 @@ pub struct SqliteStore {
 }
 
 struct Sqlite {
-    readers: Arc<Connections<SqliteConnection>>,
-    writer: Arc<Connections<SqliteConnection>>,
-    _lock: File,
+    readers: Threads,
+    writer: Threads,
 }
 
 impl SqliteStore {
@@ -40,11 +40,17 @@ impl SqliteStore {
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
         let (path, lock) = file::lock(path.as_ref()).await?;
         file::prepare(&path).await?;
+        // The lock is kept until the last connection is closed.
+        let locked = Arc::new((path.clone(), lock));
+        let threads = |count, pragma| {
+            let locked = locked.clone();
+            Threads::start(count, move || file::connect(&locked.0, pragma))
+                .map_err(|error| OpenError::unavailable(path.display(), error))
+        };
         let sqlite = Sqlite {
-            readers: connections(READERS, file::options(&path).pragma("query_only", "ON")),
+            readers: threads(READERS, "PRAGMA query_only = ON")?,
             // 8 MiB, against the readers' 2 MiB each.
-            writer: connections(1, file::options(&path).pragma("cache_size", "-8192")),
-            _lock: lock,
+            writer: threads(1, "PRAGMA cache_size = -8192")?,
         };
         Ok(Self { store: Store::start(Arc::new(sqlite)), path: path.into() })
     }
@@ -73,52 +79,59 @@ impl Backend for Sqlite {
         CLOCK
     }
 
-    async fn rows(&self, statement: Statement) -> sqlx::Result<Vec<Vec<Vec<u8>>>> {
-        let rows = self.readers.run(|reader| Box::pin(statement.into_query().fetch_all(reader))).await?;
-        rows.iter().map(|row| (0..row.len()).map(|column| row.try_get(column)).collect()).collect()
+    async fn rows(&self, Statement { sql, arguments }: Statement) -> Result<Vec<Vec<Vec<u8>>>, BoxError> {
+        let read = move |reader: &mut Connection| {
+            let mut query = prepared(reader, &sql)?;
+            let columns = 0..query.column_count();
+            let rows = query.query(params_from_iter(arguments))?;
+            rows.mapped(|row| columns.clone().map(|column| row.get(column)).collect()).collect()
+        };
+        self.readers.run(read).await
     }
 
-    async fn number(&self, statement: Statement) -> sqlx::Result<i64> {
-        self.readers.run(|reader| Box::pin(statement.into_query().fetch_one(reader))).await?.try_get(0)
+    async fn number(&self, Statement { sql, arguments }: Statement) -> Result<i64, BoxError> {
+        let arguments = params_from_iter(arguments);
+        self.readers.run(move |reader| prepared(reader, &sql)?.query_row(arguments, |row| row.get(0))).await
     }
 
-    async fn execute(&self, statement: Statement) -> sqlx::Result<()> {
+    async fn execute(&self, statement: Statement) -> Result<(), BoxError> {
         self.change(statement).await.map(drop)
     }
 
-    async fn commit(&self, group: Vec<Edit>) -> sqlx::Result<Vec<bool>> {
-        self.writer.run_apart(|writer| Box::pin(edits::commit(writer, group))).await
+    async fn commit(&self, group: Vec<Edit>) -> Result<Vec<bool>, BoxError> {
+        self.writer.run(move |writer| edits::commit(writer, &group)).await
     }
 
-    async fn prune(&self, before: i64, limit: i64) -> sqlx::Result<i64> {
+    async fn prune(&self, before: i64, limit: i64) -> Result<i64, BoxError> {
         let sql = "DELETE FROM tasks WHERE number IN (SELECT number FROM tasks WHERE ended_at < $1 LIMIT $2)";
         self.change(Statement::new(sql).number(before).number(limit)).await
     }
 
-    async fn sweep(&self, now: i64, limit: i64) -> sqlx::Result<i64> {
+    async fn sweep(&self, now: i64, limit: i64) -> Result<i64, BoxError> {
         self.change(Statement::new(format!("DELETE FROM runners WHERE alive_until <= {CLOCK}"))).await?;
         let sql =
             "DELETE FROM records WHERE rowid IN (SELECT rowid FROM records WHERE expires_at <= $1 LIMIT $2)";
         self.change(Statement::new(sql).number(now).number(limit)).await
     }
-
-    async fn close(&self) {
-        self.readers.close().await;
-        self.writer.close().await;
-    }
 }
 
 impl Sqlite {
-    async fn change(&self, statement: Statement) -> sqlx::Result<i64> {
-        let outcome =
-            self.writer.run_apart(|writer| Box::pin(statement.into_query().execute(writer))).await?;
-        Ok(outcome.rows_affected().cast_signed())
+    async fn change(&self, Statement { sql, arguments }: Statement) -> Result<i64, BoxError> {
+        let arguments = params_from_iter(arguments);
+        Ok(self.writer.run(move |writer| prepared(writer, &sql)?.execute(arguments)).await? as i64)
     }
 }
 
-fn connections(size: usize, options: SqliteConnectOptions) -> Arc<Connections<SqliteConnection>> {
-    Connections::new(size, move || {
-        let options = options.clone();
-        Box::pin(async move { options.connect().await })
-    })
+/// To SQLite `$2` is a name, and `?2` the second argument.
+fn prepared<'a>(connection: &'a Connection, sql: &str) -> rusqlite::Result<CachedStatement<'a>> {
+    connection.prepare_cached(&sql.replace('$', "?"))
+}
+
+impl ToSql for Argument {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        match self {
+            Self::Number(number) => number.to_sql(),
+            Self::Bytes(bytes) => bytes.to_sql(),
+        }
+    }
 }
