@@ -1,7 +1,7 @@
 //! Everything that is stored beside tasks: the [`Records`] trait, and its form in memory.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     ops::Bound,
     sync::{Arc, Weak},
 };
@@ -109,6 +109,8 @@ pub struct MemoryRecords {
 struct Contents {
     records: BTreeMap<Arc<str>, Record>,
     evictable: HashMap<Arc<str>, EvictionGroup>,
+    /// The bytes and the name of each of those groups, so that the largest is last.
+    by_size: BTreeSet<(usize, Arc<str>)>,
     evictable_bytes: usize,
     bytes: usize,
     by_owner: HashMap<Arc<str>, usize>,
@@ -138,10 +140,12 @@ impl Contents {
             *self.by_owner.entry(owner.clone()).or_default() += new.size(key);
         }
         let key = Arc::<str>::from(key);
-        if let Some(group) = &new.eviction_group {
-            let (group, size) = (self.evictable.entry(group.clone()).or_default(), new.size(&key));
+        if let Some(name) = &new.eviction_group {
+            let (group, size) = (self.evictable.entry(name.clone()).or_default(), new.size(&key));
             group.writes.push_back((Arc::downgrade(&key), size));
+            self.by_size.remove(&(group.bytes, name.clone()));
             group.bytes += size;
+            self.by_size.insert((group.bytes, name.clone()));
             self.evictable_bytes += size;
         }
         self.records.insert(key, new);
@@ -149,15 +153,17 @@ impl Contents {
 
     /// The key of a record that was written again is gone, so the later record stays.
     fn evict_down_to(&mut self, max_bytes: usize) {
-        while self.evictable_bytes > max_bytes {
-            let Some((name, group)) = self.evictable.iter_mut().max_by_key(|(_, group)| group.bytes) else {
-                return;
-            };
-            let Some((key, size)) = group.writes.pop_front() else { return };
+        while self.evictable_bytes > max_bytes
+            && let Some((_, name)) = self.by_size.pop_last()
+            && let Some(group) = self.evictable.get_mut(&name)
+            && let Some((key, size)) = group.writes.pop_front()
+        {
             group.bytes -= size;
             self.evictable_bytes -= size;
-            if let Some(emptied) = group.writes.is_empty().then(|| name.clone()) {
-                self.evictable.remove(&emptied);
+            if group.writes.is_empty() {
+                self.evictable.remove(&name);
+            } else {
+                self.by_size.insert((group.bytes, name));
             }
             if let Some(key) = key.upgrade() {
                 self.put(&key, None);
