@@ -44,13 +44,13 @@ async fn a_task_is_due_once_its_time_has_come(bench: &Bench) -> Result<()> {
     let parked = bench.save(bench.task("parked").set("parked_until", later)).await?;
     bench.save(bench.task("for-ever").set("parked_until", Timestamp::now().after(Duration::MAX))).await?;
     bench.save(bench.task("ended").status(Completed, past(1))).await?;
-    bench.save(bench.task("errand").status(Canceled, past(1)).with_child()).await?;
-    bench.has_due("at first", &["errand", "ready", "woken"]).await?;
+    bench.save(bench.task("delivering").status(Canceled, past(1)).with_child()).await?;
+    bench.has_due("at first", &["delivering", "ready", "woken"]).await?;
 
     bench.save(ready.next().status(Completed, past(2))).await?;
     bench.save(woken.next().set("parked_until", later)).await?;
     bench.save(parked.next().set("parked_until", ())).await?;
-    bench.has_due("after further writes", &["errand", "parked"]).await
+    bench.has_due("after further writes", &["delivering", "parked"]).await
 }
 
 async fn a_leased_task_is_due_unless_its_runner_is_alive(bench: &Bench) -> Result<()> {
@@ -113,7 +113,7 @@ async fn open_approvals_are_listed_by_rising_id(bench: &Bench) -> Result<()> {
 async fn only_tasks_that_ended_before_the_moment_are_pruned(bench: &Bench) -> Result<()> {
     bench.save(bench.task("open")).await?;
     let leased = bench.save(bench.task("leased").status(Completed, past(1)).leased_to("runner")).await?;
-    bench.save(bench.task("errand").status(Canceled, past(2)).with_child()).await?;
+    bench.save(bench.task("delivering").status(Canceled, past(2)).with_child()).await?;
     bench.save(bench.task("at-the-moment").status(Completed, past(10))).await?;
     for (id, owner, state) in [("a", ALICE, Completed), ("b", BOB, Failed), ("c", ALICE, Canceled)] {
         bench.save(bench.task(id).set("owner", owner).status(state, past(9))).await?;
@@ -121,7 +121,7 @@ async fn only_tasks_that_ended_before_the_moment_are_pruned(bench: &Bench) -> Re
     for (limit, pruned) in [(0, 0), (2, 2), (2, 1), (2, 0)] {
         same(&format!("pruned, of at most {limit}"), bench.store.prune(past(10), limit).await?, pruned)?;
     }
-    bench.lists(|_| {}, &["at-the-moment", "errand", "leased", "open"], 4).await?;
+    bench.lists(|_| {}, &["at-the-moment", "delivering", "leased", "open"], 4).await?;
     bench.save(leased.next().set("lease", ())).await?;
     same("pruned once a lease is given up", bench.store.prune(past(10), 10).await?, 1)
 }

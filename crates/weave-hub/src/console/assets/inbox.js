@@ -5,12 +5,12 @@ import { link, redraw } from "./live.js";
 
 /**
  * @import {ApiError} from "./api.js"
- * @import {ApprovalRequest, Changes, Ruling} from "./wire.js"
+ * @import {ApprovalRequest, Changes, ApprovalDecision} from "./wire.js"
  * @typedef {object} Item
  * @property {string} key
  * @property {string} agent
  * @property {ApprovalRequest} request
- * @property {Ruling | "gone"} [outcome]
+ * @property {ApprovalDecision | "gone"} [outcome]
  * @property {boolean} [isSending]
  * @property {string} [problem]
  * @typedef {object} Source An agent that is asked.
@@ -118,7 +118,7 @@ export function tick() {
 
 /**
  * @param {Item} item
- * @param {Ruling} decision
+ * @param {ApprovalDecision} decision
  * @param {string} feedback
  */
 export async function decide(item, decision, feedback) {

@@ -3,8 +3,8 @@
 export type Health = "healthy" | "degraded" | "down";
 export type CallState =
     "running" | "awaiting_approval" | "waiting" | "completed" | "failed" | "canceled" | "denied";
-export type Ruling = "approved" | "rejected" | "changes_requested";
-export type Ending = Ruling | "expired";
+export type ApprovalDecision = "approved" | "rejected" | "changes_requested";
+export type Ending = ApprovalDecision | "expired";
 
 export interface Standing {
     subject: string;
@@ -74,7 +74,7 @@ export interface Decision {
     reason?: string;
     time: string;
     traceId?: string;
-    answer?: Ruling;
+    answer?: ApprovalDecision;
 }
 
 export interface RunSummary {
@@ -128,5 +128,5 @@ export interface Answers {
     run: { summary: RunSummary; nodes: RunNode[]; decisions: Decision[]; truncated: boolean };
     decisions: { decisions: Decision[]; nextPageToken: string; truncated: boolean };
     approvals: { requests: ApprovalRequest[]; nextPageToken: string };
-    decide: { decision: Ruling };
+    decide: { decision: ApprovalDecision };
 }

@@ -22,7 +22,7 @@ struct Tower {
 }
 
 /// An agent that writes its batches itself.
-struct Scribe {
+struct Reporter {
     outbound: Outbound,
     sequence: AtomicU64,
 }
@@ -37,8 +37,8 @@ impl Tower {
         Self { operator: fleet.operator().hub().with_patience(PATIENCE), fleet, hub }
     }
 
-    fn scribe(&self, name: &str) -> Scribe {
-        Scribe {
+    fn reporter(&self, name: &str) -> Reporter {
+        Reporter {
             outbound: self.fleet.party(name).outbound(),
             sequence: AtomicU64::new(fastrand::u32(..).into()),
         }
@@ -67,7 +67,7 @@ impl Tower {
     }
 }
 
-impl Scribe {
+impl Reporter {
     fn batch(&self, entries: impl IntoIterator<Item = Value>) -> Value {
         let sequence = self.sequence.fetch_add(1, Ordering::Relaxed);
         json!({"id": {"instance": 1, "sequence": sequence}, "entries": Vec::from_iter(entries)})

@@ -19,8 +19,8 @@ async fn stored(fleet: &Fleet) -> (usize, usize) {
 #[tokio::test]
 async fn a_flood_of_runs_evicts_only_its_senders_and_the_store_stops_growing() {
     let tower = Tower::with(Fleet::new(), unhurried().max_runs(50)).await;
-    tower.scribe("quiet").report([task("a", "quiet", 1, 1)]).await;
-    let (flood, mut keys) = (tower.scribe("flood"), Vec::new());
+    tower.reporter("quiet").report([task("a", "quiet", 1, 1)]).await;
+    let (flood, mut keys) = (tower.reporter("flood"), Vec::new());
     for round in 1..=8 {
         flood.report((0..40).map(|run| task("a", "flood", 100 * round + run, 1))).await;
         keys.push(stored(&tower.fleet).await.0);
@@ -36,7 +36,7 @@ async fn a_flood_of_runs_evicts_only_its_senders_and_the_store_stops_growing() {
 #[tokio::test]
 async fn a_flood_of_logs_stays_within_the_agents_room_and_leaves_the_calls() {
     let tower = Tower::with(Fleet::new(), unhurried().max_bytes(300 << 10)).await;
-    let (flood, text) = (tower.scribe("flood"), "\"".repeat(1000));
+    let (flood, text) = (tower.reporter("flood"), "\"".repeat(1000));
     for run in 1..=6 {
         flood.report([task("a", "flood", run, 1)]).await;
         flood.report((0..100).map(|number| line(run, 1, &format!("{number} {text}")))).await;
@@ -51,7 +51,7 @@ async fn a_flood_of_logs_stays_within_the_agents_room_and_leaves_the_calls() {
 #[tokio::test]
 async fn a_caller_that_floods_an_agent_does_not_push_out_its_other_callers() {
     let tower = Tower::with(Fleet::new(), unhurried().max_runs(10)).await;
-    let victim = tower.scribe("victim");
+    let victim = tower.reporter("victim");
     victim.report([task("quiet", "victim", 1, 1), decision("quiet", "victim", "old", "denied")]).await;
     victim.report((2..100).map(|run| task("flood", "victim", run, 1))).await;
     victim
@@ -70,25 +70,25 @@ async fn a_caller_that_floods_an_agent_does_not_push_out_its_other_callers() {
 #[tokio::test]
 async fn an_agent_over_its_rate_is_told_to_wait_and_others_are_not() {
     let tower = Tower::with(Fleet::new(), RecordLimits::default().per_second(1)).await;
-    let flood = tower.scribe("flood");
+    let flood = tower.reporter("flood");
     flood.report((1..=300).map(|run| task("a", "flood", run, 1))).await;
 
     let refusal = flood.try_send(&flood.batch([task("a", "flood", 999, 1)])).await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::RateLimited);
     assert!(refusal.retry_after().is_some());
     assert_eq!(tower.run(999).await, None);
-    let quiet = tower.scribe("quiet");
+    let quiet = tower.reporter("quiet");
     quiet.try_send(&quiet.batch([task("a", "quiet", 1000, 1)])).await.unwrap();
 }
 
 #[tokio::test]
 async fn an_oversized_batch_is_refused_whole() {
     let tower = Tower::open().await;
-    let (scribe, text) = (tower.scribe("a"), "x".repeat(2000));
-    let too_many = scribe.batch((1..=501).map(|run| task("b", "a", run, 1)));
-    let too_heavy = scribe.batch((0..200).map(|_| line(1, 1, &text)));
-    assert_eq!(scribe.refusal(&too_many).await, ErrorKind::TooLarge);
-    assert_eq!(scribe.refusal(&too_heavy).await, ErrorKind::TooLarge);
+    let (reporter, text) = (tower.reporter("a"), "x".repeat(2000));
+    let too_many = reporter.batch((1..=501).map(|run| task("b", "a", run, 1)));
+    let too_heavy = reporter.batch((0..200).map(|_| line(1, 1, &text)));
+    assert_eq!(reporter.refusal(&too_many).await, ErrorKind::TooLarge);
+    assert_eq!(reporter.refusal(&too_heavy).await, ErrorKind::TooLarge);
     assert_eq!(stored(&tower.fleet).await, (0, 0));
 }
 
@@ -97,7 +97,7 @@ async fn the_hub_keeps_the_records_of_only_so_many_agents() {
     let fleet = Fleet::new();
     let hub = fleet.start_hub(settings().max_agents(1)).await;
     let tower = Tower { operator: fleet.operator().hub(), fleet, hub };
-    let (first, second) = (tower.scribe("first"), tower.scribe("second"));
+    let (first, second) = (tower.reporter("first"), tower.reporter("second"));
     first.report([task("a", "first", 1, 1)]).await;
     assert_eq!(second.refusal(&second.batch([task("a", "second", 2, 1)])).await, ErrorKind::RateLimited);
     first.report([task("a", "first", 3, 1)]).await;
@@ -107,7 +107,7 @@ async fn the_hub_keeps_the_records_of_only_so_many_agents() {
 #[tokio::test]
 async fn nothing_outlasts_the_retention_but_the_pulse() {
     let tower = Tower::with(Fleet::new(), unhurried().retention(Duration::from_millis(300))).await;
-    tower.scribe("a").report([task("b", "a", 1, 1), decision("b", "a", "one", "denied")]).await;
+    tower.reporter("a").report([task("b", "a", 1, 1), decision("b", "a", "one", "denied")]).await;
     until(async || stored(&tower.fleet).await.0 == 1).await;
     assert_eq!(tower.run(1).await, None);
 }

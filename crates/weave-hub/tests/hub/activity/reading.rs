@@ -11,7 +11,7 @@ use super::*;
 #[tokio::test]
 async fn pages_hold_each_run_and_decision_once_while_more_come_in() {
     let tower = Tower::open().await;
-    let (a, b) = (tower.scribe("a"), tower.scribe("b"));
+    let (a, b) = (tower.reporter("a"), tower.reporter("b"));
     a.report((1..=12).map(|run| call("a", "b", run, 1))).await;
     b.report((6..=20).map(|run| task("a", "b", run, 2))).await;
     b.report((1..=20).map(|number| decision("a", "b", &format!("d{number}"), "denied"))).await;
@@ -58,14 +58,14 @@ async fn a_bad_query_names_its_field() {
 #[tokio::test]
 async fn a_batch_that_is_sent_again_counts_once() {
     let tower = Tower::open().await;
-    let scribe = tower.scribe("a");
+    let reporter = tower.reporter("a");
     let mut batch =
-        scribe.batch([task("b", "a", 1, 1), line(1, 1, "once"), decision("b", "a", "one", "denied")]);
+        reporter.batch([task("b", "a", 1, 1), line(1, 1, "once"), decision("b", "a", "one", "denied")]);
     let counts = json!({"calls": 1, "failures": 0, "denials": 1});
     batch["tallies"] = json!([{"direction": "inbound", "peer": id("b"), "counts": counts}]);
     batch["dropped"] = 5.into();
-    scribe.send(&batch).await;
-    scribe.send(&batch).await;
+    reporter.send(&batch).await;
+    reporter.send(&batch).await;
 
     assert_eq!(tower.edge("b", "a").await.unwrap().calls, 1);
     assert_eq!(tower.dropped("a").await.unwrap().at_agent, 5);
@@ -76,13 +76,13 @@ async fn a_batch_that_is_sent_again_counts_once() {
 #[tokio::test]
 async fn a_call_that_has_ended_stays_ended() {
     let tower = Tower::open().await;
-    let (scribe, running) = (tower.scribe("a"), with(task("b", "a", 1, 1), "state", "running"));
+    let (reporter, running) = (tower.reporter("a"), with(task("b", "a", 1, 1), "state", "running"));
     for (entry, state) in [
         (running.clone(), CallState::Running),
         (task("b", "a", 1, 1), CallState::Completed),
         (running, CallState::Completed),
     ] {
-        scribe.report([entry]).await;
+        reporter.report([entry]).await;
         assert_eq!(tower.run(1).await.unwrap().summary.state, state);
     }
 }
@@ -99,19 +99,19 @@ async fn replicas_on_sqlite_share_records_quotas_and_news_and_outlast_a_restart(
     );
     let seen = other.operator.watch(None).await.unwrap();
 
-    let report = async |scribe: Scribe, first: u32| {
+    let report = async |reporter: Reporter, first: u32| {
         for round in 0..5 {
-            scribe.report((0..10).map(|run| task("b", "a", first + 10 * round + run, 1))).await;
+            reporter.report((0..10).map(|run| task("b", "a", first + 10 * round + run, 1))).await;
         }
     };
-    tokio::join!(report(one.scribe("a"), 100), report(other.scribe("a"), 200));
+    tokio::join!(report(one.reporter("a"), 100), report(other.reporter("a"), 200));
     let traces = one.traces(RunQuery::default()).await;
     assert_eq!(traces.len(), 30);
     assert_eq!(fleet.records.scan("activity/1/part/", "", 1000).await.unwrap().len(), 30);
     assert_eq!(other.dropped("a").await.unwrap().evicted, 70);
 
     let seen = other.operator.watch(Some(&seen)).await.unwrap();
-    one.scribe("c").report([task("b", "c", 1, 1)]).await;
+    one.reporter("c").report([task("b", "c", 1, 1)]).await;
     let news = other.operator.watch(Some(&seen)).await.unwrap();
     assert!(news.activity && !news.approvals);
 
@@ -153,7 +153,7 @@ async fn runs_and_decisions_are_newest_first_across_pages() {
     }
     let [quiet, busy] = first;
     for (name, entries) in [("last", last), ("busy", busy), ("quiet", quiet)] {
-        tower.scribe(name).report(entries).await;
+        tower.reporter(name).report(entries).await;
     }
 
     let newest_first: Vec<_> = (1..=40).rev().map(trace).collect();

@@ -10,7 +10,7 @@ use super::*;
 async fn records_in_the_name_of_another_are_refused_and_counted() {
     let tower = Tower::open().await;
     let forged = [task("a", "b", 1, 1), call("a", "b", 1, 2), decision("liar", "b", "forged", "denied")];
-    tower.scribe("liar").report(forged.into_iter().chain([task("a", "liar", 2, 1)])).await;
+    tower.reporter("liar").report(forged.into_iter().chain([task("a", "liar", 2, 1)])).await;
 
     assert_eq!(tower.traces(RunQuery::default()).await, [trace(2)]);
     assert_eq!(tower.run(1).await, None);
@@ -21,15 +21,15 @@ async fn records_in_the_name_of_another_are_refused_and_counted() {
 #[tokio::test]
 async fn the_ids_of_anothers_run_let_nobody_change_adopt_or_outrank_it() {
     let tower = Tower::open().await;
-    tower.scribe("a").report([under(9, task("user/ada", "a", 1, 1)), under(1, call("a", "b", 1, 2))]).await;
-    tower.scribe("b").report([under(2, task("a", "b", 1, 3)), line(1, 3, "true")]).await;
+    tower.reporter("a").report([under(9, task("user/ada", "a", 1, 1)), under(1, call("a", "b", 1, 2))]).await;
+    tower.reporter("b").report([under(2, task("a", "b", 1, 3)), line(1, 3, "true")]).await;
     let before = tower.run(1).await.unwrap();
 
     let ancient = |entry| with(with(entry, "startedAt", "2001-01-01T00:00:00Z"), "state", "failed");
     let same_span = ancient(task("a", "liar", 1, 3));
     let false_parent = ancient(call("liar", "a", 1, 9));
     let false_child = under(2, task("a", "liar", 1, 4));
-    tower.scribe("liar").report([same_span, false_parent, false_child, line(1, 3, "false")]).await;
+    tower.reporter("liar").report([same_span, false_parent, false_child, line(1, 3, "false")]).await;
 
     let after = tower.run(1).await.unwrap();
     assert_eq!(after.summary.root, before.summary.root);
@@ -43,7 +43,7 @@ async fn the_ids_of_anothers_run_let_nobody_change_adopt_or_outrank_it() {
 #[tokio::test]
 async fn calls_that_are_each_others_parents_are_shown_once() {
     let tower = Tower::open().await;
-    tower.scribe("a").report([under(2, task("a", "a", 1, 1)), under(1, call("a", "a", 1, 2))]).await;
+    tower.reporter("a").report([under(2, task("a", "a", 1, 1)), under(1, call("a", "a", 1, 2))]).await;
     assert_eq!(shape(&tower.run(1).await.unwrap()), [(0, "a"), (1, "a")]);
 }
 
@@ -53,11 +53,11 @@ async fn one_end_cannot_lower_the_others_counts() {
     for (reporter, direction, peer, calls, denials) in
         [("b", "inbound", "a", 7, 2), ("a", "outbound", "b", 1, 0)]
     {
-        let (scribe, counts) =
-            (tower.scribe(reporter), json!({"calls": calls, "failures": 0, "denials": denials}));
-        let mut batch = scribe.batch([]);
+        let (reporter, counts) =
+            (tower.reporter(reporter), json!({"calls": calls, "failures": 0, "denials": denials}));
+        let mut batch = reporter.batch([]);
         batch["tallies"] = json!([{"direction": direction, "peer": id(peer), "counts": counts}]);
-        scribe.send(&batch).await;
+        reporter.send(&batch).await;
     }
     let edge = tower.edge("a", "b").await.unwrap();
     assert_eq!((edge.calls, edge.denials, edge.by_caller.unwrap().calls), (7, 2, 1));
@@ -83,8 +83,8 @@ async fn only_an_operator_reads_even_where_policy_allows_all() {
 async fn the_hubs_policy_decides_reports_and_reads() {
     let tower = Tower::open().await;
     tower.fleet.hub_policy.deny_all();
-    let scribe = tower.scribe("a");
-    assert_eq!(scribe.refusal(&scribe.batch([task("b", "a", 1, 1)])).await, ErrorKind::PermissionDenied);
+    let reporter = tower.reporter("a");
+    assert_eq!(reporter.refusal(&reporter.batch([task("b", "a", 1, 1)])).await, ErrorKind::PermissionDenied);
     assert!(matches!(tower.operator.edges().await, Err(CallError::Denied { .. })));
 
     tower.fleet.hub_policy.set(|_| Verdict::allow());
@@ -102,7 +102,7 @@ async fn malformed_ids_and_times_are_refused_and_long_text_is_cut() {
         with(good(), "capability", "é".repeat(5000)),
         line(1, 1, &"<b>\n".repeat(5000)),
     ];
-    tower.scribe("a").report(entries).await;
+    tower.reporter("a").report(entries).await;
 
     assert_eq!(tower.dropped("a").await.unwrap().refused, 3);
     let node = &tower.run(1).await.unwrap().nodes[0];

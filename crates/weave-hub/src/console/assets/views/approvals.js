@@ -8,7 +8,7 @@ import { badge, empty, facts, form, heading, notice, when, who } from "../parts.
 
 /**
  * @import {Item, Source} from "../inbox.js"
- * @import {Ruling} from "../wire.js"
+ * @import {ApprovalDecision} from "../wire.js"
  */
 
 /** Characters that cannot be seen, that pass for a space, or that reorder their neighbours. */
@@ -153,13 +153,13 @@ function revealed(text) {
 function answerForm(item) {
     // Not `disabled`, which would take the keyboard's focus away.
     const off = { "aria-disabled": Boolean(item.isSending || item.outcome) && "true" };
-    const button = (/** @type {Ruling} */ value, /** @type {string} */ label, style = "") =>
+    const button = (/** @type {ApprovalDecision} */ value, /** @type {string} */ label, style = "") =>
         h("button.guarded", { name: "decision", value, class: style, ...off }, label);
     /** @type {Parameters<typeof form>[1]} */
     const submit = ({ decision, feedback }, filled) => {
         if (item.outcome) return;
         if (decision !== "changes_requested" || feedback.trim()) {
-            inbox.decide(item, /** @type {Ruling} */ (decision), feedback.trim());
+            inbox.decide(item, /** @type {ApprovalDecision} */ (decision), feedback.trim());
             return;
         }
         item.problem = "Say what to change.";
