@@ -119,6 +119,17 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
         r#"{"x": 0}"#,
         Undefined,
     ),
+    // A definition has its turn by the clauses that fit the input, and a skipped `else` does not count.
+    (
+        "allow if { [u, input.arguments.x] = [input.arguments.x, _] }\n\
+         allow := true if { _ = [abs(input.arguments.x), abs(input.arguments.y)][_] } else := false if abs(input.z)",
+        r#"{"x": 1, "y": "a"}"#,
+        Allow,
+    ),
+    // A comprehension is not worked out to be compared with one of another kind.
+    ("import future.keywords.not\nallow if not [1 | true] = {1: count(x) | true}", r#"{"x": 1}"#, Allow),
+    // Two decimals that share their nearest `f64` stay apart.
+    ("allow if 0.1 * x - 900719925474099.2 > 0.09", r#"{"x": 9007199254740993}"#, Allow),
     // Rules with references for names, and replacements.
     ("allow if t.b == 5\nt[k] := 5 if k := x\nt.b := t[1]", r#"{"x": 1}"#, Allow),
     ("allow if r.a.n == 1\nr[k].n := v if some k, v in x", r#"{"x": {"a": 1}}"#, Allow),

@@ -149,7 +149,8 @@ impl Decimal {
         if is_whole && !(is_written_as_float && float.abs() < EXACT_FLOATS) {
             return Value::from_numeric_string(&self.positional()).or(Err(Fault));
         }
-        let is_exact = Self::parse(&format!("{float:e}")).is_ok_and(|shortest| shortest == self);
+        // Two decimals can be as short and as near, so it is judged by the one that `spelling` gives.
+        let is_exact = Self::parse(&spelling(&float.into())).is_ok_and(|shortest| shortest == self);
         Ok(if is_exact { float.into() } else { pack(Kind::Number, self.general(6)) })
     }
 

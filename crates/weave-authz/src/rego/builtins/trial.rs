@@ -20,6 +20,9 @@ struct Trial {
     courses: Vec<Course>,
     /// The clauses that have held.
     held: Vec<usize>,
+    /// The clauses that have had their turn, and those that wait for the second pass.
+    passed: Vec<usize>,
+    postponed: Vec<usize>,
     value: Option<Value>,
 }
 
@@ -44,6 +47,11 @@ impl Trials {
                 Ok(false.into())
             }
             "is_due" => Ok(self.0.get(&id).ok_or(Fault)?.is_due(index, clause).into()),
+            "first_pass" => Ok(self.0.get_mut(&id).ok_or(Fault)?.begins_now(index, clause).into()),
+            "second_pass" => {
+                let trial = self.0.get(&id).ok_or(Fault)?;
+                Ok((trial.postponed.contains(&clause) && trial.is_due(index, clause)).into())
+            }
             "holds" => self.0.get_mut(&id).ok_or(Fault)?.note(clause, &operands[3]).map(|()| false.into()),
             _ => Ok(self.0.remove(&id).ok_or(Fault)?.value.unwrap_or(Value::Undefined)),
         }
@@ -55,7 +63,7 @@ impl Trial {
         let clauses = 0..index.entries.len();
         let fitting = Vec::from_iter(clauses.filter_map(|clause| Some((index.fits(clause, roots)?, clause))));
         let courses = index.orders.iter().map(|order| Course::new(index, order, &fitting)).collect();
-        Self { courses, held: Vec::new(), value: None }
+        Self { courses, held: Vec::new(), passed: Vec::new(), postponed: Vec::new(), value: None }
     }
 
     /// A clause that OPA reaches under any order is due, so an error that OPA may meet is always met.
@@ -68,6 +76,20 @@ impl Trial {
             course.clauses.iter().take_while(is_open).any(|&tried| tried == clause)
         };
         !is_needless && self.courses.iter().any(reaches)
+    }
+
+    /// A clause is postponed if OPA would first try one that comes later in the chain, and might stop there.
+    fn begins_now(&mut self, index: &Index, clause: usize) -> bool {
+        let definition = |clause: usize| index.entries[clause].definition;
+        let is_next = |course: &Course| {
+            let mut ahead = course.clauses.iter().filter(|tried| !self.passed.contains(tried));
+            course.clauses.contains(&clause) && (!course.exits_early || ahead.next() == Some(&clause))
+        };
+        let is_due = self.is_due(index, clause);
+        let waits = self.postponed.iter().any(|&before| definition(before) == definition(clause))
+            || is_due && !self.courses.iter().any(is_next);
+        if waits { &mut self.postponed } else { &mut self.passed }.push(clause);
+        is_due && !waits
     }
 
     /// Two values conflict.

@@ -63,6 +63,7 @@ impl Compiler<'_> {
         let is_value = match first {
             Term::Ref(head, path) => !matches!(**head, Term::Data) || self.reaches_rules(path),
             Term::Var(name) => body.code_of(name).is_some(),
+            Term::Comprehension(..) => true,
             _ => false,
         };
         let (first, mut second) = (self.lift_one(body, first, is_apart, at)?, second.clone());

@@ -77,13 +77,24 @@ impl<'a> Compiler<'a> {
         let (id, index) = (self.indexes.len(), self.index(&drafts));
         let mut links =
             vec![format!(" := 0 if {{ {} }}", self.trial("open", id, 0, &roots(&index, arity), "0"))];
+        // A definition's turn is that of its earliest clause that fits the input, so an `else` can move it.
+        let has_else = drafts.windows(2).any(|pair| pair[0].definition == pair[1].definition);
+        let has_two_passes = has_else && drafts.last().is_some_and(|last| last.definition > 0);
+        let mut second_pass = Vec::new();
         for (clause, Draft { mut body, results, clause: written, .. }) in in_usual_order(&index, drafts) {
-            body.start_with(self.trial("is_due", id, clause, "0", "0"));
+            let first =
+                self.trial(if has_two_passes { "first_pass" } else { "is_due" }, id, clause, "0", "0");
+            body.start_with(first.clone());
             body.after_each_loop(|item| self.trial("is_due", id, clause, "0", item));
             let holds = self.trial("holds", id, clause, &results.concat(), &body.after_all());
             body.end_with(self.mark(&written.span) + &holds);
-            links.push(format!(" := 0 if {{ {} }}", self.text_of(body, Wanted::EverySolution)));
+            let link = format!(" := 0 if {{ {} }}", self.text_of(body, Wanted::EverySolution));
+            if has_two_passes {
+                second_pass.push(link.replacen(&first, &self.trial("second_pass", id, clause, "0", "0"), 1));
+            }
+            links.push(link);
         }
+        links.append(&mut second_pass);
         links.push(format!(" := z if {{ z := {} }}", self.trial("close", id, 0, "0", "0")));
         self.indexes.push(index);
         links
