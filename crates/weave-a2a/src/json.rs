@@ -186,7 +186,7 @@ pub(crate) fn parameters<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
     if !json.trim_start().starts_with('{') {
         return Err(Error::invalid_field("params", "expected an object"));
     }
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
+    with_error_path(|| serde_json::Deserializer::from_str(json))
         .map_err(|error| Error::invalid_field(error.path().to_string(), without_value(error.inner())))
 }
 
@@ -198,9 +198,16 @@ pub(crate) fn without_value(error: &serde_json::Error) -> String {
 
 /// Reads what a peer answered. The error gives the place but not the text, which may be a payload.
 pub(crate) fn answer<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json)).map_err(|error| {
+    with_error_path(|| serde_json::Deserializer::from_slice(json)).map_err(|error| {
         Error::invalid_response(format!("the answer is not valid A2A at `{}`", error.path()))
     })
+}
+
+/// Keeping track of the path copies every key, so only what has failed is read that way.
+fn with_error_path<'a, T: DeserializeOwned, R: serde_json::de::Read<'a>>(
+    reader: impl Fn() -> serde_json::Deserializer<R>,
+) -> Result<T, serde_path_to_error::Error<serde_json::Error>> {
+    T::deserialize(&mut reader()).or_else(|_| serde_path_to_error::deserialize(&mut reader()))
 }
 
 pub(crate) fn to_vec(value: &impl serde::Serialize) -> Result<Vec<u8>, Error> {

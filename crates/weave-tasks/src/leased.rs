@@ -206,7 +206,7 @@ impl Watch<'_> {
     pub(crate) async fn current(&mut self) -> Result<Head, RunError> {
         let head = match &self.head {
             Some(head) => head.clone(),
-            None => self.head.insert(self.leased.read().await?).clone(),
+            None => self.head.insert(Box::pin(self.leased.read()).await?).clone(),
         };
         self.leased.check_lease(&head).map(|()| head)
     }

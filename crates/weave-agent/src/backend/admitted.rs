@@ -2,16 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use serde_json::value::{RawValue, to_raw_value};
 use weave_a2a::{Call, Request, Timestamp};
 use weave_guard::{Permitted, chain};
-use weave_tasks::{Caller, Renewal};
+use weave_tasks::{Caller, Outcome, Renewal, Run};
 
 use super::task_events::Lineage;
 use crate::{
     admission::{Admission, StoredAdmission},
+    context::Services,
     handoff::AdmissionGuard,
-    worker::{Prepared, Work, Worker},
+    worker::{Prepared, TaskRun, Work, Worker},
 };
 
 pub(crate) struct Admitted {
@@ -82,6 +84,16 @@ impl Admitted {
             follow_up: None,
             lineage: None,
         })
+    }
+
+    /// It takes the box, which the task's future would otherwise keep for as long as it runs.
+    pub(super) fn start(
+        self: Box<Self>,
+        run: Run,
+        services: Arc<Services>,
+    ) -> Option<BoxFuture<'static, Outcome>> {
+        let Self { admission, work, handoff, .. } = *self;
+        Some(work?.run(TaskRun { admission, run, handoff, services }))
     }
 }
 

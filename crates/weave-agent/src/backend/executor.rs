@@ -16,7 +16,6 @@ use crate::{
     context::Services,
     push::HttpWebhooks,
     task_policy::{NotPermitted, TaskPolicy},
-    worker::TaskRun,
 };
 
 /// Runs the work that the guard admitted a caller to.
@@ -32,11 +31,7 @@ impl Executor for TaskExecutor {
 
     async fn execute(&self, admitted: Box<Admitted>, run: Run) -> Outcome {
         let record = RunRecord::begin(&self.tasks.policy, &admitted, &run);
-        let running = {
-            let Admitted { admission, work, handoff, .. } = *admitted;
-            work.map(|work| work.run(TaskRun { admission, run, handoff, services: self.services.clone() }))
-        };
-        record.end(match running {
+        record.end(match admitted.start(run, self.services.clone()) {
             // The run may begin within its request, whose quota of refusals is not for a task's own decisions.
             Some(running) => quota::exempt(running).await,
             None => crate::Error::internal("a task was started with no capability").into_outcome(),

@@ -14,7 +14,7 @@ use std::{
 };
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use futures::{FutureExt, StreamExt, future::maybe_done};
+use futures::{FutureExt, StreamExt, future::maybe_done, stream};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use weave_a2a::{Error, EventStream, Message, Request, Response};
@@ -248,12 +248,14 @@ impl LiveDecision {
         self.judge(&input).await
     }
 
-    fn keep_stream(mut self, mut events: EventStream) -> EventStream {
-        Box::pin(async_stream::try_stream! {
-            while let Some(event) = self.watch_over(events.next(), STREAM_HOLD).await? {
-                yield event?;
-            }
-        })
+    /// An event is large, so it is boxed while it may be held back. An idle stream then keeps no room for one.
+    fn keep_stream(self, events: EventStream) -> EventStream {
+        let next = |(mut decision, mut events): (Box<Self>, EventStream)| async move {
+            let event =
+                decision.watch_over(events.next().map(|next| next.map(Box::new)), STREAM_HOLD).await?;
+            Ok(event.map(|event| *event).transpose()?.map(|event| (event, (decision, events))))
+        };
+        stream::try_unfold((Box::new(self), events), next).fuse().boxed()
     }
 
     /// Drops `work` once policy denies. While policy cannot decide, the work goes on and its result is held back.

@@ -55,7 +55,11 @@ impl<E: Executor> Engine<E> {
     }
 
     pub(super) fn lease(&self, write: &mut Write) {
-        write.head.lease = Some(Lease { runner: self.0.runner.clone(), epoch: write.head.version });
+        let lease = Some(Lease { runner: self.0.runner.clone(), epoch: write.head.version });
+        // Any change copies a head that is shared.
+        if write.head.lease != lease {
+            write.head.lease = lease;
+        }
     }
 
     pub(super) fn pin(&self, head: &Head) -> Option<TaskTrackerToken> {
@@ -111,6 +115,7 @@ impl<E: Executor> Engine<E> {
         }
     }
 
+    /// What is rare or brief is boxed, so that a running task does not carry the room for it.
     async fn work(
         &self,
         leased: &Arc<LeasedTask>,
@@ -138,7 +143,7 @@ impl<E: Executor> Engine<E> {
                     Ok(Some(write)
                         .filter(|_| is_leaving || !(now.is_runnable() || now.has_pending_deliveries())))
                 };
-                leased.write(release).await?
+                Box::pin(leased.write(release)).await?
             } else if head.has_due_cancel() {
                 let trying = Box::pin(self.try_due_cancels(leased, &head));
                 let Some(after) = handing_over.run_until_cancelled(trying).await else { continue };
@@ -146,7 +151,7 @@ impl<E: Executor> Engine<E> {
             } else {
                 let next = head.parked_until.into_iter().chain(head.next_cancel()).min();
                 let timer = next.map_or(Duration::MAX, |moment| moment.remaining());
-                handing_over.run_until_cancelled(watch.change_within(&head, timer)).await;
+                Box::pin(handing_over.run_until_cancelled(watch.change_within(&head, timer))).await;
                 continue;
             };
             if after.lease.is_none() {

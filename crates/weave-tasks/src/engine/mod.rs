@@ -2,6 +2,7 @@ mod announce;
 mod approvals;
 mod attend;
 mod cancel;
+mod create;
 mod deliver;
 mod list;
 mod push;

@@ -1,10 +1,11 @@
 //! Streams are reads of the log that wait at its end.
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use weave_a2a::{Error, ErrorKind, Event, EventStream, TaskState, Update};
 
+use super::create::NewTask;
 use crate::{
     log::Head,
     tasks::{Cursor, Tasks},
@@ -17,8 +18,16 @@ pub(super) async fn after_send(
     length: u64,
     history_length: Option<i32>,
 ) -> Result<EventStream, Error> {
-    let ends = |state: TaskState| state.is_terminal() || state == TaskState::InputRequired;
-    with_snapshot(tasks.cursor(head, 0), length, history_length, ends).await
+    with_snapshot(tasks.cursor(head, 0), length, history_length, ends_send).await
+}
+
+/// The same for the send that made the task.
+pub(super) fn of_new_task(new: NewTask, history_length: Option<i32>) -> EventStream {
+    let updates =
+        iter::once(Update::Task(new.submitted.with_history_length(history_length))).chain(new.updates);
+    let first = Vec::from_iter((1..).zip(updates).map(|(number, update)| Event::new(Some(number), update)));
+    let rest = new.cursor.map(|cursor| events(cursor, first.len() as u64, ends_send));
+    starting_with(first, rest)
 }
 
 pub(super) async fn subscribe(
@@ -39,7 +48,7 @@ pub(super) async fn subscribe(
             Err(Error::invalid_field("Last-Event-ID", "is past the task's latest event"))
         }
         Some(sequence) if sequence == head.sequence && head.state.is_terminal() => {
-            Ok(futures::stream::empty().boxed())
+            Ok(stream::empty().boxed())
         }
         // Each event is an entry, so the one after `sequence` lies at least that far in.
         Some(sequence) => Ok(events(tasks.cursor(head, sequence), sequence, TaskState::is_terminal)),
@@ -54,22 +63,33 @@ async fn with_snapshot(
 ) -> Result<EventStream, Error> {
     let (task, sequence) = cursor.snapshot(length).await?;
     let snapshot = Event::new(Some(sequence), Update::Task(task.with_history_length(history_length)));
-    // A vector, whose room is given back once the snapshot has gone.
-    Ok(futures::stream::iter(vec![Ok(snapshot)]).chain(events(cursor, sequence, ends)).boxed())
+    Ok(starting_with(vec![snapshot], Some(events(cursor, sequence, ends))))
 }
 
-fn events(mut cursor: Cursor, after: u64, ends: fn(TaskState) -> bool) -> EventStream {
-    Box::pin(async_stream::try_stream! {
+/// A vector's room is given back once its events have gone.
+fn starting_with(first: Vec<Event>, rest: Option<EventStream>) -> EventStream {
+    stream::iter(first).map(Ok).chain(stream::iter(rest).flatten()).boxed()
+}
+
+/// An `async_stream` would keep room for several events while it waits.
+fn events(cursor: Cursor, after: u64, ends: fn(TaskState) -> bool) -> EventStream {
+    let next = move |cursor: Option<Cursor>| async move {
+        let Some(mut cursor) = cursor else { return Ok(None) };
         loop {
             let entry = cursor.follow().await?;
             let sequence = entry.sequence;
-            if sequence > after && entry.record.is_event() && let Some(update) = entry.into_update(&cursor.head) {
-                let is_last = update.state().is_some_and(ends);
-                yield Event::new(Some(sequence), update);
-                if is_last {
-                    return;
-                }
+            if sequence > after
+                && entry.record.is_event()
+                && let Some(update) = entry.into_update(&cursor.head)
+            {
+                let rest = (!update.state().is_some_and(ends)).then_some(cursor);
+                return Ok(Some((Event::new(Some(sequence), update), rest)));
             }
         }
-    })
+    };
+    stream::try_unfold(Some(cursor), next).fuse().boxed()
+}
+
+fn ends_send(state: TaskState) -> bool {
+    state.is_terminal() || state == TaskState::InputRequired
 }

@@ -149,10 +149,10 @@ impl<E: Executor> Engine<E> {
                 false => Stop::Ended(Outcome::failed("the agent stopped before the task was done")),
             }),
             () = passing(head.deadline) => Ok(Stop::Ended(late())),
-            () = async { self.0.handing_over.cancelled().await; run.wind_down().await }, if can_hand_over => Ok(Stop::Dropped),
+            () = async { Box::pin(self.handed_over(run)).await }, if can_hand_over => Ok(Stop::Dropped),
             outcome = outcome => Ok(Stop::Ended(outcome)),
             outcome = run.aborted() => Ok(Stop::Ended(outcome)),
-            waits = run.idle(), if head.is_durable => Ok(Stop::Parked(waits)),
+            waits = async { Box::pin(run.idle()).await }, if head.is_durable => Ok(Stop::Parked(waits)),
         };
         match &stop {
             Ok(Stop::Ended(outcome)) => run.leave_in(outcome.state),
@@ -162,15 +162,23 @@ impl<E: Executor> Engine<E> {
         stop
     }
 
+    async fn handed_over(&self, run: &Run) {
+        self.0.handing_over.cancelled().await;
+        run.wind_down().await;
+    }
+
     /// Meanwhile it cancels the children that the run abandons.
     async fn until_ended(&self, leased: &LeasedTask, watch: &mut Watch<'_>) -> Result<Head, RunError> {
         // Most tasks abandon none, and should not carry the room for it.
         watch.until(|head| head.state.is_terminal() || head.next_cancel().is_some()).await?;
-        tokio::select! {
-            biased;
-            ended = watch.until(|head| head.state.is_terminal()) => ended,
-            Err(error) = async { Box::pin(self.cancel_children(leased)).await } => Err(error),
-        }
+        Box::pin(async {
+            tokio::select! {
+                biased;
+                ended = watch.until(|head| head.state.is_terminal()) => ended,
+                Err(error) = self.cancel_children(leased) => Err(error),
+            }
+        })
+        .await
     }
 }
 

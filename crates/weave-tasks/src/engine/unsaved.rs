@@ -6,7 +6,7 @@
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tracing::Instrument;
-use weave_a2a::{Error, ErrorKind, Task};
+use weave_a2a::{Error, ErrorKind, Update};
 
 use super::{Engine, slots::Slot, supervise::Execution};
 use crate::{
@@ -48,24 +48,23 @@ impl<E: Executor> Engine<E> {
         Began::Running(execution)
     }
 
-    /// Saves the whole of a task in its first write, and brings `task` up to date.
+    /// Saves the whole of a task in its first write, and adds the events of its end to `updates`.
     pub(super) async fn save_ended(
         &self,
         mut write: Write,
         outcome: Outcome,
         slot: Slot,
-        task: &mut Task,
-    ) -> Result<Head, Error> {
+        updates: &mut Vec<Update>,
+    ) -> Result<(), Error> {
         let entries = write.end(outcome, &self.0.tasks.limits).map_err(Error::internal)?;
-        let head = write.head.clone();
         if let Err(error) = self.0.tasks.commit(write.clone()).await {
             if let StoreError::Unavailable(_) = error {
                 self.save_later(write, slot);
             }
             return Err(error.into());
         }
-        task.extend(entries.into_iter().filter_map(|entry| entry.into_update(&head)));
-        Ok(head)
+        updates.extend(entries.into_iter().filter_map(|entry| entry.into_update(&write.head)));
+        Ok(())
     }
 
     /// The work is done, so the store must come to hold it. A conflict means that an earlier try was saved.

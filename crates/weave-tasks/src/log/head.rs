@@ -115,11 +115,11 @@ pub(crate) enum ApprovalState {
 
 impl Head {
     /// The head of a task that is not yet saved.
-    pub(crate) fn new(owner: &str, context: ContextId, action: &str) -> Self {
+    pub(crate) fn new(owner: Arc<str>, context: ContextId, action: &str) -> Self {
         let now = Timestamp::now();
         Self(Arc::new(Members {
             id: TaskId::generate(),
-            owner: owner.into(),
+            owner,
             context,
             action: action.into(),
             state: TaskState::Submitted,

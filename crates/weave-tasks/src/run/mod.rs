@@ -11,7 +11,7 @@ mod step;
 use std::{
     collections::HashSet,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -51,8 +51,9 @@ struct Shared {
     /// Set once the executor's future is dropped, so that a task which it spawned can write no more.
     is_over: AtomicBool,
     left_in: std::sync::OnceLock<weave_a2a::TaskState>,
-    journal: watch::Sender<Journal>,
-    activity: watch::Sender<Activity>,
+    /// These two are made on first use, since most tasks need neither.
+    journal: LazyLock<watch::Sender<Journal>>,
+    activity: LazyLock<watch::Sender<Activity>>,
     /// Artifacts that have had their first chunk and not their last.
     open_artifacts: Mutex<HashSet<String>>,
     inbox: Mutex<Inbox>,
@@ -66,7 +67,7 @@ impl Run {
         mut journal: Journal,
         on_wake: OnWake,
     ) -> Self {
-        Self(Arc::new(Shared {
+        let run = Self(Arc::new(Shared {
             context: head.context.clone(),
             message,
             on_wake,
@@ -78,10 +79,14 @@ impl Run {
                 std::mem::take(&mut journal.messages),
             )),
             open_artifacts: Mutex::new(std::mem::take(&mut journal.open_artifacts)),
-            journal: watch::Sender::new(journal),
-            activity: watch::Sender::default(),
+            journal: LazyLock::default(),
+            activity: LazyLock::default(),
             leased,
-        }))
+        }));
+        if head.is_durable {
+            run.0.journal.send_replace(journal);
+        }
+        run
     }
 
     pub(crate) fn leased(&self) -> &Arc<LeasedTask> {

@@ -84,7 +84,7 @@ impl Run {
 
     /// Fails an executor that ended well without asking for everything that it had recorded.
     pub(crate) fn leftovers(&self) -> Option<Outcome> {
-        let journal = self.0.journal.borrow();
+        let journal = self.0.is_durable.then(|| self.0.journal.borrow())?;
         journal.unreplayed().map(|skipped| mismatch(format!("it ended without reaching `{skipped}`")))
     }
 }

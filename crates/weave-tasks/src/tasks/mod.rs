@@ -79,8 +79,8 @@ impl Tasks {
     pub(crate) async fn commit(&self, write: Write) -> Result<Option<Head>, StoreError> {
         let (head, before) = (write.head.clone(), write.before);
         let bytes = write.entries.iter().map(Bytes::len).sum();
-        // Nobody can be waiting on a task that ends in its first write.
-        let has_readers = before.is_some() || !head.state.is_terminal();
+        // Whoever waits on a new task has its first write already.
+        let has_readers = before.is_some();
         let tail =
             if has_readers && bytes <= MAX_ANNOUNCED_BYTES { write.entries.clone() } else { Vec::new() };
         let written = self.delay.of(self.log.write(write)).await.inspect_err(|error| {

@@ -1,0 +1,130 @@
+//! Making a task of its first message.
+
+use std::sync::Arc;
+
+use weave_a2a::{ContextId, Error, ErrorKind, Message, Task, TaskState, TaskStatus, Update};
+
+use super::{
+    Engine,
+    send::{Accepted, Extras},
+    slots::Slot,
+    supervise::Execution,
+    unsaved::{Began, after_running},
+};
+use crate::{
+    Caller, Child, Executor,
+    leased::LeasedTask,
+    log::entry::{Entry, Record},
+    log::{Head, Write},
+    run::Journal,
+    tasks::Cursor,
+};
+
+/// A new task has taken its message once it has that entry and SUBMITTED.
+const LENGTH_WHEN_SUBMITTED: u64 = 2;
+
+/// What a task's first write held, which spares its answer a read.
+pub(super) struct NewTask {
+    /// The task as of its first event.
+    pub(super) submitted: Task,
+    /// The events after that.
+    pub(super) updates: Vec<Update>,
+    /// From there on, unless the task has ended.
+    pub(super) cursor: Option<Cursor>,
+}
+
+impl<E: Executor> Engine<E> {
+    pub(super) async fn create_task(
+        &self,
+        caller: E::Caller,
+        message: Message,
+        extras: &Extras,
+        blocks: bool,
+    ) -> Result<Accepted, Error> {
+        let owner = Arc::from(caller.owner());
+        if let Some(repeat) = self.repeat(&owner, extras).await? {
+            return Ok(repeat);
+        }
+        self.0.tasks.check_quota(&owner).await?;
+        let slot = self.slot_for_new_task(&owner)?;
+        let (write, mut new) = first_write(owner, &caller, message)?;
+        let mut write = self.with_extras(write, extras, LENGTH_WHEN_SUBMITTED)?;
+        self.lease(&mut write);
+        // If a send with a key ran before it was saved, its repeat could run as well.
+        let may_run_unsaved =
+            blocks && extras.key.is_none() && !caller.must_save_first() && self.may_run_unsaved(&write.head);
+
+        let leased = Arc::new(LeasedTask::unsaved(self.0.tasks.clone(), write.head.clone()));
+        let message = new.submitted.history[0].clone();
+        let execution = self.execution(&leased, &write.head, caller, message, Journal::default());
+        if !may_run_unsaved {
+            return Box::pin(self.promote(write, slot, execution, new, extras)).await;
+        }
+        let saved = match self.run_unsaved(execution, &write.head).await {
+            Began::Running(execution) => Box::pin(self.promote(write, slot, execution, new, extras)).await,
+            Began::Ended(outcome) => {
+                self.save_ended(write, outcome, slot, &mut new.updates).await.map(|()| Accepted::New(new))
+            }
+        };
+        saved.map_err(after_running)
+    }
+
+    /// Saves the task with a lease, and moves it to a runner of its own.
+    async fn promote(
+        &self,
+        write: Write,
+        mut slot: Slot,
+        execution: Execution,
+        mut new: Box<NewTask>,
+        extras: &Extras,
+    ) -> Result<Accepted, Error> {
+        new.cursor = Some(self.0.tasks.cursor_after(write.head.clone()));
+        let (owner, mut start) = (&write.head.owner, Some(execution));
+        while self.commit_with_lease(write.clone(), slot, &mut start).await?.is_none() {
+            if let Some(repeat) = self.repeat(owner, extras).await? {
+                return Ok(repeat);
+            }
+            slot = self.slot_for_new_task(owner)?;
+        }
+        Ok(Accepted::New(new))
+    }
+
+    fn slot_for_new_task(&self, owner: &Arc<str>) -> Result<Slot, Error> {
+        if self.0.closed.is_cancelled() {
+            return Err(Error::new(ErrorKind::Unavailable, "the agent is stopping; try again"));
+        }
+        self.0.slots.take(owner)
+    }
+}
+
+impl NewTask {
+    /// The task as its first write left it.
+    pub(super) fn into_task(self) -> (Task, Option<Cursor>) {
+        let Self { submitted: mut task, updates, cursor } = self;
+        task.extend(updates);
+        (task, cursor)
+    }
+}
+
+fn first_write(
+    owner: Arc<str>,
+    caller: &impl Caller,
+    mut message: Message,
+) -> Result<(Write, Box<NewTask>), Error> {
+    let context = message.context_id.take().unwrap_or_else(ContextId::generate);
+    let mut write = Head::new(owner, context, caller.action()).into_write();
+    let head = &mut *write.head;
+    head.is_durable = caller.is_durable();
+    head.label = caller.label().map(Into::into);
+    head.deadline = caller.time_limit().map(|limit| head.status_time.after(limit));
+    head.children.extend(caller.mirrors().map(|agent| Child::new(agent, "", head.id.clone())));
+    (message.task_id, message.context_id) = (Some(head.id.clone()), Some(head.context.clone()));
+
+    let mut submitted = write.head.blank_task();
+    let mut append = |mut entry: Entry| write.append(&mut entry).map(|()| entry.into_update(&write.head));
+    let status = |state| Record::Status(TaskStatus::new(state, None)).into();
+    submitted.extend(append(Entry { memo: caller.memo(), ..Record::Message(message).into() })?);
+    submitted.extend(append(status(TaskState::Submitted))?);
+    let updates = Vec::from_iter(append(status(TaskState::Working))?);
+    Ok((write, Box::new(NewTask { submitted, updates, cursor: None })))
+}
