@@ -128,6 +128,8 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
     ),
     // A comprehension is not worked out to be compared with one of another kind.
     ("import future.keywords.not\nallow if not [1 | true] = {1: count(x) | true}", r#"{"x": 1}"#, Allow),
+    // OPA checks no types of an equality in an `every`.
+    ("allow if every v in x { v; not 0 == \"a\"; not 0 = lower(v) }", r#"{"x": ["a"]}"#, Allow),
     // Two decimals that share their nearest `f64` stay apart.
     ("allow if 0.1 * x - 900719925474099.2 > 0.09", r#"{"x": 9007199254740993}"#, Allow),
     // Rules with references for names, and replacements.

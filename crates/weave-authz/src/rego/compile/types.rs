@@ -47,7 +47,7 @@ impl Checker<'_> {
     fn clause(&mut self, rule: &Rule, clause: &Clause) -> Done<Type> {
         let mut scope = Scope::new();
         self.terms(&rule.parameters, &mut scope, &clause.span)?;
-        self.body(&clause.body, &mut scope)?;
+        self.body(&clause.body, &mut scope, false)?;
         self.terms(&rule.keys, &mut scope, &clause.span)?;
         self.term(&clause.value, &mut scope, &clause.span)
     }
@@ -67,7 +67,8 @@ impl Checker<'_> {
         Ok((self.rules[path].clone(), path.len()))
     }
 
-    fn body(&mut self, body: &[Statement], scope: &mut Scope) -> Done<()> {
+    /// In the body of an `every`, OPA checks the references but not the equalities.
+    fn body(&mut self, body: &[Statement], scope: &mut Scope, is_of_every: bool) -> Done<()> {
         for Statement { span, condition, .. } in body {
             match condition {
                 Condition::Unify(Term::Var(name), value)
@@ -76,16 +77,19 @@ impl Checker<'_> {
                     let value = self.term(value, scope, span)?;
                     scope.insert(name.clone(), value);
                 }
+                Condition::Unify(left, right) if is_of_every => {
+                    drop(self.terms([left, right], scope, span)?)
+                }
                 Condition::Unify(left, right) => self.equality([left, right], scope, span)?,
                 Condition::Test(Term::Call(function, sides))
-                    if builtin_name(function) == "equal" && sides.len() == 2 =>
+                    if builtin_name(function) == "equal" && sides.len() == 2 && !is_of_every =>
                 {
                     self.equality([&sides[0], &sides[1]], scope, span)?;
                 }
                 Condition::Test(term) => drop(self.term(term, scope, span)?),
                 Condition::Every { key, value, domain, body } => {
                     self.terms([domain, key, value], scope, span)?;
-                    self.body(body, &mut scope.clone())?;
+                    self.body(body, &mut scope.clone(), true)?;
                 }
                 // OPA does not check the body of a `not`.
                 _ => {}
@@ -146,7 +150,7 @@ impl Checker<'_> {
             }
             Term::Comprehension(shape, heads, body) => {
                 let mut scope = scope.clone();
-                self.body(body, &mut scope)?;
+                self.body(body, &mut scope, false)?;
                 self.terms(heads, &mut scope, at).map(|_| vec![Form::shaped(*shape)])?
             }
             _ => Type::new(),
