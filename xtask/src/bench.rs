@@ -13,7 +13,9 @@ use crate::{
 /// `arguments` go to the program in `bench/`, after `command`.
 pub fn run(root: &Path, command: &str, arguments: &[String]) -> Result<()> {
     let (folder, search_path) = (install::folder(root)?, env::var_os("PATH").unwrap_or_default());
-    process::run(process::cargo().args(["build", "--release", "--workspace", "--bins"]))?;
+    // Only these, since each takes minutes to link.
+    let programs = ["--bin=reference-agent", "--bin=weave", "--bin=weave-bench"];
+    process::run(process::cargo().args(["build", "--release", "--workspace"]).args(programs))?;
     let mut bench = Command::new(folder.with_file_name("release").join("weave-bench"));
     if command == "measure" {
         let peers = folder.join("peers");
