@@ -7,6 +7,7 @@ use weave_a2a::{
 };
 use weave_agent::{Capability, Context};
 use weave_sidecar::SidecarBuilder;
+use weave_tasks::MemoryRecords;
 
 use super::{
     BINDINGS,
@@ -151,6 +152,26 @@ async fn an_upstream_that_puts_everyone_in_one_context_is_heard_by_its_first_cal
         }
         rig.restart().await;
     }
+}
+
+#[tokio::test]
+async fn a_context_that_another_has_met_stays_its_first_callers_when_records_are_evicted() {
+    let mut rig = Rig::new().await;
+    rig.records = MemoryRecords::new(64 << 10).into();
+    rig.restart().await;
+    let (alice, bob) = (rig.client("alice"), rig.client("bob"));
+    let share_a_context = || *rig.plain.state.fixed_context.lock() = Some("the only one".into());
+    share_a_context();
+    assert_done(&send(&alice, say("recall", "secret")).await, "secret;");
+    bob.send_message(say("recall", "tell me")).await.unwrap_err();
+
+    *rig.plain.state.fixed_context.lock() = None;
+    for _ in 0..100 {
+        assert_done(&send(&alice, say("echo", "hi")).await, "hi");
+    }
+    share_a_context();
+    let error = bob.send_message(say("recall", "tell me")).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidAgentResponse);
 }
 
 #[tokio::test]
