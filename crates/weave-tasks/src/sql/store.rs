@@ -42,6 +42,8 @@ impl Store {
         tokio::spawn(async move {
             tokio::select! { () = committing => {}, () = keep_sweeping(&*backend) => {} }
             backend.close().await;
+            // Dropping a SQLite backend waits for the disk.
+            tokio::task::spawn_blocking(move || drop(backend));
         });
         store
     }

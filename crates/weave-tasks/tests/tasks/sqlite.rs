@@ -236,6 +236,35 @@ async fn what_could_not_be_indexed_or_read_back_is_refused() {
     assert_eq!(store.head("alice", deep.head.id()).await.unwrap(), None);
 }
 
+#[test]
+fn once_the_runtime_has_ended_the_file_alone_holds_everything() {
+    for _ in 0..10 {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let (directory, path, store) = runtime.block_on(open());
+        runtime.block_on(async {
+            put(&store, "key").await.unwrap();
+            join_all((0..8).map(|_| store.get("key"))).await;
+        });
+        drop((store, runtime));
+        let copy = directory.path().join("copy.db");
+        fs::copy(&path, &copy).unwrap();
+        assert!(
+            Connection::open(copy).unwrap().prepare("SELECT 1 FROM records").unwrap().exists([]).unwrap()
+        );
+    }
+}
+
+#[tokio::test]
+async fn any_path_that_sqlite_takes_works_and_a_longer_one_is_refused_with_the_cause() {
+    let directory = TempDir::new().unwrap();
+    let folder = directory.path().canonicalize().unwrap().join("a b?mode=ro#100%41 é").join("x".repeat(240));
+    let of_length = |bytes: usize| folder.join("y".repeat(bytes - folder.as_os_str().len() - 1));
+    put(&SqliteStore::open(of_length(503)).await.unwrap(), "key").await.unwrap();
+    assert!(SqliteStore::open(of_length(503)).await.unwrap().get("key").await.unwrap().is_some());
+    let refusal = SqliteStore::open(of_length(504)).await.unwrap_err();
+    assert!(format!("{refusal:?}").contains("no path of over 503 bytes"), "{refusal:?}");
+}
+
 async fn open() -> (TempDir, PathBuf, SqliteStore) {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("tasks.db");

@@ -27,6 +27,8 @@ const PREDECESSOR_LIMIT: Duration = Duration::from_secs(5);
 /// Opening replays the write-ahead log that a crash left.
 const OPEN_LIMIT: Duration = Duration::from_secs(60);
 const BUSY_LIMIT: Duration = Duration::from_secs(4);
+/// Its limit is 512, with room for the name of a journal.
+const MAX_PATH_BYTES: usize = 503;
 const CACHED_STATEMENTS: usize = 64;
 /// Without `fullfsync`, macOS leaves a commit in the drive's cache.
 const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
@@ -98,7 +100,13 @@ fn create(path: &Path) -> io::Result<PathBuf> {
         }
         private().open(path)?;
     }
-    if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { path.canonicalize() }
+    match path.canonicalize()? {
+        path if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        path if path.as_os_str().len() > MAX_PATH_BYTES => {
+            Err(io::Error::other(format!("SQLite takes no path of over {MAX_PATH_BYTES} bytes")))
+        }
+        path => Ok(path),
+    }
 }
 
 async fn format(path: &Path) -> Result<i64, OpenError> {

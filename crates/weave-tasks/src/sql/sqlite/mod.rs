@@ -29,6 +29,7 @@ pub struct SqliteStore {
 }
 
 struct Sqlite {
+    /// They close first. Of two connections that close at once, neither may find that it is the last.
     readers: Threads,
     writer: Threads,
 }

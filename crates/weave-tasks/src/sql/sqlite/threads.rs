@@ -2,14 +2,7 @@
 //!
 //! The runtime's blocking pool would not do: there the store would queue behind the handlers' work.
 
-use std::{
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    thread,
-};
+use std::{io, sync::Arc, thread};
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -28,8 +21,22 @@ const STOPPED: &str = "the store's thread has stopped";
 type Job = Box<dyn FnOnce(Option<Connection>, &Connect) -> Option<Connection> + Send>;
 type Connect = dyn Fn() -> rusqlite::Result<Connection> + Send + Sync;
 
-/// Jobs begin in the order in which they come. The threads end once this is dropped.
-pub(super) struct Threads(mpsc::Sender<Job>);
+/// Jobs begin in the order in which they come. Dropping this waits until the connections are closed.
+pub(super) struct Threads {
+    jobs: mpsc::Sender<Job>,
+    /// Dropped after `jobs`, whose end makes the threads end.
+    _end: End,
+}
+
+/// Waits for the threads, which each hold a sender. Closing moves the write-ahead log into the file, and a process
+/// that ended before that would leave a file that lacks its latest commits.
+struct End(Mutex<std::sync::mpsc::Receiver<()>>);
+
+impl Drop for End {
+    fn drop(&mut self) {
+        self.0.get_mut().recv_timeout(WORK_LIMIT).ok();
+    }
+}
 
 impl Threads {
     /// `connect` is dropped after the last connection is closed.
@@ -39,17 +46,19 @@ impl Threads {
     ) -> io::Result<Self> {
         let (sender, jobs) = mpsc::channel::<Job>(QUEUE_LENGTH);
         let shared = Arc::new((Mutex::new(jobs), connect));
+        let (running, end) = std::sync::mpsc::channel();
         for _ in 0..count {
-            let shared = shared.clone();
+            let (shared, running) = (shared.clone(), running.clone());
             thread::Builder::new().name("weave-store".into()).spawn(move || {
                 let ((jobs, connect), mut connection) = (&*shared, None);
                 let next = || jobs.lock().blocking_recv();
                 while let Some(job) = next() {
                     connection = job(connection, connect);
                 }
+                drop((connection, running));
             })?;
         }
-        Ok(Self(sender))
+        Ok(Self { jobs: sender, _end: End(end.into()) })
     }
 
     /// Work that has not begun when its time is up never does. Work that has begun runs to its end.
@@ -57,12 +66,11 @@ impl Threads {
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, BoxError> {
-        let (is_taken, (answer, mut answered)) = (Arc::new(AtomicBool::new(false)), oneshot::channel());
-        let is_given_up = is_taken.clone();
+        // The thread takes the work to do it, or we take it to give it up.
+        let (work, (answer, mut answered)) = (Arc::new(Mutex::new(Some(work))), oneshot::channel());
+        let offered = work.clone();
         let job = move |connection: Option<Connection>, connect: &Connect| {
-            if is_given_up.swap(true, SeqCst) {
-                return connection;
-            }
+            let Some(work) = offered.lock().take() else { return connection };
             let done = (connection.map_or_else(connect, Ok))
                 .and_then(|mut connection| Ok((work(&mut connection)?, connection)));
             let (outcome, connection) = match done {
@@ -73,9 +81,12 @@ impl Threads {
             connection
         };
         let begin_by = Instant::now() + WAIT_LIMIT;
-        timeout_at(begin_by, self.0.send(Box::new(job))).await.map_err(|_| too_slow())?.or(Err(STOPPED))?;
+        timeout_at(begin_by, self.jobs.send(Box::new(job)))
+            .await
+            .map_err(|_| too_slow())?
+            .or(Err(STOPPED))?;
         let outcome = match timeout_at(begin_by, &mut answered).await {
-            Err(_) if is_taken.swap(true, SeqCst) => timeout(WORK_LIMIT, answered).await,
+            Err(_) if work.lock().take().is_none() => timeout(WORK_LIMIT, answered).await,
             outcome => outcome,
         };
         Ok(outcome.map_err(|_| too_slow())?.or(Err(STOPPED))??)
