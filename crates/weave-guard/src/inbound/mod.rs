@@ -61,7 +61,8 @@ impl Guard {
         for stage in &self.stages {
             stage.verify(&mut inbound).await?;
         }
-        // 5. Peer patterns, suspensions, then policy. No permit exists before its decision is in the audit log.
+        // 5. The target's own objection, peer patterns, suspensions, then policy. No permit exists before its
+        //    decision is in the audit log.
         let mut decision = inbound.check_peer().await?;
         let permit = decision.decide(inbound.request()).await?;
         // 6. What only a permitted caller may learn or use up, such as input errors and one-shot tokens.

@@ -118,20 +118,24 @@ impl<'a> Inbound<'a> {
     /// Removes a member from a send's metadata and from its message's, so that a credential is not stored or passed
     /// on. It gives the two in that order. The members that say what is asked for, such as `skillId`, stay.
     pub fn take_metadata(&mut self, key: &str) -> [Option<Value>; 2] {
-        match &mut self.request {
-            Request::SendMessage(send) | Request::SendStreamingMessage(send)
-                if !["skillId", CHAIN_EXTENSION].contains(&key) =>
-            {
-                [send.metadata.remove(key), send.message.metadata.remove(key)]
-            }
-            _ => [None, None],
+        self.send_with_open_key(key)
+            .map_or([None, None], |send| [send.metadata.remove(key), send.message.metadata.remove(key)])
+    }
+
+    /// Adds a member to a send's own metadata, unless it is one that says what is asked for. A repeat under the same
+    /// idempotency key must have the same.
+    pub fn add_metadata(&mut self, key: &str, value: Value) {
+        if let Some(send) = self.send_with_open_key(key) {
+            send.metadata.insert(key.into(), value);
         }
     }
 
-    /// Adds a member to a send's own metadata. A repeat under the same idempotency key must have the same.
-    pub fn add_metadata(&mut self, key: &str, value: Value) {
-        if let Request::SendMessage(send) | Request::SendStreamingMessage(send) = &mut self.request {
-            send.metadata.insert(key.into(), value);
+    /// The send, if a stage may change that member of its metadata.
+    fn send_with_open_key(&mut self, key: &str) -> Option<&mut SendMessage> {
+        match &mut self.request {
+            _ if ["skillId", CHAIN_EXTENSION].contains(&key) => None,
+            Request::SendMessage(send) | Request::SendStreamingMessage(send) => Some(send),
+            _ => None,
         }
     }
 

@@ -218,6 +218,7 @@ async fn no_credential_reaches_it_with_a_first_message_or_a_follow_up() {
     impl Stage for TakesPassword {
         async fn admit(&self, inbound: &mut Inbound<'_>, _: &LiveDecision) -> Result<(), weave_a2a::Error> {
             inbound.take_metadata("password");
+            inbound.add_metadata(weave_guard::chain::CHAIN_EXTENSION, "secret".into());
             Ok(())
         }
     }
