@@ -317,12 +317,15 @@ fn a_slip_that_opa_does_not_compile_is_refused_with_its_line() {
 
 #[test]
 fn a_variable_in_the_comprehension_that_defines_it_is_refused() {
-    let policy = Rego::builder().policy_source("test.rego", "package test\nallow if y = [1 | y = input.y]");
-    let message = policy.load().unwrap_err().to_string();
-    assert!(
-        message.contains("test.rego:2") && message.contains("`y` is used in the comprehension"),
-        "{message}"
-    );
+    for body in ["y = [1 | y = input.y]", "y > 1; y = (2 in [z | y > input.a; y = input.a; z := 1])"] {
+        let policy =
+            Rego::builder().policy_source("test.rego", format!("package test\nallow if {{ {body} }}"));
+        let message = policy.load().unwrap_err().to_string();
+        assert!(
+            message.contains("test.rego:2") && message.contains("`y` is used in the comprehension"),
+            "{message}"
+        );
+    }
 }
 
 #[test]

@@ -205,8 +205,11 @@ impl Compiler<'_> {
             }
             if steps.len() == count {
                 for (step, (variable, span)) in steps.iter().zip(&blocked) {
-                    if matches!(&step.condition, Condition::Unify(Term::Var(own), Term::Comprehension(..)) if own == variable)
+                    let defines = |step: &Statement| matches!(&step.condition, Condition::Unify(Term::Var(own), _) if own == variable);
+                    if terms_of(step).into_iter().any(has_comprehension)
+                        && steps.iter().any(defines)
                         && !body.outer.contains(variable)
+                        && !variable.starts_with('$')
                     {
                         return Err(span
                             .error(format!("`{variable}` is used in the comprehension that defines it"))
@@ -415,5 +418,15 @@ fn variables_in(term: &Term, found: &mut HashSet<String>) {
         }
         Term::Collection(_, terms) => terms.iter().for_each(|term| variables_in(term, found)),
         _ => {}
+    }
+}
+
+fn has_comprehension(term: &Term) -> bool {
+    match term {
+        Term::Ref(head, terms) | Term::Call(head, terms) => {
+            has_comprehension(head) || terms.iter().any(has_comprehension)
+        }
+        Term::Collection(_, terms) => terms.iter().any(has_comprehension),
+        _ => matches!(term, Term::Comprehension(..)),
     }
 }
