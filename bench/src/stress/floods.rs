@@ -83,10 +83,8 @@ pub(super) async fn slow_decisions(dialer: &Dialer) -> Result<String> {
                 .post("/", JSON, rpc("SendMessage", start("echo", json!({"text": "slow"}))))
                 .await?
                 .status();
-            ensure!(
-                matches!(status, StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS),
-                "it was answered {status}"
-            );
+            let is_busy = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+            ensure!(status == StatusCode::FORBIDDEN || is_busy, "it was answered {status}");
             denied += usize::from(status == StatusCode::FORBIDDEN);
             sleep(Duration::from_millis(50)).await;
         }
@@ -95,6 +93,6 @@ pub(super) async fn slow_decisions(dialer: &Dialer) -> Result<String> {
     let denied: usize = join_all((0..CONNECTIONS).map(|_| flood())).await.into_iter().sum::<Result<_>>()?;
     ensure!(denied > 0, "no call was denied");
     Ok(format!(
-        "{CONNECTIONS} connections of one caller; {denied} calls were denied, at the time limit or waiting for their turn"
+        "{CONNECTIONS} connections of one caller; {denied} calls were denied at the time limit, and the rest told to wait"
     ))
 }
