@@ -205,9 +205,8 @@ impl Compiler<'_> {
             }
             if steps.len() == count {
                 for (step, (variable, span)) in steps.iter().zip(&blocked) {
-                    let defines = |step: &Statement| matches!(&step.condition, Condition::Unify(Term::Var(own), _) if own == variable);
                     if terms_of(step).into_iter().any(has_comprehension)
-                        && steps.iter().any(defines)
+                        && steps.iter().any(|step| defines(step, variable))
                         && !body.outer.contains(variable)
                         && !variable.starts_with('$')
                     {
@@ -419,6 +418,19 @@ fn variables_in(term: &Term, found: &mut HashSet<String>) {
         Term::Collection(_, terms) => terms.iter().for_each(|term| variables_in(term, found)),
         _ => {}
     }
+}
+
+/// Whether an expanded statement has the form that gives `variable` a value.
+fn defines(step: &Statement, variable: &str) -> bool {
+    let defined = match &step.condition {
+        Condition::Unify(left, _) => Some(left),
+        Condition::Test(Term::Call(function, terms)) => match &**function {
+            Term::Function(function) => terms.get(function.arity()),
+            _ => None,
+        },
+        _ => None,
+    };
+    matches!(defined, Some(Term::Var(name)) if name == variable)
 }
 
 fn has_comprehension(term: &Term) -> bool {
