@@ -44,7 +44,7 @@ impl Site {
     /// Beside the build, since `/tmp` may be memory, where a sync costs nothing.
     pub(crate) fn new() -> Result<Self> {
         let folder = TempDir::with_prefix_in("bench-", ours("")?)?;
-        let actions = ["echo", "count", "chat", "forward", "steps", "GetHealth"];
+        let actions = ["echo", "count", "chat", "forward", "steps", "GetHealth", "ListTasks"];
         fs::write(folder.path().join("policy.rego"), POLICY)?;
         fs::write(
             folder.path().join("data.json"),

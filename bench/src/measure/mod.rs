@@ -4,6 +4,7 @@ mod chart;
 mod echo;
 mod growth;
 mod hop;
+mod long_tasks;
 mod replicas;
 mod start;
 
@@ -43,6 +44,7 @@ pub(crate) enum Part {
     Start,
     Streams,
     Events,
+    LongTasks,
     Decisions,
     Memory,
     Sidecar,
@@ -64,6 +66,7 @@ pub(crate) async fn run(site: &Site, parts: &[Part], options: &Options) -> Resul
             Part::Start => start::to_ready(site).await?,
             Part::Streams => growth::streams(site).await?,
             Part::Events => growth::events(site, rounds).await?,
+            Part::LongTasks => long_tasks::run(site).await?,
             Part::Decisions => growth::decisions(site, rounds).await?,
             Part::Memory => growth::memory(site).await?,
             Part::Sidecar => growth::sidecar(site).await?,

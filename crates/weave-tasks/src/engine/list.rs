@@ -3,12 +3,13 @@ use weave_a2a::{Error, ErrorKind, ListTasks, Request, TaskId, TaskPage, TaskStat
 use super::Engine;
 use crate::{
     Executor,
-    log::{Head, Listing, Query},
+    log::{Head, Listing, Query, entry::json_size},
+    tasks::Wanted,
 };
 
 const DEFAULT_PAGE_SIZE: i32 = 50;
 /// A page of large tasks ends early, so that it stays within what a client will read.
-const PAGE_BYTES: u64 = 8 << 20;
+const PAGE_BYTES: usize = 8 << 20;
 
 impl<E: Executor> Engine<E> {
     pub(super) async fn list(&self, owner: &str, request: ListTasks) -> Result<TaskPage, Error> {
@@ -40,24 +41,28 @@ impl<E: Executor> Engine<E> {
     pub async fn page(&self, request: &ListTasks, heads: Vec<Head>) -> Result<TaskPage, Error> {
         let mut page = TaskPage::default();
         page.page_size = request.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
+        let wanted = Wanted {
+            history_length: request.history_length,
+            has_artifacts: request.include_artifacts == Some(true),
+        };
         let (mut bytes, mut last) = (0, None);
         for head in heads {
-            bytes += head.bytes;
-            if let Some(token) =
-                last.take().filter(|_| page.tasks.len() >= page.page_size as usize || bytes > PAGE_BYTES)
+            if page.tasks.len() >= page.page_size as usize
+                && let Some(token) = last
             {
                 page.next_page_token = token;
                 break;
             }
-            last = Some(head.page_token());
-            let mut task = match self.0.tasks.task(head).await {
-                Err(error) if error.kind() == ErrorKind::TaskNotFound => continue,
-                task => task?.with_history_length(request.history_length),
+            let task = match self.0.tasks.task(&head, wanted).await {
+                Err(error) if error.kind() == ErrorKind::TaskNotFound => None,
+                task => Some(task?),
             };
-            if request.include_artifacts != Some(true) {
-                task.artifacts.clear();
+            bytes += json_size(&task);
+            if let Some(token) = last.replace(head.page_token()).filter(|_| bytes > PAGE_BYTES) {
+                page.next_page_token = token;
+                break;
             }
-            page.tasks.push(task);
+            page.tasks.extend(task);
         }
         Ok(page)
     }

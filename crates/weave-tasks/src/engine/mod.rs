@@ -25,7 +25,7 @@ use crate::{
     Caller, Executor, Limits, Origin, TaskLog,
     log::entry::{Entry, Record},
     signals::Signals,
-    tasks::Tasks,
+    tasks::{Tasks, Wanted},
 };
 
 /// In a drain, a durable task that ends this soon saves its caller a reconnection.
@@ -170,7 +170,7 @@ impl<E: Executor> Engine<E> {
                 }
                 let write = head.appending([Record::status(&head, TaskState::Canceled, None).into()])?;
                 if let Some(head) = engine.commit(write).await? {
-                    return tasks.task(head).await;
+                    return tasks.task(&head, Wanted::with_history(None)).await;
                 }
             }
         })
@@ -203,8 +203,8 @@ impl<E: Executor> Handler<E::Caller> for Engine<E> {
                 self.send_streaming(call, send).await.map(Response::Stream)
             }
             Request::GetTask(get) => {
-                let task = tasks.task(tasks.head(owner, &get.id).await?).await?;
-                Ok(Response::Task(task.with_history_length(get.history_length)))
+                let head = tasks.head(owner, &get.id).await?;
+                tasks.task(&head, Wanted::with_history(get.history_length)).await.map(Response::Task)
             }
             Request::ListTasks(list) => self.list(owner, list).await.map(Response::Tasks),
             Request::CancelTask(cancel) => self.cancel(owner, &cancel.id).await.map(Response::Task),

@@ -14,6 +14,7 @@ use crate::{
     Caller, Executor, Renewal,
     log::entry::{Entry, Record},
     log::{Claim, Head, Webhook, Write},
+    tasks::Wanted,
 };
 
 /// A task that has taken the message.
@@ -49,8 +50,9 @@ impl<E: Executor> Engine<E> {
         let (mut task, mut cursor) = match self.accept(call, send, blocks).await? {
             Accepted::New(new) => new.into_task(),
             Accepted::Stored { head, .. } => {
-                let (length, mut cursor) = (head.length, self.0.tasks.cursor(head, 0));
-                (cursor.snapshot(length).await?.0, Some(cursor))
+                let (task, length) =
+                    (self.0.tasks.task(&head, Wanted::with_history(history_length)).await?, head.length);
+                (task, Some(self.0.tasks.cursor(head, length)))
             }
         };
         while let Some(cursor) = cursor.as_mut().filter(|_| blocks && !task.status.state.is_settled()) {

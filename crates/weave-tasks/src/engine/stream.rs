@@ -8,7 +8,7 @@ use weave_a2a::{Error, ErrorKind, Event, EventStream, TaskState, Update};
 use super::create::NewTask;
 use crate::{
     log::Head,
-    tasks::{Cursor, Tasks},
+    tasks::{Cursor, Tasks, Wanted},
 };
 
 /// The task as it was with `length` entries, then its events until it ends or needs input.
@@ -18,7 +18,7 @@ pub(super) async fn after_send(
     length: u64,
     history_length: Option<i32>,
 ) -> Result<EventStream, Error> {
-    with_snapshot(tasks.cursor(head, 0), length, history_length, ends_send).await
+    with_snapshot(tasks, head, length, history_length, ends_send).await
 }
 
 /// The same for the send that made the task.
@@ -42,7 +42,7 @@ pub(super) async fn subscribe(
         )),
         None => {
             let length = head.length;
-            with_snapshot(tasks.cursor(head, 0), length, None, TaskState::is_terminal).await
+            with_snapshot(tasks, head, length, None, TaskState::is_terminal).await
         }
         Some(sequence) if sequence > head.sequence => {
             Err(Error::invalid_field("Last-Event-ID", "is past the task's latest event"))
@@ -56,14 +56,19 @@ pub(super) async fn subscribe(
 }
 
 async fn with_snapshot(
-    mut cursor: Cursor,
+    tasks: &Arc<Tasks>,
+    head: Head,
     length: u64,
     history_length: Option<i32>,
     ends: fn(TaskState) -> bool,
 ) -> Result<EventStream, Error> {
-    let (task, sequence) = cursor.snapshot(length).await?;
+    let (task, sequence) = match length == head.length {
+        true => (tasks.task(&head, Wanted::with_history(history_length)).await?, head.sequence),
+        // A repeated send starts from the past, which the head's index does not describe.
+        false => tasks.cursor(head.clone(), 0).snapshot(length).await?,
+    };
     let snapshot = Event::new(Some(sequence), Update::Task(task.with_history_length(history_length)));
-    Ok(starting_with(vec![snapshot], Some(events(cursor, sequence, ends))))
+    Ok(starting_with(vec![snapshot], Some(events(tasks.cursor(head, length), sequence, ends))))
 }
 
 /// A vector's room is given back once its events have gone.

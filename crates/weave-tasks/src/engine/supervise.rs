@@ -105,13 +105,14 @@ impl<E: Executor> Engine<E> {
         let (engine, own) = (self.clone(), run.clone());
         let outcome = async move {
             let executing = async { engine.0.executor.execute(caller, own.clone()).await };
-            match AssertUnwindSafe(executing).catch_unwind().await {
+            let outcome = match AssertUnwindSafe(executing).catch_unwind().await {
                 Ok(outcome) => own.leftovers().unwrap_or(outcome),
                 Err(_) => {
                     tracing::error!("the task panicked");
                     Outcome::failed("internal error")
                 }
-            }
+            };
+            own.chunks_saved().await.unwrap_or(outcome)
         };
         Execution { run, outcome: outcome.boxed() }
     }

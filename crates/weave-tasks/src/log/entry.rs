@@ -10,13 +10,16 @@ use weave_a2a::{
 
 use crate::{
     RunError, StoreError,
-    log::{ApprovalState, Head, Write},
+    log::{
+        ApprovalState, Head, Write,
+        index::{Index, SHORT_LOG},
+    },
 };
 
 const USUAL_ENTRY_BYTES: usize = 1024;
 
 /// One entry of the log.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
     /// The number of the latest stream event so far. Callers see these, so they have no gaps.
     pub(crate) sequence: u64,
@@ -116,6 +119,11 @@ impl Record {
         matches!(self, Self::Status(_) | Self::Artifact { .. })
     }
 
+    /// Whether it adds a message to the task's history.
+    pub(crate) fn is_history(&self) -> bool {
+        matches!(self, Self::Message(_) | Self::Status(TaskStatus { message: Some(_), .. }))
+    }
+
     /// Refuses what a reader could not parse back.
     pub(crate) fn within_depth_limit(self) -> Result<Self, RunError> {
         let (parts, metadata) = match &self {
@@ -133,6 +141,7 @@ impl Record {
 impl Write {
     /// Gives `entry` its number, and adds it.
     pub(crate) fn append(&mut self, entry: &mut Entry) -> Result<(), StoreError> {
+        self.head.add_to_index(entry);
         self.head.take_in(&entry.record);
         entry.sequence = self.head.sequence;
         let mut json = Vec::with_capacity(USUAL_ENTRY_BYTES);
@@ -174,6 +183,25 @@ impl Head {
         }
     }
 
+    fn add_to_index(&mut self, entry: &Entry) {
+        let place = self.length;
+        if place < SHORT_LOG {
+            return;
+        }
+        let index = self.index.get_or_insert_with(|| Box::new(Index { from: place, ..Index::default() }));
+        if entry.record.is_history() {
+            index.history.add(place);
+        }
+        match entry.record {
+            Record::Status(_) if !entry.metadata.is_empty() => {
+                index.metadata.add(*index.status.insert(place))
+            }
+            Record::Status(_) => index.status = Some(place),
+            Record::Artifact { .. } => index.artifacts.add(place),
+            _ => {}
+        }
+    }
+
     fn take_in(&mut self, record: &Record) {
         if record.is_event() {
             (self.sequence, self.latest_event) = (self.sequence + 1, self.length);
@@ -192,4 +220,9 @@ impl Head {
             _ => {}
         }
     }
+}
+
+/// How many bytes `value` takes as JSON.
+pub(crate) fn json_size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(usize::MAX / 2, |json| json.len())
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weave_a2a::{ContextId, Message, PushConfig, TaskId, TaskState, Timestamp};
 
+use super::index::Index;
 use crate::{Child, Renewal};
 
 /// What a task's entries add up to, and who works on it.
@@ -63,6 +64,8 @@ pub struct Members {
     pub(crate) label: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) link: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) index: Option<Box<Index>>,
 }
 
 /// The right to work on a task. It lasts while its runner renews; the epoch fences an earlier holder.
@@ -144,6 +147,7 @@ impl Head {
             awaits_renewal: false,
             label: None,
             link: None,
+            index: None,
         }))
     }
 

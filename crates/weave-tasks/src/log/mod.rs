@@ -3,6 +3,7 @@
 mod child;
 pub(crate) mod entry;
 mod head;
+pub(crate) mod index;
 mod memory;
 mod packed;
 mod renewal;

@@ -3,12 +3,13 @@
 //! Nothing here is journaled. When such an executor runs again, it compares its [task](Run::task) with the other.
 
 use serde_json::value::RawValue;
-use weave_a2a::{ArtifactUpdate, Message, Metadata, Task, TaskState};
+use weave_a2a::{ArtifactUpdate, Error, Message, Metadata, Task, TaskState};
 
 use super::{Run, RunError, Wait, activity::Awaited};
 use crate::{
     log::Head,
     log::entry::{Entry, Record},
+    tasks::Wanted,
 };
 
 impl Run {
@@ -33,8 +34,9 @@ impl Run {
     /// The task as its caller sees it now.
     pub async fn task(&self) -> Result<Task, RunError> {
         let leased = &self.0.leased;
+        self.chunks_saved().await;
         let head = leased.watch().current().await?;
-        leased.patiently(|| leased.tasks.task(head.clone())).await
+        leased.patiently(|| leased.tasks.task(&head, Wanted::with_history(None))).await
     }
 
     /// Waits for the caller's message after the first `seen`, and gives it with its
@@ -44,15 +46,15 @@ impl Run {
         let until = leased.watch().current().await?.entry_time.after(leased.tasks.limits.input_timeout);
         let wait = Wait { awaited: Awaited::MessagesOver(seen), until };
         let head = step.wait_for(wait).await?.ok_or(RunError::InputTimeout)?;
-        let (mut cursor, mut passed) = (leased.tasks.cursor(head, 0), 0);
-        loop {
-            match cursor.next().await {
-                Ok(Entry { record: Record::Message(message), memo, .. }) if passed == seen => {
-                    return Ok((message, memo));
-                }
-                Ok(entry) => passed += u64::from(matches!(entry.record, Record::Message(_))),
-                Err(error) => leased.pause(error).await?,
-            }
+        let nth = (head.messages - seen) as usize;
+        let read = || async {
+            let is_callers = |record: &Record| matches!(record, Record::Message(_));
+            let place = leased.tasks.nth_last_message(&head, nth, is_callers).await?;
+            leased.tasks.cursor(head.clone(), place.ok_or_else(Error::task_not_found)?).next().await
+        };
+        match leased.patiently(read).await? {
+            Entry { record: Record::Message(message), memo, .. } => Ok((message, memo)),
+            _ => Err(RunError::Ended),
         }
     }
 
@@ -65,21 +67,18 @@ impl Run {
         metadata: &Metadata,
         seen: u64,
     ) -> Result<(), RunError> {
-        self.publish(metadata, |head| {
+        let write = |head: &Head| {
             let stays = state.is_terminal() || head.awaits_renewal || head.messages > seen;
-            Record::status(head, if stays { head.state } else { state }, message.clone())
-        })
-        .await
+            let status = Record::status(head, if stays { head.state } else { state }, message.clone());
+            Ok(head.appending([Entry::event(status, metadata)?])?)
+        };
+        self.write(write).await.map(drop)
     }
 
     /// Adds the chunk as it is, but under this task's IDs.
     pub async fn publish_artifact(&self, chunk: &ArtifactUpdate) -> Result<(), RunError> {
         let ArtifactUpdate { ref artifact, append, last_chunk, .. } = *chunk;
-        self.publish(&chunk.metadata, |_| Record::Artifact { artifact: artifact.clone(), append, last_chunk })
-            .await
-    }
-
-    async fn publish(&self, metadata: &Metadata, record: impl Fn(&Head) -> Record) -> Result<(), RunError> {
-        self.write(|head| Ok(head.appending([Entry::event(record(head), metadata)?])?)).await.map(drop)
+        let record = Record::Artifact { artifact: artifact.clone(), append, last_chunk };
+        self.write_chunk(Entry::event(record, &chunk.metadata)?).await
     }
 }

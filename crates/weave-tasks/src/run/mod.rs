@@ -1,6 +1,7 @@
 mod activity;
 mod approval;
 mod children;
+mod chunks;
 mod inbox;
 mod journal;
 mod mirror;
@@ -11,7 +12,7 @@ mod step;
 use std::{
     collections::HashSet,
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -21,7 +22,7 @@ use futures::future::BoxFuture;
 use tokio::sync::{Mutex, watch};
 use weave_a2a::{ContextId, Message, TaskId, Timestamp};
 
-use self::{activity::Activity, inbox::Inbox};
+use self::{activity::Activity, chunks::ChunkQueue, inbox::Inbox};
 pub(crate) use self::{activity::Wait, journal::Journal};
 pub use self::{approval::ApprovalStatus, step::Step};
 use crate::{
@@ -32,7 +33,8 @@ use crate::{
 
 pub(crate) const RESUME_PAUSE: Duration = Duration::from_secs(2);
 
-/// An executor's handle on its task. Each method returns once what it wrote is saved.
+/// An executor's handle on its task. Each method returns once what it wrote is saved, except that chunks
+/// which come fast are saved together a moment later.
 ///
 /// For a durable task each method is journaled: when the executor runs again, it gets the recorded
 /// results, and nothing is written twice.
@@ -50,12 +52,13 @@ struct Shared {
     on_wake: OnWake,
     /// Set once the executor's future is dropped, so that a task which it spawned can write no more.
     is_over: AtomicBool,
-    left_in: std::sync::OnceLock<weave_a2a::TaskState>,
+    left_in: OnceLock<weave_a2a::TaskState>,
     /// These two are made on first use, since most tasks need neither.
     journal: LazyLock<watch::Sender<Journal>>,
     activity: LazyLock<watch::Sender<Activity>>,
     /// Artifacts that have had their first chunk and not their last.
     open_artifacts: Mutex<HashSet<String>>,
+    chunks: OnceLock<watch::Sender<ChunkQueue>>,
     inbox: Mutex<Inbox>,
 }
 
@@ -73,7 +76,8 @@ impl Run {
             on_wake,
             is_durable: head.is_durable,
             is_over: AtomicBool::new(false),
-            left_in: Default::default(),
+            left_in: OnceLock::new(),
+            chunks: OnceLock::new(),
             inbox: Mutex::new(Inbox::new(
                 leased.tasks.cursor(head.clone(), head.length),
                 std::mem::take(&mut journal.messages),
@@ -183,6 +187,11 @@ impl Run {
     }
 
     async fn write(&self, change: impl Fn(&Head) -> Result<Write, RunError>) -> Result<Head, RunError> {
+        self.chunks_saved().await;
+        self.write_now(change).await
+    }
+
+    async fn write_now(&self, change: impl Fn(&Head) -> Result<Write, RunError>) -> Result<Head, RunError> {
         let leased = &self.0.leased;
         leased
             .grow(|head| {

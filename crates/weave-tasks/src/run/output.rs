@@ -20,12 +20,11 @@ impl Run {
         }
         let step = self.step(&format!("artifact {}", chunk.artifact_id));
         let mut open = self.0.open_artifacts.lock().await;
-        let append = open.contains(&chunk.artifact_id);
-        if Box::pin(step.output(|_| Record::Artifact { artifact: chunk.clone(), append, last_chunk })).await?
-        {
+        let (append, id) = (open.contains(&chunk.artifact_id), chunk.artifact_id.clone());
+        if Box::pin(step.output_chunk(Record::Artifact { artifact: chunk, append, last_chunk })).await? {
             match last_chunk {
-                true => open.remove(&chunk.artifact_id),
-                false => open.insert(chunk.artifact_id),
+                true => open.remove(&id),
+                false => open.insert(id),
             };
         }
         Ok(())

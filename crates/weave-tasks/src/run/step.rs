@@ -239,15 +239,29 @@ impl Step {
 
     /// Writes something that callers see, unless an earlier run did. True if it was written now.
     pub(super) async fn output(&self, record: impl Fn(&Head) -> Record) -> Result<bool, RunError> {
-        if self.key.as_ref().is_some_and(|key| self.run.0.journal.borrow().has_output(key)) {
+        if !self.begin_output() {
             return Ok(false);
         }
-        self.attached();
         let write = |head: &Head| {
             let record = record(head).within_depth_limit()?;
             Ok(head.appending([Entry { step: self.key.clone(), ..record.into() }])?)
         };
         self.run.write(write).await.map(|_| true)
+    }
+
+    /// The same for a chunk of an artifact.
+    pub(super) async fn output_chunk(&self, chunk: Record) -> Result<bool, RunError> {
+        if !self.begin_output() {
+            return Ok(false);
+        }
+        let entry = Entry { step: self.key.clone(), ..chunk.within_depth_limit()?.into() };
+        self.run.write_chunk(entry).await.map(|()| true)
+    }
+
+    /// False if an earlier run wrote it.
+    fn begin_output(&self) -> bool {
+        self.attached();
+        self.key.as_ref().is_none_or(|key| !self.run.0.journal.borrow().has_output(key))
     }
 
     /// Waits until the replay has come to `key` or has ended. If it stands still, gives the step that it is at.

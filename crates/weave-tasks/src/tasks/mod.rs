@@ -1,6 +1,7 @@
 //! Reading and writing tasks through the log.
 
 mod quota;
+mod view;
 
 use std::{
     collections::VecDeque,
@@ -17,6 +18,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use weave_a2a::{Error, ErrorKind, Task, TaskId, TaskState};
 
 use self::quota::Usage;
+pub(crate) use self::view::Wanted;
 use crate::{
     Limits, StoreError, TaskLog,
     condition::Condition,
@@ -123,12 +125,6 @@ impl Tasks {
     pub(crate) fn cursor_after(self: &Arc<Self>, head: Head) -> Cursor {
         let (listener, position) = (Some(self.signals.listen(&head.id)), head.length);
         Cursor { listener, is_at_end: true, ..self.cursor(head, position) }
-    }
-
-    /// The task as `head` describes it.
-    pub(crate) async fn task(self: &Arc<Self>, head: Head) -> Result<Task, Error> {
-        let length = head.length;
-        Ok(self.cursor(head, 0).snapshot(length).await?.0)
     }
 }
 

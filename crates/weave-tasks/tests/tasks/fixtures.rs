@@ -5,7 +5,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -71,6 +71,10 @@ pub(crate) struct Log {
     /// The next write fails, and lands only when another arrives.
     pub(crate) landing_late: AtomicBool,
     late: parking_lot::Mutex<Option<Write>>,
+    /// The next write is refused.
+    pub(crate) full: AtomicBool,
+    pub(crate) persistent: AtomicBool,
+    pub(crate) entries_read: AtomicUsize,
     /// Each write that reached the store.
     pub(crate) writes: parking_lot::Mutex<Vec<Write>>,
 }
@@ -81,6 +85,9 @@ impl TaskLog for Log {
         let _open = self.gate.read().await;
         if self.failing.load(SeqCst) {
             return Err(StoreError::Unavailable("secret-detail".into()));
+        }
+        if self.full.swap(false, SeqCst) {
+            return Err(StoreError::Full);
         }
         let late = self.late.lock().take();
         if let Some(late) = late {
@@ -114,6 +121,7 @@ impl TaskLog for Log {
         limit: usize,
     ) -> Result<Option<Vec<Bytes>>, StoreError> {
         let entries = self.store.read(owner, task, skip, limit).await;
+        self.entries_read.fetch_add(entries.iter().flatten().map(Vec::len).sum(), SeqCst);
         tokio::task::yield_now().await;
         entries
     }
@@ -147,7 +155,7 @@ impl TaskLog for Log {
     }
 
     fn is_persistent(&self) -> bool {
-        false
+        self.persistent.load(SeqCst)
     }
 }
 
