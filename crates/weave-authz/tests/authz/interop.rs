@@ -72,13 +72,15 @@ impl Server {
         self.try_to_load(policy).await.expect("OPA crashed")
     }
 
-    /// `None` if OPA's compiler crashes on it.
+    /// `None` if OPA's compiler crashes or hangs on it.
     pub(crate) async fn try_to_load(&self, policy: &str) -> Option<bool> {
         let request = self.http.put(format!("{}/v1/policies/test.rego", self.endpoint));
         // OPA compiles it a second time, and its check of types does not always come out the same.
         let query = self.http.get(format!("{}/v1/data/nothing", self.endpoint));
-        let is_stored = request.body(policy.to_owned()).send().await.ok()?.status().is_success();
-        Some(is_stored && query.send().await.unwrap().status().is_success())
+        let limit = std::time::Duration::from_secs(20);
+        let is_stored =
+            request.body(policy.to_owned()).timeout(limit).send().await.ok()?.status().is_success();
+        Some(is_stored && query.timeout(limit).send().await.ok()?.status().is_success())
     }
 
     /// The line of the error that OPA meets when it is asked for one rule of the package `test`.
