@@ -77,22 +77,19 @@ pub(super) async fn resets(dialer: &Dialer) -> Result<String> {
 pub(super) async fn slow_decisions(dialer: &Dialer) -> Result<String> {
     let began = Instant::now();
     let flood = async || {
-        let (mut connection, mut denied) = (dialer.connect().await?, 0);
+        let (mut connection, mut refused) = (dialer.connect().await?, 0);
         while began.elapsed() < DURATION {
             let status = connection
                 .post("/", JSON, rpc("SendMessage", start("echo", json!({"text": "slow"}))))
                 .await?
                 .status();
             let is_busy = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
-            ensure!(status == StatusCode::FORBIDDEN || is_busy, "it was answered {status}");
-            denied += usize::from(status == StatusCode::FORBIDDEN);
+            ensure!(is_busy, "it was answered {status}");
+            refused += 1;
             sleep(Duration::from_millis(50)).await;
         }
-        Ok(denied)
+        Ok(refused)
     };
-    let denied: usize = join_all((0..CONNECTIONS).map(|_| flood())).await.into_iter().sum::<Result<_>>()?;
-    ensure!(denied > 0, "no call was denied");
-    Ok(format!(
-        "{CONNECTIONS} connections of one caller; {denied} calls were denied at the time limit, and the rest told to wait"
-    ))
+    let refused: usize = join_all((0..CONNECTIONS).map(|_| flood())).await.into_iter().sum::<Result<_>>()?;
+    Ok(format!("{CONNECTIONS} connections of one caller; {refused} calls were told to try again"))
 }
