@@ -10,6 +10,7 @@ use weave::{
 
 use crate::{
     fleet::{Fleet, eventually, id, in_time},
+    pgbouncer::PgBouncer,
     postgres::Postgres,
     process::Process,
 };
@@ -24,9 +25,13 @@ struct Replica {
 
 impl Replica {
     async fn start(fleet: &mut Fleet, database: &Postgres, label: &str) -> Self {
+        Self::start_at(fleet, &database.url(), label).await
+    }
+
+    async fn start_at(fleet: &mut Fleet, url: &str, label: &str) -> Self {
         let settings = json!({
             "agent": {"data_dir": label},
-            "tasks": {"store": database.url()},
+            "tasks": {"store": url},
             "hub_server": {"operators": ["spiffe://example.org/user/ada"], "heartbeat_seconds": 1},
         });
         let process = fleet.serve_with("hub", settings).await.unwrap();
@@ -138,4 +143,46 @@ async fn a_new_replica_of_an_agent_refuses_a_suspended_caller_while_the_hub_is_d
     eventually(async || honest.call::<_, Value>("member", "echo", "hi").await.ok()).await;
     let refusal = planner.call::<_, Value>("member", "echo", "hi").await.unwrap_err();
     assert!(refusal.to_string().contains("the caller is suspended"), "{refusal}");
+}
+
+/// Grants rights at two hubs at once, through `fault`. Each must end with all that it or the other acknowledged.
+async fn hubs_keep_every_grant(url: &str, fault: impl Future<Output = ()>) {
+    let mut fleet = Fleet::default();
+    let hubs = [Replica::start_at(&mut fleet, url, "a").await, Replica::start_at(&mut fleet, url, "b").await];
+    let grant = async |number: usize| {
+        let change =
+            StandingChange::of(id(&format!("agent-{}", number % 3))).grant(format!("right-{number}"));
+        eventually(async || hubs[number % 2].operator.set_standing(&change).await.ok()).await;
+    };
+    join_all((0..12).map(grant)).await;
+    tokio::join!(join_all((12..36).map(grant)), fault);
+    join_all((36..48).map(grant)).await;
+    for hub in &hubs {
+        let rights = async || {
+            let known = hub.operator.watch_standing("").await.ok()?;
+            Some(known.standings.iter().map(|standing| standing.capabilities.len()).sum::<usize>())
+        };
+        eventually(async || rights().await.filter(|rights| *rights == 48)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; run by cargo xtask interop"]
+async fn two_hubs_lose_nothing_in_a_failover_to_a_synchronous_standby() {
+    let mut primary = Postgres::new().await;
+    let standby = primary.synchronous_standby().await;
+    hubs_keep_every_grant(&primary.url_with_standby(&standby), async {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        primary.crash();
+        standby.sql("SELECT pg_promote()").await;
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and PgBouncer; run by cargo xtask interop"]
+async fn two_hubs_work_through_pgbouncer_in_transaction_mode() {
+    let database = Postgres::new().await;
+    let pooler = PgBouncer::in_transaction_mode(&database).await;
+    hubs_keep_every_grant(&pooler.url_with_direct_port(), async {}).await;
 }

@@ -10,6 +10,7 @@ mod fleet;
 mod handoffs;
 mod hubs;
 mod load;
+mod locks;
 mod pgbouncer;
 mod postgres;
 mod process;

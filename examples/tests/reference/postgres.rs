@@ -5,11 +5,12 @@ use std::{
         process::CommandExt,
     },
     path::PathBuf,
-    process::{Child, Command},
+    process::{Child, Command, Stdio},
 };
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
 
 use crate::{fleet::eventually, process::lasting_port};
 
@@ -48,6 +49,33 @@ impl Postgres {
         standby.run("pg_basebackup", &options).await;
         standby.start().await;
         standby
+    }
+
+    /// The same, and this one acknowledges no commit before that one has it.
+    pub(crate) async fn synchronous_standby(&self) -> Self {
+        let standby = self.standby().await;
+        self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
+        self.sql("SELECT pg_reload_conf()").await;
+        let is_synchronous = async || self.sql("SELECT sync_state FROM pg_stat_replication").await == "sync";
+        eventually(async || is_synchronous().await.then_some(())).await;
+        standby
+    }
+
+    /// A URL that names both servers.
+    pub(crate) fn url_with_standby(&self, standby: &Self) -> String {
+        let (first, second) = (self.port, standby.port);
+        self.url().replace(&format!(":{first}/"), &format!(":{first},127.0.0.1:{second}/"))
+    }
+
+    /// Holds the locks that `sql` takes until the result is dropped.
+    pub(crate) async fn holding(&self, sql: &str) -> tokio::process::Child {
+        let mut psql = tokio::process::Command::from(self.command("psql"));
+        let mut psql = psql.stdin(Stdio::piped()).stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+        psql.stdin.as_mut().unwrap().write_all(format!("BEGIN; {sql};\n").as_bytes()).await.unwrap();
+        let holders = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'psql'
+            AND state = 'idle in transaction' AND backend_xid IS NOT NULL";
+        eventually(async || (self.sql(holders).await == "1").then_some(())).await;
+        psql
     }
 
     fn blank(password: String) -> Self {

@@ -26,7 +26,11 @@ pub(crate) struct Replica {
 
 impl Replica {
     pub(crate) async fn start(fleet: &mut Fleet, database: &Postgres, name: &str, label: &str) -> Self {
-        let settings = json!({"agent": {"data_dir": label}, "tasks": {"store": database.url()}});
+        Self::start_at(fleet, &database.url(), name, label).await
+    }
+
+    async fn start_at(fleet: &mut Fleet, url: &str, name: &str, label: &str) -> Self {
+        let settings = json!({"agent": {"data_dir": label}, "tasks": {"store": url}});
         let process = fleet.serve_with(name, settings).await.unwrap();
         Self { client: fleet.balanced("alice", name, &[&process]).await, process }
     }
@@ -145,4 +149,40 @@ async fn turns_go_to_any_replica_and_a_subscriber_on_another_hears_them() {
     let heard: Vec<_> = in_time(heard.try_collect()).await.unwrap();
     assert_eq!(heard, ["history: 1", "history: 2", "history: 3", ""]);
     chat.check_against_store(&b.client).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; run by cargo xtask interop"]
+async fn three_replicas_under_load_lose_nothing_in_a_failover_to_a_synchronous_standby() {
+    let (mut fleet, mut primary) = (Fleet::default(), Postgres::new().await);
+    let standby = primary.synchronous_standby().await;
+    let (back, url) = (fleet.serve("back").await, primary.url_with_standby(&standby));
+    let a = Replica::start_at(&mut fleet, &url, "worker", "a").await;
+    let b = Replica::start_at(&mut fleet, &url, "worker", "b").await;
+    let c = Replica::start_at(&mut fleet, &url, "worker", "c").await;
+    let client = fleet.balanced("alice", "worker", &[&a.process, &b.process, &c.process]).await;
+
+    let mut failover = Timestamp::now();
+    let tasks = under_load(&client, 0xfa11, async {
+        let mut across = a.start_for(&b, count(100, 50)).await;
+        across.until(|task| task.artifacts.first().is_some_and(|counted| counted.parts.len() >= 40)).await;
+        primary.crash();
+        failover = Timestamp::now();
+        standby.sql("SELECT pg_promote()").await;
+        assert_eq!(across.end().await.output(), counted(100));
+        across.check_against_store(&c.client).await;
+    })
+    .await;
+
+    assert!(
+        tasks.iter().any(|task| task.spans(failover)),
+        "no task of the load was under way in the failover"
+    );
+    assert!(tasks.iter().all(|followed| followed.task.status.state != TaskState::Failed));
+    let children = stored_tasks(&fleet.balanced("worker", "back", &[&back]).await).await;
+    assert_eq!(
+        children,
+        tasks.iter().filter(|task| task.skill == "relay").count(),
+        "each relay has one child"
+    );
 }

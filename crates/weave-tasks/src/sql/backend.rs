@@ -37,6 +37,11 @@ pub(super) trait Backend: Send + Sync + 'static {
     /// Deletes dead runners and up to `limit` records that have expired by `now`, and says how many records.
     async fn sweep(&self, now: i64, limit: i64) -> Result<i64, BoxError>;
 
+    /// Tells other replicas of commits, for as long as it is polled.
+    async fn keep_announcing(&self) {
+        std::future::pending().await
+    }
+
     /// For a database that wants to be told.
     async fn close(&self) {}
 }

@@ -40,7 +40,11 @@ impl Store {
         let (queue, committing) = Queue::new(backend.clone());
         let store = Self { backend: backend.clone(), queue, agent: backend.agent() };
         tokio::spawn(async move {
-            tokio::select! { () = committing => {}, () = keep_sweeping(&*backend) => {} }
+            tokio::select! {
+                () = committing => {}
+                () = keep_sweeping(&*backend) => {}
+                () = backend.keep_announcing() => {}
+            }
             backend.close().await;
             // Dropping a SQLite backend waits for the disk.
             tokio::task::spawn_blocking(move || drop(backend));

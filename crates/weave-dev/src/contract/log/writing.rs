@@ -164,8 +164,9 @@ async fn replicas_hear_of_each_others_writes(bench: &Bench) -> Result<()> {
             break;
         }
     }
-    let mut task = bench.task("task");
-    for version in 1..=3 {
+    // Nobody can follow a task before its first write, so that one need not be announced.
+    let mut task = bench.save(bench.task("task")).await?.next();
+    for version in 2..=4 {
         task = bench.save(task).await?.next();
         while changes.next().await.context("the changes ended")? != Change::Task("task".into()) {}
         same(

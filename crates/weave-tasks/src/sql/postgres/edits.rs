@@ -1,7 +1,6 @@
-//! One group of edits as one statement, so that no lock waits on this process.
+//! One group of edits as one statement.
 
-use sqlx::PgConnection;
-
+use super::session::Query;
 use crate::sql::{group::Edit, store::now};
 
 const COMMIT: &str = "SELECT commit_group(
@@ -9,21 +8,15 @@ const COMMIT: &str = "SELECT commit_group(
     $25, $26, $27
 )";
 
-pub(super) async fn commit(
-    writer: &mut PgConnection,
-    agent: i64,
-    sender: String,
-    failures: i64,
-    group: Vec<Edit>,
-) -> sqlx::Result<Vec<bool>> {
+pub(super) fn commit(agent: i64, sender: &str, failures: i64, group: &[Edit]) -> Query {
     let (mut tasks, mut records) = (Vec::new(), Vec::new());
-    for edit in &group {
+    for edit in group {
         match edit {
             Edit::Task(task) => tasks.push(&**task),
             Edit::Record(record) => records.push(record),
         }
     }
-    let saved: Vec<bool> = sqlx::query_scalar(COMMIT)
+    sqlx::query(COMMIT)
         .bind(agent)
         .bind(sender)
         .bind(failures)
@@ -51,13 +44,12 @@ pub(super) async fn commit(
         .bind(column(&tasks, |task| task.bytes))
         .bind(column(&records, |record| record.owner.as_deref()))
         .bind(column(&records, |record| record.bytes))
-        // The row arrives before the commit. Only reading to the end shows that the commit succeeded.
-        .fetch_all(writer)
-        .await?
-        .pop()
-        .ok_or(sqlx::Error::RowNotFound)?;
+}
 
-    let (mut of_tasks, mut of_records) = (saved.iter(), saved.iter().skip(tasks.len()));
+/// Puts what the commit says of its tasks, and then of its records, in the order of `group`.
+pub(super) fn in_order(saved: &[bool], group: &[Edit]) -> sqlx::Result<Vec<bool>> {
+    let tasks = group.iter().filter(|edit| matches!(edit, Edit::Task(_))).count();
+    let (mut of_tasks, mut of_records) = (saved.iter(), saved.iter().skip(tasks));
     let in_order = group.iter().map(|edit| match edit {
         Edit::Task(_) => of_tasks.next().copied(),
         Edit::Record(_) => of_records.next().copied(),

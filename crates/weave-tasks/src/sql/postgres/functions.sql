@@ -1,37 +1,46 @@
 -- Run after every migration. One that changes a function's parameters drops the old function.
+--
+-- Only commit_group waits for a row. It takes tasks, then claims, then records, each in order, so no two replicas can
+-- deadlock. All else passes over what is locked.
 
 CREATE OR REPLACE FUNCTION clock() RETURNS bigint LANGUAGE sql STABLE
 RETURN floor(extract(epoch FROM statement_timestamp()) * 1000);
 
--- Whatever changes more than one row takes its agent's turn first, so no two replicas can deadlock. It costs
--- little, since commits that notify take turns anyway. Each is one statement, which ends without the client's help.
-CREATE OR REPLACE FUNCTION take_turn(agent bigint) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION task_count(owner bytea, state bigint, status_time bigint, change bigint)
+RETURNS tally_change[] LANGUAGE sql IMMUTABLE
+RETURN ARRAY[
+    (owner, 10, state, status_time >> 10, change), (owner, 19, state, status_time >> 19, change),
+    (owner, 28, state, status_time >> 28, change)
+]::tally_change[];
+
+CREATE OR REPLACE FUNCTION byte_count(owner bytea, change bigint) RETURNS tally_change LANGUAGE sql IMMUTABLE
+RETURN (owner, 0, 0, 0, change)::tally_change;
+
+-- Merges each change with the parts of its tally that nobody holds.
+CREATE OR REPLACE FUNCTION add_to_tally(item tally_change) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    parts tid[];
+    total bigint;
 BEGIN
-    PERFORM pg_advisory_xact_lock(x'57656176'::integer, agent::integer);
+    SELECT array_agg(ctid), coalesce(sum(tasks), 0) + item.change INTO parts, total FROM (
+        SELECT ctid, tasks FROM tallies
+        WHERE (owner, scale, state, period) = (item.owner, item.scale, item.state, item.period) FOR UPDATE SKIP LOCKED
+    ) AS free;
+    IF total <> 0 AND parts IS NULL THEN
+        INSERT INTO tallies VALUES (item.owner, item.scale, item.state, item.period, total);
+    ELSIF total <> 0 THEN
+        UPDATE tallies SET tasks = total WHERE ctid = parts[1];
+        parts := parts[2:];
+    END IF;
+    IF cardinality(parts) > 0 THEN
+        DELETE FROM tallies WHERE ctid = ANY (parts);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION tally(changes tally_change[]) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    emptied tid[];
 BEGIN
-    WITH changed AS (
-        INSERT INTO tallies
-        SELECT owner, scale, state, status_time >> scale, sum(change)
-        FROM unnest(changes), unnest(ARRAY[10, 19, 28]) AS scale
-        GROUP BY 1, 2, 3, 4 HAVING sum(change) <> 0
-        ON CONFLICT (owner, scale, state, period) DO UPDATE SET tasks = tallies.tasks + excluded.tasks
-        RETURNING ctid AS place, tasks
-    )
-    SELECT array_agg(place) INTO emptied FROM changed WHERE tasks = 0;
-    DELETE FROM tallies WHERE ctid = ANY (emptied);
-END $$;
-
-CREATE OR REPLACE FUNCTION charge(changes usage_change[]) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO usage
-    SELECT owner, sum(bytes) FROM unnest(changes) WHERE owner IS NOT NULL GROUP BY 1 HAVING sum(bytes) <> 0
-    ON CONFLICT (owner) DO UPDATE SET bytes = usage.bytes + excluded.bytes;
-    DELETE FROM usage WHERE owner = ANY (ARRAY(SELECT owner FROM unnest(changes) WHERE bytes < 0)) AND bytes = 0;
+    PERFORM add_to_tally((owner, scale, state, period, sum(change))::tally_change)
+    FROM unnest(changes) WHERE owner IS NOT NULL GROUP BY owner, scale, state, period HAVING sum(change) <> 0;
 END $$;
 
 -- Takes a column of the group in each array, and says for each task and then each record whether it was saved.
@@ -44,17 +53,17 @@ CREATE OR REPLACE FUNCTION commit_group(
     task_sizes bigint[], record_owners bytea[], record_sizes bigint[]
 ) RETURNS boolean[] LANGUAGE plpgsql AS $$
 DECLARE
-    saved boolean[] := '{}';
+    saved boolean[] := array_fill(false, ARRAY[cardinality(ids) + cardinality(record_keys)]);
     changes tally_change[] := '{}';
-    charges usage_change[] := '{}';
-    entries_seen bigint := 0;
+    payloads text[] := '{}';
     task_number bigint;
     fence bigint;
     item record;
     stored record;
     former record;
 BEGIN
-    PERFORM take_turn(us);
+    -- Only a replica's own commits take turns, so that one which it gave up cannot pass a later one.
+    PERFORM pg_advisory_xact_lock(hashtextextended(sender, 0));
     fence := coalesce((SELECT failures FROM fences WHERE name = sender), 0);
     IF failed_before < fence THEN
         RAISE 'this commit was given up';
@@ -63,118 +72,139 @@ BEGIN
         ON CONFLICT (name) DO UPDATE SET failures = excluded.failures, raised_at = excluded.raised_at;
     END IF;
 
+    PERFORM FROM tasks WHERE id = ANY (ids) AND agent = us ORDER BY id FOR UPDATE;
     FOR item IN
-        SELECT * FROM unnest(
+        SELECT *, sum(added) OVER (ORDER BY nth) AS last_entry FROM unnest(
             ids, replaced, versions, owners, contexts, states, status_times, holders, wake_times,
             awaiting_ids, end_times, heads, claim_keys, new_claims, entry_counts, task_sizes
-        ) AS columns (
+        ) WITH ORDINALITY AS columns (
             id, replaces, version, owner, context, state, status_time, runner, wake_at,
-            awaiting, ended_at, head, claim_key, claim, added, bytes
-        )
+            awaiting, ended_at, head, claim_key, claim, added, bytes, nth
+        ) ORDER BY claim_key, id, nth
     LOOP
-        entries_seen := entries_seen + item.added;
-        SELECT number, version, length, owner, state, status_time, bytes INTO stored
-        FROM tasks WHERE id = item.id AND agent = us;
-        IF coalesce(stored.version, 0) <> item.replaces OR stored.owner <> item.owner
-            OR EXISTS (SELECT FROM claims WHERE key = item.claim_key)
-        THEN
-            saved := saved || false;
-            CONTINUE;
-        END IF;
-
-        IF stored.number IS NULL THEN
+        IF item.replaces = 0 THEN
             INSERT INTO tasks (
                 agent, id, version, length, owner, context, state, status_time,
                 runner, wake_at, awaiting, ended_at, head, bytes
             ) VALUES (
                 us, item.id, item.version, item.added, item.owner, item.context, item.state, item.status_time,
                 item.runner, item.wake_at, item.awaiting, item.ended_at, item.head, item.bytes
-            ) RETURNING number INTO task_number;
+            ) ON CONFLICT (id, agent) DO NOTHING
+            RETURNING number, 0::bigint AS length, state, status_time, 0::bigint AS bytes INTO stored;
         ELSE
+            SELECT number, length, state, status_time, bytes INTO stored FROM tasks
+            WHERE id = item.id AND agent = us AND version = item.replaces AND substr(owner, 1) = item.owner FOR UPDATE;
+        END IF;
+        CONTINUE WHEN NOT FOUND;
+        task_number := stored.number;
+
+        IF item.claim IS NOT NULL THEN
+            INSERT INTO claims VALUES (task_number, item.claim_key, item.claim) ON CONFLICT (key) DO NOTHING;
+            IF NOT FOUND THEN
+                DELETE FROM tasks WHERE item.replaces = 0 AND id = item.id AND agent = us;
+                CONTINUE;
+            END IF;
+        END IF;
+        -- Nobody can be following a task that is new.
+        IF item.replaces <> 0 THEN
             UPDATE tasks SET
                 version = item.version, length = length + item.added, context = item.context,
                 state = item.state, status_time = item.status_time, runner = item.runner,
                 wake_at = item.wake_at, awaiting = item.awaiting, ended_at = item.ended_at, head = item.head,
                 bytes = item.bytes
             WHERE id = item.id AND agent = us;
-            task_number := stored.number;
-            changes := changes || (stored.owner, stored.state, stored.status_time, -1)::tally_change;
+            changes := changes || task_count(item.owner, stored.state, stored.status_time, -1);
+            payloads := payloads || (sender || convert_from(item.id, 'UTF8'));
         END IF;
-        changes := changes || (item.owner, item.state, item.status_time, 1)::tally_change;
-        charges := charges || (item.owner, item.bytes - coalesce(stored.bytes, 0))::usage_change;
-
+        changes := changes || (
+            task_count(item.owner, item.state, item.status_time, 1) || byte_count(item.owner, item.bytes - stored.bytes)
+        );
         INSERT INTO entries
-        SELECT task_number, coalesce(stored.length, 0) + nth - 1, entry
-        FROM unnest(new_entries[entries_seen - item.added + 1 : entries_seen]) WITH ORDINALITY AS added (entry, nth);
-        IF item.claim IS NOT NULL THEN
-            INSERT INTO claims VALUES (task_number, item.claim_key, item.claim);
-        END IF;
-        PERFORM pg_notify('weave_' || us, sender || convert_from(item.id, 'UTF8'));
-        saved := saved || true;
+        SELECT task_number, stored.length + nth - 1, entry
+        FROM unnest(new_entries[item.last_entry - item.added + 1 : item.last_entry])
+        WITH ORDINALITY AS added (entry, nth);
+        saved[item.nth] := true;
     END LOOP;
-    PERFORM tally(changes);
 
     FOR item IN
         SELECT * FROM unnest(record_keys, expected, new_values, expiries, record_owners, record_sizes)
-        AS columns (key, old, value, expires_at, owner, bytes)
+        WITH ORDINALITY AS columns (key, old, value, expires_at, owner, bytes, nth) ORDER BY key, nth
     LOOP
-        SELECT owner, bytes, CASE WHEN coalesce(expires_at > now_millis, true) THEN value END AS live INTO former
-        FROM records WHERE agent = us AND key = item.key;
-        IF item.old IS DISTINCT FROM former.live THEN
-            saved := saved || false;
-            CONTINUE;
-        ELSIF item.value IS NULL THEN
-            DELETE FROM records WHERE agent = us AND key = item.key;
-        ELSE
+        SELECT key, owner, bytes, CASE WHEN coalesce(expires_at > now_millis, true) THEN value END AS live INTO former
+        FROM records WHERE agent = us AND key = item.key FOR UPDATE;
+        CONTINUE WHEN item.old IS DISTINCT FROM former.live;
+        IF former.key IS NULL AND item.value IS NOT NULL THEN
             INSERT INTO records VALUES (us, item.expires_at, item.key, item.value, item.owner, item.bytes)
-            ON CONFLICT (agent, key) DO UPDATE SET
-                expires_at = excluded.expires_at, value = excluded.value, owner = excluded.owner, bytes = excluded.bytes;
+            ON CONFLICT (agent, key) DO NOTHING;
+            CONTINUE WHEN NOT FOUND;
+        ELSIF item.value IS NOT NULL THEN
+            UPDATE records SET expires_at = item.expires_at, value = item.value, owner = item.owner, bytes = item.bytes
+            WHERE agent = us AND key = item.key;
+        ELSIF former.key IS NOT NULL THEN
+            DELETE FROM records WHERE agent = us AND key = item.key;
         END IF;
-        charges := charges || (item.owner, item.bytes)::usage_change || (former.owner, -former.bytes)::usage_change;
-        saved := saved || true;
+        changes := changes || ARRAY[byte_count(item.owner, item.bytes), byte_count(former.owner, -former.bytes)];
+        saved[cardinality(ids) + item.nth] := true;
     END LOOP;
-    PERFORM charge(charges);
+
+    PERFORM tally(changes);
+    IF cardinality(payloads) > 0 THEN
+        INSERT INTO notices (agent, payloads) VALUES (us, payloads);
+    END IF;
     RETURN saved;
 END $$;
+
+-- Commits that notify take turns across the whole server, each until it is synced. This one need not be: if it is
+-- lost, its notices are sent again.
+CREATE OR REPLACE FUNCTION announce(us bigint) RETURNS bigint LANGUAGE sql AS $$
+    SELECT set_config('synchronous_commit', 'off', true);
+    WITH sent AS (
+        DELETE FROM notices WHERE ctid = ANY (ARRAY(SELECT ctid FROM notices WHERE agent = us FOR UPDATE SKIP LOCKED))
+        RETURNING payloads
+    )
+    SELECT count(pg_notify('weave_' || us, payload)) FROM sent, unnest(payloads) AS payload
+$$;
 
 CREATE OR REPLACE FUNCTION prune(us bigint, ended_before bigint, most bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     numbers bigint[];
     changes tally_change[];
-    charges usage_change[];
 BEGIN
-    PERFORM take_turn(us);
     WITH deleted AS (
         DELETE FROM tasks WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM tasks WHERE agent = us AND ended_at < ended_before ORDER BY ended_at LIMIT most
+            SELECT ctid FROM tasks WHERE agent = us AND ended_at < ended_before
+            ORDER BY ended_at LIMIT most FOR UPDATE SKIP LOCKED
         ))
-        RETURNING number, owner, state, status_time, bytes
+        RETURNING number, task_count(owner, state, status_time, -1) || byte_count(owner, -bytes) AS own
     )
-    SELECT
-        array_agg(number), array_agg((owner, state, status_time, -1)::tally_change),
-        array_agg((owner, -bytes)::usage_change)
-    INTO numbers, changes, charges FROM deleted;
+    SELECT ARRAY(SELECT number FROM deleted), ARRAY(SELECT unnest(own) FROM deleted) INTO numbers, changes;
     DELETE FROM entries WHERE task = ANY (numbers);
     DELETE FROM claims WHERE task = ANY (numbers);
     PERFORM tally(changes);
-    PERFORM charge(charges);
-    RETURN coalesce(cardinality(numbers), 0);
+    RETURN cardinality(numbers);
 END $$;
 
 CREATE OR REPLACE FUNCTION sweep(us bigint, now_millis bigint, most bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    charges usage_change[];
+    changes tally_change[];
 BEGIN
-    PERFORM take_turn(us);
-    DELETE FROM fences WHERE agent = us AND raised_at < clock() - 86400000;
-    DELETE FROM runners WHERE agent = us AND alive_until <= clock();
+    DELETE FROM fences WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM fences WHERE agent = us AND raised_at < clock() - 86400000 FOR UPDATE SKIP LOCKED
+    ));
+    DELETE FROM runners WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM runners WHERE agent = us AND alive_until <= clock() FOR UPDATE SKIP LOCKED
+    ));
+    -- Parts that cancel each other would stay for ever if nothing changed their tally again.
+    PERFORM add_to_tally((owner, scale, state, period, 0)::tally_change)
+    FROM (SELECT * FROM tallies WHERE is_negative ORDER BY part LIMIT 4096) AS negative;
     WITH deleted AS (
         DELETE FROM records WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM records WHERE agent = us AND expires_at <= now_millis ORDER BY expires_at LIMIT most
+            SELECT ctid FROM records WHERE agent = us AND expires_at <= now_millis
+            ORDER BY expires_at LIMIT most FOR UPDATE SKIP LOCKED
         ))
         RETURNING owner, bytes
     )
-    SELECT array_agg((owner, -bytes)::usage_change) INTO charges FROM deleted;
-    PERFORM charge(charges);
-    RETURN coalesce(cardinality(charges), 0);
+    SELECT array_agg(byte_count(owner, -bytes)) INTO changes FROM deleted;
+    PERFORM tally(changes);
+    RETURN coalesce(cardinality(changes), 0);
 END $$;

@@ -8,16 +8,20 @@ mod tls;
 mod tunnel;
 mod url;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicI64, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
-use futures::stream::BoxStream;
-use sqlx::{AssertSqlSafe, PgConnection, Row, postgres::PgArguments, query::Query};
+use futures::{FutureExt, stream::BoxStream};
+use sqlx::{AssertSqlSafe, PgConnection, Row, postgres::PgRow};
+use tokio::{sync::Notify, time::timeout};
 use weave_a2a::{BoxError, async_trait};
 
-use self::{connections::Connections, servers::Servers};
+use self::{connections::Connections, servers::Servers, session::Query};
 use super::{
     OpenError,
     backend::{Argument, Backend, Statement},
@@ -28,8 +32,10 @@ use super::{
 use crate::log::Change;
 
 const READERS: usize = 4;
-/// One for groups, and one so that a lease's renewal need not wait for a group.
-const WRITERS: usize = 2;
+/// One for groups, and two so that a lease's renewal and notices need not wait for a group.
+const WRITERS: usize = 3;
+/// For the notices of a replica that died before it sent them.
+const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Tasks and records in PostgreSQL, shared by an agent's replicas.
 ///
@@ -41,12 +47,15 @@ pub struct PostgresStore {
 }
 
 struct Postgres {
-    servers: Arc<Servers>,
+    /// For what needs a session.
+    direct: Arc<Servers>,
+    is_pooled: bool,
     namespace: String,
     agent: i64,
     sender: String,
     /// Fences off a failed commit that the network has yet to deliver.
     failures: AtomicI64,
+    has_notices: Notify,
     readers: Arc<Connections<PgConnection>>,
     writers: Arc<Connections<PgConnection>>,
 }
@@ -56,29 +65,35 @@ impl PostgresStore {
     ///
     /// Stores with one `namespace` are replicas of each other, and see nothing of any other namespace.
     pub async fn connect(url: &str, namespace: &str) -> Result<Self, OpenError> {
-        let servers = Servers::of(url)?;
+        let [servers, direct] = Servers::of(url)?;
+        Box::pin(changes::check(&direct)).await?;
         let postgres = Arc::new(Postgres {
-            agent: schema::prepare(servers.clone(), namespace).await?,
+            agent: schema::prepare(direct.clone(), namespace).await?,
             namespace: namespace.to_owned(),
             sender: changes::new_sender(),
             failures: AtomicI64::new(0),
+            has_notices: Notify::new(),
             readers: connections(READERS, servers.clone()),
             writers: connections(WRITERS, servers.clone()),
-            servers,
+            is_pooled: servers.is_pooled,
+            direct,
         });
         Ok(Self { store: Store::start(postgres.clone()), postgres })
     }
 
     /// Fails if the server cannot be reached, or [`connect`](Self::connect) would refuse its schema. It only reads.
     pub async fn check(url: &str) -> Result<(), OpenError> {
-        schema::check(Servers::of(url)?).await
+        let [servers, direct] = Servers::of(url)?;
+        Box::pin(changes::check(&direct)).await?;
+        session::connect(servers).await.map_err(schema::unavailable)?;
+        schema::check(direct).await
     }
 }
 
 storage_traits!(PostgresStore {
     fn changes(&self) -> BoxStream<'static, Change> {
-        let Postgres { servers, agent, sender, .. } = &*self.postgres;
-        changes::follow(servers.clone(), *agent, sender.clone())
+        let Postgres { direct, agent, sender, .. } = &*self.postgres;
+        changes::follow(direct.clone(), *agent, sender.clone())
     }
 });
 
@@ -99,50 +114,83 @@ impl Backend for Postgres {
     }
 
     async fn rows(&self, statement: Statement) -> Result<Vec<Vec<Vec<u8>>>, BoxError> {
-        let rows = self.readers.run(|reader| Box::pin(query(statement).fetch_all(reader))).await?;
+        let rows = self.fetch(&self.readers, query(statement)).await?;
         rows.iter().map(|row| (0..row.len()).map(|column| Ok(row.try_get(column)?)).collect()).collect()
     }
 
     async fn number(&self, statement: Statement) -> Result<i64, BoxError> {
-        number(&self.readers, statement).await
+        self.value(&self.readers, query(statement)).await
     }
 
     async fn execute(&self, statement: Statement) -> Result<(), BoxError> {
-        Ok(self.writers.run(|writer| Box::pin(query(statement).execute(writer))).await.map(drop)?)
+        Ok(self.fetch(&self.writers, query(statement)).await.map(drop)?)
     }
 
     async fn commit(&self, group: Vec<Edit>) -> Result<Vec<bool>, BoxError> {
-        let (agent, sender, failures) = (self.agent, self.sender.clone(), self.failures.load(SeqCst));
-        let saved = self
-            .writers
-            .run(move |writer| Box::pin(edits::commit(writer, agent, sender, failures, group)))
-            .await;
+        let commit = edits::commit(self.agent, &self.sender, self.failures.load(SeqCst), &group);
+        let saved: Result<Vec<bool>, _> = self.value(&self.writers, commit).await;
         self.failures.fetch_add(saved.is_err().into(), SeqCst);
-        Ok(saved?)
+        if group.iter().any(|edit| matches!(edit, Edit::Task(task) if task.replaces != 0)) {
+            self.has_notices.notify_one();
+        }
+        Ok(edits::in_order(&saved?, &group)?)
     }
 
     async fn prune(&self, before: i64, limit: i64) -> Result<i64, BoxError> {
         let statement = Statement::new("SELECT prune($1, $2, $3)");
-        number(&self.writers, statement.number(self.agent).number(before).number(limit)).await
+        self.value(&self.writers, query(statement.number(self.agent).number(before).number(limit))).await
     }
 
     async fn sweep(&self, now: i64, limit: i64) -> Result<i64, BoxError> {
         let statement = Statement::new("SELECT sweep($1, $2, $3)");
-        number(&self.writers, statement.number(self.agent).number(now).number(limit)).await
+        self.value(&self.writers, query(statement.number(self.agent).number(now).number(limit))).await
+    }
+
+    async fn keep_announcing(&self) {
+        loop {
+            timeout(ANNOUNCE_INTERVAL, self.has_notices.notified()).await.ok();
+            self.announce().await;
+        }
     }
 
     async fn close(&self) {
+        if self.has_notices.notified().now_or_never().is_some() {
+            self.announce().await;
+        }
         self.readers.close().await;
         self.writers.close().await;
     }
 }
 
-async fn number(connections: &Arc<Connections<PgConnection>>, statement: Statement) -> Result<i64, BoxError> {
-    let rows = connections.run(|connection| Box::pin(query(statement).fetch_all(connection))).await?;
-    Ok(rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?)
+impl Postgres {
+    /// If it fails, the notices stay for the next time.
+    async fn announce(&self) {
+        self.fetch(&self.writers, sqlx::query("SELECT announce($1)").bind(self.agent)).await.ok();
+    }
+
+    /// A row arrives before its statement commits. Only reading to the end shows that the commit succeeded.
+    async fn fetch(
+        &self,
+        connections: &Arc<Connections<PgConnection>>,
+        query: Query,
+    ) -> sqlx::Result<Vec<PgRow>> {
+        let is_pooled = self.is_pooled;
+        connections.run(move |connection| Box::pin(session::fetch(connection, is_pooled, query))).await
+    }
+
+    async fn value<T>(
+        &self,
+        connections: &Arc<Connections<PgConnection>>,
+        query: Query,
+    ) -> Result<T, BoxError>
+    where
+        T: for<'r> sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>,
+    {
+        Ok(self.fetch(connections, query).await?.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?)
+    }
 }
 
-fn query(Statement { sql, arguments }: Statement) -> Query<'static, sqlx::Postgres, PgArguments> {
+fn query(Statement { sql, arguments }: Statement) -> Query {
     arguments.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, argument| match argument {
         Argument::Number(number) => query.bind(number),
         Argument::Bytes(bytes) => query.bind(bytes),

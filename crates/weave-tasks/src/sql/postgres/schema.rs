@@ -12,7 +12,7 @@ const FUNCTIONS: &str = include_str!("functions.sql");
 const STORE: &str = "the PostgreSQL schema \"weave\"";
 const OPEN_LIMIT: Duration = Duration::from_secs(60);
 
-/// Agents count from 1, so this turn is nobody else's. A client that stalls with it is cut off for being idle.
+/// A client that stalls with this lock is cut off for being idle.
 const TAKE_TURN: &str = "SELECT pg_advisory_xact_lock(x'57656176'::integer, 0)";
 
 const ALLOW_TIME: &str = "
@@ -53,7 +53,7 @@ pub(super) async fn check(servers: Arc<Servers>) -> Result<(), OpenError> {
 }
 
 /// The driver's message already holds its cause, which would otherwise be printed twice.
-fn unavailable(error: sqlx::Error) -> OpenError {
+pub(super) fn unavailable(error: sqlx::Error) -> OpenError {
     OpenError::unavailable(STORE, error.to_string())
 }
 

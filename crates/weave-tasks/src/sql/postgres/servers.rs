@@ -29,16 +29,25 @@ pub(super) struct Servers {
     limit: Duration,
     /// The host to try first: the last that served, or the one after the last that failed.
     first: AtomicUsize,
+    /// Whether they are poolers that keep a session for only one transaction.
+    pub(super) is_pooled: bool,
 }
 
 impl Servers {
-    pub(super) fn of(url: &str) -> Result<Arc<Self>, OpenError> {
+    /// Those for queries, and those for what needs a session. They differ only behind a pooler in transaction mode.
+    pub(super) fn of(url: &str) -> Result<[Arc<Self>; 2], OpenError> {
         let parameters = Parameters::of(url)?;
-        let secured = |host: Host| Tls::of(&parameters, &host).map(|tls| (host, tls));
+        let direct = parameters.direct().map(|direct| Self::new(&direct, false)).transpose()?;
+        let usual = Self::new(&parameters, direct.is_some())?;
+        Ok([usual.clone(), direct.unwrap_or(usual)])
+    }
+
+    fn new(parameters: &Parameters, is_pooled: bool) -> Result<Arc<Self>, OpenError> {
+        let secured = |host: Host| Tls::of(parameters, &host).map(|tls| (host, tls));
         let hosts = parameters.hosts()?.into_iter().map(secured).collect::<Result<Vec<_>, _>>()?;
         let limit = if hosts.len() == 1 { WAIT_LIMIT } else { HOST_LIMIT };
         let limit = parameters.connect_timeout()?.unwrap_or(limit).min(WAIT_LIMIT);
-        Ok(Arc::new(Self { hosts, limit, first: AtomicUsize::new(0) }))
+        Ok(Arc::new(Self { hosts, limit, first: AtomicUsize::new(0), is_pooled }))
     }
 
     /// What `open` makes of the first host with which it succeeds. It may connect once with the options it gets.
@@ -50,7 +59,8 @@ impl Servers {
         let mut failures = Vec::new();
         for index in (first..count).chain(0..first) {
             let (host, tls) = &self.hosts[index];
-            let error = match within(self.limit, open_at(host, tls, &open)).await {
+            // Boxed, or the futures of a user's program nest past the compiler's limit.
+            let error = match within(self.limit, Box::pin(open_at(host, tls, &open))).await {
                 Ok(opened) => {
                     self.first.store(index, Relaxed);
                     return Ok(opened);

@@ -3,8 +3,8 @@
 use std::{io, sync::Arc};
 
 use sqlx::{
-    ConnectOptions, Executor, PgConnection, Row,
-    postgres::{PgConnectOptions, PgRow},
+    AssertSqlSafe, ConnectOptions, Executor, PgConnection, Row,
+    postgres::{PgArguments, PgConnectOptions, PgRow},
 };
 
 use super::servers::Servers;
@@ -15,7 +15,7 @@ pub(super) const IS_READ_ONLY: &str =
 /// The time limits end whatever a stalled client has begun. The planner's settings hold it to the indexes even
 /// when it plans for a table that is still small. A setting that an older server lacks is left out.
 const SETTINGS: &str = "
-    SELECT set_config(name, wanted, false) FROM (VALUES
+    (VALUES
         ('search_path', 'weave'),
         ('default_transaction_isolation', 'read committed'),
         ('idle_in_transaction_session_timeout', '2s'),
@@ -30,15 +30,41 @@ const SETTINGS: &str = "
         ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'))
     ) AS settings (name, wanted) WHERE current_setting(name, true) IS NOT NULL";
 
+pub(super) type Query = sqlx::query::Query<'static, sqlx::Postgres, PgArguments>;
+
 pub(super) async fn connect(servers: Arc<Servers>) -> sqlx::Result<PgConnection> {
-    servers.open(set_up).await
+    servers.open(|options| set_up(options, servers.is_pooled)).await
 }
 
-async fn set_up(options: PgConnectOptions) -> sqlx::Result<PgConnection> {
+/// A pooler gives each transaction another session, which it also gives to other clients. So there a query has a
+/// transaction of its own that holds the settings, and leaves no prepared statement.
+pub(super) async fn fetch(
+    connection: &mut PgConnection,
+    is_pooled: bool,
+    query: Query,
+) -> sqlx::Result<Vec<PgRow>> {
+    if !is_pooled {
+        return query.fetch_all(connection).await;
+    }
+    let begin = format!("BEGIN ISOLATION LEVEL READ COMMITTED; {IS_READ_ONLY}; {}", settings(true));
+    require_primary(
+        connection.fetch_all(AssertSqlSafe(begin)).await?.first().ok_or(sqlx::Error::RowNotFound)?,
+    )?;
+    let rows = query.persistent(false).fetch_all(&mut *connection).await?;
+    connection.execute("COMMIT").await.map(|_| rows)
+}
+
+async fn set_up(options: PgConnectOptions, is_pooled: bool) -> sqlx::Result<PgConnection> {
     let mut connection = options.connect().await?;
-    connection.execute(SETTINGS).await?;
+    if !is_pooled {
+        connection.execute(AssertSqlSafe(settings(false))).await?;
+    }
     require_primary(&connection.fetch_one(IS_READ_ONLY).await?)?;
     Ok(connection)
+}
+
+fn settings(ends_with_transaction: bool) -> String {
+    format!("SELECT set_config(name, wanted, {ends_with_transaction}) FROM {SETTINGS}")
 }
 
 /// Takes the answer to [`IS_READ_ONLY`]. A standby's reads may lack acknowledged writes.

@@ -9,12 +9,14 @@ use sqlx::{ConnectOptions, postgres::PgConnectOptions};
 
 use crate::sql::OpenError;
 
-/// Each with the variable that stands in for it. Those with none are read by sqlx.
-const PARAMETERS: [(&str, Option<&str>); 16] = [
+/// Each with the variable that stands in for it. Those with none are read by sqlx, but for the two of our own.
+const PARAMETERS: [(&str, Option<&str>); 18] = [
     ("application_name", None),
     ("channel_binding", Some("PGCHANNELBINDING")),
     ("connect_timeout", Some("PGCONNECT_TIMEOUT")),
     ("dbname", None),
+    ("direct_host", None),
+    ("direct_port", None),
     ("gssencmode", Some("PGGSSENCMODE")),
     ("host", Some("PGHOST")),
     ("hostaddr", Some("PGHOSTADDR")),
@@ -94,6 +96,19 @@ impl Parameters {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    /// The same for the way past a pooler, if the URL names one.
+    pub(super) fn direct(&self) -> Option<Self> {
+        let (host, port) = (self.get("direct_host"), self.get("direct_port"));
+        host.or(port)?;
+        let mut direct = self.0.clone();
+        if let Some(host) = host {
+            direct.retain(|name, _| !matches!(*name, "hostaddr" | "port"));
+            direct.insert("host", host.into());
+        }
+        direct.extend(port.map(|port| ("port", port.into())));
+        Some(Self(direct))
+    }
+
     /// How long one host may take. Zero, which libpq takes for no limit, gives `None`.
     pub(super) fn connect_timeout(&self) -> Result<Option<Duration>, OpenError> {
         let seconds = self.get("connect_timeout").map(str::parse::<u32>).transpose();
@@ -120,7 +135,8 @@ impl Parameters {
         let host = if host.is_empty() { address } else { host };
         // By way of a URL, since only that makes sqlx look this host up in the password file.
         let mut query = form_urlencoded::Serializer::new(String::new());
-        let passed_on = PARAMETERS.iter().filter(|(_, variable)| variable.is_none());
+        let passed_on =
+            PARAMETERS.iter().filter(|(name, variable)| variable.is_none() && !name.starts_with("direct_"));
         query.extend_pairs(passed_on.filter_map(|(name, _)| Some((name, self.get(name)?))));
         let place = [("host", host), ("hostaddr", address), ("port", port)];
         query.extend_pairs(place.into_iter().filter(|(_, value)| !value.is_empty()));
