@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use moka::{policy::EvictionPolicy, sync::Cache};
 use serde_json::Value;
 
-use super::{compile::Compiler, policy::Policy, survey::InputKeys};
+use super::{compile::Compiler, policy::Policy, subsets::Kept, survey::InputKeys};
 use crate::{
     PolicyError, PolicyInput,
     document::Document,
@@ -27,19 +27,29 @@ pub(super) struct AnswerCache {
     entries: Cache<Vec<u8>, Arc<Answers>>,
 }
 
-/// The answers so far for one input. `None` is a rule with no value.
+/// What is known so far for one input.
 #[derive(Default)]
-pub(super) struct Answers([OnceLock<Option<Value>>; QUESTIONS]);
+pub(super) struct Answers {
+    /// `None` is a rule with no value.
+    values: [OnceLock<Option<Value>>; QUESTIONS],
+    /// Which definitions the other rules need; `None` for all.
+    pub(super) subset: OnceLock<Option<Kept>>,
+}
 
 impl AnswerCache {
-    pub(super) fn new(policy: &Policy, package: &Package) -> Result<Self, PolicyError> {
+    /// `of_subsets` is what the choice of a subset reads.
+    pub(super) fn new(
+        policy: &Policy,
+        package: &Package,
+        of_subsets: Option<InputKeys>,
+    ) -> Result<Self, PolicyError> {
         let mut keys: [InputKeys; QUESTIONS] = Default::default();
         for (keys, question) in keys.iter_mut().zip(Question::OF_A_DECISION) {
             let mut compiler = Compiler::new(policy, true);
             compiler.entry(&package.path_of(question.rule()))?;
             *keys = policy.survey.keys_of(compiler.reads());
         }
-        let stable_keys = keys.iter().filter(|keys| keys.is_stable()).copied().collect();
+        let stable_keys = keys.iter().filter(|keys| keys.is_stable()).copied().chain(of_subsets).collect();
         let entries =
             Cache::builder().max_capacity(MAX_ENTRIES).eviction_policy(EvictionPolicy::lru()).build();
         Ok(Self { keys, stable_keys, entries })
@@ -54,7 +64,8 @@ impl AnswerCache {
             Ok(()) if key.len() <= MAX_KEY_BYTES => {
                 self.entries.get(&key).unwrap_or_else(|| self.entries.get_with(key, Arc::default))
             }
-            _ => Arc::default(),
+            // A subset that is not remembered is not worth choosing.
+            _ => Arc::new(Answers { subset: None.into(), ..Answers::default() }),
         }
     }
 
@@ -62,7 +73,7 @@ impl AnswerCache {
     pub(super) fn keys_beyond(&self, known: &Answers) -> InputKeys {
         self.keys
             .iter()
-            .zip(&known.0)
+            .zip(&known.values)
             .filter(|(_, answer)| answer.get().is_none())
             .map(|(keys, _)| *keys)
             .collect()
@@ -70,13 +81,13 @@ impl AnswerCache {
 
     pub(super) fn keep(&self, answers: &Answers, question: Question, answer: &Option<Value>) {
         if self.keys[question as usize].is_stable() {
-            answers.0[question as usize].get_or_init(|| answer.clone());
+            answers.values[question as usize].get_or_init(|| answer.clone());
         }
     }
 }
 
 impl Answers {
     pub(super) fn get(&self, question: Question) -> Option<Option<Value>> {
-        self.0.get(question as usize)?.get().cloned()
+        self.values.get(question as usize)?.get().cloned()
     }
 }

@@ -20,6 +20,7 @@ pub(super) struct Policy {
     pub(super) packages: Vec<Package>,
     /// What the data files hold.
     pub(super) data: Value,
+    pub(super) has_spelled_data: bool,
     pub(super) survey: Survey,
     pub(super) replaced: Replaced,
 }
@@ -69,7 +70,8 @@ impl Policy {
         }
         let (survey, replaced) = resolver.finish();
         root.check(&rules, &data)?;
-        Ok(Self { rules, start, root, packages, data, survey, replaced })
+        let has_spelled_data = super::builtins::is_spelled(&data);
+        Ok(Self { rules, start, root, packages, data, has_spelled_data, survey, replaced })
     }
 
     pub(super) fn is_replaced(&self, path: &[String]) -> bool {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use regorus::{Engine, Value};
 
 use super::{
-    Program, builtins::json, clause::Clause, compile::Compiler, program::limit, syntax::Term, tracer::Tracer,
+    Program, builtins::json, clause::Clause, compile::Compiler, runnable::limit, syntax::Term, tracer::Tracer,
 };
 
 const TIME_FOR_ALL: Duration = Duration::from_secs(8);

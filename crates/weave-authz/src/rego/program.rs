@@ -1,19 +1,20 @@
 use std::{
     collections::BTreeSet,
-    num::NonZeroU32,
     ptr,
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
-use regorus::{Engine, LimitError, Value, utils::limits::ExecutionTimerConfig};
+use regorus::{Engine, LimitError, Value};
 
 use super::{
     RegoBuilder, Source, Sources,
-    answer_cache::AnswerCache,
+    answer_cache::{AnswerCache, Answers},
     builtins::{self, Spelled, json},
-    compile::{Compiled, Compiler},
+    compile::Compiler,
     policy::Policy,
+    runnable::{Runnable, limit},
+    subsets::Subsets,
     syntax::{self, File},
     tracer::{Reached, Tracer},
 };
@@ -23,7 +24,6 @@ use crate::{
     rules::DataNames,
 };
 
-const STEPS_BETWEEN_CLOCK_READS: NonZeroU32 = NonZeroU32::new(64).unwrap();
 const DATA_CHECK_LIMIT: Duration = Duration::from_secs(60);
 /// The rule that lists the IDs and actions in a policy's data.
 const DATA_NAMES: &str = "data_names";
@@ -40,6 +40,8 @@ pub(super) struct Program {
     unbudgeted: OnceLock<Option<Runnable>>,
     /// The same with its reads traced. Only tools need it.
     traced: OnceLock<Option<Runnable>>,
+    /// Only a large policy has any.
+    subsets: Option<Subsets>,
     pub(super) package: Package,
     cache: AnswerCache,
     revision: Arc<str>,
@@ -47,38 +49,16 @@ pub(super) struct Program {
     pub(super) data_warnings: Vec<String>,
 }
 
-struct Runnable {
-    compiled: Compiled,
-    /// For each question, the rule that answers it, unless the package has no answer.
-    entries: Vec<Option<String>>,
-    /// Whether the policy or its data has a spelled number.
-    has_spellings: bool,
-    asks_by_keys: bool,
-}
-
-impl Runnable {
-    fn new(mut compiler: Compiler<'_>, package: &Package) -> Result<Self, PolicyError> {
-        let entry = |question: &Question| compiler.entry(&package.path_of(question.rule()));
-        let entries = Question::ALL.iter().map(entry).collect::<Result<_, _>>()?;
-        Ok(Self {
-            has_spellings: compiler.has_spellings(),
-            asks_by_keys: compiler.asks_by_keys(),
-            compiled: compiler.finish()?,
-            entries,
-        })
-    }
-
-    fn start(&self, input: Value) -> Engine {
-        let mut engine = self.compiled.engine.clone();
-        engine.set_input(input);
-        engine
-    }
-}
+/// A quick try at a decision has run out of time.
+struct NeedsLonger;
 
 impl Program {
     pub(super) fn compile(settings: &RegoBuilder, sources: &Sources) -> Result<Self, PolicyError> {
         let parse = |source: &Source| {
-            syntax::parse(File { name: source.name.clone(), text: source.clean_text() }, settings.rego_v0)
+            syntax::parse(
+                File { name: source.name.clone(), text: source.clean_text().into() },
+                settings.rego_v0,
+            )
         };
         let modules = sources.policies.iter().map(parse).collect::<Result<_, _>>()?;
         let policy = Policy::new(modules, merged_data(&sources.data)?)?;
@@ -90,12 +70,14 @@ impl Program {
             let runnable = Runnable::new(Compiler::new(&policy, false), &package)?;
             spelled.get_or_init(|| Some(runnable));
         }
+        let subsets = Subsets::of(&policy, &package, plain.has_spellings)?;
         let mut program = Self {
             plain,
             spelled,
             unbudgeted: OnceLock::new(),
             traced: OnceLock::new(),
-            cache: AnswerCache::new(&policy, &package)?,
+            cache: AnswerCache::new(&policy, &package, subsets.as_ref().map(|subsets| subsets.keys))?,
+            subsets,
             package,
             policy,
             revision: sources.revision().into(),
@@ -119,7 +101,8 @@ impl Program {
     fn check_data(&self) -> Result<(), String> {
         let keys = self.policy.data.as_object().into_iter().flat_map(|data| data.keys());
         let input = serde_json::json!({"data_keys": Vec::from_iter(keys)}).into();
-        let answer = self.run(input, Instant::now() + DATA_CHECK_LIMIT, |ask| ask(Question::DataErrors));
+        let answer =
+            self.run(None, input, Instant::now() + DATA_CHECK_LIMIT, |ask| ask(Question::DataErrors));
         data_problem(answer).map_or(Ok(()), Err)
     }
 
@@ -141,23 +124,25 @@ impl Program {
     }
 
     pub(super) fn decide(&self, input: &PolicyInput) -> Verdict {
-        self.decide_by(input, Instant::now() + self.time_limit)
+        let verdict = self.decide_by(input, Instant::now() + self.time_limit);
+        verdict.unwrap_or_else(|NeedsLonger| Verdict::failed("the decision ran past its time limit"))
     }
 
     /// `None` if it needs longer.
     pub(super) fn decide_within(&self, input: &PolicyInput, patience: Duration) -> Option<Verdict> {
         let deadline = Instant::now() + patience.min(self.time_limit);
-        Some(self.decide_by(input, deadline))
+        self.decide_by(input, deadline)
+            .ok()
             .filter(|_| patience >= self.time_limit || Instant::now() < deadline)
     }
 
     pub(super) fn evaluate(&self, input: serde_json::Value) -> Verdict {
         let deadline = Instant::now() + self.time_limit;
         let input = json::to_value(&input).ok();
-        self.conclude(input.map(|input| self.run(input, deadline, |ask| judge(ask))), deadline)
+        self.conclude(input.map(|input| self.run(None, input, deadline, |ask| judge(ask))), deadline)
     }
 
-    fn decide_by(&self, input: &PolicyInput, deadline: Instant) -> Verdict {
+    fn decide_by(&self, input: &PolicyInput, deadline: Instant) -> Result<Verdict, NeedsLonger> {
         let known = self.cache.answers_for(input);
         let mut is_complete = true;
         let remembered =
@@ -170,7 +155,7 @@ impl Program {
                 }
             });
         if is_complete {
-            return remembered.fully_evaluated().with_revision(Arc::clone(&self.revision));
+            return Ok(remembered.fully_evaluated().with_revision(Arc::clone(&self.revision)));
         }
         let judge_rest = |ask: &mut dyn FnMut(Question) -> Answer| {
             judge(|question| match known.get(question) {
@@ -178,8 +163,33 @@ impl Program {
                 None => ask(question).inspect(|answer| self.cache.keep(&known, question, answer)),
             })
         };
+        let subset = self.subset_for(input, &known, deadline)?;
         let input = super::input::value_of(input, self.cache.keys_beyond(&known));
-        self.conclude(input.map(|input| self.run(input, deadline, judge_rest)), deadline)
+        Ok(self
+            .conclude(input.map(|input| self.run(subset.as_deref(), input, deadline, judge_rest)), deadline))
+    }
+
+    fn subset_for(
+        &self,
+        input: &PolicyInput,
+        known: &Answers,
+        deadline: Instant,
+    ) -> Result<Option<Arc<Runnable>>, NeedsLonger> {
+        let Some(subsets) = &self.subsets else { return Ok(None) };
+        if known.subset.get().is_none() {
+            // Half of the time is left for the whole policy.
+            let time_limit = deadline.saturating_duration_since(Instant::now()) / 2;
+            let kept =
+                super::input::value_of(input, subsets.keys).and_then(|it| subsets.kept_for(it, time_limit));
+            // A first, quick try proves nothing by running out of time.
+            let ran_out = kept.is_none() && Instant::now() + time_limit >= deadline;
+            if ran_out && time_limit < self.time_limit / 4 {
+                return Err(NeedsLonger);
+            }
+            known.subset.get_or_init(|| kept);
+        }
+        let kept = known.subset.get().and_then(Option::as_ref);
+        Ok(kept.and_then(|kept| subsets.get(kept, &self.policy, &self.package)))
     }
 
     /// `verdict` is `None` for an input that could not be converted.
@@ -194,6 +204,7 @@ impl Program {
     /// Lets `work` ask the quickest form of the policy that gives OPA's answers for `input`.
     fn run<T>(
         &self,
+        subset: Option<&Runnable>,
         input: Value,
         deadline: Instant,
         work: impl Fn(&mut dyn FnMut(Question) -> Answer) -> T,
@@ -209,8 +220,14 @@ impl Program {
         let compiler = || Compiler::new(&self.policy, false);
         let rewrite = |compiler| Runnable::new(compiler, &self.package).ok();
 
-        let plain =
-            (!self.plain.has_spellings && !builtins::is_spelled(&input)).then(|| attempt(&self.plain));
+        let is_plain = !self.plain.has_spellings && !builtins::is_spelled(&input);
+        // Only the whole policy gives a failure.
+        if let Some((result, failures)) = subset.filter(|_| is_plain || self.plain.has_spellings).map(attempt)
+            && failures.is_empty()
+        {
+            return result;
+        }
+        let plain = is_plain.then(|| attempt(&self.plain));
         let plain = plain.filter(|(_, failures)| !failures.iter().any(|it| *it == Spelled.to_string()));
         let spelled = || self.spelled.get_or_init(|| rewrite(compiler())).as_ref().map(attempt);
         let Some((result, failures)) = plain.or_else(spelled) else {
@@ -319,26 +336,11 @@ impl Program {
     }
 }
 
-pub(super) fn limit(engine: &mut Engine, limit: Duration) {
-    engine.set_execution_timer_config(ExecutionTimerConfig {
-        limit,
-        check_interval: STEPS_BETWEEN_CLOCK_READS,
-    });
-}
-
 fn merged_data(files: &[Source]) -> Result<Value, PolicyError> {
     // The engine knows how to merge, and says which keys clash.
     let mut merger = Engine::new();
     for file in files {
-        let value = file.parse_data().and_then(|data| {
-            let value = if file.is_json() {
-                json::unmarshal(file.clean_text().as_ref())
-            } else {
-                json::of_yaml(&data)
-            };
-            value.map_err(|_| "a number is too long".into())
-        });
-        (value.and_then(|value| merger.add_data(value).map_err(|error| format!("{error:#}"))))
+        (file.parse_data().and_then(|value| merger.add_data(value).map_err(|error| format!("{error:#}"))))
             .map_err(|message| PolicyError::InvalidData { file: file.name.clone(), message })?;
     }
     Ok(merger.get_data())

@@ -14,12 +14,22 @@ use super::{CLOCK_TICK, Program, Shared, Sources, sources::WRITER_PATIENCE};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const SETTLING_TIME: Duration = Duration::from_millis(50);
+/// File times are coarse, so an edit this soon after another may leave them as they are.
+const RECENT: Duration = Duration::from_millis(2500);
+/// For an edit that neither events nor times show.
+const REREAD_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Polls contents, because file events and times miss swapped links and quick edits.
 pub(super) fn start(shared: Arc<Shared>) -> io::Result<mpsc::Sender<()>> {
     let (handle, dropped) = mpsc::channel();
     let writes = WriteWatch::new(shared.settings.files());
-    let mut reloader = Reloader { shared, writes, handled: None, held_since: None };
+    let mut reloader = Reloader {
+        shared,
+        writes,
+        handled: None,
+        held_since: None,
+        changed_at: Instant::now(),
+        read_at: Instant::now(),
+    };
     thread::Builder::new().name("weave-policy-reload".to_owned()).spawn(move || {
         let mut last_tick = Instant::now();
         while dropped.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
@@ -36,26 +46,37 @@ pub(super) fn start(shared: Arc<Shared>) -> io::Result<mpsc::Sender<()>> {
 struct Reloader {
     shared: Arc<Shared>,
     writes: WriteWatch,
-    /// The last contents that were adopted or reported.
-    handled: Option<Result<Sources, String>>,
+    /// The last revision that was adopted or reported, or why the files could not be read.
+    handled: Option<Result<String, String>>,
+    changed_at: Instant,
+    read_at: Instant,
     /// Since when a change has waited for its writer.
     held_since: Option<Instant>,
 }
 
 impl Reloader {
     fn poll(&mut self) {
-        self.writes.poll();
+        if self.writes.poll() {
+            self.changed_at = Instant::now();
+        }
+        let is_settled = matches!(self.handled, Some(Ok(_))) && self.read_at > self.changed_at + RECENT;
+        if is_settled && self.read_at.elapsed() < REREAD_INTERVAL {
+            return;
+        }
+        self.read_at = Instant::now();
         let found = self.read();
-        if self.handled.as_ref() != Some(&found) {
-            if found.as_ref().is_ok_and(|found| found.revision() == self.shared.program().revision()) {
+        let revision = found.as_ref().map(Sources::revision).map_err(String::clone);
+        if self.handled.as_ref() != Some(&revision) {
+            if revision.as_deref() == Ok(self.shared.program().revision()) {
                 self.shared.problem.lock().take();
             } else if !self.is_whole(&found) {
+                self.changed_at = Instant::now();
                 return;
             } else if let Err(problem) = found.as_ref().map_err(String::clone).and_then(|new| self.adopt(new))
             {
                 self.shared.report(problem);
             }
-            self.handled = Some(found);
+            self.handled = Some(revision);
         }
         self.held_since = None;
     }

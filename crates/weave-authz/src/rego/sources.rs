@@ -1,4 +1,5 @@
 use std::{
+    borrow::Cow,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -8,7 +9,7 @@ use std::{
 
 use aws_lc_rs::digest::{Context, SHA256};
 
-use super::{RegoBuilder, unique_keys::UniqueKeys};
+use super::{RegoBuilder, builtins::json, unique_keys::UniqueKeys};
 use crate::PolicyError;
 
 const MAX_FILE_MIB: u64 = 64;
@@ -75,36 +76,35 @@ impl Sources {
 }
 
 impl Source {
-    pub(super) fn clean_text(&self) -> String {
+    pub(super) fn clean_text(&self) -> Cow<'_, str> {
+        let text = self.text.trim_start_matches('\u{feff}');
+        if !text.contains('\r') {
+            return text.into();
+        }
         // If lines end in a bare CR, a comment would hide every rule after it.
-        let line_end = if self.text.contains('\n') { "\r\n" } else { "\r" };
-        self.text.trim_start_matches('\u{feff}').replace(line_end, "\n")
+        text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n").into()
     }
 
-    pub(super) fn parse_data(&self) -> Result<serde_json::Value, String> {
-        match self.parse()? {
-            serde_json::Value::Null => Err("the file is empty; for no data, write `{}`".to_owned()),
+    pub(super) fn parse_data(&self) -> Result<regorus::Value, String> {
+        let text = self.clean_text();
+        let data = if self.is_json() {
+            serde_json::from_str::<UniqueKeys>(&text).map_err(|error| error.to_string())?;
+            json::unmarshal(&text)
+        } else {
+            // OPA reads `0123` as an octal number.
+            let options = serde_saphyr::options! { legacy_octal_numbers: true };
+            let data = serde_saphyr::from_str_with_options(&text, options)
+                .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
+            json::of_yaml(&data)
+        };
+        match data.map_err(|_| "a number is too long")? {
+            regorus::Value::Null => Err("the file is empty; for no data, write `{}`".to_owned()),
             data => Ok(data),
         }
     }
 
-    pub(super) fn is_json(&self) -> bool {
+    fn is_json(&self) -> bool {
         Path::new(&self.name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
-    }
-
-    fn parse(&self) -> Result<serde_json::Value, String> {
-        if self.is_json() {
-            let text = self.clean_text();
-            (serde_json::from_str(&text).and_then(|UniqueKeys| serde_json::from_str(&text)))
-                .map_err(|error| error.to_string())
-        } else {
-            // OPA reads `0123` as an octal number.
-            serde_saphyr::from_str_with_options(
-                &self.clean_text(),
-                serde_saphyr::options! { legacy_octal_numbers: true },
-            )
-            .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
-        }
     }
 
     fn read(path: &Path) -> Result<Self, PolicyError> {
@@ -116,12 +116,13 @@ impl Source {
 
 fn bounded_text(path: &Path) -> io::Result<String> {
     // Opening a pipe would wait for ever.
-    if !path.metadata()?.is_file() {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
         return Err(io::Error::other("not a regular file"));
     }
     let limit = MAX_FILE_MIB << 20;
     let mut file = File::open(path)?.take(limit + 1);
-    let mut text = String::new();
+    let mut text = String::with_capacity(metadata.len().min(limit) as usize);
     file.read_to_string(&mut text)?;
     if file.limit() == 0 {
         return Err(io::Error::other(format!("the file is over {MAX_FILE_MIB} MiB")));

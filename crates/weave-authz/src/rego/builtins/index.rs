@@ -17,6 +17,7 @@ pub(in crate::rego) struct Index {
     pub(in crate::rego) entries: Vec<Entry>,
 }
 
+#[derive(Clone)]
 pub(in crate::rego) struct Place {
     pub(in crate::rego) root: Root,
     pub(in crate::rego) path: Vec<Value>,

@@ -1,16 +1,18 @@
 //! JSON, with numbers kept to their last digit, and Go's escapes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use regorus::Value;
 use serde_json::value::RawValue;
 
 use super::{
     Answer, Builtin, Fault, MAX_BYTES, builtin, number, require,
-    value::{Kind, as_object, bytes, entries, kind, list, object, text},
+    value::{Kind, as_object, bytes, entries, kind, object, text},
 };
 
 const MAX_DEPTH: usize = 128;
+/// The strings that recur, such as keys and roles, mostly show up early.
+const MAX_SHARED_STRINGS: usize = 16 << 10;
 
 pub(super) const BUILTINS: &[Builtin] = &[
     builtin("json.marshal", 1, |a| marshal(&a[0]).map(Value::from)),
@@ -81,33 +83,61 @@ fn is_valid(text: &str) -> bool {
     serde_json::from_str::<&RawValue>(text).is_ok()
 }
 
-pub(in crate::rego) fn unmarshal(mut text: &str) -> Answer {
-    require(is_valid(text))?;
-    read(&mut text, 0)?.ok_or(Fault)
+pub(in crate::rego) fn unmarshal(text: &str) -> Answer {
+    from_raw(serde_json::from_str(text).or(Err(Fault))?)
 }
 
-/// Takes the next value from valid JSON, or else the bracket that ends a collection.
-fn read(rest: &mut &str, depth: usize) -> Answer<Option<Value>> {
-    require(depth <= MAX_DEPTH)?;
-    let start = rest.trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
-    *rest = start.get(1..).ok_or(Fault)?;
-    if start.starts_with([']', '}']) {
-        return Ok(None);
+pub(in crate::rego) fn from_raw(json: &RawValue) -> Answer {
+    Reader { rest: json.get(), strings: HashMap::new() }.next(0)?.ok_or(Fault)
+}
+
+/// Reads valid JSON. Equal strings share their room.
+struct Reader<'a> {
+    rest: &'a str,
+    strings: HashMap<&'a str, Value>,
+}
+
+impl<'a> Reader<'a> {
+    /// Takes the next value, or else the bracket that ends a collection.
+    fn next(&mut self, depth: usize) -> Answer<Option<Value>> {
+        require(depth <= MAX_DEPTH)?;
+        let start = self.rest.trim_start_matches([' ', '\t', '\r', '\n', ',', ':']);
+        self.rest = start.get(1..).ok_or(Fault)?;
+        if start.starts_with([']', '}']) {
+            return Ok(None);
+        }
+        if start.starts_with(['[', '{']) {
+            let items = std::iter::from_fn(|| self.next(depth + 1).transpose());
+            let mut items = items.collect::<Answer<Vec<_>>>()?;
+            if start.starts_with('[') {
+                items.shrink_to_fit();
+                return Ok(Some(items.into()));
+            }
+            let mut items = items.into_iter();
+            return Ok(Some(object(std::iter::from_fn(|| items.next().zip(items.next())))));
+        }
+        let mut tokens = serde_json::Deserializer::from_str(start).into_iter::<&RawValue>();
+        let token = tokens.next().ok_or(Fault)?.or(Err(Fault))?.get();
+        self.rest = &start[token.len()..];
+        Ok(Some(match token {
+            "null" => Value::Null,
+            "true" | "false" => (token == "true").into(),
+            _ if token.starts_with('"') => self.string(&token[1..token.len() - 1])?,
+            _ => number::parse(token)?,
+        }))
     }
-    if start.starts_with(['[', '{']) {
-        let items = std::iter::from_fn(|| read(rest, depth + 1).transpose()).collect::<Answer<Vec<_>>>()?;
-        let pairs = items.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone()));
-        return Ok(Some(if start.starts_with('{') { object(pairs) } else { list(items.iter().cloned()) }));
+
+    fn string(&mut self, written: &'a str) -> Answer {
+        if let Some(shared) = self.strings.get(written) {
+            return Ok(shared.clone());
+        }
+        let string: Value =
+            if written.contains('\\') { unescape(written).ok_or(Fault)?.into() } else { written.into() };
+        if self.strings.len() < MAX_SHARED_STRINGS {
+            self.strings.insert(written, string.clone());
+        }
+        Ok(string)
     }
-    let mut tokens = serde_json::Deserializer::from_str(start).into_iter::<&RawValue>();
-    let token = tokens.next().ok_or(Fault)?.or(Err(Fault))?.get();
-    *rest = &start[token.len()..];
-    Ok(Some(match token {
-        "null" => Value::Null,
-        "true" | "false" => (token == "true").into(),
-        _ if token.starts_with('"') => unescape(&token[1..token.len() - 1]).ok_or(Fault)?.into(),
-        _ => number::parse(token)?,
-    }))
 }
 
 fn marshal(value: &Value) -> Answer<String> {

@@ -56,7 +56,7 @@ pub(in crate::rego) fn integer(value: &Value) -> Answer<i64> {
     }
 }
 
-pub(super) fn index(value: &Value) -> Answer<usize> {
+pub(in crate::rego) fn index(value: &Value) -> Answer<usize> {
     integer(value)?.try_into().or(Err(Fault))
 }
 

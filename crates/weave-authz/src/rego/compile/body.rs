@@ -379,7 +379,7 @@ impl Compiler<'_> {
                 Term::Function(function) => self.function_name(function, &step.span)?,
                 value => self.render(body, value)?,
             };
-            self.risks += 1;
+            (self.risks, self.has_replacements) = (self.risks + 1, true);
             clauses += &format!(" with {target} as {value}");
         }
         Ok(clauses)
@@ -400,7 +400,7 @@ pub(super) fn is_wildcard(term: &Term) -> bool {
 }
 
 /// The terms of a statement, without the bodies inside it.
-fn terms_of(statement: &Statement) -> Vec<&Term> {
+pub(super) fn terms_of(statement: &Statement) -> Vec<&Term> {
     let own = match &statement.condition {
         Condition::Test(term) | Condition::Every { domain: term, .. } => vec![term],
         Condition::Unify(left, right) => vec![left, right],
@@ -409,7 +409,7 @@ fn terms_of(statement: &Statement) -> Vec<&Term> {
     own.into_iter().chain(statement.replacements.iter().map(|(_, value)| value)).collect()
 }
 
-fn variables_in(term: &Term, found: &mut HashSet<String>) {
+pub(super) fn variables_in(term: &Term, found: &mut HashSet<String>) {
     match term {
         Term::Var(name) => drop(found.insert(name.clone())),
         Term::Ref(head, terms) | Term::Call(head, terms) => {
@@ -433,7 +433,7 @@ fn defines(step: &Statement, variable: &str) -> bool {
     matches!(defined, Some(Term::Var(name)) if name == variable)
 }
 
-fn has_comprehension(term: &Term) -> bool {
+pub(super) fn has_comprehension(term: &Term) -> bool {
     match term {
         Term::Ref(head, terms) | Term::Call(head, terms) => {
             has_comprehension(head) || terms.iter().any(has_comprehension)

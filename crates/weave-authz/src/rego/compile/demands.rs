@@ -16,12 +16,13 @@ use crate::rego::{
 };
 
 /// The places that the clauses of one rule name, in the order in which OPA meets them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Places {
     pub(super) all: Vec<Place>,
     pub(super) mentions: Vec<Mentions>,
 }
 
+#[derive(Clone)]
 pub(super) struct Mentions {
     pub(super) count: usize,
     /// The file and the offset of the first. An argument has none.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::{
     Compiler, STORED,
     clause::{Draft, parameters},
-    demands::{Mentions, Places},
+    demands::Mentions,
 };
 use crate::rego::{
     builtins::index::{Entry, Fit, Index, Pattern, Root},
@@ -17,13 +17,15 @@ const SMALL_MAP: usize = 8;
 
 impl Compiler<'_> {
     pub(super) fn index(&self, drafts: &[Draft<'_>]) -> Index {
-        let mut places = Places::default();
+        let of_all =
+            self.subset.as_ref().zip(drafts.first()).and_then(|(it, first)| it.places_of(first.rule));
+        let mut places = of_all.cloned().unwrap_or_default();
         let entries = Vec::from_iter(drafts.iter().map(|draft| Entry {
             definition: draft.definition,
             demands: self.demands(draft.body.steps(), &draft.rule.parameters, &mut places),
             constant: if let Term::Value(value) = &draft.clause.value { Some(value.clone()) } else { None },
         }));
-        Index { orders: orders(&places.mentions), places: places.all, entries }
+        Index { orders: orders(&of_all.unwrap_or(&places).mentions), places: places.all, entries }
     }
 
     /// Makes each clause that can fail start with the question whether OPA would try it.

@@ -13,6 +13,7 @@ mod order;
 mod partial;
 mod rules;
 mod single;
+mod subset;
 mod terms;
 mod types;
 
@@ -23,6 +24,7 @@ use std::{
 
 use regorus::{Engine, PolicyLengthConfig, Value};
 
+pub(super) use self::subset::Optional;
 use super::{
     builtins::{self, Builtin, index::Index},
     policy::{Node, Policy},
@@ -60,6 +62,10 @@ pub(super) struct Compiler<'a> {
     names: usize,
     /// Goes up whenever something is written that can fail.
     risks: usize,
+    /// Goes up whenever something is written that reads what differs from call to call.
+    changing_reads: usize,
+    has_replacements: bool,
+    subset: Option<subset::Subset<'a>>,
 }
 
 /// A rewritten policy, ready to evaluate.
@@ -105,6 +111,9 @@ impl<'a> Compiler<'a> {
             values_from_walks: HashMap::new(),
             names: 0,
             risks: 0,
+            changing_reads: 0,
+            has_replacements: false,
+            subset: None,
         }
     }
 
@@ -125,7 +134,7 @@ impl<'a> Compiler<'a> {
 
     /// Whether a spelled number is in the data, or in what has been written.
     pub(super) fn has_spellings(&self) -> bool {
-        self.constants.iter().chain([&self.policy.data]).any(builtins::is_spelled)
+        self.policy.has_spelled_data || self.constants.iter().any(builtins::is_spelled)
     }
 
     /// The indexes of the reads that the entries so far can reach.

@@ -110,7 +110,7 @@ impl<'a> Compiler<'a> {
         };
         let (mut drafts, mut pieces) = (Vec::new(), Vec::new());
         for (full, node) in node.with_all_below(path) {
-            let rules = Vec::from_iter(node.rules.iter().map(|&index| &self.policy.rules[index]));
+            let rules = self.definitions(node);
             let above = &full[path.len()..];
             if above.iter().zip(known).any(|(own, wanted)| quoted(own) != *wanted) {
                 continue;

@@ -12,14 +12,14 @@ use crate::{
     PolicyError,
     rego::{
         policy::Node,
-        syntax::{Function, Span, Statement, Term, fixed_start},
+        syntax::{Function, Rule, Span, Statement, Term, fixed_start},
     },
 };
 
 /// regorus nests 64 evaluations at most, and each rule in a chain takes three or more.
 const MAX_CHAIN: usize = 21;
 
-const WALK_IS_LEFT: &str = "a rule that another reads cannot take its one value from `walk`, since OPA may \
+const VALUE_FROM_WALK: &str = "a rule that another reads cannot take its one value from `walk`, since OPA may \
     miss a second value; collect the values in a set or a comprehension";
 
 pub(super) type Done<T = String> = Result<T, PolicyError>;
@@ -44,6 +44,7 @@ pub(super) struct Written {
     /// The longest chain of rules that starts with it.
     depth: usize,
     may_fail: bool,
+    has_changing_reads: bool,
 }
 
 impl<'a> Compiler<'a> {
@@ -168,15 +169,19 @@ impl<'a> Compiler<'a> {
 
     /// The name of the rule or function at `path`.
     pub(super) fn rule(&mut self, path: &[String], node: &'a Node, at: &Span) -> Done {
-        let policy = self.policy;
-        let rules = Vec::from_iter(node.rules.iter().map(|&index| &policy.rules[index]));
         self.write_once(Key::Rule(path.to_vec()), at, |this, name| {
-            if policy.is_partial(node) {
+            if this.policy.is_partial(node) {
                 this.cached(name, path, node, &[])
             } else {
-                this.single_value(name, rules)
+                this.single_value(name, this.definitions(node))
             }
         })
+    }
+
+    pub(super) fn definitions(&self, node: &Node) -> Vec<&'a Rule> {
+        let (policy, subset) = (self.policy, self.subset.as_ref());
+        let kept = node.rules.iter().filter(|&&index| subset.is_none_or(|subset| subset.has(index)));
+        kept.map(|&index| &policy.rules[index]).collect()
     }
 
     pub(super) fn write_once(
@@ -193,20 +198,22 @@ impl<'a> Compiler<'a> {
             None => {
                 self.written.insert(key.clone(), None);
                 self.depths.push(0);
-                let (name, risks) = (self.name('r'), self.risks);
+                let (name, risks, changing_reads) = (self.name('r'), self.risks, self.changing_reads);
                 let text = write(self, &name)?;
                 self.text += &text;
                 let depth = self.depths.pop().unwrap_or_default() + 1;
-                let written = Written { name, depth, may_fail: self.risks > risks };
+                let has_changing_reads = self.changing_reads > changing_reads;
+                let written = Written { name, depth, may_fail: self.risks > risks, has_changing_reads };
                 self.written.insert(key, Some(written.clone()));
                 written
             }
         };
         self.risks += usize::from(written.may_fail);
+        self.changing_reads += usize::from(written.has_changing_reads);
         if let Some(depth) = self.depths.last_mut() {
             *depth = written.depth.max(*depth);
             if let Some(walk) = self.values_from_walks.get(&written.name) {
-                return Err(walk.error(WALK_IS_LEFT));
+                return Err(walk.error(VALUE_FROM_WALK));
             }
         }
         if written.depth > MAX_CHAIN { Err(too_deep()) } else { Ok(written.name) }

@@ -277,6 +277,7 @@ impl Compiler<'_> {
 
     fn traced(&mut self, read: Option<usize>, code: String) -> String {
         self.reads.extend(read);
+        self.changing_reads += usize::from(!self.policy.survey.keys_of(read.into_iter()).is_stable());
         match read.filter(|_| self.is_traced) {
             Some(read) => format!("{TRACE}({read}, {code})"),
             None => code,
