@@ -97,7 +97,7 @@ fn write<E: Extension>(data: &E::Data, metadata: &mut Metadata, uris: &mut Vec<S
 
 fn read<E: Extension>(holder: &str, metadata: &Metadata) -> Result<Option<E::Data>, Error> {
     // Read as a data part is, which makes a protobuf peer's `2.0` an integer again.
-    let data = metadata.get(E::URI).and_then(|data| Part::new(Content::Data(data.clone())).data());
+    let data = metadata.get(E::URI).and_then(|data| Part::new(Content::Data(data.clone().into())).data());
     let Some(data) = data.filter(|data| !data.is_null()) else { return Ok(None) };
     serde_path_to_error::deserialize(data).map(Some).map_err(|error| {
         let mut field = format!("{holder}.metadata[{:?}]", E::URI);

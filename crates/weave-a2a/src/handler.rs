@@ -45,6 +45,9 @@ pub struct Call<C> {
     pub is_v0_3: bool,
     /// The caller's span. A malformed `traceparent` counts as none.
     pub trace: Option<TraceContext>,
+    /// Whether it has had [no turn](crate::Server::shed_load). Unless it starts no work, the answer is
+    /// [`Error::overloaded`].
+    pub is_shed: bool,
 }
 
 impl<C> Call<C> {
@@ -57,13 +60,14 @@ impl<C> Call<C> {
             extensions: Activation::default(),
             is_v0_3: false,
             trace: None,
+            is_shed: false,
         }
     }
 
     /// The same call on behalf of another kind of caller, to pass to an inner handler.
     pub fn with_caller<D>(self, caller: D) -> Call<D> {
-        let Self { idempotency_key, last_event_id, extensions, is_v0_3, trace, .. } = self;
-        Call { caller, idempotency_key, last_event_id, extensions, is_v0_3, trace }
+        let Self { idempotency_key, last_event_id, extensions, is_v0_3, trace, is_shed, .. } = self;
+        Call { caller, idempotency_key, last_event_id, extensions, is_v0_3, trace, is_shed }
     }
 }
 

@@ -3,11 +3,12 @@
 use serde_json::Value;
 
 use crate::{
-    Content, Error, Message, Metadata, Part, PushConfig, Request, Role, SendMessage, id_rule::check_id,
+    Data, Error, ErrorKind, Message, Metadata, Part, PushConfig, Request, Role, SendMessage,
+    id_rule::check_id, model::MAX_DEPTH,
 };
 
-/// Leaves room for the envelopes around a value within the 128 levels that JSON readers commonly allow.
-const MAX_DEPTH: usize = 64;
+/// Parts, lists and metadata are held as trees. So many take about the room of the largest text.
+const MAX_ITEMS: usize = 20_000;
 
 impl Request {
     /// Checks required members and limits. The error names the member at fault.
@@ -15,7 +16,9 @@ impl Request {
         match self {
             Self::SendMessage(send) | Self::SendStreamingMessage(send) => check_send(send),
             Self::GetTask(get) => check_id("id", get.id.as_str()).and(check_history(get.history_length)),
-            Self::CancelTask(cancel) => check_id("id", cancel.id.as_str()),
+            Self::CancelTask(cancel) => {
+                check_id("id", cancel.id.as_str()).and(check_items(values_in(&cancel.metadata)))
+            }
             Self::SubscribeToTask(subscribe) => check_id("id", subscribe.id.as_str()),
             Self::ListTasks(list) if list.page_size.is_some_and(|size| !(1..=100).contains(&size)) => {
                 Err(Error::invalid_field("pageSize", "must be from 1 to 100"))
@@ -46,8 +49,7 @@ impl Request {
 impl Part {
     /// Whether its values nest shallowly enough for any peer to read them back.
     pub fn is_within_depth_limit(&self) -> bool {
-        let data_fits = !matches!(&self.content, Content::Data(data) if !fits(data, MAX_DEPTH));
-        data_fits && self.metadata.is_within_depth_limit()
+        self.unparsed_data().is_none_or(Data::is_within_depth_limit) && self.metadata.is_within_depth_limit()
     }
 }
 
@@ -64,7 +66,32 @@ fn check_send(send: &SendMessage) -> Result<(), Error> {
     if !send.metadata.is_within_depth_limit() {
         return Err(too_deep("metadata"));
     }
+    let Message { parts, metadata, extensions, reference_task_ids, .. } = &send.message;
+    let listed = extensions.len() + reference_task_ids.len() + send.configuration.accepted_output_modes.len();
+    let in_parts: usize = parts.iter().map(|part| 1 + values_in(&part.metadata)).sum();
+    check_items(listed + in_parts + values_in(metadata) + values_in(&send.metadata))?;
     check_history(send.configuration.history_length)
+}
+
+fn check_items(items: usize) -> Result<(), Error> {
+    if items > MAX_ITEMS {
+        let problem = format!(
+            "the request has over {MAX_ITEMS} parts and metadata values; put bulk data in one data part"
+        );
+        return Err(Error::new(ErrorKind::TooLarge, problem));
+    }
+    Ok(())
+}
+
+fn values_in(metadata: &Metadata) -> usize {
+    fn count(value: &Value) -> usize {
+        1 + match value {
+            Value::Array(items) => items.iter().map(count).sum(),
+            Value::Object(members) => members.values().map(count).sum(),
+            _ => 0,
+        }
+    }
+    metadata.values().map(count).sum()
 }
 
 fn check_push(config: &PushConfig) -> Result<(), Error> {

@@ -92,7 +92,7 @@ impl AgentBuilder {
         let backend = self.backend(worker, &outbound, memory.clone());
         let guard = self.guard(&backend, stages).inspect_err(|_| backend.halt())?;
         Ok(Parts {
-            bindings: Arc::new(self.bindings(guard)),
+            bindings: Arc::new(self.bindings(guard, &backend)),
             identity: self.identity,
             backend,
             capabilities,
@@ -195,10 +195,11 @@ impl AgentBuilder {
             .map_err(|DuplicateOperation(method)| StartError::DuplicateOperation(method))
     }
 
-    fn bindings(&self, guard: Guard) -> Server<VerifiedPeer> {
-        let methods = guard.methods();
+    fn bindings(&self, guard: Guard, backend: &TaskBackend) -> Server<VerifiedPeer> {
+        let (methods, engine) = (guard.methods(), backend.engine.clone());
         let mut bindings = Server::<VerifiedPeer>::new(guard)
             .caller_names(|peer| peer.id().as_str())
+            .shed_load(move || engine.is_behind())
             .custom_methods(&methods)
             .v0_3_card(self.v0_3_card)
             .agentvault(self.agentvault);

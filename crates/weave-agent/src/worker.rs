@@ -5,11 +5,13 @@
 use std::{any::Any, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 use weave_a2a::{AgentCard, Error, Message, SendMessage, async_trait};
+use weave_authz::Arguments;
 use weave_client::{Outbound, ParentTask};
 use weave_guard::{
-    Inbound, LiveDecision, PossibleSkills, SkillRule, Stage, Target, card::OwnCard, chain::Behalf,
+    Inbound, LiveDecision, PossibleSkills, SkillRule, Stage, Target, arguments_of, card::OwnCard,
+    chain::Behalf,
 };
 use weave_id::SpiffeId;
 use weave_tasks::{Origin, Outcome, Records, Run, TaskLog};
@@ -57,8 +59,8 @@ pub trait Worker: Any + Send + Sync {
     }
 
     /// The input that a skill takes from its first message.
-    fn arguments(&self, _skill: &str, message: &Message) -> Value {
-        message.value()
+    fn arguments(&self, _skill: &str, message: &Message) -> Arguments {
+        arguments_of(message)
     }
 
     /// The work of a stored task that is to run again, or why it cannot.

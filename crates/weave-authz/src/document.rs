@@ -2,9 +2,8 @@
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer, ser::SerializeMap};
-use serde_json::Value;
 
-use crate::{AgentInfo, PolicyInput};
+use crate::{AgentInfo, Arguments, PolicyInput};
 
 const VERSION: u8 = 1;
 
@@ -20,8 +19,8 @@ pub(crate) trait Entries {
 
     fn add(&mut self, key: &'static str, value: &impl Serialize) -> Result<(), Self::Error>;
 
-    /// For a value that is a tree already, and may be large.
-    fn add_tree(&mut self, key: &'static str, value: &Value) -> Result<(), Self::Error> {
+    /// They may be large.
+    fn add_arguments(&mut self, key: &'static str, value: &Option<&Arguments>) -> Result<(), Self::Error> {
         self.add(key, value)
     }
 }
@@ -72,7 +71,7 @@ document! {
     "capabilities", false, add(input.capabilities());
     "trust", false, add(input.trust());
     "communication", true, add(Communication::of(input));
-    "arguments", true, add_tree(*input.arguments().unwrap_or(&Value::Null));
+    "arguments", true, add_arguments(input.unparsed_arguments());
     "resource", false, add(input.resource());
     "context", true, add(input.context());
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use weave_id::SpiffeId;
 
-use crate::Mode;
+use crate::{Arguments, Mode};
 
 const PREVIEW_CHARACTERS: usize = 100;
 
@@ -97,8 +97,8 @@ impl PolicyInput {
 
     /// Shares the input that the handler will get.
     #[must_use]
-    pub fn with_arguments(self, arguments: Arc<Value>) -> Self {
-        self.edited(|facts| facts.arguments = Some(arguments))
+    pub fn with_arguments(self, arguments: impl Into<Arguments>) -> Self {
+        self.edited(|facts| facts.arguments = Some(arguments.into()))
     }
 
     /// What the operator granted the caller, and its trust score from 0 to 100.
@@ -221,7 +221,12 @@ impl PolicyInput {
 
     /// The capability's input: the caller's claim.
     pub fn arguments(&self) -> Option<&Value> {
-        self.facts.arguments.as_deref()
+        self.unparsed_arguments().map(Arguments::kept_value)
+    }
+
+    /// The same with no tree made of them, which would stay as long as the call is open.
+    pub fn unparsed_arguments(&self) -> Option<&Arguments> {
+        self.facts.arguments.as_ref()
     }
 
     /// The resource of a handoff, or else empty.
@@ -353,7 +358,7 @@ struct Facts {
     trust: Option<u8>,
     message_preview: Option<String>,
     message_length: usize,
-    arguments: Option<Arc<Value>>,
+    arguments: Option<Arguments>,
     resource: String,
     context: Map<String, Value>,
 }

@@ -22,6 +22,7 @@
 //! # }
 //! ```
 
+mod arguments;
 mod audit;
 mod authorizer;
 mod cause;
@@ -45,6 +46,7 @@ mod shadow;
 mod trial;
 mod verdict;
 
+pub use arguments::Arguments;
 /// For implementing [`Authorizer`].
 pub use async_trait::async_trait;
 pub use audit::{

@@ -21,8 +21,8 @@ mod secret;
 pub use audit::LifecycleAudit;
 pub use audit_signing::ExpectedSigner;
 pub use decision::{
-    LiveDecision, Policy, PossibleSkills, Subject, is_both_data_and_text, is_denial, is_undecided, patiently,
-    quota, refused,
+    LiveDecision, Policy, PossibleSkills, Subject, arguments_of, is_both_data_and_text, is_denial,
+    is_undecided, patiently, quota, refused,
 };
 pub use inbound::{
     ANY_SKILL, Asker, Attachments, Backend, DuplicateOperation, Guard, Inbound, InboundPolicy, Operations,

@@ -28,8 +28,8 @@
 //! # Ok(()) }
 //! ```
 
+mod backlog;
 mod condition;
-mod delay;
 mod digest;
 mod engine;
 mod error;

@@ -50,6 +50,12 @@ impl Error {
         Self::new(ErrorKind::TaskNotFound, "task not found")
     }
 
+    /// The answer to a request that is [shed](crate::Server::shed_load).
+    pub fn overloaded() -> Self {
+        Self::new(ErrorKind::RateLimited, "the agent is overloaded; try again")
+            .with_retry_after(std::time::Duration::from_secs(1))
+    }
+
     /// A refusal by policy, with the ID under which it was audited.
     pub fn denied(reason: impl Into<String>, decision_id: impl Into<String>) -> Self {
         Self::new(ErrorKind::PermissionDenied, reason).with_decision_id(decision_id)

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use crate::Error;
 
-const PREFIX_BYTES: usize = 5;
+pub(super) const PREFIX_BYTES: usize = 5;
 
 pub(crate) fn write(message: &impl prost::Message) -> Result<Bytes, Error> {
     let length = message.encoded_len();

@@ -5,6 +5,7 @@ mod convert;
 pub(crate) mod frame;
 pub(crate) mod sequence;
 pub(crate) mod status;
+pub(crate) mod values;
 
 #[allow(dead_code, unreachable_pub, clippy::all, reason = "generated")]
 mod proto {

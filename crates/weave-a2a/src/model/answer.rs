@@ -23,7 +23,7 @@ impl Task {
     /// Neighbouring text parts with the same file name, or none, make one piece, and [thoughts](Part::is_thought) make none.
     pub fn answer(&self) -> Vec<Part> {
         let mut answer: Vec<_> = self.artifacts.iter().flat_map(|it| pieces(&it.parts, "")).collect();
-        let is_file = |piece: &&Part| piece.text().is_none() && piece.data().is_none();
+        let is_file = |piece: &&Part| piece.text().is_none() && piece.unparsed_data().is_none();
         let is_text_a_remark = has_content(answer.iter().filter(|piece| !is_file(piece)));
         let of_artifacts = answer.len();
         let last_words = self.status.message.iter().filter(|_| self.status.state == TaskState::Completed);

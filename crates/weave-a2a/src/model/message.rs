@@ -2,7 +2,7 @@ use serde_json::Value;
 
 use super::scalar::random_id;
 use crate::{
-    ContextId, Error, Metadata, Part, TaskId,
+    ContextId, Data, Error, Metadata, Part, TaskId,
     json::{enumeration, plainly_optional, record},
 };
 
@@ -110,6 +110,11 @@ impl Message {
     /// Its first data part.
     pub fn data(&self) -> Option<Value> {
         self.parts.iter().find_map(Part::data)
+    }
+
+    /// The same with no tree made of it, and its numbers as they came.
+    pub fn unparsed_data(&self) -> Option<&Data> {
+        self.parts.iter().find_map(Part::unparsed_data)
     }
 
     /// Its first data part, else its text, else null.

@@ -2,6 +2,7 @@
 
 mod answer;
 mod card;
+mod data;
 mod event;
 mod message;
 mod part;
@@ -14,6 +15,8 @@ mod task;
 pub use card::{
     AgentCapabilities, AgentCard, AgentExtension, AgentInterface, AgentProvider, AgentSkill, CardSignature,
 };
+pub use data::Data;
+pub(crate) use data::MAX_DEPTH;
 pub use event::{ArtifactUpdate, Event, Reply, StatusUpdate, Update};
 pub use message::{Message, Role};
 pub use part::{Content, Part};

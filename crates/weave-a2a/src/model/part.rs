@@ -8,10 +8,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::SerializeMap};
 use serde_json::Value;
 
+use super::Data;
 use crate::Metadata;
-
-/// Doubles hold every integer up to here, and cannot tell neighbours apart beyond.
-const LARGEST_EXACT_INTEGER: f64 = 9_007_199_254_740_991.0;
 
 /// One piece of a message or an artifact.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -39,7 +37,7 @@ pub enum Content {
     /// Where a file is. Weave never fetches it.
     Url(String),
     /// Any JSON value.
-    Data(Value),
+    Data(Data),
 }
 
 impl Part {
@@ -65,10 +63,15 @@ impl Part {
 
     /// The value, if this is a data part. Protobuf peers send `2` as `2.0`; here it is an integer again.
     pub fn data(&self) -> Option<Value> {
-        let Content::Data(data) = &self.content else { return None };
-        let mut data = data.clone();
-        restore_integers(&mut data);
-        Some(data)
+        Some(self.unparsed_data()?.with_integers_restored().to_value())
+    }
+
+    /// The same with no tree made of it, and its numbers as they came.
+    pub fn unparsed_data(&self) -> Option<&Data> {
+        match &self.content {
+            Content::Data(data) => Some(data),
+            _ => None,
+        }
     }
 }
 
@@ -89,7 +92,7 @@ impl From<Value> for Part {
     fn from(value: Value) -> Self {
         match value {
             Value::String(text) => text.into(),
-            data => Self::new(Content::Data(data)),
+            data => Self::new(Content::Data(data.into())),
         }
     }
 }
@@ -133,7 +136,7 @@ struct WirePart {
     raw: Option<String>,
     url: Option<String>,
     #[serde(default, deserialize_with = "present")]
-    data: Option<Value>,
+    data: Option<Data>,
     filename: Option<String>,
     #[serde(alias = "mediaType")]
     media_type: Option<String>,
@@ -144,10 +147,12 @@ impl TryFrom<WirePart> for Part {
     type Error = &'static str;
 
     fn try_from(part: WirePart) -> Result<Self, Self::Error> {
-        let content = match (part.text, part.raw, part.url, part.data) {
-            (Some(text), None, None, None | Some(Value::Null)) => Content::Text(text),
-            (None, Some(raw), None, None | Some(Value::Null)) => Content::Raw(decode_base64(&raw)?),
-            (None, None, Some(url), None | Some(Value::Null)) => Content::Url(url),
+        let has_other = part.text.is_some() || part.raw.is_some() || part.url.is_some();
+        let data = part.data.filter(|data| !(has_other && data.is_null()));
+        let content = match (part.text, part.raw, part.url, data) {
+            (Some(text), None, None, None) => Content::Text(text),
+            (None, Some(raw), None, None) => Content::Raw(decode_base64(&raw)?),
+            (None, None, Some(url), None) => Content::Url(url),
             (None, None, None, Some(data)) => Content::Data(data),
             _ => return Err("a part has exactly one of text, raw, url and data"),
         };
@@ -161,8 +166,8 @@ impl TryFrom<WirePart> for Part {
 }
 
 /// `null` is a value of `data`, not its absence.
-fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(deserializer).map(Some)
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Data>, D::Error> {
+    Data::deserialize(deserializer).map(Some)
 }
 
 /// ProtoJSON readers take both alphabets, padded or not.
@@ -175,18 +180,4 @@ fn decode_base64(text: &str) -> Result<Bytes, &'static str> {
         .decode(text.replace('-', "+").replace('_', "/"))
         .map(Bytes::from)
         .map_err(|_| "raw is not base64")
-}
-
-fn restore_integers(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(restore_integers),
-        Value::Object(members) => members.values_mut().for_each(restore_integers),
-        Value::Number(number) if number.is_f64() => {
-            let whole = number.as_f64().filter(|n| n.fract() == 0.0 && n.abs() <= LARGEST_EXACT_INTEGER);
-            if let Some(whole) = whole {
-                *number = (whole as i64).into();
-            }
-        }
-        _ => {}
-    }
 }

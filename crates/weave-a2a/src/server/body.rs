@@ -3,16 +3,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body::Body;
 use http_body_util::BodyExt;
-use weave_quota::{Held, Quota};
+use weave_quota::{Allocation, Held, Quota};
 
 use crate::{BoxError, Error, ErrorKind};
 
 const DISCARD_TIME: Duration = Duration::from_secs(2);
 /// A body this small is read whatever others hold.
-const SMALL_BYTES: usize = 16 << 10;
+pub(super) const SMALL_BYTES: usize = 16 << 10;
 const SHARED_BYTES: usize = 128 << 20;
 /// One sender may take this part of what is shared.
 const SHARES: usize = 4;
+/// Rows and lists of numbers take more than this for each value. Once parsed, a value takes about thirty times this.
+const BYTES_PER_VALUE: usize = 8;
+/// So that a low limit on bytes is no tighter on values.
+const LEAST_MAX_VALUES: usize = 1 << 16;
 const CROWDED_WAIT: Duration = Duration::from_secs(1);
 
 /// Reads whole request bodies, each within a size and a time, and all within one budget.
@@ -20,9 +24,12 @@ pub(super) struct Bodies {
     max_bytes: usize,
     pub(super) timeout: Duration,
     shared_bytes: usize,
-    /// The bytes of the large bodies that are arriving, by their sender if that is known.
+    /// The bytes of the large bodies that are arriving or wait, by their sender if that is known.
     arriving: Quota<Option<Box<str>>>,
 }
+
+/// A large body's part of the budget.
+pub(super) type Share = Option<Allocation<Option<Box<str>>>>;
 
 impl Bodies {
     pub(super) fn new(max_bytes: usize, timeout: Duration) -> Self {
@@ -30,7 +37,18 @@ impl Bodies {
         Self { max_bytes, timeout, shared_bytes, arriving: Quota::default() }
     }
 
-    pub(super) async fn read<B>(&self, sender: Option<&str>, mut body: B) -> Result<Bytes, Error>
+    /// Refuses a body that would take too much room once parsed.
+    pub(super) fn check_values(&self, body: &[u8], count: impl FnOnce(&[u8]) -> usize) -> Result<(), Error> {
+        let limit = (self.max_bytes / BYTES_PER_VALUE).max(LEAST_MAX_VALUES);
+        // No value takes less than two bytes.
+        if body.len() / 2 > limit && count(body) > limit {
+            let problem = format!("the body is over the limit of {limit} values");
+            return Err(Error::new(ErrorKind::TooLarge, problem));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn read<B>(&self, sender: Option<&str>, mut body: B) -> Result<(Bytes, Share), Error>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
@@ -51,7 +69,7 @@ impl Bodies {
         Err(refusal)
     }
 
-    async fn collect<B>(&self, sender: Option<&str>, body: &mut B) -> Result<Bytes, Error>
+    async fn collect<B>(&self, sender: Option<&str>, body: &mut B) -> Result<(Bytes, Share), Error>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     {
@@ -90,7 +108,7 @@ impl Bodies {
             }
             whole.extend_from_slice(&data);
         }
-        Ok(whole.into())
+        Ok((whole.into(), allocation))
     }
 }
 
@@ -112,7 +130,8 @@ mod tests {
             assert!(stalled.as_mut().now_or_never().is_none());
             stalled
         };
-        let read = async |sender, bytes| bodies.read(Some(sender), Full::new(of(bytes))).await;
+        let read =
+            async |sender, bytes| bodies.read(Some(sender), Full::new(of(bytes))).await.map(|read| read.0);
 
         let first = stall("a");
         let refusal = read("a", 1 << 20).await.unwrap_err();

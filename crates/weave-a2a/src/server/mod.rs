@@ -7,8 +7,10 @@ mod card;
 mod grpc;
 mod headers;
 mod jsonrpc;
+mod queue;
 mod rest;
-use std::{sync::Arc, time::Duration};
+
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::Stream;
@@ -18,16 +20,21 @@ use http::{
     request::Parts,
 };
 
+use self::queue::{MAX_WAIT, NoTurn, Queue};
 use crate::{
     Body, BoxError, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response, sse,
     wire::{self, EVENT_STREAM},
 };
+
+/// A request up to this size is parsed even if it is shed, since it may be a cancel.
+const MAX_SHED_BYTES: usize = 4 << 10;
 
 /// Serves a [`Handler`] over HTTP, every binding on one port: the card at [`CARD_PATH`], JSON-RPC 1.0 and
 /// 0.3 at `/`, REST beside it, and gRPC by its content type.
 pub struct Server<C> {
     handler: Arc<dyn Handler<C>>,
     bodies: body::Bodies,
+    queue: Option<Queue>,
     name_of: Option<fn(&C) -> &str>,
     v0_3_card: bool,
     agentvault: bool,
@@ -47,6 +54,7 @@ impl<C: Send + 'static> Server<C> {
         Self {
             handler: Arc::new(handler),
             bodies: body::Bodies::new(4 << 20, Duration::from_secs(10)),
+            queue: None,
             name_of: None,
             v0_3_card: false,
             agentvault: false,
@@ -55,8 +63,8 @@ impl<C: Send + 'static> Server<C> {
         }
     }
 
-    /// A larger body gets HTTP 413. Bodies of over 16 KiB share 128 MiB, or four times this, while they arrive, and
-    /// past that get HTTP 503.
+    /// A larger body gets HTTP 413, as does one with more values than an eighth of this. Bodies of over 16 KiB share
+    /// 128 MiB, or four times this, until they are at work, and past that get HTTP 503.
     pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
         Self { bodies: body::Bodies::new(max_body_bytes, self.bodies.timeout), ..self }
     }
@@ -64,6 +72,15 @@ impl<C: Send + 'static> Server<C> {
     /// Tells callers apart, so that each may take only a quarter of the room for large bodies.
     pub fn caller_names(self, name_of: fn(&C) -> &str) -> Self {
         Self { name_of: Some(name_of), ..self }
+    }
+
+    /// Under overload, makes [callers](Self::caller_names) take turns before their bodies are parsed. Turns come more
+    /// slowly while `is_behind` says that the handler's own queues are long.
+    ///
+    /// A request with no turn after two seconds gets HTTP 429. If it is small, the handler gets it as
+    /// [shed](Call::is_shed), and gives that refusal.
+    pub fn shed_load(self, is_behind: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { queue: Some(Queue::new(is_behind)), ..self }
     }
 
     /// A slower body gets HTTP 408.
@@ -95,10 +112,46 @@ impl<C: Send + 'static> Server<C> {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
         let (head, body) = request.into_parts();
-        let body = self.bodies.read(self.name_of.map(|name_of| name_of(&caller)), body).await;
-        let accepted = body.and_then(|body| Ok((headers::call(caller, &head.headers)?, body)));
+        let name = self.name_of.map(|name_of| name_of(&caller));
+        let (mut body, mut turn, mut is_shed) = (self.bodies.read(name, body).await, None, false);
+        if let (Some(queue), Ok(size)) = (&self.queue, body.as_ref().map(|(body, _)| body.len())) {
+            // A large body has its share of another budget.
+            match queue.turn(name.unwrap_or_default(), size.min(body::SMALL_BYTES)).await {
+                Ok(taken) => turn = Some((queue, taken)),
+                Err(no_turn) => {
+                    is_shed = true;
+                    if size > MAX_SHED_BYTES {
+                        body = Err(Error::overloaded());
+                    }
+                    if no_turn == NoTurn::Full {
+                        Box::pin(tokio::time::sleep(MAX_WAIT)).await;
+                    }
+                }
+            }
+        }
+        let mut share = None;
+        let accepted = body.and_then(|(body, taken)| {
+            self.bodies.check_values(&body, |body| count_values(&head, body))?;
+            share = taken;
+            Ok((Call { is_shed, ..headers::call(caller, &head.headers)? }, body))
+        });
         let extensions = accepted.as_ref().map(|(call, _)| call.extensions.clone()).unwrap_or_default();
-        let mut response = self.route(Incoming { head, accepted }).await;
+        let mut answering = pin!(self.route(Incoming { head, accepted }));
+        let holding = async move {
+            let _share = share;
+            if let Some((queue, turn)) = turn {
+                Box::pin(queue.hold(turn)).await;
+            }
+        };
+        let answered = tokio::select! {
+            biased;
+            response = &mut answering => Some(response),
+            () = holding => None,
+        };
+        let mut response = match answered {
+            Some(response) => response,
+            None => answering.await,
+        };
         extensions.write_answer(response.headers_mut());
         response
     }
@@ -143,6 +196,15 @@ impl<C> std::fmt::Debug for Server<C> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Server").finish_non_exhaustive()
     }
+}
+
+#[cfg_attr(not(feature = "grpc"), expect(unused_variables, reason = "only gRPC is not JSON"))]
+fn count_values(head: &Parts, body: &[u8]) -> usize {
+    #[cfg(feature = "grpc")]
+    if grpc::is_grpc(head) {
+        return crate::grpc::values::count_values(head.uri.path(), body);
+    }
+    crate::json::count_values(body)
 }
 
 fn typed(status: StatusCode, media_type: &'static str, body: Body) -> http::Response<Body> {

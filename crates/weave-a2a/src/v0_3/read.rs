@@ -198,7 +198,7 @@ impl TryFrom<PartMembers> for Part {
                 if inner.is_some() {
                     metadata.remove(WRAPPED);
                 }
-                model::Part::new(Content::Data(inner.unwrap_or(data.into())))
+                model::Part::new(Content::Data(inner.unwrap_or(data.into()).into()))
             }
             _ => return Err("a part has the one of text, file and data that its kind names"),
         };

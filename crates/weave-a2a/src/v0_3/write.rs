@@ -107,7 +107,7 @@ fn part(part: &Part) -> Value {
         Content::Url(url) => ("file", file("uri", url)),
         // An object that already bears the flag would be unwrapped by its reader, so it is wrapped too.
         Content::Data(data) if data.is_object() && metadata.get(WRAPPED) != Some(&Value::Bool(true)) => {
-            ("data", data.clone())
+            ("data", data.to_value())
         }
         Content::Data(data) => {
             metadata.insert(WRAPPED.into(), true.into());

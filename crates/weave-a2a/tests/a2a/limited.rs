@@ -14,7 +14,7 @@ use crate::{
 
 const WAIT: Duration = Duration::from_millis(1250);
 const MINUTE: Duration = Duration::from_secs(60);
-const BINDINGS: &[(&str, &str)] = &[
+pub(crate) const BINDINGS: &[(&str, &str)] = &[
     ("JSONRPC", "1.0"),
     REST,
     V0_3,

@@ -50,7 +50,7 @@ samples! { rng;
         let mut part = Part::new(match rng.u8(..4) {
             0 => Content::Text(any(rng)),
             1 => Content::Url(any(rng)),
-            2 => Content::Data(any(rng)),
+            2 => Content::Data(any::<Value>(rng).into()),
             _ => Content::Raw((0..rng.u8(..9)).map(|_| rng.u8(..)).collect()),
         });
         (part.filename, part.media_type, part.metadata) = (any(rng), any(rng), any(rng));

@@ -66,10 +66,6 @@ impl Backend for TaskBackend {
     async fn card(&self) -> Result<Arc<AgentCard>, Error> {
         self.worker().card().await?.signed().map_err(Error::internal)
     }
-
-    fn delay(&self) -> Duration {
-        self.engine.store_delay()
-    }
 }
 
 impl TaskBackend {

@@ -5,6 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use weave_a2a::{Content, Error, ErrorKind, Message};
+use weave_authz::Arguments;
+use weave_guard::arguments_of;
 
 /// The input of a capability that needs none.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
@@ -21,13 +23,13 @@ enum Source {
     Nowhere,
 }
 
-pub(super) fn arguments(schema: &Value, message: &Message) -> Value {
+pub(super) fn arguments(schema: &Value, message: &Message) -> Arguments {
     let input = match source(schema, message) {
-        Source::Text => message.text().into(),
-        Source::FirstData => message.data().unwrap_or_default(),
-        Source::Nowhere => Value::Null,
+        Source::Text => Value::from(message.text()).into(),
+        Source::FirstData if message.unparsed_data().is_some() => arguments_of(message),
+        Source::FirstData | Source::Nowhere => Arguments::default(),
     };
-    if input.is_null() && schema["type"] == "object" { json!({}) } else { input }
+    if input.is_null() && schema["type"] == "object" { json!({}).into() } else { input }
 }
 
 fn source(schema: &Value, message: &Message) -> Source {
@@ -67,7 +69,7 @@ pub(super) fn check_parts(schema: &Value, declared: &[String], message: &Message
             Content::Data(data) => {
                 let is_first = !std::mem::replace(&mut has_had_data, true);
                 let is_read = if source == Source::FirstData { is_first } else { declares(JSON) };
-                if !is_read && !data.is_null() && *data != json!({}) {
+                if !is_read && !matches!(data.json().get(), "null" | "{}") {
                     return unread(match source {
                         Source::FirstData => "is a second data part, which the capability would not read",
                         _ => "is data, which the capability would not read",
@@ -125,7 +127,7 @@ pub(super) fn check(schema: &Validator, arguments: &Value) -> Result<(), Error> 
     })
 }
 
-pub(super) fn parse<I: DeserializeOwned>(arguments: &Value) -> Result<I, Error> {
+pub(super) fn parse<I: DeserializeOwned>(arguments: Value) -> Result<I, Error> {
     serde_path_to_error::deserialize(arguments).map_err(|error| {
         let field = match error.path().iter().len() {
             0 => "input".to_owned(),

@@ -20,7 +20,7 @@ use crate::{Context, Result};
 
 /// A handler with its input already parsed.
 type Job = Box<dyn FnOnce(Context) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
-type Prepare = Box<dyn Fn(&Value) -> Result<Job, weave_a2a::Error> + Send + Sync>;
+type Prepare = Box<dyn Fn(Value) -> Result<Job, weave_a2a::Error> + Send + Sync>;
 type DirectReply = Box<dyn Fn(&Message) -> Option<Message> + Send + Sync>;
 
 /// Something that an agent can do, with the rules for who may ask.
@@ -70,7 +70,7 @@ impl Capability {
         Fut: Future<Output = Result<O>> + Send + 'static,
     {
         let handler = Arc::new(handler);
-        let prepare = move |arguments: &Value| {
+        let prepare = move |arguments: Value| {
             let (input, handler) = (input::parse::<I>(arguments)?, handler.clone());
             let job = move |context| {
                 async move { Ok(serde_json::to_value(handler(context, input).await?)?) }.boxed()

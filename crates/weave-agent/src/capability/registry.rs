@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use jsonschema::Validator;
-use serde_json::Value;
 use weave_a2a::{Error, Message};
+use weave_authz::Arguments;
 
 use super::{Capability, CapabilityInfo, Job, input};
 use crate::{
@@ -94,7 +94,7 @@ impl Registered {
         &self.capability.info
     }
 
-    pub(crate) fn arguments(&self, message: &Message) -> Value {
+    pub(crate) fn arguments(&self, message: &Message) -> Arguments {
         input::arguments(self.info().input_schema(), message)
     }
 
@@ -103,8 +103,9 @@ impl Registered {
         input::check_parts(self.info().input_schema(), declared, message)
     }
 
-    pub(super) fn prepare(&self, arguments: &Value) -> Result<Job, Error> {
-        input::check(&self.schema, arguments)?;
+    pub(super) fn prepare(&self, arguments: &Arguments) -> Result<Job, Error> {
+        let arguments = arguments.to_value().into_owned();
+        input::check(&self.schema, &arguments)?;
         (self.capability.prepare)(arguments)
     }
 }

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use serde_json::Value;
 use weave_a2a::{Artifact, Error, Message, async_trait};
-use weave_guard::{Inbound, LiveDecision, SkillRule, Subject, Target, card::OwnCard};
+use weave_authz::Arguments;
+use weave_guard::{Inbound, LiveDecision, SkillRule, Subject, Target, arguments_of, card::OwnCard};
 use weave_tasks::{Origin, Outcome};
 
 use super::{Job, Registered, Registry};
@@ -59,8 +60,10 @@ impl Worker for CapabilityWorker {
         Ok(Some(Box::new(Invocation { registered, job })))
     }
 
-    fn arguments(&self, skill: &str, message: &Message) -> Value {
-        self.registry.get(skill).map_or_else(|| message.value(), |registered| registered.arguments(message))
+    fn arguments(&self, skill: &str, message: &Message) -> Arguments {
+        self.registry
+            .get(skill)
+            .map_or_else(|| arguments_of(message), |registered| registered.arguments(message))
     }
 
     fn resume(&self, origin: &Origin, is_handoff: bool) -> Result<Box<dyn Work>, &'static str> {

@@ -255,7 +255,7 @@ async fn a_listing_leaves_out_tasks_of_a_capability_that_is_now_denied() {
 
 #[tokio::test]
 async fn no_arrangement_of_parts_hides_a_text_from_policy_at_either_end() {
-    let as_data = vec![Part::new(Content::Data(json!("secret")))];
+    let as_data = vec![Part::new(Content::Data(json!("secret").into()))];
     let behind_a_decoy = vec![Part::from(json!({})), Part::from("secret")];
     for (side, parts) in
         [Side::Caller, Side::Callee].into_iter().flat_map(|side| [(side, &as_data), (side, &behind_a_decoy)])

@@ -2,7 +2,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::Value;
 use weave_id::SpiffeId;
 
 use super::link::VERSION;
@@ -35,7 +34,7 @@ pub(crate) struct Record<'a> {
     trust: Option<u8>,
     resource: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    arguments: Option<&'a Value>,
+    arguments: Option<&'a crate::Arguments>,
     /// The input, and whether its arguments are kept.
     #[serde(serialize_with = "withheld")]
     withheld: (&'a PolicyInput, bool),
@@ -129,9 +128,10 @@ impl<'a> Record<'a> {
 
     pub(super) fn with_arguments(self) -> Self {
         let (input, _) = self.withheld;
-        let fits =
-            |arguments: &&Value| serde_json::to_writer(&mut [0; MAX_ARGUMENT_BYTES][..], arguments).is_ok();
-        let arguments = input.arguments().filter(fits);
+        let fits = |arguments: &&crate::Arguments| {
+            serde_json::to_writer(&mut [0; MAX_ARGUMENT_BYTES][..], arguments).is_ok()
+        };
+        let arguments = input.unparsed_arguments().filter(fits);
         Self { arguments, withheld: (input, arguments.is_some()), ..self }
     }
 
@@ -206,7 +206,7 @@ fn withheld<S: Serializer>(kept: &(&PolicyInput, bool), serializer: S) -> Result
     let keys = [
         (
             Withheld::Arguments,
-            !has_arguments && input.arguments().is_some_and(|arguments| !arguments.is_null()),
+            !has_arguments && input.unparsed_arguments().is_some_and(|arguments| !arguments.is_null()),
         ),
         (Withheld::Communication, input.message_length() > 0),
         (Withheld::Context, !input.context().is_empty()),

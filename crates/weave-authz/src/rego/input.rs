@@ -8,7 +8,7 @@ use super::{
     survey::InputKeys,
 };
 use crate::{
-    PolicyInput,
+    Arguments, PolicyInput,
     document::{Document, Entries},
 };
 
@@ -25,11 +25,17 @@ impl Entries for Members {
     type Error = ();
 
     fn add(&mut self, key: &'static str, value: &impl Serialize) -> Result<(), ()> {
-        self.add_tree(key, &serde_json::to_value(value).map_err(drop)?)
+        let tree = serde_json::to_value(value).map_err(drop)?;
+        self.0.push((key.into(), json::to_value(&tree).map_err(drop)?));
+        Ok(())
     }
 
-    fn add_tree(&mut self, key: &'static str, value: &serde_json::Value) -> Result<(), ()> {
-        self.0.push((key.into(), json::to_value(value).map_err(drop)?));
+    fn add_arguments(&mut self, key: &'static str, arguments: &Option<&Arguments>) -> Result<(), ()> {
+        let convert = |arguments: &Arguments| match arguments.json() {
+            Some(json) => json::from_raw(json),
+            None => json::to_value(arguments.kept_value()),
+        };
+        self.0.push((key.into(), arguments.map_or(Ok(Value::Null), convert).map_err(drop)?));
         Ok(())
     }
 }

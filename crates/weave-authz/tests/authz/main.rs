@@ -16,6 +16,8 @@ mod input;
 #[cfg(all(feature = "rego", feature = "opa"))]
 mod interop;
 #[cfg(feature = "rego")]
+mod large;
+#[cfg(feature = "rego")]
 mod loading;
 #[cfg(feature = "opa")]
 mod opa;
@@ -28,4 +30,4 @@ mod rules;
 mod semantics;
 mod shadow;
 #[cfg(feature = "rego")]
-mod starters; // SCRATCH
+mod starters;

@@ -179,7 +179,7 @@ async fn a_deny_in_a_starters_data_holds_in_each_form_that_loads() {
     for (found, outcome) in [("payroll", Outcome::Denied), ("worker", Outcome::Allow)] {
         let input = PolicyInput::new(Direction::Inbound, agent("planner"), agent("hub"), "DiscoverAgents")
             .with_action("ShowAgent")
-            .with_arguments(json!({"agent": agent(found)}).into());
+            .with_arguments(json!({"agent": agent(found)}));
         assert_eq!(hub.decide(&input).await.outcome(), outcome);
     }
 }

@@ -36,7 +36,7 @@ impl<O> PendingCall<O> {
         input: &I,
     ) -> Self {
         let prepared = outbound.target(target).and_then(|target| {
-            let arguments = Arc::new(serde_json::to_value(input).map_err(CallError::Input)?);
+            let arguments = serde_json::to_value(input).map_err(CallError::Input)?.into();
             Ok(Unrouted {
                 outbound: outbound.clone(),
                 target,
@@ -153,7 +153,8 @@ impl<O: DeserializeOwned + 'static> IntoFuture for PendingCall<O> {
 
 impl Prepared {
     pub(super) fn send(&self) -> SendMessage {
-        let message = Message::user(Value::clone(&self.subject.arguments)).with_skill(&*self.subject.action);
+        let message =
+            Message::user(self.subject.arguments.to_value().into_owned()).with_skill(&*self.subject.action);
         let mut send = SendMessage::from(message);
         send.configuration.history_length = Some(0);
         send

@@ -1,10 +1,9 @@
 //! One try at canceling a task's child, under the policy input that its call had.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 use tokio::time::timeout;
 use weave_a2a::{Client, Error, ErrorKind, ListTasks, Task, TaskId};
+use weave_authz::Arguments;
 use weave_guard::{
     Subject,
     chain::{Behalf, CHAIN_EXTENSION, task_alias},
@@ -22,7 +21,7 @@ const MAX_SEARCHED_PAGES: usize = 10;
 pub(super) fn child_of(agent: &SpiffeId, subject: &Subject, key: &str) -> Child {
     let mut child = Child::new(agent.as_str(), &*subject.action, TaskId::default());
     (child.key, child.arguments) =
-        (key.to_owned(), Some(abridged(&subject.arguments, MAX_KEPT_ARGUMENT_BYTES)));
+        (key.to_owned(), Some(abridged(&subject.arguments, MAX_KEPT_ARGUMENT_BYTES).into()));
     child
 }
 
@@ -47,7 +46,7 @@ impl Outbound {
         } else {
             task_with_message(&client, &child.key).await?.id
         };
-        let arguments = child.arguments.clone().unwrap_or_default();
+        let arguments = child.arguments.clone().unwrap_or_default().into();
         let stored = Subject { action: child.action.as_str().into(), arguments, behalf };
         self.0.subjects.remember_chain(&target, &task, stored);
         client.cancel_task(task).await.map(drop)
@@ -99,12 +98,12 @@ pub async fn task_with_message(client: &Client, message_id: &str) -> Result<Task
 }
 
 /// Of a large object the smallest members are kept, since those are what rules compare.
-pub(super) fn abridged(arguments: &Arc<Value>, mut room: usize) -> Arc<Value> {
-    let size = |value: &Value| value.to_string().len();
-    if size(arguments) <= room {
-        return arguments.clone();
+pub(super) fn abridged(arguments: &Arguments, mut room: usize) -> Value {
+    let (arguments, size) = (arguments.to_value(), |value: &Value| value.to_string().len());
+    if size(&arguments) <= room {
+        return arguments.into_owned();
     }
-    let Some(members) = arguments.as_object() else { return Arc::default() };
+    let Some(members) = arguments.as_object() else { return Value::Null };
     let mut members: Vec<_> =
         members.iter().map(|(name, value)| (name.len() + size(value), name, value)).collect();
     members.sort_by_key(|(size, ..)| *size);
@@ -112,5 +111,5 @@ pub(super) fn abridged(arguments: &Arc<Value>, mut room: usize) -> Arc<Value> {
         room = room.checked_sub(size)?;
         Some((name.clone(), value.clone()))
     });
-    Arc::new(Value::Object(kept.collect()))
+    Value::Object(kept.collect())
 }

@@ -53,7 +53,7 @@ impl Prepared {
         options.renews_by_itself = true;
         // The input is in the name, so that parallel calls to one capability cannot get each other's results.
         let Subject { action, arguments, .. } = &self.subject;
-        let name = format!("call {} {action} {}", self.route.target, fingerprint(arguments));
+        let name = format!("call {} {action} {}", self.route.target, fingerprint(&arguments.to_value()));
         let step = parent.step(&self.monitor.step_name(name));
         let key = step.idempotency_key();
         let mut child = child_of(&self.route.target, &self.subject, &key);

@@ -81,7 +81,8 @@ impl Unrouted {
             None => choosing.await?,
             Some(parent_task) => {
                 let Subject { action, arguments, .. } = &self.subject;
-                let name = format!("choose {TAG_PREFIX}{tag} {action} {}", fingerprint(arguments));
+                let name =
+                    format!("choose {TAG_PREFIX}{tag} {action} {}", fingerprint(&arguments.to_value()));
                 let step = parent_task.run.step(&self.monitor.step_name(name));
                 let recorded = match step.recorded::<Recorded>().await {
                     Some(recorded) => recorded,

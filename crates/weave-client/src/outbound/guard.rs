@@ -154,7 +154,7 @@ impl OutboundGuard {
         let skill = message.skill()?;
         let mut subject = Subject {
             action: skill.unwrap_or(request.operation()).into(),
-            arguments: Arc::new(message.value()),
+            arguments: weave_guard::arguments_of(message),
             behalf: Default::default(),
         };
         // Neither leaving the name out nor adding a decoy part may be a way round a rule, so where the
@@ -165,7 +165,7 @@ impl OutboundGuard {
                 subject.action = default.into();
             }
             if is_both_data_and_text(message) && card::takes_text(&card, &subject.action) {
-                subject.arguments = Arc::new(message.text().into());
+                subject.arguments = Value::from(message.text()).into();
             }
         }
         Ok(Some(subject))
@@ -250,7 +250,10 @@ impl Default for Subjects {
             .max_capacity(REMEMBERED_BYTES)
             .eviction_policy(moka::policy::EvictionPolicy::lru())
             .weigher(|(_, task): &(SpiffeId, TaskId), subject: &Subject| {
-                (256 + task.as_str().len() + weight(&subject.arguments)).try_into().unwrap_or(u32::MAX)
+                let arguments = &subject.arguments;
+                let bytes =
+                    arguments.json().map_or_else(|| weight(&arguments.to_value()), |json| json.get().len());
+                (256 + task.as_str().len() + bytes).try_into().unwrap_or(u32::MAX)
             });
         Self(cache.build())
     }

@@ -24,7 +24,7 @@ pub struct NonAgentCall {
     callee: SpiffeId,
     url: String,
     action: Arc<str>,
-    arguments: Arc<Value>,
+    arguments: weave_authz::Arguments,
     text: String,
     is_onward: bool,
 }
@@ -44,7 +44,7 @@ impl NonAgentCall {
             callee,
             url,
             action: action.into(),
-            arguments: Arc::default(),
+            arguments: Default::default(),
             text,
             is_onward: false,
         }

@@ -67,7 +67,7 @@ impl Relay {
         let share = self.fund(&purse, cents, &request, &subject).await?;
         let budget = share.as_ref().map(|share| share.cents).or(cents);
         self.0.options.take_share(share.clone());
-        let arguments = Arc::unwrap_or_clone(abridged(&subject.arguments, MAX_KEPT_ARGUMENT_BYTES));
+        let arguments = abridged(&subject.arguments, MAX_KEPT_ARGUMENT_BYTES);
         let origin = ChildOrigin { action: subject.action.to_string(), arguments, budget, purse };
         self.take_up(&origin);
         let response = self.pass_and_track(call, request).await;

@@ -108,13 +108,14 @@ pub fn request_digest(send: &SendMessage, idempotency_key: Option<&str>) -> Stri
         Content::Data(data) => json!({"data": data}),
         _ => Value::Null,
     };
-    let request = json!({
+    let mut request = json!({
         "contextId": message.context_id,
         "idempotencyKey": idempotency_key,
-        "parts": message.parts.iter().map(|part| content(&part.content)).collect::<Value>(),
         "skillId": message.metadata.get("skillId"),
         "taskId": message.task_id,
     });
+    // Apart, since the macro would copy the tree.
+    request["parts"] = message.parts.iter().map(|part| content(&part.content)).collect();
     // A JSON value holds nothing that JCS cannot write.
     jws::digest(&serde_json_canonicalizer::to_vec(&request).unwrap_or_default())
 }

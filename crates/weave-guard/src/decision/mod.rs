@@ -18,7 +18,7 @@ use futures::{FutureExt, StreamExt, future::maybe_done, stream};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use weave_a2a::{Error, EventStream, Message, Request, Response};
-use weave_authz::{AuditLevel, Changes, Permit, PolicyInput};
+use weave_authz::{Arguments, AuditLevel, Changes, Permit, PolicyInput};
 
 use self::refusal::{RETRY_AFTER, final_only_if_denied, refusal_in};
 pub use self::{
@@ -58,14 +58,14 @@ pub struct Subject {
     /// The capability.
     pub action: Arc<str>,
     /// Its input. For an operation on a task, that is the input that the task began with.
-    pub arguments: Arc<Value>,
+    pub arguments: Arguments,
     /// For whom the caller acts.
     pub behalf: Behalf,
 }
 
 impl Subject {
     /// The subject of a caller that acts for itself.
-    pub fn new(action: impl Into<Arc<str>>, arguments: impl Into<Arc<Value>>) -> Self {
+    pub fn new(action: impl Into<Arc<str>>, arguments: impl Into<Arguments>) -> Self {
         Self { action: action.into(), arguments: arguments.into(), behalf: Behalf::default() }
     }
 }
@@ -129,15 +129,18 @@ impl LiveDecision {
         }
         // A handler may read a follow-up as data or as text, so one part must not hide the other.
         if is_both_data_and_text(message) {
-            self.check_reading(message.text().into(), message).await?;
+            self.check_reading(Value::from(message.text()), message).await?;
         }
-        self.check_reading(message.value(), message).await
+        self.check_reading(arguments_of(message), message).await
     }
 
     /// Decides a task's first message.
     pub async fn decide_start(&mut self, message: &Message) -> Result<Permit, Error> {
-        let text =
-            self.input.arguments().and_then(Value::as_str).map_or_else(|| message.text().into(), Cow::from);
+        let text = self
+            .input
+            .unparsed_arguments()
+            .and_then(Arguments::as_str)
+            .map_or_else(|| message.text().into(), Cow::from);
         self.input = self.input.clone().with_message(&text);
         self.check().await
     }
@@ -242,9 +245,14 @@ impl LiveDecision {
     }
 
     /// Decides the call with `reading` as its arguments, which is one way to read `message`.
-    pub async fn check_reading(&self, reading: Value, message: &Message) -> Result<Permit, Error> {
+    pub async fn check_reading(
+        &self,
+        reading: impl Into<Arguments>,
+        message: &Message,
+    ) -> Result<Permit, Error> {
+        let reading = reading.into();
         let text = reading.as_str().map_or_else(|| message.text(), str::to_owned);
-        let input = self.input.clone().with_message(&text).with_arguments(Arc::new(reading));
+        let input = self.input.clone().with_message(&text).with_arguments(reading);
         self.judge(&input).await
     }
 
@@ -347,5 +355,13 @@ fn pauses() -> ExponentialBackoff {
 
 /// Whether a handler could read `message` in two ways.
 pub fn is_both_data_and_text(message: &Message) -> bool {
-    message.parts.iter().any(|part| part.text().is_some()) && message.data().is_some()
+    message.parts.iter().any(|part| part.text().is_some()) && message.unparsed_data().is_some()
+}
+
+/// The [value](Message::value) of `message`, with no tree made of its data.
+pub fn arguments_of(message: &Message) -> Arguments {
+    match message.unparsed_data().filter(|data| data.is_within_depth_limit()) {
+        Some(data) => Arguments::from_json(data.with_integers_restored().json().clone()),
+        None => message.value().into(),
+    }
 }

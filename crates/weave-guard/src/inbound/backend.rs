@@ -1,4 +1,4 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use weave_a2a::{AgentCard, Call, Error, Request, Response, TaskId, async_trait};
 use weave_authz::Permit;
@@ -6,7 +6,7 @@ use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
 
 use super::{Attachments, InboundPolicy, Target};
-use crate::{Subject, chain::Delegation, observe::TraceScope};
+use crate::{Subject, arguments_of, chain::Delegation, observe::TraceScope};
 
 /// What serves the A2A requests that a [`Guard`](super::Guard) permits.
 ///
@@ -24,7 +24,7 @@ pub trait Backend: Send + Sync + 'static {
             _ if request.task_id().is_some() => Err(Error::task_not_found()),
             Some(send) => {
                 let skill = send.message.skill()?.unwrap_or(request.operation());
-                Ok(Target::new(Subject::new(skill, send.message.value())))
+                Ok(Target::new(Subject::new(skill, arguments_of(&send.message))))
             }
             None => Ok(Target::default()),
         }
@@ -38,11 +38,6 @@ pub trait Backend: Send + Sync + 'static {
     /// The public card. By default there is none.
     async fn card(&self) -> Result<Arc<AgentCard>, Error> {
         Err(Error::unsupported(&Request::GetAgentCard))
-    }
-
-    /// About how long new work would wait now. When that is long, the callers who ask the most are refused.
-    fn delay(&self) -> Duration {
-        Duration::ZERO
     }
 }
 

@@ -48,7 +48,7 @@ impl Guard {
         scope: &TraceScope,
     ) -> Result<Response, Error> {
         // 1. Limits. They come first, so that a flood costs no decisions and no audit records.
-        let open = self.limiter.admit(call.caller.id(), &request, self.backend.delay())?;
+        let open = self.limiter.admit(call.caller.id(), &request, call.is_shed)?;
         // The public card is the one thing that any verified peer may have.
         if request == Request::GetAgentCard {
             return self.backend.card().await.map(Response::Card);
@@ -74,7 +74,7 @@ impl Guard {
         Ok(open.lasting_through(response))
     }
 
-    /// A guard with the default limits and no stages. It needs a Tokio runtime.
+    /// A guard with the default limits and no stages.
     pub fn new(policy: Arc<InboundPolicy>, backend: Arc<dyn Backend>) -> Self {
         let limiter = Limiter::new(CallerLimits::default());
         Self { limiter, policy, stages: Vec::new(), methods: Methods::default(), backend }

@@ -2,7 +2,6 @@
 //! and no audit records.
 
 mod settings;
-mod shedder;
 mod usage;
 
 use std::{
@@ -16,27 +15,20 @@ use std::{
 use futures::StreamExt;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
-use tokio::runtime::{Handle, RuntimeMetrics};
 use weave_a2a::{Error, ErrorKind, Request, Response};
 use weave_id::SpiffeId;
 
 pub use self::settings::{CallerLimits, CallerQuota};
-use self::{
-    shedder::{Backlog, LoadShedder},
-    usage::{Usage, is_upkeep},
-};
+use self::usage::{Usage, is_upkeep};
 
 /// The least time between two log lines about one caller.
 const QUIET: Duration = Duration::from_secs(60);
-const OVERLOAD_WAIT: Duration = Duration::from_secs(1);
 /// For all callers together.
 const LOG_LINES: Quota = Quota::per_minute(NonZeroU32::new(60).unwrap());
 
 pub(crate) struct Limiter {
     limits: CallerLimits,
     usages: Mutex<HashMap<SpiffeId, Usage>>,
-    shedder: Mutex<LoadShedder>,
-    runtime: RuntimeMetrics,
     log_lines: DefaultDirectRateLimiter,
 }
 
@@ -47,23 +39,15 @@ pub(crate) struct OpenRequest {
 
 impl Limiter {
     pub(crate) fn new(limits: CallerLimits) -> Self {
-        Self {
-            limits,
-            usages: Mutex::default(),
-            shedder: Mutex::default(),
-            runtime: Handle::current().metrics(),
-            log_lines: RateLimiter::direct(LOG_LINES),
-        }
+        Self { limits, usages: Mutex::default(), log_lines: RateLimiter::direct(LOG_LINES) }
     }
 
     pub(crate) fn admit(
         &self,
         caller: &SpiffeId,
         request: &Request,
-        store_delay: Duration,
+        is_shed: bool,
     ) -> Result<OpenRequest, Error> {
-        let backlog = Backlog { queued: self.runtime.global_queue_depth(), store_delay };
-        let is_shed = !is_upkeep(request) && !self.shedder.lock().admits(caller, backlog, Instant::now);
         let mut usages = self.usages.lock();
         let is_full = usages.len() >= self.limits.max_callers && !usages.contains_key(caller);
         if is_full && !make_room(&mut usages) {
@@ -74,14 +58,8 @@ impl Limiter {
             return Err(Error::new(ErrorKind::Unavailable, "too many callers have requests open; try again"));
         }
         let usage = usages.entry(caller.clone()).or_insert_with(|| Usage::new(self.limits.quota_of(caller)));
-        let outcome = match is_shed {
-            true => Err(Error::new(
-                ErrorKind::RateLimited,
-                "the agent is overloaded, and this caller asks the most",
-            )
-            .with_retry_after(OVERLOAD_WAIT)),
-            false => usage.charge(request),
-        };
+        let outcome =
+            if is_shed && !is_upkeep(request) { Err(Error::overloaded()) } else { usage.charge(request) };
         if let Err(reason) = &outcome
             && let Some(refused) = self.count_refusal(usage)
         {

@@ -114,7 +114,9 @@ impl Worker for SidecarWorker {
         let skill = skill_of(message, known.and_then(Offer::default_name)).unwrap_or(operation);
         let is_known = self.0.settings.skills.iter().any(|listed| listed.id() == skill)
             || known.is_some_and(|offer| offer.has_skill(skill));
-        Target::new(Subject::new(skill, message.value())).with_known_action(is_known).with_attachment(offer)
+        Target::new(Subject::new(skill, weave_guard::arguments_of(message)))
+            .with_known_action(is_known)
+            .with_attachment(offer)
     }
 
     async fn admit(

@@ -80,7 +80,7 @@ impl<E: Executor> Engine<E> {
                 condition: Default::default(),
                 is_store_failing: Default::default(),
                 doubted: Default::default(),
-                delay: Default::default(),
+                backlog: Default::default(),
                 usage: Default::default(),
                 watcher,
             }),
@@ -111,9 +111,9 @@ impl<E: Executor> Engine<E> {
         self.0.tasks.condition.lock().health()
     }
 
-    /// About how long a new write would wait, if others are waiting now.
-    pub fn store_delay(&self) -> Duration {
-        self.0.tasks.delay.current()
+    /// Whether more writes wait for the store than its next commit can take.
+    pub fn is_behind(&self) -> bool {
+        self.0.tasks.backlog.is_long()
     }
 
     /// How many tasks count against the limit on running ones now.

@@ -155,6 +155,10 @@ impl<E: Executor> Engine<E> {
             outcome = run.aborted() => Ok(Stop::Ended(outcome)),
             waits = async { Box::pin(run.idle()).await }, if head.is_durable => Ok(Stop::Parked(waits)),
         };
+        if matches!(stop, Ok(Stop::Ended(_) | Stop::Parked(_))) {
+            // The executor takes its queued chunks for sent.
+            Box::pin(run.chunks_saved()).await;
+        }
         match &stop {
             Ok(Stop::Ended(outcome)) => run.leave_in(outcome.state),
             Ok(Stop::Parked(_)) => run.leave_in(TaskState::Working),

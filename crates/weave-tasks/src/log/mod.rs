@@ -26,6 +26,8 @@ pub use crate::error::StoreError;
 
 /// The most writes that a store commits together.
 pub(crate) const GROUP_LENGTH: usize = 256;
+/// A commit takes no further write once it is this large.
+pub(crate) const GROUP_BYTES: usize = 4 << 20;
 
 /// For each task, a [`Head`] and an append-only sequence of opaque entries.
 ///
@@ -74,7 +76,8 @@ pub trait TaskLog: Send + Sync + 'static {
     /// Whether what is written outlives this process, so that work can be left to the next.
     fn is_persistent(&self) -> bool;
 
-    /// Announces the writes of other processes. A store that only one process uses has none.
+    /// Announces the writes of other processes, but perhaps not the first of a task.
+    /// A store that only one process uses has none.
     fn changes(&self) -> BoxStream<'static, Change> {
         Box::pin(futures::stream::empty())
     }

@@ -3,13 +3,9 @@
 //! Such a chunk is queued, and its executor goes on. Nobody sees it before it is saved, and every other write of the
 //! run waits for the queue, so the log keeps the executor's order.
 
-use std::{
-    mem,
-    sync::atomic::Ordering::Relaxed,
-    time::{Duration, Instant},
-};
+use std::{mem, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use super::{Run, RunError};
 use crate::{
@@ -73,12 +69,13 @@ impl Run {
     fn try_to_queue(&self, queue: &watch::Sender<ChunkQueue>, chunk: &mut Option<Entry>) {
         let (now, mut was_idle) = (Instant::now(), false);
         // Near its limit a task is told of each chunk that does not fit.
-        let roomy = self.0.leased.tasks.limits.max_task_bytes.saturating_sub(4 * MAX_QUEUED_BYTES as u64);
+        let max_task_bytes =
+            self.0.leased.tasks.limits.max_task_bytes.saturating_sub(4 * MAX_QUEUED_BYTES as u64);
         queue.send_if_modified(|queue| {
             let takes_more = queue.latest.is_some_and(|latest| now - latest < FAST)
                 && queue.since.is_none_or(|since| now - since < MAX_AGE)
                 && queue.entries.len() < GROUP_LENGTH
-                && queue.task_bytes < roomy
+                && queue.task_bytes < max_task_bytes
                 && !self.0.is_over.load(Relaxed);
             let bytes = takes_more.then(|| queue.bytes + json_size(chunk));
             if let Some(bytes) = bytes.filter(|bytes| *bytes <= MAX_QUEUED_BYTES) {

@@ -14,12 +14,10 @@ use super::{
 };
 use crate::{
     StoreError,
-    log::{GROUP_LENGTH, Written},
+    log::{GROUP_BYTES, GROUP_LENGTH, Written},
 };
 
 const QUEUE_LENGTH: usize = 1024;
-/// A group takes no further edit once it is this large.
-const GROUP_BYTES: usize = 4 << 20;
 
 pub(super) enum Edit {
     Task(Box<TaskRow>),

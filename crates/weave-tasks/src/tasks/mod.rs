@@ -21,8 +21,8 @@ use self::quota::Usage;
 pub(crate) use self::view::Wanted;
 use crate::{
     Limits, StoreError, TaskLog,
+    backlog::Backlog,
     condition::Condition,
-    delay::Delay,
     log::entry::Entry,
     log::{Head, Write, Written},
     signals::{Listener, Signals},
@@ -54,7 +54,7 @@ pub(crate) struct Tasks {
     pub(crate) is_store_failing: AtomicBool,
     /// The latest write whose answer was lost.
     pub(crate) doubted: watch::Sender<Option<Head>>,
-    pub(crate) delay: Delay,
+    pub(crate) backlog: Backlog,
     pub(crate) usage: Usage,
     pub(crate) watcher: Option<Arc<dyn StateWatcher>>,
 }
@@ -85,7 +85,8 @@ impl Tasks {
         let has_readers = before.is_some();
         let tail =
             if has_readers && bytes <= MAX_ANNOUNCED_BYTES { write.entries.clone() } else { Vec::new() };
-        let written = self.delay.of(self.log.write(write)).await.inspect_err(|error| {
+        let _waiting = self.backlog.add(bytes);
+        let written = self.log.write(write).await.inspect_err(|error| {
             if let StoreError::Unavailable(_) = error {
                 self.condition.lock().note_failed_write(error);
                 self.signals.invalidate(&head.id);

@@ -88,3 +88,20 @@ async fn the_chunk_that_does_not_fit_is_the_one_that_is_refused() {
     assert!(matches!(refusal, RunError::TooLarge(_)), "{refusal}");
     assert_eq!(agent.get(&job.id()).await.artifacts[0].parts.len(), sent);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_is_stopped_keeps_the_chunks_that_it_was_told_are_sent() {
+    let (agent, job) = persistent(Limits::default()).await;
+    let queued = queue_some(&job).await;
+    let held = agent.log.gate.write().await;
+    tokio::task::yield_now().await;
+    // It waits behind the write that is under way.
+    job.run.artifact(Artifact::new("out", "c"), false).now_or_never().unwrap().unwrap();
+    tokio::join!(agent.engine.drain(Duration::ZERO), async {
+        settle().await;
+        drop(held);
+    });
+    let task = agent.get(&job.id()).await;
+    assert_eq!(task.status.state, TaskState::Failed);
+    assert_eq!(task.artifacts[0].text(), format!("a{}c", "b".repeat(queued)));
+}

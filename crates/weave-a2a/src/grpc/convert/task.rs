@@ -38,7 +38,7 @@ impl Convert<proto::Part> for Part {
             Content::Raw(bytes) => part::Content::Raw(bytes),
             Content::Url(url) => part::Content::Url(url),
             Content::Data(data) => {
-                part::Content::Data(data.into_proto().map_err(|unfit| unfit.within("data"))?)
+                part::Content::Data(data.to_value().into_proto().map_err(|unfit| unfit.within("data"))?)
             }
         };
         let metadata = metadata.into_proto().map_err(|unfit| unfit.within("metadata"))?;
@@ -53,9 +53,9 @@ impl Convert<proto::Part> for Part {
             // A slice would keep the whole body alive for as long as a task holds the part.
             part::Content::Raw(bytes) => Content::Raw(bytes.to_vec().into()),
             part::Content::Url(url) => Content::Url(url),
-            part::Content::Data(data) => {
-                Content::Data(Convert::from_proto(data).map_err(|unfit| unfit.within("data"))?)
-            }
+            part::Content::Data(data) => Content::Data(
+                serde_json::Value::from_proto(data).map_err(|unfit| unfit.within("data"))?.into(),
+            ),
         };
         let metadata = Convert::from_proto(metadata).map_err(|unfit| unfit.within("metadata"))?;
         Ok(Self { content, filename, media_type, metadata })

@@ -92,7 +92,7 @@ pub(super) fn error_event(error: &Error) -> Bytes {
 fn read_part((index, part): (usize, SentPart)) -> Result<Part, Error> {
     let content = match (part.r#type.as_str(), part.content, part.url) {
         ("text", Value::String(text), _) => Content::Text(text),
-        ("data", data @ Value::Object(_), _) => Content::Data(data),
+        ("data", data @ Value::Object(_), _) => Content::Data(data.into()),
         ("file", _, Some(url)) => Content::Url(url),
         _ => {
             let problem = "expected type text with a string, data with an object, or file with a url";
@@ -132,7 +132,7 @@ fn part(part: &Part) -> Value {
     };
     match &part.content {
         Content::Text(text) => json!({"type": "text", "content": text}),
-        Content::Data(object @ Value::Object(_)) => data(object.clone()),
+        Content::Data(object) if object.is_object() => data(object.to_value()),
         Content::Data(other) => data(json!({"value": other})),
         Content::Url(url) if is_http(url) => {
             object! { "type": "file", "url": url; "filename": part.filename, "mediaType": part.media_type, }
@@ -148,7 +148,7 @@ fn artifact(artifact: &Artifact) -> Value {
         parts if parts.iter().all(|part| part.text().is_some()) => {
             ("text", "content", artifact.text().into(), "text/plain")
         }
-        [Part { content: Content::Data(data), .. }] => ("data", "content", data.clone(), JSON),
+        [Part { content: Content::Data(data), .. }] => ("data", "content", data.to_value(), JSON),
         [Part { content: Content::Url(url), media_type, .. }] if is_http(url) => {
             ("file", "url", json!(url), media_type.as_str())
         }
