@@ -103,6 +103,17 @@ pub(crate) fn start(skill: &str, part: Value) -> Value {
     json!({"message": {"messageId": id, "role": "ROLE_USER", "parts": [part], "metadata": {"skillId": skill}}})
 }
 
+/// About `bytes` of JSON, as a table's rows.
+pub(crate) fn rows(bytes: usize) -> Value {
+    let row = |number: usize| json!({"id": 100_000 + number, "name": format!("n{number:06}"), "price": 12.5});
+    (0..bytes / (row(0).to_string().len() + 1)).map(row).collect()
+}
+
+/// A request for one chunk of `count`, with a `payload` that the capability does not read.
+pub(crate) fn count_with(payload: Value, delay_ms: u64) -> Value {
+    start("count", json!({"data": {"to": 1, "delay_ms": delay_ms, "payload": payload}}))
+}
+
 impl Default for Words {
     fn default() -> Self {
         Self { text: "hello".into(), skill: None }

@@ -6,6 +6,7 @@ mod connection;
 mod echo;
 mod load;
 mod measure;
+mod postgres;
 mod process;
 mod site;
 mod soak;

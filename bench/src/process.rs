@@ -23,7 +23,7 @@ pub(crate) struct Server {
     pub(crate) address: SocketAddr,
     pub(crate) process: Process,
     child: Child,
-    _data: Option<tempfile::TempDir>,
+    data: Option<tempfile::TempDir>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,10 +49,15 @@ impl Server {
         while let Some(line) = lines.next_line().await? {
             if let Some(address) = address_in(&line) {
                 tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
-                return Ok(Self { address, process, child, _data: data });
+                return Ok(Self { address, process, child, data });
             }
         }
         bail!("this ended before it listened: {:?}", command.as_std())
+    }
+
+    /// Its data folder.
+    pub(crate) fn folder(&self) -> Result<&std::path::Path> {
+        Ok(self.data.as_ref().context("it has no data folder")?.path())
     }
 
     /// As `kill -9`.

@@ -15,6 +15,8 @@ use weave_dev::DevCa;
 use crate::process::{Server, pinned};
 
 pub(crate) const POLICY: &str = include_str!("../policy.rego");
+/// So many agents named `caller-N` may call too.
+pub(crate) const CROWD: usize = 300;
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(crate) struct Site {
@@ -46,10 +48,10 @@ impl Site {
         let folder = TempDir::with_prefix_in("bench-", ours("")?)?;
         let actions = ["echo", "count", "chat", "forward", "steps", "GetHealth", "ListTasks"];
         fs::write(folder.path().join("policy.rego"), POLICY)?;
-        fs::write(
-            folder.path().join("data.json"),
-            json!({"grants": {"load": actions, "polite": actions, "worker": actions}}).to_string(),
-        )?;
+        let crowd = (0..CROWD).map(|number| format!("caller-{number}"));
+        let grants =
+            crowd.chain(["load", "polite", "worker"].map(String::from)).map(|name| (name, json!(actions)));
+        fs::write(folder.path().join("data.json"), json!({"grants": Value::from_iter(grants)}).to_string())?;
         Ok(Self { ca: DevCa::new("example.org".parse()?)?, folder })
     }
 

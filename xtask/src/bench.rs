@@ -24,6 +24,7 @@ pub fn run(root: &Path, command: &str, arguments: &[String]) -> Result<()> {
         process::run(cargo.args(["build", "--release", "--locked"]))?;
         bench.env("WEAVE_BENCH_PEERS", peers.join("release"));
         bench.env("WEAVE_TEST_PYTHON", python::MAIN.provide(root, &folder)?);
+        bench.env("WEAVE_TEST_PYTHON_STEPS", python::STEPS.provide(root, &folder)?);
         bench.env("WEAVE_TEST_POSTGRES", postgres::provide(&search_path, &folder)?);
     }
     if command == "soak" {

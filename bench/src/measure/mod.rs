@@ -4,9 +4,12 @@ mod chart;
 mod echo;
 mod growth;
 mod hop;
+mod large_data;
+mod large_policy;
 mod long_tasks;
 mod replicas;
 mod start;
+mod steps;
 
 use std::path::PathBuf;
 
@@ -45,10 +48,15 @@ pub(crate) enum Part {
     Streams,
     Events,
     LongTasks,
+    LargeData,
+    Disk,
     Decisions,
+    ManyRules,
+    DataFile,
     Memory,
     Sidecar,
     Replicas,
+    Steps,
 }
 
 pub(crate) async fn run(site: &Site, parts: &[Part], options: &Options) -> Result<()> {
@@ -70,7 +78,12 @@ pub(crate) async fn run(site: &Site, parts: &[Part], options: &Options) -> Resul
             Part::Decisions => growth::decisions(site, rounds).await?,
             Part::Memory => growth::memory(site).await?,
             Part::Sidecar => growth::sidecar(site).await?,
-            Part::Replicas => replicas::run(site).await?,
+            Part::Replicas => replicas::run(site, rounds).await?,
+            Part::Steps => steps::run(site, rounds).await?,
+            Part::LargeData => large_data::memory(site).await?,
+            Part::Disk => large_data::disk(site).await?,
+            Part::ManyRules => large_policy::rules(site, rounds).await?,
+            Part::DataFile => large_policy::data_file(site).await?,
         }
         println!();
     }

@@ -1,80 +1,60 @@
-//! One replica against three, on a PostgreSQL server that shares the machine with them.
+//! One replica against three on PostgreSQL, with the same load on each.
+//!
+//! Two cores cannot show a gain in CPU, so the database is made slow to reach, or slow to commit.
 
-use std::{os::unix::fs::chown, process::Stdio, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use rustix::process::{Signal, geteuid, kill_process};
+use anyhow::Result;
 use serde_json::json;
-use tempfile::TempDir;
-use tokio::process::Command;
 
 use crate::{
     connection::{Dialer, Http},
-    echo::Binding,
-    load::{CONNECTIONS, Load, Until, median},
-    process::{Process, free_address},
-    site::{Site, provided},
+    echo::{Binding, Words},
+    load::{Load, Until, median},
+    postgres::{Postgres, delayed},
+    site::Site,
 };
 
-/// PostgreSQL refuses to run as root.
-const NOBODY: u32 = 65534;
+const DELAY: Duration = Duration::from_millis(5);
+const CONNECTIONS_EACH: usize = 4;
 
-pub(super) async fn run(site: &Site) -> Result<()> {
-    let (folder, port) =
-        (TempDir::with_prefix_in("weave-postgres-", "/tmp")?, free_address()?.port().to_string());
-    let password = weave::a2a::TaskId::generate().to_string();
-    std::fs::write(folder.path().join("password"), &password)?;
-    let command = |program: &str| {
-        let mut command = Command::new(provided("WEAVE_TEST_POSTGRES")?.join(program));
-        command.env_clear().envs([
-            ("PGDATA", "data"),
-            ("PGHOST", "127.0.0.1"),
-            ("PGPORT", &port),
-            ("PGUSER", "weave"),
-        ]);
-        command.current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
-        if geteuid().is_root() {
-            chown(&folder, Some(NOBODY), Some(NOBODY))?;
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        anyhow::Ok(command)
-    };
-    let made = command("initdb")?
-        .args(["--username=weave", "--pwfile=password", "--auth=scram-sha-256"])
-        .status()
-        .await?;
-    ensure!(made.success(), "initdb failed");
-    let mut postgres =
-        command("postgres")?.args(["--listen_addresses=127.0.0.1", "--unix_socket_directories="]).spawn()?;
-    while !command("pg_isready")?.status().await?.success() {
-        ensure!(postgres.try_wait()?.is_none(), "PostgreSQL did not start");
-    }
-    let outcome = compare(site, &format!("postgres://weave:{password}@127.0.0.1:{port}/postgres")).await;
-    kill_process(Process::of(&postgres)?.0, Signal::QUIT)?;
-    postgres.wait().await?;
-    outcome
+pub(super) async fn run(site: &Site, rounds: usize) -> Result<()> {
+    println!("| Calls a second | One replica | Three | Ratio |\n|---|---|---|---|");
+    let primary = Postgres::new().await?;
+    let slow_port = delayed(primary.port, DELAY).await?;
+    compare(site, "5 ms to the database", &primary.url(slow_port), rounds).await?;
+    let _standby = primary.synchronous_standby(slow_port).await?;
+    compare(site, "5 ms to its synchronous standby", &primary.url(primary.port), rounds).await
 }
 
-async fn compare(site: &Site, url: &str) -> Result<()> {
-    let mut samples = [Vec::new(), Vec::new()];
-    for _ in 0..3 {
-        for (count, samples) in [1, 3].into_iter().zip(&mut samples) {
-            let (mut replicas, mut connections) = (Vec::new(), Vec::new());
-            for _ in 0..count {
-                replicas.push(site.reference_agent(json!({"tasks": {"store": url}})).await?);
+async fn compare(site: &Site, case: &str, url: &str, rounds: usize) -> Result<()> {
+    for (task, skill) in [("an echo", None), ("ten durable steps", Some("steps"))] {
+        let mut samples = [Vec::new(), Vec::new()];
+        for _ in 0..rounds {
+            for (count, samples) in [1, 3].into_iter().zip(&mut samples) {
+                samples.push(rate(site, url, count, skill).await?);
             }
-            for replica in replicas.iter().cycle().take(CONNECTIONS) {
-                connections.push(Dialer::new(site, "load", replica.address, Http::One)?.connect().await?);
-            }
-            let mut load = Load { connections, binding: Binding::JsonRpc, words: Default::default() };
-            load.run(Until::Elapsed(Duration::from_secs(1))).await?;
-            samples.push(load.run(Until::Elapsed(Duration::from_secs(3))).await?.per_second());
         }
+        let [one, three] = samples.map(median);
+        println!("| {case}, {task} | {one:.0} | {three:.0} | {:.2} |", three / one);
     }
-    let [one, three] = samples.map(median);
-    println!(
-        "Echoes a second on PostgreSQL: {one:.0} with one replica, {three:.0} with three, ratio {:.2}",
-        three / one
-    );
     Ok(())
+}
+
+async fn rate(site: &Site, url: &str, count: usize, skill: Option<&'static str>) -> Result<f64> {
+    let (mut replicas, mut connections) = (Vec::new(), Vec::new());
+    for _ in 0..count {
+        let sections = json!({"tasks": {"store": url}});
+        replicas.push(match skill {
+            Some(_) => site.worker(sections).await?,
+            None => site.reference_agent(sections).await?,
+        });
+    }
+    for replica in replicas.iter().cycle().take(count * CONNECTIONS_EACH) {
+        connections.push(Dialer::new(site, "load", replica.address, Http::One)?.connect().await?);
+    }
+    let mut load =
+        Load { connections, binding: Binding::JsonRpc, words: Words { skill, ..Words::default() } };
+    load.run(Until::Elapsed(Duration::from_millis(500))).await?;
+    Ok(load.run(Until::Elapsed(Duration::from_secs(2))).await?.per_second())
 }

@@ -8,7 +8,7 @@ use http::{Request, StatusCode};
 use serde_json::json;
 use tokio::{task::JoinSet, time::sleep};
 
-use super::DURATION;
+use super::{DURATION, MIN_SERVED};
 use crate::{
     connection::Dialer,
     echo::{Binding, Echo, JSON, rpc, start},
@@ -22,12 +22,14 @@ const MAX_OPEN: usize = CONNECTIONS * 250;
 pub(super) async fn overload(dialer: &Dialer, capacity: f64) -> Result<String> {
     let connections = Load::open(dialer, CONNECTIONS, Binding::JsonRpc).await?.connections;
     let (began, mut open, mut answers) = (Instant::now(), JoinSet::new(), Vec::new());
+    let mut most_open = 0;
     while began.elapsed() < DURATION {
         let due = (began.elapsed().as_secs_f64() * capacity * 10.0) as usize;
         while answers.len() + open.len() < due && open.len() < MAX_OPEN {
             let mut connection = connections[fastrand::usize(..CONNECTIONS)].share().context("not HTTP/2")?;
             open.spawn(async move { Binding::JsonRpc.echo(&mut connection).await });
         }
+        most_open = most_open.max(open.len());
         sleep(Duration::from_millis(2)).await;
         while let Some(answer) = open.try_join_next() {
             answers.push(answer??);
@@ -37,12 +39,13 @@ pub(super) async fn overload(dialer: &Dialer, capacity: f64) -> Result<String> {
     for answer in open.join_all().await {
         answers.push(answer?);
     }
-    let [offered, served] =
-        [answers.len(), served_in_time].map(|count| count as f64 / DURATION.as_secs_f64() / capacity);
+    let served = served_in_time as f64 / DURATION.as_secs_f64() / capacity;
+    let shed = answers.iter().filter(|answer| **answer == Echo::Shed).count();
     let happened = format!(
-        "{offered:.1} times its capacity of {capacity:.0} a second was offered, {served:.2} served and the rest shed"
+        "with up to {most_open} requests open, {served:.2} of its capacity of {capacity:.0} a second was served, and \
+         {shed} shed"
     );
-    ensure!(offered > 5.0 && served > 0.1 && answers.contains(&Echo::Shed), "only {happened}");
+    ensure!(most_open == MAX_OPEN && served >= MIN_SERVED, "only {happened}");
     Ok(happened)
 }
 

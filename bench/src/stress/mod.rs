@@ -2,6 +2,7 @@
 //!
 //! It fails unless that caller is always served, memory stays bounded, and the agent is as able afterwards as before.
 
+mod crowds;
 mod floods;
 mod stalls;
 
@@ -22,14 +23,19 @@ use crate::{
 };
 
 const DURATION: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(1);
 const MAX_MIB: f64 = 512.0;
+const MAX_MIB_IN_OVERLOAD: f64 = 256.0;
+/// Of its capacity, in an overload.
+const MIN_SERVED: f64 = 0.7;
 const FEW_FILES: Option<u64> = Some(256);
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(crate) enum Trial {
     OverloadedStore,
     OverloadedCore,
+    OneCallerFloods,
+    CrowdFloods,
     StalledHandshakes,
     SlowBodies,
     Resets,
@@ -61,9 +67,16 @@ async fn attempt(site: &Site, trial: Trial) -> Result<()> {
     }
     let [one, two] = [Http::One, Http::Two].map(|http| Dialer::new(site, "load", server.address, http));
     let (one, two) = (one?, two?);
+    let flood = match trial {
+        Trial::OneCallerFloods | Trial::CrowdFloods => {
+            Some(crowds::Flood::prepare(site, server.address, trial == Trial::CrowdFloods).await?)
+        }
+        _ => None,
+    };
     let mut mistreating = pin!(async {
         match trial {
             Trial::OverloadedStore | Trial::OverloadedCore => floods::overload(&two, before).await,
+            Trial::OneCallerFloods | Trial::CrowdFloods => flood.context("no flood")?.run().await,
             Trial::Resets => floods::resets(&two).await,
             Trial::SlowPolicy => floods::slow_decisions(&two).await,
             Trial::StalledHandshakes => stalls::handshakes(&one).await,
@@ -84,7 +97,13 @@ async fn attempt(site: &Site, trial: Trial) -> Result<()> {
     let (recovery, peak) =
         (speed(site, &server).await.context("afterwards")? / before, server.process.peak_bytes()? / MIB);
     println!("| {trial:?} | {happened} | {} | {peak:.0} | {recovery:.2} |", slowest.as_millis());
-    ensure!(peak < MAX_MIB, "memory passed {MAX_MIB} MiB");
+    let max_mib = match trial {
+        Trial::OverloadedStore | Trial::OverloadedCore | Trial::OneCallerFloods | Trial::CrowdFloods => {
+            MAX_MIB_IN_OVERLOAD
+        }
+        _ => MAX_MIB,
+    };
+    ensure!(peak < max_mib, "memory passed {max_mib} MiB");
     ensure!(recovery > 0.5, "the agent did not recover");
     Ok(())
 }
@@ -92,7 +111,9 @@ async fn attempt(site: &Site, trial: Trial) -> Result<()> {
 /// Two cores cannot offer ten times the usual load, so for the overloads the agent gets a slower store or policy.
 fn sections(site: &Site, trial: Trial) -> Result<Value> {
     let rule = match trial {
-        Trial::OverloadedStore | Trial::NoDescriptors => return Ok(json!({})),
+        Trial::OverloadedStore | Trial::OneCallerFloods | Trial::CrowdFloods | Trial::NoDescriptors => {
+            return Ok(json!({}));
+        }
         Trial::OverloadedCore => {
             "deny contains \"never\" if { some number in numbers.range(1, 1000); number < 0 }"
         }

@@ -22,9 +22,17 @@ pub(crate) struct Environment {
 pub(crate) const MAIN: Environment =
     Environment { variable: "WEAVE_TEST_PYTHON", name: "python", scripts: "interop/python" };
 
+/// The benchmark's peer for durable steps.
+pub(crate) const STEPS: Environment = Environment {
+    variable: "WEAVE_TEST_PYTHON_STEPS",
+    name: "python-steps",
+    scripts: "interop/python/steps",
+};
+
 /// A file is type-checked against the last of these whose folder holds it, else against the main one.
 pub(super) const ENVIRONMENTS: &[Environment] = &[
     MAIN,
+    STEPS,
     Environment { variable: "WEAVE_TEST_PYTHON_ADK", name: "python-adk", scripts: "interop/python/adk" },
     Environment { variable: "WEAVE_TEST_PYTHON_V0_3", name: "python-v0_3", scripts: "interop/python/v0_3" },
     Environment {
