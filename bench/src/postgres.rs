@@ -35,7 +35,12 @@ impl Postgres {
     pub(crate) async fn new() -> Result<Self> {
         let mut postgres = Self::blank(weave::a2a::TaskId::generate().to_string())?;
         std::fs::write(postgres.folder.path().join("password"), &postgres.password)?;
-        postgres.run("initdb", &["--username=weave", "--pwfile=password", "--auth=scram-sha-256"]).await?;
+        postgres
+            .run(
+                "initdb",
+                &["--username=weave", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8"],
+            )
+            .await?;
         postgres.start().await.map(|()| postgres)
     }
 

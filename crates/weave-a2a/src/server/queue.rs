@@ -20,9 +20,11 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-const TURNS_PER_CORE: usize = 64;
-/// A request that takes longer is taken to wait for something else, such as a model, and gives up its turn.
-const TURN: Duration = Duration::from_millis(10);
+const TURNS_PER_CORE: usize = 32;
+/// Of the callers with several requests waiting, so many are ahead of a caller with one.
+const BUSY_CALLERS_AHEAD: usize = 16;
+/// A request that takes longer is taken to wait for something else, such as the disk or a model, and gives up its turn.
+const TURN: Duration = Duration::from_millis(3);
 /// The same while the handler is behind.
 const LONGEST_TURN: Duration = Duration::from_millis(250);
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(2);
@@ -36,6 +38,7 @@ pub(super) struct Queue {
     turns: Semaphore,
     /// Only the holder of its caller's lock waits for a turn. Both are first come, first served.
     callers: Mutex<HashMap<Box<str>, Arc<tokio::sync::Mutex<()>>>>,
+    busy_callers: Semaphore,
     bytes: AtomicUsize,
     is_behind: Box<dyn Fn() -> bool + Send + Sync>,
     /// When the log was last told, and how many have had no turn since.
@@ -65,6 +68,7 @@ impl Queue {
         Self {
             turns: Semaphore::new(TURNS_PER_CORE * cores),
             callers: Mutex::default(),
+            busy_callers: Semaphore::new(BUSY_CALLERS_AHEAD),
             bytes: AtomicUsize::new(0),
             is_behind: Box::new(is_behind),
             warning: Mutex::default(),
@@ -97,7 +101,10 @@ impl Queue {
     async fn wait(&self, caller: &str, body_bytes: usize) -> Result<SemaphorePermit<'_>, NoTurn> {
         let place = self.join(caller, body_bytes + OVERHEAD_BYTES).ok_or(NoTurn::Full)?;
         let waiting = async {
-            let _first = place.lock.as_ref()?.lock().await;
+            let lock = place.lock.as_ref()?;
+            let is_busy = !is_only_place(lock);
+            let _first = lock.lock().await;
+            let _ahead = if is_busy { self.busy_callers.acquire().await.ok() } else { None };
             self.turns.acquire().await.ok()
         };
         timeout(MAX_WAIT, waiting).await.ok().flatten().ok_or(NoTurn::Late)
@@ -133,10 +140,15 @@ impl Drop for Place<'_> {
     fn drop(&mut self) {
         let mut callers = self.queue.callers.lock();
         self.queue.bytes.fetch_sub(self.bytes, Relaxed);
-        if self.lock.take().is_some_and(|lock| Arc::strong_count(&lock) == 2) {
+        if self.lock.take().is_some_and(|lock| is_only_place(&lock)) {
             callers.remove(self.caller);
         }
     }
+}
+
+/// The table of callers holds one reference, and each place another.
+fn is_only_place(lock: &Arc<tokio::sync::Mutex<()>>) -> bool {
+    Arc::strong_count(lock) == 2
 }
 
 #[cfg(test)]
@@ -171,9 +183,21 @@ mod tests {
         let (flood, polite) = tokio::join!(flood, polite);
         assert!(polite.unwrap() <= 2 * TURN);
         let served = flood.iter().filter(|waited| waited.is_ok()).count();
-        assert!((190..=201).contains(&served), "{served}");
+        assert!((660..=668).contains(&served), "{served}");
         assert!(flood.iter().all(|waited| *waited != Err(NoTurn::Full)));
         assert_eq!((queue.bytes.load(Relaxed), queue.callers.lock().len()), (0, 0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_with_one_request_passes_a_crowd_of_busy_ones() {
+        let (queue, names) = (with_one_turn(|| false), Vec::from_iter((0..100).map(|name| name.to_string())));
+        let crowd = join_all(names.iter().cycle().take(400).map(|name| ask(&queue, name, 0)));
+        let polite = async {
+            sleep(150 * TURN).await;
+            ask(&queue, "polite", 0).await
+        };
+        let (crowd, polite) = tokio::join!(crowd, polite);
+        assert!(polite.unwrap() <= 18 * TURN && crowd.iter().all(Result::is_ok));
     }
 
     #[tokio::test]
@@ -195,6 +219,6 @@ mod tests {
             IS_BEHIND.store(false, Relaxed);
         };
         let (_, second, ()) = tokio::join!(ask(&queue, "a", 0), ask(&queue, "b", 0), recover);
-        assert_eq!(second, Ok(LONGEST_TURN));
+        assert!((LONGEST_TURN..LONGEST_TURN + TURN).contains(&second.unwrap()));
     }
 }

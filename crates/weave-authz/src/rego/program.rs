@@ -44,6 +44,7 @@ pub(super) struct Program {
     subsets: Option<Subsets>,
     pub(super) package: Package,
     cache: AnswerCache,
+    argument_members: Option<BTreeSet<String>>,
     revision: Arc<str>,
     pub(super) time_limit: Duration,
     pub(super) data_warnings: Vec<String>,
@@ -78,6 +79,7 @@ impl Program {
             traced: OnceLock::new(),
             cache: AnswerCache::new(&policy, &package, subsets.as_ref().map(|subsets| subsets.keys))?,
             subsets,
+            argument_members: policy.survey.argument_members(),
             package,
             policy,
             revision: sources.revision().into(),
@@ -164,7 +166,8 @@ impl Program {
             })
         };
         let subset = self.subset_for(input, &known, deadline)?;
-        let input = super::input::value_of(input, self.cache.keys_beyond(&known));
+        let input =
+            super::input::value_of(input, self.cache.keys_beyond(&known), self.argument_members.as_ref());
         Ok(self
             .conclude(input.map(|input| self.run(subset.as_deref(), input, deadline, judge_rest)), deadline))
     }
@@ -179,8 +182,8 @@ impl Program {
         if known.subset.get().is_none() {
             // Half of the time is left for the whole policy.
             let time_limit = deadline.saturating_duration_since(Instant::now()) / 2;
-            let kept =
-                super::input::value_of(input, subsets.keys).and_then(|it| subsets.kept_for(it, time_limit));
+            let kept = super::input::value_of(input, subsets.keys, None)
+                .and_then(|it| subsets.kept_for(it, time_limit));
             // A first, quick try proves nothing by running out of time.
             let ran_out = kept.is_none() && Instant::now() + time_limit >= deadline;
             if ran_out && time_limit < self.time_limit / 4 {

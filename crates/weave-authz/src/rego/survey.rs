@@ -1,5 +1,7 @@
 //! What a policy takes in from outside, as far as its text tells.
 
+use std::collections::BTreeSet;
+
 use super::syntax::Span;
 use crate::document::KEYS;
 
@@ -73,6 +75,17 @@ impl Survey {
             _ => InputKeys::FLEETING,
         });
         keys.collect()
+    }
+
+    /// The members of `input.arguments` that are read, unless some read may reach any.
+    pub(super) fn argument_members(&self) -> Option<BTreeSet<String>> {
+        let mut members = BTreeSet::new();
+        for read in self.reads.iter().filter(|read| read.path[0] == "input") {
+            if read.path.get(1).is_none_or(|key| key == "arguments") {
+                members.insert(read.path.get(2)?.clone());
+            }
+        }
+        Some(members)
     }
 
     /// Whether an answer may change by the mere passing of time.

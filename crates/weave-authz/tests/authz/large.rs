@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use serde_json::{Value, json};
-use weave_authz::{Authorizer, Direction, Outcome, PolicyInput, Rego};
+use serde_json::{Value, json, value::to_raw_value};
+use weave_authz::{Arguments, Authorizer, Direction, Outcome, PolicyInput, Rego};
 
 use crate::fixtures::{PATIENCE, agent};
 
@@ -49,7 +49,7 @@ fn policy(random: &mut Rng) -> String {
 
 fn call(caller: &str, action: &str, arguments: Value) -> PolicyInput {
     let input = PolicyInput::new(Direction::Inbound, agent(caller), agent("worker"), "SendMessage");
-    input.with_action(action).with_arguments(arguments)
+    input.with_action(action).with_arguments(Arguments::from_json(to_raw_value(&arguments).unwrap().into()))
 }
 
 fn load(text: &str, time_limit: Duration) -> Rego {
@@ -90,4 +90,23 @@ async fn a_rule_that_is_asked_under_another_input_keeps_all_its_definitions() {
     );
     let verdict = load(&text, PATIENCE).decide(&call("c3", "read", json!([1]))).await;
     assert_eq!(verdict.outcome(), Outcome::Denied);
+}
+
+#[tokio::test]
+async fn the_members_of_the_arguments_that_a_policy_reads_are_all_there() {
+    let arguments = json!({"a": {"b": -1}, "c\"": [0.5, "x\n"], "rows": [1, 2]});
+    for body in [
+        r#"input.arguments.a.b == -1; input.arguments["c\""] == [0.5, "x\n"]; not input.arguments.d"#,
+        "input.arguments.a.b == -1; count(input.arguments) == 3",
+        "input.arguments.a.b == -1; input.arguments[_][1] == 2",
+        r#"input.arguments.a.b == -1; object.get(input, ["arguments", "rows", 0], 0) == 1"#,
+        "input.arguments.a.b == -1; x := input; x.arguments.rows[0] == 1",
+        "input.arguments.a.b == -1; input[_].rows[0] == 1",
+        "input.arguments.a.b == -1; sent.rows[0] == 1",
+        "input.arguments.a.b == -1; count(sent) == 3",
+    ] {
+        let rego =
+            load(&format!("package large\nimport input.arguments as sent\nallow if {{ {body} }}"), PATIENCE);
+        assert_eq!(rego.decide(&call("c", "a", arguments.clone())).await.outcome(), Outcome::Allow, "{body}");
+    }
 }

@@ -123,7 +123,8 @@ impl<'a> Reader<'a> {
             "null" => Value::Null,
             "true" | "false" => (token == "true").into(),
             _ if token.starts_with('"') => self.string(&token[1..token.len() - 1])?,
-            _ => number::parse(token)?,
+            "-0" => number::parse(token)?,
+            _ => token.parse::<i64>().map_or_else(|_| number::parse(token), |n| Ok(n.into()))?,
         }))
     }
 

@@ -156,14 +156,17 @@ END $$;
 
 -- Commits that notify take turns across the whole server, each until it is synced. This one need not be: if it is
 -- lost, its notices are sent again.
-CREATE OR REPLACE FUNCTION announce(us bigint) RETURNS bigint LANGUAGE sql AS $$
-    SELECT set_config('synchronous_commit', 'off', true);
+CREATE OR REPLACE FUNCTION announce(us bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    notified bigint;
+BEGIN
+    PERFORM set_config('synchronous_commit', 'off', true);
     WITH sent AS (
         DELETE FROM notices WHERE ctid = ANY (ARRAY(SELECT ctid FROM notices WHERE agent = us FOR UPDATE SKIP LOCKED))
         RETURNING payloads
     )
-    SELECT count(pg_notify('weave_' || us, payload)) FROM sent, unnest(payloads) AS payload
-$$;
+    SELECT count(pg_notify('weave_' || us, payload)) INTO notified FROM sent, unnest(payloads) AS payload;
+END $$;
 
 CREATE OR REPLACE FUNCTION prune(us bigint, ended_before bigint, most bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
