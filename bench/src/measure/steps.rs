@@ -8,13 +8,14 @@ use serde_json::json;
 use crate::{
     connection::{Dialer, Http},
     echo::{Binding, Words},
-    load::{CONNECTIONS, Load, Until, median},
+    load::{Load, Until, median},
     postgres::Postgres,
     process::pinned,
     site::{Site, provided},
     worker::STEPS,
 };
 
+const AT_ONCE: usize = 128;
 const TIME: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(site: &Site, rounds: usize) -> Result<()> {
@@ -28,8 +29,6 @@ pub(super) async fn run(site: &Site, rounds: usize) -> Result<()> {
             samples.iter_mut().zip(rates).for_each(|(samples, rate)| samples.push(rate));
         }
         let [alone, most, their_alone, their_most] = samples.map(median);
-        // The peer may be quickest with no threads.
-        let their_most = their_most.max(their_alone);
         let (ratio, ms, their_ms) = (most / their_most, 1e3 / alone, 1e3 / their_alone);
         println!("| {name} | {most:.0} | {their_most:.0} | {ratio:.1} | {ms:.2} | {their_ms:.2} |");
     }
@@ -46,12 +45,12 @@ async fn ours(site: &Site, store: &str) -> Result<[f64; 2]> {
         load.run(Until::Elapsed(TIME / 4)).await?;
         anyhow::Ok(load.run(Until::Elapsed(TIME)).await?.per_second() * STEPS as f64)
     };
-    Ok([rate(1).await?, rate(CONNECTIONS).await?])
+    Ok([rate(1).await?, rate(AT_ONCE).await?])
 }
 
 async fn dbos(url: &str) -> Result<[f64; 2]> {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../interop/python/steps/dbos_steps.py");
-    let settings = json!({"steps": STEPS, "seconds": TIME.as_secs(), "threads": CONNECTIONS});
+    let settings = json!({"steps": STEPS, "seconds": TIME.as_secs(), "threads": [1, AT_ONCE / 8, AT_ONCE]});
     let mut python = pinned(provided("WEAVE_TEST_PYTHON_STEPS")?);
     let output =
         python.arg("-B").arg(script).arg(settings.to_string()).env("DATABASE_URL", url).output().await?;

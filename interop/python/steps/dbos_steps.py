@@ -1,4 +1,4 @@
-"""Prints how many durable steps DBOS takes in a second: one workflow at a time, and many at once."""
+"""Prints how many durable steps DBOS takes in a second: one workflow at a time, and at its best."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from dbos import DBOS
 
-SETTINGS: dict[str, int] = json.loads(sys.argv[1])
+SETTINGS = json.loads(sys.argv[1])
 
 
 @DBOS.step()
@@ -43,7 +43,8 @@ def main() -> None:
     DBOS(config={"name": "steps", "system_database_url": os.environ["DATABASE_URL"], "log_level": "ERROR"})
     DBOS.launch()
     rate(1, SETTINGS["seconds"] / 4)
-    print(json.dumps([rate(threads, SETTINGS["seconds"]) for threads in (1, SETTINGS["threads"])]))
+    rates = [rate(threads, SETTINGS["seconds"]) for threads in SETTINGS["threads"]]
+    print(json.dumps([rates[0], max(rates)]))
     DBOS.destroy()
 
 

@@ -46,15 +46,16 @@ pub(super) fn commit(agent: i64, sender: &str, failures: i64, group: &[Edit]) ->
         .bind(column(&records, |record| record.bytes))
 }
 
-/// Puts what the commit says of its tasks, and then of its records, in the order of `group`.
-pub(super) fn in_order(saved: &[bool], group: &[Edit]) -> sqlx::Result<Vec<bool>> {
-    let tasks = group.iter().filter(|edit| matches!(edit, Edit::Task(_))).count();
-    let (mut of_tasks, mut of_records) = (saved.iter(), saved.iter().skip(tasks));
-    let in_order = group.iter().map(|edit| match edit {
-        Edit::Task(_) => of_tasks.next().copied(),
-        Edit::Record(_) => of_records.next().copied(),
-    });
-    in_order.collect::<Option<_>>().ok_or(sqlx::Error::RowNotFound)
+/// Whether each edit is among the `saved` places, which count the tasks first and then the records.
+pub(super) fn in_order(saved: &[i64], group: &[Edit]) -> Vec<bool> {
+    let (mut task, mut record) =
+        (0, group.iter().filter(|edit| matches!(edit, Edit::Task(_))).count() as i64);
+    let is_saved = |edit: &Edit| {
+        let place = if matches!(edit, Edit::Task(_)) { &mut task } else { &mut record };
+        *place += 1;
+        saved.contains(place)
+    };
+    group.iter().map(is_saved).collect()
 }
 
 fn column<'r, R, T>(rows: &[&'r R], cell: impl Fn(&'r R) -> T) -> Vec<T> {

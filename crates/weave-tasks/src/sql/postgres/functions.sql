@@ -1,7 +1,7 @@
 -- Run after every migration. One that changes a function's parameters drops the old function.
 --
--- Only commit_group waits for a row. It takes tasks, then claims, then records, each in order, so no two replicas can
--- deadlock. All else passes over what is locked.
+-- Only commit_group waits for a row. It takes stored tasks, claims, new tasks and records, each kind in order, so no
+-- two replicas can deadlock. All else passes over what is locked.
 
 CREATE OR REPLACE FUNCTION clock() RETURNS bigint LANGUAGE sql STABLE
 RETURN floor(extract(epoch FROM statement_timestamp()) * 1000);
@@ -40,10 +40,12 @@ END $$;
 CREATE OR REPLACE FUNCTION tally(changes tally_change[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM add_to_tally((owner, scale, state, period, sum(change))::tally_change)
-    FROM unnest(changes) WHERE owner IS NOT NULL GROUP BY owner, scale, state, period HAVING sum(change) <> 0;
+    FROM unnest(changes) WHERE owner IS NOT NULL AND state IS NOT NULL
+    GROUP BY owner, scale, state, period HAVING sum(change) <> 0;
 END $$;
 
--- Takes a column of the group in each array, and says for each task and then each record whether it was saved.
+-- Takes a column of the group in each array, and gives the places of those that it saved. Places count from 1,
+-- through the tasks and then the records.
 CREATE OR REPLACE FUNCTION commit_group(
     us bigint, sender text, failed_before bigint, now_millis bigint,
     ids bytea[], replaced bigint[], versions bigint[], owners bytea[], contexts bytea[], states bigint[],
@@ -51,15 +53,14 @@ CREATE OR REPLACE FUNCTION commit_group(
     heads bytea[], claim_keys bytea[], new_claims bytea[], entry_counts bigint[], new_entries bytea[],
     record_keys bytea[], expected bytea[], new_values bytea[], expiries bigint[],
     task_sizes bigint[], record_owners bytea[], record_sizes bigint[]
-) RETURNS boolean[] LANGUAGE plpgsql AS $$
+) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
-    saved boolean[] := array_fill(false, ARRAY[cardinality(ids) + cardinality(record_keys)]);
-    changes tally_change[] := '{}';
-    payloads text[] := '{}';
-    task_number bigint;
+    saved bigint[];
+    beaten bigint[];
+    changes tally_change[];
+    payloads text[];
     fence bigint;
     item record;
-    stored record;
     former record;
 BEGIN
     -- Only a replica's own commits take turns, so that one which it gave up cannot pass a later one.
@@ -73,58 +74,61 @@ BEGIN
     END IF;
 
     PERFORM FROM tasks WHERE id = ANY (ids) AND agent = us ORDER BY id FOR UPDATE;
-    FOR item IN
+    WITH items AS (
         SELECT *, sum(added) OVER (ORDER BY nth) AS last_entry FROM unnest(
             ids, replaced, versions, owners, contexts, states, status_times, holders, wake_times,
             awaiting_ids, end_times, heads, claim_keys, new_claims, entry_counts, task_sizes
         ) WITH ORDINALITY AS columns (
             id, replaces, version, owner, context, state, status_time, runner, wake_at,
             awaiting, ended_at, head, claim_key, claim, added, bytes, nth
-        ) ORDER BY claim_key, id, nth
-    LOOP
-        IF item.replaces = 0 THEN
-            INSERT INTO tasks (
-                agent, id, version, length, owner, context, state, status_time,
-                runner, wake_at, awaiting, ended_at, head, bytes
-            ) VALUES (
-                us, item.id, item.version, item.added, item.owner, item.context, item.state, item.status_time,
-                item.runner, item.wake_at, item.awaiting, item.ended_at, item.head, item.bytes
-            ) ON CONFLICT (id, agent) DO NOTHING
-            RETURNING number, 0::bigint AS length, state, status_time, 0::bigint AS bytes INTO stored;
-        ELSE
-            SELECT number, length, state, status_time, bytes INTO stored FROM tasks
-            WHERE id = item.id AND agent = us AND version = item.replaces AND substr(owner, 1) = item.owner FOR UPDATE;
-        END IF;
-        CONTINUE WHEN NOT FOUND;
-        task_number := stored.number;
-
-        IF item.claim IS NOT NULL THEN
-            INSERT INTO claims VALUES (task_number, item.claim_key, item.claim) ON CONFLICT (key) DO NOTHING;
-            IF NOT FOUND THEN
-                DELETE FROM tasks WHERE item.replaces = 0 AND id = item.id AND agent = us;
-                CONTINUE;
-            END IF;
-        END IF;
+        )
+    ), fitting AS MATERIALIZED (
+        SELECT DISTINCT ON (items.id) items.*,
+            coalesce(stored.number, nextval('tasks_number_seq')) AS number, coalesce(stored.length, 0) AS old_length,
+            stored.state AS old_state, stored.status_time AS old_time, coalesce(stored.bytes, 0) AS old_bytes
+        FROM items LEFT JOIN LATERAL (SELECT * FROM tasks WHERE id = items.id AND agent = us LIMIT 1) AS stored ON true
+        WHERE coalesce(stored.version, 0) = replaces AND coalesce(stored.owner = items.owner, true)
+        ORDER BY items.id, nth
+    ), claimed AS (
+        INSERT INTO claims SELECT number, claim_key, claim FROM fitting WHERE claim IS NOT NULL ORDER BY claim_key
+        ON CONFLICT (key) DO NOTHING RETURNING task
+    ), written AS (
+        INSERT INTO tasks (
+            number, agent, id, version, length, owner, context, state, status_time,
+            runner, wake_at, awaiting, ended_at, head, bytes
+        ) OVERRIDING SYSTEM VALUE SELECT
+            number, us, id, version, old_length + added, owner, context, state, status_time,
+            runner, wake_at, awaiting, ended_at, head, bytes
+        FROM fitting WHERE claim IS NULL OR number IN (TABLE claimed) ORDER BY id
+        ON CONFLICT (id, agent) DO UPDATE SET
+            version = excluded.version, length = excluded.length, context = excluded.context, state = excluded.state,
+            status_time = excluded.status_time, runner = excluded.runner, wake_at = excluded.wake_at,
+            awaiting = excluded.awaiting, ended_at = excluded.ended_at, head = excluded.head, bytes = excluded.bytes
+        WHERE tasks.number = excluded.number AND tasks.version < excluded.version
+        RETURNING number
+    ), done AS (
+        SELECT nth, number, id, replaces, owner, state, status_time, bytes, added, last_entry,
+            old_length, old_state, old_time, old_bytes
+        FROM fitting WHERE number = ANY (ARRAY(TABLE written))
+    ), appended AS (
+        INSERT INTO entries SELECT number, old_length + place - 1, entry
+        FROM done, unnest(new_entries[last_entry - added + 1 : last_entry]) WITH ORDINALITY AS new (entry, place)
+    )
+    SELECT
+        ARRAY(SELECT nth FROM done),
+        ARRAY(TABLE claimed EXCEPT TABLE written),
         -- Nobody can be following a task that is new.
-        IF item.replaces <> 0 THEN
-            UPDATE tasks SET
-                version = item.version, length = length + item.added, context = item.context,
-                state = item.state, status_time = item.status_time, runner = item.runner,
-                wake_at = item.wake_at, awaiting = item.awaiting, ended_at = item.ended_at, head = item.head,
-                bytes = item.bytes
-            WHERE id = item.id AND agent = us;
-            changes := changes || task_count(item.owner, stored.state, stored.status_time, -1);
-            payloads := payloads || (sender || convert_from(item.id, 'UTF8'));
-        END IF;
-        changes := changes || (
-            task_count(item.owner, item.state, item.status_time, 1) || byte_count(item.owner, item.bytes - stored.bytes)
-        );
-        INSERT INTO entries
-        SELECT task_number, stored.length + nth - 1, entry
-        FROM unnest(new_entries[item.last_entry - item.added + 1 : item.last_entry])
-        WITH ORDINALITY AS added (entry, nth);
-        saved[item.nth] := true;
-    END LOOP;
+        ARRAY(SELECT sender || convert_from(id, 'UTF8') FROM done WHERE replaces <> 0),
+        ARRAY(
+            SELECT byte_count(owner, bytes - old_bytes) FROM done
+            UNION ALL SELECT unnest(task_count(owner, state, status_time, 1) || task_count(owner, old_state, old_time, -1))
+            FROM done WHERE (state, status_time) IS DISTINCT FROM (old_state, old_time)
+        )
+    INTO saved, beaten, payloads, changes;
+    -- Another replica has made a task with the same ID meanwhile.
+    IF cardinality(beaten) > 0 THEN
+        DELETE FROM claims WHERE task = ANY (beaten);
+    END IF;
 
     FOR item IN
         SELECT * FROM unnest(record_keys, expected, new_values, expiries, record_owners, record_sizes)
@@ -144,7 +148,7 @@ BEGIN
             DELETE FROM records WHERE agent = us AND key = item.key;
         END IF;
         changes := changes || ARRAY[byte_count(item.owner, item.bytes), byte_count(former.owner, -former.bytes)];
-        saved[cardinality(ids) + item.nth] := true;
+        saved := saved || (cardinality(ids) + item.nth);
     END LOOP;
 
     PERFORM tally(changes);

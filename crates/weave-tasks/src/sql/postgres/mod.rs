@@ -128,12 +128,12 @@ impl Backend for Postgres {
 
     async fn commit(&self, group: Vec<Edit>) -> Result<Vec<bool>, BoxError> {
         let commit = edits::commit(self.agent, &self.sender, self.failures.load(SeqCst), &group);
-        let saved: Result<Vec<bool>, _> = self.value(&self.writers, commit).await;
+        let saved: Result<Vec<i64>, _> = self.value(&self.writers, commit).await;
         self.failures.fetch_add(saved.is_err().into(), SeqCst);
         if group.iter().any(|edit| matches!(edit, Edit::Task(task) if task.replaces != 0)) {
             self.has_notices.notify_one();
         }
-        Ok(edits::in_order(&saved?, &group)?)
+        Ok(edits::in_order(&saved?, &group))
     }
 
     async fn prune(&self, before: i64, limit: i64) -> Result<i64, BoxError> {
