@@ -56,5 +56,7 @@ async fn rate(site: &Site, url: &str, count: usize, skill: Option<&'static str>)
     let mut load =
         Load { connections, binding: Binding::JsonRpc, words: Words { skill, ..Words::default() } };
     load.run(Until::Elapsed(Duration::from_millis(500))).await?;
-    Ok(load.run(Until::Elapsed(Duration::from_secs(2))).await?.per_second())
+    // A number of calls and not a time, so that all connections end together.
+    let calls_each = if skill.is_some() { 6 } else { 120 };
+    Ok(load.run(Until::Sent(count * CONNECTIONS_EACH * calls_each)).await?.per_second())
 }

@@ -68,7 +68,7 @@ pub(crate) struct Cursor {
     pub(crate) position: u64,
     fetched: VecDeque<Bytes>,
     listener: Option<Listener>,
-    /// Whether nothing lay beyond it when the listener last heard of the task.
+    /// Whether nothing lay beyond `fetched` when the listener last heard of the task.
     is_at_end: bool,
 }
 
@@ -161,7 +161,15 @@ impl Cursor {
             let Self { tasks, head, .. } = self;
             let listener = self.listener.get_or_insert_with(|| tasks.signals.listen(&head.id));
             if self.is_at_end {
-                self.is_at_end = listener.changed().await.is_some_and(|head| head.length <= self.position);
+                let head = listener.changed().await;
+                // If the only news is a write of this process's that follows on, the store has nothing more.
+                self.fetched = head
+                    .as_ref()
+                    .and_then(|_| listener.entries_from(self.position))
+                    .unwrap_or_default()
+                    .into();
+                self.is_at_end =
+                    head.is_some_and(|head| head.length <= self.position) || !self.fetched.is_empty();
                 continue;
             }
             if let Some(entries) = listener.entries_from(self.position) {

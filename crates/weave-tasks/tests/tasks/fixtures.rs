@@ -74,6 +74,7 @@ pub(crate) struct Log {
     /// The next write is refused.
     pub(crate) full: AtomicBool,
     pub(crate) persistent: AtomicBool,
+    pub(crate) reads: AtomicUsize,
     pub(crate) entries_read: AtomicUsize,
     /// Each write that reached the store.
     pub(crate) writes: parking_lot::Mutex<Vec<Write>>,
@@ -121,6 +122,7 @@ impl TaskLog for Log {
         limit: usize,
     ) -> Result<Option<Vec<Bytes>>, StoreError> {
         let entries = self.store.read(owner, task, skip, limit).await;
+        self.reads.fetch_add(1, SeqCst);
         self.entries_read.fetch_add(entries.iter().flatten().map(Vec::len).sum(), SeqCst);
         tokio::task::yield_now().await;
         entries

@@ -108,3 +108,18 @@ async fn every_short_read_agrees_with_the_events_and_messages_of_the_task() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_keeps_up_with_this_process_does_not_ask_the_store() {
+    let agent = Agent::with(MemoryStore::default(), Limits::default());
+    let job = agent.start().await;
+    let mut events = agent.alice.subscribe_after(job.id(), 2).await.unwrap();
+    assert!(is_silent(&mut events).await);
+    agent.log.reads.store(0, SeqCst);
+    for _ in 0..5 {
+        job.chunk("a", false).await;
+        futures::StreamExt::next(&mut events).await.unwrap().unwrap();
+        assert!(is_silent(&mut events).await);
+    }
+    assert_eq!(agent.log.reads.load(SeqCst), 0);
+}

@@ -18,7 +18,10 @@ use std::{
 
 use futures::{FutureExt, stream::BoxStream};
 use sqlx::{AssertSqlSafe, PgConnection, Row, postgres::PgRow};
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use weave_a2a::{BoxError, async_trait};
 
 use self::{connections::Connections, servers::Servers, session::Query};
@@ -36,6 +39,8 @@ const READERS: usize = 4;
 const WRITERS: usize = 3;
 /// For the notices of a replica that died before it sent them.
 const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(1);
+/// Each announcement wakes every replica, so under load several commits share one.
+const ANNOUNCE_PAUSE: Duration = Duration::from_millis(20);
 
 /// Tasks and records in PostgreSQL, shared by an agent's replicas.
 ///
@@ -150,6 +155,7 @@ impl Backend for Postgres {
         loop {
             timeout(ANNOUNCE_INTERVAL, self.has_notices.notified()).await.ok();
             self.announce().await;
+            sleep(ANNOUNCE_PAUSE).await;
         }
     }
 
