@@ -22,8 +22,8 @@ const HOUR_MS: u64 = 3_600_000;
 
 pub(super) async fn memory(site: &Site) -> Result<()> {
     println!("| Peak memory, MiB | As text | As data | Ratio |\n|---|---|---|---|");
-    // Two values in eight bytes are as many as a body may have, and the costliest shape.
-    let tiny_objects = || Value::from(vec![json!({"a": 1}); 260_000]);
+    // About as many as a body may have, in the costliest shape.
+    let tiny_objects = || Value::from(vec![json!({"a": 1}); 170_000]);
     for (case, caller, count, payload, delay_ms, status) in [
         ("One message of 3.9 MiB of rows", "load", 1, rows(LARGE_BYTES), 0, StatusCode::OK),
         (
@@ -34,7 +34,7 @@ pub(super) async fn memory(site: &Site) -> Result<()> {
             0,
             StatusCode::FORBIDDEN,
         ),
-        ("260,000 objects of one member", "load", 1, tiny_objects(), 0, StatusCode::OK),
+        ("170,000 objects of one member", "load", 1, tiny_objects(), 0, StatusCode::OK),
         (
             "3.9 MiB of those, which is refused",
             "load",

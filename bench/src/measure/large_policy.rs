@@ -66,7 +66,7 @@ pub(super) async fn rules(site: &Site, rounds: usize) -> Result<()> {
 
 pub(super) async fn data_file(site: &Site) -> Result<()> {
     let user = |number: usize| {
-        let entry = json!({"roles": ["reader", format!("role-{}", number % 50)], "team": format!("team-{}", number % 900), "level": number % 7});
+        let entry = json!({"roles": ["reader", format!("role-{}", number % 50)], "team": format!("team-{}", number % 900), "badge": number});
         (format!("spiffe://example.org/user/u{number:09}"), entry)
     };
     let mut data = json!({"users": Value::from_iter((0..USERS).map(user)), "grants": {"load": ["echo"]}});

@@ -3,7 +3,10 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{Error, json};
+use crate::{
+    Error, json,
+    values::{self, Values},
+};
 
 /// A call of a method that A2A does not define. It always travels over JSON-RPC 1.0.
 ///
@@ -28,6 +31,8 @@ impl CustomRequest {
     }
 
     pub(crate) fn read(method: &'static str, params: &str) -> Result<Self, Error> {
+        // They have no data parts, whatever their members are called.
+        Values { all: values::count(params.as_bytes()), in_data: 0 }.check(usize::MAX)?;
         Ok(Self { method, params: json::parameters(params)? })
     }
 }

@@ -213,17 +213,3 @@ fn with_error_path<'a, T: DeserializeOwned, R: serde_json::de::Read<'a>>(
 pub(crate) fn to_vec(value: &impl serde::Serialize) -> Result<Vec<u8>, Error> {
     serde_json::to_vec(value).map_err(Error::internal)
 }
-
-/// About how many values `json` holds, without parsing it. An empty array or object counts twice.
-pub(crate) fn count_values(json: &[u8]) -> usize {
-    let (mut values, mut is_in_string, mut bytes) = (1, false, json.iter());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => is_in_string = !is_in_string,
-            b'\\' => drop(bytes.next()),
-            b',' | b'[' | b'{' if !is_in_string => values += 1,
-            _ => {}
-        }
-    }
-    values
-}

@@ -47,6 +47,7 @@ mod sse;
 mod trace;
 mod v0_3;
 mod validate;
+mod values;
 mod wire;
 
 pub use activation::Activation;

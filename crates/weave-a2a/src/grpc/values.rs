@@ -3,6 +3,7 @@
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
 use super::frame;
+use crate::values::Values;
 
 /// Where prost stops too.
 const MAX_DEPTH: usize = 100;
@@ -43,21 +44,26 @@ impl Kind {
 }
 
 /// `path` names the method. What is malformed counts up to its fault, which decoding then reports.
-pub(crate) fn count_values(path: &str, body: &[u8]) -> usize {
+pub(crate) fn count_values(path: &str, body: &[u8]) -> Values {
     let kind = if path.ends_with("/CancelTask") { Kind::Cancel } else { Kind::Send };
-    let mut values = 0;
+    let mut values = Values::default();
     count(kind, body.get(frame::PREFIX_BYTES..).unwrap_or_default(), MAX_DEPTH, &mut values);
     values
 }
 
-fn count(kind: Kind, mut message: &[u8], depth: usize, values: &mut usize) -> Option<()> {
+fn count(kind: Kind, mut message: &[u8], depth: usize, values: &mut Values) -> Option<()> {
+    values.all += usize::from(matches!(kind, Kind::Struct | Kind::List));
     while !message.is_empty() {
         let (number, wire_type) = decode_key(&mut message).ok()?;
-        *values += usize::from(kind.has_repeated_fields());
+        values.all += usize::from(kind.has_repeated_fields());
         match kind.of_field(number).filter(|_| wire_type == WireType::LengthDelimited) {
             Some(inner) => {
                 let length = usize::try_from(decode_varint(&mut message).ok()?).ok()?;
+                let before = values.all;
                 count(inner, message.split_off(..length)?, depth.checked_sub(1)?, values)?;
+                if matches!((kind, inner), (Kind::Part, Kind::Value)) {
+                    values.in_data += values.all - before;
+                }
             }
             None => skip_field(wire_type, number, &mut message, DecodeContext::default()).ok()?,
         }

@@ -1,6 +1,6 @@
 //! JSON that is carried as text. As a tree, small objects take thirty times the room.
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::{collections::HashMap, fmt, ops::Range, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
@@ -55,6 +55,11 @@ impl Data {
 
     pub(crate) fn is_null(&self) -> bool {
         self.json.get() == "null"
+    }
+
+    pub(crate) fn member(&self, name: &str) -> Option<Self> {
+        let members: HashMap<String, &RawValue> = serde_json::from_str(self.json.get()).ok()?;
+        serde_json::from_str(members.get(name)?.get()).ok()
     }
 
     pub(crate) fn is_object(&self) -> bool {

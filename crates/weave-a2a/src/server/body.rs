@@ -5,7 +5,10 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use weave_quota::{Allocation, Held, Quota};
 
-use crate::{BoxError, Error, ErrorKind};
+use crate::{
+    BoxError, Error, ErrorKind,
+    values::{MAX_OTHER_VALUES, Values},
+};
 
 const DISCARD_TIME: Duration = Duration::from_secs(2);
 /// A body this small is read whatever others hold.
@@ -13,10 +16,8 @@ pub(super) const SMALL_BYTES: usize = 16 << 10;
 const SHARED_BYTES: usize = 128 << 20;
 /// One sender may take this part of what is shared.
 const SHARES: usize = 4;
-/// Rows and lists of numbers take more than this for each value. Once parsed, a value takes about thirty times this.
+/// Rows and lists of numbers take more than this for each value.
 const BYTES_PER_VALUE: usize = 8;
-/// So that a low limit on bytes is no tighter on values.
-const LEAST_MAX_VALUES: usize = 1 << 16;
 const CROWDED_WAIT: Duration = Duration::from_secs(1);
 
 /// Reads whole request bodies, each within a size and a time, and all within one budget.
@@ -38,14 +39,12 @@ impl Bodies {
     }
 
     /// Refuses a body that would take too much room once parsed.
-    pub(super) fn check_values(&self, body: &[u8], count: impl FnOnce(&[u8]) -> usize) -> Result<(), Error> {
-        let limit = (self.max_bytes / BYTES_PER_VALUE).max(LEAST_MAX_VALUES);
-        // No value takes less than two bytes.
-        if body.len() / 2 > limit && count(body) > limit {
-            let problem = format!("the body is over the limit of {limit} values");
-            return Err(Error::new(ErrorKind::TooLarge, problem));
+    pub(super) fn check_values(&self, body: &[u8], count: impl FnOnce() -> Values) -> Result<(), Error> {
+        // No value takes less than a byte.
+        if body.len() <= MAX_OTHER_VALUES {
+            return Ok(());
         }
-        Ok(())
+        count().check((self.max_bytes / BYTES_PER_VALUE).max(MAX_OTHER_VALUES))
     }
 
     pub(super) async fn read<B>(&self, sender: Option<&str>, mut body: B) -> Result<(Bytes, Share), Error>

@@ -23,6 +23,7 @@ use http::{
 use self::queue::{MAX_WAIT, NoTurn, Queue};
 use crate::{
     Body, BoxError, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response, sse,
+    values::Values,
     wire::{self, EVENT_STREAM},
 };
 
@@ -131,7 +132,7 @@ impl<C: Send + 'static> Server<C> {
         }
         let mut share = None;
         let accepted = body.and_then(|(body, taken)| {
-            self.bodies.check_values(&body, |body| count_values(&head, body))?;
+            self.bodies.check_values(&body, || count_values(&head, &body))?;
             share = taken;
             Ok((Call { is_shed, ..headers::call(caller, &head.headers)? }, body))
         });
@@ -199,12 +200,12 @@ impl<C> std::fmt::Debug for Server<C> {
 }
 
 #[cfg_attr(not(feature = "grpc"), expect(unused_variables, reason = "only gRPC is not JSON"))]
-fn count_values(head: &Parts, body: &[u8]) -> usize {
+fn count_values(head: &Parts, body: &[u8]) -> Values {
     #[cfg(feature = "grpc")]
     if grpc::is_grpc(head) {
         return crate::grpc::values::count_values(head.uri.path(), body);
     }
-    crate::json::count_values(body)
+    Values::of_json(body)
 }
 
 fn typed(status: StatusCode, media_type: &'static str, body: Body) -> http::Response<Body> {

@@ -1,11 +1,11 @@
 //! 0.3's JSON as the model. Any member may be null or missing, as 0.2 servers leave them.
 
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{STATES, WRAPPED};
 use crate::{
-    self as model, Content, ContextId, Error, Metadata, Secret, TaskId, TaskState, Timestamp, Update,
+    self as model, Content, ContextId, Data, Error, Metadata, Secret, TaskId, TaskState, Timestamp, Update,
     json::{answer, lenient},
 };
 
@@ -93,7 +93,7 @@ lenient! {
         kind: Option<String>,
         text: Option<String>,
         file: Option<File>,
-        data: Option<Map<String, Value>>,
+        data: Option<Data>,
         metadata: Metadata,
     }
 
@@ -192,15 +192,19 @@ impl TryFrom<PartMembers> for Part {
                     .map_err(|_| "a file has either bytes, in base64, or a uri")?;
                 part.with_file(name, mime_type)
             }
-            (Some("data") | None, None, None, Some(mut data)) => {
+            (Some("data") | None, None, None, Some(data)) if data.is_object() => {
                 let is_wrapped = metadata.get(WRAPPED) == Some(&Value::Bool(true));
-                let inner = if is_wrapped { data.remove("value") } else { None };
+                let inner = if is_wrapped { data.member("value") } else { None };
                 if inner.is_some() {
                     metadata.remove(WRAPPED);
                 }
-                model::Part::new(Content::Data(inner.unwrap_or(data.into()).into()))
+                model::Part::new(Content::Data(inner.unwrap_or(data)))
             }
-            _ => return Err("a part has the one of text, file and data that its kind names"),
+            _ => {
+                return Err(
+                    "a part has the one of text, file and data that its kind names, and data is an object",
+                );
+            }
         };
         Ok(Self(model::Part { metadata, ..part }))
     }

@@ -72,7 +72,8 @@ async fn too_many_values_are_refused_on_every_binding_but_not_the_same_as_text()
         for (message, cause) in [
             (Message::user(flags(132_000)), "over the limit of 131072 values"),
             (with_metadata(20_000), "over 20000 parts and metadata values"),
-            (many_parts.clone(), "over 20000 parts and metadata values"),
+            (with_metadata(70_000), "65536 values outside data parts"),
+            (many_parts.clone(), "over"),
         ] {
             let refusal = client.send_message(message).await.unwrap_err();
             assert!(
@@ -88,8 +89,25 @@ async fn data_that_repeats_a_key_is_refused() {
     let message =
         json!({"messageId": "m", "role": "ROLE_USER", "parts": [{"data": {"amount": 1, "AMOUNT": 9}}]});
     let request = rpc("SendMessage", json!({"message": message})).replace("AMOUNT", "amount");
-    let (_, answer) = ask(&accepting(), request).await;
-    assert!(answer["error"]["message"].as_str().unwrap().contains("repeats a key"), "{answer}");
+    let in_v0_3 = request.replace("SendMessage", "message/send").replace("ROLE_USER", "user");
+    for (version, request) in [("1.0", request), ("0.3", in_v0_3)] {
+        let head = http::Request::post("/").header("content-type", "application/json");
+        let (_, answer) =
+            read(accepting().respond((), full(head.header("a2a-version", version), request)).await).await;
+        assert!(answer["error"]["message"].as_str().unwrap().contains("repeats a key"), "{answer}");
+    }
+}
+
+#[tokio::test]
+async fn only_a_real_data_part_may_hold_many_values() {
+    let look_alike = json!({"message": {"parts": [{"data": vec![0; 70_000]}]}});
+    for request in [
+        json!({"jsonrpc": "2.0", "id": look_alike, "method": "ListTasks"}).to_string(),
+        rpc("CancelTask", json!({"id": "t", "metadata": look_alike})),
+        rpc("Custom", look_alike.clone()),
+    ] {
+        assert_eq!(ask(&accepting().custom_methods(&["Custom"]), request).await.0, 413);
+    }
 }
 
 /// Answers after a minute, unless the request is shed.

@@ -59,8 +59,9 @@ impl Reloader {
         if self.writes.poll() {
             self.changed_at = Instant::now();
         }
-        let is_settled = matches!(self.handled, Some(Ok(_))) && self.read_at > self.changed_at + RECENT;
-        if is_settled && self.read_at.elapsed() < REREAD_INTERVAL {
+        // A file may become readable with no change that shows.
+        let interval = if matches!(self.handled, Some(Ok(_))) { REREAD_INTERVAL } else { RECENT };
+        if self.read_at > self.changed_at + RECENT && self.read_at.elapsed() < interval {
             return;
         }
         self.read_at = Instant::now();

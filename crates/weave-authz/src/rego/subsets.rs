@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use moka::{policy::EvictionPolicy, sync::Cache};
+use moka::sync::Cache;
 use regorus::{Engine, Value};
 
 use super::{
@@ -17,10 +17,11 @@ use crate::{
     package::{Package, Question},
 };
 
-/// A larger subset takes too long to compile, and the whole policy decides.
-const MAX_KEPT: usize = 256;
-/// The definitions of all subsets that are kept compiled.
-const MAX_CACHED: u64 = 16 << 10;
+/// A larger subset takes too long to compile, and the whole policy decides. So it does if over half are kept.
+const MAX_KEPT: usize = 64;
+/// The definitions of all subsets that are kept compiled. Each takes about 7 KB.
+const MAX_CACHED: u64 = 8 << 10;
+const MAX_IDLE: Duration = Duration::from_secs(300);
 /// An engine takes about as much room as this many definitions.
 const ENGINE_WEIGHT: u32 = 12;
 
@@ -54,9 +55,8 @@ impl Subsets {
         let entry = preconditions.possible_definitions(&optional)?;
         let keys = policy.survey.keys_of(preconditions.reads());
         let compiled = Cache::builder()
-            .max_capacity(MAX_CACHED)
+            .time_to_idle(MAX_IDLE)
             .weigher(|kept: &Kept, _| ENGINE_WEIGHT + kept.len() as u32)
-            .eviction_policy(EvictionPolicy::lru())
             .build();
         Ok(Some(Self {
             optional,
@@ -74,13 +74,24 @@ impl Subsets {
         engine.set_input(input);
         limit(&mut engine, time_limit);
         let possible = engine.eval_rule(self.entry.clone()).ok()?;
-        let possible = possible.as_set().ok().filter(|possible| possible.len() <= MAX_KEPT)?;
+        let possible = possible
+            .as_set()
+            .ok()
+            .filter(|possible| possible.len() <= MAX_KEPT.min(self.optional.count() / 2))?;
         let mut kept = possible.iter().map(number::index).collect::<Result<Vec<_>, _>>().ok()?;
         kept.sort_unstable();
         Some(kept.into())
     }
 
     pub(super) fn get(&self, kept: &Kept, policy: &Policy, package: &Package) -> Option<Arc<Runnable>> {
+        if let Some(compiled) = self.compiled.get(kept) {
+            return compiled;
+        }
+        // None is dropped to make room: compiling for each call would cost more than the whole policy does.
+        self.compiled.run_pending_tasks();
+        if self.compiled.weighted_size() >= MAX_CACHED {
+            return None;
+        }
         self.compiled.get_with_by_ref(kept, || {
             let compiler = compiler(policy, self.has_spellings).with_only(&self.optional, kept.clone());
             Runnable::new(compiler, package).ok().map(Arc::new)

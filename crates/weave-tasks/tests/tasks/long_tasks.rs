@@ -111,7 +111,7 @@ async fn every_short_read_agrees_with_the_events_and_messages_of_the_task() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reader_that_keeps_up_with_this_process_does_not_ask_the_store() {
-    let agent = Agent::with(MemoryStore::default(), Limits::default());
+    let agent = Agent::with(weave_tasks::MemoryStore::default(), weave_tasks::Limits::default());
     let job = agent.start().await;
     let mut events = agent.alice.subscribe_after(job.id(), 2).await.unwrap();
     assert!(is_silent(&mut events).await);

@@ -11,8 +11,9 @@ use super::{
 };
 
 const MAX_DEPTH: usize = 128;
-/// The strings that recur, such as keys and roles, mostly show up early.
-const MAX_SHARED_STRINGS: usize = 16 << 10;
+/// The values that recur, such as keys and lists of roles, are short and mostly show up early.
+const MAX_SHARED_BYTES: usize = 128;
+const MAX_SHARED_VALUES: usize = 16 << 10;
 
 pub(super) const BUILTINS: &[Builtin] = &[
     builtin("json.marshal", 1, |a| marshal(&a[0]).map(Value::from)),
@@ -88,13 +89,13 @@ pub(in crate::rego) fn unmarshal(text: &str) -> Answer {
 }
 
 pub(in crate::rego) fn from_raw(json: &RawValue) -> Answer {
-    Reader { rest: json.get(), strings: HashMap::new() }.next(0)?.ok_or(Fault)
+    Reader { rest: json.get(), shared: HashMap::new() }.next(0)?.ok_or(Fault)
 }
 
-/// Reads valid JSON. Equal strings share their room.
+/// Reads valid JSON. Short values that are written alike share their room.
 struct Reader<'a> {
     rest: &'a str,
-    strings: HashMap<&'a str, Value>,
+    shared: HashMap<&'a str, Value>,
 }
 
 impl<'a> Reader<'a> {
@@ -109,12 +110,16 @@ impl<'a> Reader<'a> {
         if start.starts_with(['[', '{']) {
             let items = std::iter::from_fn(|| self.next(depth + 1).transpose());
             let mut items = items.collect::<Answer<Vec<_>>>()?;
-            if start.starts_with('[') {
-                items.shrink_to_fit();
-                return Ok(Some(items.into()));
-            }
-            let mut items = items.into_iter();
-            return Ok(Some(object(std::iter::from_fn(|| items.next().zip(items.next())))));
+            return self
+                .share(&start[..start.len() - self.rest.len()], || {
+                    if start.starts_with('[') {
+                        items.shrink_to_fit();
+                        return Ok(items.into());
+                    }
+                    let mut items = items.into_iter();
+                    Ok(object(std::iter::from_fn(|| items.next().zip(items.next()))))
+                })
+                .map(Some);
         }
         let mut tokens = serde_json::Deserializer::from_str(start).into_iter::<&RawValue>();
         let token = tokens.next().ok_or(Fault)?.or(Err(Fault))?.get();
@@ -122,22 +127,27 @@ impl<'a> Reader<'a> {
         Ok(Some(match token {
             "null" => Value::Null,
             "true" | "false" => (token == "true").into(),
-            _ if token.starts_with('"') => self.string(&token[1..token.len() - 1])?,
+            _ if token.starts_with('"') => self.share(token, || match &token[1..token.len() - 1] {
+                escaped if escaped.contains('\\') => unescape(escaped).map(Value::from).ok_or(Fault),
+                plain => Ok(plain.into()),
+            })?,
             "-0" => number::parse(token)?,
             _ => token.parse::<i64>().map_or_else(|_| number::parse(token), |n| Ok(n.into()))?,
         }))
     }
 
-    fn string(&mut self, written: &'a str) -> Answer {
-        if let Some(shared) = self.strings.get(written) {
+    fn share(&mut self, written: &'a str, make: impl FnOnce() -> Answer) -> Answer {
+        if written.len() > MAX_SHARED_BYTES {
+            return make();
+        }
+        if let Some(shared) = self.shared.get(written) {
             return Ok(shared.clone());
         }
-        let string: Value =
-            if written.contains('\\') { unescape(written).ok_or(Fault)?.into() } else { written.into() };
-        if self.strings.len() < MAX_SHARED_STRINGS {
-            self.strings.insert(written, string.clone());
+        let value = make()?;
+        if self.shared.len() < MAX_SHARED_VALUES {
+            self.shared.insert(written, value.clone());
         }
-        Ok(string)
+        Ok(value)
     }
 }
 

@@ -21,6 +21,8 @@ use crate::rego::{
 
 /// With fewer, trying them all is quicker than looking up which to try.
 const MIN_DEFINITIONS: usize = 12;
+/// Each is written with all before it, so only the first so many of a definition are looked at.
+const MAX_STATEMENTS: usize = 8;
 
 /// The definitions that may be left out.
 #[derive(Default)]
@@ -29,6 +31,12 @@ pub(in crate::rego) struct Optional {
     preconditions: HashMap<usize, Vec<Statement>>,
     /// By a rule's path. OPA orders its clauses by what all of them mention, also those that are left out.
     places: HashMap<Vec<String>, Places>,
+}
+
+impl Optional {
+    pub(in crate::rego) fn count(&self) -> usize {
+        self.preconditions.len()
+    }
 }
 
 /// A policy with only some of its optional definitions.
@@ -111,7 +119,7 @@ impl<'a> Compiler<'a> {
     fn preconditions(&mut self, rule: &Rule) -> Vec<Statement> {
         let (statements, mut kept, mut kept_risks) = (&rule.clauses[0].body, Vec::new(), 0);
         let mut passed_over = HashSet::new();
-        for (index, statement) in statements.iter().enumerate() {
+        for (index, statement) in statements.iter().enumerate().take(MAX_STATEMENTS) {
             let (terms, mut variables) = (terms_of(statement), HashSet::new());
             terms.iter().for_each(|term| variables_in(term, &mut variables));
             // A body inside it could take a variable of another statement's for its own.

@@ -102,8 +102,8 @@ impl Parameters {
         host.or(port)?;
         let mut direct = self.0.clone();
         if let Some(host) = host {
-            direct.retain(|name, _| !matches!(*name, "hostaddr" | "port"));
-            direct.insert("host", host.into());
+            direct.remove("hostaddr");
+            direct.extend([("host", host.into()), ("port", "5432".into())]);
         }
         direct.extend(port.map(|port| ("port", port.into())));
         Some(Self(direct))
