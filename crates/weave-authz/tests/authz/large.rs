@@ -44,7 +44,9 @@ fn policy(random: &mut Rng) -> String {
             if number.is_multiple_of(4) { format!("deny contains \"d{number}\"") } else { "allow".into() };
         format!("{head} if {{ {} }}\n", statements.join("; "))
     };
-    HELPERS.to_owned() + &String::from_iter((0..28).map(definition))
+    // With these, under half of the definitions can hold for any call.
+    let for_others = (0..30).map(|n| format!("allow if input.action == \"unused-{n}\"\n"));
+    HELPERS.to_owned() + &String::from_iter((0..28).map(definition).chain(for_others))
 }
 
 fn call(caller: &str, action: &str, arguments: Value) -> PolicyInput {
