@@ -197,7 +197,9 @@ impl<'de> Visitor<'de> for &mut Writer {
         let (outer_keys, mut start) = (self.keys.len(), self.json.len());
         while members.next_key_seed(&mut *self)?.is_some() {
             if self.json[start..] == *NESTED_JSON_KEY {
+                // No check of depth lets it pass. The escape keeps `RawValue` from failing on it before one.
                 self.deepest = usize::MAX;
+                self.json.splice(start + 1..start + 2, *b"\\u0024");
             }
             self.keys.push(start..self.json.len());
             self.json.push(b':');
@@ -256,7 +258,8 @@ mod tests {
         }
         assert!(serde_json::from_str::<Data>(r#"{"a": {"a": 1}, "b": {"a": 1}}"#).is_ok());
         let nested: Data = serde_json::from_str(r#"{"$serde_json::private::RawValue": "[1]"}"#).unwrap();
-        assert!(!nested.is_within_depth_limit());
+        let from_tree = Data::from(json!({"$serde_json::private::RawValue": "[1]"}));
+        assert!(!nested.is_within_depth_limit() && !from_tree.is_within_depth_limit());
     }
 
     #[test]

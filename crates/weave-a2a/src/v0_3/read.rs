@@ -93,7 +93,7 @@ lenient! {
         kind: Option<String>,
         text: Option<String>,
         file: Option<File>,
-        data: Option<Data>,
+        data: Option<Object>,
         metadata: Metadata,
     }
 
@@ -179,6 +179,19 @@ impl TryFrom<String> for Moment {
     }
 }
 
+/// Data that is an object, as 0.3 demands.
+#[derive(Deserialize)]
+#[serde(try_from = "Data")]
+struct Object(Data);
+
+impl TryFrom<Data> for Object {
+    type Error = &'static str;
+
+    fn try_from(data: Data) -> Result<Self, Self::Error> {
+        if data.is_object() { Ok(Self(data)) } else { Err("expected an object") }
+    }
+}
+
 impl TryFrom<PartMembers> for Part {
     type Error = &'static str;
 
@@ -192,7 +205,7 @@ impl TryFrom<PartMembers> for Part {
                     .map_err(|_| "a file has either bytes, in base64, or a uri")?;
                 part.with_file(name, mime_type)
             }
-            (Some("data") | None, None, None, Some(data)) if data.is_object() => {
+            (Some("data") | None, None, None, Some(Object(data))) => {
                 let is_wrapped = metadata.get(WRAPPED) == Some(&Value::Bool(true));
                 let inner = if is_wrapped { data.member("value") } else { None };
                 if inner.is_some() {
@@ -201,9 +214,7 @@ impl TryFrom<PartMembers> for Part {
                 model::Part::new(Content::Data(inner.unwrap_or(data)))
             }
             _ => {
-                return Err(
-                    "a part has the one of text, file and data that its kind names, and data is an object",
-                );
+                return Err("a part has the one of text, file and data that its kind names");
             }
         };
         Ok(Self(model::Part { metadata, ..part }))

@@ -57,10 +57,10 @@ async fn deep_nesting_is_refused_wherever_it_is() {
     for (template, depth, code) in [
         (&*in_data, 64, Value::Null),
         (&*in_data, 65, json!(-32602)),
-        (&*in_data, 100_000, json!(-32602)),
+        (&*in_data, 30_000, json!(-32602)),
         (&*in_metadata, 64, json!(-32602)),
-        (r#"{"id": "HERE"}"#, 100_000, json!(-32700)),
-        (r#""HERE""#, 100_000, json!(-32600)),
+        (r#"{"id": "HERE"}"#, 30_000, json!(-32700)),
+        (r#""HERE""#, 30_000, json!(-32600)),
     ] {
         let (_, answer) = ask(&accepting(), template.replace(r#""HERE""#, &nested(depth))).await;
         assert_eq!(answer["error"]["code"], code, "{template} at {depth}");

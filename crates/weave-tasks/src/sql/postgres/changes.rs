@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use futures::stream::BoxStream;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor,
+    AssertSqlSafe, Connection, Executor,
     postgres::{PgConnectOptions, PgListener, PgPoolOptions},
 };
 use tokio::time::{sleep, timeout};
@@ -30,8 +30,9 @@ pub(super) fn new_sender() -> String {
 pub(super) async fn check(servers: &Servers) -> Result<(), OpenError> {
     let channel = format!("weave_{}", new_sender());
     let checked = async {
+        // First, since a listener tries again in silence where this says why it cannot connect.
+        let mut sender = servers.open(session::without_settings).await?;
         let mut listener = servers.open(|options| listen(options, &channel)).await?;
-        let mut sender = servers.open(|options| async move { options.connect().await }).await?;
         sender.execute(AssertSqlSafe(format!("NOTIFY {channel}"))).await?;
         let is_heard = matches!(timeout(WAIT_LIMIT, listener.try_recv()).await, Ok(Ok(Some(_))));
         sender.close().await.ok();

@@ -54,6 +54,11 @@ pub(super) async fn fetch(
     connection.execute("COMMIT").await.map(|_| rows)
 }
 
+/// A connection to the primary that is as the server made it.
+pub(super) async fn without_settings(options: PgConnectOptions) -> sqlx::Result<PgConnection> {
+    set_up(options, true).await
+}
+
 async fn set_up(options: PgConnectOptions, is_pooled: bool) -> sqlx::Result<PgConnection> {
     let mut connection = options.connect().await?;
     if !is_pooled {
