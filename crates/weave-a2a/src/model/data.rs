@@ -12,7 +12,7 @@ use serde_json::{Value, value::RawValue};
 const LARGEST_EXACT_INTEGER: f64 = 9_007_199_254_740_991.0;
 /// Leaves room for the envelopes around a value within the 128 levels that JSON readers commonly allow.
 pub(crate) const MAX_DEPTH: usize = 64;
-/// `serde_json` reads the string under this key as JSON, so it would see another value than other readers do.
+/// If an object starts with this key, `serde_json` reads the string under it as JSON, and other readers do not.
 const NESTED_JSON_KEY: &[u8] = b"\"$serde_json::private::RawValue\"";
 
 /// The value of a data part. It is cheap to clone, and becomes a tree only when asked.
@@ -69,8 +69,9 @@ impl Data {
 
 impl From<Value> for Data {
     fn from(value: Value) -> Self {
-        // A tree repeats no key, so this cannot fail.
-        Self::deserialize(&value).unwrap_or_else(|_| Value::Null.into())
+        // A tree repeats no key, so only the reserved one fails. Its stand-in is too deep to be stored or accepted.
+        let too_deep = || (0..=MAX_DEPTH).fold(Value::Null, |inner, _| Value::Array(vec![inner]));
+        Self::deserialize(&value).unwrap_or_else(|_| too_deep().into())
     }
 }
 
@@ -196,10 +197,8 @@ impl<'de> Visitor<'de> for &mut Writer {
         self.open(b'{');
         let (outer_keys, mut start) = (self.keys.len(), self.json.len());
         while members.next_key_seed(&mut *self)?.is_some() {
-            if self.json[start..] == *NESTED_JSON_KEY {
-                // No check of depth lets it pass. The escape keeps `RawValue` from failing on it before one.
-                self.deepest = usize::MAX;
-                self.json.splice(start + 1..start + 2, *b"\\u0024");
+            if self.keys.len() == outer_keys && self.json[start..] == *NESTED_JSON_KEY {
+                return Err(Error::custom("an object has a key that is reserved"));
             }
             self.keys.push(start..self.json.len());
             self.json.push(b':');
@@ -257,9 +256,9 @@ mod tests {
             assert!(serde_json::from_str::<Data>(json).unwrap_err().to_string().contains("repeats a key"));
         }
         assert!(serde_json::from_str::<Data>(r#"{"a": {"a": 1}, "b": {"a": 1}}"#).is_ok());
-        let nested: Data = serde_json::from_str(r#"{"$serde_json::private::RawValue": "[1]"}"#).unwrap();
-        let from_tree = Data::from(json!({"$serde_json::private::RawValue": "[1]"}));
-        assert!(!nested.is_within_depth_limit() && !from_tree.is_within_depth_limit());
+        let nested = json!({"$serde_json::private::RawValue": "[1]"});
+        assert!(serde_json::from_str::<Data>(&nested.to_string()).is_err());
+        assert!(!Data::from(nested).is_within_depth_limit());
     }
 
     #[test]
