@@ -3,10 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{
-    Error, json,
-    values::{self, Values},
-};
+use crate::{Error, json, values::Values};
 
 /// A call of a method that A2A does not define. It always travels over JSON-RPC 1.0.
 ///
@@ -32,7 +29,7 @@ impl CustomRequest {
 
     pub(crate) fn read(method: &'static str, params: &str) -> Result<Self, Error> {
         // They have no data parts, whatever their members are called.
-        Values { all: values::count(params.as_bytes()), in_data: 0 }.check(usize::MAX)?;
+        Values::outside_data(params.as_bytes()).check(usize::MAX)?;
         Ok(Self { method, params: json::parameters(params)? })
     }
 }

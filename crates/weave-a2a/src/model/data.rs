@@ -13,7 +13,7 @@ const LARGEST_EXACT_INTEGER: f64 = 9_007_199_254_740_991.0;
 /// Leaves room for the envelopes around a value within the 128 levels that JSON readers commonly allow.
 pub(crate) const MAX_DEPTH: usize = 64;
 /// If an object starts with this key, `serde_json` reads the string under it as JSON, and other readers do not.
-const NESTED_JSON_KEY: &[u8] = b"\"$serde_json::private::RawValue\"";
+pub(crate) const NESTED_JSON_KEY: &[u8] = b"\"$serde_json::private::RawValue\"";
 
 /// The value of a data part. It is cheap to clone, and becomes a tree only when asked.
 ///
@@ -71,7 +71,7 @@ impl From<Value> for Data {
     fn from(value: Value) -> Self {
         // A tree repeats no key, so only the reserved one fails. Its stand-in is too deep to be stored or accepted.
         let too_deep = || (0..=MAX_DEPTH).fold(Value::Null, |inner, _| Value::Array(vec![inner]));
-        Self::deserialize(&value).unwrap_or_else(|_| too_deep().into())
+        Writer::default().finish(&value).unwrap_or_else(|_| too_deep().into())
     }
 }
 
@@ -99,7 +99,7 @@ impl Serialize for Data {
 
 impl<'de> Deserialize<'de> for Data {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Writer::default().finish(deserializer)
+        Writer { reads_nested_json: true, ..Writer::default() }.finish(deserializer)
     }
 }
 
@@ -113,6 +113,8 @@ struct Writer {
     deepest: usize,
     has_whole_floats: bool,
     restores_integers: bool,
+    /// A store of format 1 may hold the reserved key, and gave what `serde_json` makes of it.
+    reads_nested_json: bool,
 }
 
 impl Writer {
@@ -125,6 +127,20 @@ impl Writer {
 
     fn scalar<E: Error>(&mut self, value: impl Serialize) -> Result<(), E> {
         serde_json::to_writer(&mut self.json, &value).map_err(E::custom)
+    }
+
+    /// Puts the JSON in the next value's string in the place of the object that begins at `start`.
+    fn nested_json<'de, A: MapAccess<'de>>(&mut self, start: usize, mut members: A) -> Result<(), A::Error> {
+        if !std::mem::take(&mut self.reads_nested_json) {
+            return Err(Error::custom("an object has a key that is reserved"));
+        }
+        self.json.truncate(start);
+        self.depth -= 1;
+        let text: String = members.next_value()?;
+        let mut reader = serde_json::Deserializer::from_str(&text);
+        reader.deserialize_any(&mut *self).and_then(|()| reader.end()).map_err(Error::custom)?;
+        self.reads_nested_json = true;
+        Ok(())
     }
 
     fn open(&mut self, bracket: u8) {
@@ -198,7 +214,7 @@ impl<'de> Visitor<'de> for &mut Writer {
         let (outer_keys, mut start) = (self.keys.len(), self.json.len());
         while members.next_key_seed(&mut *self)?.is_some() {
             if self.keys.len() == outer_keys && self.json[start..] == *NESTED_JSON_KEY {
-                return Err(Error::custom("an object has a key that is reserved"));
+                return self.nested_json(start - 1, members);
             }
             self.keys.push(start..self.json.len());
             self.json.push(b':');
@@ -256,9 +272,15 @@ mod tests {
             assert!(serde_json::from_str::<Data>(json).unwrap_err().to_string().contains("repeats a key"));
         }
         assert!(serde_json::from_str::<Data>(r#"{"a": {"a": 1}, "b": {"a": 1}}"#).is_ok());
-        let nested = json!({"$serde_json::private::RawValue": "[1]"});
-        assert!(serde_json::from_str::<Data>(&nested.to_string()).is_err());
-        assert!(!Data::from(nested).is_within_depth_limit());
+        assert!(!Data::from(json!({"$serde_json::private::RawValue": "[1]"})).is_within_depth_limit());
+    }
+
+    #[test]
+    fn stored_data_with_the_reserved_key_reads_as_a_tree_of_it_did() {
+        let nested = json!({"$serde_json::private::RawValue": "{\"a\": [1]}"});
+        let stored = json!({"one": nested, "two": [nested, 2]}).to_string();
+        let read: Data = serde_json::from_str(&stored).unwrap();
+        assert_eq!(read.json().get(), serde_json::from_str::<Value>(&stored).unwrap().to_string());
     }
 
     #[test]

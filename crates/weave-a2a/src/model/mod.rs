@@ -16,7 +16,7 @@ pub use card::{
     AgentCapabilities, AgentCard, AgentExtension, AgentInterface, AgentProvider, AgentSkill, CardSignature,
 };
 pub use data::Data;
-pub(crate) use data::MAX_DEPTH;
+pub(crate) use data::{MAX_DEPTH, NESTED_JSON_KEY};
 pub use event::{ArtifactUpdate, Event, Reply, StatusUpdate, Update};
 pub use message::{Message, Role};
 pub use part::{Content, Part};
