@@ -62,6 +62,9 @@ pub enum PolicyError {
         /// The packages that there are.
         defined: Vec<String>,
     },
+    /// A bundle cannot be had, or was refused.
+    #[error("cannot use the bundle: {0}")]
+    Bundle(String),
     /// The settings for a remote OPA cannot be used.
     #[error("cannot use OPA: {0}")]
     InvalidOpaSetting(String),

@@ -40,6 +40,8 @@ mod package;
 mod permit;
 #[cfg(feature = "rego")]
 mod rego;
+#[cfg(any(feature = "bundles", feature = "opa"))]
+mod remote;
 mod rules;
 mod settings;
 mod shadow;
@@ -65,8 +67,12 @@ pub use input::{AgentInfo, Direction, PolicyInput};
 #[cfg(feature = "opa")]
 pub use opa::{Opa, OpaBuilder};
 pub use permit::{Permit, Refusal, RefusalKind};
+#[cfg(feature = "bundles")]
+pub use rego::Bundle;
 #[cfg(feature = "rego")]
 pub use rego::{Rego, RegoBuilder};
+#[cfg(any(feature = "bundles", feature = "opa"))]
+pub use remote::ServerAccess;
 pub use rules::{AgentFacts, RuleFault};
 pub use rules::{Rule, Rules};
 pub use settings::{AuditLevel, Mode, UnknownSetting};

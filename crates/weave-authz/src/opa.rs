@@ -3,26 +3,28 @@ use std::{error::Error, fmt, io, iter, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::join_all;
-use reqwest::{Client, Response, StatusCode, Url, header::CONTENT_TYPE, redirect};
+use reqwest::{Method, StatusCode, Url, header::CONTENT_TYPE};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    Authorizer, Changes, PolicyError, PolicyInput, Verdict,
+    Authorizer, Changes, Outcome, PolicyError, PolicyInput, ServerAccess, Verdict,
     authorizer::DEFAULT_RECHECK_INTERVAL,
     package::{Answer, Package, Question, data_problem, judge},
+    remote::{self, Remote},
     verdict::Obstacle,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY_BYTES: usize = 1 << 20;
-const MAX_IDLE_CONNECTIONS: usize = 64;
 
 /// Asks an Open Policy Agent server. Decisions are never cached.
 #[derive(Clone)]
 pub struct Opa {
-    client: Client,
+    remote: Remote,
+    package: Package,
     package_url: Url,
+    query_url: Url,
     health_url: Url,
     timeout: Duration,
     recheck_interval: Duration,
@@ -33,6 +35,7 @@ pub struct Opa {
 #[must_use]
 pub struct OpaBuilder {
     endpoint: String,
+    access: ServerAccess,
     package: Option<String>,
     timeout: Duration,
     recheck_interval: Duration,
@@ -43,6 +46,7 @@ impl Opa {
     pub fn builder(endpoint: impl Into<String>) -> OpaBuilder {
         OpaBuilder {
             endpoint: endpoint.into(),
+            access: ServerAccess::default(),
             package: None,
             timeout: DEFAULT_TIMEOUT,
             recheck_interval: DEFAULT_RECHECK_INTERVAL,
@@ -55,16 +59,16 @@ impl Opa {
     }
 
     async fn verdict_on(&self, input: &(impl Serialize + Sync)) -> Verdict {
-        let body = match serde_json::to_vec(&Request { input }) {
-            Ok(body) => Bytes::from(body),
-            Err(error) => return Verdict::failed(format!("cannot encode the input: {error}")),
-        };
-        tokio::time::timeout(self.timeout, self.ask_package(body))
+        tokio::time::timeout(self.timeout, self.ask_package(input))
             .await
             .unwrap_or_else(|_| Verdict::failed(format!("OPA gave no answer within {:?}", self.timeout)))
     }
 
-    async fn ask_package(&self, body: Bytes) -> Verdict {
+    async fn ask_package(&self, input: &(impl Serialize + Sync)) -> Verdict {
+        let body = match serde_json::to_vec(&Request { query: None, input }) {
+            Ok(body) => Bytes::from(body),
+            Err(error) => return Verdict::failed(format!("cannot encode the input: {error}")),
+        };
         match self.query(self.package_url.clone(), body.clone()).await {
             Ok(None) => {
                 // An OPA that has just started may still be fetching its bundles.
@@ -77,7 +81,7 @@ impl Opa {
             }
             Ok(Some(_)) => Verdict::policy_error("the policy path names a rule, not a package"),
             Err(problem @ Problem::NoConnection(_)) => Verdict::unavailable(self.describe(&problem)),
-            Err(Problem::Evaluation(_)) => self.ask_each_rule(body).await,
+            Err(Problem::Evaluation(_)) => self.ask_around_errors(input, body).await,
             Err(Problem::Other(detail)) => Verdict::failed(detail),
         }
     }
@@ -94,29 +98,66 @@ impl Opa {
     }
 
     /// An error in any rule fails the query for the package, even in a rule that the outcome does not need.
-    async fn ask_each_rule(&self, body: Bytes) -> Verdict {
+    ///
+    /// One request for each rule finds those that fail, but may meet several versions of the policy. So the
+    /// verdict comes from one more request, for all the others together.
+    async fn ask_around_errors(&self, input: &(impl Serialize + Sync), body: Bytes) -> Verdict {
         let ask = |question: Question| self.query(below(&self.package_url, [question.rule()]), body.clone());
-        let answers = join_all(Question::ALL.map(ask)).await;
-        let verdict = judge_with_data(|question| {
-            answers[question as usize].as_ref().cloned().map_err(ToString::to_string)
-        });
-        let was_evaluated =
-            answers.iter().all(|answer| matches!(answer, Ok(_) | Err(Problem::Evaluation(_))));
-        if was_evaluated { verdict.fully_evaluated() } else { verdict }
+        let singly = join_all(Question::ALL.map(ask)).await;
+        if let Some(Err(problem)) =
+            singly.iter().find(|it| !matches!(it, Ok(_) | Err(Problem::Evaluation(_))))
+        {
+            return Verdict::failed(self.describe(problem));
+        }
+        let answer = |question: Question| singly[question as usize].as_ref().map_err(ToString::to_string);
+        let first = judge_with_data(|question| answer(question).cloned());
+        if first.outcome() == Outcome::Failed {
+            return first.fully_evaluated();
+        }
+        let sound = Question::ALL.into_iter().filter(|&question| answer(question).is_ok());
+        let together = match self.ask_together(sound, input).await {
+            Ok(together) => together,
+            Err(problem) => return Verdict::failed(format!("a rule fails, and at /v1/query: {problem}")),
+        };
+        let verdict =
+            judge_with_data(|question| answer(question).map(|_| together[question.rule()].get(0).cloned()));
+        // That request takes a failing builtin for undefined, so it cannot turn a refusal into a pass.
+        if verdict.outcome() != first.outcome() {
+            return Verdict::failed("OPA's policy changed during the decision");
+        }
+        verdict.fully_evaluated()
+    }
+
+    /// For each rule, a list that holds its value if it has one.
+    async fn ask_together(
+        &self,
+        questions: impl Iterator<Item = Question>,
+        input: &impl Serialize,
+    ) -> Result<Value, Problem> {
+        let package = String::from_iter(self.package.0.iter().map(|segment| format!("[{segment:?}]")));
+        let list = |question: Question| format!("{0} := [v | v := data{package}.{0}]", question.rule());
+        let query = Vec::from_iter(questions.map(list)).join("; ");
+        let body = serde_json::to_vec(&Request { query: Some(&query), input });
+        let body = body.map_err(|error| Problem::Other(error.to_string()))?;
+        let result = self.query(self.query_url.clone(), body.into()).await?;
+        let lists = result.and_then(|mut result| Some(result.get_mut(0)?.take())).filter(Value::is_object);
+        lists.ok_or_else(|| Problem::Other("OPA gave no result".to_owned()))
     }
 
     async fn query(&self, url: Url, body: Bytes) -> Result<Option<Value>, Problem> {
-        let response =
-            self.client.post(url).header(CONTENT_TYPE, "application/json").body(body).send().await?;
+        let request = self.remote.request(Method::POST, url).await.map_err(Problem::Other)?;
+        let response = request.header(CONTENT_TYPE, "application/json").body(body).send().await?;
         let status = response.status();
-        let reply = serde_json::from_slice::<Map<String, Value>>(&bounded_body(response).await?);
-        match (status, reply) {
+        let reply = remote::bounded_body(response, MAX_REPLY_BYTES).await?;
+        let reply =
+            reply.ok_or_else(|| Problem::Other(format!("OPA's reply is over {MAX_REPLY_BYTES} bytes")))?;
+        match (status, serde_json::from_slice::<Map<String, Value>>(&reply)) {
             (StatusCode::OK, Ok(mut reply)) => Ok(reply.remove("result")),
             (StatusCode::OK, Err(_)) => Err(Problem::Other("OPA's reply is not a JSON object".to_owned())),
             (StatusCode::INTERNAL_SERVER_ERROR, Ok(reply)) if reply.contains_key("errors") => {
                 Err(Problem::Evaluation(first_error(&reply["errors"][0])))
             }
-            (status, _) => Err(Problem::Other(format!("OPA answered {status}"))),
+            (status, _) => Err(Problem::Other(format!("OPA answered {status}{}", advice(status)))),
         }
     }
 }
@@ -136,10 +177,14 @@ impl Authorizer for Opa {
     }
 
     async fn health(&self) -> Result<(), String> {
-        let response = self.client.get(self.health_url.clone()).timeout(self.timeout).send().await;
-        match response.map_err(|error| self.describe(&error.into()))?.status() {
+        let check = async {
+            let request = self.remote.request(Method::GET, self.health_url.clone()).await?;
+            request.send().await.map_err(|error| self.describe(&error.into()))
+        };
+        let response = tokio::time::timeout(self.timeout, check).await;
+        match response.map_err(|_| format!("OPA gave no answer within {:?}", self.timeout))??.status() {
             StatusCode::OK => Ok(()),
-            status => Err(format!("OPA's health check answered {status}")),
+            status => Err(format!("OPA's health check answered {status}{}", advice(status))),
         }
     }
 
@@ -153,6 +198,11 @@ impl OpaBuilder {
     pub fn package(mut self, name: impl Into<String>) -> Self {
         self.package = Some(name.into());
         self
+    }
+
+    /// What we show to OPA, and how it is verified.
+    pub fn access(self, access: ServerAccess) -> Self {
+        Self { access, ..self }
     }
 
     /// How long a decision may take before it counts as failed. By default, five seconds.
@@ -185,16 +235,10 @@ impl OpaBuilder {
         // Otherwise OPA is healthy before it has its policy.
         health_url.set_query(Some("bundles"));
 
-        let mut client = Client::builder()
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS);
-        if endpoint.scheme() == "http" {
-            // Loading the system's roots fails in an image that has none.
-            client = client.tls_certs_only([]);
-        }
         Ok(Opa {
-            client: client.build().map_err(|error| invalid(&Problem::from(error).to_string()))?,
+            remote: Remote::new(&endpoint, self.access).map_err(PolicyError::InvalidOpaSetting)?,
+            query_url: below(&endpoint, ["v1", "query"]),
+            package,
             package_url,
             health_url,
             timeout: self.timeout,
@@ -221,6 +265,8 @@ impl fmt::Debug for OpaBuilder {
 
 #[derive(Serialize)]
 struct Request<'a, T> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    query: Option<&'a str>,
     input: &'a T,
 }
 
@@ -239,14 +285,13 @@ impl From<reqwest::Error> for Problem {
     fn from(error: reqwest::Error) -> Self {
         use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkDown, NetworkUnreachable};
 
-        let error = error.without_url();
-        let causes = || iter::successors(Some(&error as &(dyn Error + 'static)), |&cause| cause.source());
-        let absent = causes().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|cause| {
+        let causes = iter::successors(Some(&error as &(dyn Error + 'static)), |&cause| cause.source());
+        let absent = causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|cause| {
             matches!(cause.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable | NetworkDown)
                 || (error.is_dns() && cause.raw_os_error().is_none())
         });
-        let mut causes: Vec<_> = causes().map(ToString::to_string).collect();
-        if error.is_connect() && absent {
+        let (is_connect, mut causes) = (error.is_connect(), remote::causes(error));
+        if is_connect && absent {
             return Self::NoConnection(causes.pop().unwrap_or_default());
         }
         Self::Other(causes.join(": "))
@@ -261,15 +306,13 @@ fn judge_with_data(mut ask: impl FnMut(Question) -> Answer) -> Verdict {
     }
 }
 
-async fn bounded_body(mut response: Response) -> Result<Vec<u8>, Problem> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > MAX_REPLY_BYTES {
-            return Err(Problem::Other(format!("OPA's reply is over {MAX_REPLY_BYTES} bytes")));
+fn advice(status: StatusCode) -> &'static str {
+    match status {
+        StatusCode::UNAUTHORIZED => {
+            "; check `authorization.opa_access`, and what OPA's own `system.authz` allows"
         }
-        body.extend_from_slice(&chunk);
+        _ => "",
     }
-    Ok(body)
 }
 
 /// The message is left out, since it may quote the input.

@@ -1,7 +1,8 @@
 use std::{fmt, io, net::SocketAddr};
 
 use weave_agent::{StartError, mesh::MeshError};
-use weave_identity::IdentityError;
+use weave_id::SpiffeId;
+use weave_identity::{IdentityError, NoSvid};
 
 /// Why a configuration cannot be used: where the setting came from, its key and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -84,23 +85,39 @@ impl From<MeshError> for SetupError {
 
 fn identity_hint(error: &IdentityError) -> String {
     match error {
-        IdentityError::WrongId { expected, found } if expected.trust_domain() != found.trust_domain() => {
-            let (ours, theirs) = (expected.trust_domain(), found.trust_domain());
-            format!("set `agent.trust_domain` to {theirs}, or get an SVID from the CA of {ours}")
+        IdentityError::WrongId { expected, found } => wrong_id_hint(expected, found),
+        IdentityError::Startup { id, cause: NoSvid::OtherIds(found), .. } if !found.is_empty() => wrong_id_hint(id, &found[0]),
+        IdentityError::Startup { id, cause: NoSvid::NotRegistered, .. } => format!(
+            "the Workload API runs, but has no entry for this process; register it, as with `spire-server entry \
+             create -spiffeID {id} -parentID NODE -selector unix:uid:{}`, or correct the entry's selectors",
+            rustix::process::geteuid().as_raw()
+        ),
+        IdentityError::Startup { cause: NoSvid::OtherHints, .. } => {
+            "correct `identity.spiffe_hint`, or give the entry that hint".to_owned()
         }
-        IdentityError::WrongId { expected, found } => {
-            format!("set `agent.spiffe_id` to {found}, or get an SVID for {expected}")
-        }
-        IdentityError::Startup { .. } => {
-            "run a Workload API that issues this ID (a SPIRE agent, or `weave dev` \
-            locally) and name it in `identity.spiffe_endpoint` or SPIFFE_ENDPOINT_SOCKET; if it issues \
-            another ID, correct `agent.trust_domain` or `agent.name`"
+        IdentityError::Startup { cause: NoSvid::Unreachable, .. } => {
+            "no Workload API answers there; run one (a SPIRE agent, or `weave dev` locally) and name its socket in \
+             `identity.spiffe_endpoint` or SPIFFE_ENDPOINT_SOCKET"
                 .to_owned()
         }
         IdentityError::File { .. } => {
             "put a current certificate, its key and its CA in the files that `identity` names".to_owned()
         }
         _ => "have the provider under `identity` issue a current SVID for this agent".to_owned(),
+    }
+}
+
+fn wrong_id_hint(expected: &SpiffeId, found: &SpiffeId) -> String {
+    let (ours, theirs) = (expected.trust_domain(), found.trust_domain());
+    let name = expected.path().rsplit('/').next().unwrap_or_default();
+    match found.path().strip_suffix(&format!("/{name}")) {
+        _ if ours != theirs => {
+            format!("set `agent.trust_domain` to {theirs}, or get an SVID from the CA of {ours}")
+        }
+        Some(start) => {
+            format!("set `agent.id_template` to \"{start}/{{name}}\", or get an SVID for {expected}")
+        }
+        None => format!("set `agent.spiffe_id` to {found}, or get an SVID for {expected}"),
     }
 }
 

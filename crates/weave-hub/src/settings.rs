@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use weave_id::{PeerPattern, SpiffeId};
+use weave_id::{IdTemplate, PeerPattern, SpiffeId};
 
 /// Who runs a hub, and how much it holds.
 #[derive(Debug, Clone)]
@@ -14,6 +14,7 @@ pub struct HubSettings {
     pub(crate) max_card_bytes: usize,
     pub(crate) records: crate::RecordLimits,
     pub(crate) discovery_rate: u32,
+    pub(crate) id_template: IdTemplate,
 }
 
 impl HubSettings {
@@ -28,7 +29,13 @@ impl HubSettings {
             max_card_bytes: 128 << 10,
             records: crate::RecordLimits::default(),
             discovery_rate: 2000,
+            id_template: IdTemplate::default(),
         }
+    }
+
+    /// How the names in a query map to IDs in the hub's trust domain.
+    pub fn id_template(self, id_template: IdTemplate) -> Self {
+        Self { id_template, ..self }
     }
 
     /// How often instances are to send a heartbeat; ten seconds by default, and from 10 ms to an hour. One

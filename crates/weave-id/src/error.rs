@@ -26,4 +26,7 @@ pub enum ParseError {
     /// The text is longer than SPIFFE allows.
     #[error("longer than {0} bytes")]
     TooLong(usize),
+    /// An [`IdTemplate`](crate::IdTemplate) is not a path, lacks `{name}` or has another placeholder.
+    #[error("a template is a path with {{name}} as its only placeholder, such as /ns/agents/sa/{{name}}")]
+    Template,
 }

@@ -15,7 +15,7 @@ pub struct SpiffeId {
 }
 
 impl SpiffeId {
-    /// The conventional ID of an agent: `spiffe://DOMAIN/agent/NAME`.
+    /// The ID of an agent under the default [`IdTemplate`](crate::IdTemplate): `spiffe://DOMAIN/agent/NAME`.
     pub fn agent(trust_domain: &TrustDomain, name: &str) -> Result<Self, ParseError> {
         text::check_segment(name)?;
         format!("{SCHEME}{trust_domain}/agent/{name}").parse()

@@ -13,10 +13,12 @@
 mod error;
 mod id;
 mod pattern;
+mod template;
 mod text;
 mod trust_domain;
 
 pub use error::ParseError;
 pub use id::SpiffeId;
 pub use pattern::PeerPattern;
+pub use template::IdTemplate;
 pub use trust_domain::TrustDomain;

@@ -4,7 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use rustls_pki_types::CertificateDer;
 use weave_id::SpiffeId;
-use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, X509Certificate, X509Error, X509Version};
+use x509_parser::prelude::{
+    ASN1Time, FromDer, GeneralName, GeneralSubtree, X509Certificate, X509Error, X509Version,
+};
 
 use crate::VerifyError;
 
@@ -70,7 +72,31 @@ impl<'a> Certificate<'a> {
         &self.0.tbs_certificate.subject_pki
     }
 
+    pub(crate) fn signed_part(&self) -> &[u8] {
+        self.0.tbs_certificate.as_ref()
+    }
+
+    /// The permitted and the excluded URI names, if there are any.
+    pub(crate) fn uri_constraints(&self) -> Option<(Vec<&str>, Vec<&str>)> {
+        fn uris<'a>(subtrees: &Option<Vec<GeneralSubtree<'a>>>) -> Vec<&'a str> {
+            let names = subtrees.iter().flatten().map(|subtree| &subtree.base);
+            names
+                .filter_map(|name| if let GeneralName::URI(uri) = name { Some(*uri) } else { None })
+                .collect()
+        }
+        let constraints = self.0.name_constraints().ok()??.value;
+        Some((uris(&constraints.permitted_subtrees), uris(&constraints.excluded_subtrees)))
+            .filter(|(permitted, excluded)| !permitted.is_empty() || !excluded.is_empty())
+    }
+
     fn only_uri(&self) -> Result<&str, VerifyError> {
+        match self.uris()?[..] {
+            [uri] => Ok(uri),
+            ref uris => Err(VerifyError::UriCount(uris.len())),
+        }
+    }
+
+    pub(crate) fn uris(&self) -> Result<Vec<&str>, VerifyError> {
         let mut uris = Vec::new();
         for name in
             well_formed(self.0.subject_alternative_name())?.iter().flat_map(|san| &san.value.general_names)
@@ -82,10 +108,7 @@ impl<'a> Certificate<'a> {
                 _ => {}
             }
         }
-        match uris[..] {
-            [uri] => Ok(uri),
-            _ => Err(VerifyError::UriCount(uris.len())),
-        }
+        Ok(uris)
     }
 
     fn is_ca(&self) -> Result<bool, VerifyError> {

@@ -70,7 +70,12 @@ pub enum IdentityError {
         waited: Duration,
         /// The outcome of the last attempt.
         last_answer: String,
+        /// What kind of outcome that was.
+        cause: NoSvid,
     },
+    /// A bundle endpoint cannot be used, for the reason given.
+    #[error("the bundle endpoint of {0}: {1}")]
+    BundleEndpoint(TrustDomain, String),
     /// A request to the provider failed, and may succeed later.
     #[error("the identity provider failed: {0}")]
     Provider(String),
@@ -140,4 +145,34 @@ pub enum VerifyError {
     /// The JWS signature is malformed or wrong.
     #[error("the signature is wrong")]
     Signature,
+}
+
+/// Why a Workload API gave no SVID.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NoSvid {
+    /// Nothing answers at its address, or another service does.
+    #[default]
+    Unreachable,
+    /// It has no identity for this process.
+    NotRegistered,
+    /// It has only these IDs for this process.
+    OtherIds(Vec<SpiffeId>),
+    /// It has the ID, but not with the hint that was asked for.
+    OtherHints,
+    /// Its answer cannot be used.
+    Unusable,
+}
+
+/// An error and its causes on one bounded line. Part of the text is the server's, so control characters go.
+#[cfg(any(feature = "workload-api", feature = "bundle-endpoint"))]
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    const MAX_CHARACTERS: usize = 500;
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line.chars().take(MAX_CHARACTERS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

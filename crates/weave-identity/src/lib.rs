@@ -20,14 +20,19 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The default feature `workload-api` adds the `WorkloadApi` provider, and with it a gRPC client.
+//! The default feature `workload-api` adds the `WorkloadApi` provider, and with it a gRPC client. The default
+//! feature `bundle-endpoint` adds `Federated`, which fetches the roots of partners.
 
+#[cfg(feature = "bundle-endpoint")]
+mod bundle_endpoint;
 mod bundles;
 mod certificate;
+mod client_tls;
 mod error;
 mod identity;
 mod jws;
 mod jwt;
+mod name_constraints;
 mod pem;
 mod pem_files;
 mod provider;
@@ -38,8 +43,11 @@ mod workload_api;
 
 /// For implementing [`IdentityProvider`].
 pub use async_trait::async_trait;
+#[cfg(feature = "bundle-endpoint")]
+pub use bundle_endpoint::{BundleEndpoint, Federated};
 pub use bundles::Bundles;
-pub use error::{IdentityError, VerifyError};
+pub use client_tls::ExpectedServer;
+pub use error::{IdentityError, NoSvid, VerifyError};
 pub use identity::{Changes, Identity};
 pub use jwt::{JwtSvid, VerifiedJwt};
 pub use pem::{certificate_pem, read_certificates};

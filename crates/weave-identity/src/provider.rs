@@ -70,6 +70,11 @@ impl Credentials {
         &self.bundles
     }
 
+    #[cfg(feature = "bundle-endpoint")]
+    pub(crate) fn bundles_mut(&mut self) -> &mut Bundles {
+        &mut self.bundles
+    }
+
     /// When an SVID next begins or ends.
     pub(crate) fn next_change(&self) -> Option<SystemTime> {
         let now = SystemTime::now();

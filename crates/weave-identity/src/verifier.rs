@@ -1,12 +1,17 @@
 //! X.509-SVID verification: SPIFFE's leaf rules, then RFC 5280 path validation by webpki.
 
-use std::{fmt, sync::Arc, time::SystemTime};
+use std::{fmt, ptr, sync::Arc, time::SystemTime};
 
-use rustls_pki_types::{CertificateDer, TrustAnchor, UnixTime};
+use rustls_pki_types::{CertificateDer, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
 use weave_id::{SpiffeId, TrustDomain};
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 
-use crate::{Bundles, VerifyError, certificate::Certificate, jws};
+use crate::{
+    Bundles, VerifyError,
+    certificate::Certificate,
+    jws,
+    name_constraints::{ConstrainedCa, OverOriginal},
+};
 
 /// A chain that passed [`Identity::verify`](crate::Identity::verify), the only way to get one. Cheap to clone.
 ///
@@ -96,7 +101,7 @@ impl Bundles {
 
     /// Whether a domain has a root that is a CA and has not expired.
     pub fn has_usable_root(&self, domain: &TrustDomain) -> bool {
-        self.roots(domain).iter().any(|root| usable_anchor(root, SystemTime::now()).is_some())
+        self.roots(domain).iter().any(|root| Root::usable(root, SystemTime::now()).is_some())
     }
 }
 
@@ -121,29 +126,41 @@ pub(crate) fn verify_at(
     if !allows(domain) {
         return Err(VerifyError::DomainNotAllowed(domain.clone()));
     }
-    let (anchors, anchor_expiries): (Vec<_>, Vec<_>) =
-        bundles.roots(domain).iter().filter_map(|root| usable_anchor(root, now)).unzip();
-    if anchors.is_empty() {
+    let roots = Vec::from_iter(bundles.roots(domain).iter().filter_map(|root| Root::usable(root, now)));
+    if roots.is_empty() {
         return Err(VerifyError::NoBundle(domain.clone()));
     }
+    let anchors = Vec::from_iter(roots.iter().map(|root| root.anchor.clone()));
+    let issuers = Vec::from_iter(chain[1..].iter().map(|issuer| ConstrainedCa::of(issuer)));
+    let intermediates = Vec::from_iter(
+        (chain[1..].iter().zip(&issuers))
+            .map(|(der, issuer)| CertificateDer::from(&**issuer.as_ref().map_or(der, |it| &it.relabelled))),
+    );
+    let algorithms = Vec::from_iter(
+        webpki::ALL_VERIFICATION_ALGS.iter().map(|&algorithm| OverOriginal { algorithm, issuers: &issuers }),
+    );
+    let check_path = |path: &VerifiedPath<'_>| {
+        let root = anchors.iter().zip(&roots).find(|(anchor, _)| ptr::eq(*anchor, path.anchor()));
+        check_issuers(&leaf, path, &issuers, root.ok_or(webpki::Error::UnknownIssuer)?.1)
+    };
 
     let end_entity = EndEntityCert::try_from(&chain[0]).map_err(|error| path_error(domain, &error))?;
     let path = end_entity
         .verify_for_usage(
-            webpki::ALL_VERIFICATION_ALGS,
+            &Vec::from_iter(algorithms.iter().map(|it| it as &dyn SignatureVerificationAlgorithm)),
             &anchors,
-            &chain[1..],
+            &intermediates,
             UnixTime::since_unix_epoch(now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
-            // Either role will do here: the leaf rules and `check_intermediates` ask for both.
+            // Either role will do here: the leaf rules and `check_issuers` ask for both.
             KeyUsage::client_auth(),
             None,
-            Some(&check_intermediates),
+            Some(&check_path),
         )
         .map_err(|error| path_error(domain, &error))?;
 
     // A root that was renewed with the same key is in the bundle twice; the later one counts.
-    let roots = anchors.iter().zip(anchor_expiries).filter(|(anchor, _)| *anchor == path.anchor());
-    let mut expires_at = leaf.expires_at().min(roots.map(|(_, expiry)| expiry).max().unwrap_or(now));
+    let renewals = roots.iter().filter(|root| root.anchor == *path.anchor());
+    let mut expires_at = leaf.expires_at().min(renewals.map(|root| root.expires_at).max().unwrap_or(now));
     for intermediate in path.intermediate_certificates() {
         expires_at = expires_at.min(Certificate::parse(&intermediate.der())?.expires_at());
     }
@@ -155,24 +172,45 @@ pub(crate) fn verify_at(
     Ok(VerifiedPeer { id, expires_at, leaf_expires_at: leaf.expires_at(), chain })
 }
 
-/// webpki looks at neither the expiry nor the stated use of a root.
-pub(crate) fn usable_anchor<'a>(
-    root: &'a CertificateDer<'a>,
-    now: SystemTime,
-) -> Option<(TrustAnchor<'a>, SystemTime)> {
-    let parsed =
-        Certificate::parse(root).ok().filter(|root| root.may_be_root() && now < root.expires_at())?;
-    Some((webpki::anchor_from_trusted_cert(root).ok()?, parsed.expires_at()))
+struct Root<'a> {
+    anchor: TrustAnchor<'a>,
+    expires_at: SystemTime,
+    constraints: Option<ConstrainedCa>,
 }
 
-/// webpki checks `cA` on intermediates, but not `keyCertSign`.
-fn check_intermediates(path: &VerifiedPath<'_>) -> Result<(), webpki::Error> {
-    let may_sign = |der: &[u8]| Certificate::parse(der).is_ok_and(|issuer| issuer.may_be_intermediate());
-    if path.intermediate_certificates().all(|issuer| may_sign(&issuer.der())) {
-        Ok(())
-    } else {
-        Err(webpki::Error::EndEntityUsedAsCa)
+impl<'a> Root<'a> {
+    /// webpki looks at neither the expiry nor the stated use of a root.
+    fn usable(der: &'a CertificateDer<'a>, now: SystemTime) -> Option<Self> {
+        let root =
+            Certificate::parse(der).ok().filter(|root| root.may_be_root() && now < root.expires_at())?;
+        let constraints = root.uri_constraints().and_then(|_| ConstrainedCa::of(der));
+        let anchor = match &constraints {
+            Some(root) => webpki::anchor_from_trusted_cert(&root.relabelled).ok()?.to_owned(),
+            None => webpki::anchor_from_trusted_cert(der).ok()?,
+        };
+        Some(Self { anchor, expires_at: root.expires_at(), constraints })
     }
+}
+
+/// What webpki leaves out: `keyCertSign` on intermediates, and URI name constraints.
+fn check_issuers(
+    leaf: &Certificate<'_>,
+    path: &VerifiedPath<'_>,
+    issuers: &[Option<ConstrainedCa>],
+    root: &Root<'_>,
+) -> Result<(), webpki::Error> {
+    // From the leaf's issuer upwards.
+    let encoded = Vec::from_iter(path.intermediate_certificates().map(|issuer| issuer.der()));
+    let intermediates =
+        encoded.iter().map(|der| Certificate::parse(der).ok().filter(Certificate::may_be_intermediate));
+    let intermediates = intermediates.collect::<Option<Vec<_>>>().ok_or(webpki::Error::EndEntityUsedAsCa)?;
+
+    let constraints = intermediates.iter().map(|issuer| ConstrainedCa::behind(issuers, issuer.signed_part()));
+    let is_allowed = constraints.chain([root.constraints.as_ref()]).enumerate().all(|(height, issuer)| {
+        issuer
+            .is_none_or(|it| it.allows(leaf) && intermediates[..height].iter().all(|below| it.allows(below)))
+    });
+    is_allowed.then_some(()).ok_or(webpki::Error::NameConstraintViolation)
 }
 
 fn path_error(domain: &TrustDomain, error: &webpki::Error) -> VerifyError {
@@ -183,6 +221,7 @@ fn path_error(domain: &TrustDomain, error: &webpki::Error) -> VerifyError {
             "it was signed by an unknown authority".to_owned()
         }
         webpki::Error::EndEntityUsedAsCa => "an intermediate may not sign SVIDs".to_owned(),
+        webpki::Error::NameConstraintViolation => "the name constraints of a CA forbid it".to_owned(),
         other => other.to_string(),
     };
     VerifyError::Untrusted { domain: domain.clone(), problem }

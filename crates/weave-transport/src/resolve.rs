@@ -1,7 +1,7 @@
 use std::{collections::HashMap, error::Error, fmt, str::FromStr, sync::Arc};
 
 use async_trait::async_trait;
-use weave_id::{SpiffeId, TrustDomain};
+use weave_id::{IdTemplate, SpiffeId, TrustDomain};
 
 use crate::{Address, AddressError};
 
@@ -53,6 +53,7 @@ impl ResolveError {
 pub struct Directory {
     peers: HashMap<SpiffeId, Address>,
     template: Option<(DnsTemplate, TrustDomain)>,
+    id_template: IdTemplate,
 }
 
 impl Directory {
@@ -69,19 +70,28 @@ impl Directory {
         self.template = Some((template, own_domain));
         self
     }
+
+    /// Sets how the `{name}` of the DNS template is read from an ID.
+    #[must_use]
+    pub fn with_id_template(self, id_template: IdTemplate) -> Self {
+        Self { id_template, ..self }
+    }
 }
 
 #[async_trait]
 impl Resolver for Directory {
     async fn resolve(&self, id: &SpiffeId) -> Result<Address, ResolveError> {
-        let from_template = || self.template.as_ref().and_then(|(template, own)| template.address(id, own));
+        let from_template = || {
+            let (template, own) = self.template.as_ref()?;
+            template.address(self.id_template.name(id)?, id.trust_domain(), own)
+        };
         self.peers.get(id).cloned().or_else(from_template).ok_or(ResolveError::Unknown)
     }
 }
 
 /// An address with `{name}` or `{trust_domain}` in it, such as `{name}.agents.svc.cluster.local:8443`.
 ///
-/// It applies to IDs whose path is `/agent/NAME`, where `NAME` is one DNS label.
+/// It applies to IDs whose name, by the [`IdTemplate`], is one DNS label.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DnsTemplate(String);
 
@@ -101,12 +111,11 @@ pub enum TemplateError {
 }
 
 impl DnsTemplate {
-    fn address(&self, id: &SpiffeId, own_domain: &TrustDomain) -> Option<Address> {
-        let name = id.agent_name().filter(|name| is_dns_label(name))?;
-        if id.trust_domain() != own_domain && !self.0.contains(TRUST_DOMAIN) {
+    fn address(&self, name: &str, domain: &TrustDomain, own_domain: &TrustDomain) -> Option<Address> {
+        if !is_dns_label(name) || domain != own_domain && !self.0.contains(TRUST_DOMAIN) {
             return None;
         }
-        fill(&self.0, name, id.trust_domain().as_str()).parse().ok()
+        fill(&self.0, name, domain.as_str()).parse().ok()
     }
 }
 

@@ -1,5 +1,7 @@
 mod answer_cache;
 mod builtins;
+#[cfg(feature = "bundles")]
+mod bundle;
 mod clause;
 mod compile;
 mod explain;
@@ -19,7 +21,7 @@ mod tracer;
 mod unique_keys;
 
 use std::{
-    fmt,
+    fmt, mem,
     path::PathBuf,
     sync::{Arc, mpsc},
     time::Duration,
@@ -29,6 +31,8 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
+#[cfg(feature = "bundles")]
+pub use self::bundle::Bundle;
 use self::{
     program::Program,
     slow_decisions::SlowDecisions,
@@ -45,8 +49,8 @@ const CLOCK_TICK: Duration = Duration::from_millis(750);
 /// Evaluates Rego in this process. A decision that is not quick starts again on a thread of its own.
 pub struct Rego {
     shared: Arc<Shared>,
-    /// Dropping it ends the thread that watches the files.
-    watcher: Option<mpsc::Sender<()>>,
+    /// Dropping them ends the threads that watch for changes.
+    watchers: Vec<mpsc::Sender<()>>,
 }
 
 /// The settings of a [`Rego`].
@@ -56,6 +60,8 @@ pub struct RegoBuilder {
     policy_files: Vec<PathBuf>,
     data_files: Vec<PathBuf>,
     inline: Vec<Source>,
+    #[cfg(feature = "bundles")]
+    bundle: Option<Bundle>,
     package: Option<String>,
     rego_v0: bool,
     time_limit: Duration,
@@ -69,6 +75,8 @@ impl Rego {
             policy_files: Vec::new(),
             data_files: Vec::new(),
             inline: Vec::new(),
+            #[cfg(feature = "bundles")]
+            bundle: None,
             package: None,
             rego_v0: false,
             time_limit: DEFAULT_TIME_LIMIT,
@@ -79,15 +87,24 @@ impl Rego {
     /// Reloads the policy and data files whenever a writer has finished changing them, until this is dropped.
     ///
     /// After a broken edit the last good policy goes on deciding, and [`Authorizer::health`] says what is wrong.
+    /// A bundle is followed likewise, but its troubles are only logged: its server must not make every agent unready.
     #[must_use]
     pub fn watch(mut self) -> Self {
-        if self.watcher.is_none() {
-            match reload::start(Arc::clone(&self.shared)) {
-                Ok(watcher) => self.watcher = Some(watcher),
+        if self.watchers.is_empty() {
+            let started = [reload::start(Arc::clone(&self.shared))].into_iter();
+            #[cfg(feature = "bundles")]
+            let started = started.chain(bundle::follow(&self.shared));
+            match started.collect() {
+                Ok(watchers) => self.watchers = watchers,
                 Err(error) => self.shared.report(format!("cannot watch the policy files: {error}")),
             }
         }
         self
+    }
+
+    /// Why the policy in force may not be the newest.
+    pub fn reload_problem(&self) -> Option<String> {
+        self.shared.problem.lock().clone()
     }
 
     /// Judges any document as `input`, to test a policy. Nothing is audited.
@@ -117,7 +134,7 @@ impl Rego {
         self.shared.program().data_warnings.clone()
     }
 
-    /// A digest of the policies and data in force, as audit records name it.
+    /// The revision of the bundle in force, or else a digest of the policies and data, as audit records name it.
     pub fn revision(&self) -> String {
         self.shared.program().revision().to_owned()
     }
@@ -136,14 +153,14 @@ impl Authorizer for Rego {
     }
 
     fn changes(&self) -> Changes {
-        if self.watcher.is_none() && self.shared.program().reads_clock() {
+        if self.watchers.is_empty() && self.shared.program().reads_clock() {
             return Changes::every(CLOCK_TICK);
         }
         Changes::announced(self.shared.announcements.subscribe())
     }
 
     async fn health(&self) -> Result<(), String> {
-        self.shared.problem.lock().clone().map_or(Ok(()), Err)
+        self.reload_problem().filter(|_| !self.shared.settings.has_bundle()).map_or(Ok(()), Err)
     }
 
     fn current_revision(&self) -> Option<String> {
@@ -186,6 +203,12 @@ impl RegoBuilder {
         self
     }
 
+    /// Takes the policies and data from a bundle. Any that are added too stand in for the bundle's own.
+    #[cfg(feature = "bundles")]
+    pub fn bundle(self, bundle: Bundle) -> Self {
+        Self { bundle: Some(bundle), ..self }
+    }
+
     /// Forgets the policies that were added, to try others with the same data.
     pub fn without_policies(self) -> Self {
         Self { policy_files: Vec::new(), inline: Vec::new(), ..self }
@@ -198,7 +221,7 @@ impl RegoBuilder {
 
     /// Adds a policy from memory. Errors call it `name`.
     pub fn policy_source(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
-        self.inline.push(Source { name: name.into(), text: text.into() });
+        self.inline.push(Source { name: name.into(), text: text.into(), ..Source::default() });
         self
     }
 
@@ -225,17 +248,22 @@ impl RegoBuilder {
         Self { agent, ..self }
     }
 
-    /// Reads and compiles everything. It blocks, also while a file is being written, and needs no async runtime.
+    /// Reads and compiles everything. It blocks, also while a file is being written or a bundle is fetched,
+    /// and needs no async runtime.
     pub fn load(self) -> Result<Rego, PolicyError> {
+        #[cfg(feature = "bundles")]
+        if let Some(bundle) = self.bundle.clone() {
+            return bundle::load(bundle, self).map(Shared::into_rego);
+        }
         let program = Program::compile(&self, &Sources::read_whole(&self)?)?;
-        let shared = Shared {
-            settings: self,
-            program: RwLock::new(Arc::new(program)),
-            slow: SlowDecisions::default(),
-            problem: Mutex::new(None),
-            announcements: watch::Sender::new(()),
-        };
-        Ok(Rego { shared: Arc::new(shared), watcher: None })
+        Ok(Shared::new(self, program).into_rego())
+    }
+
+    fn has_bundle(&self) -> bool {
+        cfg_select! {
+            feature = "bundles" => self.bundle.is_some(),
+            _ => false,
+        }
     }
 }
 
@@ -246,9 +274,37 @@ struct Shared {
     /// Why the policy in force is not the one on disk.
     problem: Mutex<Option<String>>,
     announcements: watch::Sender<()>,
+    /// Until a thread takes it over.
+    #[cfg(feature = "bundles")]
+    follower: Mutex<Option<bundle::Follower>>,
 }
 
 impl Shared {
+    fn new(settings: RegoBuilder, program: Program) -> Self {
+        Self {
+            settings,
+            program: RwLock::new(Arc::new(program)),
+            slow: SlowDecisions::default(),
+            problem: Mutex::new(None),
+            announcements: watch::Sender::new(()),
+            #[cfg(feature = "bundles")]
+            follower: Mutex::new(None),
+        }
+    }
+
+    fn into_rego(self) -> Rego {
+        Rego { shared: Arc::new(self), watchers: Vec::new() }
+    }
+
+    fn adopt(&self, program: Program) {
+        program.data_warnings.iter().for_each(|warning| tracing::warn!("the policy's data: {warning}"));
+        let revision = program.revision().to_owned();
+        // The old program is freed after the lock, so that decisions do not wait for that.
+        let _old = mem::replace(&mut *self.program.write(), Arc::new(program));
+        self.announcements.send_replace(());
+        tracing::info!(revision, "the policy was reloaded");
+    }
+
     fn program(&self) -> Arc<Program> {
         Arc::clone(&self.program.read())
     }

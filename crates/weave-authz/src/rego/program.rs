@@ -58,7 +58,7 @@ impl Program {
         let parse = |source: &Source| {
             syntax::parse(
                 File { name: source.name.clone(), text: source.clean_text().into() },
-                settings.rego_v0,
+                source.is_v0.unwrap_or(settings.rego_v0),
             )
         };
         let modules = sources.policies.iter().map(parse).collect::<Result<_, _>>()?;

@@ -1,5 +1,5 @@
 use std::{
-    io, mem,
+    io,
     sync::{
         Arc,
         mpsc::{self, RecvTimeoutError},
@@ -19,24 +19,27 @@ const RECENT: Duration = Duration::from_millis(2500);
 /// For an edit that neither events nor times show.
 const REREAD_INTERVAL: Duration = Duration::from_secs(60);
 
+/// Follows the files until the handle is dropped.
 pub(super) fn start(shared: Arc<Shared>) -> io::Result<mpsc::Sender<()>> {
-    let (handle, dropped) = mpsc::channel();
     let writes = WriteWatch::new(shared.settings.files());
     let mut reloader = Reloader {
-        shared,
+        shared: Arc::clone(&shared),
         writes,
         handled: None,
         held_since: None,
         changed_at: Instant::now(),
         read_at: Instant::now(),
     };
+    let (handle, dropped) = mpsc::channel();
     thread::Builder::new().name("weave-policy-reload".to_owned()).spawn(move || {
         let mut last_tick = Instant::now();
         while dropped.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            reloader.poll();
-            if last_tick.elapsed() >= CLOCK_TICK && reloader.shared.program().reads_clock() {
+            if !shared.settings.has_bundle() {
+                reloader.poll();
+            }
+            if last_tick.elapsed() >= CLOCK_TICK && shared.program().reads_clock() {
                 last_tick = Instant::now();
-                reloader.shared.announcements.send_replace(());
+                shared.announcements.send_replace(());
             }
         }
     })?;
@@ -100,14 +103,9 @@ impl Reloader {
     }
 
     fn adopt(&self, sources: &Sources) -> Result<(), String> {
-        let shared = &self.shared;
-        let program = Program::compile(&shared.settings, sources).map_err(|error| error.to_string())?;
-        program.data_warnings.iter().for_each(|warning| tracing::warn!("the policy's data: {warning}"));
-        // The old program is freed after the lock, so that decisions do not wait for that.
-        let _old = mem::replace(&mut *shared.program.write(), Arc::new(program));
-        shared.problem.lock().take();
-        shared.announcements.send_replace(());
-        tracing::info!(revision = sources.revision(), "the policy was reloaded");
+        let program = Program::compile(&self.shared.settings, sources).map_err(|error| error.to_string())?;
+        self.shared.problem.lock().take();
+        self.shared.adopt(program);
         Ok(())
     }
 }

@@ -9,10 +9,14 @@ use std::{
 
 use aws_lc_rs::digest::{Context, SHA256};
 
-use super::{RegoBuilder, builtins::json, unique_keys::UniqueKeys};
+use super::{
+    RegoBuilder,
+    builtins::{json, object},
+    unique_keys::UniqueKeys,
+};
 use crate::PolicyError;
 
-const MAX_FILE_MIB: u64 = 64;
+pub(super) const MAX_FILE_MIB: u64 = 64;
 const REVISION_BYTES: usize = 8;
 /// How long a writer may keep a file open before that is a problem.
 pub(super) const WRITER_PATIENCE: Duration = Duration::from_secs(10);
@@ -23,12 +27,18 @@ const WRITER_PAUSE: Duration = Duration::from_millis(100);
 pub(super) struct Sources {
     pub(super) policies: Vec<Source>,
     pub(super) data: Vec<Source>,
+    /// What a bundle calls itself.
+    pub(super) stated_revision: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Source {
     pub(super) name: String,
     pub(super) text: String,
+    /// Where under `data` a bundle's data file goes.
+    pub(super) place: Vec<String>,
+    /// What a bundle says of a policy's syntax.
+    pub(super) is_v0: Option<bool>,
 }
 
 impl RegoBuilder {
@@ -61,13 +71,18 @@ impl Sources {
             |paths: &[PathBuf]| paths.iter().map(|path| Source::read(path)).collect::<Result<Vec<_>, _>>();
         let mut policies = read_all(&settings.policy_files)?;
         policies.extend_from_slice(&settings.inline);
-        Ok(Self { policies, data: read_all(&settings.data_files)? })
+        Ok(Self { policies, data: read_all(&settings.data_files)?, stated_revision: None })
     }
 
     /// Depends on the contents alone, so replicas with the same policy agree on it.
     pub(super) fn revision(&self) -> String {
+        if let Some(stated) = &self.stated_revision {
+            return stated.clone();
+        }
         let mut digest = Context::new(&SHA256);
-        for text in self.policies.iter().chain(&self.data).map(Source::clean_text) {
+        for source in self.policies.iter().chain(&self.data) {
+            let text = source.clean_text();
+            digest.update(source.place.join("/").as_bytes());
             digest.update(&(text.len() as u64).to_be_bytes());
             digest.update(text.as_bytes());
         }
@@ -99,7 +114,7 @@ impl Source {
         };
         match data.map_err(|_| "a number is too long")? {
             regorus::Value::Null => Err("the file is empty; for no data, write `{}`".to_owned()),
-            data => Ok(data),
+            data => Ok(self.place.iter().rfold(data, |inner, key| object([(key.as_str().into(), inner)]))),
         }
     }
 
@@ -110,11 +125,16 @@ impl Source {
     fn read(path: &Path) -> Result<Self, PolicyError> {
         let text =
             bounded_text(path).map_err(|cause| PolicyError::Unreadable { path: path.to_owned(), cause })?;
-        Ok(Self { name: path.display().to_string(), text })
+        Ok(Self { name: path.display().to_string(), text, ..Self::default() })
     }
 }
 
 fn bounded_text(path: &Path) -> io::Result<String> {
+    String::from_utf8(bounded_bytes(path)?)
+        .map_err(|_| io::Error::other("stream did not contain valid UTF-8"))
+}
+
+pub(super) fn bounded_bytes(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe would wait for ever.
     let metadata = path.metadata()?;
     if !metadata.is_file() {
@@ -122,10 +142,10 @@ fn bounded_text(path: &Path) -> io::Result<String> {
     }
     let limit = MAX_FILE_MIB << 20;
     let mut file = File::open(path)?.take(limit + 1);
-    let mut text = String::with_capacity(metadata.len().min(limit) as usize);
-    file.read_to_string(&mut text)?;
+    let mut bytes = Vec::with_capacity(metadata.len().min(limit) as usize);
+    file.read_to_end(&mut bytes)?;
     if file.limit() == 0 {
         return Err(io::Error::other(format!("the file is over {MAX_FILE_MIB} MiB")));
     }
-    Ok(text)
+    Ok(bytes)
 }

@@ -2,6 +2,8 @@
 //! Decisions, enforcement and audit, through the public API.
 
 mod audit;
+#[cfg(feature = "bundles")]
+mod bundles;
 #[cfg(feature = "rego")]
 mod cases;
 #[cfg(all(feature = "rego", feature = "opa"))]

@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket};
-use weave_authz::{AuditLevel, AuditLog, Authorizer, Enforcer, Mode, Opa, Outcome};
+use weave_authz::{AuditLevel, AuditLog, Authorizer, Enforcer, Mode, Opa, Outcome, ServerAccess};
 
 use crate::fixtures::{PATIENCE, call};
 
@@ -22,12 +22,20 @@ type Requests = Arc<Mutex<Vec<(String, Bytes)>>>;
 
 /// Gives one reply to every request, and points any redirect at itself.
 async fn replying(status: u16, reply: impl Into<Bytes>) -> (String, Requests) {
+    let reply = reply.into();
+    answering(move |_| (status, reply.clone())).await
+}
+
+/// `answer` gets the request's path.
+async fn answering(
+    answer: impl Fn(&str) -> (u16, Bytes) + Clone + Send + Sync + 'static,
+) -> (String, Requests) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    let (reply, requests) = (reply.into(), Requests::default());
+    let requests = Requests::default();
     let seen = Arc::clone(&requests);
     let service = service_fn(move |request: Request<Incoming>| {
-        let (reply, seen) = (reply.clone(), Arc::clone(&seen));
+        let ((status, reply), seen) = (answer(request.uri().path()), Arc::clone(&seen));
         async move {
             let target = format!("{} {}", request.method(), request.uri());
             let body = request.collect().await.unwrap().to_bytes();
@@ -121,6 +129,8 @@ fn unusable_settings_are_refused() {
     let good = Opa::builder("http://127.0.0.1:8181");
     let bad = [
         Opa::builder("localhost:8181"),
+        Opa::builder("http://opa.example")
+            .access(ServerAccess::default().bearer_token(|| Ok("token".into()))),
         Opa::builder("http://127.0.0.1:8181/?x=1"),
         good.clone().package("a?b"),
         good.clone().timeout(Duration::ZERO),
@@ -143,5 +153,25 @@ async fn only_an_answer_of_the_policys_is_a_denial_and_only_an_outage_is_transie
         let enforcer = Enforcer::new(Arc::new(client(&endpoint)), Mode::Strict, AuditLog::off());
         let refusal = enforcer.check(&call(), AuditLevel::Info).await.unwrap_err();
         assert_eq!((refusal.is_denial(), refusal.is_transient()), expected, "{status} {reply}");
+    }
+}
+
+#[tokio::test]
+async fn a_pass_is_never_put_together_from_two_versions_of_the_policy() {
+    // One rule fails. Asked singly, `allow` is from a version that denies, and `deny` from one that does not allow.
+    for (together, outcome) in [
+        (r#"{"result": [{"allow": [true], "deny": [true], "data_errors": []}]}"#, Outcome::Failed),
+        (r#"{"result": [{"allow": [], "deny": [], "data_errors": []}]}"#, Outcome::Failed),
+        ("{}", Outcome::Failed),
+        (r#"{"result": [{"allow": [true], "deny": [], "data_errors": []}]}"#, Outcome::Allow),
+    ] {
+        let answer = move |path: &str| match path.rsplit('/').next().unwrap() {
+            "authz" | "reason" => (500, r#"{"errors": []}"#.into()),
+            "allow" => (200, r#"{"result": true}"#.into()),
+            "query" => (200, together.into()),
+            _ => (200, "{}".into()),
+        };
+        let (endpoint, _) = answering(answer).await;
+        assert_eq!(client(&endpoint).decide(&call()).await.outcome(), outcome, "{together}");
     }
 }

@@ -89,7 +89,7 @@ impl Config {
     ) -> Result<Option<Member>, ConfigError> {
         let Sections { hub, peers, transport, .. } = &*self.sections;
         let Some((hub, id)) = hub.as_ref().zip(self.hub_id.clone()) else { return Ok(None) };
-        let own = self.id.trust_domain();
+        let own = &self.naming;
         let mut settings = hub.settings(id, &self.data_dir());
         if injected.is_none() && transport.has_template() {
             settings = settings.fallback(Arc::new(transport.directory(own)));

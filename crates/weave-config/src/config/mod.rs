@@ -24,11 +24,15 @@ use std::{
 };
 
 use weave_agent::Roster;
-use weave_id::SpiffeId;
+use weave_id::{IdTemplate, SpiffeId};
 
 pub use self::diagnosis::{Diagnosis, DiagnosisStatus};
 pub(crate) use self::setup::Injected;
-use self::{problem::Checked, read::Source, sections::Sections};
+use self::{
+    problem::Checked,
+    read::Source,
+    sections::{Naming, Purpose, Sections},
+};
 use crate::ConfigError;
 
 /// An agent's settings, read and checked. Cheap to clone.
@@ -37,6 +41,7 @@ use crate::ConfigError;
 #[derive(Clone)]
 pub struct Config {
     id: SpiffeId,
+    naming: Naming,
     hub_id: Option<SpiffeId>,
     sections: Arc<Sections>,
     source: Arc<Source>,
@@ -63,7 +68,7 @@ impl Config {
         let Sections { identity, authorization, peers, tasks, approvals, handoff, message_signing, .. } =
             &*self.sections;
         self.blamed(identity.prepare(&self.id, self.directory()))?;
-        let of_policies = self.blamed(authorization.check(self.directory()))?;
+        let of_policies = self.blamed(authorization.check(&self.site(Purpose::Diagnose)))?;
         self.blamed(handoff.authority(self.directory()))?;
 
         let mut warnings = identity.warnings(self.id.trust_domain(), self.directory());
@@ -95,6 +100,11 @@ impl Config {
         &self.id
     }
 
+    /// How agents' names map to their IDs.
+    pub fn id_template(&self) -> &IdTemplate {
+        &self.naming.template
+    }
+
     /// The `provider/model` that the agent asks, if it has one.
     #[cfg(feature = "ai")]
     pub fn model(&self) -> Option<&str> {
@@ -116,15 +126,17 @@ impl Config {
         let Sections { agent, server, peers, standing, sidecar, .. } = &*self.sections;
         let own = agent.info().with_url(server.public_url.clone().unwrap_or_default());
         let own = sidecar.iter().fold(own, |own, sidecar| own.with_capabilities(sidecar.skill_ids()));
-        let roster = Roster::new(self.id.clone()).with_own(own);
-        standing.enrol(peers.enrol(roster, self.id.trust_domain(), self.directory()))
+        let roster =
+            Roster::new(self.id.clone()).with_id_template(self.naming.template.clone()).with_own(own);
+        standing.enrol(peers.enrol(roster, &self.naming, self.directory()))
     }
 
     fn validated((sections, source): (Sections, Source)) -> Result<Self, ConfigError> {
         let id = sections.validate().map_err(|problem| source.blame(problem))?;
-        let hub_id = sections.hub.as_ref().map(|hub| hub.id(id.trust_domain())).transpose();
+        let naming = sections.agent.naming(id.trust_domain());
+        let hub_id = sections.hub.as_ref().map(|hub| hub.id(&naming)).transpose();
         let hub_id = hub_id.map_err(|problem| source.blame(problem))?;
-        let config = Self { id, hub_id, sections: Arc::new(sections), source: Arc::new(source) };
+        let config = Self { id, naming, hub_id, sections: Arc::new(sections), source: Arc::new(source) };
         config.blamed(config.review_rules(None))?;
         Ok(config)
     }

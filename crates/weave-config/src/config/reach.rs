@@ -24,14 +24,14 @@ impl Config {
         if is_hub || self.roster().external(id).is_some() || self.resolver().resolve(id).await.is_ok() {
             return Ok(());
         }
-        let peers: Vec<_> = self.sections.peers.ids(self.id.trust_domain()).collect();
+        let peers: Vec<_> = self.sections.peers.ids(&self.naming).collect();
         if let Some((name, _)) = peers.iter().find(|(_, listed)| listed == id) {
             let advice = "this key, or `transport.dns_template`, is needed to call the peer";
             return self.blamed(Err(Problem::new(format!("peers.{name}.address"), advice)));
         }
-        let name = id.agent_name().filter(|_| id.trust_domain() == self.id.trust_domain());
+        let name = self.id_template().name(id).filter(|_| id.trust_domain() == self.id.trust_domain());
         let names: Vec<_> = peers.iter().map(|(name, _)| *name).collect();
-        let known = match nearest(id.agent_name().unwrap_or_default(), &names) {
+        let known = match nearest(self.id_template().name(id).unwrap_or_default(), &names) {
             "" => String::new(),
             nearest => format!(" (the nearest is `{nearest}`)"),
         };
@@ -51,7 +51,7 @@ impl Config {
 
     pub(super) fn resolver(&self) -> Directory {
         let Sections { transport, peers, .. } = &*self.sections;
-        let own = self.id.trust_domain();
+        let own = &self.naming;
         peers.list(transport.directory(own), own)
     }
 

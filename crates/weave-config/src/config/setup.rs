@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use weave_agent::{AgentBuilder, Authority, Capability, MessageSigning, Outbound, OutboundSettings};
 use weave_authz::{AuditLog, Authorizer, Enforcer};
-use weave_identity::{Identity, IdentityProvider};
+use weave_identity::{Federated, Identity, IdentityError, IdentityProvider};
 use weave_sidecar::SidecarBuilder;
 use weave_tasks::{Records, TaskLog};
 use weave_telemetry::logs::LogSettings;
@@ -13,7 +13,7 @@ use weave_transport::{Resolver, Transport};
 use super::{
     Config,
     member::{Callees, Surroundings},
-    sections::Sections,
+    sections::{Purpose, Sections, Site},
 };
 use crate::{ConfigError, SetupError};
 
@@ -36,12 +36,12 @@ type WrapAuthorizer = Box<dyn FnOnce(Arc<dyn Authorizer>) -> Arc<dyn Authorizer>
 impl Config {
     /// The configured policy, mode and audit log. This opens the audit file.
     pub fn enforcer(&self) -> Result<Enforcer, ConfigError> {
-        self.enforcer_from(None, None)
+        self.enforcer_from(self.site(Purpose::Enforce), None, None)
     }
 
     /// The configured policy and mode, with decisions written to `audit`.
     pub fn enforcer_with(&self, audit: AuditLog) -> Result<Enforcer, ConfigError> {
-        self.enforcer_from(None, Some(audit))
+        self.enforcer_from(self.site(Purpose::Enforce), None, Some(audit))
     }
 
     /// A client that calls other agents with this identity and under this policy. Nothing listens.
@@ -56,9 +56,18 @@ impl Config {
         self.identity_from(None).await
     }
 
-    pub(super) async fn identity_within(&self, patience: Duration) -> Result<Identity, SetupError> {
-        let prepared = self.blamed(self.sections.identity.prepare(&self.id, self.directory()))?;
-        self.identity_from(Some(prepared.within(patience).open().await?)).await
+    /// Writes no file. It also tells what is wrong with any bundle endpoint.
+    pub(super) async fn identity_within(
+        &self,
+        patience: Duration,
+    ) -> Result<(Identity, Vec<IdentityError>), SetupError> {
+        let section = &self.sections.identity;
+        let provider =
+            self.blamed(section.prepare(&self.id, self.directory()))?.within(patience).open().await?;
+        let endpoints = self.blamed(section.endpoints(self.directory()))?;
+        let federated = Box::pin(Federated::inspect(provider, endpoints, self.partners_folder())).await;
+        let problems = federated.problems();
+        Ok((self.identity_from(Some(Arc::new(federated))).await?, problems))
     }
 
     pub(super) async fn outbound_to(&self, callees: Callees) -> Result<Outbound, SetupError> {
@@ -104,10 +113,11 @@ impl Config {
                 tracing::warn!("{}", self.source.blame(warning));
             }
         }
-        let configured = || self.blamed(authorization.authorizer(self.directory()));
+        let site = self.site(Purpose::Enforce).with_identity_provider(injected.identity_provider.clone());
+        let configured = || self.blamed(authorization.authorizer(&site));
         let authorizer = injected.authorizer.map_or_else(configured, Ok)?;
         let authorizer = injected.authorizer_wrappers.into_iter().fold(authorizer, |inner, wrap| wrap(inner));
-        let enforcer = self.enforcer_from(Some(authorizer), injected.audit_log)?;
+        let enforcer = self.enforcer_from(site, Some(authorizer), injected.audit_log)?;
         for warning in authorization.warnings().into_iter().filter(|_| is_own_policy) {
             tracing::warn!("{}", self.source.blame(warning));
         }
@@ -165,31 +175,44 @@ impl Config {
 
     fn outbound_settings(&self) -> OutboundSettings {
         let Sections { transport, peers, .. } = &*self.sections;
-        peers.bind(transport.outbound_settings(), self.id.trust_domain())
+        peers.bind(transport.outbound_settings(), &self.naming)
     }
 
-    fn enforcer_from(
+    pub(super) fn enforcer_from(
         &self,
+        site: Site,
         authorizer: Option<Arc<dyn Authorizer>>,
         audit: Option<AuditLog>,
     ) -> Result<Enforcer, ConfigError> {
         let section = &self.sections.authorization;
-        let authorizer = authorizer.map_or_else(|| self.blamed(section.authorizer(self.directory())), Ok)?;
+        let authorizer = authorizer.map_or_else(|| self.blamed(section.authorizer(&site)), Ok)?;
         let audit =
             audit.map_or_else(|| self.blamed(section.audit.open(self.directory(), &self.data_dir())), Ok)?;
-        Ok(section.shadowed(Enforcer::new(authorizer, section.mode(), audit), self.directory()))
+        Ok(section.shadowed(Enforcer::new(authorizer, section.mode(), audit), site))
     }
 
-    async fn identity_from(
+    pub(super) async fn identity_from(
         &self,
         injected: Option<Arc<dyn IdentityProvider>>,
     ) -> Result<Identity, SetupError> {
         let section = &self.sections.identity;
         let provider = match injected {
             Some(provider) => provider,
-            None => self.blamed(section.prepare(&self.id, self.directory()))?.open().await?,
+            None => {
+                let provider = self.blamed(section.prepare(&self.id, self.directory()))?.open().await?;
+                match self.blamed(section.endpoints(self.directory()))? {
+                    endpoints if endpoints.is_empty() => provider,
+                    endpoints => Arc::new(
+                        Box::pin(Federated::follow(provider, endpoints, Some(self.partners_folder()))).await,
+                    ),
+                }
+            }
         };
         Ok(Identity::new(self.id.clone(), provider)?.allow_trust_domains(section.other_domains().to_vec()))
+    }
+
+    fn partners_folder(&self) -> std::path::PathBuf {
+        self.data_dir().join("federation")
     }
 
     pub(super) fn transport(&self, identity: Identity, injected: Option<Arc<dyn Resolver>>) -> Transport {

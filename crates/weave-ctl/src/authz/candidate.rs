@@ -47,7 +47,7 @@ impl Candidate {
         match config {
             Some(config) if self.shadow => Ok(config.shadow_check()?),
             Some(config) if is_as_configured => Ok(config.policy_check()?),
-            Some(config) => Ok(config.candidate_check(self.load(config.rego())?)),
+            Some(config) => Ok(config.candidate_check(self.load(config.rego()?)?)),
             None if self.shadow || self.policy.is_empty() => {
                 Err(Failure::new(Kind::Usage, "this command needs a config or a policy")
                     .hint("pass --config FILE or --policy FILE, or set WEAVE_CONFIG"))

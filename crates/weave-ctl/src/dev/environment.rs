@@ -17,7 +17,9 @@ const PLAIN_LOGS: [(&str, &str); 4] = [
 ];
 
 /// Settings for production that would contradict the rest.
-const CLEARED: [&str; 5] = [
+const CLEARED: [&str; 7] = [
+    "WEAVE_IDENTITY__BUNDLE_ENDPOINTS",
+    "WEAVE_IDENTITY__SPIFFE_HINT",
     "WEAVE_IDENTITY__CERTIFICATE_PATH",
     "WEAVE_IDENTITY__PRIVATE_KEY_PATH",
     "WEAVE_IDENTITY__CA_CERT_PATH",

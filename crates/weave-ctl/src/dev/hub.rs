@@ -53,11 +53,17 @@ impl DevHub {
         let agent = AgentBuilder::new("hub", own.clone(), enforcer(), transport(own))
             .records(Arc::new(MemoryRecords::new(MAX_RECORD_BYTES)))
             .listen(place.address);
-        let hub =
-            Hub::new(HubSettings::new([plan.approver.as_str().parse()?])).serve_on(agent).start().await?;
+        let hub = Hub::new(
+            HubSettings::new([plan.approver.as_str().parse()?]).id_template(plan.id_template.clone()),
+        )
+        .serve_on(agent)
+        .start()
+        .await?;
 
-        let (approver, roster) =
-            (identity(&plan.approver, session).await?, Roster::new(plan.approver.clone()));
+        let (approver, roster) = (
+            identity(&plan.approver, session).await?,
+            Roster::new(plan.approver.clone()).with_id_template(plan.id_template.clone()),
+        );
         let outbound = Outbound::new(enforcer(), transport(approver), roster, OutboundSettings::default());
         let console = Console::bind((Ipv4Addr::LOCALHOST, 0).into(), outbound, place.id.as_str()).await?;
         let console_url = console.url();

@@ -25,6 +25,8 @@ const DEFAULT_TRUST_DOMAIN: &str = "example.org";
 
 pub(super) struct Plan {
     pub(super) domain: TrustDomain,
+    /// That of the first config.
+    pub(super) id_template: weave::id::IdTemplate,
     pub(super) members: Vec<Member>,
     pub(super) caller: SpiffeId,
     pub(super) approver: SpiffeId,
@@ -68,6 +70,8 @@ impl Plan {
             None => DEFAULT_TRUST_DOMAIN.parse().map_err(|error| Failure::of(Kind::Internal, &error))?,
         };
 
+        let id_template = configs.iter().flatten().next().map(|(_, config)| config.id_template().clone());
+
         let mut members: Vec<Member> = Vec::new();
         for ((Name(name), entry), config) in settings.agents.iter().zip(configs) {
             let member = Member::of(&file, name, entry, config, &domain)?;
@@ -97,7 +101,7 @@ impl Plan {
         let mut hub =
             settings.hub.unwrap_or(true).then(|| Place::of_hub(&file, &members, &domain)).transpose()?;
         assign_ports(&mut members, hub.as_mut())?;
-        Ok(Self { domain, members, caller, approver, hub })
+        Ok(Self { domain, id_template: id_template.unwrap_or_default(), members, caller, approver, hub })
     }
 
     pub(super) fn longest_label(&self) -> usize {

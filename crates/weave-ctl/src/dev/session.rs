@@ -67,6 +67,7 @@ impl Session {
                 "agent": {
                     "name": "developer",
                     "trust_domain": plan.domain,
+                    "id_template": plan.id_template,
                     "spiffe_id": id,
                     "environment": "development",
                 },

@@ -169,7 +169,7 @@ impl Cluster {
             (Some(config), None, _) => return Ok(config.spiffe_id().clone()),
             (Some(_), Some(_), _) => return Err(KitError::Ambiguous(name.into())),
             _ if name.contains(['/', ':']) => name.parse(),
-            (.., Some(first)) => SpiffeId::agent(first.spiffe_id().trust_domain(), name),
+            (.., Some(first)) => first.id_template().id(first.spiffe_id().trust_domain(), name),
             (.., None) => DEFAULT_DOMAIN.parse().and_then(|domain| SpiffeId::agent(&domain, name)),
         };
         parsed.map_err(|reason| KitError::Name(name.into(), reason))

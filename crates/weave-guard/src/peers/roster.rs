@@ -4,7 +4,7 @@ use std::{
 };
 
 use weave_authz::{AgentInfo, Direction, PolicyInput};
-use weave_id::{ParseError, SpiffeId};
+use weave_id::{IdTemplate, ParseError, SpiffeId};
 
 use super::{ExternalPeer, LiveStanding, StandingChanges, StandingTable};
 
@@ -16,6 +16,7 @@ const INSPECTIONS: [&str; 2] = ["GetHealth", "GetLogs"];
 #[derive(Debug, Clone)]
 pub struct Roster {
     own_id: SpiffeId,
+    id_template: IdTemplate,
     own: Option<AgentInfo>,
     peers: HashMap<SpiffeId, AgentInfo>,
     names: HashMap<String, SpiffeId>,
@@ -43,6 +44,7 @@ impl Roster {
     pub fn new(own_id: SpiffeId) -> Self {
         Self {
             own_id,
+            id_template: IdTemplate::default(),
             own: None,
             peers: HashMap::new(),
             names: HashMap::new(),
@@ -51,6 +53,16 @@ impl Roster {
             standing: HashMap::new(),
             live: None,
         }
+    }
+
+    /// Sets how the names of unlisted agents in our trust domain map to their IDs.
+    pub fn with_id_template(self, id_template: IdTemplate) -> Self {
+        Self { id_template, ..self }
+    }
+
+    /// How the names of unlisted agents map to their IDs.
+    pub fn id_template(&self) -> &IdTemplate {
+        &self.id_template
     }
 
     /// Describes us to our own policy.
@@ -114,7 +126,7 @@ impl Roster {
             None if target.contains(['/', ':']) => target.parse(),
             None => match self.neighbours.get(target) {
                 Some(id) => Ok(id.clone()),
-                None => SpiffeId::agent(self.own_id.trust_domain(), target),
+                None => self.id_template.id(self.own_id.trust_domain(), target),
             },
         };
         id.map_err(|reason| UnknownTarget { target: target.to_owned(), reason })
@@ -207,7 +219,7 @@ impl Roster {
         if let Some(peer) = self.peers.get(id) {
             return peer.clone();
         }
-        let name = (id.agent_name())
+        let name = (self.id_template.name(id))
             .filter(|name| id.trust_domain() == self.own_id.trust_domain() && !self.names.contains_key(*name))
             .unwrap_or(id.as_str());
         match &self.own {

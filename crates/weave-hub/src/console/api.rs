@@ -66,7 +66,7 @@ pub(super) fn routes(operator: Operator, drain: CancellationToken) -> Router {
 }
 
 async fn session(State(Operator { outbound, hub }): State<Operator>) -> Json<Value> {
-    Json(json!({"operator": outbound.id(), "hub": hub.id()}))
+    Json(json!({"operator": outbound.id(), "hub": hub.id(), "idTemplate": outbound.roster().id_template()}))
 }
 
 /// Each tab brings its last answer, so the console keeps nothing for any of them.

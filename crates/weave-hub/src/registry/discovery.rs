@@ -42,7 +42,7 @@ impl Registry {
         if query.include_suspended && !self.0.book.is_operator(asker.id()) {
             return Err(asker.refuse("only an operator of the hub may list suspended agents").await);
         }
-        let filter = Filter::new(&query, self.0.identity.id().trust_domain())?;
+        let filter = Filter::new(&query, self.0.identity.id().trust_domain(), &self.0.settings.id_template)?;
         let (mut budget, mut place) = (Budget::new(&query)?, self.place_of(&query.page_token)?);
         let (mut agents, mut has_moved) = (Vec::new(), false);
         loop {

@@ -1,7 +1,7 @@
 //! A query's filters, checked.
 
 use weave_a2a::Error;
-use weave_id::TrustDomain;
+use weave_id::{IdTemplate, TrustDomain};
 
 use super::{
     index::Entry,
@@ -29,11 +29,11 @@ pub(super) struct Glob {
 }
 
 impl Filter {
-    pub(super) fn new(query: &Query, home: &TrustDomain) -> Result<Self, Error> {
+    pub(super) fn new(query: &Query, home: &TrustDomain, ids: &IdTemplate) -> Result<Self, Error> {
         let whole_id = |pattern: &str| match pattern {
             "*" => Glob::new(pattern),
             _ if pattern.contains(['/', ':']) => Glob::new(pattern),
-            name => Glob::new(&format!("spiffe://{}/agent/{name}", home.as_str())),
+            name => Glob::new(&ids.pattern(home, name)),
         };
         let mut health = query.health.clone();
         health.sort_unstable();

@@ -103,3 +103,33 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_template_gives_a_name_one_id_and_an_id_at_most_one_name() {
+    let domain = "example.org".parse().unwrap();
+    for (template, path, strangers) in [
+        (
+            "/ns/agents/sa/{name}",
+            "/ns/agents/sa/a.b",
+            ["/ns/other/sa/a.b", "/ns/agents/sa/a/b", "/agent/a.b"],
+        ),
+        ("/ns/{name}/sa/{name}", "/ns/a.b/sa/a.b", ["/ns/a.b/sa/a.c", "/ns/a/sa/a.b", "/ns/a/b/sa/a/b"]),
+        (
+            "/sa/weave-{name}-prod",
+            "/sa/weave-a.b-prod",
+            ["/sa/weave--prod", "/sa/weave-prod", "/sa/weave-..-prod"],
+        ),
+    ] {
+        let template: weave_id::IdTemplate = template.parse().unwrap();
+        let id = template.id(&domain, "a.b").unwrap();
+        assert_eq!((id.path(), template.name(&id)), (path, Some("a.b")));
+        assert!(template.id(&domain, "a/b").is_err() && template.id(&domain, "").is_err());
+        for stranger in strangers {
+            assert_eq!(template.name(&format!("spiffe://example.org{stranger}").parse().unwrap()), None);
+        }
+    }
+    for wrong in ["/sa/worker", "sa/{name}", "spiffe://example.org/{name}", "/ns/{namespace}/sa/{name}"] {
+        assert_eq!(wrong.parse::<weave_id::IdTemplate>(), Err(ParseError::Template), "{wrong}");
+    }
+    assert!("/sa/{name}/".parse::<weave_id::IdTemplate>().is_err());
+}

@@ -1,6 +1,6 @@
 mod subscription;
 
-use std::{error::Error, iter, time::Duration, time::SystemTime};
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use spiffe::{WorkloadApiClient, WorkloadApiError, transport::Endpoint};
@@ -10,13 +10,14 @@ use tokio::{
 };
 use weave_id::SpiffeId;
 
-use crate::{Bundles, Credentials, IdentityError, IdentityProvider, JwtSvid, VerifiedJwt};
+use crate::{
+    Bundles, Credentials, IdentityError, IdentityProvider, JwtSvid, NoSvid, VerifiedJwt, error::describe,
+};
 use subscription::Subscription;
 
 const ENDPOINT_VARIABLE: &str = "SPIFFE_ENDPOINT_SOCKET";
 const DEFAULT_STARTUP_TIMEOUT: Duration = Duration::from_secs(30);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_ANSWER_CHARS: usize = 500;
 
 /// An identity from a SPIFFE Workload API, such as a SPIRE agent's.
 ///
@@ -35,6 +36,7 @@ pub struct WorkloadApi {
 #[must_use]
 pub struct WorkloadApiBuilder {
     id: SpiffeId,
+    hint: Option<String>,
     address: Option<String>,
     startup_timeout: Duration,
 }
@@ -42,7 +44,7 @@ pub struct WorkloadApiBuilder {
 impl WorkloadApi {
     /// Names the ID to use, among however many the workload is given.
     pub fn builder(id: SpiffeId) -> WorkloadApiBuilder {
-        WorkloadApiBuilder { id, address: None, startup_timeout: DEFAULT_STARTUP_TIMEOUT }
+        WorkloadApiBuilder { id, hint: None, address: None, startup_timeout: DEFAULT_STARTUP_TIMEOUT }
     }
 
     /// Checks the form of an address without connecting to it.
@@ -108,6 +110,12 @@ impl WorkloadApiBuilder {
         self
     }
 
+    /// Takes only the SVID with this hint, where several have our ID. By default, the first.
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
     /// How long [`Self::connect`] waits for the first SVID. The default is 30 seconds.
     pub fn startup_timeout(mut self, timeout: Duration) -> Self {
         self.startup_timeout = timeout;
@@ -116,16 +124,17 @@ impl WorkloadApiBuilder {
 
     /// Waits for the first SVID, then follows the Workload API for as long as anyone listens.
     pub async fn connect(self) -> Result<WorkloadApi, IdentityError> {
-        let Self { id, address, startup_timeout } = self;
+        let Self { id, hint, address, startup_timeout } = self;
         let address =
             address.or_else(|| std::env::var(ENDPOINT_VARIABLE).ok()).ok_or(IdentityError::NoEndpoint)?;
         let endpoint = parse_endpoint(&address)?;
 
         let (sender, mut credentials) =
             watch::channel(Credentials::withdrawn("no SVID yet", Bundles::default()));
-        let (answers, last_answer) = watch::channel("none".to_owned());
+        let (answers, last_answer) = watch::channel((NoSvid::Unreachable, "none".to_owned()));
         tokio::spawn(
-            Subscription { id: id.clone(), endpoint: endpoint.clone(), credentials: sender, answers }.run(),
+            Subscription { id: id.clone(), hint, endpoint: endpoint.clone(), credentials: sender, answers }
+                .run(),
         );
 
         let started = Instant::now();
@@ -133,8 +142,8 @@ impl WorkloadApiBuilder {
         if matches!(timeout(startup_timeout, first_svid).await, Ok(Ok(_))) {
             return Ok(WorkloadApi { id, address, endpoint, credentials });
         }
-        let last_answer = last_answer.borrow().clone();
-        Err(IdentityError::Startup { id, endpoint: address, waited: started.elapsed(), last_answer })
+        let (cause, last_answer) = last_answer.borrow().clone();
+        Err(IdentityError::Startup { id, endpoint: address, waited: started.elapsed(), last_answer, cause })
     }
 }
 
@@ -156,15 +165,4 @@ fn parse_endpoint(address: &str) -> Result<Endpoint, IdentityError> {
 
 fn is_denial(error: &WorkloadApiError) -> bool {
     matches!(error, WorkloadApiError::NoIdentityIssued | WorkloadApiError::PermissionDenied(_))
-}
-
-/// An error and its causes on one bounded line. Part of the text is the server's, so control characters go.
-fn describe(error: &(dyn Error + 'static)) -> String {
-    let mut line = error.to_string();
-    for cause in iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
-        if !line.contains(&cause) {
-            line = format!("{line}: {cause}");
-        }
-    }
-    line.chars().take(MAX_ANSWER_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

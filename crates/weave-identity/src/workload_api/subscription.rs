@@ -18,8 +18,8 @@ use tokio::{
 };
 use weave_id::SpiffeId;
 
-use super::{ANSWER_TIMEOUT, describe, is_denial};
-use crate::{Bundles, Credentials, IdentityError, Svid};
+use super::{ANSWER_TIMEOUT, is_denial};
+use crate::{Bundles, Credentials, IdentityError, NoSvid, Svid, error::describe};
 
 const MAX_DELAY: Duration = Duration::from_secs(2);
 const MIN_PATIENCE: Duration = Duration::from_secs(1);
@@ -32,10 +32,11 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 
 pub(super) struct Subscription {
     pub(super) id: SpiffeId,
+    pub(super) hint: Option<String>,
     pub(super) endpoint: Endpoint,
     pub(super) credentials: watch::Sender<Credentials>,
     /// The latest thing that went wrong, for the start-up error and to log each problem once.
-    pub(super) answers: watch::Sender<String>,
+    pub(super) answers: watch::Sender<(NoSvid, String)>,
 }
 
 impl Subscription {
@@ -51,14 +52,16 @@ impl Subscription {
         loop {
             match self.subscribe(|| delays = BACKOFF.build()).await {
                 Ok(()) => {}
-                Err(error) if is_denial(&error) => self.withdraw(describe(&error), Bundles::default()),
+                Err(error) if is_denial(&error) => {
+                    self.withdraw(NoSvid::NotRegistered, describe(&error), Bundles::default())
+                }
                 Err(error) if is_final(&error) => {
                     let answer = describe(&error);
                     tracing::error!(id = %self.id, answer, "the Workload API refuses our request; rotation has stopped");
-                    self.answers.send_replace(answer);
+                    self.answers.send_replace((NoSvid::Unreachable, answer));
                     return;
                 }
-                Err(error) => self.report(describe(&error)),
+                Err(error) => self.report(NoSvid::Unreachable, describe(&error)),
             }
             sleep(delays.next().unwrap_or(MAX_DELAY)).await;
         }
@@ -73,7 +76,7 @@ impl Subscription {
             Ok::<_, WorkloadApiError>(first.map(|first| futures::stream::iter([first]).chain(stream)))
         };
         let Some(stream) = timeout(ANSWER_TIMEOUT, opening).await.unwrap_or(Ok(None))? else {
-            self.report("connected, but no message came".to_owned());
+            self.report(NoSvid::Unreachable, "connected, but no message came".to_owned());
             return Ok(());
         };
         let mut stream = pin!(stream);
@@ -87,7 +90,9 @@ impl Subscription {
                 Err(error) if is_denial(&error) || matches!(error, WorkloadApiError::Transport(_)) => {
                     return Err(error);
                 }
-                Err(error) => self.report(format!("a message was discarded: {}", describe(&error))),
+                Err(error) => {
+                    self.report(NoSvid::Unusable, format!("a message was discarded: {}", describe(&error)))
+                }
             }
         }
         Ok(())
@@ -104,24 +109,25 @@ impl Subscription {
     /// Each message is the whole state, so its bundles apply even when it has no SVID for us.
     fn publish(&self, context: &X509Context) -> bool {
         let bundles = bundles_of(context);
-        let ours = context.svids().iter().filter(|svid| svid.spiffe_id().to_string() == self.id.as_str());
         // SPIRE sends one for each registration entry, so several may have our ID.
+        let ours = context.svids().iter().filter(|svid| {
+            svid.spiffe_id().to_string() == self.id.as_str()
+                && (self.hint.is_none() || svid.hint() == self.hint.as_deref())
+        });
         let ours: Vec<_> = ours.map(|svid| unexpired(svid)).collect();
         let now = SystemTime::now();
         let valid = ours.iter().flatten().find(|svid| svid.valid_from() <= now);
         let upcoming = ours.iter().flatten().find(|svid| svid.valid_from() > now);
         if valid.or(upcoming).is_none() {
-            let issued: Vec<_> =
-                context.svids().iter().take(5).map(|svid| svid.spiffe_id().to_string()).collect();
-            let reason = match ours.first() {
-                Some(Err(error)) => error.to_string(),
-                _ => format!("SVIDs were issued only for other IDs: {}", issued.join(", ")),
+            let (cause, reason) = match ours.first() {
+                Some(Err(error)) => (NoSvid::Unusable, error.to_string()),
+                _ => self.mismatch(context),
             };
-            self.withdraw(reason, bundles);
+            self.withdraw(cause, reason, bundles);
             return false;
         }
         tracing::debug!(id = %self.id, "received credentials from the Workload API");
-        self.answers.send_replace(String::new());
+        self.answers.send_replace(Default::default());
         self.credentials.send_modify(|current| {
             for svid in valid.into_iter().chain(upcoming) {
                 *current = current.renewed(svid.clone(), bundles.clone());
@@ -130,8 +136,19 @@ impl Subscription {
         true
     }
 
-    fn withdraw(&self, reason: String, bundles: Bundles) {
-        self.report(reason.clone());
+    fn mismatch(&self, context: &X509Context) -> (NoSvid, String) {
+        let ids = context.svids().iter().filter_map(|svid| svid.spiffe_id().to_string().parse().ok());
+        let mut ids: Vec<SpiffeId> = ids.collect();
+        if let Some(hint) = self.hint.as_ref().filter(|_| ids.contains(&self.id)) {
+            return (NoSvid::OtherHints, format!("no SVID for this ID has the hint {hint:?}"));
+        }
+        ids.truncate(5);
+        let listed = Vec::from_iter(ids.iter().map(SpiffeId::as_str)).join(", ");
+        (NoSvid::OtherIds(ids), format!("SVIDs were issued only for other IDs: {listed}"))
+    }
+
+    fn withdraw(&self, cause: NoSvid, reason: String, bundles: Bundles) {
+        self.report(cause, reason.clone());
         let withdrawn = Credentials::withdrawn(reason, bundles);
         // Each retry is denied anew, which is no news to listeners.
         self.credentials.send_if_modified(|current| {
@@ -142,8 +159,8 @@ impl Subscription {
         });
     }
 
-    fn report(&self, answer: String) {
-        if self.answers.send_replace(answer.clone()) != answer {
+    fn report(&self, cause: NoSvid, answer: String) {
+        if self.answers.send_replace((cause, answer.clone())).1 != answer {
             tracing::warn!(id = %self.id, endpoint = ?self.endpoint, answer, "no new SVID from the Workload API");
         }
     }

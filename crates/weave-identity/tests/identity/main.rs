@@ -1,7 +1,10 @@
 #![cfg(test)]
 //! Tests of the providers and the verifier.
 
+#[cfg(feature = "bundle-endpoint")]
+mod bundle_endpoint;
 mod identity;
+mod name_constraints;
 mod oracle;
 mod pem_files;
 mod pki;

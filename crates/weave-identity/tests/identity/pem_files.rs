@@ -289,3 +289,50 @@ async fn a_valid_certificate_stays_until_its_successor_begins() {
     until(&identity, || identity.svid().unwrap().chain() == next.chain).await;
     assert!(begins <= time::OffsetDateTime::now_utc());
 }
+
+/// Writes as cert-manager's driver does: a new folder, a swap of `..data`, and the removal of the old folder.
+fn write_volume(mount: &Path, leaf: &crate::pki::Leaf, roots: &[&crate::pki::Authority]) {
+    let (old, new) = (fs::read_link(mount.join("..data")), tempfile::tempdir_in(mount).unwrap().keep());
+    let files = [
+        ("tls.crt", String::from_iter(leaf.chain.iter().map(|der| pem("CERTIFICATE", der)))),
+        ("tls.key", leaf.key.serialize_pem()),
+        ("ca.crt", String::from_iter(roots.iter().map(|root| pem("CERTIFICATE", &root.der())))),
+    ];
+    files.iter().for_each(|(name, text)| fs::write(new.join(name), text).unwrap());
+    symlink(new.file_name().unwrap(), mount.join("..data_tmp")).unwrap();
+    fs::rename(mount.join("..data_tmp"), mount.join("..data")).unwrap();
+    match old {
+        Ok(old) => fs::remove_dir_all(mount.join(old)).unwrap(),
+        Err(_) => files
+            .iter()
+            .for_each(|(name, _)| symlink(Path::new("..data").join(name), mount.join(name)).unwrap()),
+    }
+}
+
+#[tokio::test]
+async fn a_volume_of_cert_manager_is_followed_through_a_change_of_ca_with_no_gap() {
+    use crate::pki::{Authority, as_issued, uri};
+
+    let (mount, id) = (tempfile::tempdir().unwrap(), "spiffe://example.org/ns/agents/sa/worker");
+    let (old, new) = (Authority::root(as_issued), Authority::root(as_issued));
+    let [first, second] = [&old, &new].map(|root| {
+        root.intermediate(as_issued).leaf(|params| {
+            (params.distinguished_name, params.subject_alt_names) =
+                (rcgen::DistinguishedName::new(), vec![uri(id)]);
+            params.key_usages.push(rcgen::KeyUsagePurpose::KeyEncipherment);
+        })
+    });
+    write_volume(mount.path(), &first, &[&old]);
+    let [certificate, key, bundle] = ["tls.crt", "tls.key", "ca.crt"].map(|name| mount.path().join(name));
+    let files = PemFiles::builder(certificate, key, bundle).load().await.unwrap();
+    let identity = Identity::new(id.parse().unwrap(), std::sync::Arc::new(files)).unwrap();
+
+    for (leaf, roots) in [(&first, &[&old, &new][..]), (&second, &[&old, &new]), (&second, &[&new])] {
+        write_volume(mount.path(), leaf, roots);
+        until(&identity, || {
+            identity.verify_own().unwrap().chain() == leaf.chain && root_count(&identity) == roots.len()
+        })
+        .await;
+    }
+    identity.verify(&first.chain).unwrap_err();
+}

@@ -151,7 +151,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn marshal(value: &Value) -> Answer<String> {
+pub(in crate::rego) fn marshal(value: &Value) -> Answer<String> {
     let mut out = String::new();
     write(&mut out, value, None, 0).map(|()| out)
 }

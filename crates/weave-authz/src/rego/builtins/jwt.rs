@@ -42,7 +42,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
 /// Its three parts, still encoded.
 struct Token<'a>([&'a str; 3]);
 
-enum Material {
+#[derive(PartialEq)]
+pub(in crate::rego) enum Material {
     Secret(Vec<u8>),
     Rsa {
         n: Vec<u8>,
@@ -100,7 +101,7 @@ impl<'a> Token<'a> {
 }
 
 impl Material {
-    fn verifies(&self, algorithm: &str, message: &[u8], signature: &[u8]) -> bool {
+    pub(in crate::rego) fn verifies(&self, algorithm: &str, message: &[u8], signature: &[u8]) -> bool {
         let rsa: Option<&'static RsaParameters> = match algorithm {
             "RS256" => Some(&signature::RSA_PKCS1_2048_8192_SHA256),
             "RS384" => Some(&signature::RSA_PKCS1_2048_8192_SHA384),

@@ -11,7 +11,7 @@ mod glob;
 pub(super) mod index;
 mod internal;
 pub(super) mod json;
-mod jwt;
+pub(super) mod jwt;
 mod layout;
 mod net;
 pub(super) mod number;

@@ -25,6 +25,10 @@ const KNOWN_REFUSALS: [&str; 3] = [
     "`not true` beside `print`",
     "its one value from `walk`",
 ];
+/// Refusals that count only at a line with this text. OPA refuses the same in a plainer form, and loads it here by
+/// an oversight of its own.
+const KNOWN_AT_A_LINE: [(&str, &str); 2] =
+    [("`_` is unsafe", "[_] in {z | "), ("is neither defined", "print(")];
 const OPERANDS: [&str; 4] = ["a", "b", "c", "d"];
 const DATA: &str = r#"{"table": {"a": [1, "a"], "b": {"a": 2}, "1": true}, "list": ["a", "b", 1]}"#;
 
@@ -243,7 +247,7 @@ impl Comparison {
             }
         }
         match embedded.err().map(|error| error.to_string()) {
-            Some(refusal) if KNOWN_REFUSALS.iter().any(|known| refusal.contains(known)) => {
+            Some(refusal) if is_known(&refusal, &text) => {
                 self.refused += inputs.len();
                 return None;
             }
@@ -287,4 +291,12 @@ fn agree(ours: &Verdict, theirs: &Verdict) -> bool {
 /// Every generated policy gives a reason, unless its rule for one fails.
 fn met_an_error(verdict: &Verdict) -> bool {
     verdict.outcome() == Outcome::Failed || verdict.reason().is_none()
+}
+
+fn is_known(refusal: &str, policy: &str) -> bool {
+    let number =
+        refusal.split("test.rego:").nth(1).and_then(|place| place.split(':').next()?.parse::<usize>().ok());
+    let line = number.and_then(|number| policy.lines().nth(number.checked_sub(1)?)).unwrap_or_default();
+    KNOWN_REFUSALS.iter().any(|known| refusal.contains(known))
+        || KNOWN_AT_A_LINE.iter().any(|(known, text)| refusal.contains(known) && line.contains(text))
 }

@@ -16,7 +16,10 @@ use weave_authz::{AuditLevel, AuditLog, Direction, Enforcer, Mode, RefusalKind};
 use weave_identity::Identity;
 
 pub use self::finding::{Diagnosis, DiagnosisStatus};
-use super::{Config, sections::Sections};
+use super::{
+    Config,
+    sections::{Purpose, Sections},
+};
 use crate::SetupError;
 
 impl Config {
@@ -69,8 +72,8 @@ impl Config {
 
     async fn diagnose_identity(&self, patience: Duration) -> (Option<Identity>, Vec<Diagnosis>) {
         const CHECK: &str = "identity";
-        let identity = match self.identity_within(patience).await {
-            Ok(identity) => identity,
+        let (identity, of_endpoints) = match self.identity_within(patience).await {
+            Ok(found) => found,
             Err(error) => {
                 let finding = match &error {
                     SetupError::Identity(cause) => Diagnosis::failed(CHECK, cause),
@@ -95,14 +98,17 @@ impl Config {
                     CHECK,
                     format!("there is no bundle for {domain} with a valid root, so its peers are refused"),
                 )
-                .hint("federate with it at the Workload API, or add it to `identity.federated_bundles`")
+                .hint("federate with it at the Workload API, or add it to `identity.federated_bundles` or `identity.bundle_endpoints`")
             });
-        (Some(identity), [own].into_iter().chain(unverifiable).collect())
+        let of_endpoints = of_endpoints.into_iter().map(|problem| {
+            Diagnosis::warning(CHECK, problem).hint("check its entry under `identity.bundle_endpoints`")
+        });
+        (Some(identity), [own].into_iter().chain(of_endpoints).chain(unverifiable).collect())
     }
 
     async fn diagnose_policy(&self, patience: Duration) -> Diagnosis {
         const CHECK: &str = "policy";
-        let enforcer = match self.enforcer_with(AuditLog::off()) {
+        let enforcer = match self.enforcer_from(self.site(Purpose::Diagnose), None, Some(AuditLog::off())) {
             Ok(enforcer) if enforcer.mode() == Mode::Disabled => {
                 return Diagnosis::skipped(CHECK, "disabled");
             }

@@ -31,7 +31,7 @@ impl Config {
                     .hint(format!("check the address under `peers.{name}`, and any firewall on the way"))
             })
         };
-        let peers = self.sections.peers.ids(self.id.trust_domain());
+        let peers = self.sections.peers.ids(&self.naming);
         let checks: Vec<_> = peers.map(|(name, id)| diagnose(name, id)).collect();
         stream::iter(checks).buffered(AT_ONCE).collect().await
     }

@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_agent::AgentBuilder;
 use weave_authz::AgentInfo;
-use weave_id::{SpiffeId, TrustDomain};
+use weave_id::{IdTemplate, ParseError, SpiffeId, TrustDomain};
 
 use super::{capabilities::Declarations, external::refuse_reserved};
 use crate::config::{
     problem::{Checked, Problem},
-    value::choice,
+    value::{Parsed, choice},
 };
 
 const MAX_LABEL_BYTES: usize = 63;
@@ -31,7 +31,9 @@ pub(crate) struct Agent {
     pub(crate) version: Option<String>,
     /// Default: production, which refuses allow-all, mode disabled and audit off.
     environment: Option<Environment>,
-    /// The ID that the SVID must have. Default: `spiffe://TRUST_DOMAIN/agent/NAME`.
+    /// The path of an agent's ID, such as `/ns/agents/sa/{name}`. Default: `/agent/{name}`.
+    id_template: Option<Parsed<IdTemplate>>,
+    /// The ID that the SVID must have. Default: from `id_template`.
     #[schemars(with = "Option<String>")]
     spiffe_id: Option<SpiffeId>,
     /// Where the agent keeps its files. Default: `.weave/NAME`.
@@ -40,7 +42,25 @@ pub(crate) struct Agent {
     pub(crate) capabilities: Declarations,
 }
 
+/// How names map to IDs in our own trust domain.
+#[derive(Clone)]
+pub(crate) struct Naming {
+    pub(crate) domain: TrustDomain,
+    pub(crate) template: IdTemplate,
+}
+
+impl Naming {
+    pub(crate) fn id(&self, name: &str) -> Result<SpiffeId, ParseError> {
+        self.template.id(&self.domain, name)
+    }
+}
+
 impl Agent {
+    pub(crate) fn naming(&self, domain: &TrustDomain) -> Naming {
+        let template = self.id_template.clone().map(|Parsed(template)| template).unwrap_or_default();
+        Naming { domain: domain.clone(), template }
+    }
+
     pub(crate) fn data_dir(&self, directory: &Path) -> PathBuf {
         directory.join(self.data_dir.clone().unwrap_or_else(|| Path::new(".weave").join(&self.name)))
     }
@@ -75,7 +95,7 @@ impl Agent {
         let domain = self.domain()?;
         refuse_reserved("agent.trust_domain", &domain)?;
         match &self.spiffe_id {
-            None => SpiffeId::agent(&domain, &self.name).map_err(|error| Problem::new("agent.name", error)),
+            None => self.naming(&domain).id(&self.name).map_err(|error| Problem::new("agent.name", error)),
             Some(id) if *id.trust_domain() == domain && !id.path().is_empty() => Ok(id.clone()),
             Some(_) => {
                 Err(Problem::new("agent.spiffe_id", format!("must be a path under spiffe://{domain}/")))

@@ -5,10 +5,10 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use weave_hub::MemberSettings;
-use weave_id::{SpiffeId, TrustDomain};
+use weave_id::SpiffeId;
 use weave_transport::Address;
 
-use super::identity::Domains;
+use super::{Naming, identity::Domains};
 use crate::config::{
     problem::{Checked, Problem, refuse_unused},
     value::{Parsed, section},
@@ -21,7 +21,7 @@ const ID: &str = "hub.spiffe_id";
 pub(crate) struct Hub {
     /// `host:port`. Default: from `peers` or `transport.dns_template`.
     address: Option<Parsed<Address>>,
-    /// Who must answer. Default: `spiffe://TRUST_DOMAIN/agent/hub`.
+    /// Who must answer. Default: the agent named `hub`.
     #[schemars(with = "Option<String>")]
     spiffe_id: Option<SpiffeId>,
     /// Whether the agent is listed there. Default: true.
@@ -35,8 +35,8 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn id(&self, own: &TrustDomain) -> Checked<SpiffeId> {
-        let by_name = || SpiffeId::agent(own, "hub").map_err(|error| Problem::new(ID, error));
+    pub(crate) fn id(&self, own: &Naming) -> Checked<SpiffeId> {
+        let by_name = || own.id("hub").map_err(|error| Problem::new(ID, error));
         self.spiffe_id.clone().map_or_else(by_name, Ok)
     }
 
@@ -64,8 +64,13 @@ impl Hub {
     }
 
     /// `is_placed` says whether another section gives an ID an address.
-    pub(super) fn validate(&self, domains: &Domains<'_>, is_placed: impl Fn(&SpiffeId) -> bool) -> Checked {
-        let id = self.id(domains.own)?;
+    pub(super) fn validate(
+        &self,
+        own: &Naming,
+        domains: &Domains<'_>,
+        is_placed: impl Fn(&SpiffeId) -> bool,
+    ) -> Checked {
+        let id = self.id(own)?;
         if id.path().is_empty() {
             return Err(Problem::new(ID, "must name a workload, not just a trust domain"));
         }

@@ -10,11 +10,11 @@ use std::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_id::{SpiffeId, TrustDomain};
-use weave_identity::{IdentityError, IdentityProvider, PemFiles, PemFilesBuilder};
+use weave_identity::{BundleEndpoint, IdentityError, IdentityProvider, PemFiles, PemFilesBuilder};
 #[cfg(feature = "workload-api")]
 use weave_identity::{WorkloadApi, WorkloadApiBuilder};
 
-use super::external::refuse_reserved;
+use super::{bundle_endpoint::Endpoint, external::refuse_reserved};
 use crate::config::{
     problem::{Checked, Problem, refuse_unused},
     value::{Seconds, choice, section},
@@ -29,6 +29,8 @@ pub(crate) struct Identity {
     provider: Option<Provider>,
     /// `unix:///path` or `tcp://IP:port`. Default: `SPIFFE_ENDPOINT_SOCKET`, else SPIRE's usual socket.
     spiffe_endpoint: Option<String>,
+    /// The hint of the SVID to use, where several have our ID. Default: the first is used.
+    spiffe_hint: Option<String>,
     /// How long to wait for the first SVID from the Workload API. Default: 30.
     startup_timeout_seconds: Option<Seconds>,
     /// The SVID's chain in PEM, leaf first. Reloaded when it changes.
@@ -41,6 +43,10 @@ pub(crate) struct Identity {
     #[serde(deserialize_with = "section")]
     #[schemars(with = "Option<BTreeMap<String, String>>")]
     federated_bundles: BTreeMap<TrustDomain, PathBuf>,
+    /// The SPIFFE bundle endpoint of each other trust domain. Its roots replace those in the domain's file.
+    #[serde(deserialize_with = "section")]
+    #[schemars(with = "Option<BTreeMap<String, Endpoint>>")]
+    bundle_endpoints: BTreeMap<TrustDomain, Endpoint>,
     /// Domains beside our own whose workloads may be peers.
     #[schemars(with = "Option<Vec<String>>")]
     allowed_trust_domains: Option<Vec<TrustDomain>>,
@@ -55,7 +61,7 @@ pub(crate) enum Prepared {
 
 /// The trust domains whose workloads can be peers.
 pub(super) struct Domains<'a> {
-    pub(super) own: &'a TrustDomain,
+    own: &'a TrustDomain,
     others: &'a [TrustDomain],
 }
 
@@ -76,6 +82,10 @@ impl Identity {
         Ok(Prepared::Files(files))
     }
 
+    pub(crate) fn endpoints(&self, directory: &Path) -> Checked<Vec<BundleEndpoint>> {
+        self.bundle_endpoints.iter().map(|(domain, endpoint)| endpoint.settings(domain, directory)).collect()
+    }
+
     /// A missing file is no error here: certificates are often mounted only where the agent runs.
     pub(crate) fn warnings(&self, own: &TrustDomain, directory: &Path) -> Vec<Problem> {
         let Ok(own_files) = self.own_files() else { return Vec::new() };
@@ -90,6 +100,7 @@ impl Identity {
             .other_domains()
             .iter()
             .filter(|domain| *domain != own && !self.federated_bundles.contains_key(domain))
+            .filter(|domain| !self.bundle_endpoints.contains_key(domain))
             .map(|domain| format!("{domain} has no entry in `federated_bundles`, so its peers are refused"))
             .map(|message| problem("allowed_trust_domains", message));
         missing.chain(unverifiable).collect()
@@ -99,6 +110,7 @@ impl Identity {
         if self.uses_files() {
             let keys = [
                 ("spiffe_endpoint", self.spiffe_endpoint.is_some()),
+                ("spiffe_hint", self.spiffe_hint.is_some()),
                 ("startup_timeout_seconds", self.startup_timeout_seconds.is_some()),
             ];
             refuse_unused("identity", &keys, "with provider `mtls-static`")?;
@@ -109,6 +121,7 @@ impl Identity {
                 ("private_key_path", self.private_key_path.is_some()),
                 ("ca_cert_path", self.ca_cert_path.is_some()),
                 ("federated_bundles", !self.federated_bundles.is_empty()),
+                ("bundle_endpoints", !self.bundle_endpoints.is_empty()),
             ];
             refuse_unused("identity", &keys, "with provider `spiffe`; files need `provider: mtls-static`")?;
             #[cfg(feature = "workload-api")]
@@ -121,12 +134,23 @@ impl Identity {
             refuse_reserved("identity.allowed_trust_domains", domain)?;
         }
         let domains = Domains { own, others: self.other_domains() };
-        for domain in self.federated_bundles.keys() {
-            let key = format!("identity.federated_bundles.{domain}");
+        let files = self.federated_bundles.keys().map(|domain| ("federated_bundles", domain));
+        for (list, domain) in
+            files.chain(self.bundle_endpoints.keys().map(|domain| ("bundle_endpoints", domain)))
+        {
+            let key = format!("identity.{list}.{domain}");
             if domain == own {
                 return Err(Problem::new(key, "the bundle of our own domain is `identity.ca_cert_path`"));
             }
             domains.require(&key, domain)?;
+        }
+        self.endpoints(Path::new(""))?;
+        for (domain, endpoint) in &self.bundle_endpoints {
+            let server = endpoint.spiffe_id.as_ref().map(SpiffeId::trust_domain);
+            if let Some(server) = server.filter(|it| *it != own && !self.federated_bundles.contains_key(it)) {
+                let rule = format!("needs the first roots of {server} in `identity.federated_bundles`");
+                return Err(problem(&format!("bundle_endpoints.{domain}.spiffe_id"), rule));
+            }
         }
         Ok(domains)
     }
@@ -157,7 +181,8 @@ impl Identity {
         let endpoint = self.spiffe_endpoint.clone().or_else(from_environment).unwrap_or(SPIRE_SOCKET.into());
         WorkloadApi::check_endpoint(&endpoint)
             .map_err(|error| problem("spiffe_endpoint", format!("taken from {VARIABLE}: {error}")))?;
-        let mut api = WorkloadApi::builder(id.clone()).endpoint(endpoint);
+        let api = WorkloadApi::builder(id.clone()).endpoint(endpoint);
+        let mut api = self.spiffe_hint.iter().fold(api, WorkloadApiBuilder::hint);
         if let Some(timeout) = self.startup_timeout_seconds {
             api = api.startup_timeout(timeout.0);
         }

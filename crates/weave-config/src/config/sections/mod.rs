@@ -6,6 +6,7 @@ mod ai;
 mod approvals;
 mod audit;
 mod authorization;
+mod bundle_endpoint;
 mod capabilities;
 mod external;
 mod handoff;
@@ -31,9 +32,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_id::SpiffeId;
 
-pub(super) use self::observability::Metrics;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(super) use self::store::Store;
+pub(super) use self::{
+    agent::Naming,
+    authorization::{Purpose, Site},
+    observability::Metrics,
+};
 use super::{
     problem::{Checked, Problem},
     value::section,
@@ -106,9 +111,10 @@ impl Sections {
         self.authorization.validate(self.agent.is_production())?;
         self.transport.validate()?;
         self.server.validate()?;
-        self.peers.validate(&domains)?;
-        let is_placed = |hub: &SpiffeId| self.transport.has_template() || self.peers.places(hub, domains.own);
-        self.hub.iter().try_for_each(|hub| hub.validate(&domains, is_placed))?;
+        let naming = self.agent.naming(id.trust_domain());
+        self.peers.validate(&naming, &domains)?;
+        let is_placed = |hub: &SpiffeId| self.transport.has_template() || self.peers.places(hub, &naming);
+        self.hub.iter().try_for_each(|hub| hub.validate(&naming, &domains, is_placed))?;
         self.push.validate()?;
         self.standing.validate(&domains)?;
         self.tasks.validate()?;

@@ -10,10 +10,10 @@ use serde::{Deserialize, Deserializer};
 use weave_a2a::Binding;
 use weave_agent::{ExternalPeer, OutboundSettings, Roster};
 use weave_authz::AgentInfo;
-use weave_id::{SpiffeId, TrustDomain};
+use weave_id::SpiffeId;
 use weave_transport::{Address, Directory};
 
-use super::{external::External, identity::Domains};
+use super::{Naming, external::External, identity::Domains};
 use crate::config::{
     problem::{Checked, Problem, refuse_unused},
     value::{Parsed, choice, section},
@@ -37,7 +37,7 @@ struct Entry(#[serde(deserialize_with = "section")] Peer);
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Peer {
-    /// Who must answer. Default: `spiffe://TRUST_DOMAIN/agent/NAME`.
+    /// Who must answer. Default: from `agent.id_template`.
     #[schemars(with = "Option<String>")]
     spiffe_id: Option<SpiffeId>,
     /// `host:port`. Default: from `transport.dns_template`.
@@ -56,7 +56,7 @@ struct Peer {
 }
 
 impl Peers {
-    pub(crate) fn enrol(&self, roster: Roster, own: &TrustDomain, directory: &Path) -> Roster {
+    pub(crate) fn enrol(&self, roster: Roster, own: &Naming, directory: &Path) -> Roster {
         self.identified(own).fold(roster, |roster, (name, id, peer)| {
             let info = AgentInfo::new(name)
                 .with_description(peer.description.clone().unwrap_or_default())
@@ -69,7 +69,7 @@ impl Peers {
         })
     }
 
-    pub(crate) fn bind(&self, settings: OutboundSettings, own: &TrustDomain) -> OutboundSettings {
+    pub(crate) fn bind(&self, settings: OutboundSettings, own: &Naming) -> OutboundSettings {
         self.identified(own).fold(settings, |settings, (_, id, peer)| match peer.binding {
             Some(spoken) => settings.binding(id, spoken.into()),
             None => settings,
@@ -84,26 +84,26 @@ impl Peers {
         })
     }
 
-    pub(crate) fn list(&self, directory: Directory, own: &TrustDomain) -> Directory {
+    pub(crate) fn list(&self, directory: Directory, own: &Naming) -> Directory {
         self.identified(own).fold(directory, |directory, (_, id, peer)| match &peer.address {
             Some(Parsed(address)) => directory.with_peer(id, address.clone()),
             None => directory,
         })
     }
 
-    pub(crate) fn ids(&self, own: &TrustDomain) -> impl Iterator<Item = (&str, SpiffeId)> {
+    pub(crate) fn ids(&self, own: &Naming) -> impl Iterator<Item = (&str, SpiffeId)> {
         self.identified(own).map(|(name, id, _)| (name, id))
     }
 
     /// Whether `id` is a peer with an address.
-    pub(crate) fn places(&self, id: &SpiffeId, own: &TrustDomain) -> bool {
+    pub(crate) fn places(&self, id: &SpiffeId, own: &Naming) -> bool {
         self.identified(own).any(|(_, listed, peer)| listed == *id && peer.address.is_some())
     }
 
-    pub(super) fn validate(&self, domains: &Domains<'_>) -> Checked {
+    pub(super) fn validate(&self, own: &Naming, domains: &Domains<'_>) -> Checked {
         let mut names = HashMap::new();
         for (name, Entry(peer)) in &self.0 {
-            let id = peer.id(name, domains.own)?;
+            let id = peer.id(name, own)?;
             if peer.external.is_some() {
                 peer.validate_external(name)?;
                 continue;
@@ -124,15 +124,15 @@ impl Peers {
     }
 
     /// After validation this leaves out no peer.
-    fn identified(&self, own: &TrustDomain) -> impl Iterator<Item = (&str, SpiffeId, &Peer)> {
+    fn identified(&self, own: &Naming) -> impl Iterator<Item = (&str, SpiffeId, &Peer)> {
         self.0.iter().filter_map(|(name, Entry(peer))| Some((name.as_str(), peer.id(name, own).ok()?, peer)))
     }
 }
 
 impl Peer {
     /// The name is checked even beside an ID: in policy, a name must not pass for another's whole ID.
-    fn id(&self, name: &str, own: &TrustDomain) -> Checked<SpiffeId> {
-        let by_name = SpiffeId::agent(own, name).map_err(|_| {
+    fn id(&self, name: &str, own: &Naming) -> Checked<SpiffeId> {
+        let by_name = own.id(name).map_err(|_| {
             Problem::new(
                 format!("peers.{name}"),
                 "a name has only letters, digits, dots, dashes and underscores",

@@ -5,9 +5,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_agent::OutboundSettings;
-use weave_id::TrustDomain;
 use weave_transport::{ClientSettings, Directory, DnsTemplate};
 
+use super::Naming;
 use crate::config::{
     problem::{Checked, Problem},
     value::{Count, Parsed, Seconds, choice, section},
@@ -108,9 +108,11 @@ impl Transport {
     }
 
     /// A directory that lists no peer yet.
-    pub(crate) fn directory(&self, own: &TrustDomain) -> Directory {
+    pub(crate) fn directory(&self, own: &Naming) -> Directory {
         match &self.dns_template {
-            Some(Parsed(template)) => Directory::default().with_template(template.clone(), own.clone()),
+            Some(Parsed(template)) => Directory::default()
+                .with_template(template.clone(), own.domain.clone())
+                .with_id_template(own.template.clone()),
             None => Directory::default(),
         }
     }

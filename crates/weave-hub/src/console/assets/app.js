@@ -3,7 +3,7 @@
 import { takeToken } from "./api.js";
 import { drawGuarded, guardButtons } from "./buttons.js";
 import { draw, h } from "./dom.js";
-import { hrefOf, nameOf, setOwnDomain } from "./format.js";
+import { hrefOf, nameOf, setNaming } from "./format.js";
 import * as inbox from "./inbox.js";
 import { ask, link, onRedraw, prefetch, redraw, watch } from "./live.js";
 import { empty, heading, icon, notice } from "./parts.js";
@@ -71,7 +71,7 @@ function focusHeading() {
 
 function page() {
     const session = ask("session", {});
-    if (session.value) setOwnDomain(session.value.hub);
+    if (session.value) setNaming(session.value.hub, session.value.idTemplate);
     if (session.error?.status === 401 || link.error?.status === 401) return locked();
     const [section, view] = VIEWS.get(route.name) ?? ["", lost];
     const waiting = inbox.tally();

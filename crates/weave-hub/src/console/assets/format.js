@@ -18,10 +18,17 @@ const UNITS = [
 
 /** @type {string | undefined} */
 let ownDomain;
+/** @type {RegExp | undefined} */
+let agentPath;
 
-/** @param {string} id Any ID of the trust domain whose names are to be short. */
-export function setOwnDomain(id) {
+/**
+ * @param {string} id Any ID of the trust domain whose names are to be short.
+ * @param {string} template The path of an agent's ID, such as `/agent/{name}`.
+ */
+export function setNaming(id, template) {
     ownDomain = id.split("/")[2];
+    const pattern = template.replaceAll(".", "\\.").replace("{name}", "(?<name>[^/]+)");
+    agentPath = new RegExp(`^${pattern.replaceAll("{name}", "\\k<name>")}$`);
 }
 
 /**
@@ -31,8 +38,8 @@ export function setOwnDomain(id) {
 export function nameOf(id) {
     const [, , domain, ...path] = id.split("/");
     if (domain !== ownDomain || path.length === 0) return id;
-    if (path.length === 1) return `/${path[0]}`;
-    return path.length === 2 && path[0] === "agent" ? path[1] : path.join("/");
+    const whole = `/${path.join("/")}`;
+    return agentPath?.exec(whole)?.[1] ?? (path.length === 1 ? whole : path.join("/"));
 }
 
 /** @param {number} number */

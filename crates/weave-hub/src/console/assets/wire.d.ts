@@ -118,7 +118,7 @@ export interface ApprovalRequest {
 
 /** The answer of each route under `/api/`. */
 export interface Answers {
-    session: { operator: string; hub: string };
+    session: { operator: string; hub: string; idTemplate: string };
     changes: Changes;
     agents: { agents: Agent[]; nextPageToken: string };
     standing: { standing: Standing | null };

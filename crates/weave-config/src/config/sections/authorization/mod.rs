@@ -1,12 +1,15 @@
 //! `authorization`: what decides each call.
 
+mod access;
+mod bundle;
 mod policy;
 mod review;
 mod shadow;
+mod site;
 mod tools;
 
 use std::{
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
 };
 
@@ -16,8 +19,11 @@ use weave_authz::{AgentFacts, Authorizer, Enforcer, Mode, Rules};
 
 #[cfg(feature = "rego")]
 pub(super) use self::policy::empty_input_warning;
+pub(crate) use self::site::{Purpose, Site};
 use self::{
-    policy::{DEFAULT_OPA_ENDPOINT, Policy, rules},
+    access::OpaAccess,
+    bundle::Bundle,
+    policy::{DEFAULT_OPA_ENDPOINT, Policy, present, rules},
     shadow::Shadow,
 };
 use super::audit::Audit;
@@ -40,7 +46,7 @@ choice!(DefaultAction { Deny = "deny" } refuse {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Authorization {
-    /// What decides. Default: `rules` with `rules`, `rego` with `policy_files`, else `opa`.
+    /// What decides. Default: `rules` with `rules`, `rego` with `policy_files` or `bundle`, else `opa`.
     provider: Option<Provider>,
     /// `permissive` lets calls pass while OPA cannot be reached; `disabled` asks no policy. Default: strict.
     #[schemars(with = "Option<schema::Mode>")]
@@ -54,10 +60,15 @@ pub(crate) struct Authorization {
     policy_files: Option<Vec<PathBuf>>,
     /// JSON or YAML files merged into `data`, reloaded when they change.
     data_files: Option<Vec<PathBuf>>,
+    /// A bundle of policies and data, in place of those files.
+    #[serde(deserialize_with = "present")]
+    bundle: Option<Bundle>,
     /// `v0` for the syntax from before OPA 1.0. Default: v1.
     rego_version: Option<RegoVersion>,
     /// OPA's base URL. Default: `http://localhost:8181`.
     opa_endpoint: Option<String>,
+    /// What OPA is shown, and how it is verified.
+    opa_access: Option<OpaAccess>,
     /// A slower decision by OPA refuses the call. Default: 5.
     opa_timeout_seconds: Option<Seconds>,
     /// How often open streams ask OPA again. Default: 5.
@@ -81,22 +92,22 @@ impl Authorization {
         self.mode.unwrap_or_default()
     }
 
-    /// Loads policy files, but opens no socket.
-    pub(crate) fn authorizer(&self, directory: &Path) -> Checked<Arc<dyn Authorizer>> {
-        self.policy().open(SECTION, directory)
+    /// Loads policy files, or fetches a bundle.
+    pub(crate) fn authorizer(&self, site: &Site) -> Checked<Arc<dyn Authorizer>> {
+        self.policy().open(SECTION, site)
     }
 
-    pub(crate) fn shadowed(&self, enforcer: Enforcer, directory: &Path) -> Enforcer {
+    pub(crate) fn shadowed(&self, enforcer: Enforcer, site: Site) -> Enforcer {
         match &self.shadow {
-            Some(policy) => enforcer.with_shadow(Arc::new(Shadow::new(policy.clone(), directory))),
+            Some(policy) => enforcer.with_shadow(Arc::new(Shadow::new(policy.clone(), site))),
             None => enforcer,
         }
     }
 
     /// Loads the policies and warns of what they do. A broken shadow stops no agent, so it is only a warning.
-    pub(crate) fn check(&self, directory: &Path) -> Checked<Vec<Problem>> {
-        let of_shadow = |shadow: &Policy| shadow.check(SHADOW, directory).unwrap_or_else(Some);
-        let of_policy = self.policy().check(SECTION, directory)?;
+    pub(crate) fn check(&self, site: &Site) -> Checked<Vec<Problem>> {
+        let of_shadow = |shadow: &Policy| shadow.check(SHADOW, site).unwrap_or_else(Some);
+        let of_policy = self.policy().check(SECTION, site)?;
         Ok(of_policy.into_iter().chain(self.shadow.as_ref().and_then(of_shadow)).collect())
     }
 
@@ -128,7 +139,7 @@ impl Authorization {
         let Some(shadow) = &self.shadow else { return Ok(()) };
         refuse_unused(SECTION, &[("shadow", !self.audit.is_enabled())], "while audit is off")?;
         if shadow.is_unchosen() {
-            return Err(Problem::new(SHADOW, "needs `policy_files`, `rules` or `opa_endpoint`"));
+            return Err(Problem::new(SHADOW, "needs `policy_files`, `bundle`, `rules` or `opa_endpoint`"));
         }
         shadow.validate(SHADOW)
     }
@@ -139,6 +150,8 @@ impl Authorization {
             policy_path: self.policy_path.clone(),
             policy_files: self.policy_files.clone(),
             data_files: self.data_files.clone(),
+            bundle: self.bundle.clone(),
+            opa_access: self.opa_access.clone(),
             rego_version: self.rego_version,
             opa_endpoint: self.opa_endpoint.clone(),
             opa_timeout_seconds: self.opa_timeout_seconds,

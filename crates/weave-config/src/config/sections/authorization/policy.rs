@@ -1,9 +1,6 @@
 //! The keys that name a policy, which `authorization` and `authorization.shadow` have alike.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
@@ -13,11 +10,13 @@ use weave_authz::{AgentFacts, AllowAll, Authorizer, Rule, Rules};
 #[cfg(feature = "rego")]
 use weave_authz::{Finding, Outcome, Rego, RegoBuilder};
 
-use super::{Provider, RegoVersion};
+#[cfg(feature = "rego")]
+use super::Purpose;
+use super::{Bundle, OpaAccess, Provider, RegoVersion, Site};
 use crate::config::{
     problem::{Checked, Problem, refuse_unused},
     schema,
-    value::Seconds,
+    value::{Seconds, section},
 };
 
 pub(super) const DEFAULT_OPA_ENDPOINT: &str = "http://localhost:8181";
@@ -25,7 +24,7 @@ pub(super) const DEFAULT_OPA_ENDPOINT: &str = "http://localhost:8181";
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a section of keys")]
 pub(super) struct Policy {
-    /// What answers. Default: `rules` with `rules`, `rego` with `policy_files`, else `opa`.
+    /// What answers. Default: `rules` with `rules`, `rego` with `policy_files` or `bundle`, else `opa`.
     pub(super) provider: Option<Provider>,
     /// The package that answers. Default: the only one in the files, else `agentweave/authz`.
     pub(super) policy_path: Option<String>,
@@ -33,10 +32,15 @@ pub(super) struct Policy {
     pub(super) policy_files: Option<Vec<PathBuf>>,
     /// JSON or YAML files merged into `data`, reloaded when they change.
     pub(super) data_files: Option<Vec<PathBuf>>,
+    /// A bundle of policies and data, in place of those files.
+    #[serde(deserialize_with = "present")]
+    pub(super) bundle: Option<Bundle>,
     /// `v0` for the syntax from before OPA 1.0. Default: v1.
     pub(super) rego_version: Option<RegoVersion>,
     /// OPA's base URL.
     pub(super) opa_endpoint: Option<String>,
+    /// What OPA is shown, and how it is verified.
+    pub(super) opa_access: Option<OpaAccess>,
     /// A slower answer from OPA counts as failed. Default: 5.
     pub(super) opa_timeout_seconds: Option<Seconds>,
     /// A shadow ends no stream, so it has no such key.
@@ -56,7 +60,7 @@ impl Policy {
         match self.provider {
             Some(provider) => provider,
             None if self.rules.is_some() => Provider::Rules,
-            None if self.policy_files.is_some() => Provider::Rego,
+            None if self.policy_files.is_some() || self.bundle.is_some() => Provider::Rego,
             None => Provider::Opa,
         }
     }
@@ -77,14 +81,23 @@ impl Policy {
         let keys = [
             ("policy_files", !rego && self.policy_files.is_some()),
             ("data_files", !rego && self.data_files.is_some()),
+            ("bundle", !rego && self.bundle.is_some()),
             ("rego_version", !rego && self.rego_version.is_some()),
             ("policy_path", !rego && !opa && self.policy_path.is_some()),
             ("opa_endpoint", !opa && self.opa_endpoint.is_some()),
+            ("opa_access", !opa && self.opa_access.is_some()),
             ("opa_timeout_seconds", !opa && self.opa_timeout_seconds.is_some()),
             ("recheck_interval_seconds", !opa && self.recheck_interval_seconds.is_some()),
             ("rules", provider != Provider::Rules && self.rules.is_some()),
         ];
         refuse_unused(section, &keys, circumstance)?;
+        self.opa_access.iter().try_for_each(|access| access.validate(&format!("{section}.opa_access")))?;
+        if let Some(bundle) = &self.bundle {
+            let files =
+                [("policy_files", self.policy_files.is_some()), ("data_files", self.data_files.is_some())];
+            refuse_unused(section, &files, "beside `bundle`")?;
+            return bundle.validate(&format!("{section}.bundle"));
+        }
 
         if rego && self.policy_files.as_ref().is_none_or(Vec::is_empty) {
             return Err(Problem::new(
@@ -98,57 +111,71 @@ impl Policy {
         Ok(())
     }
 
-    /// Loads policy files, but opens no socket.
-    pub(super) fn open(&self, section: &str, directory: &Path) -> Checked<Arc<dyn Authorizer>> {
+    /// Loads policy files, or fetches a bundle.
+    pub(super) fn open(&self, section: &str, site: &Site) -> Checked<Arc<dyn Authorizer>> {
         match self.provider() {
             #[cfg(feature = "rego")]
             Provider::Rego => {
-                let rego = self.load(section, directory)?;
+                let rego = self.load(section, site)?;
                 rego.data_warnings()
                     .iter()
                     .for_each(|warning| tracing::warn!("`{section}.data_files`: {warning}"));
                 Ok(Arc::new(rego.watch()))
             }
             #[cfg(not(feature = "rego"))]
-            Provider::Rego => {
-                let _ = directory;
-                Err(Problem::needs_feature(&format!("{section}.provider"), "rego"))
-            }
-            Provider::Opa => self.opa(section),
+            Provider::Rego => Err(Problem::needs_feature(&format!("{section}.provider"), "rego")),
+            Provider::Opa => self.opa(section, site),
             Provider::Rules => Ok(Arc::new(self.rules.clone().unwrap_or_else(|| Rules::new(Vec::new())))),
             Provider::AllowAll => Ok(Arc::new(AllowAll)),
         }
     }
 
-    /// Fails where [`open`](Self::open) would, and may give a warning.
-    pub(super) fn check(&self, section: &str, directory: &Path) -> Checked<Option<Problem>> {
+    /// Fails where [`open`](Self::open) would, and may give a warning. It opens no socket.
+    pub(super) fn check(&self, section: &str, site: &Site) -> Checked<Option<Problem>> {
         #[cfg(feature = "rego")]
         if self.provider() == Provider::Rego {
-            let rego = self.load(section, directory)?;
+            if let Some(bundle) = self.bundle.as_ref().filter(|bundle| bundle.url.is_some()) {
+                // A key is often mounted only where the agent runs.
+                let section = format!("{section}.bundle");
+                let unusable = bundle.settings(&section, site.config.directory())?.check_key().err();
+                return Ok(unusable.map(|error| Problem::new(section, error)));
+            }
+            let rego = self.load(section, site)?;
             let of_data = Some(rego.data_warnings().join("; ")).filter(|warnings| !warnings.is_empty());
             let of_data = of_data.map(|warnings| Problem::new(format!("{section}.data_files"), warnings));
             return Ok(empty_input_warning(section, &rego)
                 .or_else(|| unknown_input_warning(section, &rego))
                 .or(of_data));
         }
-        self.open(section, directory).map(|_| None)
+        self.open(section, site).map(|_| None)
     }
 
     #[cfg(feature = "rego")]
-    pub(super) fn rego(&self, directory: &Path) -> RegoBuilder {
-        let rego = Rego::builder()
+    pub(super) fn rego(&self, section: &str, site: &Site) -> Checked<RegoBuilder> {
+        let directory = site.config.directory();
+        let mut rego = Rego::builder()
             .policy_files(located(directory, &self.policy_files))
             .data_files(located(directory, &self.data_files))
             .for_agent(self.agent.clone())
             .rego_v0(self.rego_version == Some(RegoVersion::V0));
-        self.policy_path.iter().fold(rego, |rego, package| rego.package(package))
+        if let Some(bundle) = &self.bundle {
+            let bundle = bundle.settings(&format!("{section}.bundle"), directory)?;
+            let bundle = bundle.keep_in(site.config.data_dir().join("bundles").join(section));
+            rego = rego.bundle(if site.purpose == Purpose::Enforce { bundle } else { bundle.read_only() });
+        }
+        Ok(self.policy_path.iter().fold(rego, |rego, package| rego.package(package)))
     }
 
     #[cfg(feature = "rego")]
-    fn load(&self, section: &str, directory: &Path) -> Checked<Rego> {
-        self.rego(directory).load().map_err(|error| {
-            let is_data = |path| located(directory, &self.data_files).contains(path);
+    fn load(&self, section: &str, site: &Site) -> Checked<Rego> {
+        let loaded = self.rego(section, site)?.load().and_then(|rego| {
+            let problem = rego.reload_problem().filter(|_| site.purpose == Purpose::Diagnose);
+            problem.map_or(Ok(rego), |problem| Err(PolicyError::Bundle(problem)))
+        });
+        loaded.map_err(|error| {
+            let is_data = |path| located(site.config.directory(), &self.data_files).contains(path);
             let key = match &error {
+                _ if self.bundle.is_some() => "bundle",
                 PolicyError::InvalidPackage(_) | PolicyError::MissingPackage { .. } => "policy_path",
                 PolicyError::InvalidData { .. } => "data_files",
                 PolicyError::Unreadable { path, .. } if is_data(path) => "data_files",
@@ -159,8 +186,11 @@ impl Policy {
     }
 
     #[cfg(feature = "opa")]
-    fn opa(&self, section: &str) -> Checked<Arc<dyn Authorizer>> {
+    fn opa(&self, section: &str, site: &Site) -> Checked<Arc<dyn Authorizer>> {
         let mut opa = weave_authz::Opa::builder(self.opa_endpoint.as_deref().unwrap_or(DEFAULT_OPA_ENDPOINT));
+        if let Some(access) = &self.opa_access {
+            opa = opa.access(access.settings(&format!("{section}.opa_access"), site)?);
+        }
         if let Some(package) = &self.policy_path {
             opa = opa.package(package);
         }
@@ -180,7 +210,7 @@ impl Policy {
     }
 
     #[cfg(not(feature = "opa"))]
-    fn opa(&self, section: &str) -> Checked<Arc<dyn Authorizer>> {
+    fn opa(&self, section: &str, _: &Site) -> Checked<Arc<dyn Authorizer>> {
         Err(Problem::needs_feature(&format!("{section}.provider"), "opa"))
     }
 }
@@ -201,6 +231,11 @@ pub(crate) fn empty_input_warning(section: &str, policy: &Rego) -> Option<Proble
     })
 }
 
+/// A `bundle` whose keys were all commented out lacks its location. It is not a choice of another provider.
+pub(super) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Bundle>, D::Error> {
+    section(deserializer).map(Some)
+}
+
 /// Rules that were all commented out are an empty list, not a choice of another provider.
 pub(super) fn rules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Rules>, D::Error> {
     let rules = Option::<Vec<Rule>>::deserialize(deserializer)?.unwrap_or_default();
@@ -208,7 +243,7 @@ pub(super) fn rules<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option
 }
 
 #[cfg(feature = "rego")]
-fn located(directory: &Path, files: &Option<Vec<PathBuf>>) -> Vec<PathBuf> {
+fn located(directory: &std::path::Path, files: &Option<Vec<PathBuf>>) -> Vec<PathBuf> {
     files.iter().flatten().map(|file| directory.join(file)).collect()
 }
 

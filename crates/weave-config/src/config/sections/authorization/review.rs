@@ -23,7 +23,7 @@ impl Config {
         let agent = AgentFacts {
             id: own.clone(),
             federated: sections.identity.other_domains().to_vec(),
-            peers: sections.peers.ids(own.trust_domain()).map(|(_, id)| id).collect(),
+            peers: sections.peers.ids(&self.naming).map(|(_, id)| id).collect(),
             capabilities,
             has_all_capabilities,
         };

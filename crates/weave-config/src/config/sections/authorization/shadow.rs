@@ -1,14 +1,13 @@
 //! `authorization.shadow`: a policy that is audited and not enforced.
 
 use std::{
-    path::{Path, PathBuf},
     sync::{Arc, Mutex, OnceLock, PoisonError},
     time::{Duration, Instant},
 };
 
 use weave_authz::{Authorizer, PolicyInput, Verdict, async_trait};
 
-use super::{Policy, SHADOW};
+use super::{Policy, SHADOW, Site};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -16,19 +15,14 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// not keep the agent from starting. A broken one is tried again until it is mended.
 pub(super) struct Shadow {
     policy: Policy,
-    directory: PathBuf,
+    site: Site,
     loaded: OnceLock<Arc<dyn Authorizer>>,
     last_failure: Mutex<Option<(Instant, String)>>,
 }
 
 impl Shadow {
-    pub(super) fn new(policy: Policy, directory: &Path) -> Self {
-        Self {
-            policy,
-            directory: directory.to_owned(),
-            loaded: OnceLock::new(),
-            last_failure: Mutex::new(None),
-        }
+    pub(super) fn new(policy: Policy, site: Site) -> Self {
+        Self { policy, site, loaded: OnceLock::new(), last_failure: Mutex::new(None) }
     }
 
     fn load(&self) -> Result<&Arc<dyn Authorizer>, String> {
@@ -39,7 +33,7 @@ impl Shadow {
         if let Some((_, problem)) = last_failure.as_ref().filter(|(at, _)| at.elapsed() < RETRY_INTERVAL) {
             return Err(problem.clone());
         }
-        match self.policy.open(SHADOW, &self.directory) {
+        match self.policy.open(SHADOW, &self.site) {
             Ok(policy) => Ok(self.loaded.get_or_init(|| policy)),
             Err(problem) => {
                 let problem = format!("`{}`: {}", problem.key, problem.message);

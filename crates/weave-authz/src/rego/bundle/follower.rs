@@ -1,0 +1,194 @@
+//! Takes each new bundle that is sound, and keeps the last good one.
+
+use std::{
+    fs::DirBuilder,
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+};
+
+use aws_lc_rs::digest::{SHA256, digest};
+
+use super::{Bundle, archive, contents, location::Download, signature, version::Version};
+use crate::{
+    PolicyError,
+    rego::{
+        RegoBuilder, Shared,
+        builtins::jwt::Material,
+        program::Program,
+        sources::{Sources, bounded_bytes},
+    },
+};
+
+pub(in crate::rego) struct Follower {
+    bundle: Bundle,
+    /// Of the last good bundle, if it was signed.
+    version: Option<Version>,
+    last: Option<LastSeen>,
+}
+
+/// So that a bundle is judged once, however often it is served.
+struct LastSeen {
+    tag: Option<String>,
+    digest: String,
+    keys: Option<Vec<Material>>,
+    problem: Option<String>,
+}
+
+/// Starts with the newest bundle, or else with the one that was kept.
+pub(in crate::rego) fn load(bundle: Bundle, settings: RegoBuilder) -> Result<Shared, PolicyError> {
+    let mut follower = Follower { bundle, version: None, last: None };
+    let kept = follower.restore().map_err(PolicyError::Bundle)?;
+    let (program, problem) = follower.poll(&settings);
+    let program = match (program, kept) {
+        (Some(program), _) => program,
+        (None, Some(kept)) => compile(&settings, kept)?,
+        (None, None) => return Err(PolicyError::Bundle(problem.unwrap_or_default())),
+    };
+    let shared = Shared::new(settings, program);
+    problem.into_iter().for_each(|problem| shared.report(problem));
+    *shared.follower.lock() = Some(follower);
+    Ok(shared)
+}
+
+/// Looks for new bundles until the handle is dropped.
+pub(in crate::rego) fn follow(shared: &Arc<Shared>) -> Option<io::Result<mpsc::Sender<()>>> {
+    let (mut follower, shared) = (shared.follower.lock().take()?, Arc::clone(shared));
+    let (handle, dropped) = mpsc::channel();
+    let thread = thread::Builder::new().name("weave-policy-bundle".to_owned()).spawn(move || {
+        while dropped.recv_timeout(follower.bundle.interval) == Err(RecvTimeoutError::Timeout) {
+            let (program, problem) = follower.poll(&shared.settings);
+            match problem {
+                Some(problem) => shared.report(problem),
+                None => *shared.problem.lock() = None,
+            }
+            program.into_iter().for_each(|program| shared.adopt(program));
+        }
+    });
+    Some(thread.map(|_| handle))
+}
+
+impl Follower {
+    /// A new policy, if there is one, and what is wrong, if anything.
+    fn poll(&mut self, settings: &RegoBuilder) -> (Option<Program>, Option<String>) {
+        let (program, problem) = match self.read(settings) {
+            Ok(program) => (program, self.last.as_ref().and_then(|last| last.problem.clone())),
+            Err(problem) => (None, Some(problem)),
+        };
+        (program, problem.map(|problem| format!("{}: {problem}", self.bundle.location)))
+    }
+
+    fn read(&mut self, settings: &RegoBuilder) -> Result<Option<Program>, String> {
+        let keys = self.keys()?;
+        // A bundle that was refused may pass under a new key.
+        self.last.take_if(|last| last.problem.is_some() && last.keys != keys);
+        let known = self.last.as_ref().and_then(|last| last.tag.as_deref());
+        let Some(Download { bytes, tag }) = self.bundle.location.read(known)? else { return Ok(None) };
+        let digest = short_digest(&bytes);
+        if let Some(last) = self.last.as_mut().filter(|last| last.digest == digest) {
+            last.tag = tag;
+            return Ok(None);
+        }
+        let (program, problem) = match self.accept(&bytes, keys.as_deref(), settings) {
+            Ok(program) => {
+                (Some(program), self.keep(&bytes).err().map(|it| format!("it cannot be kept: {it}")))
+            }
+            Err(problem) => (None, Some(problem)),
+        };
+        self.last = Some(LastSeen { tag, digest, keys, problem });
+        Ok(program)
+    }
+
+    fn accept(
+        &mut self,
+        bytes: &[u8],
+        keys: Option<&[Material]>,
+        settings: &RegoBuilder,
+    ) -> Result<Program, String> {
+        let (sources, version) = self.open(bytes, keys)?;
+        if let Some((new, last)) = version.as_ref().zip(self.version.as_ref()) {
+            new.check_follows(last)?;
+        }
+        let program = compile(settings, sources).map_err(|error| error.to_string())?;
+        self.version = version;
+        Ok(program)
+    }
+
+    fn open(&self, bytes: &[u8], keys: Option<&[Material]>) -> Result<(Sources, Option<Version>), String> {
+        let files = archive::unpack(bytes)?;
+        let Some(keys) = keys else {
+            // As in OPA. Whoever signs bundles would take it that they are verified.
+            if files.contains_key(signature::SIGNATURES) {
+                return Err("it is signed, but there is no key to verify it by".to_owned());
+            }
+            return Ok((contents::sources(files)?, None));
+        };
+        let signed_at = signature::verify(&files, keys, &self.bundle.scope)?;
+        let mut sources = contents::sources(files)?;
+        let revision = sources.stated_revision.take();
+        let version = Version::new(revision.as_deref().unwrap_or_default(), signed_at, sources.revision())?;
+        Ok((Sources { stated_revision: revision, ..sources }, Some(version)))
+    }
+
+    fn keys(&self) -> Result<Option<Vec<Material>>, String> {
+        self.bundle.key.as_ref().map(signature::Key::read).transpose()
+    }
+
+    /// The bundle that was kept is verified again. After a change of key it counts for nothing.
+    fn restore(&mut self) -> Result<Option<Sources>, String> {
+        let (keys, Some(path)) = (self.keys()?, self.kept_file()) else { return Ok(None) };
+        let bytes = match bounded_bytes(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+        };
+        let opened = self.open(&bytes, keys.as_deref());
+        let opened =
+            opened.inspect_err(|problem| tracing::warn!(?path, problem, "the kept bundle is not used"));
+        let Ok((sources, version)) = opened else { return Ok(None) };
+        self.version = version;
+        Ok(Some(sources))
+    }
+
+    fn keep(&self, bytes: &[u8]) -> io::Result<()> {
+        let target = self.bundle.folder.as_ref().zip(self.kept_file()).filter(|_| !self.bundle.is_read_only);
+        let Some((folder, path)) = target else { return Ok(()) };
+        if bounded_bytes(&path).is_ok_and(|kept| kept == bytes) {
+            return Ok(());
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        std::fs::File::open(folder)?.sync_all()
+    }
+
+    /// A signed bundle is known by its key wherever it comes from, and any other only by its location.
+    fn kept_file(&self) -> Option<PathBuf> {
+        let name = match self.bundle.key {
+            Some(_) => "signed".to_owned(),
+            None => short_digest(self.bundle.location.to_string().as_bytes()),
+        };
+        Some(self.bundle.folder.as_ref()?.join(format!("{name}.tar.gz")))
+    }
+}
+
+/// The policies or data that `settings` name stand in for the bundle's.
+fn compile(settings: &RegoBuilder, mut sources: Sources) -> Result<Program, PolicyError> {
+    let Sources { policies, data, .. } = Sources::read(settings)?;
+    for (own, bundled) in [(policies, &mut sources.policies), (data, &mut sources.data)] {
+        if !own.is_empty() {
+            (*bundled, sources.stated_revision) = (own, None);
+        }
+    }
+    Program::compile(settings, &sources)
+}
+
+fn short_digest(bytes: &[u8]) -> String {
+    hex::encode(&digest(&SHA256, bytes).as_ref()[..16])
+}
