@@ -3,6 +3,8 @@ role: agent
 # The agent's name, and its Service's. The default is the release's name.
 name: ""
 trustDomain: ""
+# Where SVIDs come from: spire, or cert-manager's SPIFFE CSI driver.
+identity: spire
 
 # For a sidecar or a hub, an image from deploy/Dockerfile.
 image: ""
@@ -33,6 +35,7 @@ upstream:
   command: []
   env: []
   volumeMounts: []
+  # Not used if the pod's `runAsUser` is null.
   runAsUser: 10001
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -67,7 +70,7 @@ spire:
   register: true
   # Of SPIRE's controller manager. Its own chart makes that NAMESPACE-RELEASE; "" is for one with no class.
   className: null
-  # Trust domains whose bundles the workload gets, and whose workloads may be peers.
+  # Trust domains whose workloads may be peers. The workload gets each one's bundle once SPIRE has it.
   federatesWith: []
 
 # For callers outside the cluster, also add them to `networkPolicy.callers` and set `config.server.public_url`.
@@ -83,9 +86,29 @@ networkPolicy:
         matchLabels: {app.kubernetes.io/part-of: weave}
   # Who may read its metrics.
   scrapers: []
+  # Where it may look up names.
+  dns:
+    - to:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: kube-system}
+        # NodeLocal DNSCache answers on the node, at a link-local address or at that of the DNS Service.
+        - ipBlock: {cidr: 169.254.0.0/16}
+        - ipBlock: {cidr: 10.0.0.0/8}
+        - ipBlock: {cidr: 172.16.0.0/12}
+        - ipBlock: {cidr: 192.168.0.0/16}
+        - ipBlock: {cidr: 100.64.0.0/10}
+        - ipBlock: {cidr: "fd00::/8"}
+      ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    # OpenShift's DNS pods listen on another port than their Service does.
+    - to:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: openshift-dns}
+      ports: [{port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
   # Rules for where it may connect, beside DNS and Weave's pods in this namespace.
   egress: []
 
+# The pod's user and group. On OpenShift, which assigns them, set it to null.
+runAsUser: 65532
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

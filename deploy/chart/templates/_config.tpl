@@ -9,6 +9,11 @@
   "tasks" (dict "store" (.Values.postgres.url | default "sqlite"))
   "authorization" dict
 -}}
+{{- if eq .Values.identity "cert-manager" -}}
+{{- $files := "/var/run/secrets/spiffe.io" -}}
+{{- $_ := set $fixed "identity" (dict "provider" "mtls-static" "certificate_path" (print $files "/tls.crt") "private_key_path" (print $files "/tls.key") "ca_cert_path" (print $files "/ca.crt")) -}}
+{{- $_ := set $fixed.agent "spiffe_id" (printf "spiffe://%s/ns/%s/sa/%s" .Values.trustDomain .Release.Namespace $name) -}}
+{{- end -}}
 {{- with .Values.policy.files }}{{ $_ := set $fixed.authorization "policy_files" (keys . | sortAlpha) }}{{ end -}}
 {{- with .Values.policy.data }}{{ $_ := set $fixed.authorization "data_files" (keys . | sortAlpha) }}{{ end -}}
 {{- if eq .Values.role "sidecar" -}}
@@ -18,6 +23,7 @@
 
 {{- $defaults := dict "server" (dict "public_url" (printf "https://%s.%s.svc:8443" $name .Release.Namespace)) -}}
 {{- with .Values.spire.federatesWith }}{{ $_ := set $defaults "identity" (dict "allowed_trust_domains" .) }}{{ end -}}
+{{- if eq .Values.identity "cert-manager" }}{{ $_ := set $defaults "agent" (dict "id_template" (printf "/ns/%s/sa/{name}" .Release.Namespace)) }}{{ end -}}
 {{- if .Values.postgres.url -}}
 {{/* Such a pod has no disk that outlasts it. */}}
 {{- $_ := set $defaults "authorization" (dict "audit" (dict "destination" "stdout")) -}}

@@ -8,6 +8,9 @@ capabilities: {drop: [ALL]}
 metadata:
   labels:
     {{- include "weave.labels" . | nindent 4 }}
+    {{- range $index, $_ := .Values.spire.federatesWith }}
+    weave-partner-{{ add1 $index }}: "true"
+    {{- end }}
   annotations:
     # A new config takes a restart. A new policy does not, so it is left out.
     checksum/config: {{ include "weave.config" . | sha256sum | quote }}
@@ -20,9 +23,11 @@ spec:
   terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }}
   securityContext:
     runAsNonRoot: true
-    runAsUser: 65532
-    runAsGroup: 65532
-    fsGroup: 65532
+    {{- with .Values.runAsUser }}
+    runAsUser: {{ int . }}
+    runAsGroup: {{ int . }}
+    fsGroup: {{ int . }}
+    {{- end }}
     fsGroupChangePolicy: OnRootMismatch
     seccompProfile: {type: RuntimeDefault}
   {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
@@ -48,7 +53,9 @@ spec:
         {{- with .Values.upstream.env }}{{ toYaml . | nindent 8 }}{{ end }}
       resources: {{ toJson .Values.upstream.resources }}
       securityContext:
+        {{- if .Values.runAsUser }}
         runAsUser: {{ int .Values.upstream.runAsUser }}
+        {{- end }}
         {{- include "weave.confined" . | nindent 8 }}
       volumeMounts:
         - {name: scratch, mountPath: /tmp}
@@ -89,14 +96,24 @@ spec:
         {{- include "weave.confined" . | nindent 8 }}
       volumeMounts:
         - {name: config, mountPath: /etc/weave, readOnly: true}
-        - {name: workload-api, mountPath: /run/spire/sockets, readOnly: true}
+        - {name: identity, mountPath: {{ eq .Values.identity "spire" | ternary "/run/spire/sockets" "/var/run/secrets/spiffe.io" }}, readOnly: true}
         - {name: data, mountPath: /var/lib/weave}
         {{- with .Values.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
   volumes:
     - name: config
       configMap: {name: {{ include "weave.name" . | quote }}}
-    - name: workload-api
+    - name: identity
+      {{- if eq .Values.identity "spire" }}
       csi: {driver: {{ .Values.spire.csiDriver | quote }}, readOnly: true}
+      {{- else }}
+      csi:
+        driver: spiffe.csi.cert-manager.io
+        readOnly: true
+        {{- with .Values.runAsUser }}
+        # Otherwise only root's group can read the key.
+        volumeAttributes: {spiffe.csi.cert-manager.io/fs-group: {{ int . | quote }}}
+        {{- end }}
+      {{- end }}
     {{- if .Values.postgres.url }}
     - {name: data, emptyDir: {}}
     {{- end }}

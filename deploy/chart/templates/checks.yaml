@@ -8,8 +8,14 @@
 {{- if and .Values.postgres.url .Values.networkPolicy.enabled (not .Values.networkPolicy.egress) -}}
 {{- fail "`networkPolicy.egress` needs a rule for PostgreSQL" -}}
 {{- end -}}
-{{- if not (or .Values.policy.files (dig "authorization" "rules" "" .Values.config) (dig "authorization" "opa_endpoint" "" .Values.config)) -}}
-{{- fail "there is no policy: set `policy.files`, or `rules` or `opa_endpoint` under `config.authorization`" -}}
+{{- if not (or .Values.policy.files (dig "authorization" "rules" "" .Values.config) (dig "authorization" "bundle" "" .Values.config) (dig "authorization" "opa_endpoint" "" .Values.config)) -}}
+{{- fail "there is no policy: set `policy.files`, or `rules`, `bundle` or `opa_endpoint` under `config.authorization`" -}}
+{{- end -}}
+{{- if and (ne .Values.identity "spire") .Values.spire.federatesWith -}}
+{{- fail "`spire` has no effect with `identity: cert-manager`; name partners under `config.identity`" -}}
+{{- end -}}
+{{- if and (dig "authorization" "bundle" "url" "" .Values.config) .Values.networkPolicy.enabled (not .Values.networkPolicy.egress) -}}
+{{- fail "`networkPolicy.egress` needs a rule for the bundle's server" -}}
 {{- end -}}
 {{- if hasKey .Values.policy.data "weave.yaml" -}}
 {{- fail "`policy.data` cannot have a file named weave.yaml" -}}

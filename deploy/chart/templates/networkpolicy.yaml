@@ -19,10 +19,7 @@ spec:
       ports: [{port: 9090}]
     {{- end }}
   egress:
-    - to:
-        - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: kube-system}
-      ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    {{- with .Values.networkPolicy.dns }}{{ toYaml . | nindent 4 }}{{ end }}
     - to:
         - podSelector:
             matchLabels: {app.kubernetes.io/part-of: weave}
