@@ -58,6 +58,8 @@ enum Command {
         #[arg(long, default_value = "2")]
         seed: u32,
     },
+    /// Build the SPIRE that the interop tests use, and print its folder. It needs Go.
+    Spire,
 }
 
 #[derive(clap::Args)]
@@ -82,6 +84,7 @@ fn main() -> ExitCode {
         Command::Interop { filter } => interop::run(workspace_root(), filter.as_deref()),
         Command::Layers => layers::run(workspace_root()),
         Command::Model { file } => model::run(workspace_root(), &file),
+        Command::Spire => interop::build_spire(workspace_root()),
         Command::Opa { decisions, seed } => opa::run(workspace_root(), decisions, seed),
     };
     // The cause is in the message or the output above it; a backtrace would bury both.

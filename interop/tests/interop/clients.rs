@@ -33,6 +33,10 @@ clients! {
     node_jsonrpc_through_the_proxy: Caller::through_proxy(Process::node_client(), "JSONRPC", &[]),
     node_rest_through_the_proxy: Caller::through_proxy(Process::node_client(), "HTTP+JSON", &[]),
     node_grpc_through_the_proxy: Caller::through_proxy(Process::node_client(), "GRPC", LIST_GRPC),
+    go_jsonrpc: Caller::over_mtls(Process::go(&["client"]), "JSONRPC", None),
+    go_rest: Caller::over_mtls(Process::go(&["client"]), "HTTP+JSON", None),
+    go_grpc: Caller::over_mtls(Process::go(&["client"]), "GRPC", None),
+    java_v0_3_through_the_proxy: Caller::through_proxy(Process::java("Client"), "JSONRPC", &["--v0-3-card"]),
     rust_jsonrpc_through_the_proxy: Caller::through_proxy(Process::rust_client(), "JSONRPC", &[]),
     rust_rest_through_the_proxy: Caller::through_proxy(Process::rust_client(), "HTTP+JSON", &[]),
 }

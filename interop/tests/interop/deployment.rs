@@ -6,26 +6,31 @@ use std::{
     net::{SocketAddr, TcpStream},
     path::Path,
     process::Command,
-    time::Duration,
 };
 
 use serde_json::Value;
 use tempfile::TempDir;
 use weave_dev::{DevCa, WorkloadServer};
 
-use crate::harness::{Process, id, in_time, provided, succeeds, workspace_root};
+use crate::harness::{Process, id, provided, succeeds, until, workspace_root};
 
-fn helm(verb: &str, example: &str) -> Command {
+pub(crate) fn helm(verb: &str, example: &str) -> Command {
     let mut helm = provided("WEAVE_TEST_HELM");
     helm.current_dir(workspace_root().join("deploy/chart")).args([verb, ".", "--kube-version=1.30.0"]);
     helm.arg(format!("--values=ci/{example}-values.yaml"));
     helm
 }
 
+pub(crate) fn objects(template: &mut Command) -> Vec<Value> {
+    serde_saphyr::from_multiple(&succeeds(template)).unwrap()
+}
+
 /// The rendered objects, by kind.
 fn render(example: &str) -> Value {
-    let objects: Vec<Value> = serde_saphyr::from_multiple(&succeeds(&mut helm("template", example))).unwrap();
-    objects.into_iter().map(|object| (object["kind"].as_str().unwrap().to_owned(), object)).collect()
+    objects(&mut helm("template", example))
+        .into_iter()
+        .map(|object| (object["kind"].as_str().unwrap().to_owned(), object))
+        .collect()
 }
 
 fn mount(objects: &Value) -> TempDir {
@@ -93,6 +98,52 @@ fn each_example_of_the_chart_lints_and_renders_a_valid_config() {
 
 #[test]
 #[ignore = "needs Helm; run by cargo xtask interop"]
+fn the_id_follows_the_template_and_a_missing_partner_takes_no_other_entry_with_it() {
+    let mut template = helm("template", "replicas");
+    template.args([
+        "--set=spire.federatesWith={a.example,partner.example}",
+        "--set-literal=config.agent.id_template=/ns/x/sa/{name}",
+    ]);
+    let objects = objects(&mut template);
+    let labels = &objects.iter().find(|it| it["kind"] == "Deployment").unwrap()["spec"]["template"]["metadata"]
+        ["labels"];
+    let entries =
+        Vec::from_iter(objects.iter().filter(|it| it["kind"] == "ClusterSPIFFEID").map(|it| &it["spec"]));
+    let partners = Vec::from_iter(entries.iter().map(|entry| entry["federatesWith"].to_string()));
+    assert_eq!(partners, ["null", r#"["a.example"]"#, r#"["partner.example"]"#]);
+
+    // SPIRE's controller makes one entry of those with the same ID and selectors.
+    let selectors = entries.iter().map(|entry| entry["workloadSelectorTemplates"].as_array().unwrap());
+    assert_eq!(std::collections::HashSet::<_>::from_iter(selectors.clone()).len(), 3);
+    for label in
+        selectors.flatten().filter_map(|it| it.as_str()?.strip_prefix("k8s:pod-label:")?.split_once(':'))
+    {
+        assert_eq!(labels[label.0], label.1);
+    }
+    assert!(entries.iter().all(|entry| entry["spiffeIDTemplate"] == "spiffe://example.org/ns/x/sa/worker"));
+}
+
+#[test]
+#[ignore = "needs Helm; run by cargo xtask interop"]
+fn on_cert_manager_the_config_names_the_drivers_files_and_id() {
+    let objects = render("cert-manager");
+    let folder = mount(&objects);
+    let config = weave::Config::from_file(folder.path().join("weave.yaml")).unwrap();
+    let namespace = objects["ServiceAccount"]["metadata"]["namespace"].as_str().unwrap();
+    assert_eq!(config.spiffe_id().path(), format!("/ns/{namespace}/sa/worker"));
+    assert!(objects["ClusterSPIFFEID"].is_null() && objects["RoleBinding"].is_object());
+
+    let container = &objects["StatefulSet"]["spec"]["template"]["spec"]["containers"][0];
+    let mount =
+        container["volumeMounts"].as_array().unwrap().iter().find(|it| it["name"] == "identity").unwrap();
+    let warnings = config.check().unwrap().join("\n");
+    for file in ["tls.crt", "tls.key", "ca.crt"] {
+        assert!(warnings.contains(&format!("{}/{file}", mount["mountPath"].as_str().unwrap())), "{warnings}");
+    }
+}
+
+#[test]
+#[ignore = "needs Helm; run by cargo xtask interop"]
 fn the_chart_refuses_values_that_would_fail_in_the_cluster() {
     for (example, value, cause) in [
         ("agent", "replicas=2", "need `postgres.url`"),
@@ -105,6 +156,7 @@ fn the_chart_refuses_values_that_would_fail_in_the_cluster() {
         ("replicas", "postgres.url=postgres://a:b@db/c", "password"),
         ("agent", "config.observability.metrics.enabled=false", "is set by the chart"),
         ("sidecar", "upstream.port=9090", "fixed ports"),
+        ("cert-manager", "spire.federatesWith={a.example}", "`spire` has no effect"),
         ("sidecar", "upstream.image=", "`upstream.image` is required"),
     ] {
         let output = helm("template", example).args(["--set", value]).output().unwrap();
@@ -176,13 +228,4 @@ async fn the_compose_fleet_does_what_the_manual_says() {
     until(|| succeeds(&mut list).contains("worker")).await;
     assert_eq!(succeeds(&mut weave(&["call", "worker", "echo", "--text", "hello"]).await), "hello\n");
     assert_eq!(weave(&["call", "worker", "whoami"]).await.output().unwrap().status.code(), Some(3));
-}
-
-async fn until(mut holds: impl FnMut() -> bool) {
-    in_time(async {
-        while !holds() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    })
-    .await;
 }

@@ -3,10 +3,13 @@
 
 mod adk;
 mod agentvault;
+mod api_server;
+mod bundles;
 mod clients;
 mod console;
 mod deployment;
 mod descriptors;
+mod go_spiffe;
 mod harness;
 mod ironbook;
 mod mcp;
@@ -17,6 +20,7 @@ mod sdk_agent;
 mod sdk_client;
 mod sidecar;
 mod signed_card;
+mod spire;
 mod traces;
 mod tutorial;
 mod workload_api;

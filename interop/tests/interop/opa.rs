@@ -1,7 +1,8 @@
 //! An agent whose config sends its decisions to an OPA server.
 
 use std::{
-    net::{SocketAddr, TcpListener, TcpStream},
+    fs,
+    net::{SocketAddr, TcpStream},
     time::Duration,
 };
 
@@ -14,21 +15,21 @@ use weave::{
     authz::TrialCall,
 };
 
-use crate::harness::{Domain, Process, Server, id, in_time, provided};
+use crate::harness::{Domain, Process, Server, eventually, free_address, id, in_time, provided};
 
 /// An OPA server with the domain's policy, and the config sections that ask it.
 async fn start_opa(domain: &Domain) -> (Process, Value) {
     start_opa_at(domain, free_address()).await
 }
 
-fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+async fn start_opa_at(domain: &Domain, address: SocketAddr) -> (Process, Value) {
+    start_opa_with(domain, address, &[]).await
 }
 
-async fn start_opa_at(domain: &Domain, address: SocketAddr) -> (Process, Value) {
+async fn start_opa_with(domain: &Domain, address: SocketAddr, flags: &[&str]) -> (Process, Value) {
     let mut command = provided("WEAVE_TEST_OPA");
     command.args(["run", "--server", "--skip-version-check", "--addr", &address.to_string()]);
-    let opa = Process::start(command.arg(domain.policy_file()));
+    let opa = Process::start(command.args(flags).arg(domain.policy_file()));
     in_time(async {
         while TcpStream::connect(address).is_err() {
             sleep(Duration::from_millis(50)).await;
@@ -143,20 +144,66 @@ async fn relay_across_an_outage(affected: &str) {
     assert_eq!(ended.output()["decision"], "approved", "{}", ended.status.text());
 }
 
-async fn eventually<T>(ask: impl AsyncFn() -> Option<T>) -> T {
-    in_time(async {
-        loop {
-            match ask().await {
-                Some(answer) => return answer,
-                None => sleep(Duration::from_millis(100)).await,
-            }
-        }
-    })
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn a_relay_goes_on_waiting_while_opa_is_away_at_either_end() {
+    tokio::join!(Box::pin(relay_across_an_outage("front")), Box::pin(relay_across_an_outage("back")));
+}
+
+/// OPA lets in only the client that it knows as `identity`.
+async fn start_guarded_opa(domain: &Domain, identity: &str, flags: &[&str]) -> (Process, Value) {
+    let guard = domain.policy_file().with_file_name("guard.rego");
+    fs::write(&guard, format!("package system.authz\n\ndefault allow := false\n\nallow if {identity}\n"))
+        .unwrap();
+    start_opa_with(
+        domain,
+        free_address(),
+        &[flags, &["--authorization=basic", guard.to_str().unwrap()]].concat(),
+    )
     .await
 }
 
 #[tokio::test]
 #[ignore = "needs OPA; run by cargo xtask interop"]
-async fn a_relay_goes_on_waiting_while_opa_is_away_at_either_end() {
-    tokio::join!(Box::pin(relay_across_an_outage("front")), Box::pin(relay_across_an_outage("back")));
+async fn opa_is_shown_the_token_that_its_file_holds_now() {
+    let domain = Domain::new();
+    let (_opa, mut sections) =
+        start_guarded_opa(&domain, r#"input.identity == "right""#, &["--authentication=token"]).await;
+    let token = domain.policy_file().with_file_name("token");
+    fs::write(&token, "wrong").unwrap();
+    sections["authorization"]["opa_access"] = json!({"token_file": "token"});
+    // A refused token is no outage to be forgiven.
+    sections["authorization"]["mode"] = "permissive".into();
+    let agent = domain.reference_agent_as("reference", sections).await;
+    echo(&domain, "alice", &agent).await.unwrap_err();
+
+    fs::write(&token, "right\r\n").unwrap();
+    assert_follows_the_policy(&domain, &agent).await;
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn opa_is_shown_our_svid_and_must_be_who_we_expect() {
+    let domain = Domain::new();
+    let [certificate, key, ca] = domain.pem_files("opa").map(|path| path.to_str().unwrap().to_owned());
+    let flags = ["--authentication=tls", "--tls-cert-file", &certificate, "--tls-private-key-file", &key];
+    let is_reference = r#"input.client_certificates[0].URIs[0].Path == "/agent/reference""#;
+    let (_opa, mut sections) =
+        start_guarded_opa(&domain, is_reference, &[&flags[..], &["--tls-ca-cert-file", &ca]].concat()).await;
+    let endpoint = sections["authorization"]["opa_endpoint"].as_str().unwrap().replace("http:", "https:");
+    sections["authorization"]["opa_endpoint"] = endpoint.into();
+
+    let failure = async |name, expected: &str| {
+        let mut sections = sections.clone();
+        sections["authorization"]["opa_access"] = json!({"spiffe_id": id(expected)});
+        let config = Config::from_file(domain.config(name, sections)).unwrap();
+        config.enforcer().unwrap().health().await.unwrap_err()
+    };
+    assert!(
+        failure("reference", "other").await.contains("the server is spiffe://example.org/agent/opa, not")
+    );
+    assert!(failure("stranger", "opa").await.contains("401"));
+
+    sections["authorization"]["opa_access"] = json!({"spiffe_id": id("opa")});
+    assert_follows_the_policy(&domain, &domain.reference_agent_as("reference", sections).await).await;
 }

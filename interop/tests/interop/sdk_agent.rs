@@ -1,4 +1,4 @@
-//! Our client, with policy and SPIFFE verification on, calls agents built on the official SDK.
+//! Our client, with policy and SPIFFE verification on, calls agents built on the official SDKs.
 //! Each agent offers one binding, which the client has to find in its card.
 
 use std::process::Command;
@@ -13,7 +13,7 @@ use weave::{
 
 use crate::harness::{Domain, Process, Server, id, in_time};
 
-/// A Python agent, which our config knows as the peer `python`.
+/// An agent that our config knows as the peer `sdk`.
 struct Callee {
     outbound: Outbound,
     client: Client,
@@ -24,15 +24,15 @@ struct Callee {
 impl Callee {
     async fn start(script: Command, real_name: &str) -> Self {
         let domain = Domain::new();
-        let agent = domain.python_agent(script, real_name).await;
+        let agent = domain.sdk_agent(script, real_name).await;
         Self::at(agent, domain).await
     }
 
     async fn at(agent: Server, domain: Domain) -> Self {
-        let peers = json!({"python": {"spiffe_id": id("python").as_str(), "address": agent.address}});
+        let peers = json!({"sdk": {"spiffe_id": id("sdk").as_str(), "address": agent.address}});
         let config = Config::from_file(domain.config("caller", json!({"peers": peers}))).unwrap();
         let outbound = config.outbound().await.unwrap();
-        Self { client: outbound.client("python").unwrap(), outbound, _agent: agent, _domain: domain }
+        Self { client: outbound.client("sdk").unwrap(), outbound, _agent: agent, _domain: domain }
     }
 
     async fn send(&self, send: impl Into<SendMessage>) -> Task {
@@ -40,32 +40,36 @@ impl Callee {
     }
 
     async fn call(&self, skill: &str, text: &str) -> Result<String, CallError> {
-        in_time(async { self.outbound.call("python", skill, &text).await }).await
+        in_time(async { self.outbound.call("sdk", skill, &text).await }).await
     }
 }
 
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn our_client_calls_an_sdk_agent_over_jsonrpc() {
-    check(v1("JSONRPC")).await;
+macro_rules! agents {
+    ($($name:ident: $check:expr,)*) => {$(
+        #[tokio::test]
+        #[ignore = "needs the SDKs; run by cargo xtask interop"]
+        async fn $name() {
+            $check.await;
+        }
+    )*};
 }
 
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn our_client_calls_an_sdk_agent_over_rest() {
-    check(v1("HTTP+JSON")).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn our_client_calls_an_sdk_agent_over_grpc() {
-    check(v1("GRPC")).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn our_client_calls_a_v0_3_sdk_agent() {
-    check(Process::python("v0_3/agent.py")).await;
+agents! {
+    python_jsonrpc: check(v1("JSONRPC")),
+    python_rest: check(v1("HTTP+JSON")),
+    python_grpc: check(v1("GRPC")),
+    python_v0_3: check(Process::python("v0_3/agent.py")),
+    python_jsonrpc_behind_the_sidecar: check_behind_sidecar(v1("JSONRPC")),
+    python_rest_behind_the_sidecar: check_behind_sidecar(v1("HTTP+JSON")),
+    python_v0_3_behind_the_sidecar: check_behind_sidecar(Process::python("v0_3/agent.py")),
+    go_jsonrpc: check(Process::go(&["agent", "JSONRPC"])),
+    go_rest: check(Process::go(&["agent", "HTTP+JSON"])),
+    go_grpc: check(Process::go(&["agent", "GRPC"])),
+    go_jsonrpc_behind_the_sidecar: check_behind_sidecar(Process::go(&["agent", "JSONRPC"])),
+    node_jsonrpc: check(Process::node_agent("JSONRPC")),
+    node_rest: check(Process::node_agent("HTTP+JSON")),
+    node_jsonrpc_behind_the_sidecar: check_behind_sidecar(Process::node_agent("JSONRPC")),
+    java_v0_3_behind_the_sidecar: check_behind_sidecar(Process::java("Agent")),
 }
 
 #[tokio::test]
@@ -78,24 +82,6 @@ async fn our_client_refuses_an_sdk_agent_with_another_id() {
     assert!(format!("{error:?}").contains("/agent/impostor"), "{error:?}");
 }
 
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn an_sdk_agent_on_jsonrpc_works_the_same_behind_the_sidecar() {
-    check_behind_sidecar(v1("JSONRPC")).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn an_sdk_agent_on_rest_works_the_same_behind_the_sidecar() {
-    check_behind_sidecar(v1("HTTP+JSON")).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Python; run by cargo xtask interop"]
-async fn a_v0_3_sdk_agent_works_the_same_behind_the_sidecar() {
-    check_behind_sidecar(Process::python("v0_3/agent.py")).await;
-}
-
 fn v1(binding: &str) -> Command {
     let mut script = Process::python("a2a_agent.py");
     script.arg(binding);
@@ -103,12 +89,12 @@ fn v1(binding: &str) -> Command {
 }
 
 async fn check(script: Command) {
-    check_callee(&Callee::start(script, "python").await).await;
+    check_callee(&Callee::start(script, "sdk").await).await;
 }
 
 async fn check_behind_sidecar(script: Command) {
     let domain = Domain::new();
-    let (sidecar, _upstream) = domain.behind_sidecar(script, "python").await;
+    let (sidecar, _upstream) = domain.behind_sidecar(script, "sdk").await;
     let callee = Callee::at(sidecar, domain).await;
     check_callee(&callee).await;
 

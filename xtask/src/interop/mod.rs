@@ -2,6 +2,8 @@
 
 mod chromium;
 mod debian;
+mod go;
+mod java;
 mod node;
 mod pgbouncer;
 pub(crate) mod postgres;
@@ -30,6 +32,14 @@ const HELM: Program =
     Program { name: "helm", package: "kubernetes-helm", version: "4", version_argument: "version" };
 const COMPOSE: Program =
     Program { name: "docker-compose", package: "docker-compose", version: "5", version_argument: "version" };
+const API_SERVER: Program = Program {
+    name: "kube-apiserver",
+    package: "kubernetes-server",
+    version: "1.34",
+    version_argument: "--version",
+};
+const ETCD: Program =
+    Program { name: "etcd", package: "etcd", version: "3.4", version_argument: "--version" };
 const SHELLCHECK: Program =
     Program { name: "shellcheck", package: "shellcheck", version: "0", version_argument: "--version" };
 
@@ -51,6 +61,8 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     variables.push(("WEAVE_TEST_OPA", OPA.provide(&search_path, &folder)?));
     variables.push(("WEAVE_TEST_HELM", HELM.provide(&search_path, &folder)?));
     variables.push(("WEAVE_TEST_COMPOSE", COMPOSE.provide(&search_path, &folder)?));
+    variables.push(("WEAVE_TEST_API_SERVER", API_SERVER.provide(&search_path, &folder)?));
+    variables.push(("WEAVE_TEST_ETCD", ETCD.provide(&search_path, &folder)?));
     for environment in python::ENVIRONMENTS {
         variables.push((environment.variable, environment.provide(root, &folder)?));
     }
@@ -58,6 +70,10 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     variables.push(("WEAVE_TEST_PROMETHEUS", prometheus::provide(&search_path, &folder)?));
     variables.push(("WEAVE_TEST_NODE", node::provide(root)?));
     variables.push(("WEAVE_TEST_RUST_CLIENT", rust::provide(root, &folder)?));
+    variables.push(("WEAVE_TEST_JAVA_PEER", java::provide(root, &folder)?));
+    variables.push(("WEAVE_TEST_GO_PEER", go::provide_peer(root, &folder)?));
+    variables.push(("WEAVE_TEST_SPIRE", go::provide_spire(root, &folder)?));
+    go::lint(root)?;
     python::lint(root, &folder)?;
     process::run(Command::new(SHELLCHECK.provide(&search_path, &folder)?).args(SCRIPTS).current_dir(root))?;
     node::lint(root)?;
@@ -71,6 +87,12 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
             .args(flags("--test", SUITES)),
     )?;
     check_report(&test(variables, filter)?, filter)
+}
+
+/// Builds SPIRE, and prints the folder that it is in.
+pub fn build_spire(root: &Path) -> Result<()> {
+    println!("{}", go::provide_spire(root, &install::folder(root)?)?.display());
+    Ok(())
 }
 
 /// Fails if cargo's test `report` shows that nothing ran: in any one suite or, with a filter, in all of them.

@@ -15,7 +15,7 @@ use super::{Process, id};
 
 const LIFETIME: Duration = Duration::from_secs(60 * 60);
 
-const POLICY: &str = r#"
+pub(crate) const POLICY: &str = r#"
 package weave.authz
 
 allow if input.caller_trust_domain == "example.org"
@@ -42,7 +42,16 @@ pub(crate) struct Domain {
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
     pub(crate) url: String,
-    _process: Process,
+    pub(crate) process: Process,
+}
+
+impl Server {
+    /// Starts one of our programs, and reads its address from its log.
+    pub(crate) async fn start(command: &mut Command) -> Self {
+        let mut process = Process::start(command);
+        let address = process.wait_for(listening_address).await;
+        Self { address, url: format!("https://{address}"), process }
+    }
 }
 
 impl Domain {
@@ -99,9 +108,7 @@ impl Domain {
     /// Starts the reference agent under another name, with `sections` in its config file.
     pub(crate) async fn reference_agent_as(&self, name: &str, sections: Value) -> Server {
         let config = self.config(name, sections);
-        let mut process = Process::start(Process::binary("reference-agent").arg(config));
-        let address = process.wait_for(listening_address).await;
-        Server { address, url: format!("https://{address}"), _process: process }
+        Server::start(Process::binary("reference-agent").arg(config)).await
     }
 
     /// Starts `weave proxy` in front of the reference agent.
@@ -116,14 +123,14 @@ impl Domain {
                 .args(flags),
         );
         let address = process.wait_for(|line| line.strip_prefix("listening on http://")?.parse().ok()).await;
-        Server { address, url: format!("http://{address}"), _process: process }
+        Server { address, url: format!("http://{address}"), process }
     }
 
     /// Starts a script that takes PEM files and reports its `address`.
-    pub(crate) async fn python_agent(&self, mut script: Command, name: &str) -> Server {
+    pub(crate) async fn sdk_agent(&self, mut script: Command, name: &str) -> Server {
         let mut process = Process::start(script.args(self.pem_files(name)));
         let address = process.report().await["address"].as_str().unwrap().parse().unwrap();
-        Server { address, url: format!("https://{address}"), _process: process }
+        Server { address, url: format!("https://{address}"), process }
     }
 
     /// Starts such a script in plain HTTP, and `weave sidecar` in front of it.
@@ -134,7 +141,7 @@ impl Domain {
         let config = self.config(name, sections);
         let mut process = Process::start(Process::binary("weave").arg("--config").arg(config).arg("sidecar"));
         let address = process.wait_for(|line| line.strip_prefix("listening on https://")?.parse().ok()).await;
-        (Server { address, url: format!("https://{address}"), _process: process }, upstream)
+        (Server { address, url: format!("https://{address}"), process }, upstream)
     }
 
     /// The certificate in the config file of the agent `name`.
@@ -149,6 +156,6 @@ impl Domain {
 }
 
 fn listening_address(log_line: &str) -> Option<SocketAddr> {
-    let mut words = log_line.split([' ', '=', '"']);
+    let mut words = log_line.split([' ', '=', '"', '/']);
     log_line.contains("listening").then(|| words.find_map(|word| word.parse().ok()))?
 }

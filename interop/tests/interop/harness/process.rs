@@ -38,6 +38,28 @@ impl Process {
         command
     }
 
+    /// The command for the agent there.
+    pub(crate) fn node_agent(binding: &str) -> Command {
+        let mut command = provided("WEAVE_TEST_NODE");
+        command.arg(workspace_root().join("interop/node/agent.js")).arg(binding);
+        command
+    }
+
+    /// The command for the program in `interop/go/peer`. It has no Workload API unless a test names one.
+    pub(crate) fn go(arguments: &[&str]) -> Command {
+        let mut command = provided("WEAVE_TEST_GO_PEER");
+        command.args(arguments).env_remove("SPIFFE_ENDPOINT_SOCKET");
+        command
+    }
+
+    /// The command for a class in `interop/java`.
+    pub(crate) fn java(class: &str) -> Command {
+        let mut command = Command::new("java");
+        command.args(["-XX:TieredStopAtLevel=1", "--class-path", "classes:dependency/*", class]);
+        command.current_dir(provided("WEAVE_TEST_JAVA_PEER").get_program());
+        command
+    }
+
     /// The command for the script that drives Chromium.
     pub(crate) fn browser() -> Command {
         let mut command = provided("WEAVE_TEST_NODE");
@@ -95,9 +117,13 @@ impl Process {
         self.wait_for(|line| serde_json::from_str::<Map<_, _>>(line).ok()).await.into()
     }
 
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     /// As Ctrl-C. Waits for a clean end.
     pub(crate) fn interrupt(mut self) {
-        kill_process(Pid::from_child(&self.child), Signal::INT).unwrap();
+        kill_process(self.pid(), Signal::INT).unwrap();
         assert!(self.child.wait().unwrap().success());
     }
 
