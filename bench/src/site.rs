@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use weave::id::SpiffeId;
+use weave::{agent::Outbound, id::SpiffeId};
 use weave_dev::DevCa;
 
 use crate::process::{Server, pinned};
@@ -40,6 +40,12 @@ pub(crate) fn ours(name: &str) -> Result<PathBuf> {
 
 pub(crate) fn in_memory() -> Value {
     json!({"tasks": {"store": "memory"}})
+}
+
+/// `sections` under a policy that allows every agent everything.
+pub(crate) fn open(mut sections: Value) -> Value {
+    sections["authorization"] = json!({"rules": [{"callers": ["spiffe://example.org/agent/*"]}]});
+    sections
 }
 
 impl Site {
@@ -84,7 +90,11 @@ impl Site {
     }
 
     pub(crate) async fn reference_agent(&self, sections: Value) -> Result<Server> {
-        let (config, data) = self.config("server", sections)?;
+        self.reference_agent_as("server", sections).await
+    }
+
+    pub(crate) async fn reference_agent_as(&self, name: &str, sections: Value) -> Result<Server> {
+        let (config, data) = self.config(name, sections)?;
         Server::start(pinned(ours("reference-agent")?).arg(config), Some(data)).await
     }
 
@@ -93,10 +103,31 @@ impl Site {
         Server::start(pinned(env::current_exe()?).arg("worker").arg(config), Some(data)).await
     }
 
+    /// `weave hub` or `weave sidecar`.
+    pub(crate) async fn weave(&self, role: &str, name: &str, sections: Value) -> Result<Server> {
+        let (config, data) = self.config(name, sections)?;
+        Server::start(pinned(ours("weave")?).arg("--config").arg(config).arg(role), Some(data)).await
+    }
+
+    pub(crate) async fn hub(&self, store: &str) -> Result<Server> {
+        let operators = [id("load")?];
+        self.weave(
+            "hub",
+            "hub",
+            open(json!({"hub_server": {"operators": operators}, "tasks": {"store": store}})),
+        )
+        .await
+    }
+
+    /// Our own client, which may call anyone. Its audit log is in the folder.
+    pub(crate) async fn client(&self, name: &str, peers: Value) -> Result<(Outbound, TempDir)> {
+        let (config, data) = self.config(name, open(json!({"peers": peers})))?;
+        Ok((weave::Config::from_file(config)?.outbound().await?, data))
+    }
+
     pub(crate) async fn sidecar(&self, upstream: &Server) -> Result<Server> {
         let sections = json!({"tasks": {"store": "memory"}, "sidecar": {"upstream": format!("http://{}", upstream.address)}});
-        let (config, data) = self.config("server", sections)?;
-        Server::start(pinned(ours("weave")?).arg("--config").arg(config).arg("sidecar"), Some(data)).await
+        self.weave("sidecar", "server", sections).await
     }
 
     /// `floor` or `official`.

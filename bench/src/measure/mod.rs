@@ -2,6 +2,7 @@
 
 mod chart;
 mod echo;
+mod features;
 mod growth;
 mod hop;
 mod large_data;
@@ -57,6 +58,7 @@ pub(crate) enum Part {
     Sidecar,
     Replicas,
     Steps,
+    Features,
 }
 
 pub(crate) async fn run(site: &Site, parts: &[Part], options: &Options) -> Result<()> {
@@ -80,6 +82,7 @@ pub(crate) async fn run(site: &Site, parts: &[Part], options: &Options) -> Resul
             Part::Sidecar => growth::sidecar(site).await?,
             Part::Replicas => replicas::run(site, rounds).await?,
             Part::Steps => steps::run(site, rounds).await?,
+            Part::Features => features::run(site).await?,
             Part::LargeData => large_data::memory(site).await?,
             Part::Disk => large_data::disk(site).await?,
             Part::ManyRules => large_policy::rules(site, rounds).await?,

@@ -86,24 +86,29 @@ impl From<MeshError> for SetupError {
 fn identity_hint(error: &IdentityError) -> String {
     match error {
         IdentityError::WrongId { expected, found } => wrong_id_hint(expected, found),
-        IdentityError::Startup { id, cause: NoSvid::OtherIds(found), .. } if !found.is_empty() => wrong_id_hint(id, &found[0]),
-        IdentityError::Startup { id, cause: NoSvid::NotRegistered, .. } => format!(
-            "the Workload API runs, but has no entry for this process; register it, as with `spire-server entry \
-             create -spiffeID {id} -parentID NODE -selector unix:uid:{}`, or correct the entry's selectors",
-            rustix::process::geteuid().as_raw()
-        ),
-        IdentityError::Startup { cause: NoSvid::OtherHints, .. } => {
-            "correct `identity.spiffe_hint`, or give the entry that hint".to_owned()
-        }
-        IdentityError::Startup { cause: NoSvid::Unreachable, .. } => {
-            "no Workload API answers there; run one (a SPIRE agent, or `weave dev` locally) and name its socket in \
-             `identity.spiffe_endpoint` or SPIFFE_ENDPOINT_SOCKET"
-                .to_owned()
-        }
+        IdentityError::Startup { id, cause, .. } => no_svid_hint(id, cause),
         IdentityError::File { .. } => {
             "put a current certificate, its key and its CA in the files that `identity` names".to_owned()
         }
         _ => "have the provider under `identity` issue a current SVID for this agent".to_owned(),
+    }
+}
+
+fn no_svid_hint(id: &SpiffeId, cause: &NoSvid) -> String {
+    match cause {
+        NoSvid::OtherIds(found) if !found.is_empty() => wrong_id_hint(id, &found[0]),
+        NoSvid::NotRegistered => format!(
+            "the Workload API runs, but has no entry for this process; register it, as with `spire-server entry \
+             create -spiffeID {id} -parentID NODE -selector unix:uid:{}`, or correct the entry's selectors",
+            rustix::process::geteuid().as_raw()
+        ),
+        NoSvid::OtherHints => "correct `identity.spiffe_hint`, or give the entry that hint".to_owned(),
+        NoSvid::Unreachable => {
+            "no Workload API answers there; run one (a SPIRE agent, or `weave dev` locally) and \
+            name its socket in `identity.spiffe_endpoint` or SPIFFE_ENDPOINT_SOCKET"
+                .to_owned()
+        }
+        _ => "have the Workload API issue a current SVID for this agent".to_owned(),
     }
 }
 

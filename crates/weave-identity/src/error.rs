@@ -65,13 +65,13 @@ pub enum IdentityError {
         /// The ID that was waited for.
         id: SpiffeId,
         /// The address of the Workload API.
-        endpoint: String,
+        endpoint: Box<str>,
         /// How long start-up waited.
         waited: Duration,
         /// The outcome of the last attempt.
-        last_answer: String,
+        last_answer: Box<str>,
         /// What kind of outcome that was.
-        cause: NoSvid,
+        cause: Box<NoSvid>,
     },
     /// A bundle endpoint cannot be used, for the reason given.
     #[error("the bundle endpoint of {0}: {1}")]

@@ -143,7 +143,13 @@ impl WorkloadApiBuilder {
             return Ok(WorkloadApi { id, address, endpoint, credentials });
         }
         let (cause, last_answer) = last_answer.borrow().clone();
-        Err(IdentityError::Startup { id, endpoint: address, waited: started.elapsed(), last_answer, cause })
+        Err(IdentityError::Startup {
+            id,
+            endpoint: address.into(),
+            waited: started.elapsed(),
+            last_answer: last_answer.into(),
+            cause: cause.into(),
+        })
     }
 }
 
