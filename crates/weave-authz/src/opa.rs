@@ -22,9 +22,7 @@ const MAX_REPLY_BYTES: usize = 1 << 20;
 #[derive(Clone)]
 pub struct Opa {
     remote: Remote,
-    package: Package,
     package_url: Url,
-    query_url: Url,
     health_url: Url,
     timeout: Duration,
     recheck_interval: Duration,
@@ -65,11 +63,12 @@ impl Opa {
     }
 
     async fn ask_package(&self, input: &(impl Serialize + Sync)) -> Verdict {
-        let body = match serde_json::to_vec(&Request { query: None, input }) {
+        let body = match serde_json::to_vec(&Request { input }) {
             Ok(body) => Bytes::from(body),
             Err(error) => return Verdict::failed(format!("cannot encode the input: {error}")),
         };
-        match self.query(self.package_url.clone(), body.clone()).await {
+        match self.query(self.package_url.clone(), body.clone()).await.map(|mut reply| reply.remove("result"))
+        {
             Ok(None) => {
                 // An OPA that has just started may still be fetching its bundles.
                 let obstacle =
@@ -81,7 +80,7 @@ impl Opa {
             }
             Ok(Some(_)) => Verdict::policy_error("the policy path names a rule, not a package"),
             Err(problem @ Problem::NoConnection(_)) => Verdict::unavailable(self.describe(&problem)),
-            Err(Problem::Evaluation(_)) => self.ask_around_errors(input, body).await,
+            Err(failure @ Problem::Evaluation(_)) => self.ask_each_rule(body, &failure).await,
             Err(Problem::Other(detail)) => Verdict::failed(detail),
         }
     }
@@ -99,52 +98,33 @@ impl Opa {
 
     /// An error in any rule fails the query for the package, even in a rule that the outcome does not need.
     ///
-    /// One request for each rule finds those that fail, but may meet several versions of the policy. So the
-    /// verdict comes from one more request, for all the others together.
-    async fn ask_around_errors(&self, input: &(impl Serialize + Sync), body: Bytes) -> Verdict {
-        let ask = |question: Question| self.query(below(&self.package_url, [question.rule()]), body.clone());
-        let singly = join_all(Question::ALL.map(ask)).await;
-        if let Some(Err(problem)) =
-            singly.iter().find(|it| !matches!(it, Ok(_) | Err(Problem::Evaluation(_))))
-        {
-            return Verdict::failed(self.describe(problem));
-        }
-        let answer = |question: Question| singly[question as usize].as_ref().map_err(ToString::to_string);
-        let first = judge_with_data(|question| answer(question).cloned());
-        if first.outcome() == Outcome::Failed {
-            return first.fully_evaluated();
-        }
-        let sound = Question::ALL.into_iter().filter(|&question| answer(question).is_ok());
-        let together = match self.ask_together(sound, input).await {
-            Ok(together) => together,
-            Err(problem) => return Verdict::failed(format!("a rule fails, and at /v1/query: {problem}")),
+    /// The requests for single rules may meet several versions of the policy, so they must all name the same.
+    async fn ask_each_rule(&self, body: Bytes, failure: &Problem) -> Verdict {
+        let ask = |question: Question| {
+            let mut url = below(&self.package_url, [question.rule()]);
+            url.query_pairs_mut().append_pair("provenance", "true");
+            self.query(url, body.clone())
         };
-        let verdict =
-            judge_with_data(|question| answer(question).map(|_| together[question.rule()].get(0).cloned()));
-        // That request takes a failing builtin for undefined, so it cannot turn a refusal into a pass.
-        if verdict.outcome() != first.outcome() {
-            return Verdict::failed("OPA's policy changed during the decision");
+        let replies = join_all(Question::ALL.map(ask)).await;
+        let verdict = judge_with_data(|question| {
+            let reply = replies[question as usize].as_ref().map_err(ToString::to_string)?;
+            Ok(reply.get("result").cloned())
+        });
+        let was_evaluated = replies.iter().all(|reply| matches!(reply, Ok(_) | Err(Problem::Evaluation(_))));
+        let mut versions = Vec::from_iter(replies.iter().flatten().map(revisions));
+        versions.dedup();
+        match &versions[..] {
+            _ if verdict.outcome() == Outcome::Failed && !was_evaluated => verdict,
+            _ if verdict.outcome() == Outcome::Failed => verdict.fully_evaluated(),
+            [Some(_)] => verdict.fully_evaluated(),
+            [None] => {
+                Verdict::policy_error(format!("{failure}; mend that, or give OPA's bundles a revision"))
+            }
+            _ => Verdict::failed("OPA's policy changed during the decision"),
         }
-        verdict.fully_evaluated()
     }
 
-    /// For each rule, a list that holds its value if it has one.
-    async fn ask_together(
-        &self,
-        questions: impl Iterator<Item = Question>,
-        input: &impl Serialize,
-    ) -> Result<Value, Problem> {
-        let package = String::from_iter(self.package.0.iter().map(|segment| format!("[{segment:?}]")));
-        let list = |question: Question| format!("{0} := [v | v := data{package}.{0}]", question.rule());
-        let query = Vec::from_iter(questions.map(list)).join("; ");
-        let body = serde_json::to_vec(&Request { query: Some(&query), input });
-        let body = body.map_err(|error| Problem::Other(error.to_string()))?;
-        let result = self.query(self.query_url.clone(), body.into()).await?;
-        let lists = result.and_then(|mut result| Some(result.get_mut(0)?.take())).filter(Value::is_object);
-        lists.ok_or_else(|| Problem::Other("OPA gave no result".to_owned()))
-    }
-
-    async fn query(&self, url: Url, body: Bytes) -> Result<Option<Value>, Problem> {
+    async fn query(&self, url: Url, body: Bytes) -> Result<Map<String, Value>, Problem> {
         let request = self.remote.request(Method::POST, url).await.map_err(Problem::Other)?;
         let response = request.header(CONTENT_TYPE, "application/json").body(body).send().await?;
         let status = response.status();
@@ -152,7 +132,7 @@ impl Opa {
         let reply =
             reply.ok_or_else(|| Problem::Other(format!("OPA's reply is over {MAX_REPLY_BYTES} bytes")))?;
         match (status, serde_json::from_slice::<Map<String, Value>>(&reply)) {
-            (StatusCode::OK, Ok(mut reply)) => Ok(reply.remove("result")),
+            (StatusCode::OK, Ok(reply)) => Ok(reply),
             (StatusCode::OK, Err(_)) => Err(Problem::Other("OPA's reply is not a JSON object".to_owned())),
             (StatusCode::INTERNAL_SERVER_ERROR, Ok(reply)) if reply.contains_key("errors") => {
                 Err(Problem::Evaluation(first_error(&reply["errors"][0])))
@@ -237,8 +217,6 @@ impl OpaBuilder {
 
         Ok(Opa {
             remote: Remote::new(&endpoint, self.access).map_err(PolicyError::InvalidOpaSetting)?,
-            query_url: below(&endpoint, ["v1", "query"]),
-            package,
             package_url,
             health_url,
             timeout: self.timeout,
@@ -265,8 +243,6 @@ impl fmt::Debug for OpaBuilder {
 
 #[derive(Serialize)]
 struct Request<'a, T> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    query: Option<&'a str>,
     input: &'a T,
 }
 
@@ -304,6 +280,13 @@ fn judge_with_data(mut ask: impl FnMut(Question) -> Answer) -> Verdict {
         Some(problem) => Verdict::failed(format!("the policy's data is invalid: {problem}")),
         None => judge(ask),
     }
+}
+
+/// The bundles that gave a reply, if there are any and each has a revision.
+fn revisions(reply: &Map<String, Value>) -> Option<&Map<String, Value>> {
+    let has_revision = |bundle: &Value| bundle["revision"].as_str().is_some_and(|it| !it.is_empty());
+    let bundles = reply.get("provenance")?["bundles"].as_object()?;
+    (!bundles.is_empty() && bundles.values().all(has_revision)).then_some(bundles)
 }
 
 fn advice(status: StatusCode) -> &'static str {

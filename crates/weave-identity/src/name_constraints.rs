@@ -6,7 +6,6 @@
 use rustls_pki_types::{
     AlgorithmIdentifier, CertificateDer, InvalidSignature, SignatureVerificationAlgorithm,
 };
-use weave_id::SpiffeId;
 
 use crate::certificate::Certificate;
 
@@ -63,8 +62,7 @@ impl ConstrainedCa {
     /// Whether each URI name of a certificate below this CA keeps its constraints.
     pub(crate) fn allows(&self, certificate: &Certificate<'_>) -> bool {
         let allows = |uri: &&str| {
-            let Ok(id) = uri.parse::<SpiffeId>() else { return false };
-            let host = id.trust_domain().as_str();
+            let Some(host) = &host_of(uri) else { return false };
             (self.permitted.is_empty() || self.permitted.iter().any(|it| covers(it, host) == Some(true)))
                 && self.excluded.iter().all(|it| covers(it, host) == Some(false))
         };
@@ -72,12 +70,20 @@ impl ConstrainedCa {
     }
 }
 
+/// `None` unless it is plain to see, with no user name or port.
+fn host_of(uri: &str) -> Option<String> {
+    let host = uri.split_once(':')?.1.strip_prefix("//")?.split(['/', '?', '#']).next()?;
+    (!host.is_empty() && is_plain(host)).then(|| host.to_ascii_lowercase())
+}
+
 /// A constraint is one host, or with a leading dot all hosts below it. `None` if it is neither.
 fn covers(constraint: &str, host: &str) -> Option<bool> {
-    let is_host = constraint.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
     let is_suffix = constraint.is_empty() || constraint.starts_with('.');
-    (is_host && !constraint.ends_with('.'))
-        .then(|| if is_suffix { host.ends_with(constraint) } else { host == constraint })
+    is_plain(constraint).then(|| if is_suffix { host.ends_with(constraint) } else { host == constraint })
+}
+
+fn is_plain(host: &str) -> bool {
+    !host.ends_with('.') && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
 }
 
 impl SignatureVerificationAlgorithm for OverOriginal<'_> {

@@ -350,9 +350,14 @@ fn merged_data(files: &[Source]) -> Result<Value, PolicyError> {
 }
 
 fn deciding_package(settings: &RegoBuilder, packages: &[Package]) -> Result<Package, PolicyError> {
-    let wanted = match (&settings.package, packages) {
+    // Tests often lie beside a policy, and `opa build` packs them.
+    let is_test = |package: &&Package| package.0.last().is_some_and(|name| name.ends_with("_test"));
+    let wanted = match (
+        &settings.package,
+        &Vec::from_iter(packages.iter().filter(|it| packages.len() == 1 || !is_test(it)))[..],
+    ) {
         (Some(name), _) => Package::parse(name)?,
-        (None, [only]) => only.clone(),
+        (None, [only]) => Package::clone(only),
         (None, _) => Package::default(),
     };
     if packages.contains(&wanted) {

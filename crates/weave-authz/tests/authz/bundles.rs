@@ -106,6 +106,7 @@ async fn a_bundle_that_is_not_sound_is_refused_with_its_cause_and_the_last_good_
         (signed(files("4", true)), "is older than \"5\""),
         (signed(files("5", true)), "is not newer"),
         (signed(files("3fa9c01", true)), "does not tell a newer bundle"),
+        (signed(with(newer(), "policy.wasm", "")), "holds Wasm"),
         (signed(with(newer(), "patch.json", "{}")), "delta bundle"),
         (signed(with(newer(), "broken.rego", "package weave.authz\nallow if (")), "broken.rego:2"),
         (with(newer(), "large", &"0".repeat(65 << 20)), "over 64 MiB"),
@@ -118,8 +119,12 @@ async fn a_bundle_that_is_not_sound_is_refused_with_its_cause_and_the_last_good_
         assert!(rego.reload_problem().unwrap().contains(cause), "{cause}: {:?}", rego.reload_problem());
         assert_eq!(rego.health().await, Ok(()));
     }
-    fs::write(&path, whole).unwrap();
+    fs::write(&path, packed(&signed(with(newer(), "a_test.rego", "package weave.authz_test")))).unwrap();
     assert_eq!(state(&load(&bundle).unwrap()).await, (Outcome::Allow, "6".into()));
+
+    fs::write(&path, packed(&signed_with(files("5", true), b"next", |_| {}))).unwrap();
+    let refusal = load(&bundle.secret(|| Ok("next".to_owned()))).unwrap_err().to_string();
+    assert!(refusal.contains("is older than"), "{refusal}");
 }
 
 #[test]

@@ -46,6 +46,10 @@ impl Server {
             client.health().await.is_ok()
         })
         .await;
+        // Only an OPA that names a revision is asked around a failing rule. No test changes a policy under a decision.
+        let manifest = json!({"manifest": {"revision": "1", "roots": ["unused"]}}).to_string();
+        let request = server.http.put(format!("{}/v1/data/system/bundles/test", server.endpoint));
+        request.body(manifest).send().await.unwrap().error_for_status().unwrap();
         server
     }
 

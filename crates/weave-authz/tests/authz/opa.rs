@@ -157,21 +157,22 @@ async fn only_an_answer_of_the_policys_is_a_denial_and_only_an_outage_is_transie
 }
 
 #[tokio::test]
-async fn a_pass_is_never_put_together_from_two_versions_of_the_policy() {
-    // One rule fails. Asked singly, `allow` is from a version that denies, and `deny` from one that does not allow.
-    for (together, outcome) in [
-        (r#"{"result": [{"allow": [true], "deny": [true], "data_errors": []}]}"#, Outcome::Failed),
-        (r#"{"result": [{"allow": [], "deny": [], "data_errors": []}]}"#, Outcome::Failed),
-        ("{}", Outcome::Failed),
-        (r#"{"result": [{"allow": [true], "deny": [], "data_errors": []}]}"#, Outcome::Allow),
+async fn rules_that_are_asked_singly_count_only_if_they_are_of_one_revision() {
+    let of = |revision: &str| json!({"bundles": {"main": {"revision": revision}}});
+    for (of_allow, of_others, outcome) in [
+        (of("1"), of("1"), Outcome::Allow),
+        (of("1"), of("2"), Outcome::Failed),
+        (of("1"), json!({}), Outcome::Failed),
+        (of(""), of(""), Outcome::Failed),
+        (json!({}), json!({}), Outcome::Failed),
     ] {
+        let case = format!("{of_allow} {of_others}");
         let answer = move |path: &str| match path.rsplit('/').next().unwrap() {
             "authz" | "reason" => (500, r#"{"errors": []}"#.into()),
-            "allow" => (200, r#"{"result": true}"#.into()),
-            "query" => (200, together.into()),
-            _ => (200, "{}".into()),
+            "allow" => (200, json!({"result": true, "provenance": of_allow}).to_string().into()),
+            _ => (200, json!({"provenance": of_others}).to_string().into()),
         };
         let (endpoint, _) = answering(answer).await;
-        assert_eq!(client(&endpoint).decide(&call()).await.outcome(), outcome, "{together}");
+        assert_eq!(client(&endpoint).decide(&call()).await.outcome(), outcome, "{case}");
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 use weave::{
     Config,
-    id::{SpiffeId, TrustDomain},
+    id::{IdTemplate, SpiffeId, TrustDomain},
 };
 
 use super::{
@@ -26,7 +26,7 @@ const DEFAULT_TRUST_DOMAIN: &str = "example.org";
 pub(super) struct Plan {
     pub(super) domain: TrustDomain,
     /// That of the first config.
-    pub(super) id_template: weave::id::IdTemplate,
+    pub(super) id_template: IdTemplate,
     pub(super) members: Vec<Member>,
     pub(super) caller: SpiffeId,
     pub(super) approver: SpiffeId,
@@ -70,11 +70,12 @@ impl Plan {
             None => DEFAULT_TRUST_DOMAIN.parse().map_err(|error| Failure::of(Kind::Internal, &error))?,
         };
 
-        let id_template = configs.iter().flatten().next().map(|(_, config)| config.id_template().clone());
+        let first = configs.iter().flatten().next();
+        let id_template = first.map(|(_, config)| config.id_template().clone()).unwrap_or_default();
 
         let mut members: Vec<Member> = Vec::new();
         for ((Name(name), entry), config) in settings.agents.iter().zip(configs) {
-            let member = Member::of(&file, name, entry, config, &domain)?;
+            let member = Member::of(&file, name, entry, config, &domain, &id_template)?;
             if let Some(twin) = members.iter().find(|earlier| earlier.id == member.id) {
                 let at = entry.config.as_ref().map_or(entry.run.referenced, |config| config.referenced);
                 return Err(file.blame(at, format!("{name} and {} are both {}", twin.name, member.id)));
@@ -82,8 +83,14 @@ impl Plan {
             members.push(member);
         }
 
-        let caller = developer(&file, settings.caller.as_ref(), &domain, "agent")?;
-        let approver = developer(&file, settings.approver.as_ref(), &domain, "user")?;
+        let caller =
+            developer(&file, settings.caller.as_ref(), &domain, id_template.pattern(&domain, "developer"))?;
+        let approver = developer(
+            &file,
+            settings.approver.as_ref(),
+            &domain,
+            format!("spiffe://{domain}/user/developer"),
+        )?;
         if let Some(given) =
             settings.approver.as_ref().or(settings.caller.as_ref()).filter(|_| caller == approver)
         {
@@ -98,10 +105,13 @@ impl Plan {
             let problem = "this agent has your own ID; rename it, or set another `caller` or `approver`";
             return Err(file.blame(entry.run.referenced, problem));
         }
-        let mut hub =
-            settings.hub.unwrap_or(true).then(|| Place::of_hub(&file, &members, &domain)).transpose()?;
+        let mut hub = settings
+            .hub
+            .unwrap_or(true)
+            .then(|| Place::of_hub(&file, &members, &domain, &id_template))
+            .transpose()?;
         assign_ports(&mut members, hub.as_mut())?;
-        Ok(Self { domain, id_template: id_template.unwrap_or_default(), members, caller, approver, hub })
+        Ok(Self { domain, id_template, members, caller, approver, hub })
     }
 
     pub(super) fn longest_label(&self) -> usize {
@@ -119,8 +129,13 @@ impl Place {
         json!({"spiffe_id": self.id, "address": self.address})
     }
 
-    fn of_hub(file: &File, members: &[Member], domain: &TrustDomain) -> Result<Self, Failure> {
-        let id = SpiffeId::agent(domain, "hub").map_err(|error| Failure::of(Kind::Config, &error))?;
+    fn of_hub(
+        file: &File,
+        members: &[Member],
+        domain: &TrustDomain,
+        ids: &IdTemplate,
+    ) -> Result<Self, Failure> {
+        let id = ids.id(domain, "hub").map_err(|error| Failure::of(Kind::Config, &error))?;
         let is_hub = |member: &Member| {
             member.id == id || member.config.as_ref().is_some_and(|(_, config)| config.hub_server().is_some())
         };
@@ -152,6 +167,7 @@ impl Member {
         entry: &Entry,
         config: Option<(PathBuf, Config)>,
         domain: &TrustDomain,
+        ids: &IdTemplate,
     ) -> Result<Self, Failure> {
         if entry.run.value.trim().is_empty() || entry.run.value.contains('\0') {
             return Err(file.blame(entry.run.referenced, "`run` must be a command for /bin/sh"));
@@ -160,7 +176,7 @@ impl Member {
             Some(((_, config), written)) => {
                 id_in(config, name, domain).map_err(|problem| file.blame(written.referenced, problem))?
             }
-            None => SpiffeId::agent(domain, name).map_err(|error| file.blame(entry.run.referenced, error))?,
+            None => ids.id(domain, name).map_err(|error| file.blame(entry.run.referenced, error))?,
         };
         let dir = match &entry.dir {
             Some(dir) => {
@@ -221,14 +237,12 @@ fn developer(
     file: &File,
     given: Option<&Spanned<SpiffeId>>,
     domain: &TrustDomain,
-    kind: &str,
+    default: String,
 ) -> Result<SpiffeId, Failure> {
     match given {
         Some(id) if id.value.trust_domain() == domain && !id.value.path().is_empty() => Ok(id.value.clone()),
         Some(id) => Err(file.blame(id.referenced, format!("must be a path under spiffe://{domain}/"))),
-        None => format!("spiffe://{domain}/{kind}/developer")
-            .parse()
-            .map_err(|error| Failure::of(Kind::Config, &error)),
+        None => default.parse().map_err(|error| Failure::of(Kind::Config, &error)),
     }
 }
 

@@ -68,9 +68,14 @@ impl Follower {
         let new = Document::parse(&text)?;
         let (domain, refresh) = (&self.endpoint.domain, new.refresh);
         let old = self.partners.borrow().get(domain).and_then(|partner| partner.latest.clone());
-        let sequences = new.sequence.zip(old.as_ref().and_then(|old| old.sequence));
-        if let Some((new, old)) = sequences.filter(|(new, old)| new < old) {
-            return Err(format!("its bundle has the sequence number {new}, and ours has {old}"));
+        // A bundle with no number counts as older, or it could clear the way for one that is.
+        if let Some(ours) =
+            old.as_ref().and_then(|old| old.sequence).filter(|&ours| new.sequence < Some(ours))
+        {
+            let theirs = new
+                .sequence
+                .map_or("no sequence number".to_owned(), |it| format!("the sequence number {it}"));
+            return Err(format!("its bundle has {theirs}, and ours has {ours}"));
         }
         if old.as_ref() != Some(&new) {
             tracing::info!(%domain, roots = new.roots.len(), "loaded a changed bundle");

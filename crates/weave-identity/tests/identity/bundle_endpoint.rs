@@ -96,6 +96,8 @@ async fn roots_follow_the_endpoint_never_go_back_and_outlast_a_restart() {
     let (identity, federated) = follow(&endpoint, &old, &folder).await;
     until_it_says(&federated, "sequence number 1").await;
     assert!(trusts(&identity, &new) && !trusts(&identity, &old));
+    served.send_modify(|bundle| bundle["spiffe_sequence"] = Value::Null);
+    until_it_says(&federated, "no sequence number").await;
     served.send_replace(bundle(3, &[]));
     until(&identity, || !trusts(&identity, &new)).await;
     assert!(!trusts(&identity, &old));

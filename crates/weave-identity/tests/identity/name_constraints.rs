@@ -74,7 +74,7 @@ fn the_constraints_hold_for_intermediates_too_and_so_do_those_of_other_kinds() {
     let issuer = root.intermediate(constrained(&[(URI, "example.org"), (DNS, "example.org")], &[]));
     for (domain, is_allowed) in [("example.org", true), ("other.org", false)] {
         let below =
-            issuer.intermediate(|params| params.subject_alt_names.push(uri(&format!("spiffe://{domain}"))));
+            issuer.intermediate(|params| params.subject_alt_names.push(uri(&format!("https://{domain}/ca"))));
         assert_eq!(passes(&root, &below.leaf(as_issued)), is_allowed);
         let named =
             issuer.leaf(|params| params.subject_alt_names.push(SanType::DnsName(domain.try_into().unwrap())));

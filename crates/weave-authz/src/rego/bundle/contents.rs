@@ -44,6 +44,10 @@ pub(super) fn sources(mut files: Files) -> Result<Sources, String> {
         let mut place = Vec::from_iter(path.split('/').map(str::to_owned));
         match &*place.pop().unwrap_or_default() {
             "patch.json" => return Err("it is a delta bundle; serve whole ones".to_owned()),
+            // `opa build` takes the rules that it compiles out of the Rego files.
+            name if name.ends_with(".wasm") => {
+                return Err("it holds Wasm; build it with `--target rego`".to_owned());
+            }
             _ if place.len() > MAX_DEPTH => return Err(format!("a file is over {MAX_DEPTH} folders deep")),
             name if DATA_FILES.contains(&name) => data.push(Source { place, ..text_of(&path, bytes)? }),
             // macOS puts such a file of attributes beside each one that it packs.

@@ -14,7 +14,14 @@ use std::{
 
 use aws_lc_rs::digest::{SHA256, digest};
 
-use super::{Bundle, archive, contents, location::Download, signature, version::Version};
+use super::{
+    Bundle,
+    archive::{self, Files},
+    contents,
+    location::Download,
+    signature::{self, Signature},
+    version::Version,
+};
 use crate::{
     PolicyError,
     rego::{
@@ -110,7 +117,9 @@ impl Follower {
         keys: Option<&[Material]>,
         settings: &RegoBuilder,
     ) -> Result<Program, String> {
-        let (sources, version) = self.open(bytes, keys)?;
+        let files = archive::unpack(bytes)?;
+        self.verify(&files, keys)?;
+        let (sources, version) = open(files)?;
         if let Some((new, last)) = version.as_ref().zip(self.version.as_ref()) {
             new.check_follows(last)?;
         }
@@ -119,39 +128,39 @@ impl Follower {
         Ok(program)
     }
 
-    fn open(&self, bytes: &[u8], keys: Option<&[Material]>) -> Result<(Sources, Option<Version>), String> {
-        let files = archive::unpack(bytes)?;
-        let Some(keys) = keys else {
+    fn verify(&self, files: &Files, keys: Option<&[Material]>) -> Result<(), String> {
+        match keys {
+            Some(keys) => Signature::of(files)?.verify(files, keys, &self.bundle.scope),
             // As in OPA. Whoever signs bundles would take it that they are verified.
-            if files.contains_key(signature::SIGNATURES) {
-                return Err("it is signed, but there is no key to verify it by".to_owned());
+            None if files.contains_key(signature::SIGNATURES) => {
+                Err("it is signed, but there is no key to verify it by".to_owned())
             }
-            return Ok((contents::sources(files)?, None));
-        };
-        let signed_at = signature::verify(&files, keys, &self.bundle.scope)?;
-        let mut sources = contents::sources(files)?;
-        let revision = sources.stated_revision.take();
-        let version = Version::new(revision.as_deref().unwrap_or_default(), signed_at, sources.revision())?;
-        Ok((Sources { stated_revision: revision, ..sources }, Some(version)))
+            None => Ok(()),
+        }
     }
 
     fn keys(&self) -> Result<Option<Vec<Material>>, String> {
         self.bundle.key.as_ref().map(signature::Key::read).transpose()
     }
 
-    /// The bundle that was kept is verified again. After a change of key it counts for nothing.
+    /// After a change of key the kept bundle is not used, but older ones are still refused.
     fn restore(&mut self) -> Result<Option<Sources>, String> {
         let (keys, Some(path)) = (self.keys()?, self.kept_file()) else { return Ok(None) };
-        let bytes = match bounded_bytes(&path) {
+        let unusable =
+            |problem: String| format!("cannot use {}: {problem}; delete it to start afresh", path.display());
+        let files = match bounded_bytes(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+            read => read
+                .map_err(|error| error.to_string())
+                .and_then(|bytes| archive::unpack(&bytes))
+                .map_err(unusable)?,
         };
-        let opened = self.open(&bytes, keys.as_deref());
-        let opened =
-            opened.inspect_err(|problem| tracing::warn!(?path, problem, "the kept bundle is not used"));
-        let Ok((sources, version)) = opened else { return Ok(None) };
+        let verified = self.verify(&files, keys.as_deref());
+        let (sources, version) = open(files).map_err(unusable)?;
         self.version = version;
-        Ok(Some(sources))
+        let verified =
+            verified.inspect_err(|problem| tracing::warn!(?path, problem, "the kept bundle is not used"));
+        Ok(verified.ok().map(|()| sources))
     }
 
     fn keep(&self, bytes: &[u8]) -> io::Result<()> {
@@ -176,6 +185,15 @@ impl Follower {
         };
         Some(self.bundle.folder.as_ref()?.join(format!("{name}.tar.gz")))
     }
+}
+
+/// Only a signed bundle has a version.
+fn open(files: Files) -> Result<(Sources, Option<Version>), String> {
+    let (signature, mut sources) = (Signature::of(&files).ok(), contents::sources(files)?);
+    let revision = sources.stated_revision.take();
+    let version = signature
+        .map(|it| Version::new(revision.as_deref().unwrap_or_default(), it.signed_at(), sources.revision()));
+    Ok((Sources { stated_revision: revision, ..sources }, version.transpose()?))
 }
 
 /// The policies or data that `settings` name stand in for the bundle's.

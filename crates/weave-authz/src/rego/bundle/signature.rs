@@ -83,36 +83,58 @@ fn public_key(block: &Pem) -> Option<Material> {
     Some(Material::Public(info.subject_public_key.data.to_vec()))
 }
 
-/// Fails unless one of `keys` signed exactly these files. Gives the time of signing, if the signer stated it.
-pub(super) fn verify(files: &Files, keys: &[Material], scope: &str) -> Result<Option<u64>, String> {
-    let malformed = || format!("{SIGNATURES} must hold one JWT, as `opa build --signing-key` makes it");
-    let signatures = files.get(SIGNATURES).ok_or("it is not signed")?;
-    let Signatures { signatures: [token] } = serde_json::from_slice(signatures).map_err(|_| malformed())?;
-    let (signed, signature) = token.rsplit_once('.').ok_or_else(malformed)?;
-    let (header, claims) = signed.split_once('.').ok_or_else(malformed)?;
-    let Header { alg } = decoded(header).ok_or_else(malformed)?;
-    let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).map_err(|_| malformed())?;
-    // A key verifies only the algorithms of its own kind, so the header cannot make a secret of a public key.
-    if !keys.iter().any(|key| key.verifies(&alg, signed.as_bytes(), &signature)) {
-        return Err(format!(
-            "its signature is not by our key, or {alg:?} is not the algorithm for that kind of key"
-        ));
+/// The signature of a bundle, not yet verified.
+pub(super) struct Signature {
+    signed: String,
+    algorithm: String,
+    bytes: Vec<u8>,
+    claims: Claims,
+}
+
+impl Signature {
+    pub(super) fn of(files: &Files) -> Result<Self, String> {
+        let parse = |json| {
+            let Signatures { signatures: [token] } = serde_json::from_slice(json).ok()?;
+            let (signed, signature) = token.rsplit_once('.')?;
+            let (header, claims) = signed.split_once('.')?;
+            Some(Self {
+                signed: signed.to_owned(),
+                algorithm: decoded::<Header>(header)?.alg,
+                bytes: BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?,
+                claims: decoded(claims)?,
+            })
+        };
+        parse(files.get(SIGNATURES).ok_or("it is not signed")?)
+            .ok_or_else(|| format!("{SIGNATURES} must hold one JWT, as `opa build --signing-key` makes it"))
     }
 
-    let claims: Claims = decoded(claims).ok_or_else(malformed)?;
-    if claims.scope != scope {
-        return Err(format!("it is signed for the scope {:?}, not {scope:?}", claims.scope));
+    pub(super) fn signed_at(&self) -> Option<u64> {
+        self.claims.iat
     }
-    let mut listed = BTreeMap::from_iter(claims.files.iter().map(|file| (clean(&file.name), file)));
-    for (path, bytes) in files.iter().filter(|(path, _)| *path != SIGNATURES) {
-        listed
-            .remove(path)
-            .ok_or_else(|| format!("the signature does not cover {path}"))?
-            .check(path, bytes)?;
-    }
-    match listed.keys().next() {
-        Some(missing) => Err(format!("{missing:?} was signed, but is not in it")),
-        None => Ok(claims.iat),
+
+    /// Fails unless one of `keys` signed exactly these files.
+    pub(super) fn verify(&self, files: &Files, keys: &[Material], scope: &str) -> Result<(), String> {
+        let Self { signed, algorithm, bytes, claims } = self;
+        // A key verifies only the algorithms of its own kind, so the header cannot make a secret of a public key.
+        if !keys.iter().any(|key| key.verifies(algorithm, signed.as_bytes(), bytes)) {
+            return Err(format!(
+                "its signature is not by our key, or {algorithm:?} does not fit that kind of key"
+            ));
+        }
+        if claims.scope != scope {
+            return Err(format!("it is signed for the scope {:?}, not {scope:?}", claims.scope));
+        }
+        let mut listed = BTreeMap::from_iter(claims.files.iter().map(|file| (clean(&file.name), file)));
+        for (path, bytes) in files.iter().filter(|(path, _)| *path != SIGNATURES) {
+            listed
+                .remove(path)
+                .ok_or_else(|| format!("the signature does not cover {path}"))?
+                .check(path, bytes)?;
+        }
+        match listed.keys().next() {
+            Some(missing) => Err(format!("{missing:?} was signed, but is not in it")),
+            None => Ok(()),
+        }
     }
 }
 

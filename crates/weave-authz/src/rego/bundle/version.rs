@@ -41,6 +41,10 @@ impl Version {
 /// The numbers that a revision starts with, after a word such as `v` or `release-`. A commit's hash has none.
 fn numbers(revision: &str) -> Vec<u128> {
     let words = revision.trim_start_matches(|c: char| c.is_ascii_alphabetic() || "-_./ ".contains(c));
+    let prefix = &revision[..revision.len() - words.len()];
+    if !prefix.is_empty() && prefix.chars().all(|c| c.is_ascii_hexdigit()) {
+        return Vec::new();
+    }
     let words = words.split(['.', '-', '_', ':', '+', ' ', 'T', 'Z']);
     words.map_while(|word| word.parse().ok()).collect()
 }
@@ -59,7 +63,7 @@ fn revisions_are_ordered_by_the_numbers_that_they_start_with() {
         assert_eq!(newer.check_follows(&older), Ok(()));
         assert!(older.check_follows(&newer).unwrap_err().contains("is older"), "{older:?}");
     }
-    for unordered in ["", "latest", "3fa9c01", "a1b2c3d"] {
+    for unordered in ["", "latest", "3fa9c01", "a1b2c3d", "ab12345"] {
         assert!(version(unordered).is_err(), "{unordered}");
     }
     assert!(version("1-a").unwrap().check_follows(&version("1-b").unwrap()).is_err());

@@ -87,7 +87,7 @@ impl Config {
                 Diagnosis::ok(CHECK, format!("{}, until {}", self.id, Timestamp::from(own.expires_at())))
             }
             Err(error) => Diagnosis::failed(CHECK, error).hint(
-                "check the clock, and that the bundle (`identity.ca_cert_path`) has the CA of the SVID",
+                "check the clock, and that the bundle (`identity.ca_cert_path`) has a CA that may sign the SVID",
             ),
         };
         let bundles = identity.bundles();
@@ -113,6 +113,10 @@ impl Config {
                 return Diagnosis::skipped(CHECK, "disabled");
             }
             Ok(enforcer) => enforcer,
+            Err(error) if error.key() == Some("authorization.bundle") => {
+                return Diagnosis::failed(CHECK, error)
+                    .hint("publish a sound bundle; a running agent keeps its last good one");
+            }
             Err(error) => {
                 return Diagnosis::failed(CHECK, error)
                     .hint("correct that; `weave validate` checks a config and its policy offline");

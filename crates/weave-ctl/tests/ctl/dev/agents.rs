@@ -213,6 +213,19 @@ async fn agents_join_the_hub_where_the_developer_suspends_one() {
 }
 
 #[tokio::test]
+async fn the_developer_and_the_hub_have_ids_by_the_agents_template() {
+    play_role().await;
+    let template = r#"corp.example, id_template: "/ns/agents/sa/{name}"}"#;
+    let project = project("weave", &PLANNER.replace("corp.example}", template));
+    let mut dev = project.start(&["--json"]);
+    let ready: Value = serde_json::from_str(&dev.shows("stdout", "\n}\n").await).unwrap();
+    assert_eq!(ready["hub"]["spiffe_id"], "spiffe://corp.example/ns/agents/sa/hub");
+    let seen = project.run(&["call", "planner", "who"]).await.exits(0);
+    assert_eq!(seen.stdout.trim(), "spiffe://corp.example/ns/agents/sa/developer");
+    dev.stop(Signal::TERM).await.exits(0);
+}
+
+#[tokio::test]
 async fn an_agent_may_be_named_hub_only_with_the_hub_turned_off() {
     let agents = "agents: {hub: {run: 'env > told; echo done >> told; sleep 600'}}";
     Project::new(agents).run(&["dev"]).await.exits(2).says("`hub: false`");
