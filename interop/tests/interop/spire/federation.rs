@@ -101,8 +101,8 @@ async fn an_agent_on_pem_files_follows_the_bundle_endpoint_of_spire() {
     until(|| partner_roots(&client) == 2).await;
     partner.authority("activate", Some(&new));
     partner.authority("taint", Some(&old));
-    // Time for the endpoint and the seller to get SVIDs from the new CA.
-    tokio::time::sleep(Duration::from_secs(8)).await;
+    // SPIRE looks every five seconds whether its own SVIDs are from a tainted CA.
+    tokio::time::sleep(Duration::from_secs(13)).await;
     partner.authority("revoke", Some(&old));
     until(|| partner_roots(&client) == 1).await;
     assert_eq!(caller_seen_by_seller(&client).await, id("buyer").as_str());

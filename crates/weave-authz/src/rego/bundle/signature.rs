@@ -65,7 +65,8 @@ impl Key {
             bounded_bytes(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         // Indents, byte-order marks and files joined without a newline are all common.
         let text = String::from_utf8_lossy(&bytes).replace("-----BEGIN", "\n-----BEGIN");
-        let text = Vec::from_iter(text.lines().map(str::trim)).join("\n");
+        let text = Vec::from_iter(text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()))
+            .join("\n");
         let keys = Pem::iter_from_buffer(text.as_bytes()).map(|block| public_key(&block.ok()?));
         keys.collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty()).ok_or_else(|| {
             format!("{} must hold public keys or certificates in PEM, and no private key", path.display())
