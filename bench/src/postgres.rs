@@ -1,4 +1,4 @@
-//! A PostgreSQL server on loopback, on the load's core, and a slow network in front of it.
+//! A PostgreSQL server on loopback, and a slow network in front of it.
 
 use std::{
     os::unix::fs::chown,
@@ -27,13 +27,14 @@ const NOBODY: u32 = 65534;
 pub(crate) struct Postgres {
     pub(crate) port: u16,
     password: String,
+    cores: &'static [usize],
     server: Option<Child>,
     folder: TempDir,
 }
 
 impl Postgres {
-    pub(crate) async fn new() -> Result<Self> {
-        let mut postgres = Self::blank(weave::a2a::TaskId::generate().to_string())?;
+    pub(crate) async fn new(cores: &'static [usize]) -> Result<Self> {
+        let mut postgres = Self::blank(weave::a2a::TaskId::generate().to_string(), cores)?;
         std::fs::write(postgres.folder.path().join("password"), &postgres.password)?;
         postgres
             .run(
@@ -46,7 +47,7 @@ impl Postgres {
 
     /// A server that follows this one by way of `port`. This one then acknowledges no commit before that one has it.
     pub(crate) async fn synchronous_standby(&self, port: u16) -> Result<Self> {
-        let (mut standby, port) = (Self::blank(self.password.clone())?, format!("--port={port}"));
+        let (mut standby, port) = (Self::blank(self.password.clone(), self.cores)?, format!("--port={port}"));
         standby
             .run("pg_basebackup", &[&port, "--pgdata=data", "--write-recovery-conf", "--checkpoint=fast"])
             .await?;
@@ -63,12 +64,12 @@ impl Postgres {
         format!("postgresql://weave:{}@127.0.0.1:{port}/postgres", self.password)
     }
 
-    fn blank(password: String) -> Result<Self> {
+    fn blank(password: String, cores: &'static [usize]) -> Result<Self> {
         let folder = TempDir::with_prefix_in("weave-postgres-", "/tmp")?;
         if geteuid().is_root() {
             chown(&folder, Some(NOBODY), Some(NOBODY))?;
         }
-        Ok(Self { port: free_address()?.port(), password, server: None, folder })
+        Ok(Self { port: free_address()?.port(), password, cores, server: None, folder })
     }
 
     async fn start(&mut self) -> Result<()> {
@@ -93,7 +94,9 @@ impl Postgres {
     }
 
     fn command(&self, program: &str) -> Result<std::process::Command> {
-        let mut command = std::process::Command::new(provided("WEAVE_TEST_POSTGRES")?.join(program));
+        let mut command = std::process::Command::new("taskset");
+        let cores = Vec::from_iter(self.cores.iter().map(usize::to_string)).join(",");
+        command.args(["--cpu-list", &cores]).arg(provided("WEAVE_TEST_POSTGRES")?.join(program));
         command.env_clear().current_dir(&self.folder).stdout(Stdio::null()).stderr(Stdio::null()).envs([
             ("PGDATA", "data"),
             ("PGHOST", "127.0.0.1"),

@@ -32,7 +32,8 @@ enum Work {
 
 pub(super) async fn run(site: &Site, rounds: usize) -> Result<()> {
     println!("| Calls a second | One replica | Three | Ratio |\n|---|---|---|---|");
-    let primary = Postgres::new().await?;
+    // The replicas mostly wait. Beside the load alone, the database would be short of CPU.
+    let primary = Postgres::new(&[crate::SERVER_CORE, crate::LOAD_CORE]).await?;
     let slow_port = delayed(primary.port, DELAY).await?;
     compare(site, "5 ms to the database", &primary.url(slow_port), rounds).await?;
     let _standby = primary.synchronous_standby(slow_port).await?;
@@ -83,7 +84,11 @@ async fn rate(site: &Site, url: &str, count: usize, skill: Option<&'static str>)
 /// Each connection is an agent of its own.
 async fn heartbeat_rate(site: &Site, url: &str, count: usize) -> Result<f64> {
     const BEATS_EACH: usize = 120;
-    let (hubs, mut members) = (try_join_all((0..count).map(|_| site.hub(url))).await?, Vec::new());
+    let (mut hubs, mut members) = (Vec::new(), Vec::new());
+    // In turn, since each start writes the hub's certificate anew.
+    for _ in 0..count {
+        hubs.push(site.hub(url).await?);
+    }
     for (number, hub) in hubs.iter().cycle().take(count * CONNECTIONS_EACH).enumerate() {
         let (outbound, folder) =
             site.client(&format!("caller-{number}"), json!({"hub": {"address": hub.address}})).await?;

@@ -20,7 +20,7 @@ const TIME: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(site: &Site, rounds: usize) -> Result<()> {
     println!("| Store | Steps a second | DBOS | Ratio | One step, ms | DBOS |\n|---|---|---|---|---|---|");
-    let postgres = Postgres::new().await?;
+    let postgres = Postgres::new(&[crate::LOAD_CORE]).await?;
     let (url, file) = (postgres.url(postgres.port), format!("sqlite:///{}", site.path("dbos.db").display()));
     for (name, store, theirs) in [("SQLite", "sqlite", &file), ("PostgreSQL", &url, &url)] {
         let mut samples = [const { Vec::new() }; 4];
