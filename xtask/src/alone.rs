@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::process;
 
@@ -13,7 +13,10 @@ pub fn run(root: &Path) -> Result<()> {
         for features in &choices[..if package.features.is_empty() { 1 } else { 2 }] {
             println!("{} {features}", package.name);
             let check = ["clippy", "--quiet", "--no-deps", "--package", &package.name, features];
-            process::run(process::cargo().args(check).args(["--", "--deny=warnings"]))?;
+            let output = process::cargo().args(check).args(["--", "--deny=warnings"]).output()?;
+            let said = String::from_utf8_lossy(&output.stderr);
+            // A crate that was first built as a dependency only repeats its warnings, and does not fail on them.
+            ensure!(output.status.success() && !said.contains("warning"), "{said}");
         }
     }
     Ok(())

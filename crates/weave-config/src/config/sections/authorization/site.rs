@@ -8,6 +8,7 @@ use crate::Config;
 
 /// Whose policy is opened, and what for.
 #[derive(Clone)]
+#[cfg_attr(not(all(feature = "rego", feature = "opa")), expect(dead_code, reason = "only those two read it"))]
 pub(crate) struct Site {
     pub(super) config: Config,
     pub(super) purpose: Purpose,
