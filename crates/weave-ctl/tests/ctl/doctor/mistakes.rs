@@ -34,8 +34,13 @@ async fn no_workload_api() {
     let mut world = world().await;
     let endpoint = format!("unix://{}/absent.sock", world.dir.path().display());
     world.planner["identity"] = json!({"spiffe_endpoint": endpoint, "startup_timeout_seconds": 2});
-    let words =
-        [&endpoint, "No such file", "run a Workload API", "`weave dev`", "`identity.spiffe_endpoint`"];
+    let words = [
+        &endpoint,
+        "No such file",
+        "no Workload API answers there",
+        "`weave dev`",
+        "`identity.spiffe_endpoint`",
+    ];
     assert_all_say(&world, "identity", 4, &words).await;
 }
 
@@ -65,7 +70,8 @@ async fn the_wrong_trust_domain_for_the_workload_api() {
     let api = WorkloadServer::builder(ca, issued.parse().unwrap());
     let api = api.bind(world.dir.path().join("api.sock")).await.unwrap();
     world.planner["identity"] = json!({"spiffe_endpoint": api.endpoint(), "startup_timeout_seconds": 5});
-    assert_all_say(&world, "identity", 4, &[PLANNER, issued, "correct `agent.trust_domain`"]).await;
+    assert_all_say(&world, "identity", 4, &[PLANNER, issued, "set `agent.trust_domain` to example.com"])
+        .await;
 }
 
 #[tokio::test]
