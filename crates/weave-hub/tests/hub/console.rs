@@ -147,7 +147,10 @@ async fn every_route_needs_this_consoles_token() {
     assert_eq!(operator.audit.records(), [Value::Null; 0], "nothing was tried in the operator's name");
 
     let session = desk.ask("session", json!({})).await.unwrap();
-    assert_eq!(session, json!({"operator": id("user/operator"), "hub": id("hub")}));
+    assert_eq!(
+        session,
+        json!({"operator": id("user/operator"), "hub": id("hub"), "idTemplate": "/agent/{name}"})
+    );
 }
 
 #[tokio::test]
