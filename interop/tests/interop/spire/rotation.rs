@@ -28,8 +28,11 @@ async fn rotate_ca(spire: &Spire, witness: &Identity) {
     let new = spire.authority("prepare", None);
     until(|| roots().len() == 2).await;
     spire.authority("activate", Some(&new));
+    // SPIRE withdraws the SVIDs of a tainted CA before it has made new ones, so none may be left.
+    sleep(LIFETIME).await;
     spire.authority("taint", Some(&old));
-    sleep(LIFETIME + Duration::from_secs(1)).await;
+    // It looks every five seconds whether its own SVIDs are from a tainted CA.
+    sleep(Duration::from_secs(13)).await;
     spire.authority("revoke", Some(&old));
     until(|| roots().len() == 1).await;
     assert_ne!(roots(), before);
