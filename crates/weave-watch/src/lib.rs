@@ -8,14 +8,15 @@ mod event;
 mod events;
 mod file;
 mod processes;
+mod replace;
 
 use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
 
-pub use self::processes::writers;
 use self::{events::Events, file::WatchedFile};
+pub use self::{processes::writers, replace::replace_file};
 
 /// Follows the writes to some files, through any symbolic links.
 #[derive(Debug)]

@@ -40,7 +40,7 @@ struct Key {
 impl Document {
     pub(super) fn parse(json: &str) -> Result<Self, String> {
         let set: KeySet = serde_json::from_str(json.trim_start_matches('\u{feff}'))
-            .map_err(|error| format!("the answer is not a SPIFFE bundle: {error}"))?;
+            .map_err(|error| format!("it is not a SPIFFE bundle: {error}"))?;
         let root = |key: &Key| {
             let der = BASE64_STANDARD.decode(key.x5c.first()?).ok()?;
             Certificate::parse(&der).is_ok().then(|| der.into())

@@ -2,7 +2,7 @@
 
 mod document;
 mod endpoint;
-mod follower;
+mod poller;
 
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 
 pub use self::endpoint::BundleEndpoint;
-use self::follower::{Follower, Partners};
+use self::poller::{EndpointPoller, Partners};
 use crate::{Credentials, IdentityError, IdentityProvider, JwtSvid, VerifiedJwt};
 
 /// A partner that is away must not keep us from starting.
@@ -30,11 +30,12 @@ impl Federated {
     /// Follows `endpoints` for as long as anyone listens, and waits up to three seconds for their first answers.
     ///
     /// The bundles are saved in `folder`, since the first roots of a partner may have ended by the next start.
+    /// It is an error if a saved one cannot be read.
     pub async fn follow(
         provider: Arc<dyn IdentityProvider>,
         endpoints: Vec<BundleEndpoint>,
         folder: Option<PathBuf>,
-    ) -> Self {
+    ) -> Result<Self, IdentityError> {
         Self::start(provider, endpoints, folder, false).await
     }
 
@@ -43,7 +44,7 @@ impl Federated {
         provider: Arc<dyn IdentityProvider>,
         endpoints: Vec<BundleEndpoint>,
         folder: PathBuf,
-    ) -> Self {
+    ) -> Result<Self, IdentityError> {
         Self::start(provider, endpoints, Some(folder), true).await
     }
 
@@ -62,24 +63,30 @@ impl Federated {
         endpoints: Vec<BundleEndpoint>,
         folder: Option<PathBuf>,
         is_read_only: bool,
-    ) -> Self {
-        let (own, count) = (provider.credentials(), endpoints.len());
-        let (sender, mut partners) = watch::channel(Partners::new());
+    ) -> Result<Self, IdentityError> {
+        let own = provider.credentials();
+        let (sender, mut partners) = watch::channel(Partners::from_iter(
+            endpoints.iter().map(|it| (it.domain.clone(), Default::default())),
+        ));
         for endpoint in endpoints {
             let first = own.borrow().bundles().clone();
-            let follower =
-                Follower { endpoint, folder: folder.clone(), is_read_only, first, partners: sender.clone() };
-            follower.restore();
+            let poller = EndpointPoller {
+                endpoint,
+                folder: folder.clone(),
+                is_read_only,
+                first,
+                partners: sender.clone(),
+            };
+            poller.restore()?;
             let (own, known) = (own.clone(), sender.clone());
-            tokio::spawn(follower.run(move || merged(&own.borrow(), &known.borrow()).bundles().clone()));
+            tokio::spawn(poller.run(move || merged(&own.borrow(), &known.borrow()).bundles().clone()));
         }
-        let answered =
-            partners.wait_for(|all| all.values().filter(|it| it.outcome.is_some()).count() == count);
+        let answered = partners.wait_for(|all| all.values().all(|partner| partner.outcome.is_some()));
         tokio::time::timeout(FIRST_ANSWER, answered).await.map(drop).ok();
 
         let (sender, credentials) = watch::channel(merged(&own.borrow(), &partners.borrow()));
         tokio::spawn(merge(own, partners.clone(), sender));
-        Self { provider, credentials, partners }
+        Ok(Self { provider, credentials, partners })
     }
 }
 

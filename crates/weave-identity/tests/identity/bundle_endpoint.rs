@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 use weave_dev::{DevCa, ManualProvider};
-use weave_identity::{BundleEndpoint, Credentials, Federated, Identity};
+use weave_identity::{BundleEndpoint, Credentials, Federated, Identity, IdentityError};
 
 use crate::{HOUR, PATIENCE, ca, partner, planner, until};
 
@@ -47,14 +47,22 @@ fn bundle(sequence: u64, authorities: &[&DevCa]) -> Value {
 }
 
 /// The provider has the roots of `first`.
+async fn try_to_follow(
+    endpoint: &BundleEndpoint,
+    first: &DevCa,
+    folder: &tempfile::TempDir,
+) -> Result<Federated, IdentityError> {
+    let credentials = Credentials::new(ca("example.org").issue(&planner(), HOUR).unwrap(), first.bundles());
+    let provider = Arc::new(ManualProvider::new(credentials));
+    Federated::follow(provider, vec![endpoint.clone()], Some(folder.path().into())).await
+}
+
 async fn follow(
     endpoint: &BundleEndpoint,
     first: &DevCa,
     folder: &tempfile::TempDir,
 ) -> (Identity, Federated) {
-    let credentials = Credentials::new(ca("example.org").issue(&planner(), HOUR).unwrap(), first.bundles());
-    let provider = Arc::new(ManualProvider::new(credentials));
-    let federated = Federated::follow(provider, vec![endpoint.clone()], Some(folder.path().into())).await;
+    let federated = try_to_follow(endpoint, first, folder).await.unwrap();
     let identity = Identity::new(planner(), Arc::new(federated.clone())).unwrap();
     (identity.allow_trust_domains([partner().trust_domain().clone()]), federated)
 }
@@ -101,6 +109,24 @@ async fn roots_follow_the_endpoint_never_go_back_and_outlast_a_restart() {
     served.send_replace(bundle(3, &[]));
     until(&identity, || !trusts(&identity, &new)).await;
     assert!(!trusts(&identity, &old));
+}
+
+#[tokio::test]
+async fn a_saved_bundle_that_cannot_be_read_does_not_bring_the_first_roots_back() {
+    let ([first, next], folder) =
+        ([ca("partner.example"), ca("partner.example")], tempfile::tempdir().unwrap());
+    let (endpoint, _served) =
+        serve(first.issue(&partner(), HOUR).unwrap().certified_key(), bundle(2, &[&next])).await;
+    let endpoint = endpoint.served_by(partner());
+    let (identity, federated) = follow(&endpoint, &first, &folder).await;
+    // The request after the one that was saved fails, since the server's root has gone.
+    until_it_says(&federated, "unknown authority").await;
+    drop((identity, federated));
+
+    let saved = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
+    fs::write(&saved, r#"{"keys": ["#).unwrap();
+    let refusal = try_to_follow(&endpoint, &first, &folder).await.unwrap_err().to_string();
+    assert!(refusal.contains(saved.to_str().unwrap()), "{refusal}");
 }
 
 #[tokio::test]

@@ -1,21 +1,15 @@
 //! Keeps one partner's roots fresh, and across restarts.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, DirBuilder},
-    io::{self, Write},
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, fs, io, path::PathBuf, time::Duration};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use tokio::sync::watch;
 use weave_id::TrustDomain;
+use weave_watch::replace_file;
 
 use super::{BundleEndpoint, document::Document};
-use crate::Bundles;
+use crate::{Bundles, IdentityError};
 
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -29,7 +23,7 @@ pub(super) struct Partner {
     pub(super) outcome: Option<Result<(), String>>,
 }
 
-pub(super) struct Follower {
+pub(super) struct EndpointPoller {
     pub(super) endpoint: BundleEndpoint,
     pub(super) folder: Option<PathBuf>,
     pub(super) is_read_only: bool,
@@ -38,11 +32,20 @@ pub(super) struct Follower {
     pub(super) partners: watch::Sender<Partners>,
 }
 
-impl Follower {
-    /// Starts from the bundle that an earlier run saved.
-    pub(super) fn restore(&self) {
-        let saved = self.file().and_then(|path| Document::parse(&fs::read_to_string(path).ok()?).ok());
-        self.update(|partner| partner.latest = saved);
+impl EndpointPoller {
+    /// Starts from the bundle that an earlier run saved. Without it, first roots that it revoked would count again.
+    pub(super) fn restore(&self) -> Result<(), IdentityError> {
+        let Some(path) = self.file() else { return Ok(()) };
+        let saved = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            read => read.map_err(|error| error.to_string()).and_then(|text| Document::parse(&text)),
+        };
+        let saved = saved.map_err(|problem| {
+            let problem = format!("cannot use {}: {problem}; delete it to start afresh", path.display());
+            IdentityError::BundleEndpoint(self.endpoint.domain.clone(), problem)
+        })?;
+        self.update(|partner| partner.latest = Some(saved));
+        Ok(())
     }
 
     /// `bundles` gives those in force.
@@ -82,7 +85,7 @@ impl Follower {
             self.update(|partner| partner.latest = Some(new));
         }
         if let Some(path) = self.file().filter(|_| !self.is_read_only) {
-            let saving = tokio::task::spawn_blocking(move || save(&path, &text)).await;
+            let saving = tokio::task::spawn_blocking(move || replace_file(&path, text.as_bytes())).await;
             saving
                 .unwrap_or_else(|error| Err(error.into()))
                 .map_err(|error| format!("cannot save its bundle: {error}"))?;
@@ -108,16 +111,4 @@ impl Follower {
         let digest = BASE64_URL_SAFE_NO_PAD.encode(&digest.finish().as_ref()[..9]);
         Some(self.folder.as_ref()?.join(format!("{domain}.{digest}.json")))
     }
-}
-
-fn save(path: &Path, text: &str) -> io::Result<()> {
-    if fs::read_to_string(path).is_ok_and(|saved| saved == text) {
-        return Ok(());
-    }
-    let folder = path.parent().unwrap_or(path);
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
-    Ok(file.persist(path).map(drop)?)
 }
