@@ -10,7 +10,7 @@ pub(crate) const DEFAULT_RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A source of policy decisions.
 #[async_trait]
-pub trait Authorizer: Send + Sync + 'static {
+pub trait Authorizer: std::any::Any + Send + Sync {
     /// Judges one operation. It must not block the thread.
     async fn decide(&self, input: &PolicyInput) -> Verdict;
 

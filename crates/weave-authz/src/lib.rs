@@ -68,7 +68,7 @@ pub use input::{AgentInfo, Direction, PolicyInput};
 pub use opa::{Opa, OpaBuilder};
 pub use permit::{Permit, Refusal, RefusalKind};
 #[cfg(feature = "bundles")]
-pub use rego::Bundle;
+pub use rego::{Bundle, BundleVersion};
 #[cfg(feature = "rego")]
 pub use rego::{Rego, RegoBuilder};
 #[cfg(any(feature = "bundles", feature = "opa"))]

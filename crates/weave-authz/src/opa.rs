@@ -11,7 +11,7 @@ use crate::{
     Authorizer, Changes, Outcome, PolicyError, PolicyInput, ServerAccess, Verdict,
     authorizer::DEFAULT_RECHECK_INTERVAL,
     package::{Answer, Package, Question, data_problem, judge},
-    remote::{self, Remote},
+    remote::{self, ServerClient},
     verdict::Obstacle,
 };
 
@@ -21,8 +21,10 @@ const MAX_REPLY_BYTES: usize = 1 << 20;
 /// Asks an Open Policy Agent server. Decisions are never cached.
 #[derive(Clone)]
 pub struct Opa {
-    remote: Remote,
+    remote: ServerClient,
     package_url: Url,
+    /// Where OPA keeps the manifests of its bundles.
+    bundles_url: Url,
     health_url: Url,
     timeout: Duration,
     recheck_interval: Duration,
@@ -98,28 +100,33 @@ impl Opa {
 
     /// An error in any rule fails the query for the package, even in a rule that the outcome does not need.
     ///
-    /// The requests for single rules may meet several versions of the policy, so they must all name the same.
+    /// The requests for single rules may meet several versions of the policy, so they must all name the same. A bundle's
+    /// revision names the version only if OPA can have nothing beside that bundle.
     async fn ask_each_rule(&self, body: Bytes, failure: &Problem) -> Verdict {
-        let ask = |question: Question| {
-            let mut url = below(&self.package_url, [question.rule()]);
+        let ask = |mut url: Url| {
             url.query_pairs_mut().append_pair("provenance", "true");
             self.query(url, body.clone())
         };
-        let replies = join_all(Question::ALL.map(ask)).await;
+        let rules = Question::ALL.map(|question| below(&self.package_url, [question.rule()]));
+        let replies = join_all(rules.into_iter().chain([self.bundles_url.clone()]).map(ask)).await;
+        let is_all_bundled =
+            replies.last().is_some_and(|reply| reply.as_ref().is_ok_and(has_bundle_of_everything));
         let verdict = judge_with_data(|question| {
             let reply = replies[question as usize].as_ref().map_err(ToString::to_string)?;
             Ok(reply.get("result").cloned())
         });
-        let was_evaluated = replies.iter().all(|reply| matches!(reply, Ok(_) | Err(Problem::Evaluation(_))));
+        let was_evaluated = replies[..Question::ALL.len()]
+            .iter()
+            .all(|reply| matches!(reply, Ok(_) | Err(Problem::Evaluation(_))));
         let mut versions = Vec::from_iter(replies.iter().flatten().map(revisions));
         versions.dedup();
         match &versions[..] {
             _ if verdict.outcome() == Outcome::Failed && !was_evaluated => verdict,
             _ if verdict.outcome() == Outcome::Failed => verdict.fully_evaluated(),
-            [Some(_)] => verdict.fully_evaluated(),
-            [None] => {
-                Verdict::policy_error(format!("{failure}; mend that, or give OPA's bundles a revision"))
-            }
+            [Some(_)] if is_all_bundled => verdict.fully_evaluated(),
+            [_] => Verdict::policy_error(format!(
+                "{failure}; mend that, or give OPA one bundle, with a revision and no `roots`"
+            )),
             _ => Verdict::failed("OPA's policy changed during the decision"),
         }
     }
@@ -216,8 +223,9 @@ impl OpaBuilder {
         health_url.set_query(Some("bundles"));
 
         Ok(Opa {
-            remote: Remote::new(&endpoint, self.access).map_err(PolicyError::InvalidOpaSetting)?,
+            remote: ServerClient::new(&endpoint, self.access).map_err(PolicyError::InvalidOpaSetting)?,
             package_url,
+            bundles_url: below(&endpoint, ["v1", "data", "system", "bundles"]),
             health_url,
             timeout: self.timeout,
             recheck_interval: self.recheck_interval,
@@ -287,6 +295,12 @@ fn revisions(reply: &Map<String, Value>) -> Option<&Map<String, Value>> {
     let has_revision = |bundle: &Value| bundle["revision"].as_str().is_some_and(|it| !it.is_empty());
     let bundles = reply.get("provenance")?["bundles"].as_object()?;
     (!bundles.is_empty() && bundles.values().all(has_revision)).then_some(bundles)
+}
+
+/// OPA then refuses any policy or data from elsewhere.
+fn has_bundle_of_everything(manifests: &Map<String, Value>) -> bool {
+    let bundles = manifests.get("result").and_then(Value::as_object);
+    bundles.is_some_and(|bundles| bundles.values().any(|bundle| bundle["manifest"]["roots"][0] == ""))
 }
 
 fn advice(status: StatusCode) -> &'static str {

@@ -1,13 +1,21 @@
 //! Requests to a server that decides or that serves bundles.
 
-use std::{error::Error, fmt, iter, net::IpAddr, sync::Arc};
+use std::{
+    error::Error,
+    fmt, iter,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response, Url, header::HeaderValue, redirect};
 use rustls::{ClientConfig, pki_types::CertificateDer};
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 
 const MAX_IDLE_CONNECTIONS: usize = 64;
+/// Only a handshake shows that an SVID has expired or lost its root, so connections that use one are not kept for long.
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(1);
 
 /// Reads a secret each time that it is needed, so that it can rotate. The error must not hold it.
 pub(crate) type ReadSecret = Arc<dyn Fn() -> Result<String, String> + Send + Sync>;
@@ -33,7 +41,8 @@ impl ServerAccess {
         Self { roots: Some(roots), ..self }
     }
 
-    /// Uses the TLS settings that `make` gives at the first request, such as those of `Identity::client_tls`.
+    /// Uses the TLS settings that `make` gives, such as those of `Identity::client_tls`. Each second it is asked again,
+    /// and new connections are made.
     pub fn tls<F>(self, make: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<ClientConfig, String>> + Send + 'static,
@@ -50,13 +59,14 @@ impl fmt::Debug for ServerAccess {
 
 /// A client that goes only where it is sent: it follows no redirect and uses no proxy.
 #[derive(Clone)]
-pub(crate) struct Remote {
+pub(crate) struct ServerClient {
     access: ServerAccess,
     is_https: bool,
-    client: Arc<OnceCell<Client>>,
+    /// With when it was made.
+    client: Arc<Mutex<Option<(Instant, Client)>>>,
 }
 
-impl Remote {
+impl ServerClient {
     pub(crate) fn new(url: &Url, access: ServerAccess) -> Result<Self, String> {
         let is_https = url.scheme() == "https";
         if !is_https && (access.roots.is_some() || access.tls.is_some()) {
@@ -69,13 +79,22 @@ impl Remote {
     }
 
     pub(crate) async fn request(&self, method: Method, url: Url) -> Result<RequestBuilder, String> {
-        let request = self.client.get_or_try_init(|| self.connect()).await?.request(method, url);
+        let request = self.client().await?.request(method, url);
         let Some(read) = &self.access.token else { return Ok(request) };
         let token = read().map_err(|problem| format!("there is no token: {problem}"))?;
         let mut header =
             HeaderValue::try_from(format!("Bearer {token}")).or(Err("the token is not one line"))?;
         header.set_sensitive(true);
         Ok(request.header(reqwest::header::AUTHORIZATION, header))
+    }
+
+    async fn client(&self) -> Result<Client, String> {
+        let mut current = self.client.lock().await;
+        current.take_if(|(made, _)| self.access.tls.is_some() && made.elapsed() >= CONNECTION_LIFETIME);
+        match &*current {
+            Some((_, client)) => Ok(client.clone()),
+            None => Ok(current.insert((Instant::now(), self.connect().await?)).1.clone()),
+        }
     }
 
     async fn connect(&self) -> Result<Client, String> {

@@ -125,11 +125,18 @@ async fn an_agent_audits_the_revision_and_takes_no_older_bundle_after_a_restart(
     agent.process.interrupt();
     let doctor = Process::binary("weave")
         .arg("--config")
-        .arg(domain.config("reference", sections))
+        .arg(domain.config("reference", sections.clone()))
         .arg("doctor")
         .output();
     let said = String::from_utf8(doctor.unwrap().stdout).unwrap();
     assert!(said.contains(r#"its revision "9" is older than "10""#), "{said}");
+
+    // As at a new replica, which has only the store.
+    fs::remove_dir_all(folder.join(".weave/reference/bundles")).unwrap();
+    let start =
+        Process::binary("reference-agent").arg(domain.config("reference", sections)).output().unwrap();
+    let said = String::from_utf8(start.stderr).unwrap();
+    assert!(!start.status.success() && said.contains(r#"its revision "9" is older than "10""#), "{said}");
 
     let log = fs::read_to_string(folder.join(".weave/reference/audit.jsonl")).unwrap();
     let records = log.lines().map(|line| line.parse::<Value>().unwrap());

@@ -3,6 +3,7 @@
 use std::{
     fs,
     net::{SocketAddr, TcpStream},
+    sync::Arc,
     time::Duration,
 };
 
@@ -12,8 +13,10 @@ use weave::{
     CallError, Config,
     a2a::{Message, SendMessage, TaskState},
     agent::ApprovalDecision,
-    authz::TrialCall,
+    authz::{Authorizer, Opa, ServerAccess, TrialCall},
+    identity::{Credentials, ExpectedServer, Identity},
 };
+use weave_dev::{DevCa, ManualProvider};
 
 use crate::harness::{Domain, Process, Server, eventually, free_address, id, in_time, provided};
 
@@ -206,4 +209,27 @@ async fn opa_is_shown_our_svid_and_must_be_who_we_expect() {
 
     sections["authorization"]["opa_access"] = json!({"spiffe_id": id("opa")});
     assert_follows_the_policy(&domain, &domain.reference_agent_as("reference", sections).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn a_connection_to_opa_does_not_outlast_the_root_of_its_svid() {
+    let (folder, ca) = (tempfile::tempdir().unwrap(), DevCa::new(id("opa").trust_domain().clone()).unwrap());
+    let (domain, hour) = (Domain::new(), Duration::from_secs(3600));
+    let pem = ca.write_pem(&id("opa"), hour, folder.path()).unwrap();
+    let [certificate, key] = [&pem.certificate, &pem.private_key].map(|path| path.to_str().unwrap());
+    let (address, flags) = (free_address(), ["--tls-cert-file", certificate, "--tls-private-key-file", key]);
+    let _opa = start_opa_with(&domain, address, &flags).await;
+
+    let svid = ca.issue(&id("reference"), hour).unwrap();
+    let provider = Arc::new(ManualProvider::new(Credentials::new(svid.clone(), ca.bundles())));
+    let identity = Identity::new(id("reference"), provider.clone()).unwrap();
+    let tls = identity.client_tls(ExpectedServer::Svid(id("opa"))).unwrap();
+    let access = ServerAccess::default().tls(move || std::future::ready(Ok(tls.clone())));
+    let opa = Opa::builder(format!("https://{address}")).access(access).build().unwrap();
+    opa.health().await.unwrap();
+
+    provider.set(Credentials::new(svid, DevCa::new(ca.trust_domain().clone()).unwrap().bundles()));
+    let refusal = eventually(async || opa.health().await.err()).await;
+    assert!(refusal.contains("unknown authority"), "{refusal}");
 }

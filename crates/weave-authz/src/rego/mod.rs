@@ -32,7 +32,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 #[cfg(feature = "bundles")]
-pub use self::bundle::Bundle;
+pub use self::bundle::{Bundle, BundleVersion};
 use self::{
     program::Program,
     slow_decisions::SlowDecisions,
@@ -137,6 +137,12 @@ impl Rego {
     /// The revision of the bundle in force, or else a digest of the policies and data, as audit records name it.
     pub fn revision(&self) -> String {
         self.shared.program().revision().to_owned()
+    }
+
+    /// The version of the bundle in force, if that is a signed one.
+    #[cfg(feature = "bundles")]
+    pub fn bundle_version(&self) -> Option<BundleVersion> {
+        self.shared.program().bundle_version.clone()
     }
 }
 
@@ -276,7 +282,7 @@ struct Shared {
     announcements: watch::Sender<()>,
     /// Until a thread takes it over.
     #[cfg(feature = "bundles")]
-    follower: Mutex<Option<bundle::Follower>>,
+    poller: Mutex<Option<bundle::BundlePoller>>,
 }
 
 impl Shared {
@@ -288,7 +294,7 @@ impl Shared {
             problem: Mutex::new(None),
             announcements: watch::Sender::new(()),
             #[cfg(feature = "bundles")]
-            follower: Mutex::new(None),
+            poller: Mutex::new(None),
         }
     }
 

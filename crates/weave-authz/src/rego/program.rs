@@ -48,6 +48,8 @@ pub(super) struct Program {
     revision: Arc<str>,
     pub(super) time_limit: Duration,
     pub(super) data_warnings: Vec<String>,
+    #[cfg(feature = "bundles")]
+    pub(super) bundle_version: Option<super::BundleVersion>,
 }
 
 /// A quick try at a decision has run out of time.
@@ -85,6 +87,8 @@ impl Program {
             revision: sources.revision().into(),
             time_limit: settings.time_limit,
             data_warnings: Vec::new(),
+            #[cfg(feature = "bundles")]
+            bundle_version: None,
         };
         let invalid = |message| {
             let names = Vec::from_iter(sources.data.iter().map(|file| &*file.name));

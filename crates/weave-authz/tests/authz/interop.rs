@@ -46,10 +46,14 @@ impl Server {
             client.health().await.is_ok()
         })
         .await;
-        // Only an OPA that names a revision is asked around a failing rule. No test changes a policy under a decision.
+        // Only an OPA with a bundle of everything is asked around a failing rule, and such an OPA takes no policy by
+        // PUT. So a rule pretends that there is one. No test changes a policy under a decision.
         let manifest = json!({"manifest": {"revision": "1", "roots": ["unused"]}}).to_string();
         let request = server.http.put(format!("{}/v1/data/system/bundles/test", server.endpoint));
         request.body(manifest).send().await.unwrap().error_for_status().unwrap();
+        let request = server.http.put(format!("{}/v1/policies/pretense.rego", server.endpoint));
+        let pretense = "package system.bundles.all\nmanifest := {\"roots\": [\"\"]}";
+        request.body(pretense).send().await.unwrap().error_for_status().unwrap();
         server
     }
 
@@ -186,6 +190,18 @@ async fn opa_still_has_the_faults_that_the_embedded_engine_does_not_follow() {
         let verdict = server.client(&format!("edge/case{index}")).evaluate(&input).await;
         assert_eq!(verdict.outcome(), *outcome, "{rules}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn opa_gives_the_embedded_value_of_a_rule_that_it_first_needs_outside_a_negation() {
+    let server = Server::with_cases([semantics::NEEDED_UNDER_NOT].into_iter()).await;
+    let input = json!({"x": true});
+    assert_eq!(server.client("edge/case0").evaluate(&input).await.outcome(), Outcome::Undefined);
+    let request = server.http.post(format!("{}/v1/data/edge/case0/allow", server.endpoint));
+    let reply =
+        request.body(json!({"input": input}).to_string()).send().await.unwrap().bytes().await.unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&reply).unwrap(), json!({"result": true}));
 }
 
 #[tokio::test]

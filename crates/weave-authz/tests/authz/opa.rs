@@ -159,17 +159,20 @@ async fn only_an_answer_of_the_policys_is_a_denial_and_only_an_outage_is_transie
 #[tokio::test]
 async fn rules_that_are_asked_singly_count_only_if_they_are_of_one_revision() {
     let of = |revision: &str| json!({"bundles": {"main": {"revision": revision}}});
-    for (of_allow, of_others, outcome) in [
-        (of("1"), of("1"), Outcome::Allow),
-        (of("1"), of("2"), Outcome::Failed),
-        (of("1"), json!({}), Outcome::Failed),
-        (of(""), of(""), Outcome::Failed),
-        (json!({}), json!({}), Outcome::Failed),
+    for (of_allow, of_others, root, outcome) in [
+        (of("1"), of("1"), "", Outcome::Allow),
+        (of("1"), of("1"), "other", Outcome::Failed),
+        (of("1"), of("2"), "", Outcome::Failed),
+        (of("1"), json!({}), "", Outcome::Failed),
+        (of(""), of(""), "", Outcome::Failed),
+        (json!({}), json!({}), "", Outcome::Failed),
     ] {
-        let case = format!("{of_allow} {of_others}");
+        let case = format!("{of_allow} {of_others} {root:?}");
+        let manifests = json!({"main": {"manifest": {"roots": [root]}}});
         let answer = move |path: &str| match path.rsplit('/').next().unwrap() {
             "authz" | "reason" => (500, r#"{"errors": []}"#.into()),
             "allow" => (200, json!({"result": true, "provenance": of_allow}).to_string().into()),
+            "bundles" => (200, json!({"result": manifests, "provenance": of_allow}).to_string().into()),
             _ => (200, json!({"provenance": of_others}).to_string().into()),
         };
         let (endpoint, _) = answering(answer).await;

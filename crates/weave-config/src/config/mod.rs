@@ -1,5 +1,7 @@
 //! A checked configuration, and the providers that it describes.
 
+#[cfg(feature = "rego")]
+mod bundle_versions;
 mod card;
 mod diagnosis;
 mod hub_server;
@@ -31,7 +33,7 @@ pub(crate) use self::setup::Injected;
 use self::{
     problem::Checked,
     read::Source,
-    sections::{Naming, Purpose, Sections},
+    sections::{Naming, PolicyUse, Sections},
 };
 use crate::ConfigError;
 
@@ -68,7 +70,7 @@ impl Config {
         let Sections { identity, authorization, peers, tasks, approvals, handoff, message_signing, .. } =
             &*self.sections;
         self.blamed(identity.prepare(&self.id, self.directory()))?;
-        let of_policies = self.blamed(authorization.check(&self.site(Purpose::Diagnose)))?;
+        let of_policies = self.blamed(authorization.check(&self.policy_context(PolicyUse::Diagnose)))?;
         self.blamed(handoff.authority(self.directory()))?;
 
         let mut warnings = identity.warnings(self.id.trust_domain(), self.directory());

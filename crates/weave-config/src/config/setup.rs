@@ -13,7 +13,7 @@ use weave_transport::{Resolver, Transport};
 use super::{
     Config,
     member::{Callees, Surroundings},
-    sections::{Purpose, Sections, Site},
+    sections::{PolicyContext, PolicyUse, Sections},
 };
 use crate::{ConfigError, SetupError};
 
@@ -36,12 +36,12 @@ type WrapAuthorizer = Box<dyn FnOnce(Arc<dyn Authorizer>) -> Arc<dyn Authorizer>
 impl Config {
     /// The configured policy, mode and audit log. This opens the audit file.
     pub fn enforcer(&self) -> Result<Enforcer, ConfigError> {
-        self.enforcer_from(self.site(Purpose::Enforce), None, None)
+        self.enforcer_from(self.policy_context(PolicyUse::Enforce), None, None)
     }
 
     /// The configured policy and mode, with decisions written to `audit`.
     pub fn enforcer_with(&self, audit: AuditLog) -> Result<Enforcer, ConfigError> {
-        self.enforcer_from(self.site(Purpose::Enforce), None, Some(audit))
+        self.enforcer_from(self.policy_context(PolicyUse::Enforce), None, Some(audit))
     }
 
     /// A client that calls other agents with this identity and under this policy. Nothing listens.
@@ -65,18 +65,19 @@ impl Config {
         let provider =
             self.blamed(section.prepare(&self.id, self.directory()))?.within(patience).open().await?;
         let endpoints = self.blamed(section.endpoints(self.directory()))?;
-        let federated = Box::pin(Federated::inspect(provider, endpoints, self.partners_folder())).await;
+        let federated = Box::pin(Federated::inspect(provider, endpoints, self.partners_folder())).await?;
         let problems = federated.problems();
         Ok((self.identity_from(Some(Arc::new(federated))).await?, problems))
     }
 
     pub(super) async fn outbound_to(&self, callees: Callees) -> Result<Outbound, SetupError> {
-        let enforcer = self.enforcer()?;
+        let context = self.policy_context(PolicyUse::Enforce);
+        let enforcer = self.enforcer_from(context.clone(), None, None)?;
         let settings =
             self.authority()?.into_iter().fold(self.outbound_settings(), OutboundSettings::authority);
         let settings = self.with_client_traces(settings)?;
         let settings = self.message_signing()?.into_iter().fold(settings, OutboundSettings::message_signing);
-        let around = self.client_surroundings(self.identity().await?, &enforcer, callees).await?;
+        let around = self.client_surroundings(context.identity().await?, &enforcer, callees).await?;
         let settings = around.discovering(settings);
         Ok(Outbound::new(enforcer, around.transport, around.roster, settings))
     }
@@ -113,11 +114,14 @@ impl Config {
                 tracing::warn!("{}", self.source.blame(warning));
             }
         }
-        let site = self.site(Purpose::Enforce).with_identity_provider(injected.identity_provider.clone());
-        let configured = || self.blamed(authorization.authorizer(&site));
+        let context =
+            self.policy_context(PolicyUse::Enforce).with_identity_provider(injected.identity_provider);
+        let configured = || self.blamed(authorization.authorizer(&context));
         let authorizer = injected.authorizer.map_or_else(configured, Ok)?;
+        #[cfg(feature = "rego")]
+        let policy = authorizer.clone();
         let authorizer = injected.authorizer_wrappers.into_iter().fold(authorizer, |inner, wrap| wrap(inner));
-        let enforcer = self.enforcer_from(site, Some(authorizer), injected.audit_log)?;
+        let enforcer = self.enforcer_from(context.clone(), Some(authorizer), injected.audit_log)?;
         for warning in authorization.warnings().into_iter().filter(|_| is_own_policy) {
             tracing::warn!("{}", self.source.blame(warning));
         }
@@ -127,7 +131,7 @@ impl Config {
         // Before the identity, so that probes are answered while it is awaited.
         #[cfg(feature = "prometheus")]
         let metrics = self.metrics(injected.metrics_listener).await?;
-        let identity = self.identity_from(injected.identity_provider).await?;
+        let identity = context.identity().await?;
         let around = self.surroundings(identity.clone(), &enforcer, injected.resolver)?;
         let outbound_settings = around.discovering(self.outbound_settings());
         let Surroundings { transport, roster, member } = around;
@@ -140,6 +144,8 @@ impl Config {
             }
         };
         let member = member.map(|member| member.with_store(records.clone()));
+        #[cfg(feature = "rego")]
+        let versions = super::bundle_versions::BundleVersions::of(policy, records.clone(), self.id.clone());
 
         let builder = AgentBuilder::new(self.name(), identity, enforcer, transport)
             .roster(roster)
@@ -148,6 +154,8 @@ impl Config {
             .task_log(task_log)
             .records(records)
             .task_limits(tasks.limits());
+        #[cfg(feature = "rego")]
+        let builder = versions.into_iter().fold(builder, AgentBuilder::service);
         let builder = crate::logs::serve(builder, history, self.sections.observability.logging.readers());
         #[cfg(feature = "prometheus")]
         let builder = metrics.into_iter().fold(builder, |builder, metrics| metrics.attach(builder));
@@ -180,15 +188,15 @@ impl Config {
 
     pub(super) fn enforcer_from(
         &self,
-        site: Site,
+        context: PolicyContext,
         authorizer: Option<Arc<dyn Authorizer>>,
         audit: Option<AuditLog>,
     ) -> Result<Enforcer, ConfigError> {
         let section = &self.sections.authorization;
-        let authorizer = authorizer.map_or_else(|| self.blamed(section.authorizer(&site)), Ok)?;
+        let authorizer = authorizer.map_or_else(|| self.blamed(section.authorizer(&context)), Ok)?;
         let audit =
             audit.map_or_else(|| self.blamed(section.audit.open(self.directory(), &self.data_dir())), Ok)?;
-        Ok(section.shadowed(Enforcer::new(authorizer, section.mode(), audit), site))
+        Ok(section.shadowed(Enforcer::new(authorizer, section.mode(), audit), context))
     }
 
     pub(super) async fn identity_from(
@@ -203,7 +211,8 @@ impl Config {
                 match self.blamed(section.endpoints(self.directory()))? {
                     endpoints if endpoints.is_empty() => provider,
                     endpoints => Arc::new(
-                        Box::pin(Federated::follow(provider, endpoints, Some(self.partners_folder()))).await,
+                        Box::pin(Federated::follow(provider, endpoints, Some(self.partners_folder())))
+                            .await?,
                     ),
                 }
             }

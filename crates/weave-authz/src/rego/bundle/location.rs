@@ -10,7 +10,7 @@ use reqwest::{
 use crate::{
     ServerAccess,
     rego::sources::{MAX_FILE_MIB, bounded_bytes},
-    remote::{self, Remote},
+    remote::{self, ServerClient},
 };
 
 /// For the head of the answer, and for all of it.
@@ -58,7 +58,7 @@ impl Location {
 async fn download(url: &Url, access: &ServerAccess, known: Option<&str>) -> Result<Option<Download>, String> {
     let failed = |error| remote::causes(error).join(": ");
     let request =
-        Remote::new(url, access.clone())?.request(Method::GET, url.clone()).await?.timeout(TIMEOUTS.1);
+        ServerClient::new(url, access.clone())?.request(Method::GET, url.clone()).await?.timeout(TIMEOUTS.1);
     let request = known.into_iter().fold(request, |request, tag| request.header(IF_NONE_MATCH, tag));
     let response = tokio::time::timeout(TIMEOUTS.0, request.send()).await;
     let response = response.map_err(|_| format!("no answer within {:?}", TIMEOUTS.0))?.map_err(failed)?;

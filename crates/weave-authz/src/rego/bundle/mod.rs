@@ -2,8 +2,8 @@
 
 mod archive;
 mod contents;
-mod follower;
 mod location;
+mod poller;
 mod signature;
 mod version;
 
@@ -11,7 +11,8 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use reqwest::Url;
 
-pub(super) use self::follower::{Follower, follow, load};
+pub(super) use self::poller::{BundlePoller, follow, load};
+pub use self::version::BundleVersion;
 use self::{location::Location, signature::Key};
 use crate::{PolicyError, ServerAccess, remote};
 
@@ -41,7 +42,7 @@ impl Bundle {
         let url = Url::parse(url).ok().filter(remote::is_private);
         let url = url
             .ok_or_else(|| PolicyError::Bundle("its URL must be https://, or http:// on loopback".into()))?;
-        remote::Remote::new(&url, access.clone()).map_err(PolicyError::Bundle)?;
+        remote::ServerClient::new(&url, access.clone()).map_err(PolicyError::Bundle)?;
         Ok(Self::at(Location::Server(url, access), SERVER_INTERVAL))
     }
 

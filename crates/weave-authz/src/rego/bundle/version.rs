@@ -2,33 +2,45 @@
 
 use std::cmp::Ordering;
 
-#[derive(Clone, Debug)]
-pub(super) struct Version {
+use serde::{Deserialize, Serialize};
+
+/// Where a signed bundle stands among those of its scope. It serializes, so that it can be kept in a store.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BundleVersion {
+    scope: String,
     revision: String,
-    numbers: Vec<u128>,
     signed_at: Option<u64>,
     /// Of the policies and data.
     digest: String,
 }
 
-impl Version {
-    pub(super) fn new(revision: &str, signed_at: Option<u64>, digest: String) -> Result<Self, String> {
-        let numbers = numbers(revision);
-        if numbers.is_empty() && signed_at.is_none() {
+impl BundleVersion {
+    pub(super) fn new(
+        scope: &str,
+        revision: &str,
+        signed_at: Option<u64>,
+        digest: String,
+    ) -> Result<Self, String> {
+        if numbers(revision).is_empty() && signed_at.is_none() {
             return Err(format!(
                 "its revision {revision:?} does not tell a newer bundle from an older one; build it with a number \
                  that grows, as in `opa build --revision 42` or `42-COMMIT`, or sign it with an `iat` claim"
             ));
         }
-        Ok(Self { revision: revision.to_owned(), numbers, signed_at, digest })
+        Ok(Self { scope: scope.to_owned(), revision: revision.to_owned(), signed_at, digest })
+    }
+
+    /// The scope that it is signed for. Each has an order of its own.
+    pub fn scope(&self) -> &str {
+        &self.scope
     }
 
     /// Fails unless this is newer than `last`, or the same bundle.
-    pub(super) fn check_follows(&self, last: &Self) -> Result<(), String> {
+    pub fn check_follows(&self, last: &Self) -> Result<(), String> {
         let by_time = self.signed_at.zip(last.signed_at).map(|(new, last)| new.cmp(&last));
-        let has_numbers = !self.numbers.is_empty() && !last.numbers.is_empty();
-        let by_revision = has_numbers.then(|| self.numbers.cmp(&last.numbers));
         let (new, old) = (&self.revision, &last.revision);
+        let (ours, theirs) = (numbers(new), numbers(old));
+        let by_revision = (!ours.is_empty() && !theirs.is_empty()).then(|| ours.cmp(&theirs));
         match by_time.filter(|order| order.is_ne()).or(by_revision).or(by_time) {
             Some(Ordering::Greater) => Ok(()),
             Some(Ordering::Equal) if self.digest == last.digest => Ok(()),
@@ -51,7 +63,7 @@ fn numbers(revision: &str) -> Vec<u128> {
 
 #[test]
 fn revisions_are_ordered_by_the_numbers_that_they_start_with() {
-    let version = |revision: &str| Version::new(revision, None, revision.to_owned());
+    let version = |revision: &str| BundleVersion::new("", revision, None, revision.to_owned());
     for (older, newer) in [
         ("9", "10"),
         ("v1.9.3", "v1.10"),
@@ -68,7 +80,8 @@ fn revisions_are_ordered_by_the_numbers_that_they_start_with() {
     }
     assert!(version("1-a").unwrap().check_follows(&version("1-b").unwrap()).is_err());
 
-    let signed_at = |revision: &str, time| Version::new(revision, Some(time), revision.to_owned()).unwrap();
+    let signed_at =
+        |revision: &str, time| BundleVersion::new("", revision, Some(time), revision.to_owned()).unwrap();
     assert_eq!(signed_at("3fa9c01", 2).check_follows(&signed_at("a1b2c3d", 1)), Ok(()));
     assert!(signed_at("9", 1).check_follows(&signed_at("8", 2)).is_err());
 }

@@ -18,7 +18,7 @@ use weave_identity::Identity;
 pub use self::finding::{Diagnosis, DiagnosisStatus};
 use super::{
     Config,
-    sections::{Purpose, Sections},
+    sections::{PolicyUse, Sections},
 };
 use crate::SetupError;
 
@@ -108,20 +108,21 @@ impl Config {
 
     async fn diagnose_policy(&self, patience: Duration) -> Diagnosis {
         const CHECK: &str = "policy";
-        let enforcer = match self.enforcer_from(self.site(Purpose::Diagnose), None, Some(AuditLog::off())) {
-            Ok(enforcer) if enforcer.mode() == Mode::Disabled => {
-                return Diagnosis::skipped(CHECK, "disabled");
-            }
-            Ok(enforcer) => enforcer,
-            Err(error) if error.key() == Some("authorization.bundle") => {
-                return Diagnosis::failed(CHECK, error)
-                    .hint("publish a sound bundle; a running agent keeps its last good one");
-            }
-            Err(error) => {
-                return Diagnosis::failed(CHECK, error)
-                    .hint("correct that; `weave validate` checks a config and its policy offline");
-            }
-        };
+        let enforcer =
+            match self.enforcer_from(self.policy_context(PolicyUse::Diagnose), None, Some(AuditLog::off())) {
+                Ok(enforcer) if enforcer.mode() == Mode::Disabled => {
+                    return Diagnosis::skipped(CHECK, "disabled");
+                }
+                Ok(enforcer) => enforcer,
+                Err(error) if error.key() == Some("authorization.bundle") => {
+                    return Diagnosis::failed(CHECK, error)
+                        .hint("publish a sound bundle; a running agent keeps its last good one");
+                }
+                Err(error) => {
+                    return Diagnosis::failed(CHECK, error)
+                        .hint("correct that; `weave validate` checks a config and its policy offline");
+                }
+            };
         timeout(patience, self.try_policy(CHECK, &enforcer)).await.unwrap_or_else(|_| {
             Diagnosis::failed(CHECK, format!("no decision within {patience:?}"))
                 .hint("with OPA, check that it runs at `authorization.opa_endpoint`")

@@ -36,7 +36,7 @@ use weave_id::SpiffeId;
 pub(super) use self::store::Store;
 pub(super) use self::{
     agent::Naming,
-    authorization::{Purpose, Site},
+    authorization::{PolicyContext, PolicyUse},
     observability::Metrics,
 };
 use super::{

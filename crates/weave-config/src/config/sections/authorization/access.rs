@@ -44,23 +44,23 @@ impl OpaAccess {
     }
 
     #[cfg(feature = "opa")]
-    pub(super) fn settings(&self, section: &str, site: &super::Site) -> Checked<ServerAccess> {
+    pub(super) fn settings(&self, section: &str, context: &super::PolicyContext) -> Checked<ServerAccess> {
         use weave_identity::ExpectedServer;
 
-        let directory = site.config.directory();
+        let directory = context.config.directory();
         let access = with_token(secret::source(directory, &self.token_file, &self.token_env));
         let server = match (self.spiffe_id.clone(), roots(section, directory, &self.ca_cert_path)?) {
             (Some(id), _) => ExpectedServer::Svid(id),
             (None, Some(roots)) if self.svid == Some(true) => ExpectedServer::HostName(roots),
             (None, roots) => return Ok(roots.into_iter().fold(access, ServerAccess::roots)),
         };
-        // Policy is set up before the identity, so that a mistake in it is told at once.
-        let site = site.clone();
+        let context = context.clone();
         Ok(access.tls(move || {
-            let (site, server) = (site.clone(), server.clone());
+            let (context, server) = (context.clone(), server.clone());
             async move {
-                let identity = site.config.identity_from(site.identity_provider).await;
-                identity
+                context
+                    .identity()
+                    .await
                     .map_err(|error| error.to_string())?
                     .client_tls(server)
                     .map_err(|error| error.to_string())

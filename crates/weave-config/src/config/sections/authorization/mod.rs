@@ -2,10 +2,10 @@
 
 mod access;
 mod bundle;
+mod context;
 mod policy;
 mod review;
 mod shadow;
-mod site;
 mod tools;
 
 use std::{
@@ -17,9 +17,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use weave_authz::{AgentFacts, Authorizer, Enforcer, Mode, Rules};
 
+pub(crate) use self::context::{PolicyContext, PolicyUse};
 #[cfg(feature = "rego")]
 pub(super) use self::policy::empty_input_warning;
-pub(crate) use self::site::{Purpose, Site};
 use self::{
     access::OpaAccess,
     bundle::Bundle,
@@ -93,21 +93,21 @@ impl Authorization {
     }
 
     /// Loads policy files, or fetches a bundle.
-    pub(crate) fn authorizer(&self, site: &Site) -> Checked<Arc<dyn Authorizer>> {
-        self.policy().open(SECTION, site)
+    pub(crate) fn authorizer(&self, context: &PolicyContext) -> Checked<Arc<dyn Authorizer>> {
+        self.policy().open(SECTION, context)
     }
 
-    pub(crate) fn shadowed(&self, enforcer: Enforcer, site: Site) -> Enforcer {
+    pub(crate) fn shadowed(&self, enforcer: Enforcer, context: PolicyContext) -> Enforcer {
         match &self.shadow {
-            Some(policy) => enforcer.with_shadow(Arc::new(Shadow::new(policy.clone(), site))),
+            Some(policy) => enforcer.with_shadow(Arc::new(Shadow::new(policy.clone(), context))),
             None => enforcer,
         }
     }
 
     /// Loads the policies and warns of what they do. A broken shadow stops no agent, so it is only a warning.
-    pub(crate) fn check(&self, site: &Site) -> Checked<Vec<Problem>> {
-        let of_shadow = |shadow: &Policy| shadow.check(SHADOW, site).unwrap_or_else(Some);
-        let of_policy = self.policy().check(SECTION, site)?;
+    pub(crate) fn check(&self, context: &PolicyContext) -> Checked<Vec<Problem>> {
+        let of_shadow = |shadow: &Policy| shadow.check(SHADOW, context).unwrap_or_else(Some);
+        let of_policy = self.policy().check(SECTION, context)?;
         Ok(of_policy.into_iter().chain(self.shadow.as_ref().and_then(of_shadow)).collect())
     }
 

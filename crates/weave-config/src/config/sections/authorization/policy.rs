@@ -11,8 +11,8 @@ use weave_authz::{AgentFacts, AllowAll, Authorizer, Rule, Rules};
 use weave_authz::{Finding, Outcome, Rego, RegoBuilder};
 
 #[cfg(feature = "rego")]
-use super::Purpose;
-use super::{Bundle, OpaAccess, Provider, RegoVersion, Site};
+use super::PolicyUse;
+use super::{Bundle, OpaAccess, PolicyContext, Provider, RegoVersion};
 use crate::config::{
     problem::{Checked, Problem, refuse_unused},
     schema,
@@ -112,11 +112,11 @@ impl Policy {
     }
 
     /// Loads policy files, or fetches a bundle.
-    pub(super) fn open(&self, section: &str, site: &Site) -> Checked<Arc<dyn Authorizer>> {
+    pub(super) fn open(&self, section: &str, context: &PolicyContext) -> Checked<Arc<dyn Authorizer>> {
         match self.provider() {
             #[cfg(feature = "rego")]
             Provider::Rego => {
-                let rego = self.load(section, site)?;
+                let rego = self.load(section, context)?;
                 rego.data_warnings()
                     .iter()
                     .for_each(|warning| tracing::warn!("`{section}.data_files`: {warning}"));
@@ -124,35 +124,35 @@ impl Policy {
             }
             #[cfg(not(feature = "rego"))]
             Provider::Rego => Err(Problem::needs_feature(&format!("{section}.provider"), "rego")),
-            Provider::Opa => self.opa(section, site),
+            Provider::Opa => self.opa(section, context),
             Provider::Rules => Ok(Arc::new(self.rules.clone().unwrap_or_else(|| Rules::new(Vec::new())))),
             Provider::AllowAll => Ok(Arc::new(AllowAll)),
         }
     }
 
     /// Fails where [`open`](Self::open) would, and may give a warning. It opens no socket.
-    pub(super) fn check(&self, section: &str, site: &Site) -> Checked<Option<Problem>> {
+    pub(super) fn check(&self, section: &str, context: &PolicyContext) -> Checked<Option<Problem>> {
         #[cfg(feature = "rego")]
         if self.provider() == Provider::Rego {
             if let Some(bundle) = self.bundle.as_ref().filter(|bundle| bundle.url.is_some()) {
                 // A key is often mounted only where the agent runs.
                 let section = format!("{section}.bundle");
-                let unusable = bundle.settings(&section, site.config.directory())?.check_key().err();
+                let unusable = bundle.settings(&section, context.config.directory())?.check_key().err();
                 return Ok(unusable.map(|error| Problem::new(section, error)));
             }
-            let rego = self.load(section, site)?;
+            let rego = self.load(section, context)?;
             let of_data = Some(rego.data_warnings().join("; ")).filter(|warnings| !warnings.is_empty());
             let of_data = of_data.map(|warnings| Problem::new(format!("{section}.data_files"), warnings));
             return Ok(empty_input_warning(section, &rego)
                 .or_else(|| unknown_input_warning(section, &rego))
                 .or(of_data));
         }
-        self.open(section, site).map(|_| None)
+        self.open(section, context).map(|_| None)
     }
 
     #[cfg(feature = "rego")]
-    pub(super) fn rego(&self, section: &str, site: &Site) -> Checked<RegoBuilder> {
-        let directory = site.config.directory();
+    pub(super) fn rego(&self, section: &str, context: &PolicyContext) -> Checked<RegoBuilder> {
+        let directory = context.config.directory();
         let mut rego = Rego::builder()
             .policy_files(located(directory, &self.policy_files))
             .data_files(located(directory, &self.data_files))
@@ -160,20 +160,21 @@ impl Policy {
             .rego_v0(self.rego_version == Some(RegoVersion::V0));
         if let Some(bundle) = &self.bundle {
             let bundle = bundle.settings(&format!("{section}.bundle"), directory)?;
-            let bundle = bundle.keep_in(site.config.data_dir().join("bundles").join(section));
-            rego = rego.bundle(if site.purpose == Purpose::Enforce { bundle } else { bundle.read_only() });
+            let bundle = bundle.keep_in(context.config.data_dir().join("bundles").join(section));
+            rego =
+                rego.bundle(if context.purpose == PolicyUse::Enforce { bundle } else { bundle.read_only() });
         }
         Ok(self.policy_path.iter().fold(rego, |rego, package| rego.package(package)))
     }
 
     #[cfg(feature = "rego")]
-    fn load(&self, section: &str, site: &Site) -> Checked<Rego> {
-        let loaded = self.rego(section, site)?.load().and_then(|rego| {
-            let problem = rego.reload_problem().filter(|_| site.purpose == Purpose::Diagnose);
+    fn load(&self, section: &str, context: &PolicyContext) -> Checked<Rego> {
+        let loaded = self.rego(section, context)?.load().and_then(|rego| {
+            let problem = rego.reload_problem().filter(|_| context.purpose == PolicyUse::Diagnose);
             problem.map_or(Ok(rego), |problem| Err(PolicyError::Bundle(problem)))
         });
         loaded.map_err(|error| {
-            let is_data = |path| located(site.config.directory(), &self.data_files).contains(path);
+            let is_data = |path| located(context.config.directory(), &self.data_files).contains(path);
             let key = match &error {
                 _ if self.bundle.is_some() => "bundle",
                 PolicyError::InvalidPackage(_) | PolicyError::MissingPackage { .. } => "policy_path",
@@ -186,10 +187,10 @@ impl Policy {
     }
 
     #[cfg(feature = "opa")]
-    fn opa(&self, section: &str, site: &Site) -> Checked<Arc<dyn Authorizer>> {
+    fn opa(&self, section: &str, context: &PolicyContext) -> Checked<Arc<dyn Authorizer>> {
         let mut opa = weave_authz::Opa::builder(self.opa_endpoint.as_deref().unwrap_or(DEFAULT_OPA_ENDPOINT));
         if let Some(access) = &self.opa_access {
-            opa = opa.access(access.settings(&format!("{section}.opa_access"), site)?);
+            opa = opa.access(access.settings(&format!("{section}.opa_access"), context)?);
         }
         if let Some(package) = &self.policy_path {
             opa = opa.package(package);
@@ -210,7 +211,7 @@ impl Policy {
     }
 
     #[cfg(not(feature = "opa"))]
-    fn opa(&self, section: &str, _: &Site) -> Checked<Arc<dyn Authorizer>> {
+    fn opa(&self, section: &str, _: &PolicyContext) -> Checked<Arc<dyn Authorizer>> {
         Err(Problem::needs_feature(&format!("{section}.provider"), "opa"))
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use weave_authz::{Authorizer, PolicyInput, Verdict, async_trait};
 
-use super::{Policy, SHADOW, Site};
+use super::{Policy, PolicyContext, SHADOW};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -15,14 +15,14 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// not keep the agent from starting. A broken one is tried again until it is mended.
 pub(super) struct Shadow {
     policy: Policy,
-    site: Site,
+    context: PolicyContext,
     loaded: OnceLock<Arc<dyn Authorizer>>,
     last_failure: Mutex<Option<(Instant, String)>>,
 }
 
 impl Shadow {
-    pub(super) fn new(policy: Policy, site: Site) -> Self {
-        Self { policy, site, loaded: OnceLock::new(), last_failure: Mutex::new(None) }
+    pub(super) fn new(policy: Policy, context: PolicyContext) -> Self {
+        Self { policy, context, loaded: OnceLock::new(), last_failure: Mutex::new(None) }
     }
 
     fn load(&self) -> Result<&Arc<dyn Authorizer>, String> {
@@ -33,7 +33,7 @@ impl Shadow {
         if let Some((_, problem)) = last_failure.as_ref().filter(|(at, _)| at.elapsed() < RETRY_INTERVAL) {
             return Err(problem.clone());
         }
-        match self.policy.open(SHADOW, &self.site) {
+        match self.policy.open(SHADOW, &self.context) {
             Ok(policy) => Ok(self.loaded.get_or_init(|| policy)),
             Err(problem) => {
                 let problem = format!("`{}`: {}", problem.key, problem.message);

@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use weave_authz::{Authorizer, PolicyCheck};
 
-use super::{Policy, Purpose, SECTION, SHADOW};
+use super::{Policy, PolicyUse, SECTION, SHADOW};
 use crate::{Config, ConfigError, config::problem::Problem};
 
 impl Config {
@@ -44,7 +44,7 @@ impl Config {
     /// The configured policy and data files or bundle, package and Rego version, to make a candidate from.
     #[cfg(feature = "rego")]
     pub fn rego(&self) -> Result<weave_authz::RegoBuilder, ConfigError> {
-        self.blamed(self.sections.authorization.policy().rego(SECTION, &self.site(Purpose::Ask)))
+        self.blamed(self.sections.authorization.policy().rego(SECTION, &self.policy_context(PolicyUse::Ask)))
     }
 
     /// The file that decisions are written to, unless they go elsewhere. It may not exist yet.
@@ -60,6 +60,6 @@ impl Config {
         };
         let policy =
             Policy { rules: policy.rules.clone().map(|rules| rules.with_places(place)), ..policy.clone() };
-        Ok(self.candidate_check(self.blamed(policy.open(section, &self.site(Purpose::Ask)))?))
+        Ok(self.candidate_check(self.blamed(policy.open(section, &self.policy_context(PolicyUse::Ask)))?))
     }
 }

@@ -1,9 +1,7 @@
 //! Takes each new bundle that is sound, and keeps the last good one.
 
 use std::{
-    fs::DirBuilder,
-    io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    io,
     path::PathBuf,
     sync::{
         Arc,
@@ -13,6 +11,7 @@ use std::{
 };
 
 use aws_lc_rs::digest::{SHA256, digest};
+use weave_watch::replace_file;
 
 use super::{
     Bundle,
@@ -20,7 +19,7 @@ use super::{
     contents,
     location::Download,
     signature::{self, Signature},
-    version::Version,
+    version::BundleVersion,
 };
 use crate::{
     PolicyError,
@@ -32,10 +31,10 @@ use crate::{
     },
 };
 
-pub(in crate::rego) struct Follower {
+pub(in crate::rego) struct BundlePoller {
     bundle: Bundle,
     /// Of the last good bundle, if it was signed.
-    version: Option<Version>,
+    version: Option<BundleVersion>,
     last: Option<LastSeen>,
 }
 
@@ -49,27 +48,27 @@ struct LastSeen {
 
 /// Starts with the newest bundle, or else with the one that was kept.
 pub(in crate::rego) fn load(bundle: Bundle, settings: RegoBuilder) -> Result<Shared, PolicyError> {
-    let mut follower = Follower { bundle, version: None, last: None };
-    let kept = follower.restore().map_err(PolicyError::Bundle)?;
-    let (program, problem) = follower.poll(&settings);
+    let mut poller = BundlePoller { bundle, version: None, last: None };
+    let kept = poller.restore().map_err(PolicyError::Bundle)?;
+    let (program, problem) = poller.poll(&settings);
     let program = match (program, kept) {
         (Some(program), _) => program,
-        (None, Some(kept)) => compile(&settings, kept)?,
+        (None, Some(kept)) => compile(&settings, kept, poller.version.clone())?,
         (None, None) => return Err(PolicyError::Bundle(problem.unwrap_or_default())),
     };
     let shared = Shared::new(settings, program);
     problem.into_iter().for_each(|problem| shared.report(problem));
-    *shared.follower.lock() = Some(follower);
+    *shared.poller.lock() = Some(poller);
     Ok(shared)
 }
 
 /// Looks for new bundles until the handle is dropped.
 pub(in crate::rego) fn follow(shared: &Arc<Shared>) -> Option<io::Result<mpsc::Sender<()>>> {
-    let (mut follower, shared) = (shared.follower.lock().take()?, Arc::clone(shared));
+    let (mut poller, shared) = (shared.poller.lock().take()?, Arc::clone(shared));
     let (handle, dropped) = mpsc::channel();
     let thread = thread::Builder::new().name("weave-policy-bundle".to_owned()).spawn(move || {
-        while dropped.recv_timeout(follower.bundle.interval) == Err(RecvTimeoutError::Timeout) {
-            let (program, problem) = follower.poll(&shared.settings);
+        while dropped.recv_timeout(poller.bundle.interval) == Err(RecvTimeoutError::Timeout) {
+            let (program, problem) = poller.poll(&shared.settings);
             match problem {
                 Some(problem) => shared.report(problem),
                 None => *shared.problem.lock() = None,
@@ -80,7 +79,7 @@ pub(in crate::rego) fn follow(shared: &Arc<Shared>) -> Option<io::Result<mpsc::S
     Some(thread.map(|_| handle))
 }
 
-impl Follower {
+impl BundlePoller {
     /// A new policy, if there is one, and what is wrong, if anything.
     fn poll(&mut self, settings: &RegoBuilder) -> (Option<Program>, Option<String>) {
         let (program, problem) = match self.read(settings) {
@@ -119,11 +118,11 @@ impl Follower {
     ) -> Result<Program, String> {
         let files = archive::unpack(bytes)?;
         self.verify(&files, keys)?;
-        let (sources, version) = open(files)?;
+        let (sources, version) = self.open(files)?;
         if let Some((new, last)) = version.as_ref().zip(self.version.as_ref()) {
             new.check_follows(last)?;
         }
-        let program = compile(settings, sources).map_err(|error| error.to_string())?;
+        let program = compile(settings, sources, version.clone()).map_err(|error| error.to_string())?;
         self.version = version;
         Ok(program)
     }
@@ -156,7 +155,7 @@ impl Follower {
                 .map_err(unusable)?,
         };
         let verified = self.verify(&files, keys.as_deref());
-        let (sources, version) = open(files).map_err(unusable)?;
+        let (sources, version) = self.open(files).map_err(unusable)?;
         self.version = version;
         let verified =
             verified.inspect_err(|problem| tracing::warn!(?path, problem, "the kept bundle is not used"));
@@ -164,47 +163,46 @@ impl Follower {
     }
 
     fn keep(&self, bytes: &[u8]) -> io::Result<()> {
-        let target = self.bundle.folder.as_ref().zip(self.kept_file()).filter(|_| !self.bundle.is_read_only);
-        let Some((folder, path)) = target else { return Ok(()) };
-        if bounded_bytes(&path).is_ok_and(|kept| kept == bytes) {
-            return Ok(());
-        }
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        std::fs::File::open(folder)?.sync_all()
+        let path = self.kept_file().filter(|_| !self.bundle.is_read_only);
+        path.map_or(Ok(()), |path| replace_file(&path, bytes))
     }
 
-    /// A signed bundle is known by its key wherever it comes from, and any other only by its location.
+    /// A signed bundle is known by its scope wherever it comes from, and any other only by its location.
     fn kept_file(&self) -> Option<PathBuf> {
         let name = match self.bundle.key {
-            Some(_) => "signed".to_owned(),
+            Some(_) => format!("signed-{}", short_digest(self.bundle.scope.as_bytes())),
             None => short_digest(self.bundle.location.to_string().as_bytes()),
         };
         Some(self.bundle.folder.as_ref()?.join(format!("{name}.tar.gz")))
     }
-}
 
-/// Only a signed bundle has a version.
-fn open(files: Files) -> Result<(Sources, Option<Version>), String> {
-    let (signature, mut sources) = (Signature::of(&files).ok(), contents::sources(files)?);
-    let revision = sources.stated_revision.take();
-    let version = signature
-        .map(|it| Version::new(revision.as_deref().unwrap_or_default(), it.signed_at(), sources.revision()));
-    Ok((Sources { stated_revision: revision, ..sources }, version.transpose()?))
+    /// Only a signed bundle has a version.
+    fn open(&self, files: Files) -> Result<(Sources, Option<BundleVersion>), String> {
+        let (signature, mut sources) = (Signature::of(&files).ok(), contents::sources(files)?);
+        let revision = sources.stated_revision.take();
+        let version = signature.map(|signature| {
+            let revision = revision.as_deref().unwrap_or_default();
+            BundleVersion::new(&self.bundle.scope, revision, signature.signed_at(), sources.revision())
+        });
+        Ok((Sources { stated_revision: revision, ..sources }, version.transpose()?))
+    }
 }
 
 /// The policies or data that `settings` name stand in for the bundle's.
-fn compile(settings: &RegoBuilder, mut sources: Sources) -> Result<Program, PolicyError> {
+fn compile(
+    settings: &RegoBuilder,
+    mut sources: Sources,
+    version: Option<BundleVersion>,
+) -> Result<Program, PolicyError> {
     let Sources { policies, data, .. } = Sources::read(settings)?;
     for (own, bundled) in [(policies, &mut sources.policies), (data, &mut sources.data)] {
         if !own.is_empty() {
             (*bundled, sources.stated_revision) = (own, None);
         }
     }
-    Program::compile(settings, &sources)
+    let mut program = Program::compile(settings, &sources)?;
+    program.bundle_version = version;
+    Ok(program)
 }
 
 fn short_digest(bytes: &[u8]) -> String {
