@@ -9,11 +9,10 @@ pub(crate) fn sha256(bytes: &[u8]) -> [u8; 32] {
 /// The same whatever the order of members. JCS would not do, since it rounds large integers.
 pub(crate) fn of_json(mut value: Value) -> [u8; 32] {
     value.sort_all_objects();
-    sha256(value.to_string().as_bytes())
+    sha256(&serde_json::to_vec(&value).unwrap_or_default())
 }
 
 /// 128 bits of a value's SHA-256 in hex, to tell apart steps that differ only in their input.
 pub fn short(value: &Value) -> String {
-    let digest = of_json(value.clone());
-    format!("{:032x}", u128::from_be_bytes(std::array::from_fn(|index| digest[index])))
+    hex::encode(&of_json(value.clone())[..16])
 }

@@ -21,6 +21,8 @@ pub(crate) struct LeasedTask {
     lease: Option<Lease>,
     /// The latest head that the holder has seen. Locking it keeps the holder's writes in order.
     head: Mutex<Head>,
+    /// What a task that ran unsaved is first saved as, until its next write. That write may hold `head` already.
+    promoted: parking_lot::Mutex<Option<Head>>,
     /// It goes with every write from the moment that it is set.
     pub(crate) link: parking_lot::Mutex<Option<Arc<str>>>,
     /// True once the task is stored with our lease, and false if it never will be. Reads and writes wait for
@@ -51,9 +53,17 @@ impl LeasedTask {
             owner: head.owner.clone(),
             lease: head.lease.clone(),
             head: Mutex::new(head),
+            promoted: Default::default(),
             link: Default::default(),
             is_saved: SetOnce::new(),
             needs_saving: Notify::new(),
+        }
+    }
+
+    pub(crate) fn note_promotion(&self, head: Head) {
+        match self.head.try_lock() {
+            Ok(mut known) => *known = head,
+            Err(_) => *self.promoted.lock() = Some(head),
         }
     }
 
@@ -111,6 +121,9 @@ impl LeasedTask {
         change: impl Fn(&Head) -> Result<Option<Write>, RunError>,
     ) -> Result<Head, RunError> {
         self.saved().await?;
+        if let Some(promoted) = self.promoted.lock().take() {
+            *head = promoted;
+        }
         let stamp = fastrand::u32(1..);
         let mut is_fresh = false;
         loop {

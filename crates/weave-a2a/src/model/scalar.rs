@@ -7,6 +7,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
+use uuid::Uuid;
 
 use crate::json::{Optional, plainly_optional};
 
@@ -20,7 +21,11 @@ macro_rules! identifier {
         impl $name {
             /// A new ID that nobody can guess.
             pub fn generate() -> Self {
-                Self(random_id().into())
+                Self::of_uuid(Uuid::new_v4())
+            }
+
+            fn of_uuid(id: Uuid) -> Self {
+                Self((&*id.hyphenated().encode_lower(&mut Uuid::encode_buffer())).into())
             }
 
             /// The ID as text.
@@ -65,8 +70,17 @@ identifier! {
     ContextId
 }
 
+impl TaskId {
+    /// A new ID that sorts by the time `now`, so that a store's index of IDs grows at its end. It has 74 random bits.
+    pub fn generate_at(now: Timestamp) -> Self {
+        let [a, b, c, d, e, f, _, _, _, _, _, _, g, h, i, j] = Uuid::new_v4().into_bytes();
+        let (millis, random) = (now.unix_millis().cast_unsigned(), [a, b, c, d, e, f, g, h, i, j]);
+        Self::of_uuid(uuid::Builder::from_unix_timestamp_millis(millis, &random).into_uuid())
+    }
+}
+
 pub(crate) fn random_id() -> String {
-    uuid::Uuid::new_v4().to_string()
+    Uuid::new_v4().to_string()
 }
 
 /// A moment, written in UTC.

@@ -60,3 +60,11 @@ async fn the_extended_card_stays_out_of_shared_caches() {
     let request = http::Request::get("/extendedAgentCard").header("a2a-version", "1.0");
     assert_eq!(server.respond((), full(request, "")).await.headers()["cache-control"], "private, no-cache");
 }
+
+#[test]
+fn task_ids_sort_by_time_and_differ_within_a_millisecond() {
+    let at = |millis| TaskId::generate_at(Timestamp::from_unix_millis(millis));
+    let ids = [0, 255, 256, 1_800_000_000_000, 1_800_000_000_001].map(at);
+    assert!(ids.is_sorted_by_key(TaskId::as_str));
+    assert_ne!(at(1), at(1));
+}

@@ -25,7 +25,7 @@ const LENGTH_WHEN_SUBMITTED: u64 = 2;
 
 /// What a task's first write held, which spares its answer a read.
 pub(super) struct NewTask {
-    /// The task as of its first event.
+    /// The task as of its first event, or its last if it has ended.
     pub(super) submitted: Task,
     /// The events after that.
     pub(super) updates: Vec<Update>,
@@ -47,15 +47,17 @@ impl<E: Executor> Engine<E> {
         }
         self.0.tasks.check_quota(&owner).await?;
         let slot = self.slot_for_new_task(&owner)?;
-        let (write, mut new) = first_write(owner, &caller, message)?;
+        let (write, message) = first_write(owner, &caller, message)?;
         let mut write = self.with_extras(write, extras, LENGTH_WHEN_SUBMITTED)?;
         self.lease(&mut write);
+        let mut new =
+            Box::new(NewTask { submitted: write.head.blank_task(), updates: Vec::new(), cursor: None });
+        new.submitted.history = vec![message.clone()];
         // If a send with a key ran before it was saved, its repeat could run as well.
         let may_run_unsaved =
             blocks && extras.key.is_none() && !caller.must_save_first() && self.may_run_unsaved(&write.head);
 
         let leased = Arc::new(LeasedTask::unsaved(self.0.tasks.clone(), write.head.clone()));
-        let message = new.submitted.history[0].clone();
         let execution = self.execution(&leased, &write.head, caller, message, Journal::default());
         if !may_run_unsaved {
             return Box::pin(self.promote(write, slot, execution, new, extras)).await;
@@ -63,21 +65,28 @@ impl<E: Executor> Engine<E> {
         let saved = match self.run_unsaved(execution, &write.head).await {
             Began::Running(execution) => Box::pin(self.promote(write, slot, execution, new, extras)).await,
             Began::Ended(outcome) => {
-                self.save_ended(write, outcome, slot, &mut new.updates).await.map(|()| Accepted::New(new))
+                self.save_ended(write, outcome, slot, &mut new.submitted).await.map(|()| Accepted::New(new))
             }
         };
         saved.map_err(after_running)
     }
 
-    /// Saves the task with a lease, and moves it to a runner of its own.
+    /// Saves the task as WORKING and with a lease, and moves it to a runner of its own.
     async fn promote(
         &self,
-        write: Write,
+        mut write: Write,
         mut slot: Slot,
         execution: Execution,
         mut new: Box<NewTask>,
         extras: &Extras,
     ) -> Result<Accepted, Error> {
+        let mut enter = |state| {
+            let mut entry = Entry::from(Record::Status(TaskStatus::new(state, None)));
+            write.append(&mut entry).map(|()| entry.into_update(&write.head))
+        };
+        new.submitted.extend(enter(TaskState::Submitted)?);
+        new.updates.extend(enter(TaskState::Working)?);
+        execution.run.leased().note_promotion(write.head.clone());
         new.cursor = Some(self.0.tasks.cursor_after(write.head.clone()));
         let (owner, mut start) = (&write.head.owner, Some(execution));
         while self.commit_with_lease(write.clone(), slot, &mut start).await?.is_none() {
@@ -106,11 +115,12 @@ impl NewTask {
     }
 }
 
+/// Also gives the message as it is stored.
 fn first_write(
     owner: Arc<str>,
     caller: &impl Caller,
     mut message: Message,
-) -> Result<(Write, Box<NewTask>), Error> {
+) -> Result<(Write, Message), Error> {
     let context = message.context_id.take().unwrap_or_else(ContextId::generate);
     let mut write = Head::new(owner, context, caller.action()).into_write();
     let head = &mut *write.head;
@@ -119,12 +129,10 @@ fn first_write(
     head.deadline = caller.time_limit().map(|limit| head.status_time.after(limit));
     head.children.extend(caller.mirrors().map(|agent| Child::new(agent, "", head.id.clone())));
     (message.task_id, message.context_id) = (Some(head.id.clone()), Some(head.context.clone()));
-
-    let mut submitted = write.head.blank_task();
-    let mut append = |mut entry: Entry| write.append(&mut entry).map(|()| entry.into_update(&write.head));
-    let status = |state| Record::Status(TaskStatus::new(state, None)).into();
-    submitted.extend(append(Entry { memo: caller.memo(), ..Record::Message(message).into() })?);
-    submitted.extend(append(status(TaskState::Submitted))?);
-    let updates = Vec::from_iter(append(status(TaskState::Working))?);
-    Ok((write, Box::new(NewTask { submitted, updates, cursor: None })))
+    let mut first = Entry { memo: caller.memo(), ..Record::Message(message).into() };
+    write.append(&mut first)?;
+    let Record::Message(message) = first.record else {
+        return Err(Error::internal("a task has no first message"));
+    };
+    Ok((write, message))
 }

@@ -6,7 +6,7 @@
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tracing::Instrument;
-use weave_a2a::{Error, ErrorKind, Update};
+use weave_a2a::{Error, ErrorKind, Task};
 
 use super::{Engine, slots::Slot, supervise::Execution};
 use crate::{
@@ -48,13 +48,13 @@ impl<E: Executor> Engine<E> {
         Began::Running(execution)
     }
 
-    /// Saves the whole of a task in its first write, and adds the events of its end to `updates`.
+    /// Saves the whole of a task in its first write, and adds its end to `task`.
     pub(super) async fn save_ended(
         &self,
         mut write: Write,
         outcome: Outcome,
         slot: Slot,
-        updates: &mut Vec<Update>,
+        task: &mut Task,
     ) -> Result<(), Error> {
         let entries = write.end(outcome, &self.0.tasks.limits).map_err(Error::internal)?;
         if let Err(error) = self.0.tasks.commit(write.clone()).await {
@@ -63,7 +63,7 @@ impl<E: Executor> Engine<E> {
             }
             return Err(error.into());
         }
-        updates.extend(entries.into_iter().filter_map(|entry| entry.into_update(&write.head)));
+        task.extend(entries.into_iter().filter_map(|entry| entry.into_update(&write.head)));
         Ok(())
     }
 

@@ -203,18 +203,20 @@ impl Head {
     }
 
     fn take_in(&mut self, record: &Record) {
+        // Once, since each change through a `Head` checks whether it is shared.
+        let head = &mut **self;
         if record.is_event() {
-            (self.sequence, self.latest_event) = (self.sequence + 1, self.length);
+            (head.sequence, head.latest_event) = (head.sequence + 1, head.length);
         }
-        self.length += 1;
-        self.entry_time = Timestamp::now();
+        head.length += 1;
+        head.entry_time = Timestamp::now();
         match record {
-            Record::Message(_) => (self.messages, self.parked_until) = (self.messages + 1, None),
+            Record::Message(_) => (head.messages, head.parked_until) = (head.messages + 1, None),
             Record::Status(status) => {
-                self.state = status.state;
-                self.status_time = status.timestamp.unwrap_or(self.entry_time);
+                head.state = status.state;
+                head.status_time = status.timestamp.unwrap_or(head.entry_time);
                 if status.state.is_terminal() {
-                    (self.approvals, self.parked_until, self.renewal) = (Vec::new(), None, None);
+                    (head.approvals, head.parked_until, head.renewal) = (Vec::new(), None, None);
                 }
             }
             _ => {}

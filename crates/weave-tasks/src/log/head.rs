@@ -121,7 +121,7 @@ impl Head {
     pub(crate) fn new(owner: Arc<str>, context: ContextId, action: &str) -> Self {
         let now = Timestamp::now();
         Self(Arc::new(Members {
-            id: TaskId::generate(),
+            id: TaskId::generate_at(now),
             owner,
             context,
             action: action.into(),

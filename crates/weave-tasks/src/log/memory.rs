@@ -87,8 +87,9 @@ impl TaskLog for MemoryStore {
             return Ok(Written::Conflict);
         }
 
+        let before = before.cloned();
         let (bytes_before, had_ended) =
-            before.map_or((0, false), |before| (footprint(before), before.state.is_terminal()));
+            before.as_ref().map_or((0, false), |before| (footprint(before), before.state.is_terminal()));
         let growth = footprint(&head) - bytes_before;
         let ends = head.state.is_terminal() && !had_ended;
         let open_bytes = contents.shares.get(&head.owner).map_or(0, |share| share.open_bytes);
@@ -120,7 +121,7 @@ impl TaskLog for MemoryStore {
         } else {
             share.open_bytes += growth;
         }
-        if let Some(before) = contents.tasks.get(&head.id).map(|stored| stored.head.clone()) {
+        if let Some(before) = before {
             contents.unindex(&before);
         }
         contents.index(&head);

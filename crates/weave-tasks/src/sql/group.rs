@@ -39,6 +39,8 @@ impl Queue {
         let (sender, mut queue) = mpsc::channel(QUEUE_LENGTH);
         let committing = async move {
             while let Some(first) = queue.recv().await {
+                // The other calls that are ready add their edits meanwhile.
+                tokio::task::yield_now().await;
                 commit(&*backend, gather(first, &mut queue)).await;
             }
         };

@@ -29,6 +29,9 @@ async fn a_task_that_ends_at_once_is_one_write_and_its_reply_waits_for_that() {
     let told = asking.await.unwrap().unwrap();
     assert_eq!((told.status.state, leases(&agent)), (TaskState::Completed, vec![false]));
     assert_eq!(agent.get(&id).await, told);
+    let write = agent.log.writes.lock()[0].clone();
+    let stored = String::from_utf8(write.entries.concat()).unwrap();
+    assert!(stored.contains("COMPLETED") && !stored.contains("SUBMITTED") && !stored.contains("WORKING"));
 }
 
 #[tokio::test(start_paused = true)]

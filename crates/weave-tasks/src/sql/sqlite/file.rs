@@ -30,9 +30,10 @@ const BUSY_LIMIT: Duration = Duration::from_secs(4);
 /// Its limit is 512, with room for the name of a journal.
 const MAX_PATH_BYTES: usize = 503;
 const CACHED_STATEMENTS: usize = 64;
-/// Without `fullfsync`, macOS leaves a commit in the drive's cache.
+/// Without `fullfsync`, macOS leaves a commit in the drive's cache. A log of 16 MB lets a page that changes often be
+/// copied to the file seldom.
 const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
-    PRAGMA journal_size_limit = 16777216";
+    PRAGMA wal_autocheckpoint = 3900; PRAGMA journal_size_limit = 16777216";
 
 /// Gives the file's real path, so that two links to it share one lock.
 pub(super) async fn lock(path: &Path) -> Result<(PathBuf, File), OpenError> {
