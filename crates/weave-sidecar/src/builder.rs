@@ -70,7 +70,7 @@ impl From<UpstreamError> for StartError {
 impl Upstream {
     /// Fetches its card and calls the interface there as `caller`. Says why a sidecar could not use it, if so.
     pub async fn probe(&self, caller: &SpiffeId) -> Result<(), String> {
-        let loopback = Loopback::new(self.url.clone()).map_err(|error| error.to_string())?;
+        let loopback = Loopback::new(&self.url).map_err(|error| error.to_string())?;
         let card = loopback.card().await.map_err(|why| self.trouble(&why))?;
         let interface = Interface::read(&card).map_err(|why| self.trouble(&why))?;
         loopback.try_interface(&interface, caller).await.map_err(|error| self.interface_trouble(&error))

@@ -1,7 +1,8 @@
 //! Plain HTTP to the upstream, and nowhere else.
 
 use std::{
-    net::{Ipv4Addr, Ipv6Addr},
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{
         Arc,
         atomic::{AtomicU16, Ordering::Relaxed},
@@ -12,8 +13,15 @@ use std::{
 use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method,
+    HeaderMap, HeaderValue, Method, Uri,
     header::{CONTENT_TYPE, LOCATION},
+    uri::{Authority, Scheme},
+};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
 };
 use reqwest::Url;
 use weave_a2a::{
@@ -45,13 +53,24 @@ pub(crate) struct Interface {
 
 #[derive(Clone)]
 pub(crate) struct Loopback {
-    http: reqwest::Client,
-    url: Url,
+    shared: Arc<Shared>,
     /// Ours alone: requests are made anew, so no header of a caller's is ever among them.
     headers: HeaderMap,
-    /// The status of the latest answer to a call if that did not look like A2A, else 0.
-    odd_status: Arc<AtomicU16>,
 }
+
+/// hyper's client follows no redirect and uses no proxy.
+struct Shared {
+    http: legacy::Client<HttpConnector<Localhost>, Full<Bytes>>,
+    authority: Authority,
+    /// The path that the card is under, with no slash at its end.
+    base: String,
+    /// The status of the latest answer to a call if that did not look like A2A, else 0.
+    odd_status: AtomicU16,
+}
+
+/// The only name that an upstream can have. The system's resolver would choose the address in our place.
+#[derive(Clone)]
+struct Localhost;
 
 impl Interface {
     pub(crate) fn read(json: &[u8]) -> Result<Self, String> {
@@ -64,16 +83,18 @@ impl Interface {
 }
 
 impl Loopback {
-    pub(crate) fn new(url: Url) -> Result<Self, UpstreamError> {
-        let localhost = [(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()];
-        let http = weave_client::plain_http::client(false)
-            // A resolver would choose the address in our place.
-            .resolve_to_addrs("localhost", &localhost)
+    pub(crate) fn new(url: &Url) -> Result<Self, UpstreamError> {
+        let mut connector = HttpConnector::new_with_resolver(Localhost);
+        connector.set_nodelay(true);
+        let http = legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIME)
             .pool_max_idle_per_host(64)
-            .build()
-            .map_err(|error| UpstreamError::Client(error.into()))?;
-        Ok(Self { http, url, headers: HeaderMap::new(), odd_status: Arc::default() })
+            .build(connector);
+        let authority = url.authority().parse().map_err(|_| UpstreamError::Url)?;
+        let base = url.path().trim_end_matches('/').to_owned();
+        let shared = Arc::new(Shared { http, authority, base, odd_status: AtomicU16::new(0) });
+        Ok(Self { shared, headers: HeaderMap::new() })
     }
 
     /// The error is for the operator.
@@ -106,14 +127,14 @@ impl Loopback {
         interface: &Interface,
         caller: &SpiffeId,
     ) -> Result<(), Error> {
-        let odd_status = self.odd_status.load(Relaxed);
+        let odd_status = self.shared.odd_status.load(Relaxed);
         if odd_status == 0 {
             return Ok(());
         }
         match self.try_interface(interface, caller).await {
             Err(error) if error.unusable_status().is_some_and(|status| status == odd_status) => Err(error),
             _ => {
-                self.odd_status.store(0, Relaxed);
+                self.shared.odd_status.store(0, Relaxed);
                 Ok(())
             }
         }
@@ -131,18 +152,18 @@ impl Loopback {
         headers.extend(lease.map(|lease| (TOKEN_HEADER, lease.header_value())));
         let settings = RemoteSettings::default().binding(interface.binding);
         Ok(Client::new(Remote::with_card(
-            Self { headers, ..self.clone() },
+            Self { headers, shared: self.shared.clone() },
             settings,
             Some(interface.card.clone()),
         )))
     }
 
-    fn note_answer(&self, response: &reqwest::Response) {
+    fn note_answer(&self, response: &http::Response<Incoming>) {
         let media_type =
             response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let is_usual = response.status().is_success()
             && (media_type.contains("json") || media_type.contains("event-stream"));
-        self.odd_status.store(if is_usual { 0 } else { response.status().as_u16() }, Relaxed);
+        self.shared.odd_status.store(if is_usual { 0 } else { response.status().as_u16() }, Relaxed);
     }
 }
 
@@ -151,36 +172,44 @@ impl HttpClient for Loopback {
     async fn send(&self, request: http::Request<Bytes>, _: Repeat) -> Result<http::Response<Body>, Error> {
         let (mut head, body) = request.into_parts();
         let is_card = head.method == Method::GET && head.uri.path().starts_with("/.well-known/");
-        let mut url = self.url.clone();
-        let base = if is_card { self.url.path().trim_end_matches('/') } else { "" };
-        url.set_path(&format!("{base}{}", head.uri.path()));
-        url.set_query(head.uri.query());
-        head.headers.extend(self.headers.clone());
-        let attempt = || {
-            self.http
-                .request(head.method.clone(), url.clone())
-                .headers(head.headers.clone())
-                .body(body.clone())
-                .send()
-        };
+        let (Shared { http, authority, base, .. }, path) = (&*self.shared, head.uri.to_string());
+        let path = if is_card { format!("{base}{path}") } else { path };
+        let uri = Uri::builder().scheme(Scheme::HTTP).authority(authority.clone()).path_and_query(path);
+        head.uri = uri.build().map_err(Error::internal)?;
+        head.headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        let attempt = || http.request(http::Request::from_parts(head.clone(), Full::new(body.clone())));
         // Nothing has gone out if no connection was made, so this repeats no message.
         let pauses = ConstantBuilder::new().with_delay(CONNECT_PAUSE).with_max_times(if is_card {
             0
         } else {
             CONNECT_TRIES
         });
-        match attempt.retry(pauses).when(reqwest::Error::is_connect).await {
+        match attempt.retry(pauses).when(legacy::Error::is_connect).await {
             Ok(response) => {
                 if !is_card {
                     self.note_answer(&response);
                 }
-                unless_redirect(url.path(), response)
+                unless_redirect(head.uri.path(), response)
             }
             Err(error) if error.is_connect() => {
                 Err(Error::new(ErrorKind::Unreachable, "nothing listens there"))
             }
             Err(_) => Err(Error::new(ErrorKind::ConnectionLost, "the connection broke")),
         }
+    }
+}
+
+impl tower_service::Service<legacy::connect::dns::Name> for Localhost {
+    type Response = std::array::IntoIter<SocketAddr, 2>;
+    type Error = io::Error;
+    type Future = std::future::Ready<io::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, _: &mut std::task::Context<'_>) -> std::task::Poll<io::Result<()>> {
+        Ok(()).into()
+    }
+
+    fn call(&mut self, _: legacy::connect::dns::Name) -> Self::Future {
+        std::future::ready(Ok([(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()].into_iter()))
     }
 }
 
@@ -199,12 +228,12 @@ fn identifying(caller: &SpiffeId, Behalf { chain, attested_by }: &Behalf) -> Res
     Ok(headers)
 }
 
-fn unless_redirect(path: &str, response: reqwest::Response) -> Result<http::Response<Body>, Error> {
+fn unless_redirect(path: &str, response: http::Response<Incoming>) -> Result<http::Response<Body>, Error> {
     match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
         Some(target) => {
             let detail = format!("at {path}, a redirect to {target:?}, which a sidecar never follows");
             Err(Error::not_a2a(response.status(), &detail))
         }
-        None => Ok(http::Response::from(response).map(Body::new)),
+        None => Ok(response.map(Body::new)),
     }
 }

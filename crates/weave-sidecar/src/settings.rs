@@ -62,9 +62,6 @@ pub enum UpstreamError {
         "cannot take the upstream's calls at {0}: {1}; free the port, or set another in `sidecar.egress`"
     )]
     Egress(SocketAddr, std::io::Error),
-    /// No HTTP client could be made.
-    #[error("cannot make an HTTP client")]
-    Client(#[source] weave_a2a::BoxError),
 }
 
 impl Upstream {

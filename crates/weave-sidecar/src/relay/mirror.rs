@@ -11,12 +11,14 @@ pub(super) struct Mirror {
     shown: Task,
     /// The upstream's latest words since the caller's, which may turn out to be its answer.
     last_words: Option<Message>,
+    /// A whole artifact that is saved with the task's end, which has come too.
+    last_artifact: Option<Artifact>,
 }
 
 impl Mirror {
     pub(super) fn new(run: Run, mut shown: Task) -> Self {
         shown.history.clear();
-        Self { run, shown, last_words: None }
+        Self { run, shown, last_words: None, last_artifact: None }
     }
 
     pub(super) fn state(&self) -> TaskState {
@@ -61,6 +63,12 @@ impl Mirror {
         !parts.any(Part::has_content)
     }
 
+    /// For a whole artifact that the task's last status follows.
+    pub(super) fn keep_for_end(&mut self, whole: ArtifactUpdate) {
+        self.last_artifact = Some(whole.artifact.clone());
+        self.shown.apply(Update::ArtifactUpdate(whole));
+    }
+
     /// Gives the outcome if the task has ended. The upstream has had `handed` of the caller's messages.
     pub(super) async fn show(&mut self, update: Update, handed: u64) -> Result<Option<Outcome>, RunError> {
         let (mut status, metadata) = match update {
@@ -82,7 +90,8 @@ impl Mirror {
         };
         status.message = status.message.map(without_ids);
         if status.state.is_terminal() {
-            return Ok(Some(Outcome::mirroring(status, metadata)));
+            let outcome = Outcome::mirroring(status, metadata);
+            return Ok(Some(self.last_artifact.take().into_iter().fold(outcome, Outcome::with_artifact)));
         }
         if !status.state.is_interrupted() {
             status.state = TaskState::Working;

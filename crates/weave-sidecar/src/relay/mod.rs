@@ -7,8 +7,11 @@ mod mirror;
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
-use weave_a2a::{Artifact, Client, Error, Message, Metadata, Task, TaskId, TaskState, TaskStatus, Update};
+use weave_a2a::{
+    Artifact, Client, Error, Message, Metadata, Part, Task, TaskId, TaskState, TaskStatus, Update,
+};
 use weave_agent::worker::OUTPUT_ARTIFACT;
 use weave_guard::ANY_SKILL;
 use weave_tasks::{Outcome, Run};
@@ -26,7 +29,10 @@ use crate::{
     owners::{Link, OurTask, Owners, message_id, mixed_up},
 };
 
-const UNSAVED_LINK_TIME: Duration = Duration::from_millis(5);
+/// A task that ends this soon never saves its link by itself, and never looks for a follow-up.
+const QUICK_TASK_TIME: Duration = Duration::from_millis(20);
+/// If the task ends this soon after a whole artifact, the two are saved in one write.
+const END_TIME: Duration = Duration::from_millis(2);
 
 pub(crate) struct Relay<'a> {
     pub(crate) owners: &'a Owners,
@@ -110,9 +116,14 @@ impl Relay<'_> {
         let mut mirror = Mirror::new(self.run.clone(), shown);
         // Whether a message may answer a question that the upstream has yet to ask, or to take down.
         let mut has_crossed = false;
-        let mut is_link_saved = false;
+        let (mut is_link_saved, settled_at) = (false, Instant::now() + QUICK_TASK_TIME);
+        // What has come while the update before it was held back.
+        let mut ahead = None;
         loop {
             let news = async {
+                if let Some(ready) = ahead.take() {
+                    return ready;
+                }
                 // With nothing to listen to, the task parks until its caller speaks.
                 let Some(feed) = &mut feed else { return std::future::pending().await };
                 if let Some(ready) = feed.next().now_or_never() {
@@ -120,7 +131,7 @@ impl Relay<'_> {
                 }
                 // The link goes with the task's next write, unless that could be long in coming.
                 if !is_link_saved {
-                    if let Ok(soon) = tokio::time::timeout(UNSAVED_LINK_TIME, feed.next()).await {
+                    if let Ok(soon) = timeout(QUICK_TASK_TIME, feed.next()).await {
                         return soon;
                     }
                     if let Err(error) = Box::pin(self.run.save_link()).await {
@@ -137,6 +148,17 @@ impl Relay<'_> {
                 update = news => {
                     let update = update.ok_or_else(lost)?.map_err(screened)?;
                     self.check_subject(&update)?;
+                    if let Some(feed) = feed.as_mut().filter(|_| is_whole_artifact(&update)) {
+                        ahead = timeout(END_TIME, feed.next()).await.ok();
+                    }
+                    let next = ahead.as_ref().and_then(|next| next.as_ref()?.as_ref().ok());
+                    let update = match (update, next) {
+                        (Update::ArtifactUpdate(last), Some(Update::StatusUpdate(end))) if end.status.state.is_terminal() => {
+                            mirror.keep_for_end(last);
+                            continue;
+                        }
+                        (update, _) => update,
+                    };
                     let update = feed::in_time(OUTAGE, mirror.with_answer(update, &self.client)).await.map_err(screened)?;
                     let asked = status_of(&update).filter(|status| status.state == TaskState::InputRequired).map(question);
                     if let Some(outcome) = mirror.show(update, self.link.handed).await.map_err(stopped)? {
@@ -148,7 +170,13 @@ impl Relay<'_> {
                         Box::pin(self.save()).await?;
                     }
                 }
-                next = async { Box::pin(self.run.message_after(self.link.handed)).await } => {
+                next = async {
+                    // Waiting for a follow-up costs a read, which a quick task is spared.
+                    if Instant::now() < settled_at {
+                        sleep_until(settled_at).await;
+                    }
+                    Box::pin(self.run.message_after(self.link.handed)).await
+                } => {
                     let (message, memo) = next.map_err(stopped)?;
                     let envelope: Option<Envelope> =
                         serde_json::from_str(memo.as_ref().map_or("null", |memo| memo.get())).map_err(Error::internal)?;
@@ -234,6 +262,13 @@ impl Relay<'_> {
             && update.context_id().is_none_or(|context| *context == self.link.context);
         if is_ours { Ok(()) } else { Err(mixed_up()) }
     }
+}
+
+fn is_whole_artifact(update: &Update) -> bool {
+    let Update::ArtifactUpdate(chunk) = update else { return false };
+    // After an empty one the answer is looked for elsewhere, and may bring more artifacts.
+    let has_content = chunk.artifact.parts.iter().any(Part::has_content);
+    chunk.last_chunk && !chunk.append && chunk.metadata.is_empty() && has_content
 }
 
 fn status_of(update: &Update) -> Option<&TaskStatus> {

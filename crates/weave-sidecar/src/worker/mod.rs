@@ -68,7 +68,7 @@ impl SidecarWorker {
             Egress { outbound, tokens, records: records.clone(), require_token, v0_3_card }.serve(listener)
         });
         let sidecar = Arc::new(Sidecar {
-            loopback: Loopback::new(settings.url.clone())?,
+            loopback: Loopback::new(&settings.url)?,
             owners: Owners::new(records, task_log, identity.id().clone()),
             base: Arc::new(OwnCard::new(card, identity.clone())),
             offer: watch::Sender::default(),

@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, from_value, json};
-use weave_a2a::{Binding, Event, Message, Reply, Request, Response, SendMessage, TaskState, Update};
+use weave_a2a::{Binding, Event, Message, Reply, Request, Response, SendMessage, Task, TaskState, Update};
 
 use super::{
     UPSTREAM_BINDINGS,
     rig::{Rig, assert_done, say, send},
 };
-use crate::world::until;
+use crate::world::{next, until};
 
 fn task(state: &str, members: Value) -> Value {
     let mut task = json!({"id": "t", "contextId": "c", "status": {"state": format!("TASK_STATE_{state}")}});
@@ -176,4 +176,34 @@ async fn the_answer_is_found_wherever_the_upstream_puts_it() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[tokio::test]
+async fn whole_artifacts_come_once_and_in_order_however_the_task_ends() {
+    for end in ["COMPLETED", "FAILED", "INPUT_REQUIRED"] {
+        let rig = Rig::new().await;
+        let whole = |id: &str| {
+            let artifact = json!({"artifactId": id, "parts": [{"text": id}]});
+            json!({"artifactUpdate": {"taskId": "t", "contextId": "c", "artifact": artifact, "lastChunk": true}})
+        };
+        let status = json!({"taskId": "t", "contextId": "c", "status": task(end, json!({}))["status"]});
+        let opening = task("WORKING", json!({}));
+        let events = vec![json!({"task": opening}), whole("a"), whole("b"), json!({"statusUpdate": status})];
+        script(&rig, events, opening);
+
+        let alice = rig.client("alice");
+        let mut events = alice.send_streaming_message(say("echo", "hi")).await.unwrap();
+        let (mut seen, mut told) = (Vec::new(), Task::default());
+        while matches!(told.status.state, TaskState::Unspecified | TaskState::Submitted | TaskState::Working)
+        {
+            let update = next(&mut events).await.unwrap().unwrap().update;
+            if let Update::ArtifactUpdate(chunk) = &update {
+                seen.push(chunk.artifact.artifact_id.clone());
+            }
+            told.apply(update);
+        }
+        assert_eq!(seen, ["a", "b"]);
+        assert_eq!(json!(told.status.state), format!("TASK_STATE_{end}"));
+        assert_eq!(alice.get_task(told.id).await.unwrap().artifacts, told.artifacts);
+    }
 }
