@@ -74,11 +74,14 @@ pub(super) async fn data_file(site: &Site) -> Result<()> {
     fs::write(&path, data.to_string())?;
     let mut sections = in_memory();
     sections["authorization"] = json!({"policy_files": [site.path("policy.rego")], "data_files": [path]});
-    let server = site.reference_agent(sections).await?;
+    let (server, plain) = (site.reference_agent(sections).await?, site.reference_agent(in_memory()).await?);
     sleep(IDLE / 2).await;
-    let before = server.process.cpu()?;
-    sleep(IDLE).await;
-    let idle = (server.process.cpu()? - before).div_duration_f64(IDLE) * 100.0;
+    let idle_percent = async |process: crate::process::Process| {
+        let before = process.cpu()?;
+        sleep(IDLE).await;
+        anyhow::Ok((process.cpu()? - before).div_duration_f64(IDLE) * 100.0)
+    };
+    let (idle, plain_idle) = tokio::try_join!(idle_percent(server.process), idle_percent(plain.process))?;
     let at_rest = server.process.resident_bytes()? / MIB;
 
     data["grants"]["polite"] = json!(["echo"]);
@@ -90,7 +93,7 @@ pub(super) async fn data_file(site: &Site) -> Result<()> {
     }
     println!(
         "A data file of {:.0} MB: {at_rest:.0} MiB at rest, {:.0} at the peak of a reload, which takes {:.1} s; \
-         {idle:.1}% of a core when idle",
+         {idle:.1}% of a core when idle, and {plain_idle:.1}% without the file",
         fs::metadata(&path)?.len() as f64 / 1e6,
         server.process.peak_bytes()? / MIB,
         changed.elapsed().as_secs_f64(),
