@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::stream::BoxStream;
+use futures::{future::BoxFuture, stream::BoxStream};
 
 use crate::{
     Activation, AgentCard, CancelTask, CustomRequest, Error, ErrorKind, Event, GetExtendedAgentCard, GetTask,
@@ -19,10 +19,13 @@ pub trait Handler<C>: Send + Sync + 'static {
     async fn handle(&self, call: Call<C>, request: Request) -> Result<Response, Error>;
 }
 
-#[async_trait]
+/// Written out, since `async fn` would put the inner future in a second box.
 impl<C: Send + 'static, H: Handler<C> + ?Sized> Handler<C> for Arc<H> {
-    async fn handle(&self, call: Call<C>, request: Request) -> Result<Response, Error> {
-        (**self).handle(call, request).await
+    fn handle<'a: 'f, 'f>(&'a self, call: Call<C>, request: Request) -> BoxFuture<'f, Result<Response, Error>>
+    where
+        Self: 'f,
+    {
+        (**self).handle(call, request)
     }
 }
 

@@ -4,6 +4,8 @@ use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
 
 use crate::{Error, ErrorKind};
 
+const USUAL_BODY_BYTES: usize = 1024;
+
 /// Declares a protocol message. Members under `always` are written even when empty, those under
 /// `when_set` only when they differ from their default. `null` and absence both read as the default.
 macro_rules! record {
@@ -211,5 +213,6 @@ fn with_error_path<'a, T: DeserializeOwned, R: serde_json::de::Read<'a>>(
 }
 
 pub(crate) fn to_vec(value: &impl serde::Serialize) -> Result<Vec<u8>, Error> {
-    serde_json::to_vec(value).map_err(Error::internal)
+    let mut json = Vec::with_capacity(USUAL_BODY_BYTES);
+    serde_json::to_writer(&mut json, value).map(|()| json).map_err(Error::internal)
 }

@@ -7,7 +7,7 @@ use futures::{Stream, StreamExt};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 
-use crate::{Body, Error, ErrorKind};
+use crate::{Body, Error, ErrorKind, json};
 
 /// Well inside the read time-outs of common clients and proxies; httpx gives up after five seconds.
 const KEEP_ALIVE: Duration = Duration::from_secs(3);
@@ -50,7 +50,7 @@ pub(crate) fn read(mut body: Body, max_event_bytes: usize) -> impl Stream<Item =
                 Error::new(ErrorKind::ConnectionLost, "the stream broke").with_source(cause)
             })?;
             let Ok(chunk) = frame.into_data() else { continue };
-            for piece in chunk.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
+            for piece in lines(&chunk) {
                 let item = parser.feed(piece);
                 if parser.line.len() + parser.event.data.len() > max_event_bytes {
                     Err(Error::over_limit(format!("an event is over {max_event_bytes} bytes"), max_event_bytes))?;
@@ -61,6 +61,14 @@ pub(crate) fn read(mut body: Body, max_event_bytes: usize) -> impl Stream<Item =
             }
         }
     }
+}
+
+/// Each piece ends with its line ending, if it has one.
+fn lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length = memchr::memchr2(b'\r', b'\n', rest).map_or(rest.len(), |end| end + 1);
+        rest.split_off(..length).filter(|piece| !piece.is_empty())
+    })
 }
 
 #[derive(Default)]
@@ -83,9 +91,12 @@ impl Parser {
             self.line.extend_from_slice(piece);
             return None;
         }
-        self.line.extend_from_slice(text);
-        let line = std::mem::take(&mut self.line);
-        self.take_line(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line))
+        if self.line.is_empty() {
+            return self.take_line(json::without_bom(text));
+        }
+        let mut line = std::mem::take(&mut self.line);
+        line.extend_from_slice(text);
+        self.take_line(json::without_bom(&line))
     }
 
     fn take_line(&mut self, line: &[u8]) -> Option<Item> {
@@ -94,6 +105,7 @@ impl Parser {
             return (!event.data.trim_ascii().is_empty()).then_some(event);
         }
         if let Some(data) = line.strip_prefix(b"data:") {
+            self.event.data.reserve(data.len() + 1);
             self.event.data.extend_from_slice(data);
             self.event.data.push(b'\n');
         } else if let Some(id) = line.strip_prefix(b"id:") {

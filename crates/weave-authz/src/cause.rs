@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use weave_id::SpiffeId;
 
-use crate::{PolicyInput, Verdict};
+use crate::{PolicyInput, Verdict, input::TracePart};
 
 /// The decision under which something is done, as audit records name it. Cheap to clone.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -15,8 +15,8 @@ struct Cause {
     decision_id: Option<String>,
     policy_revision: Option<String>,
     chain: Vec<SpiffeId>,
-    trace_id: Option<String>,
-    span_id: Option<String>,
+    trace_id: Option<TracePart<16>>,
+    span_id: Option<TracePart<8>>,
 }
 
 impl AuditCause {
@@ -30,8 +30,8 @@ impl AuditCause {
             decision_id: Some(decision_id.to_owned()),
             policy_revision: verdict.revision().map(str::to_owned),
             chain: input.chain().to_vec(),
-            trace_id: input.trace_id(),
-            span_id: input.span_id(),
+            trace_id: input.trace().0,
+            span_id: input.trace().1,
         }))
     }
 }

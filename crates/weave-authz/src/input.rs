@@ -87,12 +87,17 @@ impl PolicyInput {
 
     /// Keeps the first 100 characters of the message's text, and its length.
     #[must_use]
-    pub fn with_message(self, text: &str) -> Self {
-        self.edited(|facts| {
-            facts.message_preview =
-                (!text.is_empty()).then(|| text.chars().take(PREVIEW_CHARACTERS).collect());
-            facts.message_length = text.chars().count();
-        })
+    pub fn with_message(mut self, text: &str) -> Self {
+        self.set_message(text);
+        self
+    }
+
+    /// The same, in place.
+    pub fn set_message(&mut self, text: &str) {
+        let end = text.char_indices().nth(PREVIEW_CHARACTERS).map_or(text.len(), |(end, _)| end);
+        let facts = Arc::make_mut(&mut self.facts);
+        facts.message_preview = (!text.is_empty()).then(|| text[..end].to_owned());
+        facts.message_length = text.chars().count();
     }
 
     /// Shares the input that the handler will get.
@@ -152,6 +157,10 @@ impl PolicyInput {
     /// The span, in hex.
     pub fn span_id(&self) -> Option<String> {
         self.trace.map(|(_, span)| hex::encode(span))
+    }
+
+    pub(crate) fn trace(&self) -> (Option<TracePart<16>>, Option<TracePart<8>>) {
+        self.trace.map(|(trace, span)| (TracePart(trace), TracePart(span))).unzip()
     }
 
     /// Which end is deciding.
@@ -341,6 +350,18 @@ impl AgentInfo {
 
     pub(crate) fn has_description_or_url(&self) -> bool {
         !self.0.description.is_empty() || !self.0.url.is_empty()
+    }
+}
+
+/// Up to 16 bytes, which serialize in hex with no allocation.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TracePart<const N: usize>([u8; N]);
+
+impl<const N: usize> Serialize for TracePart<N> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let digits = &mut [0; 32][..2 * N];
+        hex::encode_to_slice(self.0, digits).map_err(serde::ser::Error::custom)?;
+        serializer.serialize_str(str::from_utf8(digits).unwrap_or_default())
     }
 }
 

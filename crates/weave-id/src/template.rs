@@ -13,6 +13,8 @@ const NAME: &str = "{name}";
 #[derive(Clone, PartialEq, Eq)]
 pub struct IdTemplate {
     text: Arc<str>,
+    /// What comes before, between and after the names.
+    fixed: Arc<[Box<str>]>,
 }
 
 impl IdTemplate {
@@ -29,21 +31,29 @@ impl IdTemplate {
 
     /// The name that gives the path of `id`, in whichever trust domain.
     pub fn name<'a>(&self, id: &'a SpiffeId) -> Option<&'a str> {
-        let (path, start, uses) = (id.path(), self.text.find(NAME)?, self.text.matches(NAME).count());
-        let length = path.len().checked_sub(self.text.len() - uses * NAME.len())? / uses;
-        let name = path.get(start..start + length)?;
-        (text::check_segment(name).is_ok() && self.text.replace(NAME, name) == path).then_some(name)
+        let (first, others) = self.fixed.split_first()?;
+        let rest = id.path().strip_prefix(&**first)?;
+        let length = rest.len().checked_sub(others.iter().map(|fixed| fixed.len()).sum())? / others.len();
+        let name = rest.get(..length)?;
+        let left =
+            others.iter().try_fold(rest, |rest, fixed| rest.strip_prefix(name)?.strip_prefix(&**fixed))?;
+        (left.is_empty() && text::check_segment(name).is_ok()).then_some(name)
     }
 
     /// The template as written.
     pub fn as_str(&self) -> &str {
         &self.text
     }
+
+    /// `text` must hold the placeholder.
+    fn new(text: &str) -> Self {
+        Self { text: text.into(), fixed: text.split(NAME).map(Box::from).collect() }
+    }
 }
 
 impl Default for IdTemplate {
     fn default() -> Self {
-        Self { text: "/agent/{name}".into() }
+        Self::new("/agent/{name}")
     }
 }
 
@@ -56,7 +66,7 @@ impl FromStr for IdTemplate {
             return Err(ParseError::Template);
         }
         text::segments(&sample).try_for_each(text::check_segment)?;
-        Ok(Self { text: template.into() })
+        Ok(Self::new(template))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use aws_lc_rs::{
     rand::SystemRandom,
-    signature::{self, EcdsaKeyPair, UnparsedPublicKey, VerificationAlgorithm},
+    signature::{self, EcdsaKeyPair, ParsedPublicKey, VerificationAlgorithm},
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use rustls::{SignatureScheme, sign::SigningKey};
@@ -92,15 +92,21 @@ impl Signer {
     }
 }
 
-pub(crate) fn verify(
-    key: &SubjectPublicKeyInfo<'_>,
-    algorithm: &str,
-    input: &[u8],
-    signature: &str,
-) -> Result<(), VerifyError> {
-    let algorithm = Algorithm::of(key).filter(|own| own.name() == algorithm).ok_or(VerifyError::Algorithm)?;
-    let signature = URL_SAFE_NO_PAD.decode(signature).map_err(|_| VerifyError::Signature)?;
-    UnparsedPublicKey::new(algorithm.verifier(), &key.subject_public_key.data)
-        .verify(input, &signature)
-        .map_err(|_| VerifyError::Signature)
+/// A public key, ready to verify with.
+pub(crate) struct PublicKey(Algorithm, ParsedPublicKey);
+
+impl PublicKey {
+    pub(crate) fn new(key: &SubjectPublicKeyInfo<'_>) -> Result<Self, VerifyError> {
+        let algorithm = Algorithm::of(key).ok_or(VerifyError::Algorithm)?;
+        let parsed = ParsedPublicKey::new(algorithm.verifier(), &key.subject_public_key.data);
+        Ok(Self(algorithm, parsed.map_err(|_| VerifyError::Signature)?))
+    }
+
+    pub(crate) fn verify(&self, algorithm: &str, input: &[u8], signature: &str) -> Result<(), VerifyError> {
+        if self.0.name() != algorithm {
+            return Err(VerifyError::Algorithm);
+        }
+        let signature = URL_SAFE_NO_PAD.decode(signature).map_err(|_| VerifyError::Signature)?;
+        self.1.verify_sig(input, &signature).map_err(|_| VerifyError::Signature)
+    }
 }

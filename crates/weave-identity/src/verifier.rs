@@ -1,6 +1,10 @@
 //! X.509-SVID verification: SPIFFE's leaf rules, then RFC 5280 path validation by webpki.
 
-use std::{fmt, ptr, sync::Arc, time::SystemTime};
+use std::{
+    fmt, ptr,
+    sync::{Arc, OnceLock},
+    time::SystemTime,
+};
 
 use rustls_pki_types::{CertificateDer, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
 use weave_id::{SpiffeId, TrustDomain};
@@ -28,7 +32,13 @@ pub struct VerifiedPeer {
     id: SpiffeId,
     expires_at: SystemTime,
     leaf_expires_at: SystemTime,
-    chain: Arc<[CertificateDer<'static>]>,
+    certificates: Arc<Certificates>,
+}
+
+struct Certificates {
+    chain: Box<[CertificateDer<'static>]>,
+    /// The leaf's, once it is needed. The calls on one connection share it.
+    key: OnceLock<Result<jws::PublicKey, VerifyError>>,
 }
 
 impl VerifiedPeer {
@@ -49,7 +59,7 @@ impl VerifiedPeer {
 
     /// The certificates as presented, to verify again when bundles change.
     pub fn chain(&self) -> &[CertificateDer<'static>] {
-        &self.chain
+        &self.certificates.chain
     }
 
     /// Checks that the peer's key signed `signing_input`. `algorithm` must be the one that goes with that key.
@@ -59,12 +69,9 @@ impl VerifiedPeer {
         signing_input: &[u8],
         signature_base64url: &str,
     ) -> Result<(), VerifyError> {
-        jws::verify(
-            Certificate::leaf_of(&self.chain)?.public_key(),
-            algorithm,
-            signing_input,
-            signature_base64url,
-        )
+        let parse = || jws::PublicKey::new(Certificate::leaf_of(self.chain())?.public_key());
+        let key = self.certificates.key.get_or_init(parse).as_ref().map_err(Clone::clone)?;
+        key.verify(algorithm, signing_input, signature_base64url)
     }
 }
 
@@ -169,7 +176,8 @@ pub(crate) fn verify_at(
         return Err(VerifyError::Expired);
     }
     let chain = chain.iter().map(|der| der.clone().into_owned()).collect();
-    Ok(VerifiedPeer { id, expires_at, leaf_expires_at: leaf.expires_at(), chain })
+    let certificates = Arc::new(Certificates { chain, key: OnceLock::new() });
+    Ok(VerifiedPeer { id, expires_at, leaf_expires_at: leaf.expires_at(), certificates })
 }
 
 struct Root<'a> {

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize, Serializer};
 use weave_id::SpiffeId;
 
 use super::link::VERSION;
-use crate::{AuditLevel, Direction, Mode, Outcome, Permit, PolicyInput, Refusal, RefusalKind, Verdict};
+use crate::{
+    AuditLevel, Direction, Mode, Outcome, Permit, PolicyInput, Refusal, RefusalKind, Verdict,
+    input::TracePart,
+};
 
 const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 
@@ -17,10 +20,8 @@ pub(crate) struct Record<'a> {
     timestamp: Timestamp,
     level: AuditLevel,
     decision_id: &'a str,
-    #[serde(serialize_with = "trace_id")]
-    trace_id: &'a PolicyInput,
-    #[serde(serialize_with = "span_id")]
-    span_id: &'a PolicyInput,
+    trace_id: Option<TracePart<16>>,
+    span_id: Option<TracePart<8>>,
     direction: Direction,
     operation: &'a str,
     action: &'a str,
@@ -151,8 +152,8 @@ impl<'a> Record<'a> {
             timestamp: input.stamp(),
             level,
             decision_id,
-            trace_id: input,
-            span_id: input,
+            trace_id: input.trace().0,
+            span_id: input.trace().1,
             direction: input.direction(),
             operation: input.operation(),
             action: input.action(),
@@ -191,14 +192,6 @@ impl Withheld {
             Self::TargetAgent => &["input.target_agent.description", "input.target_agent.url"],
         }
     }
-}
-
-fn trace_id<S: Serializer>(input: &&PolicyInput, serializer: S) -> Result<S::Ok, S::Error> {
-    input.trace_id().serialize(serializer)
-}
-
-fn span_id<S: Serializer>(input: &&PolicyInput, serializer: S) -> Result<S::Ok, S::Error> {
-    input.span_id().serialize(serializer)
 }
 
 fn withheld<S: Serializer>(kept: &(&PolicyInput, bool), serializer: S) -> Result<S::Ok, S::Error> {

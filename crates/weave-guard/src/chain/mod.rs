@@ -5,8 +5,8 @@ mod rights;
 mod verify;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use weave_a2a::{Content, Message, SendMessage, TaskId, TaskState, TaskStatus, Timestamp};
+use serde_json::{Value, json, value::RawValue};
+use weave_a2a::{Content, ContextId, Message, SendMessage, TaskId, TaskState, TaskStatus, Timestamp};
 use weave_id::SpiffeId;
 
 pub(crate) use self::verify::{ChainRefusal, verify};
@@ -100,24 +100,43 @@ pub fn about_renewal(mut message: Message) -> Message {
 
 /// Binds a token to one request. It covers only what every binding carries unchanged.
 pub fn request_digest(send: &SendMessage, idempotency_key: Option<&str>) -> String {
+    /// The members are in the order that JCS gives them.
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Covered<'a> {
+        context_id: &'a Option<ContextId>,
+        idempotency_key: Option<&'a str>,
+        parts: Vec<Option<CoveredPart<'a>>>,
+        skill_id: Option<Box<RawValue>>,
+        task_id: &'a Option<TaskId>,
+    }
+    #[derive(Serialize)]
+    #[serde(rename_all = "lowercase")]
+    enum CoveredPart<'a> {
+        Text(&'a str),
+        Url(&'a str),
+        Raw(String),
+        Data(Box<RawValue>),
+    }
+    // serde_json writes a string as JCS does, so only free-form values need the slower writer.
+    let canonical =
+        |value: &Value| RawValue::from_string(serde_json_canonicalizer::to_string(value).ok()?).ok();
     let message = &send.message;
-    let content = |content: &Content| match content {
-        Content::Text(text) => json!({"text": text}),
-        Content::Url(url) => json!({"url": url}),
-        Content::Raw(bytes) => json!({"raw": jws::digest(bytes)}),
-        Content::Data(data) => json!({"data": data}),
-        _ => Value::Null,
-    };
-    let mut request = json!({
-        "contextId": message.context_id,
-        "idempotencyKey": idempotency_key,
-        "skillId": message.metadata.get("skillId"),
-        "taskId": message.task_id,
+    let parts = message.parts.iter().map(|part| match &part.content {
+        Content::Text(text) => Some(CoveredPart::Text(text)),
+        Content::Url(url) => Some(CoveredPart::Url(url)),
+        Content::Raw(bytes) => Some(CoveredPart::Raw(jws::digest(bytes))),
+        Content::Data(data) => canonical(&json!(data)).map(CoveredPart::Data),
+        _ => None,
     });
-    // Apart, since the macro would copy the tree.
-    request["parts"] = message.parts.iter().map(|part| content(&part.content)).collect();
-    // A JSON value holds nothing that JCS cannot write.
-    jws::digest(&serde_json_canonicalizer::to_vec(&request).unwrap_or_default())
+    let covered = Covered {
+        context_id: &message.context_id,
+        idempotency_key,
+        parts: parts.collect(),
+        skill_id: message.metadata.get("skillId").and_then(canonical),
+        task_id: &message.task_id,
+    };
+    jws::digest(&serde_json::to_vec(&covered).unwrap_or_default())
 }
 
 /// Splits a caller's keys by origin, so that a relay cannot hand one origin another's task by mistake.
@@ -143,4 +162,21 @@ fn origin_digest(origin: Option<&SpiffeId>) -> String {
 
 fn scoped_key(origin_digest: &str, key: &str) -> String {
     if origin_digest.is_empty() { key.to_owned() } else { format!("{origin_digest}\u{1f}{key}") }
+}
+
+#[test]
+fn the_digest_of_a_request_is_that_of_its_jcs_form() {
+    let text: String = ('\0'..'\u{100}').chain(['\u{2028}', '\u{1f600}']).collect();
+    let data = json!({"b": [1.0, 1e21, "\u{7f}"], "\u{1f600}": 0, "\u{ffff}": null, "a": {}});
+    let mut message = Message::user(text.clone()).with_skill("ré").with_context("\"c\"".into());
+    message.parts.push(data.clone().into());
+    let whole = json!({
+        "taskId": null,
+        "skillId": "ré",
+        "parts": [{"text": text}, {"data": data}],
+        "idempotencyKey": "k",
+        "contextId": "\"c\"",
+    });
+    let expected = jws::digest(&serde_json_canonicalizer::to_vec(&whole).unwrap());
+    assert_eq!(request_digest(&message.into(), Some("k")), expected);
 }

@@ -136,12 +136,10 @@ impl LiveDecision {
 
     /// Decides a task's first message.
     pub async fn decide_start(&mut self, message: &Message) -> Result<Permit, Error> {
-        let text = self
-            .input
-            .unparsed_arguments()
-            .and_then(Arguments::as_str)
-            .map_or_else(|| message.text().into(), Cow::from);
-        self.input = self.input.clone().with_message(&text);
+        let arguments = self.input.unparsed_arguments().cloned();
+        let text =
+            arguments.as_ref().and_then(Arguments::as_str).map_or_else(|| message.text().into(), Cow::from);
+        self.input.set_message(&text);
         self.check().await
     }
 
