@@ -125,7 +125,8 @@ impl Opa {
             _ if verdict.outcome() == Outcome::Failed => verdict.fully_evaluated(),
             [Some(_)] if is_all_bundled => verdict.fully_evaluated(),
             [_] => Verdict::policy_error(format!(
-                "{failure}; mend that, or give OPA one bundle, with a revision and no `roots`"
+                "{failure}; mend that, or give OPA one bundle, with a revision and no `roots`, and let us read \
+                 `system/bundles`"
             )),
             _ => Verdict::failed("OPA's policy changed during the decision"),
         }

@@ -90,6 +90,9 @@ fn identity_hint(error: &IdentityError) -> String {
         IdentityError::File { .. } => {
             "put a current certificate, its key and its CA in the files that `identity` names".to_owned()
         }
+        IdentityError::BundleEndpoint(..) => {
+            "see that domain's entry under `identity.bundle_endpoints`".to_owned()
+        }
         _ => "have the provider under `identity` issue a current SVID for this agent".to_owned(),
     }
 }

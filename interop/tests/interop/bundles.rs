@@ -133,10 +133,18 @@ async fn an_agent_audits_the_revision_and_takes_no_older_bundle_after_a_restart(
 
     // As at a new replica, which has only the store.
     fs::remove_dir_all(folder.join(".weave/reference/bundles")).unwrap();
-    let start =
-        Process::binary("reference-agent").arg(domain.config("reference", sections)).output().unwrap();
-    let said = String::from_utf8(start.stderr).unwrap();
-    assert!(!start.status.success() && said.contains(r#"its revision "9" is older than "10""#), "{said}");
+    for (revision, problem) in [("9", r#""9" is older than "10""#), ("10", r#""10" is not newer than "10""#)]
+    {
+        publish(revision, "ada");
+        let config = domain.config("reference", sections.clone());
+        let start = Process::binary("reference-agent").arg(config).output().unwrap();
+        let said = String::from_utf8(start.stderr).unwrap();
+        assert!(!start.status.success() && said.contains(problem), "{said}");
+    }
+    publish("10", "bob");
+    let agent = domain.reference_agent_as("reference", sections).await;
+    assert!(may_call(&domain, "bob", &agent).await);
+    agent.process.interrupt();
 
     let log = fs::read_to_string(folder.join(".weave/reference/audit.jsonl")).unwrap();
     let records = log.lines().map(|line| line.parse::<Value>().unwrap());

@@ -144,6 +144,12 @@ impl Rego {
     pub fn bundle_version(&self) -> Option<BundleVersion> {
         self.shared.program().bundle_version.clone()
     }
+
+    /// The file in which the last good bundle is kept.
+    #[cfg(feature = "bundles")]
+    pub fn kept_bundle(&self) -> Option<PathBuf> {
+        self.shared.settings.bundle.as_ref().and_then(bundle::kept_file)
+    }
 }
 
 #[async_trait]

@@ -55,7 +55,13 @@ impl BackgroundService for BundleVersions {
 
     async fn prepare(&mut self) -> Result<(), Error> {
         let Some(ours) = self.policy.bundle_version() else { return Ok(()) };
-        Ok(self.raise_to(&ours).await??)
+        let Err(problem) = self.raise_to(&ours).await? else { return Ok(()) };
+        // As the last good one, it would keep out another bundle of the same revision.
+        if let Some(path) = self.policy.kept_bundle() {
+            std::fs::remove_file(path).ok();
+        }
+        Err(format!("{problem}. The store remembers that revision; publish that bundle or a newer one")
+            .into())
     }
 
     async fn run(self: Box<Self>, agent: AgentHandle) {

@@ -41,7 +41,10 @@ impl EndpointPoller {
             read => read.map_err(|error| error.to_string()).and_then(|text| Document::parse(&text)),
         };
         let saved = saved.map_err(|problem| {
-            let problem = format!("cannot use {}: {problem}; delete it to start afresh", path.display());
+            let problem = format!(
+                "cannot use {}: {problem}; if you delete it, the first bundle is trusted again",
+                path.display()
+            );
             IdentityError::BundleEndpoint(self.endpoint.domain.clone(), problem)
         })?;
         self.update(|partner| partner.latest = Some(saved));

@@ -11,7 +11,7 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use reqwest::Url;
 
-pub(super) use self::poller::{BundlePoller, follow, load};
+pub(super) use self::poller::{BundlePoller, follow, kept_file, load};
 pub use self::version::BundleVersion;
 use self::{location::Location, signature::Key};
 use crate::{PolicyError, ServerAccess, remote};

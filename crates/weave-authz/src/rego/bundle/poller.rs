@@ -144,9 +144,10 @@ impl BundlePoller {
 
     /// After a change of key the kept bundle is not used, but older ones are still refused.
     fn restore(&mut self) -> Result<Option<Sources>, String> {
-        let (keys, Some(path)) = (self.keys()?, self.kept_file()) else { return Ok(None) };
-        let unusable =
-            |problem: String| format!("cannot use {}: {problem}; delete it to start afresh", path.display());
+        let (keys, Some(path)) = (self.keys()?, kept_file(&self.bundle)) else { return Ok(None) };
+        let unusable = |problem: String| {
+            format!("the last good one, {}, is damaged: {problem}; delete it", path.display())
+        };
         let files = match bounded_bytes(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read
@@ -163,17 +164,8 @@ impl BundlePoller {
     }
 
     fn keep(&self, bytes: &[u8]) -> io::Result<()> {
-        let path = self.kept_file().filter(|_| !self.bundle.is_read_only);
+        let path = kept_file(&self.bundle).filter(|_| !self.bundle.is_read_only);
         path.map_or(Ok(()), |path| replace_file(&path, bytes))
-    }
-
-    /// A signed bundle is known by its scope wherever it comes from, and any other only by its location.
-    fn kept_file(&self) -> Option<PathBuf> {
-        let name = match self.bundle.key {
-            Some(_) => format!("signed-{}", short_digest(self.bundle.scope.as_bytes())),
-            None => short_digest(self.bundle.location.to_string().as_bytes()),
-        };
-        Some(self.bundle.folder.as_ref()?.join(format!("{name}.tar.gz")))
     }
 
     /// Only a signed bundle has a version.
@@ -186,6 +178,15 @@ impl BundlePoller {
         });
         Ok((Sources { stated_revision: revision, ..sources }, version.transpose()?))
     }
+}
+
+/// A signed bundle is known by its scope wherever it comes from, and any other only by its location.
+pub(in crate::rego) fn kept_file(bundle: &Bundle) -> Option<PathBuf> {
+    let name = match bundle.key {
+        Some(_) => format!("signed-{}", short_digest(bundle.scope.as_bytes())),
+        None => short_digest(bundle.location.to_string().as_bytes()),
+    };
+    Some(bundle.folder.as_ref()?.join(format!("{name}.tar.gz")))
 }
 
 /// The policies or data that `settings` name stand in for the bundle's.

@@ -25,7 +25,7 @@ use crate::SetupError;
 impl Config {
     /// Checks the identity, policy, audit log, store, ports, hub and peers, waiting up to `patience` for each.
     ///
-    /// It is safe beside a running agent: it changes no file or database, and makes no A2A call.
+    /// It is safe beside a running agent: it changes no stored data, and makes no A2A call.
     pub async fn diagnose(&self, patience: Duration) -> Vec<Diagnosis> {
         let identified = async {
             let (identity, findings) = self.diagnose_identity(patience).await;
@@ -116,7 +116,7 @@ impl Config {
                 Ok(enforcer) => enforcer,
                 Err(error) if error.key() == Some("authorization.bundle") => {
                     return Diagnosis::failed(CHECK, error)
-                        .hint("publish a sound bundle; a running agent keeps its last good one");
+                        .hint("correct that; a running agent keeps its last good bundle");
                 }
                 Err(error) => {
                     return Diagnosis::failed(CHECK, error)

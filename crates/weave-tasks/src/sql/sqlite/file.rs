@@ -122,7 +122,7 @@ async fn format(path: &Path) -> Result<i64, OpenError> {
     }
 }
 
-/// Reads whose the file is, its format and how many things it holds, if it is a database. It writes nothing.
+/// Reads whose the file is, its format and how many things it holds, if it is a database. It changes no data.
 fn inspect(path: &Path, has_log: bool) -> rusqlite::Result<Option<(i32, i64, i64)>> {
     // Even a reader makes a log beside the file, unless it is told that there is none to read.
     let name = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
