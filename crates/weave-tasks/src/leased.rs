@@ -105,6 +105,10 @@ impl LeasedTask {
         Ok(())
     }
 
+    pub(crate) async fn check_growth(&self) -> Result<(), RunError> {
+        self.tasks.check_growth(&*self.head.lock().await).await
+    }
+
     /// Like [`write`](Self::write), unless the owner stores too much.
     pub(crate) async fn grow(
         &self,

@@ -73,6 +73,7 @@ identifier! {
 impl TaskId {
     /// A new ID that sorts by the time `now`, so that a store's index of IDs grows at its end. It has 74 random bits.
     pub fn generate_at(now: Timestamp) -> Self {
+        // The bytes left out hold the version and the variant, which are not random.
         let [a, b, c, d, e, f, _, _, _, _, _, _, g, h, i, j] = Uuid::new_v4().into_bytes();
         let (millis, random) = (now.unix_millis().cast_unsigned(), [a, b, c, d, e, f, g, h, i, j]);
         Self::of_uuid(uuid::Builder::from_unix_timestamp_millis(millis, &random).into_uuid())

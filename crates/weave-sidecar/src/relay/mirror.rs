@@ -64,9 +64,11 @@ impl Mirror {
     }
 
     /// For a whole artifact that the task's last status follows.
-    pub(super) fn keep_for_end(&mut self, whole: ArtifactUpdate) {
+    pub(super) async fn keep_for_end(&mut self, whole: ArtifactUpdate) -> Result<(), RunError> {
+        self.run.check_growth().await?;
         self.last_artifact = Some(whole.artifact.clone());
         self.shown.apply(Update::ArtifactUpdate(whole));
+        Ok(())
     }
 
     /// Gives the outcome if the task has ended. The upstream has had `handed` of the caller's messages.

@@ -70,7 +70,7 @@ impl Relay<'_> {
                     stream::iter([Ok(first)]).chain(rest).boxed(),
                     self.link.task.clone().ok_or_else(lost)?,
                 );
-                self.follow(shown, Some(feed)).await
+                self.follow(shown, Some(feed), Some(Instant::now() + QUICK_TASK_TIME)).await
             }
             Err(error) => {
                 instead.send(Err(error.clone())).ok();
@@ -105,18 +105,24 @@ impl Relay<'_> {
         self.run.set_link(self.link.to_json());
         let mut shown = self.run.task().await.map_err(stopped)?;
         if !self.link.is_waiting {
-            return self.follow(shown, Some(self.feed(None).await?)).await;
+            return self.follow(shown, Some(self.feed(None).await?), None).await;
         }
         // Our task is at work again if the answer has come, which the upstream is yet to hear.
         shown.status.state = TaskState::InputRequired;
-        self.follow(shown, None).await
+        self.follow(shown, None, None).await
     }
 
-    async fn follow(&mut self, shown: Task, mut feed: Option<Feed>) -> Result<Outcome, Error> {
+    /// It looks for no follow-up before `quick_until`, which spares a quick task a read.
+    async fn follow(
+        &mut self,
+        shown: Task,
+        mut feed: Option<Feed>,
+        quick_until: Option<Instant>,
+    ) -> Result<Outcome, Error> {
         let mut mirror = Mirror::new(self.run.clone(), shown);
         // Whether a message may answer a question that the upstream has yet to ask, or to take down.
         let mut has_crossed = false;
-        let (mut is_link_saved, settled_at) = (false, Instant::now() + QUICK_TASK_TIME);
+        let mut is_link_saved = false;
         // What has come while the update before it was held back.
         let mut ahead = None;
         loop {
@@ -154,7 +160,7 @@ impl Relay<'_> {
                     let next = ahead.as_ref().and_then(|next| next.as_ref()?.as_ref().ok());
                     let update = match (update, next) {
                         (Update::ArtifactUpdate(last), Some(Update::StatusUpdate(end))) if end.status.state.is_terminal() => {
-                            mirror.keep_for_end(last);
+                            mirror.keep_for_end(last).await.map_err(stopped)?;
                             continue;
                         }
                         (update, _) => update,
@@ -171,9 +177,8 @@ impl Relay<'_> {
                     }
                 }
                 next = async {
-                    // Waiting for a follow-up costs a read, which a quick task is spared.
-                    if Instant::now() < settled_at {
-                        sleep_until(settled_at).await;
+                    if let Some(until) = quick_until.filter(|until| Instant::now() < *until) {
+                        sleep_until(until).await;
                     }
                     Box::pin(self.run.message_after(self.link.handed)).await
                 } => {

@@ -227,16 +227,15 @@ impl Write {
         let mut entries = Vec::with_capacity(2);
         if let Some(artifact) = artifact {
             let last = Record::Artifact { artifact: *artifact, append: false, last_chunk: true };
-            entries.push(last.within_depth_limit()?.into());
-        }
-        entries.push(Entry::event(
-            Record::status(&self.head, state, message.map(|message| *message)),
-            &metadata,
-        )?);
-        entries.iter_mut().try_for_each(|entry| self.append(entry))?;
-        if entries.len() > 1 {
+            let mut last = last.within_depth_limit()?.into();
+            self.append(&mut last)?;
             limits.check_size(&self.head)?;
+            entries.push(last);
         }
+        let status = Record::status(&self.head, state, message.map(|message| *message));
+        let mut end = Entry::event(status, &metadata)?;
+        self.append(&mut end)?;
+        entries.push(end);
         Ok(entries)
     }
 }

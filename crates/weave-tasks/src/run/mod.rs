@@ -107,6 +107,11 @@ impl Run {
         &self.0.leased.owner
     }
 
+    /// Fails if the task may grow no more, since its owner stores too much. An outcome is not held to that.
+    pub async fn check_growth(&self) -> Result<(), RunError> {
+        self.0.leased.check_growth().await
+    }
+
     /// Fails if the task has ended or passed to another run, as the store has it now.
     pub async fn check_lease(&self) -> Result<(), RunError> {
         let head = self.0.leased.watch().current().await?;

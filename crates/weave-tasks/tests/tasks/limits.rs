@@ -91,6 +91,12 @@ async fn neither_messages_nor_output_take_a_task_past_its_size() {
     let task = agent.get(&job.end(Outcome::completed().with_artifact(big)).await).await;
     assert_eq!((task.status.state, task.artifacts.len()), (TaskState::Failed, 0));
     assert_eq!(task.status.text(), "the task has outgrown its limit of 2000 bytes");
+
+    // The last status is not counted, as when it comes alone.
+    let done = TaskStatus::new(TaskState::Completed, Some(Message::agent("x".repeat(2000))));
+    let outcome = Outcome::mirroring(done, Metadata::default()).with_artifact(Artifact::new("a", "fits"));
+    let task = agent.get(&agent.start().await.end(outcome).await).await;
+    assert_eq!((task.status.state, task.output()), (TaskState::Completed, "fits".into()));
 }
 
 #[tokio::test(start_paused = true)]

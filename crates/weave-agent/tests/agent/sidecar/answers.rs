@@ -6,6 +6,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, from_value, json};
 use weave_a2a::{Binding, Event, Message, Reply, Request, Response, SendMessage, Task, TaskState, Update};
+use weave_sidecar::SidecarBuilder;
 
 use super::{
     UPSTREAM_BINDINGS,
@@ -178,17 +179,21 @@ async fn the_answer_is_found_wherever_the_upstream_puts_it() {
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
+fn whole(id: &str, text: &str) -> Value {
+    let artifact = json!({"artifactId": id, "parts": [{"text": text}]});
+    json!({"artifactUpdate": {"taskId": "t", "contextId": "c", "artifact": artifact, "lastChunk": true}})
+}
+
+fn status(state: &str) -> Value {
+    json!({"statusUpdate": {"taskId": "t", "contextId": "c", "status": task(state, json!({}))["status"]}})
+}
+
 #[tokio::test]
 async fn whole_artifacts_come_once_and_in_order_however_the_task_ends() {
     for end in ["COMPLETED", "FAILED", "INPUT_REQUIRED"] {
         let rig = Rig::new().await;
-        let whole = |id: &str| {
-            let artifact = json!({"artifactId": id, "parts": [{"text": id}]});
-            json!({"artifactUpdate": {"taskId": "t", "contextId": "c", "artifact": artifact, "lastChunk": true}})
-        };
-        let status = json!({"taskId": "t", "contextId": "c", "status": task(end, json!({}))["status"]});
         let opening = task("WORKING", json!({}));
-        let events = vec![json!({"task": opening}), whole("a"), whole("b"), json!({"statusUpdate": status})];
+        let events = vec![json!({"task": opening}), whole("a", "one"), whole("b", "two"), status(end)];
         script(&rig, events, opening);
 
         let alice = rig.client("alice");
@@ -206,4 +211,22 @@ async fn whole_artifacts_come_once_and_in_order_however_the_task_ends() {
         assert_eq!(json!(told.status.state), format!("TASK_STATE_{end}"));
         assert_eq!(alice.get_task(told.id).await.unwrap().artifacts, told.artifacts);
     }
+}
+
+#[tokio::test]
+async fn an_artifact_that_comes_with_the_end_is_held_to_the_quota() {
+    let mut rig = Rig::new().await;
+    let limits = weave_tasks::Limits::default().max_bytes_per_owner(Some(50_000));
+    rig.restart_with(|builder, upstream| builder.task_limits(limits).upstream(upstream)).await;
+    rig.plain.intercept(|_, _| {
+        let event = |update| Ok(Event::new(None, from_value(update).unwrap()));
+        let first = [json!({"task": task("WORKING", json!({}))}), whole("a", &"x".repeat(2 << 20))];
+        let last = [whole("b", "more"), status("COMPLETED")];
+        // What a caller stores is counted anew after a second.
+        let later = tokio::time::sleep(Duration::from_millis(1500)).map(|()| stream::iter(last));
+        let events = stream::iter(first).chain(later.flatten_stream()).map(event);
+        async { Ok(Response::Stream(events.boxed())) }.boxed()
+    });
+    let task = send(&rig.client("alice"), say("echo", "hi")).await;
+    assert_eq!((task.status.state, task.artifacts.len()), (TaskState::Failed, 1));
 }
