@@ -27,6 +27,11 @@ const POLICIES: &[(&str, &str, Outcome)] = &[
     ("import future.keywords.not\nallow if not x > 100", "{}", Allow),
     ("import future.keywords.not\nallow if not { some y in x; y > 1 }", r#"{"x": [1, 2]}"#, Undefined),
     ("allow := x in [1]", "{}", Undefined),
+    // OPA loads these, though they look like a slip or like recursion.
+    ("cfg := {\"a\": 1}\nallow if every y in x { y; v := cfg; not v.a == 2; v.b }", r#"{"x": []}"#, Allow),
+    ("e[z] := 1 if z := x\ne.a := e[2E+0]\nallow if e.a == 1", r#"{"x": 2}"#, Allow),
+    ("e[z] := 1 if z := x\ne.a := e[-1.5]\nallow if e.a == 1", r#"{"x": -1.5}"#, Allow),
+    ("e[z] := 1 if z := x\ne.a := e[-1.5]\nallow if e.a == 1", r#"{"x": 2}"#, Undefined),
     // Patterns.
     ("allow := true\ndeny if glob.match(\"**.pem\", [\"/\"], x)", r#"{"x": "keys/a.pem"}"#, Denied),
     ("allow if glob.match(\"read:*\", [\":\"], x)", r#"{"x": "read:a:write"}"#, Undefined),

@@ -1,5 +1,7 @@
 //! Rules that are put together from members or entries: whole, or as far as some keys need.
 
+use regorus::Value;
+
 use super::{
     Compiler,
     body::Wanted,
@@ -71,11 +73,13 @@ impl<'a> Compiler<'a> {
         &mut self,
         path: &[String],
         node: &'a Node,
-        keys: &[String],
+        keys: &[&Value],
         at: &Span,
     ) -> Done {
-        self.write_once(Key::Fixed(path.to_vec(), keys.to_vec()), at, |this, name| {
-            this.cached(name, path, node, keys)
+        let printed = keys.iter().map(|key| format!("{key:?}")).collect();
+        self.write_once(Key::Fixed(path.to_vec(), printed), at, |this, name| {
+            let codes = Vec::from_iter(keys.iter().map(|key| this.constant(key)));
+            this.cached(name, path, node, &codes)
         })
     }
 

@@ -6,7 +6,7 @@ use super::{
     Compiler, PACKAGE, STORED, Stop,
     body::{Body, Wanted},
     clause::parameters,
-    literal, lookups, quoted,
+    lookups, quoted,
 };
 use crate::{
     PolicyError,
@@ -31,7 +31,7 @@ pub(super) enum Key {
     Document(Vec<String>, Vec<Option<String>>),
     /// A rule that is asked for so many keys.
     Part(Vec<String>, usize),
-    /// A rule that is asked for the keys that have this code.
+    /// A rule that is asked for the keys that print so.
     Fixed(Vec<String>, Vec<String>),
     /// A document that is asked for one key.
     Child(Vec<String>, Vec<Option<String>>),
@@ -220,12 +220,9 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// The code for a key that is written out.
-pub(super) fn literal_key(key: &Term) -> Option<String> {
-    match key {
-        Term::Value(value) => key.as_str().map(quoted).or_else(|| literal(value)),
-        _ => None,
-    }
+/// The value of a key that is written out.
+pub(super) fn literal_key(key: &Term) -> Option<&Value> {
+    if let Term::Value(value) = key { Some(value) } else { None }
 }
 
 fn known_keys(path: &[Term]) -> Vec<Option<String>> {

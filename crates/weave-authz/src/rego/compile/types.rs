@@ -67,7 +67,7 @@ impl Checker<'_> {
         Ok((self.rules[path].clone(), path.len()))
     }
 
-    /// In the body of an `every`, OPA checks the references but not the equalities.
+    /// In the body of an `every`, OPA checks the references but not the equalities, so new variables have no type.
     fn body(&mut self, body: &[Statement], scope: &mut Scope, is_of_every: bool) -> Done<()> {
         for Statement { span, condition, .. } in body {
             match condition {
@@ -75,7 +75,7 @@ impl Checker<'_> {
                     if name.contains('#') && !scope.contains_key(name) =>
                 {
                     let value = self.term(value, scope, span)?;
-                    scope.insert(name.clone(), value);
+                    scope.insert(name.clone(), if is_of_every { Type::new() } else { value });
                 }
                 Condition::Unify(left, right) if is_of_every => {
                     drop(self.terms([left, right], scope, span)?)
