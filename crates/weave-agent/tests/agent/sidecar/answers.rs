@@ -217,7 +217,9 @@ async fn whole_artifacts_come_once_and_in_order_however_the_task_ends() {
 async fn an_artifact_that_comes_with_the_end_is_held_to_the_quota() {
     let mut rig = Rig::new().await;
     let limits = weave_tasks::Limits::default().max_bytes_per_owner(Some(50_000));
-    rig.restart_with(|builder, upstream| builder.task_limits(limits).upstream(upstream)).await;
+    let store = Arc::new(weave_tasks::MemoryStore::default());
+    rig.restart_with(|builder, upstream| builder.task_log(store).task_limits(limits).upstream(upstream))
+        .await;
     rig.plain.intercept(|_, _| {
         let event = |update| Ok(Event::new(None, from_value(update).unwrap()));
         let first = [json!({"task": task("WORKING", json!({}))}), whole("a", &"x".repeat(2 << 20))];
