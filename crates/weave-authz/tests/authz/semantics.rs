@@ -223,9 +223,9 @@ pub(crate) const FAULTS_OF_OPA: &[(&str, &str, Outcome)] = &[
     ("allow := true\ndeny if not r\nr := 1 if input.x\nr := 2 if { input.x; not input.y }", "1", Allow),
 ];
 
-/// Asked for the whole package, OPA 1.17 first needs `unlisted` under the `not`, and keeps a wrong value for it.
+/// OPA 1.17 goes through a package by name, so it first needs `unlisted` under the `not`, and keeps a wrong value.
 pub(crate) const NEEDED_UNDER_NOT: &str =
-    "r := input.x\nr := input.x if unlisted\nunlisted if not input.listed\naside if not r\nallow if unlisted";
+    "r := input.x\nr := input.x if unlisted\nunlisted if not input.listed\nahead if not r\nallow if unlisted";
 
 /// Rules that OPA does not compile, and what the embedded engine says of their second line.
 pub(crate) const SLIPS: &[(&str, &str)] = &[
@@ -287,7 +287,7 @@ fn a_decision_fails_where_opas_rests_on_a_fault() {
 
 #[test]
 fn a_rule_has_the_same_value_wherever_it_is_first_needed() {
-    for reader in ["", "deny if aside"] {
+    for reader in ["", "deny if ahead"] {
         let rules = format!("package test\n{NEEDED_UNDER_NOT}\n{reader}");
         let policy = Rego::builder().policy_source("test.rego", rules).time_limit(PATIENCE).load().unwrap();
         assert_eq!(policy.evaluate(&json!({"x": true})).outcome(), Allow);
