@@ -76,6 +76,11 @@ pub trait Worker: Any + Send + Sync {
         Ok(())
     }
 
+    /// Removes what it keeps of these tasks outside their logs. They have ended, and are about to be erased.
+    async fn erase(&self, _tasks: &[Origin]) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// The name and the health of what it depends on, if anything.
     async fn health(&self) -> Option<(&'static str, Result<(), String>)> {
         None
