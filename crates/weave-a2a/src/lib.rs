@@ -63,4 +63,4 @@ pub use ironbook::{IRONBOOK_EXTENSION, IronBookData, IronBookDataError};
 pub use model::*;
 pub use server::Server;
 pub use trace::{SpanId, TraceContext, TraceId};
-pub use wire::{CARD_PATH, WEAVE_EXTENSION};
+pub use wire::{CARD_PATH, TRACE_ID_EXTENSION, WEAVE_EXTENSION};

@@ -13,6 +13,9 @@ pub const CARD_PATH: &str = "/.well-known/agent-card.json";
 /// Its parameters give the agent's SPIFFE ID and each skill's schemas.
 pub const WEAVE_EXTENSION: &str = "urn:weave:a2a:extension:agent:v1";
 
+/// A caller that asks for this extension finds the ID of a task's trace under this key of the task's metadata.
+pub const TRACE_ID_EXTENSION: &str = "urn:weave:a2a:extension:trace-id:v1";
+
 pub(crate) const VERSION: HeaderName = HeaderName::from_static("a2a-version");
 pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");

@@ -7,7 +7,7 @@ use serde_json::json;
 use weave_a2a::{AgentExtension, Binding, IRONBOOK_EXTENSION, Server, async_trait};
 use weave_client::{Ledger, Outbound, SigningExtension};
 use weave_guard::{
-    DuplicateOperation, Guard, InboundPolicy, LifecycleAudit, Operations, Stage, card::OwnCard,
+    DuplicateOperation, Guard, InboundPolicy, LifecycleAudit, Operations, Policy, Stage, card::OwnCard,
 };
 use weave_identity::{Identity, VerifiedPeer};
 use weave_tasks::Engine;
@@ -15,7 +15,7 @@ use weave_tasks::Engine;
 use crate::{
     AgentBuilder, AgentHandle, ApprovalWebhook, BackgroundService, BackgroundServices, Bookmarks,
     CapabilityInfo, StartError,
-    backend::{ApprovalService, HealthService, TaskBackend, TaskExecutor},
+    backend::{ApprovalService, HealthService, OperatorService, TaskBackend, TaskExecutor},
     capability::{CapabilityWorker, Registry},
     card,
     context::{MemoryStorage, Services},
@@ -83,13 +83,8 @@ impl AgentBuilder {
         // Before the engine takes up any stored task.
         let about = json!({"name": self.profile.name, "version": self.profile.version, "address": address});
         let lifecycle = LifecycleAudit::begin(outbound.policy(), outbound.transport(), about);
-        let memory = MemoryStorage::new(
-            self.identity.id(),
-            self.records.clone(),
-            self.task_log.clone(),
-            &self.task_limits,
-        );
-        let backend = self.backend(worker, &outbound, memory.clone());
+        let backend = self.backend(worker, &outbound);
+        let memory = backend.services.memory.clone();
         let guard = self.guard(&backend, stages).inspect_err(|_| backend.halt())?;
         Ok(Parts {
             bindings: Arc::new(self.bindings(guard, &backend)),
@@ -144,7 +139,7 @@ impl AgentBuilder {
         }))
     }
 
-    fn outbound(&mut self) -> Outbound {
+    pub(crate) fn outbound(&mut self) -> Outbound {
         let mut settings = take(&mut self.observers)
             .into_iter()
             .fold(take(&mut self.outbound_settings), |all, one| all.observer(one));
@@ -157,13 +152,27 @@ impl AgentBuilder {
         Outbound::new(self.enforcer.clone(), self.transport.clone(), self.roster.clone(), settings)
     }
 
-    fn backend(
+    fn backend(&mut self, worker: Arc<dyn Worker>, outbound: &Outbound) -> Arc<TaskBackend> {
+        let executor = self.executor(worker, outbound.policy().clone(), outbound);
+        Arc::new(TaskBackend {
+            tasks: executor.tasks.clone(),
+            services: executor.services.clone(),
+            engine: Engine::new(executor, self.task_log.clone(), self.task_limits.clone()),
+            bookmarks: Bookmarks(self.records.clone()),
+            operators: take(&mut self.operators),
+        })
+    }
+
+    /// `inbound` decides whether a task may run.
+    pub(crate) fn executor(
         &mut self,
         worker: Arc<dyn Worker>,
+        inbound: Arc<Policy>,
         outbound: &Outbound,
-        memory: MemoryStorage,
-    ) -> Arc<TaskBackend> {
-        let policy = InboundPolicy::new(outbound.policy().clone(), worker.skills());
+    ) -> TaskExecutor {
+        let (records, task_log) = (self.records.clone(), self.task_log.clone());
+        let memory = MemoryStorage::new(self.identity.id(), records, task_log, &self.task_limits);
+        let policy = InboundPolicy::new(inbound, worker.skills());
         let tasks = Arc::new(TaskPolicy {
             policy: policy.with_possible_skills(worker.possible_skills()).into(),
             worker,
@@ -176,9 +185,7 @@ impl AgentBuilder {
             provided: take(&mut self.provided),
         };
         let webhooks = self.push.take().map(|push| HttpWebhooks::new(push, tasks.clone()));
-        let executor = TaskExecutor { tasks: tasks.clone(), services: Arc::new(services), webhooks };
-        let engine = Engine::new(executor, self.task_log.clone(), self.task_limits.clone());
-        Arc::new(TaskBackend { engine, tasks, bookmarks: Bookmarks(self.records.clone()) })
+        TaskExecutor { tasks, services: Arc::new(services), webhooks }
     }
 
     fn guard(
@@ -188,8 +195,11 @@ impl AgentBuilder {
     ) -> Result<Guard, StartError> {
         let guard = Guard::new(backend.tasks.policy.clone(), backend.clone())
             .with_limits(take(&mut self.caller_limits));
-        let own: [Arc<dyn Operations>; 2] =
-            [Arc::new(HealthService(backend.clone())), Arc::new(ApprovalService(backend.clone()))];
+        let own: [Arc<dyn Operations>; 3] = [
+            Arc::new(HealthService(backend.clone())),
+            Arc::new(ApprovalService(backend.clone())),
+            Arc::new(OperatorService(backend.clone())),
+        ];
         (own.into_iter().chain(take(&mut self.operations)))
             .try_fold(stages.into_iter().fold(guard, Guard::with_stage), Guard::with_operations)
             .map_err(|DuplicateOperation(method)| StartError::DuplicateOperation(method))

@@ -8,6 +8,7 @@ use weave_a2a::{Binding, Extension};
 use weave_authz::Enforcer;
 use weave_client::{OutboundSettings, handoff::Authority};
 use weave_guard::{Roster, Stage};
+use weave_id::PeerPattern;
 use weave_identity::Identity;
 use weave_tasks::{Limits, MemoryRecords, MemoryStore, Records, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
@@ -45,6 +46,7 @@ pub struct AgentBuilder {
     pub(crate) task_log: Arc<dyn TaskLog>,
     pub(crate) records: Arc<dyn Records>,
     pub(crate) task_limits: Limits,
+    pub(crate) operators: crate::backend::Operators,
     pub(crate) drain_timeout: Duration,
     pub(crate) outbound_settings: OutboundSettings,
     pub(crate) message_signing: Option<weave_client::MessageSigning>,
@@ -91,6 +93,7 @@ impl AgentBuilder {
             task_log: Arc::new(MemoryStore::default()),
             records: Arc::new(MemoryRecords::default()),
             task_limits: Limits::default(),
+            operators: Default::default(),
             drain_timeout: Duration::from_secs(30),
             outbound_settings: OutboundSettings::default(),
             message_signing: None,
@@ -262,6 +265,19 @@ impl AgentBuilder {
     /// Limits on tasks.
     pub fn task_limits(self, task_limits: Limits) -> Self {
         Self { task_limits, ..self }
+    }
+
+    /// Lets those who fit these patterns list, inspect, cancel, rerun and erase every owner's tasks, as far as policy
+    /// allows. By default nobody may.
+    pub fn operators(mut self, patterns: impl IntoIterator<Item = PeerPattern>) -> Self {
+        self.operators.listed.extend(patterns);
+        self
+    }
+
+    /// Lets the [operators](Self::operators) who fit these patterns see payloads too.
+    pub fn payload_readers(mut self, patterns: impl IntoIterator<Item = PeerPattern>) -> Self {
+        self.operators.payload_readers.extend(patterns);
+        self
     }
 
     /// How long a stop waits for running tasks; 30 seconds by default.

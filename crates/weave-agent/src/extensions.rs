@@ -36,7 +36,13 @@ impl Extensions {
             if !uri.contains(':') || !uri.chars().all(|c| c.is_ascii_graphic() && c != ',') {
                 return Err(StartError::ExtensionUri((*uri).to_owned()));
             }
-            if [WEAVE_EXTENSION, weave_a2a::IRONBOOK_EXTENSION, CHAIN_EXTENSION].contains(uri)
+            if [
+                WEAVE_EXTENSION,
+                weave_a2a::TRACE_ID_EXTENSION,
+                weave_a2a::IRONBOOK_EXTENSION,
+                CHAIN_EXTENSION,
+            ]
+            .contains(uri)
                 || offers[..index].iter().any(|earlier| earlier.uri == *uri)
             {
                 return Err(StartError::DuplicateExtension((*uri).to_owned()));

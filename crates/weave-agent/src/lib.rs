@@ -24,6 +24,8 @@ mod extensions;
 mod handoff;
 pub mod mesh;
 mod push;
+mod replay_check;
+mod retry_policy;
 mod running;
 mod service;
 mod start_error;
@@ -40,6 +42,7 @@ pub use context::{Context, Memory, Scope, State};
 pub use error::{Error, Result, WorkflowError};
 pub use handoff::Handoff;
 pub use push::{PushSettings, is_public_address};
+pub use retry_policy::RetryPolicy;
 pub use running::RunningAgent;
 pub use service::{AgentHandle, BackgroundService, BackgroundServices};
 pub use start_error::StartError;
@@ -51,6 +54,7 @@ pub use weave_client::{
     MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, NonAgentCall, OWN_METHODS, Outbound,
     OutboundSettings, PendingCall, Proxy, Reservation, Search, Side, TAG_PREFIX,
     handoff::{Authority, HandoffCase, HandoffTerms},
+    operator,
 };
 pub use weave_guard::{
     Asker, CallerLimits, CallerQuota, ExpectedSigner, ExternalError, ExternalPeer, Inbound, LiveDecision,
@@ -60,5 +64,6 @@ pub use weave_guard::{
     observe::{self, Decision, Observer},
 };
 pub use weave_identity::read_certificates;
+pub use weave_tasks::{Misfit, ReplayReport};
 pub use weave_transport::{LocalListener, LocalServer};
 pub use workflow::{Node, NodeEvent, Outputs, Workflow, WorkflowEvent};

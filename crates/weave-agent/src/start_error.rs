@@ -54,6 +54,9 @@ pub enum StartError {
     /// A [`BackgroundService`](crate::BackgroundService) could not get ready.
     #[error("cannot start {0}")]
     BackgroundService(&'static str, #[source] Box<dyn std::error::Error + Send + Sync>),
+    /// The open tasks could not be read for a [check](crate::AgentBuilder::check_replay).
+    #[error("cannot read the open tasks")]
+    Tasks(#[source] weave_a2a::Error),
     /// The process may not catch signals.
     #[error("cannot catch SIGINT and SIGTERM")]
     Signals(#[source] io::Error),

@@ -63,7 +63,17 @@ pub trait Worker: Any + Send + Sync {
         arguments_of(message)
     }
 
-    /// The work of a stored task that is to run again, or why it cannot.
+    /// Whether its durable tasks have journals, from which one that has failed can be run again.
+    fn is_journaled(&self) -> bool {
+        false
+    }
+
+    /// Says why it cannot resume a task of that skill which began under that [version](Work::version).
+    fn check_version(&self, _skill: &str, _version: &str) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The work of a stored task that is to run again, or why the task is held.
     fn resume(&self, origin: &Origin, is_handoff: bool) -> Result<Box<dyn Work>, &'static str>;
 
     /// Cancels the task that one of ours [mirrors](Work::mirrors). After an error it is tried again.
@@ -128,6 +138,11 @@ pub trait Work: Send + Sync + 'static {
 
     /// Whether the task runs again after an interruption.
     fn is_durable(&self) -> bool;
+
+    /// The version of its code, if it declares one.
+    fn version(&self) -> Option<&str> {
+        None
+    }
 
     /// How long the task may take.
     fn timeout(&self) -> Option<Duration>;

@@ -18,6 +18,10 @@ pub struct Health {
     /// `server` is `running` or `stopped`; each other component is `healthy` or `unhealthy: REASON`.
     /// Another agent is not told the reason.
     pub components: BTreeMap<String, String>,
+    /// How many tasks wait for code that fits them. They leave the status as it is, since the agent still serves.
+    /// Only the agent itself and its operators are told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_tasks: Option<usize>,
 }
 
 /// An agent's health in one word.
@@ -52,7 +56,8 @@ impl Health {
             );
         }
         components.insert("server".to_owned(), if is_serving { "running" } else { "stopped" }.into());
-        Self { status: if is_serving { status } else { HealthStatus::Stopped }, spiffe_id, components }
+        let status = if is_serving { status } else { HealthStatus::Stopped };
+        Self { status, spiffe_id, components, held_tasks: None }
     }
 
     /// Leaves out why a component is unhealthy. A reason is internal error text, with paths and addresses in it.

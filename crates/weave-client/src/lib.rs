@@ -17,6 +17,7 @@ mod external;
 pub mod handoff;
 mod health;
 mod message_signing;
+pub mod operator;
 mod outbound;
 mod parent;
 pub mod plain_http;
@@ -28,6 +29,7 @@ pub use discovery::{Discovery, FoundAgent, FoundCapability, Search};
 pub use error::{CallError, Side};
 pub use health::{GET_HEALTH, Health, HealthStatus};
 pub use message_signing::{MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, SigningExtension};
+pub use outbound::is_failed_call;
 pub use outbound::{
     Approvals, CallMonitor, ChildOrigin, Listener, NonAgentCall, Outbound, OutboundSettings, PendingCall,
     Relay, TAG_PREFIX, ends_cancel, task_with_message,

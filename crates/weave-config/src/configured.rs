@@ -1,7 +1,7 @@
 use std::{fmt, net::SocketAddr, path::Path, sync::Arc};
 
 use weave_a2a::Extension;
-use weave_agent::{AgentBuilder, Capabilities, Capability, RunningAgent};
+use weave_agent::{AgentBuilder, Capabilities, Capability, ReplayReport, RunningAgent};
 use weave_authz::{AuditLog, Authorizer};
 use weave_identity::IdentityProvider;
 use weave_tasks::{Records, TaskLog};
@@ -9,7 +9,7 @@ use weave_tasks::{Records, TaskLog};
 use weave_telemetry::metrics::MetricsListener;
 use weave_transport::Resolver;
 
-use crate::{Config, ConfigError, SetupError, config::Injected};
+use crate::{Config, ConfigError, SetupError, config::Injected, replay_check};
 
 /// An agent that has its configuration and has not started yet.
 ///
@@ -166,10 +166,23 @@ impl Agent {
         Ok(self.builder().await?.start().await?)
     }
 
+    /// Replays the open tasks' journals against these capabilities, and lists the tasks that would be held. It only
+    /// reads the store, which a running agent may be using. See [`AgentBuilder::check_replay`].
+    pub async fn check_replay(self) -> Result<ReplayReport, SetupError> {
+        Ok(self.builder_for_replay().await?.check_replay().await?)
+    }
+
     /// Serves until SIGINT or SIGTERM, then drains and stops.
     ///
-    /// It logs as `observability.logging` says, unless a `tracing` subscriber is installed.
+    /// It logs as `observability.logging` says, unless a `tracing` subscriber is installed. With
+    /// `WEAVE_CHECK_REPLAY=1` it prints the result of [`check_replay`](Self::check_replay) instead, and serves nothing.
     pub async fn run(self) -> weave_agent::Result<()> {
+        if replay_check::is_asked_for() {
+            return replay_check::conclude(&[(
+                self.config.name().to_owned(),
+                Box::pin(self.check_replay()).await?,
+            )]);
+        }
         self.config.install_logging();
         let outcome = async { self.builder().await?.run().await.map_err(SetupError::from) }.await;
         crate::logs::flush().await;
@@ -177,8 +190,14 @@ impl Agent {
     }
 
     pub(crate) async fn builder(self) -> Result<AgentBuilder, SetupError> {
+        replay_check::refuse_start()?;
         let builder = self.config.agent(self.capabilities, self.injected).await?;
         let builder = self.config.serving_hub(builder);
+        Ok(self.adjustments.into_iter().fold(builder, |builder, adjust| adjust(builder)))
+    }
+
+    pub(crate) async fn builder_for_replay(self) -> Result<AgentBuilder, SetupError> {
+        let builder = self.config.agent_for_replay(self.capabilities, self.injected).await?;
         Ok(self.adjustments.into_iter().fold(builder, |builder, adjust| adjust(builder)))
     }
 }

@@ -32,6 +32,11 @@ pub enum SetupError {
     /// The agent could not start.
     #[error(transparent)]
     Start(StartError),
+    /// `WEAVE_CHECK_REPLAY` is set, and the program starts its agent in place of running it.
+    #[error(
+        "WEAVE_CHECK_REPLAY is set, so the agent does not start; call `run` or `check_replay` in place of `start`"
+    )]
+    CheckAskedFor,
     /// A member of a mesh could not be set up.
     #[error("the member {name:?} cannot be set up")]
     #[non_exhaustive]

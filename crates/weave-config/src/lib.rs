@@ -9,6 +9,7 @@ mod logs;
 mod mesh;
 #[cfg(feature = "prometheus")]
 mod metrics;
+mod replay_check;
 #[cfg(feature = "otlp")]
 mod spans;
 

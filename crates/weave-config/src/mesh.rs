@@ -1,8 +1,11 @@
 use std::{collections::HashSet, net::SocketAddr};
 
-use weave_agent::mesh::{MeshBuilder, MeshError, RunningMesh};
+use weave_agent::{
+    ReplayReport,
+    mesh::{MeshBuilder, MeshError, RunningMesh},
+};
 
-use crate::{Agent, SetupError};
+use crate::{Agent, SetupError, replay_check};
 
 /// Several agents in one process. They call each other by name with no socket, each under its own identity and policy.
 ///
@@ -58,10 +61,26 @@ impl Mesh {
         Ok(self.prepare().await?.start().await?)
     }
 
+    /// [Checks the open tasks](Agent::check_replay) of each member, and gives the reports by name.
+    pub async fn check_replay(self) -> Result<Vec<(String, ReplayReport)>, SetupError> {
+        let mut builder = self.builder;
+        for (agent, _) in self.members {
+            let name = agent.config().name().to_owned();
+            let agent = agent.builder_for_replay().await;
+            builder = builder
+                .internal(agent.map_err(|error| SetupError::Member { name, source: Box::new(error) })?);
+        }
+        Ok(builder.check_replay().await?)
+    }
+
     /// Serves until SIGINT or SIGTERM, then drains and stops.
     ///
     /// It logs as the first member's `observability.logging` says, unless a `tracing` subscriber is installed.
+    /// With `WEAVE_CHECK_REPLAY=1` it prints the result of [`check_replay`](Self::check_replay) instead.
     pub async fn run(self) -> weave_agent::Result<()> {
+        if replay_check::is_asked_for() {
+            return replay_check::conclude(&Box::pin(self.check_replay()).await?);
+        }
         if let Some((first, _)) = self.members.first() {
             first.config().install_logging();
         }

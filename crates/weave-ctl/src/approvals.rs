@@ -1,6 +1,6 @@
 //! `weave approvals`.
 
-use std::{collections::HashSet, num::NonZeroUsize};
+use std::num::NonZeroUsize;
 
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
@@ -10,11 +10,11 @@ use weave::{
 };
 
 use crate::{
-    call::Allowance,
     config::ConfigFile,
     deadline::{Deadline, Timeout},
     failure::{Failure, Kind},
-    output::{Output, note},
+    output::Output,
+    pages,
     status::Status,
     target,
 };
@@ -90,7 +90,11 @@ impl Agent {
 
 async fn list(agent: &Agent, limit: usize, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let (approvals, deadline) = agent.reach(config).await?;
-    let requests = deadline.bound(all_pages(&approvals, limit)).await?;
+    let page = async |token: String| {
+        let page = approvals.list(&token).await.map_err(failure)?;
+        Ok((page.approvals, page.next_page_token))
+    };
+    let requests = deadline.bound(pages::all(limit, page)).await?;
     if requests.is_empty() {
         out.line("no open request that this identity could decide")?;
     }
@@ -101,28 +105,6 @@ async fn list(agent: &Agent, limit: usize, config: &ConfigFile, out: &mut Output
         show(request, out)?;
     }
     out.json(&requests.iter().map(to_json).collect::<Vec<_>>()).map(|()| Status::Done)
-}
-
-async fn all_pages(approvals: &Approvals, limit: usize) -> Result<Vec<ApprovalRequest>, Failure> {
-    let (mut requests, mut tokens, mut allowance) = (Vec::new(), HashSet::new(), Allowance::default());
-    let mut token = String::new();
-    loop {
-        let page = approvals.list(&token).await.map_err(failure)?;
-        allowance.spend(&page)?;
-        requests.extend(page.approvals);
-        token = page.next_page_token;
-        if requests.len() > limit {
-            note(format_args!("showing the first {limit}; raise --limit for more"));
-            requests.truncate(limit);
-            return Ok(requests);
-        }
-        if token.is_empty() {
-            return Ok(requests);
-        }
-        if !tokens.insert(token.clone()) {
-            return Err(Failure::new(Kind::Protocol, "the agent's pages go round in a circle"));
-        }
-    }
 }
 
 fn show(request: &ApprovalRequest, out: &mut Output) -> Result<(), Failure> {

@@ -45,6 +45,9 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
     for (component, state) in &health.components {
         out.line(escape::inline(&format!("  {component:14} {state}")))?;
     }
+    if let Some(held) = health.held_tasks.filter(|held| *held > 0) {
+        out.line(format_args!("  {:14} {held}; `weave operator list --held` shows why", "held tasks"))?;
+    }
     out.json(&health)?;
     Ok(status)
 }

@@ -24,7 +24,9 @@ mod identity;
 mod init;
 mod logs;
 mod mcp;
+mod operator;
 mod output;
+mod pages;
 mod ping;
 mod progress;
 mod proxy;
@@ -81,6 +83,9 @@ enum Command {
     /// List and decide the approval requests of another agent
     #[command(subcommand)]
     Approvals(approvals::Command),
+    /// List, inspect, cancel, rerun and erase every caller's tasks at an agent
+    #[command(subcommand)]
+    Operator(operator::Command),
     /// Check that an agent answers and is who it should be
     Ping(ping::Args),
     /// Ask an agent how its components are
@@ -166,6 +171,7 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Discover(args) => discover::run(&args, &config, out).await,
             Command::Task(command) => task::run(command, &config, out).await,
             Command::Approvals(command) => approvals::run(command, &config.for_approver(), out).await,
+            Command::Operator(command) => operator::run(command, &config.for_approver(), out).await,
             Command::Ping(args) => ping::run(&args, &config, out).await,
             Command::Health(args) => health::run(&args, &config, out).await,
             Command::Logs(args) => logs::run(&args, &config.for_approver(), out).await,

@@ -69,6 +69,7 @@ impl Method {
         };
         let description = self.description.iter();
         let audit = self.options.audit.iter();
+        let (version, resumes) = (self.options.version.iter(), &self.options.resumes);
         let durable = self.options.durable.then(|| quote!(.durable()));
         let default = self.options.default.then(|| quote!(.as_default()));
         quote! {
@@ -82,6 +83,8 @@ impl Method {
                     #(.audit(#weave::AuditLevel::#audit))*
                     #default
                     #durable
+                    #(.version(#version))*
+                    #(.resumes(#resumes))*
             }
         }
     }

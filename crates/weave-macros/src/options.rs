@@ -12,6 +12,8 @@ pub(crate) struct Options {
     pub(crate) audit: Option<Ident>,
     pub(crate) default: bool,
     pub(crate) durable: bool,
+    pub(crate) version: Option<LitStr>,
+    pub(crate) resumes: Vec<LitStr>,
 }
 
 impl Options {
@@ -28,6 +30,11 @@ impl Options {
         let repeated = match key.as_str() {
             "name" => self.name.replace(option.value()?.parse()?).is_some(),
             "description" => self.description.replace(option.value()?.parse()?).is_some(),
+            "version" => self.version.replace(option.value()?.parse()?).is_some(),
+            "resumes" => {
+                self.resumes.extend(texts(option)?);
+                false
+            }
             "audit" => self.audit.replace(audit_level(&option.value()?.parse()?)?).is_some(),
             "default" if option.input.peek(Token![=]) => return Err(option.error("`default` takes no value")),
             "durable" if option.input.peek(Token![=]) => return Err(option.error("`durable` takes no value")),
@@ -46,7 +53,7 @@ impl Options {
                 false
             }
             _ => {
-                let known = "`name`, `description`, `peer`, `tags`, `audit`, `default` or `durable`";
+                let known = "`name`, `description`, `peer`, `tags`, `audit`, `default`, `durable`, `version` or `resumes`";
                 return Err(option.error(format!("unknown option `{key}`; expected {known}")));
             }
         };

@@ -39,7 +39,7 @@ pub use weave_a2a as a2a;
 pub use weave_a2a::async_trait;
 pub use weave_agent::{
     Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Context, Decision, Error,
-    Handoff, NoInput, Node, Result, RunningAgent, Scope, Workflow, mesh::RunningMesh,
+    Handoff, NoInput, Node, Result, RetryPolicy, RunningAgent, Scope, Workflow, mesh::RunningMesh,
 };
 #[cfg(feature = "ai")]
 pub use weave_ai as ai;
@@ -68,7 +68,7 @@ pub mod prelude {
     pub use crate::ai::{AiContext, Tools};
     pub use crate::{
         Agent, Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Config, Context,
-        Decision, Error, Handoff, Mesh, NoInput, Node, Result, RunningAgent, Scope, Workflow,
+        Decision, Error, Handoff, Mesh, NoInput, Node, Result, RetryPolicy, RunningAgent, Scope, Workflow,
         a2a::{Artifact, Message, Part},
         capabilities, capability,
         id::SpiffeId,

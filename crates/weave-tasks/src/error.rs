@@ -13,12 +13,16 @@ pub enum StoreError {
     /// What it holds cannot be read.
     #[error("the task store holds something unreadable")]
     Corrupt(#[source] BoxError),
+    /// It does not implement an optional method.
+    #[error("the task store cannot do this")]
+    Unsupported,
 }
 
 impl From<StoreError> for weave_a2a::Error {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Corrupt(_) => Self::internal(error),
+            StoreError::Unsupported => Self::new(ErrorKind::UnsupportedOperation, error.to_string()),
             _ => Self::new(ErrorKind::Unavailable, format!("{error}; try again")).with_source(error),
         }
     }

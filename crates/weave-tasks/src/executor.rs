@@ -20,6 +20,11 @@ pub trait Caller: Send + Sync + 'static {
         false
     }
 
+    /// The version of the code that such a task starts on, for [`Executor::check_version`].
+    fn code_version(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether such a task must be saved before its executor runs, as when starting it uses up a token.
     ///
     /// Other tasks that are not durable are saved once they write, wait or end, whichever comes first.
@@ -73,6 +78,12 @@ pub trait Executor: Send + Sync + 'static {
 
     /// Does one task. The future is dropped if the task is canceled; a panic fails the task.
     async fn execute(&self, caller: Self::Caller, run: Run) -> Outcome;
+
+    /// Says why this code may not resume a task of that [`Head::code_version`]. The task is then left to other engines,
+    /// and held if none takes it.
+    fn check_version(&self, _task: &Head) -> Result<(), String> {
+        Ok(())
+    }
 
     /// Makes the caller anew for a durable task that is about to run again, if it still may.
     async fn readmit(&self, _owner: &str, _origin: &Origin) -> ResumeDecision<Self::Caller> {

@@ -48,7 +48,7 @@ mod tasks;
 mod webhooks;
 
 pub use digest::short as fingerprint;
-pub use engine::{Engine, OpenApproval};
+pub use engine::{Engine, Misfit, OpenApproval, ReplayReport, StepLog, StepRecord};
 pub use error::{RunError, StoreError};
 pub use executor::{Caller, Executor};
 pub use limits::Limits;
@@ -56,7 +56,7 @@ pub use log::{Child, MemoryStore, Renewal, TaskLog, Waits, awaits_person};
 pub use origin::Origin;
 pub use outcome::{Outcome, ResumeDecision};
 pub use records::{MemoryRecords, Records};
-pub use run::{ApprovalStatus, Run, Step};
+pub use run::{ApprovalStatus, Run, Step, step_label};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use sql::OpenError;
 #[cfg(feature = "postgres")]

@@ -10,6 +10,7 @@ pub struct Limits {
     pub(crate) max_task_bytes: u64,
     pub(crate) max_bytes_per_owner: Option<u64>,
     pub(crate) input_timeout: Duration,
+    pub(crate) refusal_grace: Duration,
     pub(crate) lease: Duration,
     pub(crate) retention: Option<Duration>,
 }
@@ -22,6 +23,7 @@ impl Default for Limits {
             max_task_bytes: 32 << 20,
             max_bytes_per_owner: Some(4 << 30),
             input_timeout: Duration::from_secs(24 * 60 * 60),
+            refusal_grace: Duration::from_secs(10 * 60),
             lease: Duration::from_secs(10),
             retention: Some(Duration::from_secs(7 * 24 * 60 * 60)),
         }
@@ -63,6 +65,13 @@ impl Limits {
     /// How long a task waits for its caller's next message; a day by default.
     pub fn input_timeout(mut self, timeout: Duration) -> Self {
         self.input_timeout = timeout;
+        self
+    }
+
+    /// How long a waiting task may be refused on its re-checks before it ends; ten minutes by default. It does not run
+    /// meanwhile.
+    pub fn refusal_grace(mut self, grace: Duration) -> Self {
+        self.refusal_grace = grace;
         self
     }
 

@@ -8,8 +8,10 @@ use weave_a2a::{Artifact, Message, Metadata, TaskState, TaskStatus};
 pub enum ResumeDecision<C> {
     /// Yes, for this caller.
     Admitted(C),
-    /// No: it ends so.
+    /// No. It ends so if the refusal [lasts](crate::Limits::refusal_grace).
     Refused(Outcome),
+    /// Not with this code, for that reason. The task is held.
+    Held(String),
     /// That cannot be said now. The engine asks again shortly.
     Later,
 }
@@ -24,6 +26,7 @@ pub struct Outcome {
     pub(crate) metadata: Metadata,
     /// Whether the task that this one mirrors is over too, and needs no cancel.
     pub(crate) is_mirrored: bool,
+    pub(crate) failed_step: Option<String>,
 }
 
 impl Outcome {
@@ -35,6 +38,7 @@ impl Outcome {
             artifact: None,
             metadata: Metadata::default(),
             is_mirrored: false,
+            failed_step: None,
         }
     }
 
@@ -57,7 +61,17 @@ impl Outcome {
     /// As the task that this one [mirrors](crate::Caller::mirrors) ended. A state that is no end counts as a failure.
     pub fn mirroring(TaskStatus { state, message, .. }: TaskStatus, metadata: Metadata) -> Self {
         let state = if state.is_terminal() { state } else { TaskState::Failed };
-        Self { state, message: message.map(Box::new), artifact: None, metadata, is_mirrored: true }
+        Self { state, message: message.map(Box::new), metadata, is_mirrored: true, ..Self::completed() }
+    }
+
+    /// Names the step whose error has ended the task, by its [key](crate::Step::key).
+    pub fn caused_by(self, step: Option<String>) -> Self {
+        Self { failed_step: step, ..self }
+    }
+
+    /// What the caller reads.
+    pub(crate) fn reason(&self) -> String {
+        self.message.as_deref().map(Message::text).unwrap_or_default()
     }
 
     /// Adds a last artifact, saved in one write with the final status. It replaces any with its ID.

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::{Content, Message, Part, Reply, Role, Task, TaskState};
+use crate::{Content, Message, Part, Reply, Role, Task, TaskState, WEAVE_EXTENSION};
+
+const NOTICE: &str = "notice";
 
 impl Part {
     /// Whether Google ADK marks it as a model's reasoning, which is no part of an answer.
@@ -10,9 +12,21 @@ impl Part {
         self.metadata.get("adk_thought") == Some(&Value::Bool(true))
     }
 
-    /// Whether it could be part of an answer: it is neither a thought nor empty text.
+    /// Text that Weave adds to a status to tell of the task. It is no part of an answer.
+    pub fn notice(text: impl Into<String>) -> Self {
+        let mut part = Self::from(text.into());
+        part.metadata.insert(WEAVE_EXTENSION.into(), json!({NOTICE: true}));
+        part
+    }
+
+    /// Whether it is a [notice](Self::notice).
+    pub fn is_notice(&self) -> bool {
+        self.metadata.get(WEAVE_EXTENSION).is_some_and(|ours| ours[NOTICE] == true)
+    }
+
+    /// Whether it could be part of an answer: it is no thought, notice or empty text.
     pub fn has_content(&self) -> bool {
-        !self.is_thought() && self.text() != Some("")
+        !self.is_thought() && !self.is_notice() && self.text() != Some("")
     }
 }
 
@@ -83,7 +97,7 @@ impl Message {
 
 fn pieces(parts: &[Part], between_texts: &str) -> Vec<Part> {
     let mut pieces: Vec<Part> = Vec::new();
-    for part in parts.iter().filter(|part| !part.is_thought()) {
+    for part in parts.iter().filter(|part| !part.is_thought() && !part.is_notice()) {
         let before = pieces.last_mut().filter(|it| part.filename == it.filename);
         match (before.map(|before| &mut before.content), part.text()) {
             (Some(Content::Text(text)), Some(more)) => text.extend([between_texts, more]),

@@ -111,6 +111,10 @@ impl Caller for Box<Admitted> {
         self.work.as_ref().is_some_and(|work| work.is_durable())
     }
 
+    fn code_version(&self) -> Option<&str> {
+        self.work.as_ref()?.version()
+    }
+
     fn must_save_first(&self) -> bool {
         self.handoff.is_some()
     }

@@ -11,12 +11,7 @@ use super::{
     run_record::RunRecord,
     task_events::{TaskEvents, log_span},
 };
-use crate::{
-    admission::StoredAdmission,
-    context::Services,
-    push::HttpWebhooks,
-    task_policy::{NotPermitted, TaskPolicy},
-};
+use crate::{admission::StoredAdmission, context::Services, push::HttpWebhooks, task_policy::TaskPolicy};
 
 /// Runs the work that the guard admitted a caller to.
 pub(crate) struct TaskExecutor {
@@ -39,12 +34,19 @@ impl Executor for TaskExecutor {
     }
 
     async fn readmit(&self, owner: &str, origin: &Origin) -> ResumeDecision<Box<Admitted>> {
-        let admitted = self.tasks.admit_again(owner, origin).await.and_then(|admission| {
-            let work = self.tasks.worker.resume(origin, admission.stored.handoff.is_some());
-            let work = work.map_err(|reason| NotPermitted::Refused(reason.into()))?;
-            Ok(Admitted::resuming(admission, origin.action.clone(), work))
-        });
-        admitted.map_or_else(Into::into, ResumeDecision::Admitted)
+        // The code comes first: policy may rightly refuse a capability that this build lacks, and another have it.
+        let is_handoff = StoredAdmission::of(origin).is_ok_and(|stored| stored.handoff.is_some());
+        let work = match self.tasks.worker.resume(origin, is_handoff) {
+            Ok(work) => work,
+            Err(reason) => return ResumeDecision::Held(reason.into()),
+        };
+        let resuming =
+            |admission| ResumeDecision::Admitted(Admitted::resuming(admission, origin.action.clone(), work));
+        self.tasks.admit_again(owner, origin).await.map_or_else(Into::into, resuming)
+    }
+
+    fn check_version(&self, task: &Head) -> Result<(), String> {
+        task.code_version().map_or(Ok(()), |version| self.tasks.worker.check_version(task.action(), version))
     }
 
     async fn may_go_on(&self, owner: &str, origin: &Origin) -> ResumeDecision<()> {

@@ -22,8 +22,12 @@ impl Operations for HealthService {
     }
 
     async fn serve(&self, asker: Asker<'_>, _: CustomRequest) -> Result<Value, Error> {
-        let health = self.0.health(true).await;
-        Ok(json!(if asker.id() == asker.agent_id() { health } else { health.without_reasons() }))
+        let mut health = self.0.health(true).await;
+        if asker.id() != asker.agent_id() {
+            health = health.without_reasons();
+            health.held_tasks.take_if(|_| !self.0.operators.includes(asker.id()));
+        }
+        Ok(json!(health))
     }
 }
 
@@ -38,6 +42,8 @@ impl TaskBackend {
         ];
         let standing = policy.roster().standing_health().map(|check| ("standing", check));
         let checks = checks.into_iter().chain(self.worker().health().await).chain(standing);
-        Health::of(policy.identity().id().clone(), is_serving, checks)
+        let mut health = Health::of(policy.identity().id().clone(), is_serving, checks);
+        health.held_tasks = Some(self.engine.held());
+        health
     }
 }

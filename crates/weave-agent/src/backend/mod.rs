@@ -5,15 +5,17 @@ mod approvals;
 mod executor;
 mod health;
 mod listing;
+mod operator;
 mod run_record;
 mod task_events;
+mod trace_id;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use weave_a2a::{
-    AgentCard, Error, Event, Handler, IronBookData, Message, Reply, Request, Response, TaskId, Update,
-    WEAVE_EXTENSION, async_trait,
+    AgentCard, Error, Event, Handler, IronBookData, Message, Reply, Request, Response, TRACE_ID_EXTENSION,
+    TaskId, Update, WEAVE_EXTENSION, async_trait,
 };
 use weave_client::MESSAGE_SIGNING_EXTENSION;
 use weave_guard::{Backend, Permitted, Subject, Target, card, chain::CHAIN_EXTENSION, is_denial};
@@ -21,13 +23,22 @@ use weave_id::SpiffeId;
 use weave_tasks::Engine;
 
 use self::admitted::Admitted;
-pub(crate) use self::{approvals::ApprovalService, executor::TaskExecutor, health::HealthService};
-use crate::{Bookmarks, admission::StoredAdmission, task_policy::TaskPolicy, worker::Worker};
+pub(crate) use self::{
+    approvals::ApprovalService,
+    executor::TaskExecutor,
+    health::HealthService,
+    operator::{OperatorService, Operators},
+};
+use crate::{
+    Bookmarks, admission::StoredAdmission, context::Services, task_policy::TaskPolicy, worker::Worker,
+};
 
 pub(crate) struct TaskBackend {
     pub(crate) engine: Engine<TaskExecutor>,
     pub(crate) tasks: Arc<TaskPolicy>,
     pub(crate) bookmarks: Bookmarks,
+    pub(crate) services: Arc<Services>,
+    pub(crate) operators: Operators,
 }
 
 #[async_trait]
@@ -42,6 +53,13 @@ impl Backend for TaskBackend {
             }
             Request::ListTasks(list) => {
                 Box::pin(self.list_tasks(caller, list.clone())).await.map(Response::Tasks)
+            }
+            _ if permitted.call.extensions.activate(TRACE_ID_EXTENSION) => {
+                let caller = caller.clone();
+                Box::pin(async {
+                    Ok(self.with_trace_id(caller, self.pass_to_engine(permitted)?.await?).await)
+                })
+                .await
             }
             _ => self.pass_to_engine(permitted)?.await,
         }

@@ -105,7 +105,8 @@ fn words(head: &Head) -> Option<impl Iterator<Item = &str>> {
     (words.next() == Some(FORMAT)).then_some(words)
 }
 
-fn read_label(head: &Head) -> Option<(Span, Option<SpanId>, Vec<SpiffeId>)> {
+/// The task's span, its caller's, and its chain.
+pub(super) fn read_label(head: &Head) -> Option<(Span, Option<SpanId>, Vec<SpiffeId>)> {
     let mut words = words(head)?;
     let trace = TraceContext::parse(words.next()?)?;
     let (parent_id, caller) = (SpanId::parse(words.next()?), SpanId::parse(words.next()?));

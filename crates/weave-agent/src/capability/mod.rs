@@ -37,6 +37,8 @@ pub struct Capability {
     pub(crate) info: CapabilityInfo,
     pub(crate) timeout: Option<Duration>,
     pub(crate) is_durable: bool,
+    pub(crate) version: Option<String>,
+    pub(crate) resumed_versions: Vec<String>,
     pub(crate) direct_reply: Option<DirectReply>,
     pub(crate) handoff: Option<Arc<crate::Handoff>>,
     /// Whether its input modes are its author's word, and not only what its input type implies.
@@ -84,6 +86,8 @@ impl Capability {
             info: CapabilityInfo::new(name.into(), input_schema.to_value(), output_schema.to_value()),
             timeout: None,
             is_durable: false,
+            version: None,
+            resumed_versions: Vec::new(),
             direct_reply: None,
             handoff: None,
             declares_input_modes: false,
@@ -147,6 +151,20 @@ impl Capability {
     /// effects in [steps](Context::step).
     pub fn durable(mut self) -> Self {
         self.is_durable = true;
+        self
+    }
+
+    /// Names this form of a durable capability's code. A task goes on only at a process that has the version which it
+    /// began under, or that [resumes](Self::resumes) it, and is held until there is one. A task that began under no
+    /// version goes on anywhere.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.version = Some(version.into());
+        self
+    }
+
+    /// Says that this code also fits the tasks of another [version](Self::version).
+    pub fn resumes(mut self, version: impl Into<String>) -> Self {
+        self.resumed_versions.push(version.into());
         self
     }
 

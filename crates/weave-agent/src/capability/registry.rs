@@ -84,6 +84,10 @@ impl Registered {
         if let Some((pattern, error)) = &capability.bad_pattern {
             return Err(StartError::invalid_capability(name, format!("peer pattern {pattern:?}: {error}")));
         }
+        if !capability.is_durable && (capability.version.is_some() || !capability.resumed_versions.is_empty())
+        {
+            return Err(StartError::invalid_capability(name, "only a durable capability has versions"));
+        }
         let schema = jsonschema::validator_for(capability.info.input_schema()).map_err(|error| {
             StartError::invalid_capability(name, format!("its input schema is not valid: {error}"))
         })?;

@@ -66,6 +66,20 @@ impl Worker for CapabilityWorker {
             .map_or_else(|| arguments_of(message), |registered| registered.arguments(message))
     }
 
+    fn is_journaled(&self) -> bool {
+        true
+    }
+
+    fn check_version(&self, skill: &str, version: &str) -> Result<(), String> {
+        let capability =
+            &self.registry.get(skill).ok_or("the agent has no capability of its name")?.capability;
+        if capability.version.iter().chain(&capability.resumed_versions).any(|known| known == version) {
+            return Ok(());
+        }
+        let ours = capability.version.as_ref().map_or("no version".into(), |ours| format!("version {ours}"));
+        Err(format!("the task began under version {version}, and the agent's code has {ours}"))
+    }
+
     fn resume(&self, origin: &Origin, is_handoff: bool) -> Result<Box<dyn Work>, &'static str> {
         let registered = (self.registry.get(&origin.action).filter(|found| found.capability.is_durable))
             .ok_or("the agent has no durable capability of its name")?;
@@ -102,6 +116,10 @@ impl Work for Invocation {
 
     fn is_durable(&self) -> bool {
         self.registered.capability.is_durable
+    }
+
+    fn version(&self) -> Option<&str> {
+        self.registered.capability.version.as_deref()
     }
 
     fn timeout(&self) -> Option<Duration> {

@@ -15,7 +15,7 @@ use weave_id::SpiffeId;
 use weave_tasks::Run;
 
 use self::durable::StepKind;
-pub(crate) use self::memory::Storage as MemoryStorage;
+pub(crate) use self::memory::{ErasedTask, Storage as MemoryStorage};
 pub use self::memory::{Memory, Scope, State};
 use crate::{Result, admission::Admission};
 

@@ -1,10 +1,14 @@
-use std::{collections::HashSet, hash::Hash, net::SocketAddr};
+use std::{
+    collections::{HashMap, HashSet},
+    hash::Hash,
+    net::SocketAddr,
+};
 
 use http::Uri;
 use weave_transport::{Listener, SharedPort};
 
 use super::{MeshError, RunningMesh, wiring::Wiring};
-use crate::{AgentBuilder, RunningAgent, StartError, running::StopSignals};
+use crate::{AgentBuilder, ReplayReport, RunningAgent, StartError, running::StopSignals};
 
 /// Agents that are to run in this process, and call each other by name with no socket.
 ///
@@ -54,6 +58,19 @@ impl MeshBuilder {
         let signals = StopSignals::catch().map_err(|error| MeshError::Process(StartError::Signals(error)))?;
         signals.stop(&self.start().await?.agents).await;
         Ok(())
+    }
+
+    /// [Checks the open tasks](AgentBuilder::check_replay) of each member, and gives the reports by name.
+    pub async fn check_replay(self) -> Result<Vec<(String, ReplayReport)>, MeshError> {
+        let names =
+            self.members.iter().map(|member| (member.name().to_owned(), member.agent.identity.id().clone()));
+        let (names, mut reports) = (HashMap::from_iter(names), Vec::new());
+        for Member { mut agent, .. } in self.members {
+            agent.roster = agent.roster.with_neighbours(names.clone());
+            let name = agent.profile.name.clone();
+            reports.push((name.clone(), agent.check_replay().await.map_err(blame(&name))?));
+        }
+        Ok(reports)
     }
 
     /// Starts every member, or leaves none running.

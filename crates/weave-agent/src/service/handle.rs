@@ -110,6 +110,11 @@ impl AgentHandle {
         self.serving.backend.engine.running()
     }
 
+    /// How many tasks wait for code that fits them, at any replica that shares its store.
+    pub fn held_tasks(&self) -> usize {
+        self.serving.backend.engine.held()
+    }
+
     /// Where its decisions are written.
     pub fn audit_log(&self) -> &AuditLog {
         self.outbound.policy().enforcer().audit()

@@ -40,6 +40,7 @@ pub use self::{
     choice::TAG_PREFIX,
     monitor::{CallMonitor, Listener},
     non_agent::NonAgentCall,
+    recorded::is_failed_call,
     relay::{ChildOrigin, Relay},
 };
 use self::{

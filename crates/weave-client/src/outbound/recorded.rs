@@ -78,3 +78,10 @@ impl From<Recorded> for Result<Value, CallError> {
         })
     }
 }
+
+/// Whether a result that a call has journaled, of its start or of its end, is an error.
+pub fn is_failed_call(result: &serde_json::value::RawValue) -> bool {
+    let Ok(result) = serde_json::from_str::<Value>(result.get()) else { return false };
+    Recorded::deserialize(result.get("over").unwrap_or(&result))
+        .is_ok_and(|it| !matches!(it, Recorded::Output(_)))
+}

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use weave_agent::{AgentBuilder, Authority, Capability, MessageSigning, Outbound, OutboundSettings};
-use weave_authz::{AuditLog, Authorizer, Enforcer};
+use weave_authz::{AuditLog, Authorizer, Enforcer, Mode, Rules};
 use weave_identity::{Federated, Identity, IdentityError, IdentityProvider};
 use weave_sidecar::SidecarBuilder;
 use weave_tasks::{Records, TaskLog};
@@ -152,8 +152,8 @@ impl Config {
             .outbound_settings(outbound_settings)
             .push(push.settings())
             .task_log(task_log)
-            .records(records)
-            .task_limits(tasks.limits());
+            .records(records);
+        let builder = tasks.configure(builder);
         #[cfg(feature = "rego")]
         let builder = versions.into_iter().fold(builder, AgentBuilder::service);
         let builder = crate::logs::serve(builder, history, self.sections.observability.logging.readers());
@@ -168,6 +168,33 @@ impl Config {
         let builder = message_signing.into_iter().fold(builder, AgentBuilder::message_signing);
         let builder = self.upstream().into_iter().fold(builder, AgentBuilder::upstream);
         let builder = self.sections.limits.configure(server.configure(agent.configure(builder)));
+        Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))
+    }
+
+    /// Only what a replay needs. It opens no port and writes no file, and never reaches the hub.
+    pub(crate) async fn agent_for_replay(
+        &self,
+        capabilities: Vec<Capability>,
+        injected: Injected,
+    ) -> Result<AgentBuilder, SetupError> {
+        let Sections { agent, tasks, .. } = &*self.sections;
+        let capabilities = self.blamed(agent.capabilities.apply(capabilities))?;
+        let ai = self.blamed(self.sections.ai.as_ref().map(|ai| ai.build(self.directory())).transpose())?;
+        let identity = match injected.identity_provider {
+            Some(provider) => provider,
+            None => self.blamed(self.sections.identity.prepare(&self.id, self.directory()))?.open().await?,
+        };
+        let identity = self.identity_from(Some(identity)).await?;
+        let task_log = match injected.task_log {
+            Some(task_log) => task_log,
+            None => tasks.open_read_only(self).await?,
+        };
+        let refuses_all = Enforcer::new(Arc::new(Rules::new(Vec::new())), Mode::Strict, AuditLog::off());
+        let builder =
+            AgentBuilder::new(self.name(), identity.clone(), refuses_all, self.transport(identity, None));
+        let builder = tasks.configure(builder.roster(self.roster()).task_log(task_log));
+        let builder = ai.into_iter().fold(builder, AgentBuilder::provide);
+        let builder = self.upstream().into_iter().fold(builder, AgentBuilder::upstream);
         Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))
     }
 

@@ -154,6 +154,11 @@ impl Monitored for Monitor {
             "Tasks that run in this process.",
             level(agent.running_tasks()),
         );
+        readings.gauge(
+            "weave_tasks_held",
+            "Tasks that wait for code that fits them.",
+            level(agent.held_tasks()),
+        );
         let audit = agent.audit_log();
         readings.counter("weave_audit_records", "Audit records written.", audit.records_written());
         readings.counter(

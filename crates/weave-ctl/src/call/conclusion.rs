@@ -1,6 +1,6 @@
 //! The last word on a task, and the exit status that goes with it.
 
-use weave::a2a::{Reply, Task, TaskState};
+use weave::a2a::{Part, Reply, TRACE_ID_EXTENSION, Task, TaskState};
 
 use super::transcript::show_last_words;
 use crate::{
@@ -50,6 +50,9 @@ impl Conclusion<'_> {
         let status = match task.status.state {
             TaskState::Completed => {
                 show_last_words(task, out)?;
+                let notices =
+                    task.status.message.iter().flat_map(|last| &last.parts).filter(|part| part.is_notice());
+                notices.filter_map(Part::text).for_each(note);
                 Status::Done
             }
             TaskState::InputRequired => {
@@ -85,6 +88,9 @@ impl Conclusion<'_> {
                 Status::Failed
             }
         };
+        if let Some(trace) = task.metadata.get(TRACE_ID_EXTENSION).and_then(|trace| trace.as_str()) {
+            note(format_args!("trace {}", shell_word(trace)));
+        }
         out.json(task).map(|()| status)
     }
 

@@ -61,7 +61,8 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
     if args.target.is_tag() {
         crate::output::note(format_args!("calling {callee}"));
     }
-    let mut client = client.with_extensions(a2a::Activation::requesting(&args.extension));
+    let extensions = args.extension.iter().map(String::as_str).chain([a2a::TRACE_ID_EXTENSION]);
+    let mut client = client.with_extensions(a2a::Activation::requesting(extensions));
     if let Some(key) = &args.idempotency_key {
         client = client.with_idempotency_key(key);
     }

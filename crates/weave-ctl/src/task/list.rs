@@ -1,18 +1,10 @@
 //! `weave task list`.
 
-use std::collections::HashSet;
-
 use clap::builder::NonEmptyStringValueParser;
 use weave::a2a::{Client, ListTasks, Task, TaskState, Timestamp};
 
 use crate::{
-    call::Allowance,
-    config::ConfigFile,
-    deadline::Timeout,
-    escape,
-    failure::{Failure, Kind},
-    output::{Output, note},
-    status::Status,
+    config::ConfigFile, deadline::Timeout, escape, failure::Failure, output::Output, pages, status::Status,
     target::Target,
 };
 
@@ -60,29 +52,16 @@ async fn all_pages(client: &Client, args: &Args) -> Result<Vec<Task>, Failure> {
     list.page_size = Some(LARGEST_PAGE);
     list.history_length = Some(0);
 
-    let (mut tasks, mut tokens, mut allowance) = (Vec::new(), HashSet::new(), Allowance::default());
-    let limit = args.limit.get();
-    loop {
-        let page = client.list_tasks(list.clone()).await?;
-        allowance.spend(&page)?;
-        tasks.extend(page.tasks);
-        let is_last = page.next_page_token.is_empty();
-        if tasks.len() > limit || tasks.len() == limit && !is_last {
-            note(format_args!("showing the first {limit}; raise --limit for more"));
-            tasks.truncate(limit);
-            return Ok(tasks);
-        }
-        if is_last {
-            return Ok(tasks);
-        }
-        if !tokens.insert(page.next_page_token.clone()) {
-            return Err(Failure::new(Kind::Protocol, "the agent's pages go round in a circle"));
-        }
-        list.page_token = page.next_page_token;
-    }
+    let page = async |token| {
+        let mut list = list.clone();
+        list.page_token = token;
+        let page = client.list_tasks(list).await?;
+        Ok((page.tasks, page.next_page_token))
+    };
+    pages::all(args.limit.get(), page).await
 }
 
-fn state(text: &str) -> Result<TaskState, &'static str> {
+pub(crate) fn state(text: &str) -> Result<TaskState, &'static str> {
     use TaskState::*;
     let name = text.to_ascii_uppercase().replace('-', "_");
     [Submitted, Working, InputRequired, AuthRequired, Completed, Failed, Canceled, Rejected]

@@ -4,8 +4,9 @@ mod list;
 mod watch;
 
 use clap::builder::NonEmptyStringValueParser;
-use weave::a2a::{TaskId, Update};
+use weave::a2a::{Activation, TRACE_ID_EXTENSION, TaskId, Update};
 
+pub(crate) use self::list::state;
 use crate::{
     call::{Conclusion, Transcript},
     config::ConfigFile,
@@ -57,6 +58,7 @@ pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output)
 async fn get(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let deadline = args.timeout.start();
     let client = args.task.target.client(config, deadline).await?;
+    let client = client.with_extensions(Activation::requesting([TRACE_ID_EXTENSION]));
     let reading = async { client.with_answer(client.get_task(args.task.id()).await?).await };
     let task = deadline.bound(reading).await?;
     out.line(list::row(&task))?;

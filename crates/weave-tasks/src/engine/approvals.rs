@@ -105,7 +105,8 @@ impl Head {
         closed.appending(records.map(Entry::from)).map(Some)
     }
 
-    fn open_approvals(&self) -> impl Iterator<Item = OpenApproval> {
+    /// Its requests that can still be decided.
+    pub fn open_approvals(&self) -> impl Iterator<Item = OpenApproval> {
         self.approvals.iter().filter_map(|approval| match &approval.standing {
             ApprovalState::Open(request) if Timestamp::now() < approval.expires_at => Some(OpenApproval {
                 id: approval.id.clone(),

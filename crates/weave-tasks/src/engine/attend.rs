@@ -20,8 +20,9 @@ const LAST_CANCELS: Duration = Duration::from_secs(2);
 impl<E: Executor> Engine<E> {
     /// Saves a write from outside the lease. If that makes work and nobody holds the task, this engine takes it.
     pub(super) async fn commit(&self, write: Write) -> Result<Option<Head>, Error> {
-        let is_due =
-            write.head.lease.is_none() && (write.head.is_runnable() || write.head.has_pending_deliveries());
+        let is_due = write.head.lease.is_none()
+            && (write.head.is_runnable() || write.head.has_pending_deliveries())
+            && !self.leaves_to_others(&write.head);
         match is_due.then(|| self.spare_slot(&write.head)).flatten() {
             Some(slot) => self.commit_with_lease(write, slot, &mut None).await,
             None => Ok(self.0.tasks.commit(write).await?),

@@ -7,7 +7,11 @@ use futures::future::join_all;
 use weave_a2a::{Error, ErrorKind, Timestamp};
 
 use super::{Engine, Origin};
-use crate::{Child, Executor, RunError, leased::LeasedTask, log::Cancel, log::Head};
+use crate::{
+    Child, Executor, RunError,
+    leased::LeasedTask,
+    log::{Cancel, Head, age_of},
+};
 
 /// For a child with no deadline. No approval request lasts longer.
 const LONGEST_EFFORT: Duration = Duration::from_secs(366 * 24 * 60 * 60);
@@ -88,8 +92,7 @@ impl<E: Executor> Engine<E> {
 
 impl Cancel {
     fn after(mut self, error: &Error) -> Option<Self> {
-        let now = Timestamp::now();
-        let age = Duration::from_millis(now.unix_millis().abs_diff(self.since.unix_millis()));
+        let (now, age) = (Timestamp::now(), age_of(self.since));
         let pause = match error.kind() {
             ErrorKind::TaskNotFound if self.misses >= MAX_MISSES => return None,
             ErrorKind::TaskNotFound => {

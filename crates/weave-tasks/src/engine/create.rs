@@ -125,6 +125,7 @@ fn first_write(
     let mut write = Head::new(owner, context, caller.action()).into_write();
     let head = &mut *write.head;
     head.is_durable = caller.is_durable();
+    head.code_version = caller.code_version().map(Into::into);
     head.label = caller.label().map(Into::into);
     head.deadline = caller.time_limit().map(|limit| head.status_time.after(limit));
     head.children.extend(caller.mirrors().map(|agent| Child::new(agent, "", head.id.clone())));

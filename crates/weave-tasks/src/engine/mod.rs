@@ -5,22 +5,36 @@ mod cancel;
 mod create;
 mod deliver;
 mod list;
+mod obstacles;
+mod operate;
 mod push;
+mod replay;
 mod send;
 mod slots;
+mod steps;
 mod stream;
 mod supervise;
 mod unsaved;
 mod upkeep;
 
-use std::{sync::Arc, task::Poll, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicUsize},
+    task::Poll,
+    time::Duration,
+};
 
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use weave_a2a::{Call, Error, ErrorKind, Handler, Request, Response, Task, TaskId, TaskState, async_trait};
+use weave_a2a::{
+    Call, Error, ErrorKind, Handler, Message, Request, Response, Task, TaskId, TaskState, async_trait,
+};
 
-pub use self::approvals::OpenApproval;
 use self::slots::Slots;
+pub use self::{
+    approvals::OpenApproval,
+    replay::{Misfit, ReplayReport},
+    steps::{StepLog, StepRecord},
+};
 use crate::{
     Caller, Executor, Limits, Origin, TaskLog,
     log::entry::{Entry, Record},
@@ -54,14 +68,24 @@ struct Shared<E> {
     pinned: TaskTracker,
     /// From when there is room for one more try of a cancel.
     cancels_free_from: parking_lot::Mutex<weave_a2a::Timestamp>,
+    /// How many tasks were held at the last look.
+    held: AtomicUsize,
 }
 
 impl<E: Executor> Engine<E> {
     /// An engine that takes work at once, what the log holds too, and runs until it is drained or halted.
     /// It needs a Tokio runtime.
     pub fn new(executor: E, log: Arc<dyn TaskLog>, limits: Limits) -> Self {
+        let engine = Self::idle(executor, log, limits);
+        tokio::spawn(engine.clone().keep_up());
+        engine
+    }
+
+    /// An engine that does nothing by itself.
+    fn idle(executor: E, log: Arc<dyn TaskLog>, limits: Limits) -> Self {
         let (halted, watcher) = (CancellationToken::new(), executor.state_watcher());
-        let engine = Self(Arc::new(Shared {
+        Self(Arc::new(Shared {
+            held: AtomicUsize::new(0),
             executor,
             slots: Slots::new(&limits),
             runner: TaskId::generate().as_str().into(),
@@ -84,9 +108,7 @@ impl<E: Executor> Engine<E> {
                 usage: Default::default(),
                 watcher,
             }),
-        }));
-        tokio::spawn(engine.clone().keep_up());
-        engine
+        }))
     }
 
     /// How one of `owner`'s tasks began, for whoever must decide on a later operation.
@@ -156,7 +178,8 @@ impl<E: Executor> Engine<E> {
         self.0.tasks.halted.cancel();
     }
 
-    async fn cancel(&self, owner: &str, task: &TaskId) -> Result<Task, Error> {
+    /// Cancels one of `owner`'s tasks. `reason` is its last status message.
+    pub async fn cancel(&self, owner: &str, task: &TaskId, reason: Option<Message>) -> Result<Task, Error> {
         let (engine, owner, task) = (self.clone(), owner.to_owned(), task.clone());
         self.to_completion(async move {
             let tasks = &engine.0.tasks;
@@ -168,7 +191,8 @@ impl<E: Executor> Engine<E> {
                         format!("the task is {}", head.state),
                     ));
                 }
-                let write = head.appending([Record::status(&head, TaskState::Canceled, None).into()])?;
+                let write =
+                    head.appending([Record::status(&head, TaskState::Canceled, reason.clone()).into()])?;
                 if let Some(head) = engine.commit(write).await? {
                     return tasks.task(&head, Wanted::with_history(None)).await;
                 }
@@ -207,7 +231,7 @@ impl<E: Executor> Handler<E::Caller> for Engine<E> {
                 tasks.task(&head, Wanted::with_history(get.history_length)).await.map(Response::Task)
             }
             Request::ListTasks(list) => self.list(owner, list).await.map(Response::Tasks),
-            Request::CancelTask(cancel) => self.cancel(owner, &cancel.id).await.map(Response::Task),
+            Request::CancelTask(cancel) => self.cancel(owner, &cancel.id, None).await.map(Response::Task),
             Request::SubscribeToTask(subscribe) => {
                 let head = tasks.head(owner, &subscribe.id).await?;
                 stream::subscribe(tasks, head, call.last_event_id).await.map(Response::Stream)

@@ -162,6 +162,12 @@ impl<E: Executor> Engine<E> {
     pub(super) async fn repeat(&self, owner: &str, extras: &Extras) -> Result<Option<Accepted>, Error> {
         let Some(key) = &extras.key else { return Ok(None) };
         let Some(claim) = self.0.tasks.log.claim(owner, &key.key).await? else { return Ok(None) };
+        if claim == Claim::erased() {
+            return Err(Error::invalid_field(
+                "Idempotency-Key",
+                "was already used, for a task that has been erased",
+            ));
+        }
         if claim.digest != key.digest {
             return Err(Error::invalid_field("Idempotency-Key", "was already used for other content"));
         }

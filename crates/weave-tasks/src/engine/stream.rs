@@ -7,7 +7,7 @@ use weave_a2a::{Error, ErrorKind, Event, EventStream, TaskState, Update};
 
 use super::create::NewTask;
 use crate::{
-    log::Head,
+    log::{Head, entry::Record},
     tasks::{Cursor, Tasks, Wanted},
 };
 
@@ -81,8 +81,15 @@ fn events(cursor: Cursor, after: u64, ends: fn(TaskState) -> bool) -> EventStrea
     let next = move |cursor: Option<Cursor>| async move {
         let Some(mut cursor) = cursor else { return Ok(None) };
         loop {
-            let entry = cursor.follow().await?;
+            let mut entry = cursor.follow().await?;
             let sequence = entry.sequence;
+            // A failure after which the task was run again is not its end, and no client may take it for that.
+            if let Record::Status(status) = &mut entry.record
+                && status.state == TaskState::Failed
+                && sequence < cursor.head.sequence
+            {
+                status.state = TaskState::Working;
+            }
             if sequence > after
                 && entry.record.is_event()
                 && let Some(update) = entry.into_update(&cursor.head)

@@ -5,13 +5,13 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use weave_a2a::{Message, TaskState, Timestamp};
 
-use super::Engine;
+use super::{Engine, obstacles::Obstructed};
 use crate::{
-    Executor, Limits, Outcome, ResumeDecision, Run, RunError,
+    Executor, Limits, Origin, Outcome, ResumeDecision, Run, RunError,
     leased::{LeasedTask, Watch},
     log::entry::{Entry, Record},
     log::{Head, Write},
-    run::{Journal, OnWake, RESUME_PAUSE, Wait},
+    run::{Abort, Journal, OnWake, Wait},
 };
 
 /// A task that takes its process down with it must not do so for ever.
@@ -33,7 +33,7 @@ impl Drop for Execution {
 enum Stop {
     Ended(Outcome),
     Parked(Vec<Wait>),
-    Postponed,
+    Obstructed(Obstructed),
     /// Whatever comes next needs no write of this run's.
     Dropped,
 }
@@ -55,8 +55,18 @@ impl<E: Executor> Engine<E> {
         let leaving = async {
             match stop {
                 Stop::Ended(outcome) => finish(leased, &outcome).await,
-                Stop::Parked(waits) => park(leased, &waits, waits.iter().map(|wait| wait.until).min()).await,
-                Stop::Postponed => park(leased, &[], Some(Timestamp::now().after(RESUME_PAUSE))).await,
+                Stop::Parked(waits) => park(leased, &waits).await,
+                Stop::Obstructed(why) => {
+                    // Read anew, since the run may have passed an earlier obstacle.
+                    let head = leased.watch().current().await?;
+                    match why.end(&head, leased.tasks.limits.refusal_grace) {
+                        Some(outcome) => finish(leased, outcome).await,
+                        None if head.deadline.is_some_and(|deadline| deadline <= Timestamp::now()) => {
+                            finish(leased, &late()).await
+                        }
+                        None => why.park(leased, &head).await,
+                    }
+                }
                 Stop::Dropped => watch.current().await,
             }
         };
@@ -77,19 +87,25 @@ impl<E: Executor> Engine<E> {
             return failed("the task was interrupted again and again without making progress");
         }
         let origin = leased.patiently(|| self.origin(&head.owner, &head.id)).await?;
-        let caller = match self.0.executor.readmit(&head.owner, &origin).await {
-            ResumeDecision::Admitted(caller) => caller,
-            ResumeDecision::Refused(outcome) => return Ok(Stop::Ended(outcome)),
-            ResumeDecision::Later if head.deadline.is_some_and(|deadline| deadline <= Timestamp::now()) => {
-                return Ok(Stop::Ended(late()));
-            }
-            ResumeDecision::Later => return Ok(Stop::Postponed),
+        let caller = match self.readmit(head, &origin).await {
+            Ok(caller) => caller,
+            Err(why) => return Ok(Stop::Obstructed(why)),
         };
         // Not the watched head: the journal must hold all that an earlier run under this lease wrote.
         let head = leased.watch().current().await?;
         let journal = Journal::load(leased, &head).await?;
         self.supervise(leased, self.execution(leased, &head, caller, origin.message, journal), watch, &head)
             .await
+    }
+
+    pub(super) async fn readmit(&self, head: &Head, origin: &Origin) -> Result<E::Caller, Obstructed> {
+        self.0.executor.check_version(head).map_err(Obstructed::Held)?;
+        match self.0.executor.readmit(&head.owner, origin).await {
+            ResumeDecision::Admitted(caller) => Ok(caller),
+            ResumeDecision::Refused(outcome) => Err(Obstructed::Refused(outcome)),
+            ResumeDecision::Held(reason) => Err(Obstructed::Held(reason)),
+            ResumeDecision::Later => Err(Obstructed::Undecided),
+        }
     }
 
     /// Nothing runs until the future is polled.
@@ -105,13 +121,13 @@ impl<E: Executor> Engine<E> {
         let (engine, own) = (self.clone(), run.clone());
         let outcome = async move {
             let executing = async { engine.0.executor.execute(caller, own.clone()).await };
-            let outcome = match AssertUnwindSafe(executing).catch_unwind().await {
-                Ok(outcome) => own.leftovers().unwrap_or(outcome),
-                Err(_) => {
-                    tracing::error!("the task panicked");
-                    Outcome::failed("internal error")
-                }
-            };
+            let outcome = AssertUnwindSafe(executing).catch_unwind().await.unwrap_or_else(|_| {
+                tracing::error!("the task panicked");
+                Outcome::failed("internal error")
+            });
+            if let Some(misfit) = own.leftovers() {
+                return own.abort(misfit).await;
+            }
             own.chunks_saved().await.unwrap_or(outcome)
         };
         Execution { run, outcome: outcome.boxed() }
@@ -152,16 +168,23 @@ impl<E: Executor> Engine<E> {
             () = passing(head.deadline) => Ok(Stop::Ended(late())),
             () = async { Box::pin(self.handed_over(run)).await }, if can_hand_over => Ok(Stop::Dropped),
             outcome = outcome => Ok(Stop::Ended(outcome)),
-            outcome = run.aborted() => Ok(Stop::Ended(outcome)),
+            why = run.aborted() => Ok(match why {
+                Abort::Ended(outcome) => Stop::Ended(outcome),
+                Abort::Refused(outcome) => Stop::Obstructed(Obstructed::Refused(outcome)),
+                Abort::Held(reason) => Stop::Obstructed(Obstructed::Held(reason)),
+            }),
+            Err(error) = async { Box::pin(pass_obstacle(leased, run)).await }, if head.is_obstructed_at_start() => {
+                Err(error)
+            }
             waits = async { Box::pin(run.idle()).await }, if head.is_durable => Ok(Stop::Parked(waits)),
         };
-        if matches!(stop, Ok(Stop::Ended(_) | Stop::Parked(_))) {
+        if matches!(stop, Ok(Stop::Ended(_) | Stop::Parked(_) | Stop::Obstructed(_))) {
             // The executor takes its queued chunks for sent.
             Box::pin(run.chunks_saved()).await;
         }
         match &stop {
             Ok(Stop::Ended(outcome)) => run.leave_in(outcome.state),
-            Ok(Stop::Parked(_)) => run.leave_in(TaskState::Working),
+            Ok(Stop::Parked(_) | Stop::Obstructed(_)) => run.leave_in(TaskState::Working),
             _ => {}
         }
         stop
@@ -185,6 +208,16 @@ impl<E: Executor> Engine<E> {
         })
         .await
     }
+}
+
+async fn pass_obstacle(leased: &LeasedTask, run: &Run) -> Result<(), RunError> {
+    run.replayed().await;
+    let pass = |head: &mut Head| {
+        if head.is_obstructed_at_start() {
+            head.obstacle = None;
+        }
+    };
+    leased.amend(pass).await.map(|_| tracing::info!("the task goes on"))
 }
 
 /// Ends the task, unless a cancel came first.
@@ -213,17 +246,16 @@ impl Write {
             }
             added => added?,
         };
-        let head = &mut *self.head;
         if is_mirrored {
-            // The mirrored task is the first child. A later one may have the same ID, since its agent chooses it.
-            head.children.drain(..head.children.first().map_or(0, |first| (first.task == head.id).into()));
+            self.head.children = self.head.open_calls().cloned().collect();
         }
+        let head = &mut *self.head;
         head.lease.take_if(|_| head.webhooks.is_empty() && head.children.is_empty());
         Ok(entries)
     }
 
     fn add_outcome(&mut self, outcome: Outcome, limits: &Limits) -> Result<Vec<Entry>, RunError> {
-        let Outcome { state, message, artifact, metadata, .. } = outcome;
+        let Outcome { state, message, artifact, metadata, failed_step, .. } = outcome;
         let mut entries = Vec::with_capacity(2);
         if let Some(artifact) = artifact {
             let last = Record::Artifact { artifact: *artifact, append: false, last_chunk: true };
@@ -233,7 +265,7 @@ impl Write {
             entries.push(last);
         }
         let status = Record::status(&self.head, state, message.map(|message| *message));
-        let mut end = Entry::event(status, &metadata)?;
+        let mut end = Entry { step: failed_step, ..Entry::event(status, &metadata)? };
         self.append(&mut end)?;
         entries.push(end);
         Ok(entries)
@@ -241,16 +273,15 @@ impl Write {
 }
 
 /// Parks the task, unless what it waits for has come meanwhile.
-async fn park(leased: &LeasedTask, waits: &[Wait], until: Option<Timestamp>) -> Result<Head, RunError> {
+async fn park(leased: &LeasedTask, waits: &[Wait]) -> Result<Head, RunError> {
     leased
         .write(|head| {
             if head.state.is_terminal() || waits.iter().any(|wait| wait.is_met(head)) {
                 return Ok(None);
             }
             let mut write = head.appending([])?;
-            write.head.parked_until = until.into_iter().chain(head.deadline).min();
-            write.head.lapses = 0;
-            write.head.lease.take_if(|_| !head.has_pending_deliveries());
+            write.head.park(waits.iter().map(|wait| wait.until).min());
+            write.head.awaits_message = waits.iter().any(Wait::is_for_message);
             Ok(Some(write))
         })
         .await

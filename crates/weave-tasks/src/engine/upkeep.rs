@@ -30,6 +30,7 @@ impl<E: Executor> Engine<E> {
             tokio::join!(
                 self.renew(),
                 self.take_up_due(),
+                self.take_up_held(),
                 self.relay_changes(),
                 self.catch_late_writes(),
                 self.prune()
@@ -59,6 +60,7 @@ impl<E: Executor> Engine<E> {
                 tasks.condition.lock().is_steady_since(Instant::now().checked_sub(tasks.limits.lease / 2));
             let claims = (due.into_iter())
                 .filter(|head| head.runner().is_none_or(|runner| may_seize && runner != &*self.0.runner))
+                .filter(|head| !self.leaves_to_others(head))
                 .map(|head| self.0.tasks.work.spawn(self.clone().claim(head)));
             let claimed =
                 join_all(claims).await.into_iter().filter(|claimed| matches!(claimed, Ok(true))).count();
@@ -68,7 +70,7 @@ impl<E: Executor> Engine<E> {
         }
     }
 
-    async fn claim(self, head: Head) -> bool {
+    pub(super) async fn claim(self, head: Head) -> bool {
         let (Some(slot), Ok(mut write)) = (self.spare_slot(&head), head.appending([])) else { return false };
         write.head.lapses = head.lapses.saturating_add(head.lease.is_some().into());
         matches!(self.commit_with_lease(write, slot, &mut None).await, Ok(Some(_)))

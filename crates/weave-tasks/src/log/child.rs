@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use weave_a2a::{Message, TaskId, TaskState, TaskStatus, Timestamp, WEAVE_EXTENSION};
+use weave_a2a::{Message, Part, TaskId, TaskState, TaskStatus, Timestamp, WEAVE_EXTENSION};
 
 use crate::{
     StoreError,
@@ -13,6 +13,7 @@ use crate::{
 };
 
 const WAIT_MARK: &str = "childAwaitsPerson";
+const CANCEL_MARK: &str = "canceledCalls";
 
 /// A task at another agent.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -91,6 +92,38 @@ pub fn awaits_person(status: &TaskStatus) -> bool {
 }
 
 impl Head {
+    /// Its children, but for the task that it [mirrors](crate::Caller::mirrors).
+    pub fn open_calls(&self) -> impl Iterator<Item = &Child> {
+        // The mirrored task is the first child. A later one may have the same ID, since its agent chooses it.
+        let mirrored =
+            self.children.first().is_some_and(|first| first.task == self.id && first.action.is_empty());
+        self.children.iter().skip(mirrored.into())
+    }
+
+    /// Whether the cancel of a child, or of the task that it mirrors, has yet to be delivered.
+    pub fn has_undelivered_cancel(&self) -> bool {
+        self.next_cancel().is_some()
+    }
+
+    /// Adds to the message of the task's end how many calls that cancels.
+    pub(crate) fn with_cancel_notice(&self, message: Option<Message>) -> Option<Message> {
+        let count = self.open_calls().count();
+        let notice = Part::notice(match count {
+            0 => return message,
+            1 => "1 open call to another agent is canceled with this task".into(),
+            _ => format!("{count} open calls to other agents are canceled with this task"),
+        });
+        let mut message = match message {
+            Some(mut message) => {
+                message.parts.push(notice);
+                message
+            }
+            None => Message::agent(notice),
+        };
+        message.metadata.insert(WEAVE_EXTENSION.into(), json!({CANCEL_MARK: count}));
+        Some(message)
+    }
+
     /// A task's end asks for the cancel of all its children, with no write of its own.
     pub(crate) fn cancel_of(&self, child: &Child) -> Option<Cancel> {
         child.cancel.or_else(|| self.state.is_terminal().then(|| Cancel::due(self.status_time)))

@@ -11,7 +11,7 @@ use weave_a2a::{
 use crate::{
     RunError, StoreError,
     log::{
-        ApprovalState, Head, Write,
+        Approval, ApprovalState, Head, Write,
         index::{Index, SHORT_LOG},
     },
 };
@@ -23,7 +23,7 @@ const USUAL_ENTRY_BYTES: usize = 1024;
 pub(crate) struct Entry {
     /// The number of the latest stream event so far. Callers see these, so they have no gaps.
     pub(crate) sequence: u64,
-    /// The step of a durable task that wrote it.
+    /// The step of a durable task that wrote it. On a task's end, the step whose error caused that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) step: Option<String>,
     /// On the first entry, the caller's [memo](crate::Caller::memo). On a later message, its
@@ -55,6 +55,15 @@ pub(crate) enum Record {
     Started,
     /// What a step gave.
     Result(Box<RawValue>),
+    /// A step's work has failed, and is tried again at that moment.
+    Retry {
+        at: Timestamp,
+        error: String,
+    },
+    /// The task has taken the new side of the patch that the entry names as its step.
+    Patched,
+    /// A failed task is run again. The result of the entry's step, if it names one, no longer counts.
+    Rerun,
     /// How an approval request was closed.
     Approval {
         id: String,
@@ -107,7 +116,11 @@ impl Entry {
 
 impl Record {
     pub(crate) fn status(head: &Head, state: TaskState, message: Option<Message>) -> Self {
-        let message = head.with_wait_mark(state, message).map(|mut message| {
+        let message = match state.is_terminal() {
+            true => head.with_cancel_notice(message),
+            false => head.with_wait_mark(state, message),
+        };
+        let message = message.map(|mut message| {
             message.role = Role::Agent;
             message.with_task(head.id.clone()).with_context(head.context.clone())
         });
@@ -216,9 +229,14 @@ impl Head {
                 head.state = status.state;
                 head.status_time = status.timestamp.unwrap_or(head.entry_time);
                 if status.state.is_terminal() {
-                    (head.approvals, head.parked_until, head.renewal) = (Vec::new(), None, None);
+                    let may_rerun = head.is_durable && status.state == TaskState::Failed;
+                    let is_open = |approval: &Approval| matches!(approval.standing, ApprovalState::Open(_));
+                    head.unanswered = std::mem::take(&mut head.approvals);
+                    head.unanswered.retain(|approval| may_rerun && is_open(approval));
+                    (head.parked_until, head.renewal, head.obstacle) = (None, None, None);
                 }
             }
+            Record::Result(_) => head.obstacle = None,
             _ => {}
         }
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weave_a2a::{ContextId, Message, PushConfig, TaskId, TaskState, Timestamp};
 
-use super::index::Index;
+use super::{Obstacle, index::Index};
 use crate::{Child, Renewal};
 
 /// What a task's entries add up to, and who works on it.
@@ -66,6 +66,16 @@ pub struct Members {
     pub(crate) link: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) index: Option<Box<Index>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) code_version: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) obstacle: Option<Box<Obstacle>>,
+    /// Whether it waited for its caller's next message when it last parked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) awaits_message: bool,
+    /// The requests that were open when it failed. They open again if it is run again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unanswered: Vec<Approval>,
 }
 
 /// The right to work on a task. It lasts while its runner renews; the epoch fences an earlier holder.
@@ -90,6 +100,9 @@ pub(crate) struct Webhook {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Approval {
     pub(crate) id: String,
+    /// How a step that runs again finds the request that it made within its work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) key: Option<String>,
     pub(crate) expires_at: Timestamp,
     /// The status message that tells the caller of it.
     pub(crate) note: Arc<Message>,
@@ -148,6 +161,10 @@ impl Head {
             label: None,
             link: None,
             index: None,
+            code_version: None,
+            obstacle: None,
+            awaits_message: false,
+            unanswered: Vec::new(),
         }))
     }
 
@@ -179,6 +196,16 @@ impl Head {
     /// What its executor last gave to [`Run::set_link`](crate::Run::set_link).
     pub fn link(&self) -> Option<&str> {
         self.link.as_deref()
+    }
+
+    /// The [`Caller::code_version`](crate::Caller::code_version) that it was started under.
+    pub fn code_version(&self) -> Option<&str> {
+        self.code_version.as_deref()
+    }
+
+    /// Whether it is journaled.
+    pub fn is_durable(&self) -> bool {
+        self.is_durable
     }
 
     /// Its state.
@@ -242,6 +269,14 @@ impl Head {
     pub fn ended_at(&self) -> Option<Timestamp> {
         (self.state.is_terminal() && self.lease.is_none() && self.wake_at().is_none())
             .then_some(self.status_time)
+    }
+
+    /// Its executor need not run before that moment, or its deadline.
+    pub(crate) fn park(&mut self, until: Option<Timestamp>) {
+        (self.parked_until, self.lapses) = (until.into_iter().chain(self.deadline).min(), 0);
+        if !self.has_pending_deliveries() {
+            self.lease = None;
+        }
     }
 
     pub(crate) fn is_runnable(&self) -> bool {

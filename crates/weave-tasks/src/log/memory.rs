@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use weave_a2a::{TaskId, Timestamp, async_trait};
 
-use super::{Claim, Head, Listing, Query, StoreError, TaskLog, Write, Written, packed::Entries};
+use super::{Claim, Head, Listing, Only, Query, StoreError, TaskLog, Write, Written, packed::Entries};
 
 /// What keeping an entry costs beyond its length. For a short one that is nearly half of the whole.
 const ENTRY_OVERHEAD: u64 = 96;
@@ -29,10 +29,13 @@ pub struct MemoryStore {
 struct Contents {
     tasks: HashMap<TaskId, Stored>,
     claims: HashMap<(Arc<str>, String), Claim>,
+    /// The claims of erased tasks, oldest first.
+    erased: VecDeque<(Timestamp, (Arc<str>, String))>,
     shares: HashMap<Arc<str>, Share>,
     finished: usize,
     timers: BTreeSet<(Timestamp, TaskId)>,
     awaiting_approval: BTreeSet<TaskId>,
+    held: BTreeSet<TaskId>,
     runners: HashMap<String, Runner>,
     bytes: u64,
 }
@@ -116,6 +119,11 @@ impl TaskLog for MemoryStore {
             share.finished_bytes += footprint(&head);
             share.finished.push_back(head.id.clone());
             contents.finished += 1;
+        } else if had_ended && !head.state.is_terminal() {
+            share.finished.retain(|task| *task != head.id);
+            share.finished_bytes -= bytes_before;
+            share.open_bytes += footprint(&head);
+            contents.finished -= 1;
         } else if had_ended {
             share.finished_bytes += growth;
         } else {
@@ -205,7 +213,43 @@ impl TaskLog for MemoryStore {
             contents.shares.values().flat_map(|share| share.finished.iter().filter(|task| is_old(task)));
         let old: Vec<_> = old.take(limit).cloned().collect();
         old.iter().for_each(|task| contents.forget(task));
+        while let Some((_, name)) = contents.erased.pop_front_if(|(at, _)| *at < before) {
+            contents.claims.remove(&name);
+        }
         Ok(old.len())
+    }
+
+    async fn scan_tasks(
+        &self,
+        only: Only,
+        from: Option<&TaskId>,
+        limit: usize,
+    ) -> Result<Vec<Head>, StoreError> {
+        let contents = self.contents.lock();
+        let is_reached = |task: &&TaskId| from.is_none_or(|from| *task <= from);
+        if only == Only::Held {
+            return Ok(contents.heads(contents.held.iter().rev().filter(is_reached).take(limit)));
+        }
+        let wanted = contents.tasks.iter().filter(|(_, stored)| only.includes(&stored.head));
+        let mut tasks = Vec::from_iter(wanted.map(|(task, _)| task).filter(is_reached));
+        tasks.sort_unstable();
+        Ok(contents.heads(tasks.into_iter().rev().take(limit)))
+    }
+
+    async fn erase(&self, head: &Head) -> Result<Written, StoreError> {
+        let contents = &mut *self.contents.lock();
+        let is_same =
+            |stored: &&Stored| stored.head.version == head.version && stored.head.state.is_terminal();
+        let Some(stored) = contents.owned(&head.owner, &head.id).filter(is_same) else {
+            return Ok(Written::Conflict);
+        };
+        let names = Vec::from_iter(stored.keys.iter().map(|key| (head.owner.clone(), key.clone())));
+        contents.forget(&head.id);
+        for name in names {
+            contents.claims.insert(name.clone(), Claim::erased());
+            contents.erased.push_back((Timestamp::now(), name));
+        }
+        Ok(Written::Saved)
     }
 
     async fn task_bytes(&self, owner: &str) -> Result<u64, StoreError> {
@@ -239,6 +283,7 @@ impl Contents {
     fn index(&mut self, head: &Head) {
         self.timers.extend(head.wake_at().map(|at| (at, head.id.clone())));
         self.awaiting_approval.extend(head.awaits_approval().then(|| head.id.clone()));
+        self.held.extend(head.is_held().then(|| head.id.clone()));
         if let Some(runner) = head.runner() {
             self.runners.entry(runner.to_owned()).or_default().tasks.insert(head.id.clone());
         }
@@ -249,6 +294,7 @@ impl Contents {
             self.timers.remove(&(at, head.id.clone()));
         }
         self.awaiting_approval.remove(&head.id);
+        self.held.remove(&head.id);
         if let Some(runner) = head.runner().and_then(|runner| self.runners.get_mut(runner)) {
             runner.tasks.remove(&head.id);
         }

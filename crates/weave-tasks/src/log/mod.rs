@@ -5,6 +5,7 @@ pub(crate) mod entry;
 mod head;
 pub(crate) mod index;
 mod memory;
+mod obstacle;
 mod packed;
 mod renewal;
 mod retry;
@@ -18,8 +19,9 @@ use futures::stream::BoxStream;
 pub use head::Head;
 pub(crate) use head::{Announcement, Approval, ApprovalState, Lease, Webhook};
 pub use memory::MemoryStore;
+pub use obstacle::{Obstacle, ObstacleKind};
 pub use renewal::Renewal;
-pub(crate) use retry::Retry;
+pub(crate) use retry::{Retry, age_of};
 use weave_a2a::{ContextId, TaskId, TaskState, Timestamp, async_trait};
 
 pub use crate::error::StoreError;
@@ -65,8 +67,32 @@ pub trait TaskLog: Send + Sync + 'static {
     /// Up to `limit` heads that [await approval](Head::awaits_approval), by rising ID from `from` on.
     async fn awaiting_approval(&self, from: &TaskId, limit: usize) -> Result<Vec<Head>, StoreError>;
 
-    /// Forgets up to `limit` tasks whose [`Head::ended_at`] is before `before`, and says how many.
+    /// Forgets up to `limit` tasks whose [`Head::ended_at`] is before `before`, and says how many. It also forgets
+    /// the claims of tasks that were [erased](Self::erase) before then.
     async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError>;
+
+    /// Up to `limit` heads of any owner, by falling ID from `from` on, or from the highest.
+    ///
+    /// Without it operators cannot see tasks, and a held task is only tried again every few minutes.
+    async fn scan_tasks(
+        &self,
+        _only: Only,
+        _from: Option<&TaskId>,
+        _limit: usize,
+    ) -> Result<Vec<Head>, StoreError> {
+        Err(StoreError::Unsupported)
+    }
+
+    /// Forgets a task that has ended, if `head` is its stored version. Each of its keys stays taken, and gives
+    /// [`Claim::erased`].
+    async fn erase(&self, _head: &Head) -> Result<Written, StoreError> {
+        Err(StoreError::Unsupported)
+    }
+
+    /// Overwrites what deleted tasks and records have left in the store's files, as far as it can.
+    async fn scrub(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
 
     /// About how many bytes the owner's tasks take. A store that does not count them sets no quota.
     async fn task_bytes(&self, _owner: &str) -> Result<u64, StoreError> {
@@ -80,6 +106,28 @@ pub trait TaskLog: Send + Sync + 'static {
     /// A store that only one process uses has none.
     fn changes(&self) -> BoxStream<'static, Change> {
         Box::pin(futures::stream::empty())
+    }
+}
+
+/// Which tasks to [scan](TaskLog::scan_tasks).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Only {
+    /// Every task.
+    All,
+    /// Those with no [`Head::ended_at`].
+    Open,
+    /// Those that are [held](Head::is_held).
+    Held,
+}
+
+impl Only {
+    /// Whether a scan gives that task.
+    pub fn includes(self, head: &Head) -> bool {
+        match self {
+            Self::All => true,
+            Self::Open => head.ended_at().is_none(),
+            Self::Held => head.is_held(),
+        }
     }
 }
 
@@ -148,6 +196,11 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// What is left of the claim of an erased task. It holds neither the key nor a digest of the message.
+    pub fn erased() -> Self {
+        Self { key: String::new(), task: TaskId::default(), digest: [0; 32], length: 0 }
+    }
+
     /// The key, unique within its owner.
     pub fn key(&self) -> &str {
         &self.key

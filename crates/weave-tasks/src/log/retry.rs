@@ -25,10 +25,14 @@ impl Retry {
     }
 
     pub(crate) fn age(self) -> Duration {
-        Duration::from_millis(Timestamp::now().unix_millis().abs_diff(self.since.unix_millis()))
+        age_of(self.since)
     }
 
     pub(crate) fn postponed(self) -> Self {
         Self { next_try: Timestamp::now().after((self.age() / 4).clamp(PAUSES.0, PAUSES.1)), ..self }
     }
+}
+
+pub(crate) fn age_of(moment: Timestamp) -> Duration {
+    Duration::from_millis((Timestamp::now().unix_millis() - moment.unix_millis()).try_into().unwrap_or(0))
 }

@@ -17,9 +17,18 @@ const LINGER: Duration = Duration::from_millis(200);
 pub(super) struct Activity {
     steps: HashMap<u64, Doing>,
     opened: u64,
-    aborted: Option<Outcome>,
+    aborted: Option<Abort>,
     /// Whether new effects are left to the next run.
     pub(super) is_leaving: bool,
+}
+
+/// Why a run is given up from within.
+#[derive(Clone)]
+pub(crate) enum Abort {
+    Ended(Outcome),
+    /// It ends so if the refusal lasts.
+    Refused(Outcome),
+    Held(String),
 }
 
 #[derive(Clone)]
@@ -47,6 +56,10 @@ pub(super) enum Awaited {
 }
 
 impl Wait {
+    pub(crate) fn is_for_message(&self) -> bool {
+        matches!(self.awaited, Awaited::MessagesOver(_))
+    }
+
     pub(crate) fn is_met(&self, head: &Head) -> bool {
         match &self.awaited {
             Awaited::Time => false,
@@ -74,8 +87,8 @@ impl Activity {
         self.steps.remove(&step);
     }
 
-    pub(super) fn abort(&mut self, outcome: Outcome) {
-        self.aborted.get_or_insert(outcome);
+    pub(super) fn abort(&mut self, why: Abort) {
+        self.aborted.get_or_insert(why);
     }
 
     /// What the run waits for, if it does nothing else.
@@ -87,14 +100,19 @@ impl Activity {
 
 // The sender lives as long as the run, so none of these waits can fail.
 impl Run {
-    pub(crate) async fn aborted(&self) -> Outcome {
+    pub(crate) async fn aborted(&self) -> Abort {
         let mut activity = self.0.activity.subscribe();
         loop {
-            if let Some(outcome) = activity.borrow_and_update().aborted.clone() {
-                return outcome;
+            if let Some(why) = activity.borrow_and_update().aborted.clone() {
+                return why;
             }
             activity.changed().await.ok();
         }
+    }
+
+    /// Returns once the run has asked for all that earlier ones recorded.
+    pub(crate) async fn replayed(&self) {
+        self.0.journal.subscribe().wait_for(|journal| journal.unreplayed().is_none()).await.ok();
     }
 
     /// Returns once the run has done nothing but wait for a moment.

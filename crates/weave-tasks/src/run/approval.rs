@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
-use weave_a2a::{Message, Part, TaskState, Timestamp};
+use weave_a2a::{Message, Part, TaskId, TaskState, Timestamp};
 
 use super::{Run, RunError, Wait, activity::Awaited};
 use crate::{
@@ -30,8 +30,8 @@ pub enum ApprovalStatus {
 
 impl Run {
     /// Opens a request and puts the task in AUTH_REQUIRED, with the status message that `note` makes of the
-    /// request's ID. The ID holds a digest of `request`, so it names that request and no other: a replay that
-    /// brings another request fails the task.
+    /// request's ID. The ID names that request and no other: a replay that brings another request does not fit
+    /// the journal.
     pub async fn request_approval(
         &self,
         request: Value,
@@ -45,9 +45,19 @@ impl Run {
         if let Some(id) = step.recorded().await {
             return Ok(id);
         }
-        let id = format!("{}.{}", self.task_id(), digest::short(&json!([step.idempotency_key(), request])));
+        let key = (!step.is_journaled()).then(|| digest::short(&json!([step.idempotency_key(), request])));
+        if let Some(key) = &key {
+            // A step that runs again has made this request before. In a store of format 1 the ID ends with the key.
+            let is_same = |known: &&Approval| known.key.as_ref().unwrap_or(&known.id).ends_with(key);
+            if let Some(known) = self.0.leased.watch().current().await?.approvals.iter().find(is_same) {
+                return Ok(known.id.clone());
+            }
+        }
+        // It outlives an erasure in the audit log, so it must say nothing of the request.
+        let id = format!("{}.{}", self.task_id(), digest::short(&json!(TaskId::generate())));
         let approval = Approval {
             id: id.clone(),
+            key,
             expires_at: Timestamp::now().after(expires_in),
             note: Arc::new(note(&id)),
             standing: ApprovalState::Open(Arc::new(request)),
@@ -57,19 +67,12 @@ impl Run {
             let note = Some(Message::clone(&approval.note));
             let status = Record::status(head, TaskState::AuthRequired, note).within_depth_limit()?;
             match head.approvals.len() {
-                // A step that runs again has made this request before.
-                _ if head.approval(&id).is_some() => Ok(Vec::new()),
                 MAX_PER_TASK.. => Err(RunError::TooMany("approval requests", MAX_PER_TASK)),
                 _ if head.state == TaskState::InputRequired => Ok(Vec::new()),
                 _ => Ok(vec![status]),
             }
         };
-        let open = |head: &mut Head| {
-            if head.approval(&id).is_none() {
-                head.approvals.push(approval.clone());
-            }
-        };
-        step.record_with(id.clone(), status, open).await
+        step.record_with(id, status, |head| head.approvals.push(approval.clone())).await
     }
 
     /// Stores `body` with a request, for [`Executor::announce`](crate::Executor::announce) to deliver while the

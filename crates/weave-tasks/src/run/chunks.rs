@@ -7,7 +7,7 @@ use std::{mem, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::{sync::watch, time::Instant};
 
-use super::{Run, RunError};
+use super::{Abort, Run, RunError};
 use crate::{
     Outcome,
     log::{
@@ -115,7 +115,7 @@ impl Run {
     fn give_up(&self, error: &RunError) -> Outcome {
         let failure = Outcome::failed(error.to_string());
         self.0.is_over.store(true, Relaxed);
-        self.0.activity.send_modify(|activity| activity.abort(failure.clone()));
+        self.0.activity.send_modify(|activity| activity.abort(Abort::Ended(failure.clone())));
         failure
     }
 }

@@ -8,7 +8,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde_json::value::RawValue;
-use weave_a2a::Message;
+use weave_a2a::{Message, Timestamp};
 
 use crate::{RunError, leased::LeasedTask, log::Head, log::entry::Record};
 
@@ -24,10 +24,27 @@ pub(crate) struct Journal {
     unasked: HashSet<String>,
     /// Output that was sent. Code may change what it reports without breaking the journal.
     outputs: HashSet<String>,
+    /// How many of those this run has yet to come to.
+    outputs_ahead: usize,
+    /// Results that came after a failed step which is now run again. The code may take another way than to them.
+    optional: HashMap<String, Box<RawValue>>,
+    pub(super) retries: HashMap<String, Retries>,
+    /// Whether the task takes the new side of each patch.
+    patches: HashMap<String, bool>,
+    /// Patches whose new side it has taken since its last write.
+    pub(super) unsaved_patches: Vec<String>,
     occurrences: Occurrences,
     pub(super) open_artifacts: HashSet<String>,
     /// The caller's messages after the first.
     pub(super) messages: VecDeque<Message>,
+}
+
+/// The failed attempts of a step that has no result yet.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Retries {
+    pub(super) count: u32,
+    /// When the next attempt is due, unless it has started.
+    pub(super) next_at: Option<Timestamp>,
 }
 
 /// How many steps of each name have been asked for.
@@ -52,7 +69,7 @@ impl Journal {
                 Err(error) => leased.pause(error).await?,
             }
         }
-        journal.unasked = journal.unfinished.clone();
+        (journal.unasked, journal.outputs_ahead) = (journal.unfinished.clone(), journal.outputs.len());
         // A finished step is there twice, and its place is that of its result.
         let mut later = HashSet::new();
         let places =
@@ -65,8 +82,20 @@ impl Journal {
     pub(super) fn next_key(&mut self, name: &str) -> String {
         let key = self.occurrences.next_key(name);
         self.unasked.remove(&key);
+        self.outputs_ahead -= usize::from(self.outputs.contains(&key));
         self.pass_over_asked();
         key
+    }
+
+    /// False if an earlier run came past this point without the patch.
+    pub(super) fn is_patched(&mut self, name: &str) -> bool {
+        if let Some(known) = self.patches.get(name) {
+            return *known;
+        }
+        let is_new_ground = self.order.is_empty() && self.outputs_ahead == 0;
+        self.patches.insert(name.to_owned(), is_new_ground);
+        self.unsaved_patches.extend(is_new_ground.then(|| name.to_owned()));
+        is_new_ground
     }
 
     /// The step that the replay must come to next.
@@ -78,7 +107,7 @@ impl Journal {
     pub(super) fn ahead_of(&self, key: &str) -> Option<&str> {
         // To run a started step again is nothing new, so it need not wait for others that started with it.
         let runs_again = self.results.is_empty() && self.has_started(key);
-        self.unreplayed().filter(|next| *next != key && !runs_again)
+        self.unreplayed().filter(|next| *next != key && !runs_again && !self.optional.contains_key(key))
     }
 
     pub(super) fn has_started(&self, key: &str) -> bool {
@@ -86,6 +115,9 @@ impl Journal {
     }
 
     pub(super) fn take_result(&mut self, key: &str) -> Option<Box<RawValue>> {
+        if let Some(result) = self.optional.remove(key) {
+            return Some(result);
+        }
         let result = self.results.remove(&self.order.pop_front_if(|next| next == key)?);
         self.pass_over_asked();
         result
@@ -100,7 +132,18 @@ impl Journal {
         self.outputs.contains(key)
     }
 
-    fn take_in(&mut self, step: Option<String>, record: Record) {
+    /// Makes a failed step one that has started and has no result.
+    fn reopen(&mut self, failed: String) {
+        let place = self.order.iter().rposition(|key| *key == failed).unwrap_or(self.order.len());
+        let later = HashSet::<String>::from_iter(self.order.drain(place..));
+        self.order.retain(|key| !later.contains(key));
+        self.optional.extend(later.iter().filter_map(|key| self.results.remove_entry(key)));
+        self.optional.remove(&failed);
+        self.order.push_back(failed.clone());
+        self.unfinished.insert(failed);
+    }
+
+    pub(super) fn take_in(&mut self, step: Option<String>, record: Record) {
         if let Record::Artifact { artifact, last_chunk, .. } = &record {
             match last_chunk {
                 true => self.open_artifacts.remove(&artifact.artifact_id),
@@ -109,9 +152,20 @@ impl Journal {
         }
         match (step, record) {
             (Some(step), Record::Started) => {
+                self.retries.entry(step.clone()).and_modify(|retries| retries.next_at = None);
                 self.order.push_back(step.clone());
                 self.unfinished.insert(step);
             }
+            (Some(step), Record::Retry { at, .. }) => {
+                let retries = self.retries.entry(step).or_default();
+                *retries = Retries { count: retries.count + 1, next_at: Some(at) };
+            }
+            (Some(patch), Record::Patched) => _ = self.patches.insert(patch, true),
+            (step, Record::Rerun) => {
+                self.retries.clear();
+                step.into_iter().for_each(|failed| self.reopen(failed));
+            }
+            (_, Record::Status(status)) if status.state.is_terminal() => {}
             (Some(step), Record::Result(value)) => {
                 self.unfinished.remove(&step);
                 self.order.push_back(step.clone());

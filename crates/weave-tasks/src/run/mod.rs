@@ -7,6 +7,7 @@ mod journal;
 mod mirror;
 mod output;
 mod renewal;
+mod retry;
 mod step;
 
 use std::{
@@ -23,15 +24,26 @@ use tokio::sync::{Mutex, watch};
 use weave_a2a::{ContextId, Message, TaskId, Timestamp};
 
 use self::{activity::Activity, chunks::ChunkQueue, inbox::Inbox};
-pub(crate) use self::{activity::Wait, journal::Journal};
-pub use self::{approval::ApprovalStatus, step::Step};
+pub(crate) use self::{
+    activity::{Abort, Wait},
+    journal::Journal,
+};
+pub use self::{
+    approval::ApprovalStatus,
+    step::{Step, step_label},
+};
 use crate::{
-    Outcome, ResumeDecision, RunError,
+    ResumeDecision, RunError,
     leased::LeasedTask,
-    log::{Head, Write},
+    log::{
+        Head, Write, age_of,
+        entry::{Entry, Record},
+    },
 };
 
 pub(crate) const RESUME_PAUSE: Duration = Duration::from_secs(2);
+/// Each check is audited, so the pauses grow.
+const REFUSED_PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
 
 /// An executor's handle on its task. Each method returns once what it wrote is saved, except that chunks
 /// which come fast are saved together a moment later.
@@ -52,6 +64,8 @@ struct Shared {
     on_wake: OnWake,
     /// Set once the executor's future is dropped, so that a task which it spawned can write no more.
     is_over: AtomicBool,
+    /// Set for a run that only shows whether the code fits the journal. It does no step's work, and writes nothing.
+    is_dry: AtomicBool,
     left_in: OnceLock<weave_a2a::TaskState>,
     /// These two are made on first use, since most tasks need neither.
     journal: LazyLock<watch::Sender<Journal>>,
@@ -76,6 +90,7 @@ impl Run {
             on_wake,
             is_durable: head.is_durable,
             is_over: AtomicBool::new(false),
+            is_dry: AtomicBool::new(false),
             left_in: OnceLock::new(),
             chunks: OnceLock::new(),
             inbox: Mutex::new(Inbox::new(
@@ -149,9 +164,24 @@ impl Run {
         Ok(())
     }
 
-    /// Ends the task from within, past any error handling of the executor's. It never returns.
-    async fn abort<T>(&self, outcome: Outcome) -> T {
-        self.0.activity.send_modify(|activity| activity.abort(outcome));
+    /// Whether the task takes the new side of a change in the code: true unless an earlier run came past this point
+    /// without asking. A task gets one answer for a name, for good.
+    pub fn patched(&self, name: &str) -> bool {
+        let mut is_patched = true;
+        if self.0.is_durable {
+            self.0.journal.send_modify(|journal| is_patched = journal.is_patched(name));
+        }
+        is_patched
+    }
+
+    /// How long its re-checks may be refused before it ends.
+    pub fn refusal_grace(&self) -> Duration {
+        self.0.leased.tasks.limits.refusal_grace
+    }
+
+    /// Gives the run up from within, past any error handling of the executor's. It never returns.
+    pub(crate) async fn abort<T>(&self, why: Abort) -> T {
+        self.0.activity.send_modify(|activity| activity.abort(why));
         std::future::pending().await
     }
 
@@ -171,6 +201,16 @@ impl Run {
         self.0.leased.note_saved(false);
     }
 
+    /// Call it before the executor runs.
+    pub(crate) fn make_dry(&self) {
+        self.0.is_dry.store(true, Ordering::Relaxed);
+        self.retire();
+    }
+
+    fn is_dry(&self) -> bool {
+        self.0.is_dry.load(Ordering::Relaxed)
+    }
+
     /// Runs `work` to its end even if the executor is dropped. A drain waits for it.
     pub fn shielded<F: Future<Output: Send> + Send + 'static>(
         &self,
@@ -179,14 +219,26 @@ impl Run {
         self.0.leased.tasks.work.spawn(work)
     }
 
-    /// Asks whether the task [may go on](crate::Executor::may_go_on) after a wait. A refusal ends the task,
-    /// whatever the executor does with errors.
+    /// Asks whether the task [may go on](crate::Executor::may_go_on) after a wait. It returns only once it may.
+    /// A refusal that lasts ends the task, whatever the executor does with errors.
     pub async fn wake(&self) {
+        let mut refused_since = None;
         loop {
             match (self.0.on_wake)().await {
                 ResumeDecision::Admitted(()) => return,
-                ResumeDecision::Refused(outcome) => self.abort(outcome).await,
-                ResumeDecision::Later => tokio::time::sleep(RESUME_PAUSE).await,
+                ResumeDecision::Refused(outcome) if self.0.is_durable => {
+                    self.abort(Abort::Refused(outcome)).await
+                }
+                ResumeDecision::Refused(outcome) => {
+                    match pause_when_refused(
+                        *refused_since.get_or_insert_with(Timestamp::now),
+                        self.refusal_grace(),
+                    ) {
+                        Some(pause) => tokio::time::sleep(pause).await,
+                        None => self.abort(Abort::Ended(outcome)).await,
+                    }
+                }
+                ResumeDecision::Held(_) | ResumeDecision::Later => tokio::time::sleep(RESUME_PAUSE).await,
             }
         }
     }
@@ -198,18 +250,38 @@ impl Run {
 
     async fn write_now(&self, change: impl Fn(&Head) -> Result<Write, RunError>) -> Result<Head, RunError> {
         let leased = &self.0.leased;
-        leased
+        // A patch is saved with the first thing that depends on it.
+        let patches = match self.0.is_durable {
+            true => self.0.journal.borrow().unsaved_patches.clone(),
+            false => Vec::new(),
+        };
+        let head = leased
             .grow(|head| {
                 if head.state.is_terminal() || self.0.is_over.load(Ordering::Relaxed) {
                     return Err(RunError::Ended);
                 }
                 let mut write = change(head)?;
+                for patch in &patches {
+                    write.append(&mut Entry::of_step(patch.clone(), Record::Patched))?;
+                }
                 write.head.lapses = 0;
                 leased.tasks.limits.check_size(&write.head)?;
                 Ok(Some(write))
             })
-            .await
+            .await?;
+        if !patches.is_empty() {
+            self.0
+                .journal
+                .send_modify(|journal| journal.unsaved_patches.retain(|name| !patches.contains(name)));
+        }
+        Ok(head)
     }
+}
+
+/// The pause before a refused task is checked again, or `None` if the refusal has lasted.
+pub(crate) fn pause_when_refused(since: Timestamp, grace: Duration) -> Option<Duration> {
+    let (age, (shortest, longest)) = (age_of(since), REFUSED_PAUSES);
+    (age < grace).then(|| (age / 4).clamp(shortest, longest).min(grace - age))
 }
 
 impl std::fmt::Debug for Run {

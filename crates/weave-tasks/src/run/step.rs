@@ -6,12 +6,11 @@ use serde_json::value::to_raw_value;
 use weave_a2a::{TaskId, Timestamp};
 
 use super::{
-    Run, RunError, Wait,
+    Abort, Run, RunError, Wait,
     activity::{Awaited, Doing},
     journal::Occurrences,
 };
 use crate::{
-    Outcome,
     log::entry::{Entry, Record},
     log::{Head, Write},
 };
@@ -20,6 +19,8 @@ use crate::{
 const REPLAY_STALL: Duration = Duration::from_secs(3);
 /// Below this, parking and replaying would cost more than staying in memory.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
+const DIGEST_CHARS: usize = 32;
+const SHOWN_DIGEST_CHARS: usize = 3;
 
 tokio::task_local! {
     static PERFORMING: Performing;
@@ -82,10 +83,12 @@ impl Run {
         Step { run: self.clone(), key, inner_key: None, number }
     }
 
-    /// Fails an executor that ended well without asking for everything that it had recorded.
-    pub(crate) fn leftovers(&self) -> Option<Outcome> {
+    /// Holds the task of an executor that ended without asking for everything that was recorded.
+    pub(crate) fn leftovers(&self) -> Option<Abort> {
         let journal = self.0.is_durable.then(|| self.0.journal.borrow())?;
-        journal.unreplayed().map(|skipped| mismatch(format!("it ended without reaching `{skipped}`")))
+        journal
+            .unreplayed()
+            .map(|skipped| mismatch(format!("it ended without reaching `{}`", step_label(skipped))))
     }
 }
 
@@ -103,38 +106,60 @@ impl Step {
         )
     }
 
+    /// Its name and occurrence, if it is [journaled](Self::is_journaled).
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
     /// Whether its result is recorded: it is a durable task's, and not within another step's work.
     pub fn is_journaled(&self) -> bool {
         self.key.is_some()
     }
 
     /// What an earlier run recorded. Gives `None` only once the steps that earlier runs took have been asked for,
-    /// so that changed code fails its task before it has any new effect.
+    /// so that changed code is stopped before it has any new effect.
     pub async fn recorded<T: DeserializeOwned>(&self) -> Option<T> {
-        let key = self.key.as_ref()?;
+        let Some(key) = &self.key else {
+            self.stay_if_dry().await;
+            return None;
+        };
         // Lets every branch of a race name its step before one of them wins.
         tokio::task::yield_now().await;
         if let Some(skipped) = self.await_turn(key).await {
-            return self
-                .run
-                .abort(mismatch(format!("it asks for `{key}` without reaching `{skipped}`")))
-                .await;
+            let problem =
+                format!("it asks for `{}` without reaching `{}`", step_label(key), step_label(&skipped));
+            return self.run.abort(mismatch(problem)).await;
         }
         let mut found = None;
         self.run.0.journal.send_if_modified(|journal| {
             found = journal.take_result(key);
             found.is_some()
         });
-        let is_leaving = self.run.0.activity.borrow().is_leaving;
         match found.map(|value| serde_json::from_str(value.get()).ok()) {
             Some(None) => {
-                self.run.abort(mismatch(format!("the recorded result of `{key}` is of another type"))).await
+                let problem = format!("the recorded result of `{}` is of another type", step_label(key));
+                self.run.abort(mismatch(problem)).await
             }
-            None if is_leaving => {
-                self.attached();
-                std::future::pending().await
+            Some(found) => found,
+            None => {
+                self.stay_if_dry().await;
+                self.stay_if_leaving().await;
+                None
             }
-            found => found.flatten(),
+        }
+    }
+
+    /// Never returns if new effects are left to the next run.
+    pub(super) async fn stay_if_leaving(&self) {
+        if self.run.0.activity.borrow().is_leaving {
+            self.attached();
+            std::future::pending().await
+        }
+    }
+
+    async fn stay_if_dry(&self) {
+        if self.run.is_dry() {
+            std::future::pending().await
         }
     }
 
@@ -261,7 +286,7 @@ impl Step {
     /// False if an earlier run wrote it.
     fn begin_output(&self) -> bool {
         self.attached();
-        self.key.as_ref().is_none_or(|key| !self.run.0.journal.borrow().has_output(key))
+        !self.run.is_dry() && self.key.as_ref().is_none_or(|key| !self.run.0.journal.borrow().has_output(key))
     }
 
     /// Waits until the replay has come to `key` or has ended. If it stands still, gives the step that it is at.
@@ -275,7 +300,7 @@ impl Step {
         None
     }
 
-    fn set(&self, doing: Doing) {
+    pub(super) fn set(&self, doing: Doing) {
         if self.key.is_some() {
             self.run.0.activity.send_modify(|activity| activity.set(self.number, doing));
         }
@@ -296,6 +321,17 @@ impl std::fmt::Debug for Step {
     }
 }
 
-fn mismatch(problem: String) -> Outcome {
-    Outcome::failed(format!("the task's journal does not fit the agent's code: {problem}"))
+/// A step's [key](Step::key) for people. A digest of an input is cut short, so that the input cannot be guessed from it.
+pub fn step_label(key: &str) -> String {
+    let shorten = |word: &str| {
+        let digest_from = word.len().saturating_sub(DIGEST_CHARS);
+        let is_digest =
+            word.len() >= DIGEST_CHARS && word.bytes().skip(digest_from).all(|c| c.is_ascii_hexdigit());
+        word[..if is_digest { digest_from + SHOWN_DIGEST_CHARS } else { word.len() }].to_owned()
+    };
+    key.split(' ').map(shorten).collect::<Vec<_>>().join(" ")
+}
+
+fn mismatch(problem: String) -> Abort {
+    Abort::Held(format!("the task's journal does not fit the agent's code: {problem}"))
 }

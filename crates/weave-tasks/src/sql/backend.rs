@@ -25,7 +25,7 @@ pub(super) trait Backend: Send + Sync + 'static {
     /// Runs a query that gives one number.
     async fn number(&self, statement: Statement) -> Result<i64, BoxError>;
 
-    /// Runs a statement that changes one row.
+    /// Runs a statement that changes few rows.
     async fn execute(&self, statement: Statement) -> Result<(), BoxError>;
 
     /// Commits, as one, the edits whose conditions hold, and says which those were.
@@ -33,6 +33,15 @@ pub(super) trait Backend: Send + Sync + 'static {
 
     /// Deletes up to `limit` tasks that ended before `before`, and says how many.
     async fn prune(&self, before: i64, limit: i64) -> Result<i64, BoxError>;
+
+    /// Deletes a task, keeps its claims, and says how many tasks that was. The arguments are the agent, the task's
+    /// ID, owner and version, what its claims become, and the time.
+    async fn erase(&self, arguments: Vec<Argument>) -> Result<i64, BoxError>;
+
+    /// Overwrites what deleted rows have left behind.
+    async fn scrub(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
 
     /// Deletes dead runners and up to `limit` records that have expired by `now`, and says how many records.
     async fn sweep(&self, now: i64, limit: i64) -> Result<i64, BoxError>;

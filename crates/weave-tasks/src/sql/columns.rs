@@ -30,6 +30,8 @@ pub(super) struct TaskRow {
     pub(super) wake_at: Option<i64>,
     /// The ID once more, while the task awaits approval.
     pub(super) awaiting: Option<Vec<u8>>,
+    /// The same, while it is held.
+    pub(super) held: Option<Vec<u8>>,
     pub(super) ended_at: Option<i64>,
     pub(super) head: Vec<u8>,
     /// What the whole task counts for in its owner's quota.
@@ -71,7 +73,7 @@ impl TaskRow {
         Write { replaces, head, entries, claim, .. }: Write,
     ) -> Result<Self, StoreError> {
         let encoded = encode(&head)?;
-        if !head.approvals.is_empty() {
+        if !head.approvals.is_empty() || !head.unanswered.is_empty() {
             // These hold free-form JSON, which can be written at a depth at which it cannot be read.
             decode::<Head>(&encoded)?;
         }
@@ -86,6 +88,7 @@ impl TaskRow {
             runner: head.runner().map(Vec::from),
             wake_at: head.wake_at().map(millis_up),
             awaiting: head.awaits_approval().then(|| id.clone()),
+            held: head.is_held().then(|| id.clone()),
             ended_at: head.ended_at().map(Timestamp::unix_millis),
             claim_key: claim.as_ref().map(|claim| name(agent, &[head.owner(), claim.key()])),
             claim: claim.as_ref().map(encode).transpose()?,
@@ -126,6 +129,6 @@ pub(super) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, StoreError> 
     })
 }
 
-fn encode(value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
+pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
     serde_json::to_vec(value).map_err(|error| StoreError::Corrupt(error.into()))
 }

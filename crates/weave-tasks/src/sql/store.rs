@@ -9,16 +9,18 @@ use weave_a2a::{TaskId, Timestamp};
 
 use super::{
     backend::{Backend, Statement},
-    columns::{RecordRow, TaskRow, decode, millis_up, name, records_of},
+    columns::{RecordRow, TaskRow, decode, encode, millis_up, name, records_of},
     group::{Edit, Queue},
     listing,
 };
 use crate::{
     StoreError,
-    log::{Claim, Head, Listing, Query, Write, Written},
+    log::{Claim, Head, Listing, Only, Query, Write, Written},
     records::Record,
 };
 
+/// No UTF-8 holds this byte.
+const AFTER_ALL_TEXT: u8 = 0xff;
 const MAX_KEY_BYTES: usize = 1024;
 /// Writes wait while tasks are deleted, and a task may be large.
 const PRUNE_STEP: usize = 32;
@@ -50,6 +52,11 @@ impl Store {
             tokio::task::spawn_blocking(move || drop(backend));
         });
         store
+    }
+
+    /// A store that does nothing by itself, and commits nothing.
+    pub(super) fn read_only(backend: Arc<dyn Backend>) -> Self {
+        Self { queue: Queue::new(backend.clone()).0, agent: backend.agent(), backend }
     }
 
     pub(super) async fn write(&self, write: Write) -> Result<Written, StoreError> {
@@ -167,7 +174,38 @@ impl Store {
                 break;
             }
         }
-        Ok(pruned)
+        let erased = Statement::new("DELETE FROM claims WHERE agent = $1 AND erased_at < $2");
+        let erased = erased.number(self.agent).number(millis_up(before));
+        self.backend.execute(erased).await.map(|()| pruned).map_err(StoreError::Unavailable)
+    }
+
+    /// But for held tasks it needs only the columns of format 1, so that an older release's store can be read as it is.
+    pub(super) async fn scan_tasks(
+        &self,
+        only: Only,
+        from: Option<&TaskId>,
+        limit: usize,
+    ) -> Result<Vec<Head>, StoreError> {
+        let wanted = match only {
+            Only::All => "id <= $2 ORDER BY id",
+            Only::Open => "ended_at IS NULL AND id <= $2 ORDER BY id",
+            Only::Held => "held <= $2 ORDER BY held",
+        };
+        let statement =
+            Statement::new(format!("SELECT head FROM tasks WHERE agent = $1 AND {wanted} DESC LIMIT $3"));
+        let from = from.map_or(&[AFTER_ALL_TEXT][..], |task| task.as_str().as_bytes());
+        self.heads(statement.number(self.agent).bytes(from).number(limit)).await
+    }
+
+    pub(super) async fn erase(&self, head: &Head) -> Result<Written, StoreError> {
+        let task = self.about_task(String::new(), head.owner(), head.id()).number(head.version());
+        let arguments = task.bytes(encode(&Claim::erased())?).number(now()).arguments;
+        let erased = self.backend.erase(arguments).await.map_err(StoreError::Unavailable)?;
+        Ok(if erased == 0 { Written::Conflict } else { Written::Saved })
+    }
+
+    pub(super) async fn scrub(&self) -> Result<(), StoreError> {
+        self.backend.scrub().await.map_err(StoreError::Unavailable)
     }
 
     pub(super) async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
@@ -197,8 +235,7 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<(String, Bytes)>, StoreError> {
         let start = if after < prefix { prefix.into() } else { format!("{after}\0") };
-        // No UTF-8 holds this byte.
-        let end = [prefix.as_bytes(), &[0xff]].concat();
+        let end = [prefix.as_bytes(), &[AFTER_ALL_TEXT]].concat();
         let sql = "SELECT key, value FROM records
             WHERE agent = $1 AND key >= $2 AND key < $3 AND coalesce(expires_at > $4, TRUE) ORDER BY key LIMIT $5";
         let statement =

@@ -6,7 +6,7 @@ macro_rules! storage_traits {
             use weave_a2a::{TaskId, Timestamp, async_trait};
             use $crate::{
                 Records, StoreError, TaskLog,
-                log::{Claim, Head, Listing, Query, Write, Written},
+                log::{Claim, Head, Listing, Only, Query, Write, Written},
                 records::Record,
             };
 
@@ -52,6 +52,23 @@ macro_rules! storage_traits {
 
                 async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError> {
                     self.store.prune(before, limit).await
+                }
+
+                async fn scan_tasks(
+                    &self,
+                    only: Only,
+                    from: Option<&TaskId>,
+                    limit: usize,
+                ) -> Result<Vec<Head>, StoreError> {
+                    self.store.scan_tasks(only, from, limit).await
+                }
+
+                async fn erase(&self, head: &Head) -> Result<Written, StoreError> {
+                    self.store.erase(head).await
+                }
+
+                async fn scrub(&self) -> Result<(), StoreError> {
+                    self.store.scrub().await
                 }
 
                 async fn task_bytes(&self, owner: &str) -> Result<u64, StoreError> {

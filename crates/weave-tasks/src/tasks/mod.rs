@@ -99,6 +99,18 @@ impl Tasks {
         }
         self.usage.add(&head.owner, bytes);
         self.tell_watcher(&head, before);
+        if head.state.is_terminal() && before.is_some_and(|state| !state.is_terminal()) {
+            for call in head.open_calls() {
+                let (task_id, callee_task) = (head.id.as_str(), call.task.as_str());
+                tracing::warn!(
+                    task_id,
+                    callee = call.agent,
+                    capability = call.action,
+                    callee_task,
+                    "the task's end cancels an open call; detach a call that is to outlive its task"
+                );
+            }
+        }
         if has_readers {
             self.signals.announce(&head, tail);
         }

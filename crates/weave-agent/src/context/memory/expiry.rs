@@ -38,7 +38,7 @@ impl Storage {
         self.insert(key, json!(reminder).to_string(), reminder.holder.owner()).await
     }
 
-    fn reminders(&self) -> String {
+    pub(super) fn reminders(&self) -> String {
         format!("memory/due/{}/", self.agent)
     }
 

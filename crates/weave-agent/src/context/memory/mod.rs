@@ -1,5 +1,6 @@
 //! What a capability remembers: typed values under keys, journaled in a durable task.
 
+mod erasure;
 mod error;
 mod expiry;
 mod receipt;
@@ -14,11 +15,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use weave_tasks::{Step, fingerprint};
 
+pub(crate) use self::{erasure::ErasedTask, receipt::Known, storage::Storage};
 use self::{
     error::MemoryError,
+    scope::Whose,
     slot::{Life, Slot, Write},
 };
-pub(crate) use self::{receipt::Known, storage::Storage};
 pub use self::{scope::Scope, state::State};
 use crate::{Context, Result, context::StepKind};
 
@@ -59,7 +61,7 @@ impl Memory {
             let json = encode(value)?;
             // An enclosing step that runs again may set another value, and that is another write.
             let id = if is_journaled { id } else { fingerprint(&json!([id, json])) };
-            let write = Write { id: &id, life: self.life(), gives_value: false };
+            let write = self.write(&id, false);
             self.slot(key)?.write(write, |_| Ok(json.clone())).await.map(drop)
         };
         self.writing("set", key, write).await
@@ -98,7 +100,7 @@ impl Memory {
     }
 
     fn in_area(context: Context, scope: Scope, area: &'static str) -> Self {
-        let prefix = format!("memory/{area}/{}/", scope.owner(&context));
+        let prefix = scope.prefix(area, &Whose::of(&context));
         Self { context, scope, area, prefix, ttl: None }
     }
 
@@ -115,9 +117,7 @@ impl Memory {
             // A value that cannot be read back, such as a NaN, would fail every later update.
             decode::<T>(&json).map(|_| json)
         };
-        let write = |id: String, _| async move {
-            self.slot(key)?.write(Write { id: &id, life: self.life(), gives_value: true }, apply).await
-        };
+        let write = |id: String, _| async move { self.slot(key)?.write(self.write(&id, true), apply).await };
         Ok(decode(&self.writing("update", key, write).await?)?)
     }
 
@@ -148,12 +148,16 @@ impl Memory {
     }
 
     fn step(&self, verb: &str, key: &str) -> Step {
-        // A caller may read a step's name in the reason for a failure, so the key is not spelled out.
+        // A step's name is logged and shown to operators, so the key is not spelled out.
         self.context.run().step(&format!("memory {verb} {} {}", self.area, fingerprint(&json!(key))))
     }
 
-    fn life(&self) -> Life {
-        self.ttl.map_or_else(|| self.scope.default_life(self.context.run(), &self.prefix), Life::Fixed)
+    fn write<'a>(&self, id: &'a str, gives_value: bool) -> Write<'a> {
+        let Self { context, scope, prefix, ttl, .. } = self;
+        let life = ttl.map_or_else(|| scope.default_life(context.run(), prefix), Life::Fixed);
+        let erased_with =
+            scope.erasures(context).map(|erasure| context.memory_storage().label(&erasure)).collect();
+        Write { id, life, gives_value, erased_with }
     }
 
     fn slot(&self, key: &str) -> Result<Slot<'_>, MemoryError> {

@@ -70,7 +70,7 @@ impl Storage {
         Ok(self.insert(&(reminder.prefix + write), receipt, task.owner()).await?)
     }
 
-    fn receipts_of(&self, task: &Holder) -> String {
+    pub(super) fn receipts_of(&self, task: &Holder) -> String {
         format!("memory/receipt/{}/", fingerprint(&json!([self.agent, task])))
     }
 }

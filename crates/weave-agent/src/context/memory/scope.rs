@@ -1,6 +1,9 @@
 use std::time::Duration;
 
 use serde_json::json;
+use weave_a2a::{ContextId, TaskId};
+use weave_client::operator::Erasure;
+use weave_id::SpiffeId;
 use weave_tasks::{Run, fingerprint};
 
 use super::{expiry::Reminder, slot::Life, storage::Holder};
@@ -45,15 +48,55 @@ impl Scope {
         Life::AtLeast(time, Reminder { prefix: prefix.to_owned(), holder })
     }
 
-    /// Whose values these are. JSON keeps the parts apart whatever they hold, and the digest has a fixed
+    /// Where these values are. JSON keeps the parts apart whatever they hold, and the digest has a fixed
     /// length, so no context ID or key can reach into another's.
-    pub(super) fn owner(self, context: &Context) -> String {
-        let (agent, caller, origin) = (context.agent_id(), context.caller(), context.chain().first());
-        fingerprint(&match self {
-            Self::Task => json!([agent, caller, origin, context.task_id()]),
-            Self::Context => json!([agent, caller, origin, context.context_id()]),
+    pub(super) fn prefix(
+        self,
+        area: &str,
+        Whose { agent, caller, origin, context, task }: &Whose<'_>,
+    ) -> String {
+        let owner = fingerprint(&match self {
+            Self::Task => json!([agent, caller, origin, task]),
+            Self::Context => json!([agent, caller, origin, context]),
             Self::Caller => json!([agent, caller, origin]),
             Self::Agent => json!([agent]),
-        })
+        });
+        format!("memory/{area}/{owner}/")
+    }
+
+    pub(super) fn erased_by(erasure: &Erasure) -> &'static [Self] {
+        match erasure {
+            Erasure::Task(_) => &[Self::Task],
+            Erasure::Context(_) => &[Self::Task, Self::Context],
+            Erasure::Origin(_) => &[Self::Task, Self::Context, Self::Caller],
+        }
+    }
+
+    /// The erasures that remove what this task writes in this scope.
+    pub(super) fn erasures(self, task: &Context) -> impl Iterator<Item = Erasure> {
+        let origin = task.chain().first().unwrap_or(task.caller()).clone();
+        [
+            Erasure::Task(task.task_id().clone()),
+            Erasure::Context(task.context_id().clone()),
+            Erasure::Origin(origin),
+        ]
+        .into_iter()
+        .filter(move |erasure| Self::erased_by(erasure).contains(&self))
+    }
+}
+
+/// What sets one task's memory apart from others'.
+pub(super) struct Whose<'a> {
+    pub(super) agent: &'a SpiffeId,
+    pub(super) caller: &'a str,
+    pub(super) origin: Option<&'a SpiffeId>,
+    pub(super) context: &'a ContextId,
+    pub(super) task: &'a TaskId,
+}
+
+impl<'a> Whose<'a> {
+    pub(super) fn of(task: &'a Context) -> Self {
+        let (agent, caller, origin) = (task.agent_id(), task.caller().as_str(), task.chain().first());
+        Self { agent, caller, origin, context: task.context_id(), task: task.task_id() }
     }
 }

@@ -41,6 +41,8 @@ pub(super) struct Write<'a> {
     pub(super) life: Life,
     /// Whether its task is given the value that it made.
     pub(super) gives_value: bool,
+    /// The labels of the erasures that remove it.
+    pub(super) erased_with: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +58,8 @@ struct Stored {
     durable: Option<Durable>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     kept_until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    erased_with: Vec<String>,
     value: Box<RawValue>,
 }
 
@@ -174,6 +178,7 @@ impl Slot<'_> {
             durable: (self.run.is_durable())
                 .then(|| Durable { task: self.task(), gives_value: write.gives_value }),
             kept_until,
+            erased_with: write.erased_with.clone(),
             value: RawValue::from_string(json.to_owned()).map_err(MemoryError::NotJson)?,
         };
         let bytes = serde_json::to_vec(&stored).map_err(MemoryError::NotJson)?;

@@ -5,7 +5,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{Memory, MemoryError, Scope, decode, encode};
 use crate::{Context, Result};
 
-const STATE: &str = "state";
+pub(super) const STATE: &str = "state";
 
 /// A task's one typed value, from [`Context::state`]. It starts as `T::default()`.
 ///

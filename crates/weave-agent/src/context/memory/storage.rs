@@ -28,6 +28,7 @@ pub(crate) struct Storage {
     pub(super) records: Arc<dyn Records>,
     /// Sets this agent's keys apart from those of others with the same records.
     pub(super) agent: Arc<str>,
+    pub(super) id: SpiffeId,
     tasks: Arc<dyn TaskLog>,
     quota: Option<u64>,
 }
@@ -54,8 +55,8 @@ impl Storage {
         tasks: Arc<dyn TaskLog>,
         limits: &Limits,
     ) -> Self {
-        let (agent, quota) = (fingerprint(&json!(agent)).into(), limits.max_record_bytes_per_owner());
-        Self { records, agent, tasks, quota }
+        let quota = limits.max_record_bytes_per_owner();
+        Self { records, agent: fingerprint(&json!(agent)).into(), id: agent.clone(), tasks, quota }
     }
 
     pub(super) async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {

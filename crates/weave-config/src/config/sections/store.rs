@@ -45,6 +45,20 @@ impl Store {
         }
     }
 
+    /// Opens it beside an agent that may be running, and changes nothing.
+    pub(super) async fn open_read_only(&self, config: &Config) -> Result<Arc<dyn TaskLog>, SetupError> {
+        let opened = match self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite => both(weave_tasks::SqliteStore::open_read_only(Self::sqlite_path(config)).await),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(url) => {
+                both(weave_tasks::PostgresStore::connect_read_only(url, config.spiffe_id().as_str()).await)
+            }
+            _ => self.open(config, None, None).await,
+        };
+        Ok(opened?.0)
+    }
+
     #[cfg(feature = "sqlite")]
     pub(crate) fn sqlite_path(config: &Config) -> std::path::PathBuf {
         config.data_dir().join("tasks.db")

@@ -1,10 +1,12 @@
 //! `tasks`: the store, and the bounds on the work that is taken on.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
-use weave_tasks::Limits;
+use weave_agent::AgentBuilder;
+use weave_id::PeerPattern;
+use weave_tasks::{Limits, TaskLog};
 
 use super::store::{Store, Stores};
 use crate::{
@@ -38,6 +40,12 @@ pub(crate) struct Tasks {
     max_bytes_per_caller: Option<Quota>,
     /// How long a task waits for its caller's next message. Default: 86400.
     input_timeout_seconds: Option<Seconds>,
+    /// How long policy may refuse a waiting task before that task fails. Default: 600.
+    refusal_grace_seconds: Option<Seconds>,
+    /// Peer patterns. Only an ID that fits one can list, inspect, cancel, rerun and erase every caller's tasks, and policy must agree.
+    operators: Vec<Parsed<PeerPattern>>,
+    /// Peer patterns for the operators who may also see the tasks' payloads.
+    payload_readers: Vec<Parsed<PeerPattern>>,
 }
 
 /// A number of bytes; `None` for `unlimited`.
@@ -54,7 +62,19 @@ impl Tasks {
         self.store().missing_feature()
     }
 
-    pub(crate) fn limits(&self) -> Limits {
+    pub(crate) async fn open_read_only(&self, config: &Config) -> Result<Arc<dyn TaskLog>, SetupError> {
+        self.store().open_read_only(config).await
+    }
+
+    pub(crate) fn configure(&self, builder: AgentBuilder) -> AgentBuilder {
+        let patterns = |listed: &[Parsed<PeerPattern>]| Vec::from_iter(listed.iter().map(|it| it.0.clone()));
+        builder
+            .task_limits(self.limits())
+            .operators(patterns(&self.operators))
+            .payload_readers(patterns(&self.payload_readers))
+    }
+
+    fn limits(&self) -> Limits {
         let mut limits = Limits::default();
         if let Some(tasks) = self.max_running {
             limits = limits.max_running(tasks.size());
@@ -70,6 +90,9 @@ impl Tasks {
         }
         if let Some(timeout) = self.input_timeout_seconds {
             limits = limits.input_timeout(timeout.0);
+        }
+        if let Some(grace) = self.refusal_grace_seconds {
+            limits = limits.refusal_grace(grace.0);
         }
         if let Some(lease) = self.lease_seconds {
             limits = limits.lease(lease.0);
@@ -94,6 +117,14 @@ impl Tasks {
                 "tasks",
                 &keys,
                 "without `store: memory`; `retention_seconds` bounds the other stores",
+            )?;
+        }
+        if self.operators.is_empty() {
+            let keys = [("payload_readers", !self.payload_readers.is_empty())];
+            refuse_unused(
+                "tasks",
+                &keys,
+                "without `operators`, since a reader of payloads must be one of those",
             )?;
         }
         match (self.max_running_per_caller, self.max_running) {

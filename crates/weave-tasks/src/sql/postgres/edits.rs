@@ -5,7 +5,7 @@ use crate::sql::{group::Edit, store::now};
 
 const COMMIT: &str = "SELECT commit_group(
     $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24,
-    $25, $26, $27
+    $25, $26, $27, $28
 )";
 
 pub(super) fn commit(agent: i64, sender: &str, failures: i64, group: &[Edit]) -> Query {
@@ -44,6 +44,7 @@ pub(super) fn commit(agent: i64, sender: &str, failures: i64, group: &[Edit]) ->
         .bind(column(&tasks, |task| task.bytes))
         .bind(column(&records, |record| record.owner.as_deref()))
         .bind(column(&records, |record| record.bytes))
+        .bind(column(&tasks, |task| task.held.as_deref()))
 }
 
 /// Whether each edit is among the `saved` places, which count the tasks first and then the records.

@@ -1,6 +1,6 @@
 -- Run after every migration. One that changes a function's parameters drops the old function.
 --
--- Only commit_group waits for a row. It takes stored tasks, claims, new tasks and records, each kind in order, so no
+-- Only commit_group and erase wait for a row. They take stored tasks, claims, new tasks and records, each kind in order, so no
 -- two replicas can deadlock. All else passes over what is locked.
 
 CREATE OR REPLACE FUNCTION clock() RETURNS bigint LANGUAGE sql STABLE
@@ -52,7 +52,7 @@ CREATE OR REPLACE FUNCTION commit_group(
     status_times bigint[], holders bytea[], wake_times bigint[], awaiting_ids bytea[], end_times bigint[],
     heads bytea[], claim_keys bytea[], new_claims bytea[], entry_counts bigint[], new_entries bytea[],
     record_keys bytea[], expected bytea[], new_values bytea[], expiries bigint[],
-    task_sizes bigint[], record_owners bytea[], record_sizes bigint[]
+    task_sizes bigint[], record_owners bytea[], record_sizes bigint[], held_ids bytea[]
 ) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     saved bigint[];
@@ -77,10 +77,10 @@ BEGIN
     WITH items AS (
         SELECT *, sum(added) OVER (ORDER BY nth) AS last_entry FROM unnest(
             ids, replaced, versions, owners, contexts, states, status_times, holders, wake_times,
-            awaiting_ids, end_times, heads, claim_keys, new_claims, entry_counts, task_sizes
+            awaiting_ids, end_times, heads, claim_keys, new_claims, entry_counts, task_sizes, held_ids
         ) WITH ORDINALITY AS columns (
             id, replaces, version, owner, context, state, status_time, runner, wake_at,
-            awaiting, ended_at, head, claim_key, claim, added, bytes, nth
+            awaiting, ended_at, head, claim_key, claim, added, bytes, held, nth
         )
     ), fitting AS MATERIALIZED (
         SELECT DISTINCT ON (items.id) items.*,
@@ -95,15 +95,16 @@ BEGIN
     ), written AS (
         INSERT INTO tasks (
             number, agent, id, version, length, owner, context, state, status_time,
-            runner, wake_at, awaiting, ended_at, head, bytes
+            runner, wake_at, awaiting, ended_at, head, bytes, held
         ) OVERRIDING SYSTEM VALUE SELECT
             number, us, id, version, old_length + added, owner, context, state, status_time,
-            runner, wake_at, awaiting, ended_at, head, bytes
+            runner, wake_at, awaiting, ended_at, head, bytes, held
         FROM fitting WHERE claim IS NULL OR number IN (TABLE claimed) ORDER BY id
         ON CONFLICT (id, agent) DO UPDATE SET
             version = excluded.version, length = excluded.length, context = excluded.context, state = excluded.state,
             status_time = excluded.status_time, runner = excluded.runner, wake_at = excluded.wake_at,
-            awaiting = excluded.awaiting, ended_at = excluded.ended_at, head = excluded.head, bytes = excluded.bytes
+            awaiting = excluded.awaiting, ended_at = excluded.ended_at, head = excluded.head, bytes = excluded.bytes,
+            held = excluded.held
         WHERE tasks.number = excluded.number AND tasks.version < excluded.version
         RETURNING number
     ), done AS (
@@ -189,6 +190,22 @@ BEGIN
     DELETE FROM claims WHERE task = ANY (numbers);
     PERFORM tally(changes);
     RETURN cardinality(numbers);
+END $$;
+
+CREATE OR REPLACE FUNCTION erase(us bigint, task_id bytea, task_owner bytea, seen bigint, remains bytea, now_millis bigint)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    gone record;
+BEGIN
+    DELETE FROM tasks WHERE id = task_id AND agent = us AND substr(owner, 1) = task_owner AND version = seen
+    RETURNING number, task_count(owner, state, status_time, -1) || byte_count(owner, -bytes) AS changes INTO gone;
+    IF NOT FOUND THEN
+        RETURN 0;
+    END IF;
+    DELETE FROM entries WHERE task = gone.number;
+    UPDATE claims SET task = 0, claim = remains, agent = us, erased_at = now_millis WHERE task = gone.number;
+    PERFORM tally(gone.changes);
+    RETURN 1;
 END $$;
 
 CREATE OR REPLACE FUNCTION sweep(us bigint, now_millis bigint, most bigint) RETURNS bigint LANGUAGE plpgsql AS $$

@@ -72,18 +72,20 @@ impl PostgresStore {
     pub async fn connect(url: &str, namespace: &str) -> Result<Self, OpenError> {
         let [servers, direct] = Servers::of(url)?;
         Box::pin(changes::check(&direct)).await?;
-        let postgres = Arc::new(Postgres {
-            agent: schema::prepare(direct.clone(), namespace).await?,
-            namespace: namespace.to_owned(),
-            sender: changes::new_sender(),
-            failures: AtomicI64::new(0),
-            has_notices: Notify::new(),
-            readers: connections(READERS, servers.clone()),
-            writers: connections(WRITERS, servers.clone()),
-            is_pooled: servers.is_pooled,
-            direct,
-        });
+        let agent = schema::prepare(direct.clone(), namespace).await?;
+        let postgres = Arc::new(Postgres::new(servers, direct, namespace, agent));
         Ok(Self { store: Store::start(postgres.clone()), postgres })
+    }
+
+    /// Connects to a store that exists, to read its tasks while replicas of this or an earlier release may be using
+    /// it. It migrates nothing, and every write fails.
+    pub async fn connect_read_only(url: &str, namespace: &str) -> Result<Self, OpenError> {
+        let [servers, direct] = Servers::of(url)?;
+        let agent = schema::find_agent(direct.clone(), namespace).await?;
+        let refuse = || async { Err(std::io::Error::other("the store is opened to be read").into()) }.boxed();
+        let writers = Connections::new(1, refuse);
+        let postgres = Arc::new(Postgres { writers, ..Postgres::new(servers, direct, namespace, agent) });
+        Ok(Self { store: Store::read_only(postgres.clone()), postgres })
     }
 
     /// Fails if the server cannot be reached, or [`connect`](Self::connect) would refuse its schema. It only reads.
@@ -146,6 +148,11 @@ impl Backend for Postgres {
         self.value(&self.writers, query(statement.number(self.agent).number(before).number(limit))).await
     }
 
+    async fn erase(&self, arguments: Vec<Argument>) -> Result<i64, BoxError> {
+        let sql = "SELECT erase($1, $2, $3, $4, $5, $6)".into();
+        self.value(&self.writers, query(Statement { sql, arguments })).await
+    }
+
     async fn sweep(&self, now: i64, limit: i64) -> Result<i64, BoxError> {
         let statement = Statement::new("SELECT sweep($1, $2, $3)");
         self.value(&self.writers, query(statement.number(self.agent).number(now).number(limit))).await
@@ -169,6 +176,20 @@ impl Backend for Postgres {
 }
 
 impl Postgres {
+    fn new(servers: Arc<Servers>, direct: Arc<Servers>, namespace: &str, agent: i64) -> Self {
+        Self {
+            agent,
+            namespace: namespace.to_owned(),
+            sender: changes::new_sender(),
+            failures: AtomicI64::new(0),
+            has_notices: Notify::new(),
+            readers: connections(READERS, servers.clone()),
+            writers: connections(WRITERS, servers.clone()),
+            is_pooled: servers.is_pooled,
+            direct,
+        }
+    }
+
     /// If it fails, the notices stay for the next time.
     async fn announce(&self) {
         self.fetch(&self.writers, sqlx::query("SELECT announce($1)").bind(self.agent)).await.ok();

@@ -7,7 +7,8 @@ use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, query_as, query_sc
 use super::{connections::within, servers::Servers, session};
 use crate::sql::{OpenError, backend::WAIT_LIMIT, error::missing_migrations};
 
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("format-1.sql"), include_str!("format-2.sql"), include_str!("format-3.sql")];
 const FUNCTIONS: &str = include_str!("functions.sql");
 const STORE: &str = "the PostgreSQL schema \"weave\"";
 const OPEN_LIMIT: Duration = Duration::from_secs(60);
@@ -50,6 +51,18 @@ pub(super) async fn check(servers: Arc<Servers>) -> Result<(), OpenError> {
         Ok(missing.map(drop))
     });
     surveyed.await.map_err(unavailable)?
+}
+
+/// The number of an agent that has used a schema which this release can read.
+pub(super) async fn find_agent(servers: Arc<Servers>, namespace: &str) -> Result<i64, OpenError> {
+    check(servers.clone()).await?;
+    let found = within(OPEN_LIMIT, async {
+        let mut connection = session::connect(servers).await?;
+        let agent = query_scalar("SELECT number FROM agents WHERE namespace = $1").bind(namespace);
+        agent.fetch_optional(&mut connection).await
+    });
+    let unknown = || OpenError::unavailable(STORE, format!("it has never been used by {namespace}"));
+    found.await.map_err(unavailable)?.ok_or_else(unknown)
 }
 
 /// The driver's message already holds its cause, which would otherwise be printed twice.

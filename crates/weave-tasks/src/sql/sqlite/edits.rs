@@ -12,20 +12,20 @@ use crate::sql::{
 
 const ADD_TASK: &str = "
     INSERT OR ROLLBACK INTO tasks
-        (state, status_time, runner, wake_at, awaiting, ended_at, context, id, owner, version, length, head, bytes)
-    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
+        (state, status_time, runner, wake_at, awaiting, ended_at, context, held, id, owner, version, length, head, bytes)
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
     ON CONFLICT (id) DO NOTHING";
 
 const FIND_TASK: &str = "
     SELECT number, length,
-        (state, status_time, runner, wake_at, awaiting, ended_at, context) IS (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-    FROM tasks WHERE id = ?8 AND owner = ?9 AND version = ?10";
+        (state, status_time, runner, wake_at, awaiting, ended_at, context, held) IS (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+    FROM tasks WHERE id = ?9 AND owner = ?10 AND version = ?11";
 
 /// SQLite rewrites an index whenever a column of it is set, even to the value that it has.
 const REINDEX_TASK: &str = "
     UPDATE OR ROLLBACK tasks
-    SET (state, status_time, runner, wake_at, awaiting, ended_at, context) = (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-    WHERE number = ?8";
+    SET (state, status_time, runner, wake_at, awaiting, ended_at, context, held) = (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+    WHERE number = ?9";
 
 const GROW_TASK: &str =
     "UPDATE OR ROLLBACK tasks SET version = ?2, length = ?3, head = ?4, bytes = ?5 WHERE number = ?1";
@@ -87,10 +87,10 @@ fn replace_task(writer: &Connection, task: &TaskRow) -> Result<Option<(i64, i64)
     Ok(Some((number, length)))
 }
 
-/// The seven indexed columns that a write may change, and then `rest`.
+/// The eight indexed columns that a write may change, and then `rest`.
 fn indexed_and<'a>(task: &'a TaskRow, rest: &[&'a dyn ToSql]) -> Vec<&'a dyn ToSql> {
-    let TaskRow { state, status_time, runner, wake_at, awaiting, ended_at, context, .. } = task;
-    let indexed: &[&dyn ToSql] = &[state, status_time, runner, wake_at, awaiting, ended_at, context];
+    let TaskRow { state, status_time, runner, wake_at, awaiting, ended_at, context, held, .. } = task;
+    let indexed: &[&dyn ToSql] = &[state, status_time, runner, wake_at, awaiting, ended_at, context, held];
     [indexed, rest].concat()
 }
 

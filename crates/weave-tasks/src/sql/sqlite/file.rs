@@ -20,7 +20,8 @@ use tokio::{
 
 use crate::sql::{OpenError, backend::too_slow, error::missing_migrations};
 
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("format-1.sql"), include_str!("format-2.sql"), include_str!("format-3.sql")];
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Weav");
 const PRIVATE: u32 = 0o600;
 const PREDECESSOR_LIMIT: Duration = Duration::from_secs(5);
@@ -63,6 +64,15 @@ pub(super) async fn prepare(path: &Path) -> Result<(), OpenError> {
         made_private.map_err(|error| OpenError::unavailable(&store, error))?;
     }
     off_the_runtime(path, move |path| migrate(path, missing)).await
+}
+
+/// Gives the real path of a store that this release can read.
+pub(super) async fn existing(path: &Path) -> Result<PathBuf, OpenError> {
+    let real_path = path.canonicalize().map_err(|error| OpenError::unavailable(path.display(), error))?;
+    match format(&real_path).await? {
+        0 => Err(OpenError::Foreign(path.display().to_string())),
+        format => missing_migrations(MIGRATIONS, format, path.display()).map(|_| real_path),
+    }
 }
 
 pub(super) async fn check(path: &Path) -> Result<(), OpenError> {

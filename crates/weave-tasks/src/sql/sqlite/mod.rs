@@ -1,8 +1,9 @@
 mod edits;
+mod erasure;
 mod file;
 mod threads;
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use rusqlite::{CachedStatement, Connection, ToSql, params_from_iter, types::ToSqlOutput};
 use weave_a2a::{BoxError, async_trait};
@@ -17,6 +18,8 @@ use super::{
 };
 
 const READERS: usize = 3;
+const SCRUB_LIMIT: Duration = Duration::from_secs(60 * 60);
+const ONLY_READ: &str = "PRAGMA query_only = ON";
 const CLOCK: &str = "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)";
 
 /// Tasks and records in one SQLite file, for one process.
@@ -49,11 +52,24 @@ impl SqliteStore {
                 .map_err(|error| OpenError::unavailable(path.display(), error))
         };
         let sqlite = Sqlite {
-            readers: threads(READERS, "PRAGMA query_only = ON")?,
+            readers: threads(READERS, ONLY_READ)?,
             // 8 MiB, against the readers' 2 MiB each.
             writer: threads(1, "PRAGMA cache_size = -8192")?,
         };
         Ok(Self { store: Store::start(Arc::new(sqlite)), path: path.into() })
+    }
+
+    /// Opens a store that exists, to read its tasks while an agent of this or an earlier release may be using it.
+    /// It migrates nothing, and every write fails.
+    pub async fn open_read_only(path: impl AsRef<Path>) -> Result<Self, OpenError> {
+        let path = file::existing(path.as_ref()).await?;
+        let threads = |count| {
+            let own = path.clone();
+            Threads::start(count, move || file::connect(&own, ONLY_READ))
+                .map_err(|error| OpenError::unavailable(path.display(), error))
+        };
+        let sqlite = Sqlite { readers: threads(READERS)?, writer: threads(1)? };
+        Ok(Self { store: Store::read_only(Arc::new(sqlite)), path: path.into() })
     }
 
     /// Fails if [`open`](Self::open) would refuse what is at `path`. It makes no store and changes none.
@@ -106,6 +122,14 @@ impl Backend for Sqlite {
     async fn prune(&self, before: i64, limit: i64) -> Result<i64, BoxError> {
         let sql = "DELETE FROM tasks WHERE number IN (SELECT number FROM tasks WHERE ended_at < $1 LIMIT $2)";
         self.change(Statement::new(sql).number(before).number(limit)).await
+    }
+
+    async fn erase(&self, arguments: Vec<Argument>) -> Result<i64, BoxError> {
+        self.writer.run(move |writer| erasure::erase(writer, &arguments)).await
+    }
+
+    async fn scrub(&self) -> Result<(), BoxError> {
+        self.writer.run_within(SCRUB_LIMIT, erasure::scrub).await
     }
 
     async fn sweep(&self, now: i64, limit: i64) -> Result<i64, BoxError> {

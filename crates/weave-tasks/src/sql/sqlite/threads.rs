@@ -2,7 +2,7 @@
 //!
 //! The runtime's blocking pool would not do: there the store would queue behind the handlers' work.
 
-use std::{io, sync::Arc, thread};
+use std::{io, sync::Arc, thread, time::Duration};
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -66,6 +66,14 @@ impl Threads {
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, BoxError> {
+        self.run_within(WORK_LIMIT, work).await
+    }
+
+    pub(super) async fn run_within<T: Send + 'static>(
+        &self,
+        limit: Duration,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, BoxError> {
         // The thread takes the work to do it, or we take it to give it up.
         let (work, (answer, mut answered)) = (Arc::new(Mutex::new(Some(work))), oneshot::channel());
         let offered = work.clone();
@@ -86,7 +94,7 @@ impl Threads {
             .map_err(|_| too_slow())?
             .or(Err(STOPPED))?;
         let outcome = match timeout_at(begin_by, &mut answered).await {
-            Err(_) if work.lock().take().is_none() => timeout(WORK_LIMIT, answered).await,
+            Err(_) if work.lock().take().is_none() => timeout(limit, answered).await,
             outcome => outcome,
         };
         Ok(outcome.map_err(|_| too_slow())?.or(Err(STOPPED))??)
