@@ -73,7 +73,8 @@ pub trait Worker: Any + Send + Sync {
         Ok(())
     }
 
-    /// The work of a stored task that is to run again, or why the task is held.
+    /// The work of a stored task that is to run again, or why it cannot. A [journaled](Self::is_journaled) task is then
+    /// held, and any other is refused.
     fn resume(&self, origin: &Origin, is_handoff: bool) -> Result<Box<dyn Work>, &'static str>;
 
     /// Cancels the task that one of ours [mirrors](Work::mirrors). After an error it is tried again.

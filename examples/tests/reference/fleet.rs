@@ -32,7 +32,7 @@ pub(crate) struct Fleet {
     dir: TempDir,
     lifetime: Duration,
     sockets: Vec<WorkloadServer>,
-    peers: Value,
+    pub(crate) peers: Value,
 }
 
 pub(crate) fn id(name: &str) -> SpiffeId {

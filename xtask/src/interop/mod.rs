@@ -47,7 +47,7 @@ const SHELLCHECK: Program =
 const SCRIPTS: &[&str] = &[".ci/run", "deploy/compose/up"];
 
 /// Our own programs that the tests start.
-const BINARIES: &[&str] = &["reference-agent", "weave"];
+const BINARIES: &[&str] = &["payments", "reference-agent", "weave"];
 
 /// The test binaries whose ignored tests are all to be run here.
 const SUITES: &[&str] = &["authz", "interop", "reference"];

@@ -11,7 +11,12 @@ use super::{
     run_record::RunRecord,
     task_events::{TaskEvents, log_span},
 };
-use crate::{admission::StoredAdmission, context::Services, push::HttpWebhooks, task_policy::TaskPolicy};
+use crate::{
+    admission::StoredAdmission,
+    context::Services,
+    push::HttpWebhooks,
+    task_policy::{NotPermitted, TaskPolicy},
+};
 
 /// Runs the work that the guard admitted a caller to.
 pub(crate) struct TaskExecutor {
@@ -38,7 +43,9 @@ impl Executor for TaskExecutor {
         let is_handoff = StoredAdmission::of(origin).is_ok_and(|stored| stored.handoff.is_some());
         let work = match self.tasks.worker.resume(origin, is_handoff) {
             Ok(work) => work,
-            Err(reason) => return ResumeDecision::Held(reason.into()),
+            Err(reason) if self.tasks.worker.is_journaled() => return ResumeDecision::Held(reason.into()),
+            // Another program goes on with the work until the task's end cancels it there.
+            Err(reason) => return NotPermitted::Refused(reason.into()).into(),
         };
         let resuming =
             |admission| ResumeDecision::Admitted(Admitted::resuming(admission, origin.action.clone(), work));

@@ -1,7 +1,10 @@
 //! Durable capabilities across waits, restarts and changes of code.
 
 mod announcements;
+mod deploys;
 mod memory;
+mod operators;
+mod outages;
 mod started;
 
 use std::{
@@ -17,11 +20,14 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use weave_a2a::{Client, ListTasks, Message, SendMessage, Task, TaskId, TaskState, Timestamp, async_trait};
-use weave_agent::{AgentBuilder, CallError, Capability, Context, Error, NoInput, Result, RunningAgent};
+use weave_agent::{
+    AgentBuilder, Approval, ApprovalDecision, CallError, Capability, Context, Error, NoInput, Result,
+    RunningAgent, operator::Operator,
+};
 use weave_authz::Verdict;
 use weave_tasks::{
     Limits, MemoryStore, StoreError, TaskLog,
-    log::{Claim, Head, Listing, Query, Write, Written},
+    log::{Claim, Head, Listing, Only, Query, Write, Written},
 };
 
 use crate::world::{Member, World, ask, id, next, task, until};
@@ -85,6 +91,19 @@ impl TaskLog for Cable {
 
     async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize, StoreError> {
         self.store()?.prune(before, limit).await
+    }
+
+    async fn scan_tasks(
+        &self,
+        only: Only,
+        from: Option<&TaskId>,
+        limit: usize,
+    ) -> Result<Vec<Head>, StoreError> {
+        self.store()?.scan_tasks(only, from, limit).await
+    }
+
+    async fn erase(&self, head: &Head) -> Result<Written, StoreError> {
+        self.store()?.erase(head).await
     }
 
     fn is_persistent(&self) -> bool {
@@ -163,6 +182,7 @@ impl Stage {
     async fn live_as(&self, builder: AgentBuilder) -> Life {
         let cable = Cable::to(&self.store);
         let builder = builder.task_log(cable.clone()).task_limits(self.limits.clone());
+        let builder = builder.operators(["spiffe://example.org/agent/operator*".parse().unwrap()]);
         Life { agent: self.worker.start(builder).await, cable }
     }
 
@@ -193,6 +213,23 @@ impl Stage {
         self.client().get_task(task.clone()).await.unwrap()
     }
 
+    /// Gives the reason.
+    async fn held(&self, task: &TaskId) -> String {
+        until(async || self.head(task).await.is_held()).await;
+        self.head(task).await.obstacle().unwrap().reason.to_string()
+    }
+
+    fn operator(&self) -> Operator {
+        self.world.member("operator").outbound().operator("worker").unwrap()
+    }
+
+    async fn approve(&self) {
+        let approvals = self.world.member("finance").outbound().approvals("worker").unwrap();
+        until(async || !approvals.list("").await.unwrap().approvals.is_empty()).await;
+        let request = approvals.list("").await.unwrap().approvals.remove(0);
+        approvals.decide(ApprovalDecision::approve(request.id)).await.unwrap();
+    }
+
     async fn effects_reach(&self, count: usize) {
         until(async || self.effects.all().len() >= count).await;
     }
@@ -202,6 +239,10 @@ impl Life {
     fn crash(self) {
         self.cable.is_cut.store(true, SeqCst);
     }
+}
+
+async fn approval(ctx: &Context) -> Result<bool> {
+    Ok(ctx.approval(Approval::of(&"refund").approvers(id("finance").as_str())).await?.is_approved())
 }
 
 async fn three_steps(ctx: Context, effects: Effects) -> Result<Value> {
@@ -363,7 +404,7 @@ async fn parallel_steps_races_and_caught_errors_replay_as_they_happened() {
 }
 
 #[tokio::test]
-async fn changed_code_fails_its_task_with_the_reason_before_any_new_effect() {
+async fn changed_code_holds_its_task_with_the_reason_before_any_new_effect() {
     for (change, reason) in [
         ("renamed", "it asks for `step other #1` without reaching `step plan #1`"),
         ("retyped", "the recorded result of `step plan #1` is of another type"),
@@ -387,11 +428,11 @@ async fn changed_code_fails_its_task_with_the_reason_before_any_new_effect() {
         };
         let _life = stage.live(changed).await;
         stage.tell(&job, "go").await;
-        let status = stage.ended(&job).await.status;
         assert_eq!(
-            (status.state, status.text()),
-            (TaskState::Failed, format!("the task's journal does not fit the agent's code: {reason}"))
+            stage.held(&job).await,
+            format!("the task's journal does not fit the agent's code: {reason}")
         );
+        assert_eq!(stage.head(&job).await.state(), TaskState::Working);
         assert_eq!(stage.effects.all(), ["plan"]);
     }
 }
@@ -400,7 +441,8 @@ async fn changed_code_fails_its_task_with_the_reason_before_any_new_effect() {
 async fn policy_is_asked_again_on_waking_and_an_outage_of_it_only_delays() {
     // The short sleep ends in memory; the long one parks.
     for (millis, is_denied) in [(600, true), (1500, true), (1500, false)] {
-        let stage = Stage::new();
+        let mut stage = Stage::new();
+        stage.limits = stage.limits.refusal_grace(Duration::from_secs(1));
         let job = move |ctx: Context, effects: Effects| async move {
             ctx.sleep(Duration::from_millis(millis)).await.ok();
             effects.step(&ctx, "woke").await.map(Value::from)
@@ -410,7 +452,7 @@ async fn policy_is_asked_again_on_waking_and_an_outage_of_it_only_delays() {
         stage.worker.policy.set(move |input| {
             *asked.lock() += u32::from(input.operation() == "SendMessage");
             match (input.operation(), *asked.lock()) {
-                ("SendMessage", 2) if is_denied => Verdict::denied().with_reason("closed today"),
+                ("SendMessage", 2..) if is_denied => Verdict::denied().with_reason("closed today"),
                 ("SendMessage", 2) => Verdict::unavailable("down"),
                 _ => Verdict::allow(),
             }
@@ -521,7 +563,8 @@ async fn an_ended_task_is_forgotten_after_its_retention_and_a_waiting_one_is_not
 
 #[tokio::test]
 async fn a_call_waits_for_a_callee_that_is_starting_and_policy_is_asked_again_after_it() {
-    let stage = Stage::new();
+    let mut stage = Stage::new();
+    stage.limits = stage.limits.refusal_grace(Duration::from_millis(200));
     let _life = stage.live(relay).await;
     let job = stage.submit().await;
     let tries =

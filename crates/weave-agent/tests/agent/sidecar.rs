@@ -223,7 +223,11 @@ async fn messages_to_a_working_task_arrive_once_and_in_order() {
 async fn a_task_whose_skill_is_no_longer_offered_does_not_go_on() {
     let mut rig = Rig::new().await;
     let asking = send(&rig.client("alice"), say("greet", "hi")).await;
-    rig.restart_with(|builder, upstream| builder.upstream(upstream.skill(Skill::new("echo")))).await;
+    let limits = weave_tasks::Limits::default().refusal_grace(Duration::ZERO);
+    rig.restart_with(|builder, upstream| {
+        builder.task_limits(limits).upstream(upstream.skill(Skill::new("echo")))
+    })
+    .await;
     let alice = rig.client("alice");
     // The task may have ended before this arrives.
     alice.send_message(Message::user("Ada").with_task(asking.id.clone())).await.ok();

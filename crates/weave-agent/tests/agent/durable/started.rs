@@ -26,8 +26,8 @@ async fn follow(stage: &Stage, plan: Plan) -> Life {
     stage.live(job).await
 }
 
-/// Crashes in the first stage of `before`. Gives how the task ends under `after`, and its effects before and since.
-async fn upgrade(before: Plan, after: Plan) -> (Task, Vec<String>, Vec<String>) {
+/// Crashes in the first stage of `before`. Gives the task once it has ended or is held under `after`, and its effects before and since.
+async fn upgrade(before: Plan, after: Plan) -> (Head, Vec<String>, Vec<String>) {
     let stage = Stage::new();
     let life = follow(&stage, before).await;
     let job = stage.submit().await;
@@ -36,7 +36,9 @@ async fn upgrade(before: Plan, after: Plan) -> (Task, Vec<String>, Vec<String>) 
 
     let _life = follow(&stage, after).await;
     stage.effects.gate.add_permits(1);
-    let (ended, mut earlier) = (stage.ended(&job).await, stage.effects.all());
+    let is_settled = |head: Head| head.is_held() || head.state().is_terminal();
+    until(async || is_settled(stage.head(&job).await)).await;
+    let (ended, mut earlier) = (stage.head(&job).await, stage.effects.all());
     let mut later = earlier.split_off(before[0].len());
     earlier.sort();
     later.sort();
@@ -55,8 +57,7 @@ async fn code_that_no_longer_asks_for_a_started_step_runs_nothing_new() {
     join_all(changes.map(async |(change, before, after)| {
         let (ended, earlier, later) = upgrade(before, after).await;
         assert!(later.iter().all(|effect| earlier.contains(effect)), "{change}: {later:?}");
-        assert_eq!(ended.status.state, TaskState::Failed, "{change}");
-        assert!(ended.status.text().ends_with("without reaching `step bank #1`"), "{}", ended.status.text());
+        assert!(ended.obstacle().unwrap().reason.ends_with("without reaching `step bank #1`"), "{change}");
     }))
     .await;
 }
@@ -64,7 +65,7 @@ async fn code_that_no_longer_asks_for_a_started_step_runs_nothing_new() {
 #[tokio::test]
 async fn started_steps_run_again_under_their_keys_in_any_order_and_new_ones_may_follow() {
     let (ended, earlier, later) = upgrade(&[&["bank", "mail"]], &[&["mail", "bank"], &["wrap"]]).await;
-    assert_eq!(ended.output(), "done", "{}", ended.status.text());
+    assert_eq!(ended.state(), TaskState::Completed);
     assert_eq!((&later[..2], later.len()), (&earlier[..], 3));
 }
 
@@ -130,7 +131,6 @@ async fn a_call_that_was_sent_and_not_answered_is_not_made_anew_with_other_input
     life.crash();
 
     let _life = stage.live(async |ctx: Context, _| Ok(ctx.call("back", "gated", &0).await?)).await;
-    let ended = stage.ended(&job).await;
-    assert!(ended.status.text().contains("without reaching `call "), "{:?}", ended.status);
-    assert_eq!(children(&stage).await.len(), 1);
+    assert!(stage.held(&job).await.contains("without reaching `call "));
+    assert_eq!(children(&stage).await, [TaskState::Working]);
 }

@@ -2,6 +2,7 @@
 
 mod draft;
 mod listing;
+mod operating;
 mod upkeep;
 mod writing;
 
@@ -20,7 +21,7 @@ const ALICE: &str = "spiffe://example.org/agent/alice";
 const BOB: &str = "spiffe://example.org/agent/bob";
 
 pub(super) fn rules() -> Vec<Rule<Bench>> {
-    [writing::RULES, listing::RULES, upkeep::RULES].concat()
+    [writing::RULES, listing::RULES, upkeep::RULES, operating::RULES].concat()
 }
 
 /// Rules write through `store` and read through `other`, so that nothing passes by way of a handle's cache.

@@ -1,0 +1,8 @@
+agents:
+  desk:
+    config: desk/weave.yaml
+    run: python agent.py
+  payments:
+    config: payments/weave.yaml
+    run: cargo run --package weave-examples --bin payments -- "$(cat release)"
+    env: {BANK_URL: "http://127.0.0.1:9700"}
