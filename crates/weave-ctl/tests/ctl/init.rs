@@ -41,6 +41,7 @@ async fn the_policy_allows_a_neighbour_to_greet_a_person_to_approve_and_nothing_
     in_folder(dir.path(), &["init", "--name", "desk", "--trust-domain", "corp.example"]).await.exits(0);
     for (caller, action, status, approving) in [
         ("spiffe://corp.example/agent/a", "greet", 0, 0),
+        ("spiffe://corp.example/user/ada", "invite", 0, 0),
         ("spiffe://corp.example/user/ada", "purge", 3, 0),
         ("spiffe://corp.example/agent/a", "purge", 3, 3),
         ("spiffe://example.org/agent/a", "greet", 3, 3),

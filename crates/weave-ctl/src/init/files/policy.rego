@@ -4,7 +4,7 @@ package weave.authz
 default allow := false
 
 # What workloads of our own trust domain may ask of us: capabilities, and operations that name none.
-offered := {"greet", "ListTasks", "GetHealth"}
+offered := {"greet", "invite", "ListTasks", "GetHealth"}
 
 # What we may ask of others, such as {"archive": {"read"}}.
 needed := {}
