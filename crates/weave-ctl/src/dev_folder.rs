@@ -45,13 +45,31 @@ pub(crate) fn socket_dir(prefix: &str) -> io::Result<TempDir> {
         .tempdir_in(parent.unwrap_or_else(|| "/tmp".into()))
 }
 
-/// The config that a `weave dev` in this folder, or in one above it, has for the developer.
-pub(crate) fn find_config(developer: Developer) -> Option<PathBuf> {
+/// The directory of configs of a `weave dev` that runs in this folder, or in one above it.
+pub(crate) fn find_run() -> Option<PathBuf> {
     env::current_dir().ok()?.ancestors().find_map(|folder| {
-        let dir = own_directory(folder)?;
-        UnixStream::connect(dir.join(socket_name(0))).ok()?;
-        Some(dir.join(developer.config_name()))
+        own_directory(folder).filter(|dir| UnixStream::connect(dir.join(socket_name(0))).is_ok())
     })
+}
+
+pub(crate) fn person_config_name(name: &str) -> String {
+    format!("user-{name}.json")
+}
+
+/// The config that a run has for the person whom `--as` names.
+pub(crate) fn person_config(run: &Path, name: &str) -> Result<PathBuf, Failure> {
+    let files = fs::read_dir(run).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let mut people: Vec<_> = files
+        .filter_map(|file| Some(file.to_str()?.strip_prefix("user-")?.strip_suffix(".json")?.to_owned()))
+        .collect();
+    if people.iter().any(|person| person == name) {
+        return Ok(run.join(person_config_name(name)));
+    }
+    people.sort();
+    Err(Failure::new(Kind::Usage, format!("`weave dev` offers no person `{name}`")).hint(format!(
+        "name one of {}; or list others under `people` in weave-dev.yaml and restart `weave dev`",
+        people.join(", ")
+    )))
 }
 
 pub(crate) fn claim(folder: &Path) -> Result<Claim, Failure> {

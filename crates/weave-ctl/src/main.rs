@@ -180,7 +180,7 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Proxy(args) => proxy::run(&args, &config, out).await,
             Command::Mcp(args) => mcp::run(&args, &config, out).await,
             Command::Init(args) => init::run(&args, out),
-            Command::Dev(args) => dev::run(&args, out).await,
+            Command::Dev(args) => dev::run(&args, &config, out).await,
             Command::Sidecar(args) => sidecar::run(&args, &config, out).await,
             Command::Hub(args) => hub::run(args, config, out).await,
             Command::Console(args) => console::run(&args, &config.for_approver(), out).await,

@@ -24,7 +24,7 @@ async fn a_new_project_passes_its_tests_and_answers_with_no_edit() {
 
     succeeds(&mut weave(&["init"]));
     succeeds(&mut cargo(&["fmt", "--check"]));
-    assert!(succeeds(&mut cargo(&["test"])).contains("2 passed"));
+    assert!(succeeds(&mut cargo(&["test"])).contains("3 passed"));
     // `weave dev` would build it too, but for longer than the harness waits for a line.
     succeeds(&mut cargo(&["build"]));
 
@@ -32,4 +32,9 @@ async fn a_new_project_passes_its_tests_and_answers_with_no_edit() {
     dev.wait_for(|line| line.starts_with("ready").then_some(())).await;
     let answer = succeeds(&mut weave(&["call", "greeter", "greet", "--text", "Ada"]));
     assert_eq!(answer, "Hello, Ada, from spiffe://example.org/agent/developer\n");
+    let invite = ["call", "greeter", "invite", "--data", r#"{"name": "Ada", "seats": 2}"#, "--as", "alice"];
+    assert_eq!(
+        succeeds(&mut in_project(Process::binary("weave"), &invite)),
+        "Ada is invited, with 2 seats\n"
+    );
 }

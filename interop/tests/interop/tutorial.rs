@@ -47,6 +47,10 @@ async fn the_tutorial_works_as_written() {
         let mut printed = String::new();
         for line in block.text.lines().filter(|_| block.language == "console") {
             match line.strip_prefix("$ ") {
+                // A block with no command shows what the running `weave dev` says.
+                None if !block.text.contains("$ ") => {
+                    dev.as_mut().unwrap().wait_for(|said| (said == line).then_some(())).await;
+                }
                 None => expect(line, &printed, &mut ids),
                 Some(command) if command.starts_with("cd ") => folder.push(&command[3..]),
                 Some("weave dev") => {

@@ -1,12 +1,14 @@
 //! Ends every process that this one started, however deep and however detached.
 
 use std::{
-    collections::{HashMap, HashSet},
-    fs, io,
+    collections::HashSet,
+    io,
     time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, waitpid};
+
+use super::process_table::children_by_parent;
 
 /// From SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -20,9 +22,10 @@ pub(super) struct Descendants {
 }
 
 impl Descendants {
-    /// From now on, orphans below this process become its children, so none gets out of sight.
+    /// From now on, on Linux, orphans below this process become its children, so none gets out of sight.
     pub(super) fn adopt() -> io::Result<Self> {
-        become_subreaper()?;
+        #[cfg(target_os = "linux")]
+        rustix::process::set_child_subreaper(Some(getpid()))?;
         Ok(Self { inherited: children_by_parent()?.remove(&getpid()).into_iter().flatten().collect() })
     }
 
@@ -68,35 +71,4 @@ impl Descendants {
         }
         Ok(found)
     }
-}
-
-#[cfg(target_os = "linux")]
-fn become_subreaper() -> io::Result<()> {
-    Ok(rustix::process::set_child_subreaper(Some(getpid()))?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn become_subreaper() -> io::Result<()> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "`weave dev` needs Linux"))
-}
-
-fn children_by_parent() -> io::Result<HashMap<Pid, Vec<Pid>>> {
-    let mut children: HashMap<_, Vec<_>> = HashMap::new();
-    for entry in fs::read_dir("/proc")?.flatten() {
-        let pid = entry.file_name().to_str().and_then(parse_pid);
-        if let Some((pid, parent)) = pid.and_then(|pid| Some((pid, parent_of(pid)?))) {
-            children.entry(parent).or_default().push(pid);
-        }
-    }
-    Ok(children)
-}
-
-fn parent_of(pid: Pid) -> Option<Pid> {
-    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-    // `PID (NAME) STATE PARENT ...`, where NAME is any bytes.
-    parse_pid(String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?)
-}
-
-fn parse_pid(text: &str) -> Option<Pid> {
-    Pid::from_raw(text.parse().ok()?)
 }

@@ -35,6 +35,7 @@ pub(super) struct Settings {
     pub(super) trust_domain: Option<TrustDomain>,
     pub(super) caller: Option<Spanned<SpiffeId>>,
     pub(super) approver: Option<Spanned<SpiffeId>>,
+    pub(super) people: Option<Spanned<Vec<Name>>>,
     pub(super) hub: Option<bool>,
 }
 
@@ -47,6 +48,8 @@ pub(super) struct Entry {
     pub(super) port: Option<Port>,
     #[serde(default, deserialize_with = "or_empty")]
     pub(super) env: BTreeMap<Variable, String>,
+    pub(super) watch: Option<Vec<Spanned<String>>>,
+    pub(super) ignore: Option<Spanned<Vec<String>>>,
 }
 
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]

@@ -46,19 +46,18 @@ impl DevHub {
         }
         let directory = Arc::new(directory);
         let transport = |identity| Transport::new(identity, directory.clone(), ClientSettings::default());
-        // The agents' policies are the ones under development. The hub itself keeps standing to the approver.
+        // The agents' policies are the ones under development. The hub itself keeps standing to the people.
         let enforcer = || Enforcer::new(Arc::new(AllowAll), Mode::Strict, AuditLog::off());
 
+        let operators = plan.people.values().chain([&plan.approver]).map(|id| id.as_str().parse());
+        let settings = HubSettings::new(operators.collect::<Result<Vec<_>, _>>()?);
+
+        plan.ports.share(&[place.address]);
         let own = identity(&place.id, session).await?;
         let agent = AgentBuilder::new("hub", own.clone(), enforcer(), transport(own))
             .records(Arc::new(MemoryRecords::new(MAX_RECORD_BYTES)))
             .listen(place.address);
-        let hub = Hub::new(
-            HubSettings::new([plan.approver.as_str().parse()?]).id_template(plan.id_template.clone()),
-        )
-        .serve_on(agent)
-        .start()
-        .await?;
+        let hub = Hub::new(settings.id_template(plan.id_template.clone())).serve_on(agent).start().await?;
 
         let (approver, roster) = (
             identity(&plan.approver, session).await?,

@@ -1,5 +1,8 @@
 //! `weave dev`: runs a set of agents with development identities.
 
+mod cargo;
+mod changes;
+mod command_line;
 mod descendants;
 mod environment;
 mod file;
@@ -8,27 +11,41 @@ mod keeper;
 mod logs;
 mod plan;
 mod ports;
+mod process_table;
 mod processes;
 mod ready;
+mod service;
 mod session;
+mod sources;
+mod supervisor;
+mod tree;
 
-use std::{convert::Infallible, future, io, time::Duration};
+use std::{
+    convert::Infallible,
+    future,
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
-use futures::future::try_join_all;
+use futures::future::select_all;
 use serde_json::{Map, json};
+use tokio::sync::SetOnce;
 use tracing_subscriber::filter::LevelFilter;
 
 pub(crate) use self::keeper::{KEEPER_COMMAND, Keeper};
 use self::{
     hub::DevHub,
-    plan::{Member, Place, Plan},
+    plan::{Place, Plan},
     processes::Processes,
+    service::Service,
     session::Session,
+    supervisor::{Run, Supervisor},
 };
 use crate::{
+    config::ConfigFile,
     deadline::seconds,
     dev_folder,
-    failure::{Failure, Kind},
+    failure::Failure,
     output::{Output, note},
     signal::stop_signal,
     status::Status,
@@ -42,9 +59,13 @@ pub(crate) struct Args {
     /// How long an agent may take to build and start
     #[arg(long, value_name = "SECONDS", default_value = "1800", value_parser = seconds)]
     timeout: Duration,
+    /// Watch no sources, and exit as soon as an agent ends
+    #[arg(long)]
+    no_restart: bool,
 }
 
-pub(crate) async fn run(args: &Args, out: &mut Output) -> Result<Status, Failure> {
+pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
+    config.refuse_person()?;
     // The Workload API's warning would come once for each identity. It is given once, below.
     tracing_subscriber::fmt()
         .with_max_level(LevelFilter::ERROR)
@@ -64,66 +85,44 @@ pub(crate) async fn run(args: &Args, out: &mut Output) -> Result<Status, Failure
         Some(place) => Some(DevHub::start(place, &plan, &session).await?),
         None => None,
     };
-    let (processes, mut endings) = Processes::new(plan.longest_label())?;
-    let mut is_announced = false;
-    let serving = async {
-        let starts =
-            plan.members.iter().map(|member| start(member, &plan, &session, &processes, args.timeout));
-        try_join_all(starts).await?;
+    let processes = Processes::new(plan.longest_label())?;
+    let run = Run {
+        plan: &plan,
+        session: &session,
+        processes: &processes,
+        timeout: args.timeout,
+        restarts: !args.no_restart,
+        is_attended: out.for_a_protocol()?.is_terminal(),
+        announced: SetOnce::new(),
+    };
+    let services =
+        plan.members.iter().map(|member| Service::all_of(member, &plan, &session, processes.weave()));
+    let services: Vec<_> = services.flatten().collect();
+    let mut supervisors: Vec<_> = services.iter().map(|service| Supervisor::new(&run, service)).collect();
+    let announcing = async {
+        for service in &services {
+            service.was_ready.wait().await;
+        }
         announce(&plan, hub.as_ref(), out)?;
-        is_announced = true;
+        run.announced.set(()).ok();
         future::pending::<Result<Infallible, Failure>>().await
     };
+    let supervising = supervisors.iter_mut().map(|supervisor| Box::pin(supervisor.supervise()));
     let outcome = tokio::select! {
         biased;
         () = stop => Ok(Status::Done),
-        Some(ending) = endings.recv() => Err(ending),
-        Err(failure) = serving => Err(failure),
+        Err(failure) = announcing => Err(failure),
+        (Err(failure), ..) = select_all(supervising) => Err(failure),
     };
-    processes.stop().await;
+    processes.stop(supervisors.into_iter().filter_map(|supervisor| supervisor.process).collect()).await;
     match outcome {
         // Standard output has had its one JSON value.
-        Err(failure) if is_announced => {
+        Err(failure) if run.announced.initialized() => {
             note(&failure);
             Ok(failure.status())
         }
         outcome => outcome,
     }
-}
-
-/// Ends once the agent has shown its identity.
-async fn start(
-    member: &Member,
-    plan: &Plan,
-    session: &Session,
-    processes: &Processes,
-    timeout: Duration,
-) -> Result<(), Failure> {
-    let identified = environment::of_agent(member, plan, &session.endpoint(&member.id));
-    let command = ["/bin/sh".as_ref(), "-c".as_ref(), member.run.as_ref()];
-    let mut awaited = member.address;
-    let starting = async {
-        if let Some(upstream) = &member.upstream {
-            processes.start(
-                &member.name,
-                &command,
-                &member.dir,
-                environment::of_upstream(member, upstream),
-            )?;
-            awaited = upstream.address;
-            ready::listens(upstream.address).await;
-            awaited = member.address;
-            let sidecar = [processes.weave().as_os_str(), "sidecar".as_ref()];
-            processes.start(&member.sidecar_label(), &sidecar, &member.dir, identified)?;
-        } else {
-            processes.start(&member.name, &command, &member.dir, identified)?;
-        }
-        ready::shows_identity(member, session.ca(), &plan.caller).await
-    };
-    tokio::time::timeout(timeout, starting).await.map_err(|_| {
-        Failure::new(Kind::TimedOut, format!("{} was not ready at {awaited} within {timeout:?}", member.name))
-            .hint("it must listen at $HOST:$PORT; if it was still building, raise --timeout")
-    })?
 }
 
 fn announce(plan: &Plan, hub: Option<&DevHub>, out: &mut Output) -> Result<(), Failure> {
@@ -144,11 +143,14 @@ fn announce(plan: &Plan, hub: Option<&DevHub>, out: &mut Output) -> Result<(), F
         out.line(format_args!("console at {console}"))?;
     }
     out.line(format_args!("you call as {} and approve as {}", plan.caller, plan.approver))?;
+    let people: Vec<_> = plan.people.keys().map(String::as_str).collect();
+    out.line(format_args!("--as takes {}", people.join(", ")))?;
     out.line("ready")?;
     out.json(&json!({
         "agents": agents,
         "caller": plan.caller,
         "approver": plan.approver,
+        "people": plan.people,
         "hub": plan.hub.as_ref().map(Place::as_section),
         "console": console,
     }))

@@ -1,10 +1,13 @@
 //! Who runs, under which ID and where: the file and its configs, checked against each other.
 
 use std::{
+    collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
+    sync::Arc,
 };
 
+use ignore::gitignore::Gitignore;
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 use weave::{
@@ -15,6 +18,7 @@ use weave::{
 use super::{
     file::{Entry, File, Name},
     ports::Ports,
+    tree::{self, Tree},
 };
 use crate::{
     config,
@@ -22,15 +26,22 @@ use crate::{
 };
 
 const DEFAULT_TRUST_DOMAIN: &str = "example.org";
+const DEFAULT_PEOPLE: [&str; 2] = ["alice", "bob"];
+const MAX_PEOPLE: usize = 64;
 
 pub(super) struct Plan {
+    /// That of the list of agents.
+    pub(super) folder: PathBuf,
     pub(super) domain: TrustDomain,
     /// That of the first config.
     pub(super) id_template: IdTemplate,
     pub(super) members: Vec<Member>,
     pub(super) caller: SpiffeId,
     pub(super) approver: SpiffeId,
+    /// Whom `--as` can name.
+    pub(super) people: BTreeMap<String, SpiffeId>,
     pub(super) hub: Option<Place>,
+    pub(super) ports: Arc<Ports>,
 }
 
 /// Who the hub is, and where.
@@ -51,6 +62,9 @@ pub(super) struct Member {
     pub(super) upstream: Option<Upstream>,
     /// Where it serves metrics, if its config asks for them and its `env` does not say otherwise.
     pub(super) metrics: Option<SocketAddr>,
+    /// Its sources, if the file names them.
+    pub(super) watch: Option<Vec<Tree>>,
+    pub(super) ignore: Gitignore,
 }
 
 /// The addresses of a command that runs behind a sidecar.
@@ -110,8 +124,9 @@ impl Plan {
             .unwrap_or(true)
             .then(|| Place::of_hub(&file, &members, &domain, &id_template))
             .transpose()?;
-        assign_ports(&mut members, hub.as_mut())?;
-        Ok(Self { domain, id_template, members, caller, approver, hub })
+        let people = people(&file, &domain, &members)?;
+        let ports = Arc::new(assign_ports(&mut members, hub.as_mut())?);
+        Ok(Self { folder: file.folder, domain, id_template, members, caller, approver, people, hub, ports })
     }
 
     pub(super) fn longest_label(&self) -> usize {
@@ -186,6 +201,14 @@ impl Member {
             }
             None => config.as_ref().and_then(|(path, _)| path.parent()).unwrap_or(&file.folder).to_owned(),
         };
+        let named = |path: &Spanned<String>| {
+            Tree::named(&file.folder, &path.value).map_err(|problem| file.blame(path.referenced, problem))
+        };
+        let ignore = match &entry.ignore {
+            Some(lines) => tree::patterns(&file.folder, &lines.value)
+                .map_err(|problem| file.blame(lines.referenced, problem))?,
+            None => Gitignore::empty(),
+        };
         let sets_metrics = entry.env.keys().any(|name| name.0.starts_with("WEAVE_OBSERVABILITY__METRICS"));
         Ok(Self {
             name: name.to_owned(),
@@ -199,6 +222,8 @@ impl Member {
                 Some(Upstream { address: config.upstream()?.address(), egress: config.egress_addr() })
             }),
             config,
+            watch: entry.watch.as_ref().map(|paths| paths.iter().map(named).collect()).transpose()?,
+            ignore,
         })
     }
 }
@@ -246,8 +271,31 @@ fn developer(
     }
 }
 
+/// An ID that an agent has is not offered, or a person could pass for it.
+fn people(
+    file: &File,
+    domain: &TrustDomain,
+    members: &[Member],
+) -> Result<BTreeMap<String, SpiffeId>, Failure> {
+    let names = match &file.settings.people {
+        Some(listed) if listed.value.len() > MAX_PEOPLE => {
+            return Err(file.blame(listed.referenced, format!("the limit is {MAX_PEOPLE} people")));
+        }
+        Some(listed) => listed.value.iter().map(|name| name.0.as_str()).collect(),
+        None => DEFAULT_PEOPLE.to_vec(),
+    };
+    let mut people = BTreeMap::new();
+    for name in names.into_iter().chain(["developer"]) {
+        let id = developer(file, None, domain, format!("spiffe://{domain}/user/{name}"))?;
+        if members.iter().all(|member| member.id != id) {
+            people.insert(name.to_owned(), id);
+        }
+    }
+    Ok(people)
+}
+
 /// The chosen ports go first, so that none of them is handed out as a free one.
-fn assign_ports(members: &mut [Member], hub: Option<&mut Place>) -> Result<(), Failure> {
+fn assign_ports(members: &mut [Member], hub: Option<&mut Place>) -> Result<Ports, Failure> {
     let mut ports = Ports::default();
     for member in &*members {
         let Some(Upstream { address, egress }) = member.upstream else { continue };
@@ -270,5 +318,5 @@ fn assign_ports(members: &mut [Member], hub: Option<&mut Place>) -> Result<(), F
     if let Some(hub) = hub {
         hub.address = ports.hold(hub.address, "`hub`".to_owned())?;
     }
-    Ok(())
+    Ok(ports)
 }

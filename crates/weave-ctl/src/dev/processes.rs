@@ -1,9 +1,8 @@
 //! The commands of one run, each under its keeper.
 
 use std::{
-    cell::RefCell,
     env,
-    ffi::OsStr,
+    ffi::OsString,
     io,
     path::{Path, PathBuf},
     process::Stdio,
@@ -12,12 +11,11 @@ use std::{
 
 use futures::future::join_all;
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
-    sync::mpsc,
-    task::JoinHandle,
+    io::{AsyncBufReadExt, BufReader, Lines},
+    process::{Child, ChildStdout, Command},
     time::timeout,
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     descendants::{self, Descendants},
@@ -38,31 +36,36 @@ pub(super) struct Processes {
     weave: PathBuf,
     label_width: usize,
     descendants: Descendants,
-    running: RefCell<Vec<(Child, JoinHandle<()>)>>,
-    endings: mpsc::Sender<Failure>,
+}
+
+/// One start of a command.
+pub(super) struct Process {
+    keeper: Child,
+    report: Lines<BufReader<ChildStdout>>,
+    log_ended: CancellationToken,
 }
 
 impl Processes {
-    /// The receiver hears of the first command that ends.
-    pub(super) fn new(label_width: usize) -> Result<(Self, mpsc::Receiver<Failure>), Failure> {
+    pub(super) fn new(label_width: usize) -> Result<Self, Failure> {
         let failed = |error| Failure::new(Kind::Internal, "cannot keep track of processes").because(&error);
         let (weave, descendants) =
             (env::current_exe().map_err(failed)?, Descendants::adopt().map_err(failed)?);
-        let (endings, receiver) = mpsc::channel(1);
-        Ok((Self { weave, label_width, descendants, running: RefCell::default(), endings }, receiver))
+        Ok(Self { weave, label_width, descendants })
     }
 
     pub(super) fn weave(&self) -> &Path {
         &self.weave
     }
 
+    /// `on_line` sees each line of the output before it is shown.
     pub(super) fn start(
         &self,
         label: &str,
-        command: &[&OsStr],
+        command: &[OsString],
         dir: &Path,
-        environment: Environment,
-    ) -> Result<(), Failure> {
+        environment: &Environment,
+        on_line: impl Fn(&str) + Send + 'static,
+    ) -> io::Result<Process> {
         let mut keeper = Command::new(&self.weave);
         keeper.args([KEEPER_COMMAND, "--"]).args(command).current_dir(dir);
         for (variable, value) in environment {
@@ -71,44 +74,46 @@ impl Processes {
                 None => keeper.env_remove(variable),
             };
         }
-        self.watch(label, keeper)
-            .map_err(|error| Failure::new(Kind::Internal, format!("cannot start {label}")).because(&error))
+        let (log, log_writer) = io::pipe()?;
+        let mut keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log_writer).spawn()?;
+        let report = BufReader::new(keeper.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).lines();
+
+        let (prefix, log_ended) = (format!("{label:0$} | ", self.label_width), CancellationToken::new());
+        let reading = log_ended.clone().drop_guard();
+        // On a thread, so that a stalled reader of our output cannot hold up identities or signals.
+        tokio::task::spawn_blocking(move || {
+            logs::each_line(log, |line| {
+                on_line(line);
+                note(format_args!("{prefix}{line}"));
+            });
+            drop(reading);
+        });
+        Ok(Process { keeper, report, log_ended })
     }
 
     /// Returns once no process is left and their last lines are shown.
-    pub(super) async fn stop(self) {
-        let (mut keepers, logs): (Vec<_>, Vec<_>) = self.running.into_inner().into_iter().unzip();
-        // Waiting closes a keeper's input, which tells it to stop.
-        let _ = timeout(descendants::PATIENCE, join_all(keepers.iter_mut().map(Child::wait))).await;
+    pub(super) async fn stop(&self, mut running: Vec<Process>) {
+        join_all(running.iter_mut().map(Process::stop)).await;
         // The processes of a keeper that was killed have become ours.
         if let Err(error) = self.descendants.end().await {
             note(format_args!("warning: some processes may be left: {error}"));
         }
-        let _ = timeout(LOG_PATIENCE, join_all(logs)).await;
+        join_all(running.iter().map(Process::last_lines)).await;
+    }
+}
+
+impl Process {
+    /// Gives the command's status, or nothing if its keeper ended first.
+    pub(super) async fn ended(&mut self) -> Option<String> {
+        self.report.next_line().await.ok().flatten()
     }
 
-    fn watch(&self, label: &str, mut keeper: Command) -> io::Result<()> {
-        let (log, log_writer) = io::pipe()?;
-        let mut keeper = keeper.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log_writer).spawn()?;
-        let mut report = BufReader::new(keeper.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).lines();
+    pub(super) async fn stop(&mut self) {
+        // Waiting closes a keeper's input, which tells it to stop.
+        let _ = timeout(descendants::PATIENCE, self.keeper.wait()).await;
+    }
 
-        let prefix = format!("{label:0$} | ", self.label_width);
-        // On a thread, so that a stalled reader of our output cannot hold up identities or signals.
-        let shown = tokio::task::spawn_blocking(move || {
-            logs::each_line(log, |line| note(format_args!("{prefix}{line}")))
-        });
-        self.running.borrow_mut().push((keeper, shown));
-
-        let (label, endings) = (label.to_owned(), self.endings.clone());
-        tokio::spawn(async move {
-            let failure = match report.next_line().await {
-                Ok(Some(status)) => Failure::new(Kind::Interrupted, format!("{label} ended ({status})"))
-                    .hint("see its last lines above; a command must stay in the foreground"),
-                _ => Failure::new(Kind::Interrupted, format!("the keeper process of {label} ended")),
-            };
-            // Only the first is wanted.
-            let _ = endings.try_send(failure);
-        });
-        Ok(())
+    pub(super) async fn last_lines(&self) {
+        let _ = timeout(LOG_PATIENCE, self.log_ended.cancelled()).await;
     }
 }

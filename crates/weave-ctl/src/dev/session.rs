@@ -14,7 +14,7 @@ use weave_dev::{DevCa, WorkloadServer};
 
 use super::plan::Plan;
 use crate::{
-    dev_folder::{Claim, Developer, LINK, PROJECT, socket_dir, socket_name},
+    dev_folder::{Claim, Developer, LINK, PROJECT, person_config_name, socket_dir, socket_name},
     failure::{Failure, Kind},
 };
 
@@ -50,19 +50,28 @@ impl Session {
         fs::write(path.join(PROJECT), claim.folder.as_os_str().as_bytes())?;
         let mut session = Self { _claim: claim, ca, servers: HashMap::new(), _dir: dir };
 
-        let ids =
-            [&plan.caller, &plan.approver].into_iter().chain(plan.members.iter().map(|member| &member.id));
-        for (index, id) in ids.chain(plan.hub.iter().map(|hub| &hub.id)).enumerate() {
-            // The developer may act as one of the agents.
+        let own = [(Developer::Caller, &plan.caller), (Developer::Approver, &plan.approver)];
+        let own = own.map(|(developer, id)| (developer.config_name().to_owned(), id));
+        let people = plan.people.iter().map(|(name, id)| (person_config_name(name), id));
+        let clients: Vec<_> = own.into_iter().chain(people).collect();
+
+        let listening = plan.members.iter().map(|member| (&member.id, Some(member.address)));
+        let others = clients.iter().map(|(_, id)| *id).chain(plan.hub.iter().map(|hub| &hub.id));
+        // Commands probe the first socket, so it must not be an agent's.
+        for (index, (id, address)) in others.map(|id| (id, None)).chain(listening).enumerate() {
+            // The approver is usually one of the people.
             if !session.servers.contains_key(id) {
-                let server = WorkloadServer::builder(session.ca.clone(), id.clone());
+                let ports = plan.ports.clone();
+                // An agent that asks for its identity is built, and about to bind its port.
+                let server = WorkloadServer::builder(session.ca.clone(), id.clone())
+                    .on_connection(move || ports.share(address.as_slice()));
                 session.servers.insert(id.clone(), server.bind(path.join(socket_name(index))).await?);
             }
         }
 
         let peers: Map<_, _> =
             plan.members.iter().map(|member| (member.name.clone(), member.as_peer())).collect();
-        for (developer, id) in [(Developer::Caller, &plan.caller), (Developer::Approver, &plan.approver)] {
+        for (file, id) in clients {
             let mut config = json!({
                 "agent": {
                     "name": "developer",
@@ -79,7 +88,7 @@ impl Session {
             if let Some(hub) = &plan.hub {
                 config["hub"] = hub.as_section();
             }
-            fs::write(path.join(developer.config_name()), format!("{config:#}\n"))?;
+            fs::write(path.join(file), format!("{config:#}\n"))?;
         }
         symlink(path, link)?;
         Ok(session)

@@ -3,12 +3,16 @@
 mod agents;
 mod files;
 mod logs;
+mod people;
+mod ports;
+mod restarts;
 mod stopping;
+mod watching;
 
 use std::{
     fs::{self, File},
     path::PathBuf,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -62,7 +66,7 @@ impl Project {
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = weave(arguments);
         command.current_dir(&self.dir).env("PATH", "/usr/bin:/bin").env("TMPDIR", self.temp.path());
-        command.env("TESTS", std::env::current_exe().unwrap());
+        command.env("TESTS", std::env::current_exe().unwrap()).env("CARGO", env!("CARGO"));
         command
     }
 
@@ -84,10 +88,25 @@ impl Project {
 impl Dev<'_> {
     /// Waits for `text` in one of the project's files, and gives all of that file.
     async fn shows(&mut self, file: &str, text: &str) -> String {
-        until(|| self.project.read(file).contains(text) || self.process.try_wait().unwrap().is_some()).await;
-        let content = self.project.read(file);
-        assert!(content.contains(text), "no {text:?} in {content:?}: {}", self.project.read("stderr"));
-        content
+        self.wait_for(file, text, 1).await
+    }
+
+    /// Waits until `text` has been on standard error that many times.
+    async fn shows_often(&mut self, text: &str, times: usize) {
+        self.wait_for("stderr", text, times).await;
+    }
+
+    async fn wait_for(&mut self, file: &str, text: &str, times: usize) -> String {
+        let (project, started) = (self.project, Instant::now());
+        loop {
+            let is_over = self.process.try_wait().unwrap().is_some() || started.elapsed() > PATIENCE;
+            let content = project.read(file);
+            if content.matches(text).count() >= times {
+                return content;
+            }
+            assert!(!is_over, "no {text:?} in {file}: {}{}", project.read("stdout"), project.read("stderr"));
+            sleep(Duration::from_millis(20)).await;
+        }
     }
 
     fn signal(&self, signal: Signal) {

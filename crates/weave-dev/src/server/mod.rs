@@ -6,7 +6,7 @@ mod authority;
 mod service;
 mod socket;
 
-use std::{fmt, path::Path, time::Duration, time::SystemTime};
+use std::{fmt, path::Path, sync::Arc, time::Duration, time::SystemTime};
 
 use futures::TryStreamExt;
 use tokio::sync::watch;
@@ -31,14 +31,18 @@ pub struct WorkloadServer {
 }
 
 /// The optional settings of a [`WorkloadServer`].
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[must_use]
-pub struct WorkloadServerBuilder(Registration);
+pub struct WorkloadServerBuilder {
+    registration: Registration,
+    on_connection: Arc<dyn Fn() + Send + Sync>,
+}
 
 impl WorkloadServer {
     /// Names the CA and the one ID that the socket stands for.
     pub fn builder(ca: DevCa, id: SpiffeId) -> WorkloadServerBuilder {
-        WorkloadServerBuilder(Registration { ca, federated: Vec::new(), id, lifetime: DEFAULT_LIFETIME })
+        let registration = Registration { ca, federated: Vec::new(), id, lifetime: DEFAULT_LIFETIME };
+        WorkloadServerBuilder { registration, on_connection: Arc::new(|| ()) }
     }
 
     /// The address for clients, as `SPIFFE_ENDPOINT_SOCKET` takes it.
@@ -63,22 +67,35 @@ impl fmt::Debug for WorkloadServer {
     }
 }
 
+impl fmt::Debug for WorkloadServerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkloadServerBuilder")
+            .field("registration", &self.registration)
+            .finish_non_exhaustive()
+    }
+}
+
 impl WorkloadServerBuilder {
     /// How long each SVID lives, one second at least. It is replaced at half-life. The default is ten minutes.
     pub fn lifetime(mut self, lifetime: Duration) -> Self {
-        self.0.lifetime = lifetime;
+        self.registration.lifetime = lifetime;
         self
     }
 
     /// Also delivers this CA's bundles, under its own trust domain.
     pub fn federate(mut self, other: &DevCa) -> Self {
-        self.0.federated.push(other.clone());
+        self.registration.federated.push(other.clone());
         self
+    }
+
+    /// Calls `hook` whenever a client connects, before that client is answered. It must not block.
+    pub fn on_connection(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { on_connection: Arc::new(hook), ..self }
     }
 
     /// Starts serving on a socket with mode 0600. A socket that a dead server left there is replaced.
     pub async fn bind(self, socket_path: impl AsRef<Path>) -> Result<WorkloadServer, DevError> {
-        let (registration, path) = (self.0, socket_path.as_ref());
+        let (Self { registration, on_connection }, path) = (self, socket_path.as_ref());
         if registration.id.trust_domain() != registration.ca.trust_domain() {
             return Err(DevError::ForeignId {
                 id: registration.id,
@@ -102,7 +119,7 @@ impl WorkloadServerBuilder {
         let serving = tonic::transport::Server::builder()
             .add_service(SpiffeWorkloadApiServer::with_interceptor(service, require_header))
             .serve_with_incoming_shutdown(
-                connections.map_ok(authority::normalize),
+                connections.inspect_ok(move |_| on_connection()).map_ok(authority::normalize),
                 stop.clone().cancelled_owned(),
             );
         tokio::spawn(async move {

@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket, TcpStream},
 };
 use weave::{
     a2a::{self, AgentCard, Call, Handler, Reply, Request, Response, async_trait},
@@ -29,7 +29,7 @@ allow if input.action != "guarded"
 "#;
 
 /// As in production, where `weave dev` has to replace the identity and every address.
-const PLANNER: &str = r#"
+pub(super) const PLANNER: &str = r#"
 agent: {name: planner, trust_domain: corp.example}
 identity:
   provider: mtls-static
@@ -44,7 +44,7 @@ peers:
   helper: {spiffe_id: "spiffe://corp.example/ns/worker", address: "worker.invalid:443"}
 "#;
 
-const WORKER: &str = r#"
+pub(super) const WORKER: &str = r#"
 agent: {name: worker, trust_domain: corp.example, spiffe_id: "spiffe://corp.example/ns/worker"}
 authorization: {policy_files: [../policy.rego]}
 "#;
@@ -56,7 +56,7 @@ fn entry(name: &str, role: &str) -> Value {
     json!({"config": format!("{name}/weave.yaml"), "run": run, "env": {"ROLE": role, "WEAVE_TASKS__STORE": "memory"}})
 }
 
-fn project(planner_role: &str, planner: &str) -> Project {
+pub(super) fn project(planner_role: &str, planner: &str) -> Project {
     let list =
         json!({"agents": {"planner": entry("planner", planner_role), "worker": entry("worker", "weave")}});
     let project = Project::new(&list.to_string());
@@ -66,11 +66,25 @@ fn project(planner_role: &str, planner: &str) -> Project {
     project
 }
 
+pub(super) fn edit_list(project: &Project, edit: impl FnOnce(&mut Value)) {
+    let mut list = serde_json::from_str(&project.read("weave-dev.yaml")).unwrap();
+    edit(&mut list);
+    project.write("weave-dev.yaml", list.to_string());
+}
+
+/// With free ports. It also gives the egress's address.
+pub(super) fn sidecar_section() -> (String, SocketAddr) {
+    let free = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let [upstream, egress] = free.map(|listener| listener.local_addr().unwrap());
+    (format!("sidecar: {{upstream: \"http://{upstream}\", egress: \"{egress}\"}}\n"), egress)
+}
+
 /// In a process that `weave dev` started, this does not return.
-async fn play_role() {
+pub(super) async fn play_role() {
     match env::var("ROLE").as_deref() {
         Ok("weave") => serve_weave().await,
-        Ok("plain") => serve_plain().await,
+        Ok("plain") => serve_plain(true).await,
+        Ok("exclusive") => serve_plain(false).await,
         _ => return,
     }
     std::process::exit(0);
@@ -83,12 +97,16 @@ async fn serve_weave() {
         Capability::new("ask", |ctx: Context, peer: String| async move {
             Ok(ctx.call::<_, String>(&peer, "who", &json!({})).await?)
         }),
-        Capability::new("deploy", |ctx: Context, _: NoInput| async move {
-            Ok(json!(ctx.approval(Approval::of(&"deploy").approvers("spiffe://corp.example/user/*")).await?))
-        }),
+        Capability::new("process", |_: Context, _: NoInput| async { Ok(std::process::id().to_string()) }),
+        Capability::new("deploy", deploy),
+        Capability::new("release", deploy).durable(),
     ];
     let agent = Agent::from_file("weave.yaml").unwrap();
     capabilities.into_iter().fold(agent, Agent::capability).run().await.unwrap();
+}
+
+async fn deploy(ctx: Context, _: NoInput) -> Result<Value> {
+    Ok(json!(ctx.approval(Approval::of(&"deploy").approvers("spiffe://corp.example/user/*")).await?))
 }
 
 /// Answers with its variables.
@@ -117,9 +135,12 @@ impl Handler<()> for Plain {
     }
 }
 
-async fn serve_plain() {
-    let listener = TcpListener::bind(format!("{}:{}", env::var("HOST").unwrap(), env::var("PORT").unwrap()));
-    let listener = listener.await.unwrap();
+async fn serve_plain(reuses_address: bool) {
+    let address = format!("{}:{}", env::var("HOST").unwrap(), env::var("PORT").unwrap());
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(reuses_address).unwrap();
+    socket.bind(address.parse().unwrap()).unwrap();
+    let listener = socket.listen(16).unwrap();
     let server = Arc::new(a2a::Server::new(Plain(listener.local_addr().unwrap())));
     while let Ok((stream, _)) = listener.accept().await {
         let server = server.clone();
@@ -238,9 +259,7 @@ async fn an_agent_may_be_named_hub_only_with_the_hub_turned_off() {
 #[tokio::test]
 async fn a_plain_agent_gets_a_sidecar_and_a_way_out_but_no_identity() {
     play_role().await;
-    let free = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let [upstream, egress] = free.map(|listener| listener.local_addr().unwrap());
-    let sidecar = format!("sidecar: {{upstream: \"http://{upstream}\", egress: \"{egress}\"}}\n");
+    let (sidecar, egress) = sidecar_section();
     let project = project("plain", &format!("{PLANNER}{sidecar}"));
     let mut dev = project.start(&["--json"]);
     let ready: Value = serde_json::from_str(&dev.shows("stdout", "\n}\n").await).unwrap();

@@ -27,6 +27,9 @@ async fn a_bad_list_is_refused_with_its_line_before_anything_runs() {
         ("approver: spiffe://example.org/agent/developer", "weave-dev.yaml:3: ", "must differ"),
         ("  developer: {run: x}", "weave-dev.yaml:3: ", "has your own ID"),
         ("  b: {run: x, config: broken.yaml}", "broken.rego:2:", "invalid policy"),
+        ("  b: {run: x, watch: [gone/*.py]}", "weave-dev.yaml:3: ", "no file or folder gone"),
+        ("  b: {run: x, ignore: ['{a']}", "weave-dev.yaml:3: ", "{a"),
+        ("people: [Ada]", "weave-dev.yaml:3: ", "lower-case"),
         (&many, "weave-dev.yaml", "the limit is 64"),
     ];
     for (rest, place, problem) in cases {

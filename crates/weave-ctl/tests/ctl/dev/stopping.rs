@@ -79,7 +79,7 @@ async fn a_killed_keeper_or_command_leaves_nothing() {
 }
 
 #[tokio::test]
-async fn an_agent_that_ends_takes_the_others_with_it() {
+async fn an_agent_that_ends_before_a_script_has_read_ready_takes_the_others_with_it() {
     let project = Project::of_script(FAMILY);
     let two = "until [ -e go ]; do sleep 0.02; done; exit 7";
     project.write("weave-dev.yaml", format!("agents: {{one: {{run: . ./one.sh}}, two: {{run: '{two}'}}}}"));
