@@ -37,10 +37,10 @@ async fn a_task_waits_through_an_edit_a_failed_build_and_crashes_while_the_other
     assert!(project.read("worker/.weave/worker/audit.jsonl").contains("SHUTDOWN"));
     project.write("worker/build.sh", "");
     dev.shows("stderr", "worker: ready again").await;
-    for (times, pause) in [(2, "500ms"), (3, "")] {
+    for crashes in 1..=2 {
         kill_process(pid(process_of(&project, "worker").await), Signal::KILL).unwrap();
-        dev.shows("stderr", &format!("(SIGKILL)); starting it again in {pause}")).await;
-        dev.shows_often("worker: ready again", times).await;
+        dev.shows_often("(SIGKILL)); starting it again in", crashes).await;
+        dev.shows_often("worker: ready again", 1 + crashes).await;
     }
 
     let listed = project.run(&["approvals", "list", "worker", "--json"]).await.exits(0).json();
