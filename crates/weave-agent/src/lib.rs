@@ -58,7 +58,7 @@ pub use weave_client::{
 };
 pub use weave_guard::{
     Asker, CallerLimits, CallerQuota, ExpectedSigner, ExternalError, ExternalPeer, Inbound, LiveDecision,
-    LiveStanding, Operations, Roster, SecretSource, Stage, Standing,
+    LiveStanding, Operations, Roster, SecretSource, Stage, Standing, SvidSigner,
     card::{CardError, base_card, sign_card, verify_card},
     chain::{CHAIN_EXTENSION, awaits_renewal},
     observe::{self, Decision, Observer},

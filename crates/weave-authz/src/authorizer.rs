@@ -70,7 +70,7 @@ pub struct AllowAll;
 #[async_trait]
 impl Authorizer for AllowAll {
     async fn decide(&self, _: &PolicyInput) -> Verdict {
-        Verdict::allow().with_reason("every call is allowed")
+        Verdict::allow().with_fixed_reason("every call is allowed")
     }
 
     fn changes(&self) -> Changes {

@@ -17,12 +17,19 @@ struct Cause {
     chain: Vec<SpiffeId>,
     trace_id: Option<TracePart<16>>,
     span_id: Option<TracePart<8>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task_id: Option<String>,
 }
 
 impl AuditCause {
     /// For what no call caused, such as a start.
     pub fn runtime(policy_revision: Option<String>) -> Self {
         Self(Arc::new(Cause { policy_revision, ..Cause::default() }))
+    }
+
+    /// The task that the decision was about, if that had an ID by then.
+    pub fn task_id(&self) -> Option<&str> {
+        self.0.task_id.as_deref()
     }
 
     pub(crate) fn of(input: &PolicyInput, decision_id: &str, verdict: &Verdict) -> Self {
@@ -32,6 +39,7 @@ impl AuditCause {
             chain: input.chain().to_vec(),
             trace_id: input.trace().0,
             span_id: input.trace().1,
+            task_id: input.task().map(str::to_owned),
         }))
     }
 }

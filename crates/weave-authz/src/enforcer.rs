@@ -77,14 +77,14 @@ impl Enforcer {
 
     /// Audits a refusal that was made outside policy, such as by a peer pattern. It holds in every mode.
     pub async fn refuse(&self, input: &PolicyInput, level: AuditLevel, reason: &str) -> Refusal {
-        self.refuse_as(RefusalKind::Denied, Verdict::denied().with_reason(reason), input, level).await
+        self.refuse_as(RefusalKind::Denied, Verdict::denied().with_fixed_reason(reason), input, level).await
     }
 
     /// Like [`refuse`](Self::refuse), for a guard that cannot decide yet. The call may be tried again.
     pub async fn postpone(&self, input: &PolicyInput, level: AuditLevel, reason: &str) -> Refusal {
         self.refuse_as(
             RefusalKind::Unavailable,
-            Verdict::unavailable(reason).with_reason(reason),
+            Verdict::unavailable(reason).with_fixed_reason(reason),
             input,
             level,
         )
@@ -175,7 +175,7 @@ impl fmt::Debug for Enforcer {
 
 pub(crate) async fn verdict_in(mode: Mode, authorizer: &dyn Authorizer, input: &PolicyInput) -> Verdict {
     match mode {
-        Mode::Disabled => Verdict::allow().with_reason("policy is disabled"),
+        Mode::Disabled => Verdict::allow().with_fixed_reason("policy is disabled"),
         Mode::Strict | Mode::Permissive => contained(authorizer, async { authorizer.decide(input).await })
             .await
             .unwrap_or_else(Verdict::failed),
@@ -192,7 +192,8 @@ pub(crate) fn settle(
     let kind = match verdict.outcome() {
         Outcome::Allow => return Ok(Permit { decision_id, verdict, cause }),
         Outcome::Unavailable if mode == Mode::Permissive => {
-            let verdict = verdict.with_reason("the policy service is unavailable and the mode is permissive");
+            let verdict =
+                verdict.with_fixed_reason("the policy service is unavailable and the mode is permissive");
             return Ok(Permit { decision_id, verdict, cause });
         }
         Outcome::Denied => RefusalKind::Denied,

@@ -62,6 +62,7 @@ impl PolicyInput {
             arguments: None,
             resource: String::new(),
             context: Map::new(),
+            task: None,
         };
         Self {
             facts: Arc::new(facts),
@@ -135,6 +136,23 @@ impl PolicyInput {
     #[must_use]
     pub fn with_trace(self, trace_id: [u8; 16], span_id: [u8; 8]) -> Self {
         Self { trace: Some((trace_id, span_id)), ..self }
+    }
+
+    /// Names the task of ours that the decision is about, or is made for, for the audit log. Rego is not shown it.
+    #[must_use]
+    pub fn with_task(self, task: &str) -> Self {
+        self.edited(|facts| facts.task = Some(task.into()))
+    }
+
+    pub(crate) fn task(&self) -> Option<&str> {
+        self.facts.task.as_deref()
+    }
+
+    /// Whether it holds anything of a caller's data.
+    pub(crate) fn has_payload(&self) -> bool {
+        self.unparsed_arguments().is_some_and(|arguments| !arguments.is_null())
+            || self.message_length() > 0
+            || !self.context().is_empty()
     }
 
     /// Tells the audit log that the decision only chooses what a list shows, and that nothing is called. Rego is
@@ -382,6 +400,7 @@ struct Facts {
     arguments: Option<Arguments>,
     resource: String,
     context: Map<String, Value>,
+    task: Option<Box<str>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

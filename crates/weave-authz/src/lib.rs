@@ -52,9 +52,9 @@ pub use arguments::Arguments;
 /// For implementing [`Authorizer`].
 pub use async_trait::async_trait;
 pub use audit::{
-    AuditFault, AuditFaultKind, AuditLog, AuditPlace, AuditReport, AuditSettings, AuditSink, AuditVerifier,
-    CheckpointChecker, CheckpointSigner, Decider, EarlierRoot, InvalidRecord, RecordedDecision, RootSource,
-    audit_files,
+    AuditEntry, AuditFault, AuditFaultKind, AuditFiles, AuditLog, AuditMatch, AuditPlace, AuditQuery,
+    AuditReport, AuditSettings, AuditSink, AuditVerifier, CheckpointChecker, CheckpointSigner, Decider,
+    EarlierRoot, EraseError, Erased, Erasure, InvalidRecord, RecordedDecision, RootSource, audit_files,
 };
 pub use authorizer::{AllowAll, Authorizer};
 pub use cause::AuditCause;

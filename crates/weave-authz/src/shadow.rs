@@ -13,6 +13,7 @@ use std::{
 };
 
 use serde::Serialize;
+use serde_json::json;
 use tokio::{runtime, sync::mpsc};
 
 use crate::{
@@ -93,19 +94,21 @@ async fn follow(
             last_problem = verdict.detail().map(str::to_owned);
         }
         let would_allow = outcome == Outcome::Allow;
+        let quoting = verdict.reason().filter(|_| verdict.may_quote_payload() && input.has_payload());
+        let payload = quoting.map(|reason| json!({"reason": reason}));
         let details = Details {
             caller_id: input.caller().as_str(),
             callee_id: input.callee().as_str(),
             action: input.action(),
             decision: if would_allow { "allow" } else { "deny" },
             outcome,
-            reason: verdict.reason(),
+            reason: verdict.reason().filter(|_| payload.is_none()),
             differs: would_allow != allowed,
             policy_revision: verdict.revision(),
             skipped: skipped.swap(0, Ordering::Relaxed),
             duration: started.elapsed().as_secs_f64(),
         };
-        if audit.write_event("SHADOW_CHECK", level, &cause, &details).await.is_err() {
+        if audit.write_event("SHADOW_CHECK", level, &cause, &details, payload.as_ref()).await.is_err() {
             skipped.fetch_add(details.skipped + 1, Ordering::Relaxed);
         }
     }

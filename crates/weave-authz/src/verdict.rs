@@ -9,6 +9,7 @@ const MAX_REASON_CHARACTERS: usize = 512;
 pub struct Verdict {
     outcome: Outcome,
     reason: Option<String>,
+    is_reason_fixed: bool,
     detail: Option<String>,
     revision: Option<Arc<str>>,
     obstacle: Option<Obstacle>,
@@ -83,7 +84,15 @@ impl Verdict {
         let reason = reason.as_ref();
         let one_line = reason.chars().map(|c| if c.is_control() { ' ' } else { c });
         self.reason = (!reason.is_empty()).then(|| one_line.take(MAX_REASON_CHARACTERS).collect());
+        self.is_reason_fixed = false;
         self
+    }
+
+    /// States a reason that quotes no arguments, message or context. The audit log keeps it for good, whereas any
+    /// other is a payload that can be erased.
+    #[must_use]
+    pub fn with_fixed_reason(self, reason: impl AsRef<str>) -> Self {
+        self.with_reason(reason).fixed_if(true)
     }
 
     /// Adds an explanation for the operator, which no remote caller sees.
@@ -125,6 +134,14 @@ impl Verdict {
         Self { reason: None, ..self }
     }
 
+    pub(crate) fn fixed_if(self, is_reason_fixed: bool) -> Self {
+        Self { is_reason_fixed: is_reason_fixed && self.reason.is_some(), ..self }
+    }
+
+    pub(crate) fn may_quote_payload(&self) -> bool {
+        self.reason.is_some() && !self.is_reason_fixed
+    }
+
     pub(crate) fn obstacle(&self) -> Option<Obstacle> {
         self.obstacle
     }
@@ -140,6 +157,6 @@ impl Verdict {
     }
 
     fn of(outcome: Outcome, detail: Option<String>) -> Self {
-        Self { outcome, reason: None, detail, revision: None, obstacle: None }
+        Self { outcome, reason: None, is_reason_fixed: false, detail, revision: None, obstacle: None }
     }
 }

@@ -20,7 +20,8 @@ const MAX_RECENT_ROOTS: usize = 16;
 
 type Root = CertificateDer<'static>;
 
-pub(crate) struct SvidSigner {
+/// Signs the checkpoints of an [`AuditLog`](weave_authz::AuditLog) with an identity's SVID.
+pub struct SvidSigner {
     identity: Identity,
     /// Roots of our domain, the most recently used last.
     recent_roots: Mutex<Vec<Root>>,
@@ -38,7 +39,8 @@ pub struct ExpectedSigner {
 }
 
 impl SvidSigner {
-    pub(crate) fn new(identity: Identity) -> Self {
+    /// A signer for a log that no agent or client signs.
+    pub fn new(identity: Identity) -> Self {
         let bundles = identity.bundles();
         let roots = bundles.roots(identity.id().trust_domain()).iter().take(MAX_RECENT_ROOTS);
         Self { recent_roots: Mutex::new(roots.cloned().collect()), identity }

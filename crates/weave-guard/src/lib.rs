@@ -19,7 +19,7 @@ mod peers;
 mod secret;
 
 pub use audit::LifecycleAudit;
-pub use audit_signing::ExpectedSigner;
+pub use audit_signing::{ExpectedSigner, SvidSigner};
 pub use decision::{
     LiveDecision, Policy, PossibleSkills, Subject, arguments_of, is_both_data_and_text, is_denial,
     is_undecided, patiently, quota, refused,

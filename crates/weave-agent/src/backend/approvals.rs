@@ -11,7 +11,11 @@ use weave_authz::{AuditLevel, AuditLog, Permit, Refusal};
 use weave_client::approvals::{
     ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, DECIDE, LIST, ListApprovals, check_id,
 };
-use weave_guard::{Asker, Operations, Subject, Target, is_denial, observe::ApprovalDecided, refused};
+use weave_guard::{
+    Asker, Operations, Subject, Target, is_denial,
+    observe::{ApprovalDecided, TraceScope},
+    refused,
+};
 use weave_id::SpiffeId;
 use weave_tasks::{Engine, OpenApproval};
 
@@ -40,6 +44,8 @@ struct DecisionRecord {
     level: AuditLevel,
     permit: Arc<Permit>,
     details: Value,
+    /// All that comes of the action, so that it can be erased.
+    payload: Value,
 }
 
 #[async_trait]
@@ -54,6 +60,9 @@ impl Operations for ApprovalService {
             return Ok(Target::default());
         }
         let found = self.find(request.params::<ApprovalDecision>()?.id()).await;
+        if let (Ok((open, _)), Some(scope)) = (&found, TraceScope::current()) {
+            scope.note_task(&open.task);
+        }
         let target = found.as_ref().map_or_else(
             |_| Target::default(),
             |(open, terms)| Target::new(subject_of(open, terms)).with_objection(terms.objection_to(approver)),
@@ -93,7 +102,7 @@ impl ApprovalService {
                     if terms.objection_to(asker.id()).is_some() {
                         continue;
                     }
-                    match policy_shows(asker, &subject_of(open, &terms)).await? {
+                    match policy_shows(asker, open, &terms).await? {
                         true if is_full => {
                             return Ok(ApprovalPage { approvals, next_page_token: from.to_string() });
                         }
@@ -125,15 +134,26 @@ impl ApprovalService {
     ) -> Result<ApprovalAnswer, Error> {
         let (policy, digest) = (asker.policy(), terms.digest());
         let answer = decision.into_answer(asker.id().clone(), &digest)?;
+        let log = policy.enforcer().audit().clone();
         let record = DecisionRecord {
-            log: policy.enforcer().audit().clone(),
+            payload: match log.includes_approvals() {
+                true => json!({
+                    "title": terms.title,
+                    "action": terms.action,
+                    "digest": digest,
+                    "feedback": answer.feedback(),
+                }),
+                false => json!({"digest": digest}),
+            },
+            log,
             level: policy.audit_level(&open.action),
             permit: asker.permit().clone(),
             details: json!({
                 "approval_id": open.id,
                 "task_id": open.task,
                 "capability": open.action,
-                "digest": digest,
+                "requester": &*open.owner,
+                "origin": terms.behalf.chain.first().map_or(&*open.owner, SpiffeId::as_str),
                 "approver": asker.id(),
                 "decision": answer.decision(),
             }),
@@ -150,9 +170,11 @@ impl ApprovalService {
     }
 }
 
-async fn policy_shows(asker: Asker<'_>, subject: &Subject) -> Result<bool, Error> {
+async fn policy_shows(asker: Asker<'_>, open: &OpenApproval, terms: &Terms) -> Result<bool, Error> {
+    let subject = subject_of(open, terms);
     for operation in [LIST, DECIDE] {
-        match asker.policy().decision(asker.id(), operation, Some(subject)).check_for_listing().await {
+        let decision = asker.policy().decision(asker.id(), operation, Some(&subject)).about(&open.task);
+        match decision.check_for_listing().await {
             Ok(_) => {}
             Err(refusal) if is_denial(&refusal) => return Ok(false),
             Err(failure) => return Err(failure),
@@ -187,7 +209,7 @@ async fn take(
 
 impl DecisionRecord {
     async fn write(&self, event: &str) -> Result<(), Refusal> {
-        self.log.event_async(event, self.level, &self.permit, &self.details).await
+        self.log.event_with_payload(event, self.level, &self.permit, &self.details, Some(&self.payload)).await
     }
 
     /// No decision is let in while the log fails, so few of these can be waiting.

@@ -115,7 +115,7 @@ impl Filter<'_> {
         if !is_for_page && let Some(is_visible) = live.would_allow(&[]).await {
             return Ok(is_visible);
         }
-        match live.check_for_listing().await {
+        match live.about(head.id()).check_for_listing().await {
             Err(refusal) if is_denial(&refusal) => Ok(false),
             decision => decision.map(|_| true),
         }

@@ -1,8 +1,9 @@
-//! `CAPABILITY_CALL`.
+//! `TASK_STARTED` and `CAPABILITY_CALL`.
 
 use std::{sync::Arc, time::Instant};
 
 use serde::Serialize;
+use serde_json::json;
 use weave_a2a::{TaskId, TaskState};
 use weave_authz::AuditCause;
 use weave_guard::InboundPolicy;
@@ -34,6 +35,7 @@ struct Details<'a> {
 
 impl RunRecord {
     pub(super) fn begin(policy: &Arc<InboundPolicy>, admitted: &Admitted, run: &Run) -> Self {
+        note_start(policy, admitted, run.task_id());
         Self {
             policy: policy.clone(),
             cause: admitted.admission.permit.cause().clone(),
@@ -48,6 +50,18 @@ impl RunRecord {
     pub(super) fn end(mut self, outcome: Outcome) -> Outcome {
         self.ended_in = Some(outcome.state());
         outcome
+    }
+}
+
+/// Ties a new task to the decision that started it. The end of its run does so too, but a crash can prevent that,
+/// and then a durable task would go on with no known start, or a payload could not be found to be erased.
+fn note_start(policy: &InboundPolicy, admitted: &Admitted, task: &TaskId) {
+    let (log, permit) = (policy.enforcer().audit(), &admitted.admission.permit);
+    let is_durable = admitted.work.as_ref().is_some_and(|work| work.is_durable());
+    if permit.cause().task_id().is_none() && (is_durable || log.may_have_payload(permit)) {
+        let action = &*admitted.action;
+        let details = json!({"caller_id": admitted.admission.caller, "action": action, "task_id": task});
+        log.note("TASK_STARTED", policy.audit_level(action), permit.cause(), &details);
     }
 }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use weave_id::SpiffeId;
 
-use super::{AuditLog, link::VERSION};
+use super::{AuditLog, link::VERSION, payload};
 use crate::{AuditCause, AuditLevel, Permit, Refusal};
 
 #[derive(Serialize)]
@@ -17,6 +17,11 @@ struct Event<'a, T> {
     #[serde(flatten)]
     cause: &'a AuditCause,
     details: T,
+}
+
+#[derive(Serialize)]
+struct Erasable<T> {
+    payload: T,
 }
 
 impl AuditLog {
@@ -45,7 +50,20 @@ impl AuditLog {
         permit: &Permit,
         details: &impl Serialize,
     ) -> Result<(), Refusal> {
-        self.write_event(event_type, level, permit.cause(), details)
+        self.event_with_payload(event_type, level, permit, details, None::<&()>).await
+    }
+
+    /// Like [`event_async`](Self::event_async), with a `payload` that can be [erased](Self::erase). It counts as a
+    /// task's if `details` has that `task_id`.
+    pub async fn event_with_payload(
+        &self,
+        event_type: &str,
+        level: AuditLevel,
+        permit: &Permit,
+        details: &impl Serialize,
+        payload: Option<&impl Serialize>,
+    ) -> Result<(), Refusal> {
+        self.write_event(event_type, level, permit.cause(), details, payload)
             .await
             .map_err(|problem| super::unaudited(permit.decision_id(), problem))
     }
@@ -66,11 +84,15 @@ impl AuditLog {
         level: AuditLevel,
         cause: &AuditCause,
         details: &impl Serialize,
+        payload: Option<&impl Serialize>,
     ) -> Result<(), String> {
         let Some(shared) = &self.0 else { return Ok(()) };
         let record = encode(event_type, level, shared.agent_id.get(), cause, details);
-        let record = record.map_err(|error| error.to_string())?;
-        shared.write(record).await
+        let record = record.and_then(|record| match payload {
+            Some(payload) => payload::attach(&record, &Erasable { payload }),
+            None => Ok(record),
+        });
+        shared.write(record.map_err(|error| error.to_string())?).await
     }
 }
 

@@ -215,7 +215,7 @@ fn last_record(file: &File) -> io::Result<Option<Head>> {
     }
 }
 
-fn identity(metadata: &Metadata) -> (u64, u64) {
+pub(super) fn identity(metadata: &Metadata) -> (u64, u64) {
     (metadata.dev(), metadata.ino())
 }
 

@@ -1,11 +1,17 @@
 //! The end of each line, which ties it to the line before.
 
-use std::{fmt, io::Write};
+use std::{
+    fmt,
+    io::{self, BufRead, Read, Write},
+};
 
-use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::digest::{Context, SHA256, digest};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
+use super::payload::{self, Payload, State};
+
+/// The format of a record with no payload.
 pub(super) const VERSION: u8 = 1;
 /// How every record of this version begins.
 pub(super) const OPENING: &[u8] = br#"{"version":1,"event_type":""#;
@@ -39,6 +45,7 @@ pub(super) struct Link {
     pub(super) prev: Hash,
     /// Whether the hash is that of the line.
     pub(super) is_intact: bool,
+    pub(super) payload: Option<Payload>,
 }
 
 impl Head {
@@ -47,22 +54,23 @@ impl Head {
     }
 
     /// Adds `record`, a JSON object, to `line` as the next line of the chain, and gives the head that follows.
-    pub(super) fn extend(&self, record: &[u8], line: &mut Vec<u8>) -> std::io::Result<Self> {
+    pub(super) fn extend(&self, record: &[u8], line: &mut Vec<u8>) -> io::Result<Self> {
         let seq = self.seq.saturating_add(1);
         let start = line.len();
-        for part in [record.strip_suffix(b"}").unwrap_or(record), LOG, &self.log.0, SEQ] {
+        let members = record.strip_suffix(b"}").unwrap_or(record);
+        for part in [members, LOG, &self.log.0, SEQ] {
             line.extend_from_slice(part);
         }
         write!(line, "{seq}")?;
         for part in [PREV, &self.hash.0, b"\""] {
             line.extend_from_slice(part);
         }
-        let hash = Hex::of(digest(&SHA256, &line[start..]).as_ref());
+        let hash = hash_of(&line[start..], members);
         for part in [HASH, &hash.0, CLOSING, b"\n"] {
             line.extend_from_slice(part);
         }
         if line.len() - start > MAX_LINE_BYTES {
-            return Err(std::io::Error::other(format!("the record is over {MAX_LINE_BYTES} bytes")));
+            return Err(io::Error::other(format!("the record is over {MAX_LINE_BYTES} bytes")));
         }
         Ok(Self { log: self.log, seq, hash })
     }
@@ -74,19 +82,68 @@ impl Link {
         let (rest, hash) = Hex::split_last(line.strip_suffix(CLOSING)?)?;
         let hashed = rest.strip_suffix(HASH)?;
         let (rest, prev) = Hex::split_last(hashed.strip_suffix(b"\"")?)?;
-        let rest = rest.strip_suffix(PREV)?;
-        let (rest, digits) = rest.split_at(rest.iter().rposition(|byte| !byte.is_ascii_digit())? + 1);
-        let seq = str::from_utf8(digits).ok()?.parse().ok().filter(|seq| (1..1 << 63).contains(seq))?;
+        let (rest, seq) =
+            split_number(rest.strip_suffix(PREV)?).filter(|(_, seq)| (1..1 << 63).contains(seq))?;
         let (rest, log) = Hex::split_last(rest.strip_suffix(SEQ)?)?;
-        rest.strip_suffix(LOG)?;
-        let is_intact = Hex::of(digest(&SHA256, hashed).as_ref()) == hash;
-        Some(Self { head: Head { log, seq, hash }, prev, is_intact })
+        let members = rest.strip_suffix(LOG)?;
+        let (is_intact, payload) = (hash_of(hashed, members) == hash, Payload::among(members));
+        Some(Self { head: Head { log, seq, hash }, prev, is_intact, payload })
     }
+}
+
+/// The hash of a line, which begins with `members`. A payload among them is left out.
+fn hash_of(line: &[u8], members: &[u8]) -> Hash {
+    match payload::locate(members) {
+        Some((range, _)) => Hash::of_parts([&line[..range.start], &line[range.end..]]),
+        None => Hex::of(digest(&SHA256, line).as_ref()),
+    }
+}
+
+/// The type of the record that `line` begins, if it is of a known format.
+pub(super) fn event_type(line: &[u8]) -> Option<&[u8]> {
+    let rest = line.strip_prefix(OPENING).or_else(|| line.strip_prefix(payload::OPENING))?;
+    rest.split(|byte| *byte == b'"').next()
+}
+
+/// Whether `line` is the start of a record, as a crash leaves it.
+pub(super) fn is_torn(line: &[u8]) -> bool {
+    let line = payload::without_final_zeros(line);
+    let is_cut_short = serde_json::from_slice::<de::IgnoredAny>(line).is_err_and(|error| error.is_eof());
+    // Its payload may have been half overwritten since.
+    let is_marked =
+        || !line.ends_with(CLOSING) && Payload::of_torn(line).is_some_and(|it| it.state == State::Marked);
+    is_cut_short && (line.starts_with(br#"{"version":"#) || OPENING.starts_with(line)) || is_marked()
+}
+
+/// Reads the next line into `line`. Gives its length, which is 0 at the end, and whether it could be a record's.
+pub(super) fn read_line(file: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<(usize, bool)> {
+    line.clear();
+    let mut bounded = file.by_ref().take(MAX_LINE_BYTES as u64 + 8);
+    let length = bounded.read_until(b'\n', line)?;
+    match bounded.limit() == 0 && !line.ends_with(b"\n") {
+        true => Ok((length + file.skip_until(b'\n')?, false)),
+        false => Ok((length, true)),
+    }
+}
+
+/// Takes a whole number off the end of `text`.
+pub(super) fn split_number(text: &[u8]) -> Option<(&[u8], u64)> {
+    let (rest, digits) = text.split_at(text.iter().rposition(|byte| !byte.is_ascii_digit())? + 1);
+    Some((rest, str::from_utf8(digits).ok()?.parse().ok()?))
 }
 
 /// The line without what an editor or a copy to another system may put around it.
 pub(super) fn bare(line: &[u8]) -> &[u8] {
     line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
+}
+
+impl Hash {
+    /// The SHA-256 of the parts, one after the other.
+    pub(super) fn of_parts<const N: usize>(parts: [&[u8]; N]) -> Self {
+        let mut context = Context::new(&SHA256);
+        parts.into_iter().for_each(|part| context.update(part));
+        Self::of(context.finish().as_ref())
+    }
 }
 
 impl<const N: usize> Hex<N> {
@@ -95,7 +152,7 @@ impl<const N: usize> Hex<N> {
         Self(std::array::from_fn(|index| b"0123456789abcdef"[usize::from(digit(index))]))
     }
 
-    fn split_last(text: &[u8]) -> Option<(&[u8], Self)> {
+    pub(super) fn split_last(text: &[u8]) -> Option<(&[u8], Self)> {
         let (rest, digits) = text.split_last_chunk::<N>()?;
         digits.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f')).then_some((rest, Self(*digits)))
     }

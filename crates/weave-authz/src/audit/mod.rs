@@ -1,16 +1,22 @@
 mod checkpoint;
+mod entry;
+mod erase;
 mod event;
 mod file;
+mod files;
 mod group;
 mod link;
+mod payload;
 mod record;
 mod recorded;
 mod roots;
 mod rotated;
+mod search;
 mod settings;
 mod stream;
 mod summary;
 mod sync;
+mod tasks;
 mod verify;
 mod writer;
 
@@ -32,9 +38,13 @@ use weave_id::SpiffeId;
 pub(crate) use self::recorded::Decision;
 pub use self::{
     checkpoint::{CheckpointChecker, CheckpointSigner},
+    entry::AuditEntry,
+    erase::{EraseError, Erased, Erasure},
+    files::AuditFiles,
     record::Decider,
     recorded::{InvalidRecord, RecordedDecision},
     rotated::audit_files,
+    search::{AuditMatch, AuditQuery},
     settings::AuditSettings,
     verify::{AuditFault, AuditFaultKind, AuditPlace, AuditReport, AuditVerifier, EarlierRoot, RootSource},
 };
@@ -172,17 +182,31 @@ impl AuditLog {
         self.0.as_ref().map_or(0, |shared| shared.counters.failures.load(Relaxed))
     }
 
+    /// Whether the record of an approval is to hold what was approved. See [`AuditSettings::include_approvals`].
+    pub fn includes_approvals(&self) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|shared| shared.settings.include_approvals.unwrap_or(shared.syncer.is_some()))
+    }
+
+    /// Whether the record of the decision that gave `permit` may have a payload.
+    pub fn may_have_payload(&self, permit: &Permit) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|shared| shared.settings.include_arguments || permit.verdict.may_quote_payload())
+    }
+
     /// Gives the record's size in bytes.
     async fn write(&self, record: Record<'_>) -> Result<usize, Refusal> {
         let Some(shared) = &self.0 else { return Ok(0) };
         let unaudited = |detail| unaudited(record.decision_id(), detail);
         let record = if shared.settings.include_arguments { record.with_arguments() } else { record };
-        let json = to_json(&record).map_err(|error| unaudited(error.to_string()))?;
+        let json = record.encode().map_err(|error| unaudited(error.to_string()))?;
         let length = json.len();
         shared.write(json).await.map(|()| length).map_err(|problem| {
             let refusal = unaudited(problem.clone());
             // One that is too long to be written must not stay in the way of all others.
-            let owed = to_json(&record.overruled_by(&refusal)).ok();
+            let owed = record.overruled_by(&refusal).encode().ok();
             shared
                 .writer
                 .lock()

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 use weave_id::SpiffeId;
 
-use super::link::VERSION;
+use super::{link::VERSION, payload, to_json};
 use crate::{
     AuditLevel, Direction, Mode, Outcome, Permit, PolicyInput, Refusal, RefusalKind, Verdict,
     input::TracePart,
@@ -22,6 +22,8 @@ pub(crate) struct Record<'a> {
     decision_id: &'a str,
     trace_id: Option<TracePart<16>>,
     span_id: Option<TracePart<8>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task_id: Option<&'a str>,
     direction: Direction,
     operation: &'a str,
     action: &'a str,
@@ -34,8 +36,6 @@ pub(crate) struct Record<'a> {
     capabilities: &'a [String],
     trust: Option<u8>,
     resource: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    arguments: Option<&'a crate::Arguments>,
     /// The input, and whether its arguments are kept.
     #[serde(serialize_with = "withheld")]
     withheld: (&'a PolicyInput, bool),
@@ -44,11 +44,23 @@ pub(crate) struct Record<'a> {
     decided_by: Decider,
     pub(super) decision: &'static str,
     pub(super) outcome: &'static str,
-    reason: &'a str,
+    /// `None` if it is in the payload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
     mode: Mode,
     pub(super) policy_revision: Option<&'a str>,
     /// In seconds.
     duration: f64,
+    #[serde(skip)]
+    payload: Erasable<'a>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Erasable<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<&'a crate::Arguments>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
 }
 
 /// What made a decision.
@@ -65,7 +77,7 @@ pub enum Decider {
 }
 
 /// A key of the input that held more than the record does.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Withheld {
     Arguments,
@@ -95,7 +107,7 @@ impl<'a> Record<'a> {
             _ => "allow",
         };
         let record = Self::new(input, level, took, permit.decision_id(), &permit.verdict);
-        Self { decision: "allow", outcome, reason: permit.reason(), ..record }
+        Self { decision: "allow", outcome, ..record }.stating(permit.reason(), &permit.verdict)
     }
 
     pub(crate) fn of_refusal(
@@ -116,7 +128,14 @@ impl<'a> Record<'a> {
             RefusalKind::Unaudited => "unaudited",
         };
         let record = if refusal.kind() == RefusalKind::Unaudited { self.by_guard() } else { self };
-        Self { decision: "deny", outcome, reason: refusal.reason(), ..record }
+        Self { decision: "deny", outcome, ..record }.stating(refusal.reason(), &refusal.verdict)
+    }
+
+    pub(super) fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        match self.payload {
+            Erasable { arguments: None, reason: None } => to_json(self),
+            _ => payload::attach(&to_json(self)?, &self.payload),
+        }
     }
 
     pub(crate) fn by_guard(self) -> Self {
@@ -130,10 +149,20 @@ impl<'a> Record<'a> {
     pub(super) fn with_arguments(self) -> Self {
         let (input, _) = self.withheld;
         let fits = |arguments: &&crate::Arguments| {
-            serde_json::to_writer(&mut [0; MAX_ARGUMENT_BYTES][..], arguments).is_ok()
+            !arguments.is_null() && serde_json::to_writer(&mut [0; MAX_ARGUMENT_BYTES][..], arguments).is_ok()
         };
         let arguments = input.unparsed_arguments().filter(fits);
-        Self { arguments, withheld: (input, arguments.is_some()), ..self }
+        Self {
+            payload: Erasable { arguments, ..self.payload },
+            withheld: (input, arguments.is_some()),
+            ..self
+        }
+    }
+
+    fn stating(self, reason: &'a str, verdict: &Verdict) -> Self {
+        let may_quote = verdict.may_quote_payload() && self.withheld.0.has_payload();
+        let payload = Erasable { reason: may_quote.then_some(reason), ..self.payload };
+        Self { reason: (!may_quote).then_some(reason), payload, ..self }
     }
 
     fn new(
@@ -154,6 +183,7 @@ impl<'a> Record<'a> {
             decision_id,
             trace_id: input.trace().0,
             span_id: input.trace().1,
+            task_id: input.task(),
             direction: input.direction(),
             operation: input.operation(),
             action: input.action(),
@@ -166,13 +196,13 @@ impl<'a> Record<'a> {
             capabilities: input.capabilities(),
             trust: input.trust(),
             resource: input.resource(),
-            arguments: None,
+            payload: Erasable::default(),
             withheld: (input, false),
             listing: input.is_for_listing(),
             decided_by: if is_handoff { Decider::Handoff } else { Decider::Policy },
             decision: "deny",
             outcome: "denied",
-            reason: "",
+            reason: None,
             mode: input.mode(),
             policy_revision: verdict.revision(),
             duration: took.as_secs_f64(),

@@ -4,8 +4,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use weave_id::SpiffeId;
 
-use super::link::VERSION;
-use super::record::{Decider, Withheld};
+use super::{
+    link, payload,
+    record::{Decider, Withheld},
+};
 use crate::{AgentInfo, Direction, Mode, PolicyInput};
 
 /// A decision, read back from its `AUTH_CHECK` line in an audit log with [`str::parse`].
@@ -31,9 +33,13 @@ pub struct RecordedDecision {
     decided_by: Decider,
     decision: Decision,
     outcome: String,
+    /// It may have been erased.
+    #[serde(default)]
     reason: String,
     mode: Mode,
     policy_revision: Option<String>,
+    #[serde(default)]
+    erased: u8,
 }
 
 /// Why a line is not the record of a decision.
@@ -59,11 +65,16 @@ impl FromStr for RecordedDecision {
     type Err = InvalidRecord;
 
     fn from_str(line: &str) -> Result<Self, InvalidRecord> {
-        let record: Self = serde_json::from_str(line).map_err(|error| InvalidRecord(error.to_string()))?;
+        let mut record: Self =
+            serde_json::from_str(line).map_err(|error| InvalidRecord(error.to_string()))?;
+        if record.erased != 0 {
+            record.arguments = None;
+        }
         match record.version {
-            VERSION => Ok(record),
+            link::VERSION | payload::VERSION => Ok(record),
             other => Err(InvalidRecord(format!(
-                "its format is version {other}, and {VERSION} is the latest known"
+                "its format is version {other}, and {} is the latest known",
+                payload::VERSION
             ))),
         }
     }
@@ -90,9 +101,14 @@ impl RecordedDecision {
         &self.outcome
     }
 
-    /// What the caller was told.
+    /// What the caller was told, or `(erased)`.
     pub fn reason(&self) -> &str {
-        &self.reason
+        if self.erased != 0 && self.reason.is_empty() { "(erased)" } else { &self.reason }
+    }
+
+    /// Whether the record had the call's arguments until they were erased.
+    pub fn are_arguments_erased(&self) -> bool {
+        self.erased != 0 && !self.withheld.contains(&Withheld::Arguments)
     }
 
     /// What made the decision.
@@ -124,6 +140,7 @@ impl RecordedDecision {
 
     /// The parts of the input that the log did not keep, such as `input.arguments`.
     pub fn unknown(&self) -> Vec<&'static str> {
-        self.withheld.iter().flat_map(|withheld| withheld.paths()).copied().collect()
+        let erased = self.are_arguments_erased().then_some(&Withheld::Arguments);
+        erased.into_iter().chain(&self.withheld).flat_map(|withheld| withheld.paths()).copied().collect()
     }
 }

@@ -23,6 +23,7 @@ pub struct AuditSettings {
     pub(super) checkpoint_records: u64,
     pub(super) checkpoint_interval: Duration,
     pub(super) include_arguments: bool,
+    pub(super) include_approvals: Option<bool>,
     pub(super) roots_file: Option<PathBuf>,
 }
 
@@ -34,6 +35,7 @@ impl Default for AuditSettings {
             checkpoint_records: 1000,
             checkpoint_interval: Duration::from_secs(10),
             include_arguments: false,
+            include_approvals: None,
             roots_file: None,
         }
     }
@@ -63,6 +65,12 @@ impl AuditSettings {
     /// Keeps a call's arguments in the record of its decision, if they take no more than 16 KiB.
     pub fn include_arguments(self, include_arguments: bool) -> Self {
         Self { include_arguments, ..self }
+    }
+
+    /// Keeps the title, the action and the feedback in the records of an approval. By default a file does, since
+    /// they can be [erased](AuditLog::erase) from it, and no other destination.
+    pub fn include_approvals(self, include_approvals: bool) -> Self {
+        Self { include_approvals: Some(include_approvals), ..self }
     }
 
     /// For a log in a file: a PEM file that collects the signer's [roots](super::CheckpointSigner::roots).

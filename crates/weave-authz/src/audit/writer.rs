@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     fs, io, mem,
     panic::{AssertUnwindSafe, catch_unwind},
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -152,6 +153,13 @@ impl Writer {
         matches!(&self.store, Store::File(file) if !file.path().exists())
     }
 
+    pub(super) fn path(&self) -> Option<PathBuf> {
+        match &self.store {
+            Store::File(file) => Some(file.path().to_owned()),
+            _ => None,
+        }
+    }
+
     pub(super) fn syncer(&self) -> Option<&Syncer> {
         match &self.store {
             Store::File(file) => Some(&file.syncer),
@@ -166,6 +174,18 @@ impl Writer {
             return Ok(());
         }
         self.take_turn(Self::sign)
+    }
+
+    /// Succeeds only once a checkpoint that covers `record` is out too.
+    pub(super) fn write_signed(&mut self, record: &[u8]) -> Result<(), String> {
+        let mut is_signed = false;
+        self.take_turn(|writer| {
+            writer.append(record)?;
+            writer.sign()?;
+            is_signed = writer.signing.unsigned.is_none();
+            writer.check_delivery()
+        })?;
+        is_signed.then_some(()).ok_or_else(|| "the audit log has no key to sign with".to_owned())
     }
 
     fn take_turn(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> Result<(), String> {

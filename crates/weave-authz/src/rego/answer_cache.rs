@@ -79,8 +79,13 @@ impl AnswerCache {
             .collect()
     }
 
+    /// Whether the answer to `question` reads nothing that differs from message to message.
+    pub(super) fn is_stable(&self, question: Question) -> bool {
+        self.keys[question as usize].is_stable()
+    }
+
     pub(super) fn keep(&self, answers: &Answers, question: Question, answer: &Option<Value>) {
-        if self.keys[question as usize].is_stable() {
+        if self.is_stable(question) {
             answers.values[question as usize].get_or_init(|| answer.clone());
         }
     }

@@ -19,7 +19,7 @@ use super::{
     tracer::{Reached, Tracer},
 };
 use crate::{
-    AgentFacts, PolicyError, PolicyInput, Verdict,
+    AgentFacts, Outcome, PolicyError, PolicyInput, Verdict,
     package::{Answer, Package, Question, data_problem, judge, objects},
     rules::DataNames,
 };
@@ -161,7 +161,7 @@ impl Program {
                 }
             });
         if is_complete {
-            return Ok(remembered.fully_evaluated().with_revision(Arc::clone(&self.revision)));
+            return Ok(remembered.fixed_if(true).fully_evaluated().with_revision(Arc::clone(&self.revision)));
         }
         let judge_rest = |ask: &mut dyn FnMut(Question) -> Answer| {
             judge(|question| match known.get(question) {
@@ -205,7 +205,18 @@ impl Program {
             return Verdict::failed("the input cannot be represented in Rego");
         };
         let verdict = if Instant::now() < deadline { verdict.fully_evaluated() } else { verdict };
-        verdict.with_revision(Arc::clone(&self.revision))
+        let is_fixed = self.is_reason_fixed(&verdict);
+        verdict.fixed_if(is_fixed).with_revision(Arc::clone(&self.revision))
+    }
+
+    /// Whether the reason comes from rules that read no payload, or is written out in the policy.
+    fn is_reason_fixed(&self, verdict: &Verdict) -> bool {
+        let sources = match verdict.outcome() {
+            Outcome::Allow => &[Question::Reason][..],
+            _ => &[Question::Deny, Question::DenyReason, Question::Reason],
+        };
+        sources.iter().all(|question| self.cache.is_stable(*question))
+            || verdict.reason().is_none_or(|reason| self.policy.survey.has_string(reason))
     }
 
     /// Lets `work` ask the quickest form of the policy that gives OPA's answers for `input`.

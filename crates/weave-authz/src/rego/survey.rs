@@ -1,6 +1,6 @@
 //! What a policy takes in from outside, as far as its text tells.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::syntax::Span;
 use crate::document::KEYS;
@@ -12,6 +12,7 @@ pub(super) const FLEETING: [&str; 3] = ["time.now_ns", "io.jwt.decode_verify", "
 pub(super) struct Survey {
     reads_clock: bool,
     reads: Vec<Read>,
+    strings: HashSet<Box<str>>,
 }
 
 /// A reference into the input, or a call of a [`FLEETING`] builtin.
@@ -61,6 +62,12 @@ impl Survey {
     /// Any string may end up as a key into the input.
     pub(super) fn note_string(&mut self, text: &str) {
         self.reads_clock |= text == "timestamp";
+        self.strings.insert(text.into());
+    }
+
+    /// Whether `text` is written out in the policy.
+    pub(super) fn has_string(&self, text: &str) -> bool {
+        self.strings.contains(text)
     }
 
     pub(super) fn reads(&self) -> &[Read] {

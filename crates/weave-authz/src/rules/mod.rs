@@ -67,11 +67,11 @@ impl Authorizer for Rules {
         if let Some(mistake) = self.mistake() {
             Verdict::policy_error(mistake)
         } else if let Some(rule) = self.first(Effect::Deny, input) {
-            Verdict::denied().with_reason(rule.reason.as_deref().unwrap_or("a rule denies this call"))
+            Verdict::denied().with_fixed_reason(rule.reason.as_deref().unwrap_or("a rule denies this call"))
         } else if let Some(rule) = self.first(Effect::Allow, input) {
-            Verdict::allow().with_reason(rule.reason.as_deref().unwrap_or("a rule allows this call"))
+            Verdict::allow().with_fixed_reason(rule.reason.as_deref().unwrap_or("a rule allows this call"))
         } else {
-            Verdict::denied().with_reason("no rule allows this call")
+            Verdict::denied().with_fixed_reason("no rule allows this call")
         }
     }
 

@@ -1,3 +1,4 @@
+mod erasing;
 mod keeping;
 mod ledger;
 mod tampering;

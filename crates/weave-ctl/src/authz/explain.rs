@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use weave::{
     Config,
-    authz::{Decider, PolicyCheck, RecordedDecision},
+    authz::{Decider, PolicyCheck, RecordedDecision, Unjudged},
 };
 
 use super::{
+    arguments,
     candidate::Candidate,
     log::{self, Entry, Log},
     report,
@@ -98,13 +99,20 @@ impl Found {
         out.field("call", report::call(decision))?;
         out.field("on behalf of", input.chain().iter().map(|id| id.as_str()).collect::<Vec<_>>().join(", "))?;
         out.field("attested by", input.chain_attested_by().map_or("", |id| id.as_str()))?;
+        out.field("payload", if self.record["erased"] == 1 { "erased" } else { "" })?;
         out.field("revision", decision.policy_revision().unwrap_or_default())?;
         for event in events {
             let details = &event["details"];
             let text = |key| details[key].as_str().unwrap_or_default();
             match event["event_type"].as_str().unwrap_or_default() {
                 "SHADOW_CHECK" => {
-                    out.field("shadow", [text("outcome"), text("reason")].join(": ").trim_end_matches(": "))?
+                    let quoting = event["payload"]["reason"].as_str().filter(|_| event["erased"] == 0);
+                    out.field(
+                        "shadow",
+                        [text("outcome"), quoting.unwrap_or(text("reason"))]
+                            .join(": ")
+                            .trim_end_matches(": "),
+                    )?
                 }
                 kind => out.field("then", format_args!("{kind} {details}"))?,
             }
@@ -135,11 +143,19 @@ async fn ask_again(
         Err(unjudged) => out.line(format_args!("{which} cannot judge it again: {unjudged}"))?,
     }
     report::findings(&findings, 1, out)?;
+    let why_missing = match &replayed {
+        Err(Unjudged::NotKept(needs)) => arguments::why_missing(decision, needs),
+        _ => None,
+    };
+    if let Some(why) = why_missing {
+        out.line(format_args!("Note: {why}. If you have them, use `weave authz check --data`."))?;
+    }
     Ok(json!({
         "revision": revision,
         "same_revision": is_same,
         "now": replayed.as_ref().ok().map(report::ruling_json),
         "unjudged": replayed.as_ref().err().map(ToString::to_string),
+        "arguments_missing": why_missing,
         "findings": findings,
     }))
 }

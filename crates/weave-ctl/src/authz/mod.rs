@@ -1,5 +1,6 @@
 //! `weave authz`.
 
+mod arguments;
 mod candidate;
 mod cases;
 mod check;

@@ -9,6 +9,7 @@ use weave::{
 };
 
 use super::{
+    arguments,
     candidate::Candidate,
     log::{self, Entry, Log},
     report,
@@ -94,7 +95,12 @@ impl Tally {
                 });
             }
             Err(Unjudged::NotKept(needs)) => self.unjudged.add(limit, || {
-                entry(recorded, &format!("may need {}", needs.join(", ")), "needs", json!(needs))
+                let why_missing = arguments::why_missing(recorded, &needs);
+                let why = why_missing.map(|why| format!("; {why}")).unwrap_or_default();
+                let (text, mut json) =
+                    entry(recorded, &format!("may need {}{why}", needs.join(", ")), "needs", json!(needs));
+                json["arguments_missing"] = json!(why_missing);
+                (text, json)
             }),
             Err(_) => self.not_policy += 1,
         }

@@ -1,6 +1,8 @@
 //! `weave audit verify`, on the logs of real agents.
 
+mod erase;
 mod roots;
+mod search;
 
 use std::{fs, time::Duration};
 

@@ -17,7 +17,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::{FutureExt, StreamExt, future::maybe_done, stream};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
-use weave_a2a::{Error, EventStream, Message, Request, Response};
+use weave_a2a::{Error, EventStream, Message, Request, Response, TaskId};
 use weave_authz::{Arguments, AuditLevel, Changes, Permit, PolicyInput};
 
 use self::refusal::{RETRY_AFTER, final_only_if_denied, refusal_in};
@@ -80,6 +80,9 @@ impl LiveDecision {
     ) -> Self {
         if let Some(scope) = &scope {
             input = input.with_trace(scope.trace.trace_id().to_bytes(), scope.trace.span_id().to_bytes());
+            if let Some(task) = scope.task.get() {
+                input = input.with_task(task.as_str());
+            }
         }
         if let Some(Subject { action, arguments, behalf }) = subject {
             input = (input.with_action(&**action).with_arguments(arguments.clone()))
@@ -101,6 +104,12 @@ impl LiveDecision {
     #[must_use]
     pub fn at_level(self, level: AuditLevel) -> Self {
         Self { level, ..self }
+    }
+
+    /// Names the task in its audit records, where the scope names none, as for one entry of a list.
+    #[must_use]
+    pub fn about(self, task: &TaskId) -> Self {
+        Self { input: self.input.with_task(task.as_str()), ..self }
     }
 
     /// Says whether the action is known to exist. One that a caller or a model may have made up names no metric.

@@ -59,7 +59,7 @@ fn events(office: &Office, event_type: &str) -> Vec<Value> {
 }
 
 #[tokio::test]
-async fn a_decision_has_a_record_of_its_own_without_the_action_or_the_feedback() {
+async fn a_sink_gets_a_record_of_a_decision_without_the_action_or_the_feedback() {
     let office = Office::open().await;
     let (waiting, request) = office.request(json!("secret-action")).await;
     let digest = &office.listed("reviewer-1").await[0].digest;
@@ -69,11 +69,13 @@ async fn a_decision_has_a_record_of_its_own_without_the_action_or_the_feedback()
         .await
         .unwrap();
     let [decided] = &events(&office, "APPROVAL_DECIDED")[..] else { panic!() };
+    let requester = &events(&office, "AUTH_CHECK")[0]["caller_id"];
     let expected = json!({
-        "approval_id": request, "task_id": waiting.id, "capability": "deploy", "digest": digest,
+        "approval_id": request, "task_id": waiting.id, "capability": "deploy",
+        "requester": requester, "origin": requester,
         "approver": id("reviewer-1"), "decision": "changes_requested",
     });
-    assert_eq!(decided["details"], expected);
+    assert_eq!([&decided["details"], &decided["payload"]], [&expected, &json!({"digest": digest})]);
     assert!(events(&office, "AUTH_CHECK").iter().any(|check| check["decision_id"] == decided["decision_id"]));
     assert!(!json!(office.worker.audit.records()).to_string().contains("secret-"));
 }

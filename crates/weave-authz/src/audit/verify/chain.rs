@@ -119,8 +119,7 @@ impl Chain {
         let mut covered: u64 = self.covered.iter().map(|(first, last)| last - first + 1).sum();
         for (first, gap) in std::mem::take(&mut self.gaps) {
             covered -= self.covered_of(first, gap.last);
-            let is_retired =
-                |&(hash, seq): &(Hash, u64)| hash == gap.last_hash && self.covered_of(seq, seq) > 0;
+            let is_retired = |&(hash, seq): &(Hash, u64)| hash == gap.last_hash && self.is_covered(seq);
             if first == 1 && (may_begin_late || self.retired.iter().any(is_retired)) {
                 report.earlier = report.earlier.saturating_add(gap.last);
             } else {
@@ -128,6 +127,15 @@ impl Chain {
             }
         }
         covered
+    }
+
+    /// Whether the record was read.
+    pub(super) fn has(&self, seq: u64) -> bool {
+        seq <= self.seq && !self.is_in_gap(seq)
+    }
+
+    pub(super) fn is_covered(&self, seq: u64) -> bool {
+        self.covered_of(seq, seq) > 0
     }
 
     fn take_late(&mut self, link: &Link, place: &AuditPlace, report: &mut AuditReport) {

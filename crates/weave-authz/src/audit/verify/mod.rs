@@ -1,24 +1,27 @@
 //! Reads a log back and finds what was done to it.
 
 mod chain;
+mod erasures;
 mod report;
 mod roots;
 
 use std::{
     collections::HashMap,
     fmt,
-    io::{self, BufRead, Read},
+    io::{self, BufRead},
 };
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 pub use self::report::{AuditFault, AuditFaultKind, AuditPlace, AuditReport, EarlierRoot, RootSource};
-use self::{AuditFaultKind::*, chain::Chain, roots::EarlierRoots};
+use self::{AuditFaultKind::*, chain::Chain, erasures::Erasures, roots::EarlierRoots};
 use super::{
     CheckpointChecker,
     checkpoint::{self, Claims},
-    link::{self, Link, LogId, MAX_LINE_BYTES, OPENING, VERSION},
+    erase,
+    link::{self, Link, LogId},
+    payload::{self, VERSION},
     rotated,
 };
 
@@ -29,12 +32,14 @@ pub struct AuditVerifier<'a> {
     checker: &'a dyn CheckpointChecker,
     is_partial: bool,
     is_mixed: bool,
+    allows_erased: bool,
     /// The hash that is still being looked for.
     anchor: Option<String>,
     chains: Vec<Chain>,
     chain_of: HashMap<LogId, usize>,
     latest_chain: Option<usize>,
     earlier_roots: EarlierRoots,
+    erasures: Erasures,
     /// The last line, if it was no record. The next shows whether it stands where one should be.
     stray: Option<(Stray, AuditPlace)>,
     place: AuditPlace,
@@ -64,11 +69,13 @@ impl<'a> AuditVerifier<'a> {
             checker,
             is_partial: false,
             is_mixed: false,
+            allows_erased: false,
             anchor: None,
             chains: Vec::new(),
             chain_of: HashMap::new(),
             latest_chain: None,
             earlier_roots: EarlierRoots::default(),
+            erasures: Erasures::default(),
             stray: None,
             place: AuditPlace::default(),
             report: AuditReport::default(),
@@ -85,6 +92,11 @@ impl<'a> AuditVerifier<'a> {
         Self { is_mixed, ..self }
     }
 
+    /// Lets a payload be erased though no record that is read says so, as when later files are kept elsewhere.
+    pub fn allow_erased(self, allows_erased: bool) -> Self {
+        Self { allows_erased, ..self }
+    }
+
     /// Demands a record with this hash, such as the [anchor](AuditReport::anchor) of an earlier report.
     pub fn anchor(self, hash: &str) -> Self {
         Self { anchor: Some(hash.to_ascii_lowercase()), ..self }
@@ -95,17 +107,14 @@ impl<'a> AuditVerifier<'a> {
         self.place = AuditPlace { file: name.to_owned(), line: 0 };
         let mut line = Vec::new();
         loop {
-            line.clear();
-            let mut bounded = file.by_ref().take(MAX_LINE_BYTES as u64 + 8);
-            if bounded.read_until(b'\n', &mut line)? == 0 {
+            let (length, fits) = link::read_line(&mut file, &mut line)?;
+            if length == 0 {
                 return Ok(());
             }
             self.place.line += 1;
-            if bounded.limit() == 0 && !line.ends_with(b"\n") {
-                file.skip_until(b'\n')?;
-                self.hold(Stray::Foreign);
-            } else {
-                self.take(link::bare(&line));
+            match fits {
+                true => self.take(link::bare(&line)),
+                false => self.hold(Stray::Foreign),
             }
         }
     }
@@ -119,6 +128,7 @@ impl<'a> AuditVerifier<'a> {
         self.report_stray();
         let Self { chains, mut report, is_partial, .. } = self;
         report.chains = chains.len() as u64;
+        self.erasures.finish(&chains, self.allows_erased, &mut report);
         let covered = chains.into_iter().map(|chain| chain.finish(is_partial, &mut report));
         let covered = covered.fold(0, u64::saturating_add);
         report.uncovered = report.records.saturating_sub(covered);
@@ -135,7 +145,7 @@ impl<'a> AuditVerifier<'a> {
             return;
         }
         match Link::of(line) {
-            Some(link) if link.is_intact && line.starts_with(OPENING) => self.take_record(line, &link),
+            Some(link) if link.is_intact && link::event_type(line).is_some() => self.take_record(line, &link),
             Some(link) if !link.is_intact => {
                 let known = self.chain_of.get(&link.head.log).copied();
                 let Some(chain) = known.filter(|chain| self.chains[*chain].seq + 1 == link.head.seq) else {
@@ -161,7 +171,10 @@ impl<'a> AuditVerifier<'a> {
         if !self.chains[chain].take(link, &self.place, &mut self.report) {
             return;
         }
-        let event_type = line[OPENING.len()..].split(|byte| *byte == b'"').next().unwrap_or_default();
+        let (record, event_type) = ((chain, link.head.seq), link::event_type(line).unwrap_or_default());
+        if let Some(payload) = &link.payload {
+            self.erasures.take_payload(record, payload.state, &self.place, &mut self.report);
+        }
         if event_type == checkpoint::EVENT_TYPE.as_bytes() {
             self.take_checkpoint(chain, line, link);
         } else if event_type == rotated::EVENT_TYPE.as_bytes()
@@ -169,6 +182,11 @@ impl<'a> AuditVerifier<'a> {
         {
             let hashes = removed.into_iter().filter_map(|file| file.last_hash);
             self.chains[chain].retired.extend(hashes.map(|hash| (hash, link.head.seq)));
+        } else if event_type == erase::EVENT_TYPE.as_bytes()
+            && let Ok(erase::Details { log, records }) = details(line)
+            && let Some(erased_chain) = self.chain_of.get(&log)
+        {
+            self.erasures.take_erasure(record, *erased_chain, records);
         }
     }
 
@@ -229,7 +247,7 @@ impl<'a> AuditVerifier<'a> {
         match stray {
             Stray::Torn => self.report.torn_line(place),
             Stray::Foreign if self.is_mixed => self.report.other_lines += 1,
-            Stray::OtherVersion(version) if version > VERSION.into() => {
+            Stray::OtherVersion(version) => {
                 let what =
                     format!("the record's format is version {version}, and {VERSION} is the latest known");
                 self.report.fault(UnknownVersion, &place, None, what);
@@ -242,16 +260,14 @@ impl<'a> AuditVerifier<'a> {
 
 impl Stray {
     fn of(line: &[u8]) -> Self {
-        // After a loss of power, a file can end in zeros.
-        let line = &line[..line.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
-        let is_like_record = line.starts_with(br#"{"version":"#);
+        let line = payload::without_final_zeros(line);
         match serde_json::from_slice::<Value>(line) {
             Ok(record) if record.get("event_type").is_some() => match record["version"].as_u64() {
-                Some(version) if version != u64::from(VERSION) => Self::OtherVersion(version),
+                Some(version) if version > VERSION.into() => Self::OtherVersion(version),
                 _ => Self::Damaged,
             },
-            Err(error) if error.is_eof() && (is_like_record || OPENING.starts_with(line)) => Self::Torn,
-            _ if is_like_record => Self::Damaged,
+            _ if link::is_torn(line) => Self::Torn,
+            _ if line.starts_with(br#"{"version":"#) => Self::Damaged,
             _ => Self::Foreign,
         }
     }

@@ -18,6 +18,10 @@ pub struct AuditReport {
     pub earlier_roots: Vec<EarlierRoot>,
     /// The records that no such checkpoint covers. Whoever can write the file could have forged them.
     pub uncovered: u64,
+    /// The records whose payload is erased.
+    pub erased: u64,
+    /// The records whose erasure was begun, and whose payload is still there or partly so.
+    pub unfinished_erasures: u64,
     /// How many chains the records form. A file has one, and a stream one for each start.
     pub chains: u64,
     /// The records before the first that was read, which retention removed or which were not asked for.
@@ -99,6 +103,8 @@ pub enum AuditFaultKind {
     Inserted,
     /// A checkpoint is not signed by whom it should be.
     Untrusted,
+    /// A payload is erased, and no signed record says so.
+    Erased,
     /// A record is of a later format.
     UnknownVersion,
 }

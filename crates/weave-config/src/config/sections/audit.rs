@@ -7,8 +7,10 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use weave_agent::SvidSigner;
 use weave_authz::{AuditLog, AuditSettings};
 
+use crate::SetupError;
 use crate::config::{
     Config,
     problem::{Checked, Problem, refuse_unused},
@@ -34,6 +36,8 @@ pub(crate) struct Audit {
     checkpoint_interval_seconds: Option<Seconds<100>>,
     /// Whether the record of a decision holds the call's arguments, up to 16 KiB. Default: false.
     include_arguments: Option<bool>,
+    /// Whether the records of an approval hold its title, action and feedback. Default: true for a file.
+    include_approvals: Option<bool>,
 }
 
 enum Destination {
@@ -90,6 +94,9 @@ impl Audit {
 
     fn settings(&self) -> AuditSettings {
         let mut settings = AuditSettings::default().include_arguments(self.include_arguments == Some(true));
+        if let Some(include_approvals) = self.include_approvals {
+            settings = settings.include_approvals(include_approvals);
+        }
         if let Some(Count(bytes)) = self.max_file_bytes {
             settings = settings.max_file_bytes(bytes.into());
         }
@@ -107,6 +114,14 @@ impl Audit {
 }
 
 impl Config {
+    /// The configured audit log, signed with the configured identity, as erasing from it needs. No policy is loaded.
+    pub async fn signed_audit_log(&self) -> Result<AuditLog, SetupError> {
+        let signer = SvidSigner::new(self.identity().await?);
+        let log = self.blamed(self.sections.authorization.audit.open(self.directory(), &self.data_dir()))?;
+        log.sign_with(signer);
+        Ok(log)
+    }
+
     /// The file that collects the CA's roots, for verifying the audit log later. It may not exist yet.
     pub fn kept_roots_file(&self) -> PathBuf {
         Audit::roots_path(&self.data_dir())

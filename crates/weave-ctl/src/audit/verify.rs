@@ -1,4 +1,4 @@
-//! `weave audit`.
+//! `weave audit verify`.
 
 use std::{
     collections::HashSet,
@@ -25,12 +25,6 @@ use crate::{
     status::Status,
 };
 
-#[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    /// Check an audit log's hashes and signatures, and name each edited, removed or reordered record
-    Verify(Args),
-}
-
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Audit logs, oldest first, or - for standard input; each brings its rotated files [default: the config's]
@@ -54,12 +48,14 @@ pub(crate) struct Args {
     /// Pass over lines that are no audit records, as in a capture of standard output
     #[arg(long)]
     mixed: bool,
+    /// Let a payload be erased though no signed record in these files says so
+    #[arg(long)]
+    allow_erased: bool,
     #[command(flatten)]
     timeout: Timeout,
 }
 
-pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
-    let Command::Verify(args) = command;
+pub(super) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let config = config.load_if_given()?;
     let files = args.files(config.as_ref())?;
     // The ID inside the log is the writer's own claim, so it is no default.
@@ -149,7 +145,10 @@ impl Args {
     }
 
     fn verify(&self, signer: &ExpectedSigner, files: &[PathBuf]) -> Result<AuditReport, Failure> {
-        let verifier = AuditVerifier::new(signer).partial(self.partial).mixed(self.mixed);
+        let verifier = AuditVerifier::new(signer)
+            .partial(self.partial)
+            .mixed(self.mixed)
+            .allow_erased(self.allow_erased);
         let mut verifier = self.anchor.iter().fold(verifier, |verifier, hash| verifier.anchor(hash));
         for path in files {
             let name = path.display().to_string();
@@ -190,6 +189,12 @@ impl Args {
             );
             note("hint: pass roots from a source that you trust with --bundle");
         }
+        if report.unfinished_erasures > 0 {
+            note(format_args!(
+                "warning: {} record(s) still hold a payload whose erasure was begun; erase again",
+                report.unfinished_erasures
+            ));
+        }
         let Some(first) = report.faults.first() else { return };
         match (first.kind, first.records) {
             (AuditFaultKind::Inserted, None) if !self.mixed => {
@@ -197,6 +202,9 @@ impl Args {
             }
             (AuditFaultKind::Removed, Some((1, _))) => {
                 note("hint: pass --partial if the log's earlier files are kept elsewhere")
+            }
+            (AuditFaultKind::Erased, _) => {
+                note("hint: name the later files too, or pass --allow-erased if they are kept elsewhere")
             }
             (AuditFaultKind::Untrusted, _) => {
                 note("hint: check --id, and pass each root that the trust domain has had with --bundle")
@@ -224,6 +232,9 @@ fn show(report: &AuditReport, out: &mut Output) -> Result<(), Failure> {
     out.field("records", report.records)?;
     out.field("checkpoints", report.checkpoints)?;
     out.field("uncovered", report.uncovered)?;
+    if report.erased > 0 {
+        out.field("erased", report.erased)?;
+    }
     if report.earlier > 0 {
         out.field("earlier", format_args!("{}, not read", report.earlier))?;
     }
