@@ -37,6 +37,27 @@ async fn speak_plainly(host: u8, agent: SocketAddr) {
 }
 
 #[tokio::test]
+async fn a_durable_tasks_start_its_calls_and_its_place_in_a_list_all_name_it() {
+    let world = World::new();
+    let (worker, helper, planner) = (world.member("worker"), world.member("helper"), world.member("planner"));
+    let relay = Capability::new("relay", |ctx: Context, _: Value| async move {
+        Ok(ctx.call::<_, String>(id("helper").as_str(), "whoami", &()).await?)
+    });
+    let _agents = (helper.serve().await, worker.start(worker.builder().capability(relay.durable())).await);
+    planner.outbound().call::<_, String>(id("worker").as_str(), "relay", &()).await.unwrap();
+    let (_, listed) = planner.post("worker", "ListTasks", json!({}), &[]).await;
+    let task = &listed["result"]["tasks"][0]["id"];
+
+    let (started, decisions) = (first(&worker, "TASK_STARTED").await, events(&worker, "AUTH_CHECK"));
+    assert_eq!(
+        [&started["details"]["task_id"], &started["decision_id"]],
+        [task, &decisions[0]["decision_id"]]
+    );
+    let named = || decisions.iter().filter(|decision| decision["task_id"] == *task);
+    assert!(named().any(|it| it["direction"] == "outbound") && named().any(|it| it["listing"] == true));
+}
+
+#[tokio::test]
 async fn one_life_leaves_every_kind_of_event_and_no_payload() {
     let (world, live) = (World::new(), LiveStanding::default());
     let worker = world.member("worker");

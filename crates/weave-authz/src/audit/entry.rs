@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::link::Link;
+use super::{link::Link, payload};
 
 pub(super) const DECISION: &str = "AUTH_CHECK";
 
@@ -41,6 +41,13 @@ impl AuditEntry {
     pub(super) fn of(line: &[u8]) -> Option<Self> {
         let without_payload = || serde_json::from_slice(&Link::of(line)?.payload?.erased_from(line)).ok();
         serde_json::from_slice(line).ok().or_else(without_payload)
+    }
+
+    /// Passes over most lines that hold no payload of either format, unparsed.
+    pub(super) fn of_holder(line: &[u8]) -> Option<Self> {
+        let names_one = |line: &str| line.contains(r#""arguments":"#) || line.contains(r#""digest":"#);
+        (line.starts_with(payload::OPENING) || str::from_utf8(line).is_ok_and(names_one))
+            .then(|| Self::of(line))?
     }
 
     /// Such as `AUTH_CHECK`.

@@ -39,7 +39,8 @@ pub(super) fn find(files: &AuditFiles, tasks: &Tasks) -> io::Result<HashSet<Stri
 
 /// A decision that holds a payload, and a digest of its call.
 fn decision_in(line: &[u8]) -> Option<(AuditEntry, Hash)> {
-    let decision = AuditEntry::of(line).filter(|entry| entry.event_type == DECISION && !entry.is_erased())?;
+    let decision =
+        AuditEntry::of_holder(line).filter(|entry| entry.event_type == DECISION && !entry.is_erased())?;
     let quoting = decision.reason().filter(|_| line.starts_with(payload::OPENING));
     let held = decision.arguments().map(|arguments| arguments.get()).or(quoting)?;
     let call = json!([decision.caller(), decision.origin(), decision.action(), held]).to_string();

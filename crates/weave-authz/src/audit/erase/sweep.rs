@@ -65,7 +65,7 @@ impl<'a> Sweep<'a> {
         line: &Line<'_>,
         is_wanted: impl Fn(&AuditEntry) -> bool,
     ) -> Option<Target> {
-        let entry = AuditEntry::of(line.text);
+        let entry = AuditEntry::of_holder(line.text);
         let is_wanted = entry.as_ref().map(is_wanted);
         if !line.text.starts_with(payload::OPENING) {
             if is_wanted? && entry?.has_hashed_payload() {
