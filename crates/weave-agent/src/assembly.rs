@@ -5,7 +5,7 @@ use std::{collections::HashMap, mem::take, net::SocketAddr, sync::Arc, time::Dur
 use http::Uri;
 use serde_json::json;
 use weave_a2a::{AgentExtension, Binding, IRONBOOK_EXTENSION, Server, async_trait};
-use weave_client::{Ledger, Outbound, SigningExtension};
+use weave_client::{Ledger, Outbound, SigningExtension, children::Children};
 use weave_guard::{
     DuplicateOperation, Guard, InboundPolicy, LifecycleAudit, Operations, Policy, Stage, card::OwnCard,
 };
@@ -64,6 +64,7 @@ impl AgentBuilder {
                 v0_3_card: self.v0_3_card,
                 task_log: self.task_log.clone(),
                 records: self.records.clone(),
+                children: self.children(),
             })?,
             None => Arc::new(CapabilityWorker {
                 registry,
@@ -139,6 +140,10 @@ impl AgentBuilder {
         }))
     }
 
+    fn children(&self) -> Children {
+        Children::new(self.records.clone(), self.identity.id(), &self.task_limits)
+    }
+
     pub(crate) fn outbound(&mut self) -> Outbound {
         let mut settings = take(&mut self.observers)
             .into_iter()
@@ -181,6 +186,7 @@ impl AgentBuilder {
             outbound: outbound.clone(),
             approval_webhook: self.approval_webhook.take(),
             ledger: Ledger::new(self.records.clone()),
+            children: self.children(),
             memory,
             provided: take(&mut self.provided),
         };

@@ -50,9 +50,9 @@ pub use weave_a2a as a2a;
 pub use weave_authz::AuditLevel;
 pub use weave_client::{
     Account, ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, Approvals, BudgetError,
-    CallError, Discovery, FoundAgent, FoundCapability, Health, HealthStatus, Ledger,
+    CallError, Detached, Discovery, FollowedTask, FoundAgent, FoundCapability, Health, HealthStatus, Ledger,
     MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, NonAgentCall, OWN_METHODS, Outbound,
-    OutboundSettings, PendingCall, Proxy, Reservation, Search, Side, TAG_PREFIX,
+    OutboundSettings, PendingCall, PendingOutput, Proxy, Reservation, Search, Side, TAG_PREFIX,
     handoff::{Authority, HandoffCase, HandoffTerms},
     operator,
 };

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use serde_json::value::RawValue;
 use weave_a2a::{AgentCard, Error, Message, SendMessage, async_trait};
 use weave_authz::Arguments;
-use weave_client::{Outbound, ParentTask};
+use weave_client::{Outbound, ParentTask, children::Children};
 use weave_guard::{
     Inbound, LiveDecision, PossibleSkills, SkillRule, Stage, Target, arguments_of, card::OwnCard,
     chain::Behalf,
@@ -17,7 +17,12 @@ use weave_id::SpiffeId;
 use weave_tasks::{Origin, Outcome, Records, Run, TaskLog};
 
 pub use crate::context::OUTPUT_ARTIFACT;
-use crate::{StartError, admission::Admission, context::Services, handoff::AdmissionGuard};
+use crate::{
+    StartError,
+    admission::{Admission, StoredAdmission},
+    context::Services,
+    handoff::AdmissionGuard,
+};
 
 /// The longest name that a skill may have.
 pub const MAX_SKILL_BYTES: usize = 64;
@@ -127,6 +132,8 @@ pub struct AgentParts {
     pub task_log: Arc<dyn TaskLog>,
     /// Where all else is kept.
     pub records: Arc<dyn Records>,
+    /// Whose its tasks at other agents are.
+    pub children: Children,
 }
 
 /// What a permitted first message starts.
@@ -203,6 +210,11 @@ impl TaskRun {
     pub fn extensions(&self) -> &[String] {
         &self.admission.stored.extensions
     }
+}
+
+/// Who started a stored task, and on whose behalf.
+pub fn caller_of(origin: &Origin) -> Result<(SpiffeId, Behalf), Error> {
+    Ok((origin.owner.parse().map_err(Error::internal)?, StoredAdmission::of(origin)?.delegation.behalf))
 }
 
 /// The error for a first message that names none of the skills `offered`.

@@ -5,12 +5,13 @@
 //! ```
 //!
 //! Start with [`Outbound`]. A call that a task makes has a [`ParentTask`]: it carries that task's chain and a part
-//! of its budget, and is canceled with it.
+//! of its budget, and is canceled with it unless it is [detached](PendingCall::detach).
 //!
 #![doc = concat!("```\n", include_str!("../examples/denied_at_home.rs"), "```")]
 
 pub mod approvals;
 mod budget;
+pub mod children;
 mod discovery;
 mod error;
 mod external;
@@ -31,8 +32,8 @@ pub use health::{GET_HEALTH, Health, HealthStatus};
 pub use message_signing::{MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, SigningExtension};
 pub use outbound::is_failed_call;
 pub use outbound::{
-    Approvals, CallMonitor, ChildOrigin, Listener, NonAgentCall, Outbound, OutboundSettings, PendingCall,
-    Relay, TAG_PREFIX, ends_cancel, task_with_message,
+    Approvals, CallMonitor, Detached, FollowedTask, Listener, NonAgentCall, Outbound, OutboundSettings,
+    PendingCall, PendingOutput, Relay, StartTerms, TAG_PREFIX, ends_cancel, task_with_message,
 };
 pub use parent::ParentTask;
 pub use proxy::{OWN_METHODS, Proxy};

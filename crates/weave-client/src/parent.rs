@@ -10,7 +10,10 @@ use weave_guard::{
 use weave_id::SpiffeId;
 use weave_tasks::{Run, RunError, Step};
 
-use crate::budget::{Account, BudgetError, Ledger, Portion, Share};
+use crate::{
+    budget::{Account, BudgetError, Ledger, Portion, Share},
+    children::{Children, OwnedChildren},
+};
 
 /// A chain with less time left might expire on its way.
 const MARGIN: Duration = Duration::from_secs(1);
@@ -25,6 +28,8 @@ pub struct ParentTask {
     pub delegation: Delegation,
     /// Where its budget is kept.
     pub ledger: Ledger,
+    /// Where it is kept whose its children are.
+    pub children: Children,
     /// Its span.
     pub scope: Arc<TraceScope>,
 }
@@ -34,6 +39,11 @@ impl ParentTask {
     pub fn account(&self) -> Option<Account> {
         let limit = self.delegation.rights.budget?;
         Some(Account::task(self.run.task_id(), limit.into()).closing_after(self.delegation.expires_at))
+    }
+
+    /// The tasks at `peer` that were started for the same caller and chain as this one.
+    pub fn children_at(&self, peer: &SpiffeId) -> OwnedChildren {
+        self.children.of_task(peer, self.run.task_id(), &self.caller, &self.delegation.behalf)
     }
 
     /// Sets a child's budget aside, unless the task has none.

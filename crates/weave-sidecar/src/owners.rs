@@ -2,7 +2,7 @@
 //!
 //! A task's link to the upstream is stored with the task. Claims on the upstream's IDs span tasks, so they are records.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::future::try_join;
@@ -12,8 +12,8 @@ use weave_a2a::{ContextId, Error, ErrorKind, TaskId, Timestamp};
 use weave_guard::chain::Behalf;
 use weave_id::SpiffeId;
 use weave_tasks::{
-    Records, TaskLog, fingerprint,
-    log::Written,
+    Origin, Records, TaskLog, fingerprint,
+    log::{Query, Written},
     records::{Change, Record},
 };
 
@@ -76,6 +76,13 @@ enum Holder {
 struct Conversation {
     owner: String,
     name: String,
+}
+
+impl OurTask {
+    pub(crate) fn of(origin: &Origin, caller: &SpiffeId, behalf: &Behalf) -> Self {
+        let context = origin.message.context_id.clone().unwrap_or_default();
+        Self { id: origin.task.clone(), context, caller: caller.clone(), behalf: behalf.clone() }
+    }
 }
 
 impl Link {
@@ -145,6 +152,22 @@ impl Owners {
         let Some(theirs) = &link.task else { return Ok(None) };
         let holder: Option<Holder> = self.get("task", theirs.as_str()).await?;
         Ok(holder.is_none_or(|holder| holder.is(ours)).then(|| theirs.clone()))
+    }
+
+    /// Removes the records whose keys are made from the contexts of these tasks, which their callers chose. Those of
+    /// a context stay for as long as one of the caller's other tasks holds its ID anyway.
+    pub(crate) async fn erase(&self, tasks: &[OurTask]) -> Result<(), Error> {
+        let erased: HashSet<_> = tasks.iter().map(|ours| &ours.id).collect();
+        let mut seen = HashSet::new();
+        for ours in tasks {
+            self.delete("link", ours.id.as_str()).await?;
+            let name = self.conversation(ours).name;
+            if seen.insert(name.clone()) && !self.has_other_task(ours, &erased).await? {
+                self.delete("conversation", &name).await?;
+                self.delete("context", &name).await?;
+            }
+        }
+        Ok(())
     }
 
     /// The skills on the upstream's card when it was last read.
@@ -224,6 +247,17 @@ impl Owners {
             Holder::Nobody => return Ok(true),
         };
         Ok(self.log.head(owner.as_str(), task).await?.is_none_or(|head| head.state().is_terminal()))
+    }
+
+    async fn has_other_task(&self, ours: &OurTask, erased: &HashSet<&TaskId>) -> Result<bool, Error> {
+        let mut query = Query::default();
+        (query.context, query.limit) = (Some(ours.context.clone()), erased.len() + 1);
+        let listing = self.log.list(ours.caller.as_str(), &query).await?;
+        Ok(listing.heads().iter().any(|head| !erased.contains(head.id())))
+    }
+
+    async fn delete(&self, kind: &str, id: &str) -> Result<(), Error> {
+        self.records.update(&self.key(kind, id), |_| Ok((Change::Delete, ()))).await
     }
 
     async fn get<T: DeserializeOwned>(&self, kind: &str, id: &str) -> Result<Option<T>, Error> {

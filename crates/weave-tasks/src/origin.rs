@@ -9,6 +9,8 @@ use weave_a2a::{Message, TaskId};
 pub struct Origin {
     /// The task.
     pub task: TaskId,
+    /// Whose it is.
+    pub owner: Arc<str>,
     /// The [`Caller::action`](crate::Caller::action) that it was started under.
     pub action: Arc<str>,
     /// Its first message.

@@ -121,6 +121,7 @@ async fn in_a_capability(ctx: Context, [query, quote, choice]: [Data; 3]) -> Res
     shown!("workflows-2");
     let (builder, policy): (AgentBuilder, Arc<dyn Authorizer>) = any();
     shown!("handoffs-1");
+    new_since_first_release!("agents-3");
     Ok(())
 }
 

@@ -1,4 +1,10 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -11,7 +17,10 @@ use super::{
     endpoint::{Binding, Endpoint},
     resume,
 };
-use crate::{AgentCard, Body, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response, wire::VERSION};
+use crate::{
+    AgentCard, Body, CARD_PATH, Call, Error, ErrorKind, Handler, Request, Response, WEAVE_EXTENSION,
+    wire::VERSION,
+};
 
 /// Where cards were before A2A 0.3.
 const OLD_CARD_PATH: &str = "/.well-known/agent.json";
@@ -94,6 +103,8 @@ struct Shared {
     link: Arc<Link>,
     given: Option<Arc<AgentCard>>,
     known: Mutex<Option<(Instant, Arc<AgentCard>)>>,
+    /// Outlasts the card, which is forgotten when the agent goes away.
+    is_resumable: AtomicBool,
 }
 
 /// The way to an agent, with the limits on what comes back.
@@ -111,12 +122,17 @@ impl Remote {
     /// Like [`new`](Self::new). If the agent's card is given, it is never fetched.
     pub fn with_card(http: impl HttpClient, settings: RemoteSettings, card: Option<Arc<AgentCard>>) -> Self {
         let link = Arc::new(Link { http: Box::new(http), settings });
-        Self(Arc::new(Shared { link, given: card, known: Mutex::default() }))
+        Self(Arc::new(Shared { link, given: card, known: Mutex::default(), is_resumable: false.into() }))
     }
 
     /// Fetches the card afresh and gives it as published, which is what a signature is checked on.
     pub async fn card_bytes(&self) -> Result<Bytes, Error> {
         Ok(self.0.link.fetch_card().await?.0)
+    }
+
+    /// Whether the agent honours `Idempotency-Key` and `Last-Event-ID`, as its card said at the latest request.
+    pub fn is_resumable(&self) -> bool {
+        self.0.is_resumable.load(Ordering::Relaxed)
     }
 
     async fn card(&self) -> Result<Arc<AgentCard>, Error> {
@@ -145,6 +161,7 @@ impl Remote {
 impl Handler<()> for Remote {
     async fn handle(&self, call: Call<()>, request: Request) -> Result<Response, Error> {
         let card = self.card().await?;
+        self.0.is_resumable.store(card.extension(WEAVE_EXTENSION).is_some(), Ordering::Relaxed);
         if request == Request::GetAgentCard {
             return Ok(Response::Card(card));
         }

@@ -10,7 +10,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use serde::{Serialize, de::DeserializeOwned};
 use weave_a2a::{Artifact, Client, ContextId, Extension, Message, Part, TaskId, TraceContext};
-use weave_client::{CallError, Outbound, ParentTask, PendingCall};
+use weave_client::{CallError, FollowedTask, Outbound, ParentTask, PendingCall, children::Children};
 use weave_id::SpiffeId;
 use weave_tasks::Run;
 
@@ -44,6 +44,7 @@ pub(crate) struct Services {
     pub(crate) approval_webhook: Option<crate::ApprovalWebhook>,
     pub(crate) memory: MemoryStorage,
     pub(crate) ledger: weave_client::Ledger,
+    pub(crate) children: Children,
     pub(crate) provided: http::Extensions,
 }
 
@@ -51,7 +52,8 @@ impl Services {
     pub(crate) fn parent_task(&self, admission: &Admission, run: Run) -> Arc<ParentTask> {
         let (caller, delegation) = (admission.caller.clone(), admission.stored.delegation.clone());
         let scope = admission.scope(run.task_id());
-        Arc::new(ParentTask { run, caller, delegation, ledger: self.ledger.clone(), scope })
+        let (ledger, children) = (self.ledger.clone(), self.children.clone());
+        Arc::new(ParentTask { run, caller, delegation, ledger, children, scope })
     }
 }
 
@@ -165,7 +167,8 @@ impl Context {
     /// Calls a capability of another agent, by its name, its SPIFFE ID or [`tag:TAG`](Outbound::choose).
     ///
     /// The call waits while its task waits for approval, and cancels that task if it times out, is dropped or if
-    /// ours ends first. In a durable capability it is journaled, and a replay attaches to the same task.
+    /// ours ends first, unless it is [detached](PendingCall::detach). In a durable capability it is journaled, and a
+    /// replay attaches to the same task.
     pub fn call<I: Serialize + ?Sized, O: DeserializeOwned>(
         &self,
         target: &str,
@@ -173,6 +176,12 @@ impl Context {
         input: &I,
     ) -> PendingCall<O> {
         self.0.services.outbound.call(target, capability, input).under(self.parent_task())
+    }
+
+    /// A task at `target` that this task, or an earlier one of the same caller and chain, has
+    /// [detached](PendingCall::detach). Any other is not found.
+    pub fn follow(&self, target: &str, task_id: impl Into<TaskId>) -> FollowedTask {
+        self.0.services.outbound.follow(target, task_id.into(), self.parent_task())
     }
 
     /// Every A2A operation on another agent, under the same outbound policy. These are not journaled.

@@ -1,7 +1,9 @@
 pub(crate) mod answers;
 mod cancels;
+pub(crate) mod denials;
+mod detached;
 pub(crate) mod foreign;
-mod line;
+pub(crate) mod line;
 mod outages;
 mod waits;
 

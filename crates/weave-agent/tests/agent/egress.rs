@@ -3,7 +3,9 @@
 mod budget;
 mod cancels;
 mod children;
+mod outliving;
 mod rig;
+mod shop;
 mod trace;
 
 use std::{convert::identity, time::Duration};

@@ -155,7 +155,7 @@ impl Member {
         (head.status.as_u16(), serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap())
     }
 
-    fn enforcer(&self) -> Enforcer {
+    pub(crate) fn enforcer(&self) -> Enforcer {
         Enforcer::new(Arc::new(self.policy.clone()), self.mode, AuditLog::new(self.audit.clone()))
     }
 

@@ -21,6 +21,7 @@ use super::{Account, BudgetError};
 const QUEUES: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(60);
 const OUTAGE_RETRIES: usize = 5;
+const ERASED_AT_ONCE: usize = 256;
 
 pub(super) struct Book {
     records: Arc<dyn Records>,
@@ -120,6 +121,19 @@ impl Book {
             }
         }))
         .await
+    }
+
+    /// The keys of an account's entries start with its own.
+    pub(super) async fn erase(&self, account: &Account) -> Result<(), StoreError> {
+        loop {
+            let page = self.records.scan(&account.key, "", ERASED_AT_ONCE).await?;
+            if page.is_empty() {
+                return Ok(());
+            }
+            for (key, value) in page {
+                let _ = self.records.swap(&key, Some(value), None).await?;
+            }
+        }
     }
 
     /// The account is read first: whatever it had displaced by then is filed already.

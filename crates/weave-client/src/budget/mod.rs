@@ -98,6 +98,11 @@ impl Ledger {
         Ok(Reservation { ledger: self.clone(), held })
     }
 
+    /// Removes the account of a task that has ended.
+    pub(crate) async fn erase_task(&self, task: &TaskId) -> Result<(), StoreError> {
+        self.0.erase(&Account::task(task, 0)).await
+    }
+
     async fn undo(
         &self,
         accounts: &[Account],

@@ -10,13 +10,12 @@ use weave_a2a::{
 };
 use weave_tasks::{Child, Run, RunError};
 
-use super::guard::OutboundGuard;
+use super::{guard::OutboundGuard, outage::Outage};
 use crate::{budget::Share, error::started_nothing};
 
 /// How long the first answer of an agent that is not Weave's is awaited once nobody else wants it.
 const LATE_ANSWER: Duration = Duration::from_secs(60);
 const POLL_PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
-const MAX_FAILED_POLLS: u32 = 60;
 
 /// What an agent can be relied on for.
 #[derive(Clone, Copy)]
@@ -76,17 +75,8 @@ impl Adopted {
         {
             blocking = Some(send.configuration.history_length);
         }
-        let (mut answer, answered) = oneshot::channel();
         let (parent, sending) = (self.parent.clone(), self.send(remote.clone(), call, request));
-        parent.shielded(async move {
-            let unwanted = async {
-                answer.closed().await;
-                sleep(LATE_ANSWER).await;
-            };
-            let response = tokio::select! { response = sending => response, () = unwanted => return };
-            answer.send(response).ok();
-        });
-        match (answered.await.map_err(Error::internal)??, blocking) {
+        match (seen_through(Some(&parent), LATE_ANSWER, sending).await?, blocking) {
             (Response::Reply(Reply::Task(task)), Some(history_length)) => {
                 let task = settled(&Client::new(remote.clone()), task, history_length).await?;
                 Ok(Response::Reply(Reply::Task(task)))
@@ -143,6 +133,28 @@ impl Adopted {
     }
 }
 
+/// Awaits `sending`, which goes on for `grace` more if that wait is dropped. A drain of `parent`'s agent waits for it.
+pub(super) async fn seen_through(
+    parent: Option<&Run>,
+    grace: Duration,
+    sending: impl Future<Output = Result<Response, Error>> + Send + 'static,
+) -> Result<Response, Error> {
+    let (mut answer, answered) = oneshot::channel();
+    let work = async move {
+        let unwanted = async {
+            answer.closed().await;
+            sleep(grace).await;
+        };
+        let response = tokio::select! { response = sending => response, () = unwanted => return };
+        answer.send(response).ok();
+    };
+    match parent {
+        Some(parent) => parent.shielded(work),
+        None => tokio::spawn(work),
+    };
+    answered.await.map_err(Error::internal)?
+}
+
 /// Hands a send to the connection. From here on, the child's budget may be spent.
 async fn send_with(
     share: Option<&Share>,
@@ -157,24 +169,22 @@ async fn send_with(
 }
 
 /// The task as a blocking send would have given it.
-async fn settled(client: &Client, mut task: Task, history_length: Option<i32>) -> Result<Task, Error> {
-    use ErrorKind::{ConnectionLost, RateLimited, Unavailable, Unreachable};
+pub(super) async fn settled(
+    client: &Client,
+    mut task: Task,
+    history_length: Option<i32>,
+) -> Result<Task, Error> {
     let mut get = GetTask::from(task.id.clone());
     get.history_length = history_length;
-    let (mut pause, mut failures) = (POLL_PAUSES.0, 0);
+    let (mut pause, mut outage) = (POLL_PAUSES.0, Outage::default());
     while !task.status.state.is_settled() {
         sleep(pause).await;
         pause = (pause * 3 / 2).min(POLL_PAUSES.1);
         match client.get_task(get.clone()).await {
-            Ok(now) => (task, failures) = (now, 0),
-            Err(error)
-                if failures < MAX_FAILED_POLLS
-                    && matches!(error.kind(), ConnectionLost | RateLimited | Unavailable | Unreachable) =>
-            {
-                failures += 1;
-            }
+            Ok(now) => (task, outage) = (now, Outage::default()),
             // The send has been acted on, so the error must not invite a repeat.
-            Err(error) => return Err(Error::new(ConnectionLost, error.message()).with_source(error)),
+            Err(error) => (outage.pause(error).await)
+                .map_err(|error| Error::new(ErrorKind::ConnectionLost, error.message()).with_source(error))?,
         }
     }
     Ok(task)

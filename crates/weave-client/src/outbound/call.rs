@@ -7,7 +7,7 @@ use weave_a2a::{Message, Reply, SendMessage, TaskState, Timestamp};
 use weave_guard::Subject;
 use weave_id::SpiffeId;
 
-use super::{CallError, CallMonitor, CallOptions, Outbound, Route, choice::Unrouted, limit::Limit};
+use super::{CallError, CallMonitor, CallOptions, Detached, Outbound, Route, choice::Unrouted, limit::Limit};
 use crate::{ParentTask, handoff::HandoffRequest};
 
 /// A call to another agent's capability. Await it for the output.
@@ -99,6 +99,16 @@ impl<O> PendingCall<O> {
         self
     }
 
+    /// Starts the callee's task and does not wait for it. Nothing that becomes of our own task then cancels it, and
+    /// a later task of the same caller and chain can [follow](Outbound::follow) it.
+    ///
+    /// It keeps the chain and its rights. A timeout bounds only the wait for its start; bound the task with
+    /// [`deadline`](Self::deadline). In a durable task the result is journaled.
+    pub async fn detach(self) -> Result<Detached, CallError> {
+        let call = self.prepared?.routed(&self.options, self.limit.duration).await?;
+        Box::pin(call.detach(self.options, self.limit)).await
+    }
+
     /// Has `monitor` follow the call, which must be a task's.
     pub fn monitored(self, monitor: CallMonitor) -> Self {
         Self { prepared: self.prepared.map(|call| Unrouted { monitor, ..call }), ..self }
@@ -145,8 +155,7 @@ impl<O: DeserializeOwned + 'static> IntoFuture for PendingCall<O> {
                 Some(parent) => call.run_as_child(&parent, self.options, self.limit).await?,
                 None => call.run_alone(self.options, limit, self.cancels_on_drop).await?,
             };
-            serde_path_to_error::deserialize(output)
-                .map_err(|error| CallError::Output { path: error.path().to_string() })
+            typed(output)
         })
     }
 }
@@ -168,6 +177,11 @@ pub(super) fn output(reply: Reply) -> Result<Value, CallError> {
         Reply::Task(task) => Err(CallError::Waiting(Box::new(task))),
         direct => Ok(direct.output()),
     }
+}
+
+pub(super) fn typed<O: DeserializeOwned>(output: Value) -> Result<O, CallError> {
+    serde_path_to_error::deserialize(output)
+        .map_err(|error| CallError::Output { path: error.path().to_string() })
 }
 
 impl<O> std::fmt::Debug for PendingCall<O> {

@@ -26,8 +26,12 @@ pub(super) fn child_of(agent: &SpiffeId, subject: &Subject, key: &str) -> Child 
 }
 
 impl Outbound {
-    /// Cancels a task's child. It fails only if another try might help. `TaskNotFound` says that the send has not arrived, or not yet.
+    /// Cancels a task's child, unless it is detached. It fails only if another try might help. `TaskNotFound` says
+    /// that the send has not arrived, or not yet.
     pub async fn cancel_child(&self, child: &Child, behalf: Behalf) -> Result<(), Error> {
+        if child.is_detached {
+            return Ok(());
+        }
         let canceled = timeout(REQUEST_TIMEOUT, self.find_and_cancel(child, behalf)).await;
         match canceled.map_err(|_| Error::new(ErrorKind::Unreachable, "no answer in time"))? {
             Err(error) if error.kind() == ErrorKind::TaskNotFound && !child.is_named() => Err(error),

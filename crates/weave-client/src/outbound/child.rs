@@ -6,9 +6,11 @@ use std::{sync::Arc, time::Duration};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weave_a2a::{Client, Error, ErrorKind, EventStream, Reply, SendMessage, Task, TaskId, Timestamp, Update};
+use weave_a2a::{
+    Client, Error, ErrorKind, EventStream, Reply, SendMessage, Task, TaskId, TaskState, Timestamp, Update,
+};
 use weave_guard::Subject;
-use weave_tasks::{Child, Run, fingerprint};
+use weave_tasks::{Child, Run, Step, fingerprint};
 
 use super::{
     CallError, CallOptions,
@@ -21,7 +23,7 @@ use super::{
 use crate::ParentTask;
 
 /// A call that ends sooner was no wait, and policy is not asked again after it.
-const BRIEF: Duration = Duration::from_secs(1);
+pub(super) const BRIEF: Duration = Duration::from_secs(1);
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
@@ -31,13 +33,13 @@ enum Start {
     Over(Recorded),
 }
 
-enum Opened {
+pub(super) enum Opened {
     Child(Box<Task>, Option<EventStream>),
     Answered(Box<Reply>),
 }
 
 /// Has the child canceled if its call is dropped, as the loser of a race is.
-struct AbandonOnDrop<'a> {
+pub(super) struct AbandonOnDrop<'a> {
     parent: &'a Run,
     child: Option<Child>,
 }
@@ -50,32 +52,14 @@ impl Prepared {
         limit: Limit,
     ) -> Result<Value, CallError> {
         let parent = &parent_task.run;
-        options.renews_by_itself = true;
-        // The input is in the name, so that parallel calls to one capability cannot get each other's results.
-        let Subject { action, arguments, .. } = &self.subject;
-        let name = format!("call {} {action} {}", self.route.target, fingerprint(&arguments.to_value()));
-        let step = parent.step(&self.monitor.step_name(name));
-        let key = step.idempotency_key();
-        let mut child = child_of(&self.route.target, &self.subject, &key);
-        (options.purse, options.child) = (Some(key.clone()), Some(Arc::new(child.clone())));
-        let open_call = AbandonOnDrop { parent, child: Some(child.clone()) };
+        let (step, mut child) = self.step_and_child("call", parent, &mut options);
+        let open_call = AbandonOnDrop::new(parent, &child);
         let (mut stream, recorded) = (None, step.recorded().await);
         let is_replay = recorded.is_some();
         let start = match recorded {
             Some(start) => start,
             None => {
-                parent_task.fresh(&step).await?;
-                let sent = if step.has_started() { parent.adopted(&child).await? } else { None };
-                step.start().await?;
-                let at = Timestamp::now();
-                let opened = match self.fund(parent_task, &mut options, &key).await {
-                    Ok(()) => {
-                        let client = self.client(&options, limit, at).with_idempotency_key(&key);
-                        let open = || self.open(&client, &key, sent.as_ref());
-                        self.monitor.with_retries(&options, limit.duration, open).await
-                    }
-                    Err(error) => Err(error),
-                };
+                let (at, opened) = self.start(parent_task, &step, &child, &mut options, limit, false).await?;
                 let start = match opened {
                     Ok(Opened::Child(task, events)) => {
                         let start =
@@ -85,7 +69,6 @@ impl Prepared {
                     }
                     Ok(Opened::Answered(reply)) => Start::Over(output(*reply).try_into()?),
                     Err(error) => {
-                        options.give_back_share().await;
                         // A send whose answer was lost may have started it.
                         parent.abandon(&child).await?;
                         Start::Over(Err(error).try_into()?)
@@ -127,11 +110,64 @@ impl Prepared {
             Ok(task) => task.status.state.is_terminal(),
             Err(_) => self.cancel(&child, parent, &options).await?,
         };
+        if task.as_ref().is_ok_and(|task| task.status.state == TaskState::Failed) {
+            // Its operator may run it again, and a later task can then follow it. The call's result is the same anyway.
+            let (owned, origin) =
+                (parent_task.children_at(&self.route.target), options.origin_of(&self.subject));
+            Box::pin(owned.claim(&child.task, &origin, Some(TaskState::Failed), false)).await.ok();
+        }
         let result = Recorded::try_from(task.and_then(|task| output(Reply::Task(task))))?;
         open_call.close(match has_ended {
             true => end.record_end_of(&child, result).await?,
             false => end.record(result).await?,
         })
+    }
+
+    /// The call's step, and the child that `options` now have its send stored as.
+    pub(super) fn step_and_child(
+        &self,
+        kind: &str,
+        parent: &Run,
+        options: &mut CallOptions,
+    ) -> (Step, Child) {
+        // The input is in the name, so that parallel calls to one capability cannot get each other's results.
+        let Subject { action, arguments, .. } = &self.subject;
+        let name = format!("{kind} {} {action} {}", self.route.target, fingerprint(&arguments.to_value()));
+        let step = parent.step(&self.monitor.step_name(name));
+        let child = child_of(&self.route.target, &self.subject, &step.idempotency_key());
+        (options.purse, options.child) = (Some(child.key.clone()), Some(Arc::new(child.clone())));
+        options.renews_by_itself = true;
+        (step, child)
+    }
+
+    /// Funds and makes the send, and says when it began. The outer error is our own task's, and is not to be recorded.
+    pub(super) async fn start(
+        &self,
+        parent_task: &ParentTask,
+        step: &Step,
+        child: &Child,
+        options: &mut CallOptions,
+        limit: Limit,
+        detaches: bool,
+    ) -> Result<(Timestamp, Result<Opened, CallError>), CallError> {
+        parent_task.fresh(step).await?;
+        let sent = if step.has_started() { parent_task.run.adopted(child).await? } else { None };
+        step.start().await?;
+        let at = Timestamp::now();
+        if let Err(error) = self.fund(parent_task, options, &child.key).await {
+            return Ok((at, Err(error)));
+        }
+        let client = match detaches {
+            true => self.outbound.client_for(self.route.clone(), options.clone()),
+            false => self.client(options, limit, at),
+        };
+        let client = client.with_idempotency_key(&child.key);
+        let open = || self.open(&client, &child.key, sent.as_ref());
+        let opened = self.monitor.with_retries(options, limit.duration, open).await;
+        if opened.is_err() {
+            options.give_back_share().await;
+        }
+        Ok((at, opened))
     }
 
     /// `sent` is the child of a send that an earlier run made, whose outcome was not recorded.
@@ -209,8 +245,12 @@ async fn find_again(client: &Client, sent: &Child) -> Result<Opened, Error> {
     Ok(Opened::Child(Box::new(task), None))
 }
 
-impl AbandonOnDrop<'_> {
-    fn close(mut self, result: Recorded) -> Result<Value, CallError> {
+impl<'a> AbandonOnDrop<'a> {
+    pub(super) fn new(parent: &'a Run, child: &Child) -> Self {
+        Self { parent, child: Some(child.clone()) }
+    }
+
+    pub(super) fn close(mut self, result: Recorded) -> Result<Value, CallError> {
         self.child = None;
         result.into()
     }

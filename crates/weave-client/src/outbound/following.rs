@@ -13,7 +13,7 @@ use super::{
 use crate::ParentTask;
 
 /// A stream has no end to its size; past this the child is asked for its whole task, which has one.
-const MAX_STREAMED_BYTES: usize = 32 << 20;
+pub(super) const MAX_STREAMED_BYTES: usize = 32 << 20;
 /// A durable parent streams its child this long, then asks now and then and holds nothing in between.
 const STAY_ATTACHED: Duration = Duration::from_secs(60);
 const POLL_PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(30));

@@ -8,7 +8,7 @@ use serde_json::Value;
 use weave_a2a::{
     Call, Client, Error, Handler, Remote, Reply, Request, Response, TaskId, TraceContext, Update, async_trait,
 };
-use weave_authz::Direction;
+use weave_authz::{Direction, Permit};
 use weave_guard::{
     LiveDecision, PossibleSkills, Subject, card,
     chain::Rights,
@@ -47,11 +47,8 @@ impl Handler<()> for OutboundGuard {
 }
 
 impl OutboundGuard {
-    pub(super) async fn decide(
-        &self,
-        request: &Request,
-    ) -> Result<(LiveDecision, Option<Subject>, Option<Rights>), Error> {
-        self.decide_in(self.options.scope(), self.subject(request).await?, request).await
+    pub(super) async fn decide(&self, request: &Request) -> Result<(), Error> {
+        self.decide_in(self.options.scope(), self.subject(request).await?, request).await.map(drop)
     }
 
     async fn decide_in(
@@ -59,7 +56,7 @@ impl OutboundGuard {
         scope: Option<Arc<TraceScope>>,
         mut subject: Option<Subject>,
         request: &Request,
-    ) -> Result<(LiveDecision, Option<Subject>, Option<Rights>), Error> {
+    ) -> Result<(LiveDecision, Permit, Option<Subject>, Option<Rights>), Error> {
         if let Some(subject) = subject.as_mut().filter(|_| self.options.parent_task.is_some()) {
             subject.behalf = self.options.behalf(self.outbound.policy.identity().id());
         }
@@ -76,8 +73,8 @@ impl OutboundGuard {
             }
             None => None,
         };
-        live.decide(request).await?;
-        Ok((live, subject, rights))
+        let permit = live.decide(request).await?;
+        Ok((live, permit, subject, rights))
     }
 
     pub(super) async fn decide_and_send(
@@ -124,7 +121,9 @@ impl OutboundGuard {
         if let Some(subject) = &subject {
             scope.note_capability(&subject.action);
         }
-        let (live, subject, rights) = self.decide_in(Some(scope), subject, &request).await?;
+        let (live, permit, subject, rights) = self.decide_in(Some(scope), subject, &request).await?;
+        let our_task = self.options.parent_task.as_ref().map(|parent_task| parent_task.run.task_id());
+        let denials = self.outbound.denials.watch(live.input(), permit.cause().clone(), our_task);
         let subject = subject.filter(|_| request.task_id().is_none());
         let answer = async {
             let (mut call, mut request) = (call, request);
@@ -133,7 +132,8 @@ impl OutboundGuard {
                 handoff.attach(authority, us.identity(), &self.route.target, &mut call, &mut request).await?;
             }
             let detour = self.outbound.detour(&self.route, &self.remote).await?;
-            self.sign_and_forward(detour.as_ref().unwrap_or(&self.remote), call, request, rights).await
+            let remote = detour.as_ref().unwrap_or(&self.remote);
+            denials.over(self.sign_and_forward(remote, call, request, rights).await)
         };
         let response = live.keep(Box::pin(answer)).await?;
         Ok(match subject {
@@ -143,9 +143,10 @@ impl OutboundGuard {
     }
 
     pub(super) async fn subject(&self, request: &Request) -> Result<Option<Subject>, Error> {
-        let known = request
-            .task_id()
-            .and_then(|task| self.outbound.subjects.0.get(&(self.route.target.clone(), task.clone())));
+        let known = request.task_id().and_then(|task| {
+            let remembered = self.outbound.subjects.0.get(&(self.route.target.clone(), task.clone()));
+            remembered.or_else(|| self.options.subject.clone())
+        });
         let Some(message) = request.as_send().map(|send| &send.message) else { return Ok(known) };
         if let Some(known) = known {
             message.check_follow_up(&known.action)?;

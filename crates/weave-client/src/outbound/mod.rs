@@ -6,6 +6,9 @@ mod callable;
 mod cancel;
 mod child;
 mod choice;
+mod denials;
+mod detached;
+mod follow;
 mod following;
 mod guard;
 mod limit;
@@ -13,12 +16,14 @@ mod link;
 mod monitor;
 mod non_agent;
 mod options;
+mod outage;
 mod recorded;
 mod relay;
 mod retry;
 mod route;
 mod signing;
 mod standalone;
+mod tracker;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -38,12 +43,15 @@ pub use self::{
     call::PendingCall,
     cancel::{ends_cancel, task_with_message},
     choice::TAG_PREFIX,
+    detached::Detached,
+    follow::{FollowedTask, PendingOutput},
     monitor::{CallMonitor, Listener},
     non_agent::NonAgentCall,
     recorded::is_failed_call,
-    relay::{ChildOrigin, Relay},
+    relay::{Relay, StartTerms},
 };
 use self::{
+    denials::Denials,
     guard::{OutboundGuard, Subjects},
     options::CallOptions,
     route::Route,
@@ -63,6 +71,7 @@ struct Shared {
     /// Kept for the cards that they hold.
     remotes: Cache<Route, Remote>,
     subjects: Subjects,
+    denials: Arc<Denials>,
 }
 
 /// Limits on calls to other agents.
@@ -139,8 +148,10 @@ impl OutboundSettings {
 impl Outbound {
     /// Calls made as `roster`'s own ID, which `transport` must present.
     pub fn new(enforcer: Enforcer, transport: Transport, roster: Roster, settings: OutboundSettings) -> Self {
+        let policy = Policy::new(transport.identity().clone(), enforcer, roster, settings.observers.clone());
         Self(Arc::new(Shared {
-            policy: Policy::new(transport.identity().clone(), enforcer, roster, settings.observers.clone()),
+            denials: Denials::new(policy.clone()),
+            policy,
             transport,
             settings,
             remotes: Cache::new(REMEMBERED_AGENTS),
@@ -219,7 +230,11 @@ impl Outbound {
     }
 
     fn client_for(&self, route: Route, options: CallOptions) -> Client {
-        Client::new(OutboundGuard { outbound: self.0.clone(), remote: self.0.remote(&route), route, options })
+        Client::new(self.guard(route, options))
+    }
+
+    fn guard(&self, route: Route, options: CallOptions) -> OutboundGuard {
+        OutboundGuard { outbound: self.0.clone(), remote: self.0.remote(&route), route, options }
     }
 
     /// A client whose sends extend a task's chain.

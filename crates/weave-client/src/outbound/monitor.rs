@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use weave_a2a::{EventStream, Request, Task, Timestamp, Update};
 use weave_tasks::{Step, fingerprint};
 
-use super::{CallError, CallOptions, call::Prepared, guard::OutboundGuard, recorded::Recorded};
+use super::{CallError, CallOptions, call::Prepared, recorded::Recorded};
 
 /// How often a task that is not streamed is asked for, within its inactivity limit.
 const LOOKS_PER_LIMIT: u32 = 4;
@@ -148,8 +148,6 @@ impl Prepared {
 
     pub(super) async fn try_policy(self, options: CallOptions) -> Result<(), weave_a2a::Error> {
         let request = Request::SendStreamingMessage(self.send());
-        let (outbound, route) = (self.outbound.0, self.route);
-        let guard = OutboundGuard { remote: outbound.remote(&route), outbound, route, options };
-        guard.decide(&request).await.map(drop)
+        self.outbound.guard(self.route, options).decide(&request).await
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use weave_a2a::{Error, ErrorKind};
 use weave_guard::{
+    Subject,
     chain::{Behalf, CAPABILITY_REFUSAL, DEPTH_REFUSAL, Delegation, NextLink, Rights},
     observe::TraceScope,
 };
@@ -12,7 +13,11 @@ use weave_id::SpiffeId;
 use weave_identity::Identity;
 use weave_tasks::Child;
 
-use crate::ParentTask;
+use super::cancel::abridged;
+use crate::{ParentTask, children::ChildOrigin};
+
+/// After a restart, policy sees only the smallest members of a larger input on the task's later operations.
+const MAX_KEPT_ARGUMENT_BYTES: usize = 16 << 10;
 
 /// For whom calls are made, and within what. The default is for ourselves.
 #[derive(Clone, Default)]
@@ -29,6 +34,8 @@ pub(crate) struct CallOptions {
     pub(crate) is_unjournaled: bool,
     /// What the task that a send starts is stored as, to be canceled with its parent.
     pub(crate) child: Option<Arc<Child>>,
+    /// What the task that the call is about was started for, should the guard no longer remember it.
+    pub(crate) subject: Option<Subject>,
     pub(crate) handoff: Option<Arc<crate::handoff::HandoffRequest>>,
 }
 
@@ -65,6 +72,17 @@ impl CallOptions {
             return Err(CAPABILITY_REFUSAL);
         }
         Ok(rights)
+    }
+
+    /// What is kept of a send about `subject` that starts a task.
+    pub(super) fn origin_of(&self, subject: &Subject) -> ChildOrigin {
+        ChildOrigin {
+            action: subject.action.to_string(),
+            arguments: abridged(&subject.arguments, MAX_KEPT_ARGUMENT_BYTES),
+            budget: self.narrowed_to.budget,
+            purse: self.purse.clone().unwrap_or_default(),
+            rights: self.rights(None).ok(),
+        }
     }
 
     /// Waits until the delegation is fresh, whether or not the callee will see it.

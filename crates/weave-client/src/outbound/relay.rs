@@ -2,103 +2,101 @@
 //!
 //! A replay of the parent does not make them again, so nothing about them goes in its journal.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use futures::StreamExt;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use weave_a2a::{
-    Call, Error, ErrorKind, Handler, Reply, Request, Response, TaskId, TaskStatus, Timestamp, Update,
-};
+use weave_a2a::{Call, Client, Error, ErrorKind, Handler, Reply, Request, Response, TaskId};
 use weave_guard::{
     Subject,
     chain::{CAPABILITY_REFUSAL, awaits_renewal},
+    quota,
 };
 use weave_id::SpiffeId;
-use weave_tasks::{Child, Waits, awaits_person};
 
 use super::{
     CallOptions, Outbound, Route,
-    cancel::{abridged, child_of},
+    adoption::{seen_through, settled},
+    cancel::child_of,
     guard::OutboundGuard,
+    outage::opened,
+    tracker::Tracker,
 };
 use crate::{
     BudgetError, ParentTask,
     budget::{Portion, Share},
+    children::{ChildOrigin, OwnedChildren},
 };
 
-/// After a restart, policy sees a larger input as null on the task's later operations.
-const MAX_KEPT_ARGUMENT_BYTES: usize = 16 << 10;
+/// How long a detached send is awaited once nobody wants its answer, so that its task is recorded all the same.
+const LATE_ANSWER: Duration = Duration::from_secs(10);
 
 /// One request to one agent.
 pub struct Relay(OutboundGuard);
 
-/// What a task at another agent was started for, and with. Later operations on it are judged by this.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ChildOrigin {
-    action: String,
-    arguments: Value,
-    budget: Option<u32>,
-    purse: String,
+/// How a relayed send starts its task.
+#[derive(Debug, Clone, Copy)]
+pub struct StartTerms {
+    /// Its budget in cents. `None` gives it half of what is left of the parent's.
+    pub budget: Option<u32>,
+    /// Whether it goes on when its parent has ended.
+    pub is_detached: bool,
 }
 
 impl Outbound {
     /// Prepares to send another program's request to `target`, as a call of `parent_task` if there is one.
     pub fn relay(&self, target: &SpiffeId, parent_task: Option<Arc<ParentTask>>) -> Relay {
         let route = Route { binding: self.0.settings.bindings.get(target).copied(), target: target.clone() };
-        let options = CallOptions::unjournaled(parent_task);
-        Relay(OutboundGuard { outbound: self.0.clone(), remote: self.0.remote(&route), route, options })
+        Relay(self.guard(route, CallOptions::unjournaled(parent_task)))
     }
 }
 
 impl Relay {
-    /// Makes a send that starts a task, with a budget of `cents` or else half of what is left of the parent's.
+    /// Makes a send that starts a task, and records that task among `owned`.
     pub async fn start(
         mut self,
-        cents: Option<u32>,
+        owned: OwnedChildren,
+        terms: StartTerms,
         mut call: Call<()>,
         request: Request,
-    ) -> Result<(ChildOrigin, Response), Error> {
+    ) -> Result<Response, Error> {
         let subject = self.0.subject(&request).await?.ok_or_else(|| Error::unsupported(&request))?;
         // A repeated send finds the money that was set aside the first time.
         let purse = call.idempotency_key.get_or_insert_with(|| TaskId::generate().to_string()).clone();
-        self.0.options.child = Some(Arc::new(child_of(&self.0.route.target, &subject, &purse)));
-        let share = self.fund(&purse, cents, &request, &subject).await?;
-        let budget = share.as_ref().map(|share| share.cents).or(cents);
-        self.0.options.take_share(share.clone());
-        let arguments = abridged(&subject.arguments, MAX_KEPT_ARGUMENT_BYTES);
-        let origin = ChildOrigin { action: subject.action.to_string(), arguments, budget, purse };
-        self.take_up(&origin);
-        let response = self.pass_and_track(call, request).await;
-        if let Some(share) = share.filter(|_| response.is_err()) {
-            share.give_back().await;
+        match terms.is_detached {
+            true => owned.check_room().await?,
+            false => self.0.options.child = Some(Arc::new(child_of(&self.0.route.target, &subject, &purse))),
         }
-        Ok((origin, response?))
+        let share = self.fund(&purse, terms.budget, &request, &subject).await?;
+        let options = &mut self.0.options;
+        (options.narrowed_to.budget, options.purse) = (terms.budget, Some(purse));
+        options.take_share(share);
+        let origin = options.origin_of(&subject);
+        options.subject = Some(subject);
+        let tracker = Tracker { detaches: terms.is_detached, ..self.tracker(owned, origin, None) };
+        let response = match terms.is_detached {
+            true => Box::pin(self.send_detached(tracker, call, request)).await,
+            false => async { tracker.over(self.0.through_outages(call, request).await?).await }.await,
+        };
+        if response.is_err() {
+            self.0.options.give_back_share().await;
+        }
+        response
     }
 
-    /// Makes a request about the task that `origin` started.
+    /// Makes a request about the task among `owned` that `origin` started.
     pub async fn follow_up(
         mut self,
+        owned: OwnedChildren,
         origin: ChildOrigin,
         call: Call<()>,
         request: Request,
     ) -> Result<Response, Error> {
-        self.take_up(&origin);
-        let subject = Subject {
-            action: origin.action.into(),
-            arguments: origin.arguments.into(),
-            behalf: Default::default(),
+        self.0.take_up(&origin, &request).await?;
+        let tracker = self.tracker(owned, origin, request.task_id().cloned());
+        let response = match self.0.through_outages(call, request).await? {
+            Response::Task(task) => Response::Task(self.0.renewed(task).await),
+            other => other,
         };
-        // The parent may be another task of the same caller, with fewer rights than the one that started it.
-        let parent_task = self.0.options.parent_task.as_ref();
-        if parent_task.is_some_and(|parent_task| !parent_task.delegation.rights.allows(&subject.action)) {
-            return Err(self.refuse_about(&request, Some(&subject), CAPABILITY_REFUSAL).await);
-        }
-        if let Some(task) = request.task_id() {
-            self.0.outbound.subjects.remember(&self.0.route.target, task, subject.clone());
-        }
-        self.pass_and_track(call, request).await
+        tracker.over(response).await
     }
 
     /// Makes a request that is about no task.
@@ -108,38 +106,51 @@ impl Relay {
 
     /// Audits a refusal that is not policy's.
     pub async fn refuse(&self, request: &Request, reason: &str) -> Error {
-        self.refuse_about(request, None, reason).await
+        self.0.refuse_about(request, None, reason).await
     }
 
-    /// Tells the parent what is seen of its child: that it is over, or that it waits for a person.
-    async fn pass_and_track(self, call: Call<()>, request: Request) -> Result<Response, Error> {
-        let response = self.0.handle(call, request).await?;
-        let OutboundGuard { route, options, .. } = self.0;
-        let Some(parent) = options.parent_task else { return Ok(response) };
-        match response {
-            Response::Reply(Reply::Task(ref task)) | Response::Task(ref task) => {
-                track(&parent, &route.target, &task.id, &task.status).await;
-                Ok(response)
-            }
-            Response::Stream(mut events) => Ok(Response::Stream(Box::pin(async_stream::try_stream! {
-                while let Some(event) = events.next().await.transpose()? {
-                    match &event.update {
-                        Update::Task(task) => track(&parent, &route.target, &task.id, &task.status).await,
-                        Update::StatusUpdate(news) => {
-                            track(&parent, &route.target, &news.task_id, &news.status).await;
-                        }
-                        _ => {}
-                    }
-                    yield event;
-                }
-            }))),
-            other => Ok(other),
+    /// Only its record leads to this task. So the task is asked for at once, even by a blocking send, and is
+    /// recorded even if the request is dropped meanwhile.
+    async fn send_detached(
+        &self,
+        tracker: Tracker,
+        call: Call<()>,
+        request: Request,
+    ) -> Result<Response, Error> {
+        let (mut first, mut blocking) = (request.clone(), None);
+        if let Request::SendMessage(send) = &mut first
+            && !std::mem::replace(&mut send.configuration.return_immediately, true)
+        {
+            blocking = Some(send.configuration.history_length);
         }
+        let (guard, first_call, recording) = (self.0.clone(), call.clone(), tracker.clone());
+        let starting = async move {
+            opened(recording.over(guard.through_outages(first_call, first).await?).await?).await
+        };
+        let parent = self.0.options.parent_task.as_ref().map(|parent_task| &parent_task.run);
+        let started = seen_through(parent, LATE_ANSWER, quota::limited(Box::pin(starting))).await?;
+        let (task, history_length) = match (started, blocking) {
+            (Response::Reply(Reply::Task(task)), Some(history_length))
+                if !task.status.state.is_settled() || awaits_renewal(&task.status) =>
+            {
+                (task, history_length)
+            }
+            (response, _) => return Ok(response),
+        };
+        let tracker = Tracker { recorded: Some(task.id.clone()), ..tracker };
+        let response = match self.0.remote.is_resumable() {
+            true => self.0.repeat_through_outages(call, request).await?,
+            false => {
+                let task = settled(&Client::new(self.0.clone()), task, history_length).await?;
+                Response::Reply(Reply::Task(task))
+            }
+        };
+        tracker.over(response).await
     }
 
-    fn take_up(&mut self, origin: &ChildOrigin) {
-        self.0.options.narrowed_to.budget = origin.budget;
-        self.0.options.purse = Some(origin.purse.clone());
+    fn tracker(&self, owned: OwnedChildren, origin: ChildOrigin, recorded: Option<TaskId>) -> Tracker {
+        let (agent, parent_task) = (self.0.route.target.clone(), self.0.options.parent_task.clone());
+        Tracker { owned, origin, agent, parent_task, detaches: false, recorded, had_ended: None }
     }
 
     async fn fund(
@@ -161,31 +172,43 @@ impl Relay {
         match parent_task.set_aside(purse, Portion::new(cents, 0)).await {
             Ok(share) => Ok(share),
             Err(refusal @ (BudgetError::Exhausted { .. } | BudgetError::KeyReused)) => {
-                Err(self.refuse_about(request, Some(subject), &refusal.to_string()).await)
+                Err(self.0.refuse_about(request, Some(subject), &refusal.to_string()).await)
             }
             Err(error) => Err(Error::new(ErrorKind::Unavailable, error.to_string()).with_source(error)),
         }
     }
+}
+
+impl OutboundGuard {
+    /// Makes the guard's calls continue the one that `origin` stands for, and gives what that was about.
+    pub(super) async fn take_up(
+        &mut self,
+        origin: &ChildOrigin,
+        request: &Request,
+    ) -> Result<Subject, Error> {
+        let subject = Subject::new(origin.action.as_str(), origin.arguments.clone());
+        // The parent may be another task of the same caller, with fewer rights than the one that started it.
+        let parent_task = self.options.parent_task.as_ref();
+        if parent_task.is_some_and(|parent_task| !parent_task.delegation.rights.allows(&subject.action)) {
+            return Err(self.refuse_about(request, Some(&subject), CAPABILITY_REFUSAL).await);
+        }
+        // Or with more, which a link that renews the chain must not hand to the callee.
+        self.options.narrowed_to = origin.rights.clone().unwrap_or_default();
+        self.options.narrowed_to.budget = origin.budget;
+        (self.options.purse, self.options.subject) = (Some(origin.purse.clone()), Some(subject.clone()));
+        if let Some(task) = request.task_id() {
+            self.outbound.subjects.remember(&self.route.target, task, subject.clone());
+        }
+        Ok(subject)
+    }
 
     async fn refuse_about(&self, request: &Request, subject: Option<&Subject>, reason: &str) -> Error {
-        let OutboundGuard { outbound, route, options, .. } = &self.0;
+        let OutboundGuard { outbound, route, options, .. } = self;
         let behalf = options.behalf(outbound.policy.identity().id());
         let subject = subject.map(|subject| Subject { behalf, ..subject.clone() });
         outbound
             .decision(&route.target, request.operation(), subject.as_ref(), options.scope())
             .refuse(reason)
             .await
-    }
-}
-
-async fn track(parent: &ParentTask, agent: &SpiffeId, task: &TaskId, status: &TaskStatus) {
-    let child = Child::new(agent.as_str(), "", task.clone());
-    if status.state.is_terminal() {
-        // If this fails, the parent's end only cancels a task that is over.
-        parent.run.disown(&child).await.ok();
-    } else if !awaits_renewal(status) {
-        // A moment that stays the same for one status causes no further write.
-        let since = awaits_person(status).then(|| status.timestamp.unwrap_or(Timestamp::from_unix_millis(0)));
-        parent.run.save_waits(&child, Waits { since, ..Waits::default() }).await.ok();
     }
 }

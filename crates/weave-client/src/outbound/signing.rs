@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use weave_a2a::{
-    Call, Client, Error, EventStream, Handler, Message, Remote, Reply, Request, Response, SendMessage,
+    Call, Client, Error, EventStream, Handler, Message, Remote, Reply, Request, Response, SendMessage, Task,
     TaskId, Update,
 };
 use weave_guard::chain::{CHAIN_EXTENSION, EXPIRED, Rights, awaits_renewal};
@@ -92,6 +92,20 @@ impl OutboundGuard {
                 other => return Ok(other),
             };
         }
+    }
+
+    /// Answers a request for a renewal that a read has shown. If that fails, the task goes on showing it.
+    pub(super) async fn renewed(&self, mut task: Task) -> Task {
+        if awaits_renewal(&task.status) {
+            let send = Request::SendMessage(renewal(task.id.clone()).returning_immediately());
+            if let Ok(Response::Reply(Reply::Task(now))) =
+                Box::pin(self.decide_and_send(Call::new(()), send)).await
+                && !now.status.state.is_terminal()
+            {
+                task.status = now.status;
+            }
+        }
+        task
     }
 
     fn renewing_stream(self, mut events: EventStream) -> EventStream {

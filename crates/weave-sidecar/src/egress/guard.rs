@@ -5,23 +5,20 @@ use std::sync::Arc;
 use futures::StreamExt;
 use http::HeaderValue;
 use weave_a2a::{Call, Error, ErrorKind, EventStream, Handler, Request, Response, async_trait};
-use weave_client::{ParentTask, proxy::served_at};
-use weave_guard::chain::CHAIN_EXTENSION;
+use weave_client::{StartTerms, proxy::served_at};
+use weave_guard::{chain::CHAIN_EXTENSION, jws};
 
-use super::{Egress, EgressCaller, children::Children, token::Grant};
+use super::{Egress, EgressCaller, token::Grant};
 
 const NO_TOKEN: &str = "the call has no X-Weave-Token, which sidecar.require_token demands; send the one that came with the task";
 const BAD_TOKEN: &str = "the X-Weave-Token is not that of a running task";
 
-pub(super) struct EgressGuard {
-    pub(super) egress: Egress,
-    pub(super) children: Children,
-}
+pub(super) struct EgressGuard(pub(super) Egress);
 
 #[async_trait]
 impl Handler<EgressCaller> for EgressGuard {
     async fn handle(&self, call: Call<EgressCaller>, request: Request) -> Result<Response, Error> {
-        let Egress { outbound, tokens, require_token, .. } = &self.egress;
+        let Egress { outbound, tokens, require_token, .. } = &self.0;
         let EgressCaller { peer, tokens: presented, .. } = &call.caller;
         let grant = match presented.as_slice() {
             // Agents read their peers' public cards as they start, before they have any task.
@@ -34,7 +31,7 @@ impl Handler<EgressCaller> for EgressGuard {
             Err(reason) => Err(outbound.relay(peer, None).refuse(&request, reason).await),
             Ok(None) => self.forward(None, call, request).await,
             Ok(Some(grant)) => {
-                let forwarding = self.forward(Some(grant.parent_task.clone()), call, request);
+                let forwarding = self.forward(Some(&grant), call, request);
                 Ok(match while_leased(&grant, forwarding).await?? {
                     Response::Stream(events) => Response::Stream(stream_while_leased(grant, events)),
                     unary => unary,
@@ -47,19 +44,21 @@ impl Handler<EgressCaller> for EgressGuard {
 impl EgressGuard {
     async fn forward(
         &self,
-        parent_task: Option<Arc<ParentTask>>,
+        grant: Option<&Grant>,
         call: Call<EgressCaller>,
         mut request: Request,
     ) -> Result<Response, Error> {
-        let EgressCaller { host, path, peer, budgets, .. } = call.caller.clone();
-        let owned = self.children.owned(&peer, parent_task.as_deref());
+        let Egress { outbound, children, contexts, .. } = &self.0;
+        let EgressCaller { host, path, peer, budgets, detaches, .. } = call.caller.clone();
+        let parent_task = grant.map(|grant| grant.parent_task.clone());
+        let owned =
+            parent_task.as_ref().map_or_else(|| children.of_no_task(&peer), |it| it.children_at(&peer));
         if let Request::ListTasks(list) = request {
             let call = call.with_caller(());
-            let ask =
-                |request| self.egress.outbound.relay(&peer, parent_task.clone()).pass(call.clone(), request);
-            return Box::pin(owned.list(list, ask)).await.map(Response::Tasks);
+            let ask = |request| outbound.relay(&peer, parent_task.clone()).pass(call.clone(), request);
+            return Box::pin(self.0.list(&owned, list, ask)).await.map(Response::Tasks);
         }
-        let relay = self.egress.outbound.relay(&peer, parent_task);
+        let (relay, is_detached) = (outbound.relay(&peer, parent_task), is_detached(&detaches)?);
 
         let origin = match request.task_id() {
             Some(task) => Some(owned.origin(task).await?),
@@ -69,22 +68,29 @@ impl EgressGuard {
             // The chain is ours to write. Policy does not read a message that is marked as a renewal.
             send.metadata.remove(CHAIN_EXTENSION);
             send.message.metadata.remove(CHAIN_EXTENSION);
-            owned.admit(&send.message).await?;
+            contexts.admit(&owned, &send.message).await?;
         }
         let mut call = call.with_caller(());
-        call.idempotency_key = call.idempotency_key.map(|key| owned.idempotency_key(&key));
+        // A second start of a detached task would not end with its parent, so a repeated message is taken for a repeat.
+        let first_message = request.as_send().filter(|_| is_detached && origin.is_none());
+        let key = call.idempotency_key.take().or(first_message.map(|send| send.message.message_id.clone()));
+        // This keeps a key that the upstream reuses from finding another owner's task.
+        let key = key.map(|key| jws::digest(format!("{} {}", owned.owner(), owned.name(&key)).as_bytes()));
+        call.idempotency_key.clone_from(&key);
 
-        match origin {
-            Some(origin) => {
-                let response = Box::pin(relay.follow_up(origin.clone(), call, request)).await?;
-                owned.claim_all(origin, response).await
-            }
+        let task = request.task_id().cloned();
+        let response = match origin {
+            Some(origin) => Box::pin(relay.follow_up(owned.clone(), origin, call, request)).await?,
             None if request.as_send().is_some() => {
-                let (origin, response) = Box::pin(relay.start(budget(&budgets)?, call, request)).await?;
-                owned.claim_all(origin, response).await
+                let terms = StartTerms { budget: budget(&budgets)?, is_detached };
+                Box::pin(relay.start(owned.clone(), terms, call, request)).await?
             }
-            None => Ok(served_at(&host, &path, relay.pass(call, request).await?)),
+            None => return Ok(served_at(&host, &path, relay.pass(call, request).await?)),
+        };
+        if let Some(grant) = grant {
+            grant.interrupted.take_up(&peer, task.as_ref(), key.as_deref());
         }
+        contexts.claim_in(owned, response).await
     }
 }
 
@@ -99,6 +105,15 @@ fn stream_while_leased(grant: Arc<Grant>, mut events: EventStream) -> EventStrea
             yield event?;
         }
     })
+}
+
+fn is_detached(values: &[HeaderValue]) -> Result<bool, Error> {
+    let is_detached = match values {
+        [] => Some(false),
+        [value] => value.to_str().ok().and_then(|text| text.to_ascii_lowercase().parse().ok()),
+        _ => None,
+    };
+    is_detached.ok_or_else(|| Error::invalid_field("X-Weave-Detach", "expected true or false, once"))
 }
 
 fn budget(values: &[HeaderValue]) -> Result<Option<u32>, Error> {

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use weave_a2a::{Error, ListTasks, Request, Response, TaskId, TaskPage, Timestamp};
+use weave_client::children::OwnedChildren;
 
-use super::children::OwnedChildren;
+use super::Egress;
 
 const DEFAULT_PAGE_SIZE: i32 = 50;
 const PEER_PAGE_SIZE: usize = 100;
@@ -24,13 +25,19 @@ struct Place {
     total: Option<i32>,
 }
 
-impl OwnedChildren {
-    pub(super) async fn list<F>(&self, list: ListTasks, ask: impl Fn(Request) -> F) -> Result<TaskPage, Error>
+impl Egress {
+    pub(super) async fn list<F>(
+        &self,
+        owned: &OwnedChildren,
+        list: ListTasks,
+        ask: impl Fn(Request) -> F,
+    ) -> Result<TaskPage, Error>
     where
         F: Future<Output = Result<Response, Error>>,
     {
         Request::ListTasks(list.clone()).validate()?;
-        let (bookmarks, listing) = self.bookmarks();
+        let bookmarks = &self.bookmarks;
+        let listing = format!("egress {} {}", self.outbound.id(), owned.name(owned.owner()));
         let mut place = match &*list.page_token {
             "" => Place::default(),
             token => bookmarks.load(&listing, token).await?,
@@ -47,7 +54,7 @@ impl OwnedChildren {
             };
             for task in theirs.tasks {
                 let is_later = place.time.zip(task.status.timestamp).is_some_and(|(last, time)| time > last);
-                if (count == 0 && is_later) || place.shown.contains(&task.id) || !self.has(&task.id).await? {
+                if (count == 0 && is_later) || place.shown.contains(&task.id) || !owned.has(&task.id).await? {
                     continue;
                 }
                 count += 1;

@@ -1,9 +1,9 @@
 //! The way out for a sidecar's upstream: a proxy to every peer, which a task's token ties to that task's chain.
 
-mod children;
+mod contexts;
 mod guard;
+mod interrupted;
 mod listing;
-mod table;
 mod token;
 
 use std::sync::Arc;
@@ -11,24 +11,32 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue, StatusCode, Uri};
 use hyper::body::Incoming;
 use weave_a2a::{Body, Server, async_trait};
+use weave_agent::Bookmarks;
 use weave_client::{
     Outbound,
+    children::Children,
     proxy::{self, OwnHost, Respond},
 };
 use weave_guard::Roster;
 use weave_id::SpiffeId;
-use weave_tasks::Records;
 use weave_transport::{LocalListener, LocalServer};
 
-pub(crate) use self::token::{TOKEN_HEADER, TokenLease, Tokens};
-use self::{children::Children, guard::EgressGuard};
+use self::guard::EgressGuard;
+pub(crate) use self::{
+    contexts::Contexts,
+    interrupted::Interrupted,
+    token::{TOKEN_HEADER, TokenLease, Tokens},
+};
 
 const BUDGET_HEADER: HeaderName = HeaderName::from_static("x-weave-budget");
+const DETACH_HEADER: HeaderName = HeaderName::from_static("x-weave-detach");
 
 pub(crate) struct Egress {
     pub(crate) outbound: Outbound,
     pub(crate) tokens: Tokens,
-    pub(crate) records: Arc<dyn Records>,
+    pub(crate) children: Children,
+    pub(crate) contexts: Contexts,
+    pub(crate) bookmarks: Bookmarks,
     pub(crate) require_token: bool,
     pub(crate) v0_3_card: bool,
 }
@@ -42,6 +50,7 @@ struct EgressCaller {
     peer: SpiffeId,
     tokens: Vec<HeaderValue>,
     budgets: Vec<HeaderValue>,
+    detaches: Vec<HeaderValue>,
 }
 
 /// Takes the peer's name off the path, so that the bindings find their usual one.
@@ -53,8 +62,7 @@ struct Router {
 impl Egress {
     pub(crate) fn serve(self, listener: LocalListener) -> LocalServer {
         let (roster, v0_3_card) = (self.outbound.roster().clone(), self.v0_3_card);
-        let children = Children::new(self.records.clone(), self.outbound.id());
-        let bindings = proxy::bindings(EgressGuard { egress: self, children }).v0_3_card(v0_3_card);
+        let bindings = proxy::bindings(EgressGuard(self)).v0_3_card(v0_3_card);
         proxy::serve(listener, Router { roster, bindings })
     }
 }
@@ -68,9 +76,9 @@ impl Respond for Router {
             return proxy::refusal(StatusCode::NOT_FOUND, "NOT_FOUND", problem);
         };
         *request.uri_mut() = rest;
-        let [tokens, budgets] = [TOKEN_HEADER, BUDGET_HEADER]
+        let [tokens, budgets, detaches] = [TOKEN_HEADER, BUDGET_HEADER, DETACH_HEADER]
             .map(|name| request.headers().get_all(name).iter().cloned().collect());
-        self.bindings.respond(EgressCaller { host, path, peer, tokens, budgets }, request).await
+        self.bindings.respond(EgressCaller { host, path, peer, tokens, budgets, detaches }, request).await
     }
 }
 

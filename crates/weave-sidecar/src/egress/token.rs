@@ -9,17 +9,21 @@ use aws_lc_rs::hmac;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::{
     sync::OnceCell,
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
 use weave_a2a::{Error, ErrorKind, TaskId, TaskState};
-use weave_client::ParentTask;
+use weave_client::{
+    ParentTask,
+    children::{RecordTable, Row},
+};
 use weave_id::SpiffeId;
 use weave_tasks::{Records, TaskLog};
 
-use super::table::RecordTable;
+use super::Interrupted;
 
 pub(crate) const TOKEN_HEADER: HeaderName = HeaderName::from_static("x-weave-token");
 
@@ -49,6 +53,16 @@ pub(crate) struct TokenLease {
 pub(super) struct Grant {
     pub(super) parent_task: Arc<ParentTask>,
     pub(super) ended: CancellationToken,
+    pub(super) interrupted: Interrupted,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Secret([u8; 32]);
+
+impl Row for Secret {
+    fn days_kept(&self) -> Option<u32> {
+        None
+    }
 }
 
 impl Tokens {
@@ -57,13 +71,17 @@ impl Tokens {
         Self(Arc::new(Shared { keys, key: OnceCell::new(), log, leased: Mutex::default() }))
     }
 
-    pub(crate) async fn lease(&self, parent_task: Arc<ParentTask>) -> Result<TokenLease, Error> {
+    pub(crate) async fn lease(
+        &self,
+        parent_task: Arc<ParentTask>,
+        interrupted: Interrupted,
+    ) -> Result<TokenLease, Error> {
         let task = parent_task.run.task_id().clone();
         let name = URL_SAFE_NO_PAD.encode(format!("{} {task}", parent_task.caller));
         let mac = URL_SAFE_NO_PAD.encode(hmac::sign(self.key().await?, name.as_bytes()));
         let mut token = HeaderValue::try_from(format!("{name}.{mac}")).map_err(Error::internal)?;
         token.set_sensitive(true);
-        let grant = Arc::new(Grant { parent_task, ended: CancellationToken::new() });
+        let grant = Arc::new(Grant { parent_task, ended: CancellationToken::new(), interrupted });
         self.0.leased.lock().insert(task, grant.clone());
         Ok(TokenLease { tokens: self.clone(), grant, token })
     }
@@ -96,7 +114,7 @@ impl Tokens {
             let mut fresh = [0_u8; 32];
             aws_lc_rs::rand::fill(&mut fresh)
                 .map_err(|_| Error::internal("no random numbers are to be had"))?;
-            let secret = self.0.keys.change("token", None, |kept| kept.unwrap_or(fresh)).await?;
+            let Secret(secret) = self.0.keys.change("token", |kept| kept.unwrap_or(Secret(fresh))).await?;
             Ok(hmac::Key::new(hmac::HMAC_SHA256, &secret))
         };
         self.0.key.get_or_try_init(load).await
@@ -106,6 +124,11 @@ impl Tokens {
 impl TokenLease {
     pub(crate) fn header_value(&self) -> HeaderValue {
         self.token.clone()
+    }
+
+    /// For a task that is about to end, though nobody has canceled it.
+    pub(crate) async fn spare_interrupted(&self) -> Result<(), Error> {
+        self.grant.interrupted.detach_from(&self.grant.parent_task).await
     }
 }
 

@@ -10,7 +10,11 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 use weave_a2a::{Error, ErrorKind, Message, SendMessage, async_trait};
-use weave_agent::worker::{AgentParts, Work, Worker, skill_of};
+use weave_agent::{
+    Bookmarks,
+    worker::{AgentParts, Work, Worker, caller_of, skill_of},
+};
+use weave_client::children::Children;
 use weave_guard::{
     Inbound, LiveDecision, PossibleSkills, SkillRule, Subject, Target, card::OwnCard, chain::Behalf,
 };
@@ -23,10 +27,10 @@ use self::task::Forward;
 use crate::{
     Upstream, UpstreamError,
     client::Loopback,
-    egress::{Egress, Tokens},
+    egress::{Contexts, Egress, Tokens},
     forward::Envelope,
     offer::Offer,
-    owners::Owners,
+    owners::{OurTask, Owners},
 };
 
 /// Covers an upstream that has started since its card was last asked for.
@@ -48,6 +52,9 @@ struct Sidecar {
     /// The skills on that card. They are stored too, so that tasks can be read while the upstream is away.
     card_skills: watch::Sender<Option<Arc<[String]>>>,
     owners: Owners,
+    /// What calls through an egress listener have recorded, also if there is none now.
+    children: Children,
+    contexts: Contexts,
     /// Only with an egress listener.
     tokens: Option<Tokens>,
     egress: Mutex<Option<LocalServer>>,
@@ -59,13 +66,17 @@ impl SidecarWorker {
     pub(crate) fn start(
         settings: Upstream,
         listener: Option<LocalListener>,
-        AgentParts { outbound, card, v0_3_card, task_log, records, .. }: AgentParts,
+        AgentParts { outbound, card, v0_3_card, task_log, records, children, .. }: AgentParts,
     ) -> Result<Self, UpstreamError> {
         let (identity, require_token) = (outbound.identity().clone(), settings.require_token);
         let tokens = listener.as_ref().map(|_| Tokens::new(records.clone(), task_log.clone(), identity.id()));
         let egress_addr = listener.as_ref().and_then(LocalListener::local_addr);
+        let contexts = Contexts::new(records.clone(), identity.id());
         let egress = listener.zip(tokens.clone()).map(|(listener, tokens)| {
-            Egress { outbound, tokens, records: records.clone(), require_token, v0_3_card }.serve(listener)
+            let (children, contexts, bookmarks) =
+                (children.clone(), contexts.clone(), Bookmarks(records.clone()));
+            Egress { outbound, tokens, children, contexts, bookmarks, require_token, v0_3_card }
+                .serve(listener)
         });
         let sidecar = Arc::new(Sidecar {
             loopback: Loopback::new(&settings.url)?,
@@ -75,6 +86,8 @@ impl SidecarWorker {
             card_skills: watch::Sender::default(),
             egress: Mutex::new(egress),
             egress_addr,
+            children,
+            contexts,
             halted: CancellationToken::new(),
             settings,
             identity,
@@ -148,6 +161,16 @@ impl Worker for SidecarWorker {
         origin: &Origin,
     ) -> Result<(), Error> {
         self.0.cancel(caller, behalf, origin).await
+    }
+
+    async fn erase(&self, tasks: &[Origin]) -> Result<(), Error> {
+        let callers = tasks.iter().map(caller_of).collect::<Result<Vec<_>, _>>()?;
+        let ours =
+            tasks.iter().zip(&callers).map(|(origin, (caller, behalf))| OurTask::of(origin, caller, behalf));
+        self.0.owners.erase(&ours.collect::<Vec<_>>()).await?;
+        self.0.contexts.erase(tasks).await?;
+        self.0.children.erase(tasks).await?;
+        self.0.children.erase_unattributed(&callers).await
     }
 
     async fn health(&self) -> Option<(&'static str, Result<(), String>)> {

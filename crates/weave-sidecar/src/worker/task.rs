@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::oneshot;
-use weave_a2a::{Activation, Error, Message, SendMessage};
+use weave_a2a::{Activation, Error, Message, SendMessage, TaskState};
 use weave_agent::worker::{TaskRun, Work};
 use weave_client::{ParentTask, ends_cancel, task_with_message};
 use weave_guard::chain::Behalf;
@@ -13,6 +13,7 @@ use weave_tasks::{Child, Origin, Outcome};
 
 use super::Sidecar;
 use crate::{
+    egress::{Interrupted, TokenLease},
     errors::{lost, screened, stopped},
     feed::{self, OUTAGE},
     forward::{Envelope, Opening},
@@ -55,11 +56,34 @@ impl Forward {
     }
 
     async fn relay(self, parent: Arc<ParentTask>, extensions: Activation) -> Result<Outcome, Error> {
+        let Some(tokens) = &self.sidecar.tokens else { return self.mirror(&parent, extensions, None).await };
+        let lease =
+            Box::pin(async { tokens.lease(parent.clone(), self.interrupted(&parent).await?).await }).await?;
+        let outcome = Box::pin(self.mirror(&parent, extensions, Some(&lease))).await;
+        if !outcome.as_ref().is_ok_and(|outcome| outcome.state() == TaskState::Canceled) {
+            Box::pin(lease.spare_interrupted()).await?;
+        }
+        outcome
+    }
+
+    /// A task runs again after a restart, or after a wait for its caller. In such a wait it has no call open.
+    async fn interrupted(&self, parent: &ParentTask) -> Result<Interrupted, Error> {
+        if self.opening.is_some() {
+            return Ok(Interrupted::default());
+        }
+        match self.sidecar.owners.link(&parent.caller, parent.run.task_id()).await {
+            Ok(Some(link)) if link.is_waiting => Ok(Interrupted::default()),
+            _ => Interrupted::of(parent).await,
+        }
+    }
+
+    async fn mirror(
+        self,
+        parent: &ParentTask,
+        extensions: Activation,
+        lease: Option<&TokenLease>,
+    ) -> Result<Outcome, Error> {
         let (Self { sidecar, action, opening, .. }, run) = (self, &parent.run);
-        let lease = match &sidecar.tokens {
-            Some(tokens) => Some(Box::pin(tokens.lease(parent.clone())).await?),
-            None => None,
-        };
         let ours = OurTask {
             id: run.task_id().clone(),
             context: run.context_id().clone(),
@@ -71,10 +95,9 @@ impl Forward {
             None => Box::pin(sidecar.link_of(&ours)).await.map_err(|error| lost().with_source(error))?,
         };
         let offer = sidecar.offer(OUTAGE).await?;
-        let client =
-            (sidecar.loopback.client(&offer.interface, &ours.caller, &ours.behalf, lease.as_ref())?)
-                .with_extensions(extensions.clone())
-                .with_trace(parent.scope.trace.clone());
+        let client = (sidecar.loopback.client(&offer.interface, &ours.caller, &ours.behalf, lease)?)
+            .with_extensions(extensions.clone())
+            .with_trace(parent.scope.trace.clone());
         let mut relay = Relay {
             owners: &sidecar.owners,
             run,
@@ -143,9 +166,7 @@ impl Sidecar {
         behalf: &Behalf,
         origin: &Origin,
     ) -> Result<(), Error> {
-        let context = origin.message.context_id.clone().unwrap_or_default();
-        let ours =
-            OurTask { id: origin.task.clone(), context, caller: caller.clone(), behalf: behalf.clone() };
+        let ours = OurTask::of(origin, caller, behalf);
         let link = self.link_of(&ours).await?;
         let Some(theirs) = self.owners.upstream_task(&ours.id, &link).await? else { return Ok(()) };
         let client = self.loopback.client(&self.offer(OUTAGE).await?.interface, caller, behalf, None)?;

@@ -117,7 +117,7 @@ impl<E: Executor> Engine<E> {
         let first = self.0.tasks.log.read(owner, task, 0, 1).await?.and_then(|mut entries| entries.pop());
         match Entry::decode(&first.ok_or_else(Error::task_not_found)?)? {
             Entry { record: Record::Message(message), memo, .. } => {
-                Ok(Origin { task: task.clone(), action, message, memo })
+                Ok(Origin { task: task.clone(), owner: owner.into(), action, message, memo })
             }
             _ => Err(Error::internal("a task has no first message")),
         }

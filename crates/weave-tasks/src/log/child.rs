@@ -34,6 +34,9 @@ pub struct Child {
     /// When its agent ends it unasked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Timestamp>,
+    /// Whether the parent only waits for it. The executor then takes it off the list without canceling it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_detached: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) waits: Option<Waits>,
     /// Set once it is abandoned, or a cancel has been tried.

@@ -68,6 +68,12 @@ impl Run {
         Ok(head.children.iter().find(|known| known.is(child)).cloned())
     }
 
+    /// The adopted children that are not abandoned.
+    pub async fn children(&self) -> Result<Vec<Child>, RunError> {
+        let head = self.0.leased.watch().current().await?;
+        Ok(head.children.iter().filter(|child| child.cancel.is_none()).cloned().collect())
+    }
+
     /// What was last [saved](Self::save_waits) of a child's waits.
     pub async fn waits_of(&self, child: &Child) -> Result<Waits, RunError> {
         Ok(self.adopted(child).await?.and_then(|known| known.waits).unwrap_or_default())

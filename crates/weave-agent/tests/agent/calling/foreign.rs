@@ -19,6 +19,7 @@ const OWNER: &str = "anybody";
 
 struct Carded<H> {
     streams: bool,
+    extensions: &'static [&'static str],
     inner: H,
 }
 
@@ -32,12 +33,22 @@ pub(crate) struct Endless {
     pub(crate) answers: Semaphore,
 }
 
-struct Idle;
+pub(super) struct Idle;
 
 pub(crate) async fn serve(world: &World, member: &Member, streams: bool, inner: impl Handler<()>) -> Server {
+    serve_declaring(world, member, streams, &[], inner).await
+}
+
+pub(super) async fn serve_declaring(
+    world: &World,
+    member: &Member,
+    streams: bool,
+    extensions: &'static [&'static str],
+    inner: impl Handler<()>,
+) -> Server {
     let (address, identity) = ("127.0.0.1:0".parse().unwrap(), member.identity.clone());
     let listener = Listener::bind(address, identity, ServerSettings::default()).await.unwrap();
-    let bindings = Arc::new(weave_a2a::Server::new(Carded { streams, inner }));
+    let bindings = Arc::new(weave_a2a::Server::new(Carded { streams, extensions, inner }));
     let server = listener.serve(move |_, request| {
         let bindings = bindings.clone();
         async move { bindings.respond((), request).await }
@@ -55,6 +66,8 @@ impl<H: Handler<()>> Handler<()> for Carded<H> {
         let mut card = AgentCard::default();
         card.supported_interfaces = vec![AgentInterface::new("https://127.0.0.1/", "JSONRPC", "1.0")];
         card.capabilities.streaming = Some(self.streams);
+        let declared = self.extensions.iter().map(|uri| serde_json::from_value(json!({"uri": uri})).unwrap());
+        card.capabilities.extensions.extend(declared);
         Ok(Response::Card(card.into()))
     }
 }

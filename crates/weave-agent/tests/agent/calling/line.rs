@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, copy},
@@ -16,37 +17,40 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use weave_a2a::{Client, ListTasks, Task, TaskId, TaskState};
 use weave_agent::{Approval, ApprovalDecision, Capability, Context, OutboundSettings, RunningAgent};
-use weave_tasks::{Limits, MemoryStore};
+use weave_tasks::{Engine, Limits, MemoryRecords, MemoryStore, Origin, Records};
 
+use super::foreign::Idle;
 use crate::{
     durable::Cable,
-    world::{Member, World, ask, task, until},
+    world::{Member, World, ask, id, task, until},
 };
 
 /// The default limit of `front`'s calls.
-pub(super) const LIMIT: Duration = Duration::from_secs(3);
+pub(crate) const LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Link {
+pub(crate) enum Link {
     Up,
     Down,
     /// Requests arrive, and their answers do not.
     OneWay,
 }
 
-pub(super) struct Line {
-    pub(super) world: World,
-    pub(super) front: Member,
-    pub(super) back: Member,
-    pub(super) link: watch::Sender<Link>,
+pub(crate) struct Line {
+    pub(crate) world: World,
+    pub(crate) front: Member,
+    pub(crate) back: Member,
+    pub(crate) link: watch::Sender<Link>,
     /// Reaches `back` as `front`, whatever the link does.
     direct: Client,
-    store: Arc<MemoryStore>,
+    pub(crate) store: Arc<MemoryStore>,
+    pub(crate) records: Arc<MemoryRecords>,
+    pub(crate) limits: Limits,
     _running: (RunningAgent, AbortOnDropHandle<()>),
 }
 
 /// Dropping it is a crash: nothing more is saved.
-pub(super) struct Front {
+pub(crate) struct Front {
     _agent: RunningAgent,
     cable: Arc<Cable>,
 }
@@ -58,7 +62,7 @@ impl Drop for Front {
 }
 
 impl Line {
-    pub(super) async fn new() -> Self {
+    pub(crate) async fn new() -> Self {
         let world = World::new();
         let (front, back) = (world.member("front"), world.member("back"));
         let deploy = Capability::new("deploy", |ctx: Context, _: Value| async move {
@@ -74,31 +78,34 @@ impl Line {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         world.place_at("back", listener.local_addr().unwrap());
         let carrying = AbortOnDropHandle::new(tokio::spawn(carry(listener, agent.local_addr(), state)));
-        Self { world, front, back, link, direct, store: Arc::default(), _running: (agent, carrying) }
+        let (store, records, limits) =
+            (Arc::default(), Arc::default(), Limits::default().lease(Duration::from_secs(1)));
+        Self { world, front, back, link, direct, store, records, limits, _running: (agent, carrying) }
     }
 
-    pub(super) async fn start(&self, job: Capability) -> Front {
+    pub(crate) async fn start(&self, job: Capability) -> Front {
         self.start_with(LIMIT, job).await
     }
 
-    pub(super) async fn start_with(&self, limit: Duration, job: Capability) -> Front {
+    pub(crate) async fn start_with(&self, limit: Duration, job: Capability) -> Front {
         let cable = Cable::to(&self.store);
         let builder = (self.front.builder().capability(job).task_log(cable.clone()))
-            .task_limits(Limits::default().lease(Duration::from_secs(1)))
+            .records(self.records.clone())
+            .task_limits(self.limits.clone())
             .outbound_settings(OutboundSettings::default().call_timeout(limit));
         Front { _agent: self.front.start(builder).await, cable }
     }
 
-    pub(super) fn alice(&self) -> Client {
+    pub(crate) fn alice(&self) -> Client {
         self.world.member("alice").outbound().client("front").unwrap()
     }
 
-    pub(super) async fn submit(&self, capability: &str, input: Value) -> TaskId {
+    pub(crate) async fn submit(&self, capability: &str, input: Value) -> TaskId {
         let job = ask("job", json!([capability, input])).returning_immediately();
         task(self.alice().send_message(job).await).id
     }
 
-    pub(super) async fn ended(&self, job: &TaskId) -> Task {
+    pub(crate) async fn ended(&self, job: &TaskId) -> Task {
         let alice = self.alice();
         let read = async || alice.get_task(job.clone()).await.unwrap();
         until(async || read().await.status.state.is_terminal()).await;
@@ -106,16 +113,28 @@ impl Line {
     }
 
     /// Waits until `front`'s latest task at `back` is in that state.
-    pub(super) async fn child_is(&self, state: TaskState) {
+    pub(crate) async fn child_is(&self, state: TaskState) {
         until(async || self.children().await.first() == Some(&state)).await;
     }
 
-    pub(super) async fn children(&self) -> Vec<TaskState> {
+    pub(crate) async fn children(&self) -> Vec<TaskState> {
         let page = self.direct.list_tasks(ListTasks::default()).await.unwrap();
         page.tasks.iter().map(|task| task.status.state).collect()
     }
 
-    pub(super) async fn approve(&self) {
+    /// All that `front` keeps beside its tasks.
+    pub(crate) async fn records(&self) -> Vec<(String, Bytes)> {
+        self.records.scan("", "", usize::MAX).await.unwrap()
+    }
+
+    /// How one of alice's tasks at `front` began.
+    pub(crate) async fn origin(&self, task: &TaskId) -> Origin {
+        let reader = Engine::new(Idle, self.store.clone(), Limits::default());
+        reader.halt();
+        reader.origin(id("alice").as_str(), task).await.unwrap()
+    }
+
+    pub(crate) async fn approve(&self) {
         let desk = self.world.member("reviewer").outbound().approvals("back").unwrap();
         let request = desk.list("").await.unwrap().approvals.pop().expect("the request is gone");
         desk.decide(ApprovalDecision::approve(request.id)).await.unwrap();
@@ -123,7 +142,7 @@ impl Line {
 }
 
 /// Calls the capability that its input names at `target`.
-pub(super) fn relay_to(target: &'static str) -> Capability {
+pub(crate) fn relay_to(target: &'static str) -> Capability {
     Capability::new("job", move |ctx: Context, (capability, input): (String, Value)| async move {
         Ok(ctx.call::<_, Value>(target, &capability, &input).await?)
     })

@@ -23,6 +23,9 @@ use crate::{
     world::{Member, PATIENCE, World},
 };
 
+/// The text of a task that fails when its job is dropped, as that of an agent whose code has raised an error.
+pub(super) const FRAGILE: &str = "fragile";
+
 pub(super) struct Rig {
     pub(super) world: World,
     pub(super) sidecar: Member,
@@ -118,9 +121,7 @@ impl Rig {
         method: &str,
         params: Value,
     ) -> reqwest::RequestBuilder {
-        let request = self.http.post(format!("{}/peer", self.url)).header("a2a-version", "1.0");
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        request.json(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
+        rpc(self.http.post(format!("{}/peer", self.url)), headers, method, params)
     }
 
     /// Gives the result, or the error.
@@ -146,7 +147,19 @@ impl Job {
     }
 }
 
-async fn serve_upstream(started: mpsc::Sender<Job>) -> (Upstream, AbortOnDropHandle<()>) {
+pub(super) fn rpc(
+    post: reqwest::RequestBuilder,
+    headers: &[(&str, &str)],
+    method: &str,
+    params: Value,
+) -> reqwest::RequestBuilder {
+    let request = headers.iter().fold(post, |request, (name, value)| request.header(*name, *value));
+    request
+        .header("a2a-version", "1.0")
+        .json(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
+}
+
+pub(super) async fn serve_upstream(started: mpsc::Sender<Job>) -> (Upstream, AbortOnDropHandle<()>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let card = json!({
@@ -190,7 +203,11 @@ impl Executor for Holding {
             let (ask, asked) = oneshot::channel();
             self.0.send(Job { token: token.clone(), trace: trace.clone(), ask }).await.ok();
             if asked.await.is_err() || run.ask(Message::agent("And now?")).await.is_err() {
-                return Outcome::completed();
+                return if run.message().text() == FRAGILE {
+                    Outcome::failed("it broke")
+                } else {
+                    Outcome::completed()
+                };
             }
         }
     }
