@@ -83,14 +83,18 @@ struct Running {
 impl Running {
     async fn start(keeper: Keeper, folder: &Path, store: &str) -> Self {
         let ca = DevCa::new("example.org".parse().unwrap()).unwrap();
+        let agent = Self::agent(&ca, folder, store).capabilities(keeper);
+        Self { agent: agent.start().await.unwrap(), ca, callers: TempDir::new().unwrap() }
+    }
+
+    fn agent(ca: &DevCa, folder: &Path, store: &str) -> Agent {
         let mut settings = settings("keeper");
         settings["agent"]["data_dir"] = json!(folder);
         settings["server"] = json!({"host": "127.0.0.1", "port": 0, "graceful_shutdown_seconds": 0});
         settings["tasks"] =
             json!({"store": store, "retention_seconds": "forever", "input_timeout_seconds": YEAR.as_secs()});
         let identity = Arc::new(ca.identity(&id("keeper")).unwrap().1);
-        let agent = Agent::from_value(settings).unwrap().identity_provider(identity).capabilities(keeper);
-        Self { agent: agent.start().await.unwrap(), ca, callers: TempDir::new().unwrap() }
+        Agent::from_value(settings).unwrap().identity_provider(identity)
     }
 
     async fn caller(&self, name: &str) -> Outbound {
@@ -146,6 +150,15 @@ async fn resume(folder: &Path, store: &str) {
     let mut roots = Bundles::default();
     roots.add_pem_file("example.org".parse().unwrap(), &folder.join("root.pem")).unwrap();
     let before = verified(folder, &roots, None);
+
+    // A check before the deploy reads the store as the earlier release has it.
+    let (ca, file) =
+        (DevCa::new("example.org".parse().unwrap()).unwrap(), || fs::read(folder.join("tasks.db")).ok());
+    let (unchecked, agent) = (file(), || Running::agent(&ca, folder, store));
+    let fitting = agent().capabilities(Keeper("checker")).check_replay().await.unwrap();
+    assert_eq!((fitting.checked, fitting.misfits.len()), (3, 0));
+    assert_eq!(agent().check_replay().await.unwrap().misfits.len(), 3);
+    assert!(file() == unchecked);
 
     let running = Running::start(Keeper("reader"), folder, store).await;
     let caller = running.caller("alice").await;

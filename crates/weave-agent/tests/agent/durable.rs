@@ -224,7 +224,11 @@ impl Stage {
     }
 
     async fn approve(&self) {
-        let approvals = self.world.member("finance").outbound().approvals("worker").unwrap();
+        self.approve_at("worker").await;
+    }
+
+    async fn approve_at(&self, agent: &str) {
+        let approvals = self.world.member("finance").outbound().approvals(agent).unwrap();
         until(async || !approvals.list("").await.unwrap().approvals.is_empty()).await;
         let request = approvals.list("").await.unwrap().approvals.remove(0);
         approvals.decide(ApprovalDecision::approve(request.id)).await.unwrap();

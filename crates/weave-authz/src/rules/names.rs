@@ -26,10 +26,16 @@ const WITH_ACTION: [(&str, &[&str]); 16] = [
 ];
 
 /// The operations that are their own action.
-const WITHOUT_ACTION: [(&str, &[&str]); 14] = [
+const WITHOUT_ACTION: [(&str, &[&str]); 20] = [
     ("GetExtendedAgentCard", &["agent/getAuthenticatedExtendedCard"]),
     ("GetHealth", &[]),
     ("GetLogs", &[]),
+    ("ListAllTasks", &[]),
+    ("InspectTask", &[]),
+    ("ReadTaskPayloads", &[]),
+    ("CancelAnyTask", &[]),
+    ("RerunTask", &[]),
+    ("EraseTasks", &[]),
     ("RegisterAgent", &[]),
     ("Heartbeat", &[]),
     ("LeaveHub", &[]),

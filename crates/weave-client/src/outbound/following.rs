@@ -85,6 +85,10 @@ impl Following<'_> {
                     self.monitoring.look(None).await?;
                     Some(cause)
                 }
+                Err(denied @ CallError::Denied { .. }) => {
+                    self.bear(denied).await?;
+                    None
+                }
                 Err(error) => return Err(error),
             };
             let (now, deadline) = (Timestamp::now(), self.clock.deadline());
@@ -95,6 +99,16 @@ impl Following<'_> {
             let pause = (self.clock.age() / 20).clamp(POLL_PAUSES.0, POLL_PAUSES.1).max(asked_to_wait);
             self.monitoring.pause(self.step, now.after(pause).min(deadline)).await;
         }
+    }
+
+    /// To give up cancels the child. So while it waits for a person, only a denial that lasts ends the call.
+    async fn bear(&mut self, denied: CallError) -> Result<(), CallError> {
+        let (run, waits) = (&self.parent_task.run, &mut self.clock.waits);
+        let since = *waits.denied_since.get_or_insert_with(Timestamp::now);
+        if waits.since.is_none() || since.after(run.refusal_grace()) <= Timestamp::now() {
+            return Err(denied);
+        }
+        Ok(run.save_waits(self.child, *waits).await?)
     }
 
     async fn fetch(&self) -> Result<Task, CallError> {
@@ -108,7 +122,8 @@ impl Following<'_> {
     }
 
     async fn observe(&mut self, status: &TaskStatus) -> Result<(), CallError> {
-        if self.clock.observe(status) {
+        let was_denied = self.clock.waits.denied_since.take().is_some();
+        if self.clock.observe(status) || was_denied {
             self.monitoring.excuse_silence(self.clock.waits.since.is_some());
             self.parent_task.run.save_waits(self.child, self.clock.waits).await?;
         }

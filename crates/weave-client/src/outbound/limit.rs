@@ -53,7 +53,7 @@ impl Clock {
             // The wait may have begun long before we looked.
             (None, true) => self.waits.since = Some(status.timestamp.unwrap_or(now).max(self.began).min(now)),
             (Some(since), false) => {
-                self.waits = Waits { total: self.waits.total + elapsed(since), since: None }
+                self.waits = Waits { total: self.waits.total + elapsed(since), ..Waits::default() }
             }
             _ => return false,
         }

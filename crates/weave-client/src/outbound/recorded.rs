@@ -79,7 +79,7 @@ impl From<Recorded> for Result<Value, CallError> {
     }
 }
 
-/// Whether a result that a call has journaled, of its start or of its end, is an error.
+/// Whether a journaled result is a call's error, at its start or at its end.
 pub fn is_failed_call(result: &serde_json::value::RawValue) -> bool {
     let Ok(result) = serde_json::from_str::<Value>(result.get()) else { return false };
     Recorded::deserialize(result.get("over").unwrap_or(&result))

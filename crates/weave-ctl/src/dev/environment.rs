@@ -28,7 +28,7 @@ const CLEARED: [&str; 7] = [
 ];
 
 /// These have the value given here or none. They are never inherited.
-const ASSIGNED: [&str; 11] = [
+const ASSIGNED: [&str; 13] = [
     "HOST",
     "PORT",
     "SPIFFE_ENDPOINT_SOCKET",
@@ -40,6 +40,8 @@ const ASSIGNED: [&str; 11] = [
     "WEAVE_PEERS__",
     "WEAVE_SERVER__HOST",
     "WEAVE_SERVER__PORT",
+    "WEAVE_TASKS__OPERATORS",
+    "WEAVE_TASKS__PAYLOAD_READERS",
 ];
 
 pub(super) fn is_reserved(variable: &str) -> bool {
@@ -50,14 +52,17 @@ pub(super) fn is_reserved(variable: &str) -> bool {
 pub(super) fn of_agent(member: &Member, plan: &Plan, workload_api: &str) -> Environment {
     let mut environment = common(member, member.address);
     let (host, port, peers) = (member.address.ip(), member.address.port(), peers(member, plan));
+    let approver = &json!([plan.approver]).to_string();
     let settings = [
         ("SPIFFE_ENDPOINT_SOCKET", workload_api),
         ("WEAVE_IDENTITY__PROVIDER", "spiffe"),
         ("WEAVE_IDENTITY__SPIFFE_ENDPOINT", workload_api),
-        ("WEAVE_OBSERVABILITY__LOGGING__READERS", &json!([plan.approver]).to_string()),
+        ("WEAVE_OBSERVABILITY__LOGGING__READERS", approver),
         ("WEAVE_PEERS__", &peers.to_string()),
         ("WEAVE_SERVER__HOST", &host.to_string()),
         ("WEAVE_SERVER__PORT", &port.to_string()),
+        ("WEAVE_TASKS__OPERATORS", approver),
+        ("WEAVE_TASKS__PAYLOAD_READERS", approver),
     ];
     environment.extend(settings.into_iter().chain(CLEARED.map(|variable| (variable, "null"))).map(set));
     if let Some(hub) = &plan.hub {

@@ -2,14 +2,12 @@ use serde_json::{Value, json};
 use weave::a2a::{Binding, CustomRequest};
 
 use crate::{
-    fixture::{HOSTILE, World, config},
+    fixture::{HOSTILE, REVIEWER, World, config},
     plain::Proxy,
 };
 
-const REVIEWER: &str = "spiffe://example.org/agent/reviewer";
-
 /// Leaves `count` tasks waiting, then goes on as the reviewer. Gives the planner's config.
-async fn review(world: &mut World, count: usize) -> Value {
+pub(crate) async fn review(world: &mut World, count: usize) -> Value {
     for _ in 0..count {
         let data = json!({"note": HOSTILE}).to_string();
         let waiting = world.run(&["call", "worker", "deploy", "--data", &data]).await.exits(5);

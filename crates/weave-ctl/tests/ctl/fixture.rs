@@ -15,6 +15,7 @@ use weave::{a2a::Extension, agent::RunningAgent, id::SpiffeId, prelude::*};
 use weave_dev::DevCa;
 
 pub(crate) const PLANNER: &str = "spiffe://example.org/agent/planner";
+pub(crate) const REVIEWER: &str = "spiffe://example.org/agent/reviewer";
 pub(crate) const WORKER: &str = "spiffe://example.org/agent/worker";
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 /// Clears the screen, sets the title, overwrites the line, and clears the screen again by CSI.
@@ -57,12 +58,16 @@ pub(crate) struct Ran {
 
 impl World {
     pub(crate) async fn new() -> Self {
+        Self::with_store("memory").await
+    }
+
+    pub(crate) async fn with_store(store: &str) -> Self {
         let dir = TempDir::new().unwrap();
         let ca = DevCa::new("example.org".parse().unwrap()).unwrap();
         fs::write(dir.path().join("policy.rego"), POLICY).unwrap();
         let mut worker = config(&ca, dir.path(), WORKER);
         worker["server"] = json!({"host": "127.0.0.1", "port": 0});
-        worker["tasks"] = json!({"store": "memory"});
+        worker["tasks"] = json!({"store": store, "operators": [REVIEWER], "payload_readers": [REVIEWER]});
         fs::write(dir.path().join("worker.json"), worker.to_string()).unwrap();
         let agent = Agent::from_file(dir.path().join("worker.json")).unwrap().extension(Stamp);
         let worker = capabilities().into_iter().fold(agent, Agent::capability).start().await.unwrap();

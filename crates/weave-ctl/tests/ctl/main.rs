@@ -18,6 +18,7 @@ mod hub;
 mod init;
 mod limits;
 mod logs;
+mod operator;
 mod output;
 mod ping;
 mod plain;

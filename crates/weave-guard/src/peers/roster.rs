@@ -8,7 +8,15 @@ use weave_id::{IdTemplate, ParseError, SpiffeId};
 
 use super::{ExternalPeer, LiveStanding, StandingChanges, StandingTable};
 
-const INSPECTIONS: [&str; 2] = ["GetHealth", "GetLogs"];
+const INSPECTIONS: [&str; 7] = [
+    "GetHealth",
+    "GetLogs",
+    "ListAllTasks",
+    "InspectTask",
+    "ReadTaskPayloads",
+    "CancelAnyTask",
+    "EraseTasks",
+];
 
 /// What the operator says about agents: their names and their standing.
 ///

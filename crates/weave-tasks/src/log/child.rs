@@ -51,6 +51,9 @@ pub struct Waits {
     pub total: Duration,
     /// When the present one began.
     pub since: Option<Timestamp>,
+    /// Since when each look at the waiting child has been denied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub denied_since: Option<Timestamp>,
 }
 
 /// A cancel that is yet to be delivered.
@@ -103,6 +106,11 @@ impl Head {
         self.children.iter().skip(mirrored.into())
     }
 
+    /// The calls that its end cancels.
+    pub(crate) fn canceled_calls(&self) -> impl Iterator<Item = &Child> {
+        self.open_calls().filter(|call| !call.is_detached)
+    }
+
     /// Whether the cancel of a child, or of the task that it mirrors, has yet to be delivered.
     pub fn has_undelivered_cancel(&self) -> bool {
         self.next_cancel().is_some()
@@ -110,7 +118,7 @@ impl Head {
 
     /// Adds to the message of the task's end how many calls that cancels.
     pub(crate) fn with_cancel_notice(&self, message: Option<Message>) -> Option<Message> {
-        let count = self.open_calls().count();
+        let count = self.canceled_calls().count();
         let notice = Part::notice(match count {
             0 => return message,
             1 => "1 open call to another agent is canceled with this task".into(),

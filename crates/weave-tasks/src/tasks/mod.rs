@@ -100,7 +100,7 @@ impl Tasks {
         self.usage.add(&head.owner, bytes);
         self.tell_watcher(&head, before);
         if head.state.is_terminal() && before.is_some_and(|state| !state.is_terminal()) {
-            for call in head.open_calls() {
+            for call in head.canceled_calls() {
                 let (task_id, callee_task) = (head.id.as_str(), call.task.as_str());
                 tracing::warn!(
                     task_id,

@@ -8,7 +8,6 @@ use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use weave_a2a::{Error, ErrorKind, TaskId};
-use weave_authz::AuditLog;
 use weave_client::{
     approvals::check_id,
     operator::{EraseTasks, Erasure, ErasureReport},
@@ -45,19 +44,25 @@ impl TaskBackend {
                 first.id()
             )));
         }
+        let mut payloads = weave_authz::Erasure::default().caused_by(record.permit.cause());
+        payloads = payloads.tasks(heads.iter().map(Head::id));
         // A context ID is its caller's text, so the log is not given it.
-        let by = match &erase.of {
-            Erasure::Task(task) => json!({"task": task}),
-            Erasure::Context(_) => json!("context"),
-            Erasure::Origin(origin) => json!({"origin": origin}),
+        let (payloads, record) = match &erase.of {
+            Erasure::Task(task) => {
+                (payloads.tasks(heads.is_empty().then_some(task)), record.with("task_id", json!(task)))
+            }
+            Erasure::Context(_) => (payloads, record),
+            Erasure::Origin(origin) => (payloads.origin(origin.clone()), record),
         };
-        let (log, tasks) = (record.log.clone(), Vec::from_iter(heads.iter().map(Head::id)));
-        let record = record.with("by", by).with("task_ids", json!(tasks));
-        record
-            .around(
-                async move { Ok(ErasureReport { has_more, ..self.erase_all(&erase, &heads, &log).await? }) },
-            )
-            .await
+        let (log, record) = (record.log.clone(), record.with("tasks", heads.len().into()));
+        let erasing = async move {
+            self.end_all(&heads, erase.force).await?;
+            let audit = log.erase(payloads).await.map_err(|error| unfinished(Error::internal(error)))?;
+            let memory_values = self.erase_stored(&erase.of, &heads).await.map_err(unfinished)?;
+            let (audit_records, kept) = (audit.records, audit.left());
+            Ok(ErasureReport { tasks: heads.len(), memory_values, audit_records, kept, has_more })
+        };
+        record.around(erasing).await
     }
 
     /// One more than an erasure takes, if there are so many.
@@ -83,17 +88,9 @@ impl TaskBackend {
         self.engine.all_heads(Only::All, None).try_filter(fits).take(MAX_TASKS + 1).try_collect().await
     }
 
-    async fn erase_all(
-        &self,
-        erase: &EraseTasks,
-        heads: &[Head],
-        log: &AuditLog,
-    ) -> Result<ErasureReport, Error> {
-        self.end_all(heads, erase.force).await?;
-        let mut report = ErasureReport { tasks: heads.len(), ..ErasureReport::default() };
-        let _ = log;
-        report.memory_values =
-            self.services.memory.erase(&erase.of, heads.iter().map(erased_task).collect()).await?;
+    /// Gives how many values of memory there were.
+    async fn erase_stored(&self, erasure: &Erasure, heads: &[Head]) -> Result<usize, Error> {
+        let values = self.services.memory.erase(erasure, heads.iter().map(erased_task).collect()).await?;
         let mut bytes = 0;
         let batches = heads.chunk_by(|head, _| {
             bytes = if bytes < BATCH_BYTES { bytes + head.bytes() } else { 0 };
@@ -106,12 +103,13 @@ impl TaskBackend {
                     try_join_all(some.iter().map(|it| self.engine.origin(it.owner(), it.id()))).await?,
                 );
             }
+            self.services.children.erase(&origins).await?;
             self.worker().erase(&origins).await?;
             for some in batch.chunks(AT_ONCE) {
                 try_join_all(some.iter().map(|head| self.engine.erase(head.owner(), head.id()))).await?;
             }
         }
-        self.engine.scrub().await.map(|()| report)
+        self.engine.scrub().await.map(|()| values)
     }
 
     /// A call whose cancel is lost could still be approved and carried out.
@@ -158,4 +156,10 @@ fn not_ready(problem: String) -> Error {
         ErrorKind::UnsupportedOperation,
         format!("nothing is erased: {problem}; wait, or erase with force"),
     )
+}
+
+fn unfinished(error: Error) -> Error {
+    tracing::error!(error = &error as &dyn std::error::Error, "an erasure is not finished");
+    let problem = "the erasure is not finished; mend what the agent's log names, and erase again";
+    Error::new(ErrorKind::Internal, problem).with_source(error)
 }

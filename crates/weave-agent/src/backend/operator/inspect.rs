@@ -1,6 +1,9 @@
 //! A task as an operator sees it.
 
-use std::{collections::HashMap, time::UNIX_EPOCH};
+use std::{
+    collections::{HashMap, HashSet},
+    time::UNIX_EPOCH,
+};
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
@@ -20,10 +23,13 @@ use crate::{
 const SHOWN_STEPS: usize = 200;
 const MAX_SMALL_PAYLOAD_BYTES: usize = 16 << 10;
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
+const END: &str = "/end";
+const WAITS: [&str; 4] = ["sleep #", "wait for approval #", "call ", "follow "];
 
 impl TaskBackend {
     pub(super) async fn inspect(&self, head: &Head, has_payloads: bool) -> Result<TaskDetails, Error> {
         let StepLog { steps, patches, reruns, .. } = self.engine.steps(head).await?;
+        let steps = as_written(steps);
         let earlier_steps = steps.len().saturating_sub(SHOWN_STEPS);
         Ok(TaskDetails {
             task: summary(head),
@@ -86,12 +92,27 @@ pub(super) fn failed_step(mut log: StepLog) -> Option<String> {
 }
 
 fn has_failed(step: &StepRecord) -> bool {
-    let Some(result) = &step.result else { return false };
-    match step.key.starts_with("call ") {
-        true => weave_client::is_failed_call(result),
-        false => serde_json::from_str::<HashMap<&str, &RawValue>>(result.get())
-            .is_ok_and(|it| it.contains_key("Err")),
+    let is_error = |result: &RawValue| {
+        serde_json::from_str(result.get()).is_ok_and(|it: HashMap<&str, &RawValue>| it.contains_key("Err"))
+    };
+    step.result.as_deref().is_some_and(|result| is_error(result) || weave_client::is_failed_call(result))
+}
+
+/// The steps as the handler's author knows them. A wait is journaled in two parts, and an approval in three.
+fn as_written(mut steps: Vec<StepRecord>) -> Vec<StepRecord> {
+    let ended = HashSet::<String>::from_iter(
+        steps.iter().filter_map(|step| Some(step.key.strip_suffix(END)?.into())),
+    );
+    steps.retain(|step| !ended.contains(&step.key) && !step.key.starts_with("announce "));
+    for step in &mut steps {
+        if let Some(key) = step.key.strip_suffix(END) {
+            step.key = key.into();
+        } else if WAITS.iter().any(|wait| step.key.starts_with(wait)) {
+            // A call that is answered at once has no second part.
+            step.result.take_if(|result| !result.get().starts_with(r#"{"over""#));
+        }
     }
+    steps
 }
 
 fn step_summary(step: &StepRecord, has_payloads: bool) -> StepSummary {

@@ -13,7 +13,7 @@ use weave_client::{
     approvals::check_id,
     operator::{CANCEL, ERASE, INSPECT, LIST, NamedTask, READ_PAYLOADS, RERUN},
 };
-use weave_guard::{Asker, Operations, Subject, Target};
+use weave_guard::{Asker, Operations, Subject, Target, observe::TraceScope};
 use weave_id::{PeerPattern, SpiffeId};
 use weave_tasks::log::Head;
 
@@ -68,6 +68,9 @@ impl Operations for OperatorService {
         let NamedTask { id } = request.params()?;
         check_id("id", id.as_str())?;
         let found = self.0.engine.find(&id).await;
+        if let (Ok(_), Some(scope)) = (&found, TraceScope::current()) {
+            scope.note_task(&id);
+        }
         let (capability, owner) = found.as_ref().ok().map(|head| (head.action(), head.owner())).unzip();
         let arguments = json!({"id": id, "capability": capability, "owner": owner});
         Ok(Target::new(Subject::new(method, arguments)).with_attachment(Found(found)))

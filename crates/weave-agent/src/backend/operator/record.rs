@@ -13,7 +13,7 @@ const EVENT: &str = "OPERATOR_ACTION";
 /// What the audit log is told of an action that changes a task or shows its payloads.
 pub(super) struct ActionRecord {
     pub(super) log: AuditLog,
-    permit: Arc<Permit>,
+    pub(super) permit: Arc<Permit>,
     details: Value,
 }
 

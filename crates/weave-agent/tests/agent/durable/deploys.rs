@@ -62,7 +62,10 @@ async fn a_removed_capability_a_changed_input_and_a_panic_each_hold_a_task() {
     let changes = [
         (Capability::new("other", |_, _: NoInput| async { Ok(()) }), "no durable capability"),
         (Capability::new("job", |_, _: Vec<u8>| async { Ok(()) }), "input does not fit"),
-        (Capability::new("job", |_, _: NoInput| async { Ok(None::<u8>.unwrap()) }), "ended without reaching"),
+        (
+            Capability::new("job", |_, _: NoInput| async { Ok("old data".parse::<u8>().unwrap()) }),
+            "ended without reaching",
+        ),
     ];
     for (changed, reason) in changes {
         let stage = Stage::new();

@@ -62,6 +62,11 @@ async fn only_listed_operators_whom_policy_allows_see_tasks_and_payloads_take_a_
     assert!(is_denied(of("operator").inspect_with_payloads(id.clone()).await, "`tasks.payload_readers`"));
     let details = of("operator").inspect(id.clone()).await.unwrap();
     assert_eq!((details.task.waits_for.as_deref(), details.approvals.len()), (Some("approval"), 1));
+    let steps = Vec::from_iter(details.steps.iter().map(|step| step.state));
+    assert_eq!(
+        (&*details.steps[1].name, steps),
+        ("wait for approval #1", vec![StepState::Done, StepState::Started])
+    );
     assert_eq!(
         stage.worker.policy.last()["arguments"],
         json!({"id": id, "capability": "job", "owner": super::id("alice")})

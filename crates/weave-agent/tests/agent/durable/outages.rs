@@ -30,7 +30,7 @@ fn attempts(stage: &Stage) -> usize {
 
 #[tokio::test]
 async fn a_step_is_tried_again_with_one_key_until_it_works_or_its_error_is_final_or_its_attempts_are_spent() {
-    let cases: [(usize, fn() -> Error, usize, TaskState); 4] = [
+    let cases: [(_, fn() -> Error, _, _); 4] = [
         (2, || Error::internal("503"), 3, TaskState::Completed),
         (9, || Error::failed("503"), 4, TaskState::Failed),
         (9, || Error::failed("no such account").permanent(), 1, TaskState::Failed),
@@ -144,12 +144,16 @@ async fn a_callee_that_refuses_a_waiting_call_for_a_moment_does_not_end_it_and_o
             stage.limits = stage.limits.refusal_grace(Duration::from_millis(1500));
         }
         let back = stage.world.member("back");
-        let _agents = (back.serve().await, stage.live(relay).await);
+        let gated = Capability::new("gated", |ctx: Context, _: u8| async move { approval(&ctx).await });
+        let _agents = (back.start(back.builder().capability(gated)).await, stage.live(relay).await);
         let task = stage.submit().await;
-        until(async || stage.head(&task).await.open_calls().any(|call| call.is_named())).await;
+        let status = async || stage.client().get_task(task.clone()).await.unwrap().status;
+        until(async || weave_tasks::awaits_person(&status().await)).await;
         back.policy.deny_all();
         if lasts {
-            assert!(stage.ended(&task).await.status.text().contains("denied"));
+            let status = async || stage.client().get_task(task.clone()).await.unwrap().status;
+            until(async || status().await.state == TaskState::Failed).await;
+            assert!(status().await.text().contains("denied"), "{}", status().await.text());
             continue;
         }
         until(async || {
@@ -157,8 +161,8 @@ async fn a_callee_that_refuses_a_waiting_call_for_a_moment_does_not_end_it_and_o
         })
         .await;
         back.policy.allow_all();
-        back.gate.add_permits(2);
-        assert_eq!(stage.ended(&task).await.output(), "1,2,");
+        stage.approve_at("back").await;
+        assert_eq!(stage.ended(&task).await.output(), true);
     }
 }
 

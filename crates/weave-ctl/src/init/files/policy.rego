@@ -41,4 +41,11 @@ allow if {
 	input.caller_spiffe_id == "spiffe://@DOMAIN@/user/developer"
 }
 
+# `weave operator` under `weave dev`. Elsewhere, list the operator under `tasks.operators` too.
+allow if {
+	input.direction == "inbound"
+	input.operation in {"ListAllTasks", "InspectTask", "ReadTaskPayloads", "CancelAnyTask", "RerunTask", "EraseTasks"}
+	input.caller_spiffe_id == "spiffe://@DOMAIN@/user/developer"
+}
+
 deny_reason := "policy.rego does not allow this caller and action"
