@@ -2,7 +2,7 @@
 //!
 //! Every text in a record is the reporter's word, and is to be shown as text.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use weave_a2a::Timestamp;
@@ -15,6 +15,10 @@ const MAX_REASON_BYTES: usize = 512;
 const MAX_MESSAGE_BYTES: usize = 2048;
 /// The most that one answer to an approval adds to a record's JSON.
 const ANSWER_BYTES: usize = 36;
+/// The same for `openAt`.
+const OPEN_AT_BYTES: usize = 40;
+/// How far the clocks of one agent's replicas may differ.
+const CLOCK_SKEW: Duration = Duration::from_secs(1);
 
 /// One call, as one of its two ends saw it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +43,9 @@ pub struct CallRecord {
     /// Absent while it runs or waits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<Timestamp>,
+    /// When the reporter last saw it run or wait. It tells a failed task that was run again from a late record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open_at: Option<Timestamp>,
     /// The W3C trace ID: 32 hex digits.
     pub trace_id: String,
     /// 16 hex digits. A later record with this ID, from the same reporter, brings the call up to date.
@@ -167,15 +174,23 @@ impl CallRecord {
     pub(super) fn update(&mut self, newer: &Self) {
         let approvals = distinct(self.approvals.iter().chain(&newer.approvals));
         // Two replicas may report one task, and the earlier word may come later.
-        if !self.state.has_ended() {
+        if !self.state.has_ended() || self.is_rerun_in(newer) {
             self.clone_from(newer);
         }
         self.approvals = approvals;
     }
 
+    /// A failure is the only end that something can follow.
+    fn is_rerun_in(&self, newer: &Self) -> bool {
+        let (CallState::Failed, Some(failed_at)) = (self.state, self.ended_at) else { return false };
+        // In doubt it stays failed: a rerun's end corrects that, and nothing would correct the opposite.
+        newer.ended_at > Some(failed_at) || newer.open_at > Some(failed_at.after(CLOCK_SKEW))
+    }
+
     pub(super) fn weight(&self) -> usize {
         let task = self.task_id.as_deref().unwrap_or_default();
         360 + ANSWER_BYTES * self.approvals.len()
+            + OPEN_AT_BYTES * usize::from(self.open_at.is_some())
             + weigh([self.caller.as_str(), self.callee.as_str(), &self.capability, task])
     }
 }
@@ -263,7 +278,7 @@ impl Entry {
                         && is_span(&call.span_id)
                         && call.parent_span_id.iter().chain(&call.request_span_id).all(is_span)
                         && is_time(&call.started_at)
-                        && call.ended_at.iter().all(is_time)
+                        && call.ended_at.iter().chain(&call.open_at).all(is_time)
                 }
                 Self::Decision(decision) => {
                     decision.reporter() == agent

@@ -115,6 +115,7 @@ fn follow_callees(nodes: &mut [RunNode]) {
             && call.call.state == CallState::Waiting
         {
             (call.call.state, call.call.ended_at) = (task.call.state, task.call.ended_at);
+            call.call.open_at = task.call.open_at;
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::activity::{CallRecord, CallState, Counts, DecisionOutcome, DecisionRe
 const MAX_UNFINISHED: usize = 256;
 const MAX_RULINGS: usize = 256;
 /// Allowed reads, such as polls, would bury the decisions that matter.
-const READS: [&str; 4] = ["Get", "List", "Subscribe", "Watch"];
+const READS: [&str; 5] = ["Get", "Inspect", "List", "Subscribe", "Watch"];
 const ONE_CALL: Counts = Counts { calls: 1, failures: 0, denials: 0 };
 const ONE_FAILURE: Counts = Counts { calls: 0, failures: 1, denials: 0 };
 const ONE_DENIAL: Counts = Counts { calls: 0, failures: 0, denials: 1 };
@@ -120,7 +120,7 @@ impl Observer for Reporter {
             let capability = event.capability.unwrap_or(event.operation);
             let call = running(Direction::Outbound, event.agent, event.callee, capability, &event.span);
             self.count(&call, ONE_CALL);
-            self.note(Entry::Call(call));
+            self.note_call(call, CallState::Running, Duration::ZERO);
         }
     }
 
@@ -167,8 +167,9 @@ impl Reporter {
         if state == CallState::Failed {
             self.count(&call, ONE_FAILURE);
         }
-        let ended_at = state.has_ended().then(|| call.started_at.after(age));
-        self.note(Entry::Call(CallRecord { state, ended_at, ..call }));
+        let now = Some(call.started_at.after(age));
+        let (ended_at, open_at) = if state.has_ended() { (now, None) } else { (None, now) };
+        self.note(Entry::Call(CallRecord { state, ended_at, open_at, ..call }));
     }
 }
 
@@ -205,6 +206,7 @@ fn running(
         state: CallState::Running,
         started_at: span.started.into(),
         ended_at: None,
+        open_at: None,
         trace_id: span.trace_id.to_string(),
         span_id: span.span_id.to_string(),
         parent_span_id: span.parent_id.map(|id| id.to_string()),

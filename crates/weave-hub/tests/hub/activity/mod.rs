@@ -3,6 +3,7 @@
 mod agents;
 mod quotas;
 mod reading;
+mod reruns;
 mod trust;
 
 use std::sync::atomic::{AtomicU64, Ordering};
