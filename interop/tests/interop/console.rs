@@ -1,5 +1,6 @@
 //! Chromium opens `weave console`, over a hub and agents that are processes of their own.
 
+mod tasks;
 mod truth;
 
 use std::{path::PathBuf, time::Duration};

@@ -1,5 +1,7 @@
 //! What the page may ask. Each route is a POST of JSON, and stands for one question to the hub or to an agent.
 
+use std::time::Duration;
+
 use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, FromRequest, Request, State},
@@ -12,13 +14,15 @@ use tokio_util::sync::CancellationToken;
 use weave_agent::Outbound;
 use weave_id::SpiffeId;
 
-use super::{inbox, problem::Problem};
+use super::{inbox, problem::Problem, tasks};
 use crate::{
     AgentPage, DecisionPage, DecisionQuery, EdgeList, HubChanges, HubClient, Query, RunList, RunQuery,
     RunTree, Standing, StandingChange,
 };
 
 const MAX_BODY_BYTES: usize = 64 << 10;
+pub(super) const AGENT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const AGENT_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Whom the console acts as.
 #[derive(Clone)]
@@ -61,6 +65,11 @@ pub(super) fn routes(operator: Operator, drain: CancellationToken) -> Router {
         .route("/api/decisions", post(decisions))
         .route("/api/approvals", post(inbox::list))
         .route("/api/decide", post(inbox::decide))
+        .route("/api/tasks", post(tasks::list))
+        .route("/api/task", post(tasks::inspect))
+        .route("/api/task-payloads", post(tasks::payloads))
+        .route("/api/cancel-task", post(tasks::cancel))
+        .route("/api/rerun-task", post(tasks::rerun))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(operator)
 }

@@ -23,12 +23,14 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("app.js", SCRIPT),
     asset!("buttons.js", SCRIPT),
     asset!("dom.js", SCRIPT),
+    asset!("exact.js", SCRIPT),
     asset!("format.js", SCRIPT),
     asset!("graph.js", SCRIPT),
     asset!("inbox.js", SCRIPT),
     asset!("layout.js", SCRIPT),
     asset!("live.js", SCRIPT),
     asset!("parts.js", SCRIPT),
+    asset!("reading.js", SCRIPT),
     asset!("views/agent.js", SCRIPT),
     asset!("views/agents.js", SCRIPT),
     asset!("views/approvals.js", SCRIPT),
@@ -36,6 +38,9 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("views/overview.js", SCRIPT),
     asset!("views/run.js", SCRIPT),
     asset!("views/runs.js", SCRIPT),
+    asset!("views/task.js", SCRIPT),
+    asset!("views/task-actions.js", SCRIPT),
+    asset!("views/tasks.js", SCRIPT),
 ];
 
 pub(super) fn has(path: &str) -> bool {

@@ -1,7 +1,5 @@
 //! Approvals, read from and answered at the agent that waits. The hub sees neither action nor answer.
 
-use std::time::Duration;
-
 use axum::{Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -10,12 +8,10 @@ use weave_agent::{ApprovalAnswer, ApprovalDecision, ApprovalRequest, Approvals, 
 use weave_id::SpiffeId;
 
 use super::{
-    api::{Answer, Body, Operator},
+    api::{AGENT_PATIENCE, AGENT_TIMEOUT, Answer, Body, Operator},
     problem::Problem,
 };
 
-const AGENT_TIMEOUT: Duration = Duration::from_secs(10);
-const AGENT_PATIENCE: Duration = Duration::from_secs(3);
 /// What an agent built on Weave lets a capability ask about.
 const MAX_ACTION_BYTES: usize = 64 << 10;
 

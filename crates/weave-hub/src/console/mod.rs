@@ -5,6 +5,7 @@ mod assets;
 mod guard;
 mod inbox;
 mod problem;
+mod tasks;
 
 use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -53,7 +54,7 @@ pub enum ConsoleError {
 
 impl Console {
     /// Listens on a loopback `address`, with a new token. `hub` is a peer's name or a SPIFFE ID, and need not be
-    /// up yet. To answer approvals, `outbound` must be able to find the agents that wait.
+    /// up yet. To answer approvals and show tasks, `outbound` must be able to find the agents.
     pub async fn bind(address: SocketAddr, outbound: Outbound, hub: &str) -> Result<Self, ConsoleError> {
         if !address.ip().is_loopback() {
             return Err(ConsoleError::NotLoopback(address));

@@ -1,5 +1,7 @@
 //! The console's server, spoken to as a browser would. The page itself is tested in `interop/`.
 
+mod tasks;
+
 use std::{collections::HashSet, net::SocketAddr};
 
 use serde_json::{Value, json};
@@ -14,7 +16,7 @@ use weave_hub::{Console, ConsoleError};
 
 use crate::fleet::{Fleet, PATIENCE, Party, id, settings, until};
 
-const ROUTES: [&str; 11] = [
+const ROUTES: [&str; 16] = [
     "session",
     "changes",
     "agents",
@@ -26,6 +28,11 @@ const ROUTES: [&str; 11] = [
     "decisions",
     "approvals",
     "decide",
+    "tasks",
+    "task",
+    "task-payloads",
+    "cancel-task",
+    "rerun-task",
 ];
 
 /// A running console, which stops when this is dropped.

@@ -7,6 +7,7 @@ import { hrefOf, nameOf, setNaming } from "./format.js";
 import * as inbox from "./inbox.js";
 import { ask, link, onRedraw, prefetch, redraw, watch } from "./live.js";
 import { empty, heading, icon, notice } from "./parts.js";
+import { forgetReading } from "./reading.js";
 import { agentView } from "./views/agent.js";
 import { agentsView } from "./views/agents.js";
 import { approvalsView, showFirstRequests } from "./views/approvals.js";
@@ -14,6 +15,8 @@ import { decisionsView } from "./views/decisions.js";
 import { overviewView } from "./views/overview.js";
 import { runView } from "./views/run.js";
 import { runsView } from "./views/runs.js";
+import { taskView } from "./views/task.js";
+import { tasksView } from "./views/tasks.js";
 
 /**
  * @import {Child} from "./dom.js"
@@ -34,6 +37,8 @@ const VIEWS = new Map([
     ["overview", ["overview", overviewView]],
     ["agents", ["agents", agentsView]],
     ["agent", ["agents", agentView]],
+    ["tasks", ["agents", tasksView]],
+    ["task", ["agents", taskView]],
     ["runs", ["runs", runsView]],
     ["run", ["runs", runView]],
     ["decisions", ["decisions", decisionsView]],
@@ -54,6 +59,7 @@ function navigate() {
     if (takeToken()) return location.reload();
     const before = route;
     route = readRoute();
+    forgetReading();
     inbox.include(route.name === "approvals" ? route.query.agent : undefined);
     redraw();
     if (before.key === route.key && before.query.page === route.query.page) return;

@@ -40,6 +40,15 @@ const STATES = {
     changes_requested: ["info", "Changes requested"],
     expired: ["plain", "Expired"],
     gone: ["plain", "No longer open to you"],
+    submitted: ["info", "Submitted"],
+    working: ["info", "Working"],
+    input_required: ["warn", "Input required"],
+    auth_required: ["warn", "Auth required"],
+    held: ["bad", "Held"],
+    stuck: ["bad", "Stuck"],
+    started: ["info", "Started"],
+    retrying: ["warn", "Retrying"],
+    done: ["good", "Done"],
 };
 
 /** @param {keyof typeof ICONS} name */
@@ -60,6 +69,11 @@ export function badge(state) {
 /** @param {string} id */
 export function who(id) {
     return h("a.who", { href: hrefOf("agent", { id }), title: id }, nameOf(id));
+}
+
+/** @param {string[]} ids */
+export function everyone(ids) {
+    return ids.length > 0 && ids.map((id, index) => h("span", null, index > 0 && ", ", who(id)));
 }
 
 /** @param {{caller: string, callee: string}} call */

@@ -116,6 +116,44 @@ export interface ApprovalRequest {
     digest: string;
 }
 
+export interface Task {
+    id: string;
+    contextId: string;
+    state: string;
+    capability: string;
+    version: string | null;
+    durable: boolean;
+    owner: string;
+    chain: string[];
+    traceId: string | null;
+    startedAt: string | null;
+    statusSince: string;
+    waitsFor: string | null;
+    wakesAt: string | null;
+    problem: { kind: "held" | "stuck"; reason: string; since: string } | null;
+}
+
+/** The value is JSON text. */
+export type Payload = { value: string } | { tooLarge: number };
+
+export interface Step {
+    name: string;
+    state: "started" | "retrying" | "done" | "failed";
+    failedAttempts: number;
+    nextAttempt: string | null;
+    result: Payload | null;
+}
+
+export interface TaskDetails extends Task {
+    steps: Step[];
+    earlierSteps: number;
+    patches: string[];
+    reruns: number;
+    approvals: { id: string; approvers: string[]; expiresAt: string; action: Payload | null }[];
+    calls: { agent: string; capability: string; taskId: string | null }[];
+    payloads: { input: Payload; status: Payload; output: Payload } | null;
+}
+
 /** The answer of each route under `/api/`. */
 export interface Answers {
     session: { operator: string; hub: string; idTemplate: string };
@@ -129,4 +167,9 @@ export interface Answers {
     decisions: { decisions: Decision[]; nextPageToken: string; truncated: boolean };
     approvals: { requests: ApprovalRequest[]; nextPageToken: string };
     decide: { decision: ApprovalDecision };
+    tasks: { tasks: Task[]; nextPageToken: string };
+    task: TaskDetails;
+    "task-payloads": TaskDetails;
+    "cancel-task": Task;
+    "rerun-task": Task;
 }

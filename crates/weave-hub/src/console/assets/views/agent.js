@@ -23,6 +23,7 @@ export function agentView({ id = "" }) {
     const agent = asked.value?.agents.find((each) => each.id === id);
     const links = Object.entries({
         overview: "Picture",
+        tasks: "Tasks",
         runs: "Runs",
         decisions: "Decisions",
         approvals: "Approvals",

@@ -1,25 +1,20 @@
 // The inbox: what waits for a person, exactly as the agent that waits has stored it.
 
-import { codePoint, h } from "../dom.js";
-import { counted, nameOf } from "../format.js";
+import { h } from "../dom.js";
+import { exactJson, revealed } from "../exact.js";
+import { nameOf } from "../format.js";
 import * as inbox from "../inbox.js";
 import { link, redraw } from "../live.js";
-import { badge, empty, facts, form, heading, notice, when, who } from "../parts.js";
+import { badge, empty, everyone, facts, form, heading, notice, when, who } from "../parts.js";
 
 /**
  * @import {Item, Source} from "../inbox.js"
  * @import {ApprovalDecision} from "../wire.js"
  */
 
-/** Characters that cannot be seen, that pass for a space, or that reorder their neighbours. */
-const HIDDEN = /([^\P{C}\n]|[^\P{Z} ]|\p{Default_Ignorable_Code_Point}|[\u2800\uFFFC\u{1D159}])/u;
-/** A JSON string, and the colon after it if it is a key. */
-const STRING = /("(?:[^"\\]|\\.)*":?)/;
-/** So that an action of nothing else does not make a page of 20,000 elements. */
-const MAX_DECORATED_CHARS = 8192;
 const SHOWN_AT_ONCE = 200;
 
-/** @type {WeakMap<Item, ReturnType<typeof action>>} */
+/** @type {WeakMap<Item, ReturnType<typeof exactJson>>} */
 const drawnActions = new WeakMap();
 
 let shownCount = SHOWN_AT_ONCE;
@@ -87,9 +82,8 @@ function trouble(agent, { error, truncated }) {
 /** @param {Item} item */
 function card(item) {
     const { agent, request, outcome } = item;
-    const shown = drawnActions.get(item) ?? action(request.action);
+    const shown = drawnActions.get(item) ?? exactJson(request.action, "action");
     drawnActions.set(item, shown);
-    const chain = request.chain.map((id, index) => h("span", null, index > 0 && ", ", who(id)));
     return h(
         "article.panel.request",
         {
@@ -114,7 +108,7 @@ function card(item) {
             h("div.stack", null, request.title && h("p.title", null, revealed(request.title)), shown),
             facts([
                 ["Asked by", who(request.requester)],
-                ["On behalf of", chain.length > 0 && chain],
+                ["On behalf of", everyone(request.chain)],
                 ["Attested by", request.chainAttestedBy && who(request.chainAttestedBy)],
                 ["Expires", when(request.expiresAt)],
                 ["Task", h("code", null, request.taskId)],
@@ -123,30 +117,6 @@ function card(item) {
         ),
         answerForm(item),
     );
-}
-
-/** @param {string} json */
-function action(json) {
-    const hidden = (json.split(HIDDEN).length - 1) / 2;
-    const coloured = () =>
-        json.split(STRING).map((piece, index) => {
-            const kind = index % 2 === 0 ? "" : piece.endsWith(":") ? "key" : "string";
-            return h("span", { class: kind }, revealed(piece));
-        });
-    const plain = () => json.replace(new RegExp(HIDDEN, "gu"), (character) => `‹${codePoint(character)}›`);
-    return [
-        h("pre.action", null, json.length <= MAX_DECORATED_CHARS ? coloured() : plain()),
-        hidden > 0 &&
-            notice(
-                "warn",
-                `This action holds ${counted(hidden, "invisible character")}, shown by code point.`,
-            ),
-    ];
-}
-
-/** @param {string} text */
-function revealed(text) {
-    return text.split(HIDDEN).map((piece, index) => (index % 2 ? h("mark", null, codePoint(piece)) : piece));
 }
 
 /** @param {Item} item */

@@ -84,10 +84,11 @@ function branch({ depth, reporter, call, decisions, logs }, runStart, runLength)
         h("span.track", null, h("span.bar", { class: `${toneOf(call.state)} ${call.direction}`, vars })),
         h("span.took", null, took(call)),
     );
+    const id = call.taskId;
     const details = facts([
         ["Call", ends(call)],
         ["Reported by", who(reporter)],
-        ["Task", call.taskId && h("code", null, call.taskId)],
+        ["Task", id && h("a.run", { href: hrefOf("task", { agent: call.callee, id }) }, id)],
         [
             "Time",
             `${timeOfDay(call.startedAt)} to ${call.endedAt ? timeOfDay(call.endedAt) : "now"}, by its clock`,
