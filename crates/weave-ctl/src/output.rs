@@ -25,6 +25,7 @@ pub(crate) struct Output {
     json: bool,
     colour: bool,
     mid_line: bool,
+    in_array: bool,
     closed: bool,
 }
 
@@ -34,7 +35,14 @@ impl Output {
     pub(crate) fn take_stdout(json: bool) -> io::Result<Self> {
         let stdout: File = io::stdout().as_fd().try_clone_to_owned()?.into();
         rustix::stdio::dup2_stdout(io::stderr())?;
-        Ok(Self { colour: style::is_welcome(&stdout), stdout, json, mid_line: false, closed: false })
+        Ok(Self {
+            colour: style::is_welcome(&stdout),
+            stdout,
+            json,
+            mid_line: false,
+            in_array: false,
+            closed: false,
+        })
     }
 
     pub(crate) fn text(&mut self, text: &str) -> Result<(), Failure> {
@@ -88,12 +96,30 @@ impl Output {
         self.write(&(escape::json(&json) + "\n"))
     }
 
+    /// Gives the JSON form of one item of an array that is too long to hold. [`end_array`](Self::end_array) closes it.
+    pub(crate) fn json_item(&mut self, value: &impl Serialize) -> Result<(), Failure> {
+        if self.json {
+            let separator = if std::mem::replace(&mut self.in_array, true) { "," } else { "[" };
+            self.write(separator)?;
+        }
+        self.json_line(value)
+    }
+
+    pub(crate) fn end_array(&mut self) -> Result<(), Failure> {
+        let end = if std::mem::take(&mut self.in_array) { "]\n" } else { "[]\n" };
+        if self.json { self.write(end) } else { Ok(()) }
+    }
+
     /// Standard output with no escaping, for a program to read.
     pub(crate) fn for_a_protocol(&self) -> Result<File, Failure> {
         self.stdout.try_clone().map_err(|error| Failure::of(Kind::Internal, &error))
     }
 
     pub(crate) fn failure(&mut self, failure: &Failure) {
+        // The array stays open, so that no reader takes it for the whole answer.
+        if self.in_array {
+            return note(failure);
+        }
         let printed = self.end_line().and_then(|()| self.json(failure));
         if !self.json || printed.is_err() || self.closed {
             note(failure);

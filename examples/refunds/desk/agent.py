@@ -96,7 +96,9 @@ card = AgentCard(
     capabilities=AgentCapabilities(streaming=True),
     default_input_modes=["application/json", "text/plain"],
     default_output_modes=["application/json"],
-    skills=[AgentSkill(id=name, name=name, description=text, tags=["refunds"]) for name, text in SKILLS.items()],
+    skills=[
+        AgentSkill(id=name, name=name, description=text, tags=["refunds"]) for name, text in SKILLS.items()
+    ],
 )
 handler = DefaultRequestHandler(Desk(), InMemoryTaskStore(), card)
 routes = [*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")]

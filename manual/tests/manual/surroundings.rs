@@ -121,7 +121,8 @@ async fn in_a_capability(ctx: Context, [query, quote, choice]: [Data; 3]) -> Res
     shown!("workflows-2");
     let (builder, policy): (AgentBuilder, Arc<dyn Authorizer>) = any();
     shown!("handoffs-1");
-    new_since_first_release!("agents-3");
+    let charge = async |_: String| Result::<u16>::Ok(any());
+    new_since_first_release!("agents-3", "deploys-2", "durability-2");
     Ok(())
 }
 
@@ -133,6 +134,7 @@ async fn in_a_program(config: Config, identity: Identity, bytes: Vec<u8>) -> Res
     let builder: AgentBuilder = any();
     shown!("message-signing-1");
     shown!("tracing-1");
+    new_since_first_release!("deploys-1", "deploys-3");
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Steps and timers, which a durable capability's journal remembers.
 
-use std::time::Duration;
+use std::{pin::Pin, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 use weave_a2a::TaskId;
@@ -73,7 +73,7 @@ impl Context {
                 }
             }
         };
-        self.once(&step, StepKind::Effect, attempts).await
+        self.once(&step, StepKind::Effect, Box::pin(attempts)).await
     }
 
     /// Lets one build serve tasks from before and after a change: put the new code where this is true, and the old
@@ -120,15 +120,17 @@ impl Context {
         if !self.0.run.is_durable() {
             return work(step.idempotency_key()).await;
         }
-        self.once(&step, kind, async { Ok(step.perform(work(step.idempotency_key())).await) }).await
+        self.once(&step, kind, Box::pin(async { Ok(step.perform(work(step.idempotency_key())).await) })).await
     }
 
     /// Gives the recorded result, or else records what `work` gives. An error of the run itself is not recorded.
+    ///
+    /// `work` is boxed, since steps nest and each layer would otherwise hold a copy of it.
     async fn once<T: Serialize + DeserializeOwned>(
         &self,
         step: &Step,
         kind: StepKind,
-        work: impl Future<Output = Result<Result<T>, RunError>>,
+        work: Pin<Box<impl Future<Output = Result<Result<T>, RunError>>>>,
     ) -> Result<T> {
         if !self.0.run.is_durable() {
             return work.await?;

@@ -3,6 +3,7 @@
 mod budget;
 mod cancels;
 mod children;
+mod erasure;
 mod outliving;
 mod rig;
 mod shop;

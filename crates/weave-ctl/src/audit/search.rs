@@ -71,6 +71,7 @@ pub(super) fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<
         }
     });
     searched.map_err(unreadable)?.break_value().transpose()?;
+    out.end_array()?;
     if found == 0 {
         note("no record matches");
     }
@@ -113,7 +114,7 @@ fn show(matched: AuditMatch, out: &mut Output) -> Result<(), Failure> {
         note(format_args!("warning: {place}: the record was edited"));
     }
     record::show(&entry, matched.is_intact, out)?;
-    out.json_line(&RawValue::from_string(line).map_err(|error| Failure::of(Kind::Internal, &error))?)
+    out.json_item(&RawValue::from_string(line).map_err(|error| Failure::of(Kind::Internal, &error))?)
 }
 
 fn time(text: &str) -> Result<SystemTime, &'static str> {

@@ -43,6 +43,9 @@ impl Conclusion<'_> {
     /// Tells where a task stands, once its artifacts have been shown.
     pub(crate) fn of(&self, task: &Task, out: &mut Output) -> Result<Status, Failure> {
         out.end_line()?;
+        if let Some(trace) = task.metadata.get(TRACE_ID_EXTENSION).and_then(|trace| trace.as_str()) {
+            note(format_args!("trace {}", shell_word(trace)));
+        }
         let said = Some(task.status.text()).filter(|text| !text.is_empty()).map(|text| format!(": {text}"));
         let tell =
             |what| note(format_args!("task {} {what}{}", task.id, said.as_deref().unwrap_or_default()));
@@ -88,9 +91,6 @@ impl Conclusion<'_> {
                 Status::Failed
             }
         };
-        if let Some(trace) = task.metadata.get(TRACE_ID_EXTENSION).and_then(|trace| trace.as_str()) {
-            note(format_args!("trace {}", shell_word(trace)));
-        }
         out.json(task).map(|()| status)
     }
 

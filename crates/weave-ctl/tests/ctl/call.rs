@@ -29,7 +29,7 @@ async fn a_data_file_with_a_bom_and_crlf_reads_like_a_clean_one() {
 #[tokio::test]
 async fn chunks_are_joined_with_nothing_and_progress_stays_apart() {
     let ran = World::new().await.run(&["call", "worker", "count"]).await.exits(0);
-    assert_eq!((&*ran.stdout, &*ran.stderr), ("123\n", "working: counting\n"));
+    assert_eq!((&*ran.stdout, ran.stderr.split_once("trace ").unwrap().0), ("123\n", "working: counting\n"));
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use weave_a2a::{TaskId, Timestamp};
+use weave_a2a::{BoxError, TaskId, Timestamp};
 
 use super::{
     backend::{Backend, Statement},
@@ -205,6 +205,8 @@ impl Store {
     }
 
     pub(super) async fn scrub(&self) -> Result<(), StoreError> {
+        // An expired record is invisible to whoever erases, and may still hold what is erased.
+        sweep(&*self.backend).await.map_err(StoreError::Unavailable)?;
         self.backend.scrub().await.map_err(StoreError::Unavailable)
     }
 
@@ -284,9 +286,14 @@ pub(super) fn now() -> i64 {
     Timestamp::now().unix_millis()
 }
 
+async fn sweep(backend: &dyn Backend) -> Result<(), BoxError> {
+    while backend.sweep(now(), SWEEP_STEP).await? == SWEEP_STEP {}
+    Ok(())
+}
+
 async fn keep_sweeping(backend: &dyn Backend) {
     loop {
-        while backend.sweep(now(), SWEEP_STEP).await.is_ok_and(|swept| swept == SWEEP_STEP) {}
+        sweep(backend).await.ok();
         tokio::time::sleep(SWEEP_INTERVAL).await;
     }
 }

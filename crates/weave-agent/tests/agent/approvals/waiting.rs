@@ -68,7 +68,8 @@ async fn an_unfit_request_fails_the_task_with_the_reason() {
 
 #[tokio::test]
 async fn an_approved_task_does_not_go_on_if_its_caller_has_lost_the_right() {
-    let office = Office::open().await;
+    let limits = weave_tasks::Limits::default().refusal_grace(Duration::from_millis(200));
+    let office = Office::with(|worker| worker.builder().task_limits(limits)).await;
     for capability in ["deploy", "fleeting"] {
         office.worker.policy.allow_all();
         let waiting = office.send(capability, json!({})).await;

@@ -135,6 +135,7 @@ async fn start(line: &Line, upstream: &Upstream) -> RunningAgent {
     let transport = Transport::new(front.identity.clone(), Arc::new(line.world.clone()), settings);
     let builder = AgentBuilder::new("test", front.identity.clone(), front.enforcer(), transport)
         .outbound_settings(OutboundSettings::default().remote(RemoteSettings::default().resume_window(soon)))
+        .operators(["spiffe://example.org/agent/operator".parse().unwrap()])
         .task_log(Cable::to(&line.store))
         .records(line.records.clone());
     front.start(builder.upstream(upstream.clone())).await

@@ -81,7 +81,7 @@ async fn explain_and_replay_say_why_they_lack_arguments() {
         approved(&world, &json!({"order": 1})).await;
         at_worker(&world, &["audit", "erase", "--origin", PLANNER]).await.exits(0);
         let search = ["audit", "search", "--caller", PLANNER, "--event", "AUTH_CHECK", "--json"];
-        let start: Value = at_worker(&world, &search).await.stdout.lines().next().unwrap().parse().unwrap();
+        let start: Value = at_worker(&world, &search).await.json()[0].take();
         let id = start["decision_id"].as_str().unwrap();
         for (command, status) in [(&["authz", "explain", id][..], 0), (&["authz", "replay"], 1)] {
             let shown = at_worker(&world, command).await.exits(status).stdout;

@@ -28,7 +28,7 @@ pub(super) async fn approved(world: &World, action: &Value) -> [String; 2] {
 }
 
 fn records(ran: &Ran) -> Vec<Value> {
-    ran.stdout.lines().map(|line| line.parse().unwrap()).collect()
+    serde_json::from_str(&ran.stdout).unwrap()
 }
 
 async fn search(world: &World, filters: &[&str]) -> Vec<Value> {
