@@ -18,6 +18,7 @@ async fn health_names_the_component_that_is_unwell() {
             "status": "healthy",
             "spiffe_id": "spiffe://example.org/agent/worker",
             "components": {"identity": "healthy", "authorization": "healthy", "audit": "healthy", "tasks": "healthy", "server": "running"},
+            "held_tasks": 0,
         })
     );
 

@@ -20,7 +20,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Clone)]
 pub(crate) struct Agent {
     pub(crate) store: Arc<SqliteStore>,
-    engine: Engine<Worker>,
+    pub(crate) engine: Engine<Worker>,
     job: Job,
 }
 
@@ -31,7 +31,7 @@ pub(crate) enum Job {
     AwaitApproval,
 }
 
-struct Worker;
+pub(crate) struct Worker;
 
 impl Agent {
     pub(crate) async fn start(file: &Path, job: Job) -> Result<Self> {

@@ -6,8 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::{TryFutureExt, TryStreamExt};
 use serde_json::{Value, json};
 use weave_a2a::{Request, Response, TaskId, TaskState};
+use weave_tasks::{Caller, TaskLog, log::Only};
 
 use crate::{
     Result,
@@ -18,6 +20,7 @@ use crate::{
 const SIZES: [usize; 2] = [100_000, 1_000_000];
 const GETS: usize = 2000;
 const LISTS: usize = 200;
+const OPERATORS_PAGE: usize = 200;
 const STARTS: usize = 21;
 
 struct Store {
@@ -49,6 +52,24 @@ pub(crate) async fn measure(directory: &Path) -> Result<()> {
     compare("list by context", LISTS, async |side, round| {
         let context = context_of(round * SIZES[side] / LISTS);
         list(&agents[side], json!({"contextId": context}), TASKS_PER_CONTEXT).await
+    })
+    .await?;
+    for (name, only) in [("all", Only::All), ("open ones", Only::Open), ("held ones", Only::Held)] {
+        let page = async |side: usize| Ok(agents[side].store.scan_tasks(only, None, OPERATORS_PAGE).await?);
+        compare(&format!("an operator's page of {name}"), LISTS, async |side, _| {
+            Ok(timed(page(side)).await?.0)
+        })
+        .await?;
+    }
+    compare("reading every head, as to erase by origin", 1, async |side, _| {
+        let heads = agents[side].engine.all_heads(Only::All, None).try_for_each(async |_| Ok(()));
+        Ok(timed(heads.err_into()).await?.0)
+    })
+    .await?;
+    compare("erasing a task, and writing the file anew", 1, async |side, _| {
+        let (engine, task) = (&agents[side].engine, &stores[side].sample[0]);
+        let erasing = engine.erase(Job::Echo.owner(), task).and_then(|()| engine.scrub());
+        Ok(timed(erasing.err_into()).await?.0)
     })
     .await?;
     for agent in agents {

@@ -212,12 +212,7 @@ impl<E: Executor> Engine<E> {
 
 async fn pass_obstacle(leased: &LeasedTask, run: &Run) -> Result<(), RunError> {
     run.replayed().await;
-    let pass = |head: &mut Head| {
-        if head.is_obstructed_at_start() {
-            head.obstacle = None;
-        }
-    };
-    leased.amend(pass).await.map(|_| tracing::info!("the task goes on"))
+    leased.amend(Head::pass_obstacle).await.map(|_| tracing::info!("the task goes on"))
 }
 
 /// Ends the task, unless a cancel came first.
@@ -280,6 +275,7 @@ async fn park(leased: &LeasedTask, waits: &[Wait]) -> Result<Head, RunError> {
                 return Ok(None);
             }
             let mut write = head.appending([])?;
+            write.head.pass_obstacle();
             write.head.park(waits.iter().map(|wait| wait.until).min());
             write.head.awaits_message = waits.iter().any(Wait::is_for_message);
             Ok(Some(write))

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use weave_a2a::{Message, Part, TaskId, TaskState, TaskStatus, Timestamp, WEAVE_EXTENSION};
+use weave_a2a::{Message, TaskId, TaskState, TaskStatus, Timestamp, WEAVE_EXTENSION};
 
 use crate::{
     StoreError,
@@ -13,7 +13,6 @@ use crate::{
 };
 
 const WAIT_MARK: &str = "childAwaitsPerson";
-const CANCEL_MARK: &str = "canceledCalls";
 
 /// A task at another agent.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -114,25 +113,6 @@ impl Head {
     /// Whether the cancel of a child, or of the task that it mirrors, has yet to be delivered.
     pub fn has_undelivered_cancel(&self) -> bool {
         self.next_cancel().is_some()
-    }
-
-    /// Adds to the message of the task's end how many calls that cancels.
-    pub(crate) fn with_cancel_notice(&self, message: Option<Message>) -> Option<Message> {
-        let count = self.canceled_calls().count();
-        let notice = Part::notice(match count {
-            0 => return message,
-            1 => "1 open call to another agent is canceled with this task".into(),
-            _ => format!("{count} open calls to other agents are canceled with this task"),
-        });
-        let mut message = match message {
-            Some(mut message) => {
-                message.parts.push(notice);
-                message
-            }
-            None => Message::agent(notice),
-        };
-        message.metadata.insert(WEAVE_EXTENSION.into(), json!({CANCEL_MARK: count}));
-        Some(message)
     }
 
     /// A task's end asks for the cancel of all its children, with no write of its own.

@@ -117,7 +117,7 @@ impl Entry {
 impl Record {
     pub(crate) fn status(head: &Head, state: TaskState, message: Option<Message>) -> Self {
         let message = match state.is_terminal() {
-            true => head.with_cancel_notice(message),
+            true => head.with_notices(state, message),
             false => head.with_wait_mark(state, message),
         };
         let message = message.map(|mut message| {
@@ -236,7 +236,8 @@ impl Head {
                     (head.parked_until, head.renewal, head.obstacle) = (None, None, None);
                 }
             }
-            Record::Result(_) => head.obstacle = None,
+            Record::Started => head.is_in_step = true,
+            Record::Result(_) => (head.obstacle, head.is_in_step) = (None, false),
             _ => {}
         }
     }

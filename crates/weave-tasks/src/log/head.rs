@@ -70,6 +70,9 @@ pub struct Members {
     pub(crate) code_version: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) obstacle: Option<Box<Obstacle>>,
+    /// Whether a step has started since the latest result.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_in_step: bool,
     /// Whether it waited for its caller's next message when it last parked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) awaits_message: bool,
@@ -163,6 +166,7 @@ impl Head {
             index: None,
             code_version: None,
             obstacle: None,
+            is_in_step: false,
             awaits_message: false,
             unanswered: Vec::new(),
         }))

@@ -5,6 +5,7 @@ pub(crate) mod entry;
 mod head;
 pub(crate) mod index;
 mod memory;
+mod notice;
 mod obstacle;
 mod packed;
 mod renewal;

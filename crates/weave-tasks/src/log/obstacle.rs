@@ -101,6 +101,12 @@ impl Head {
     }
 
     /// A run that gets through its journal has passed every obstacle but a failing step.
+    pub(crate) fn pass_obstacle(&mut self) {
+        if self.is_obstructed_at_start() {
+            self.obstacle = None;
+        }
+    }
+
     pub(crate) fn is_obstructed_at_start(&self) -> bool {
         self.obstacle().is_some_and(|obstacle| obstacle.kind != ObstacleKind::Retrying)
     }

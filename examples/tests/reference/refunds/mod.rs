@@ -147,6 +147,11 @@ async fn a_year_of_operation(store: &str, seed: u64) {
     );
     let held = async || office.site.as_operator(&["health", "payments"]).await.1["held_tasks"] == 1;
     eventually(async || held().await.then_some(())).await;
+    let metrics = office.site.metrics_of_payments().await;
+    assert!(
+        metrics.lines().any(|line| line.starts_with("weave_tasks_held") && line.ends_with(" 1")),
+        "{metrics}"
+    );
     assert_eq!(office.site.paid().await, [0]);
     faults.programs.payments.deploy("patched").await;
     faults.during(office.reaches(1, "COMPLETED")).await;
@@ -206,7 +211,7 @@ async fn a_year_of_operation(store: &str, seed: u64) {
         assert!(!office.site.keeps(agent, REASON), "{agent}");
     }
     let story = office.site.audit_of_payments(&office.refunds[4]).await;
-    assert!(story.contains("user/finance") && story.contains("EraseTasks"), "{story}");
+    assert!(story.contains("user/finance") && story.contains("ERASURE"), "{story}");
     let repeat = async || office.customer.call::<_, Value>("desk", "refund", &details(0)).await;
     eventually(async || matches!(repeat().await, Err(CallError::Failed(_))).then_some(())).await;
     assert_eq!(office.operate(&["list", "payments"]).await, json!([]));

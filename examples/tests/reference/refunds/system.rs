@@ -34,6 +34,7 @@ pub(super) struct Programs {
 pub(super) struct Site {
     pub(super) fleet: Fleet,
     bank: Program,
+    metrics_port: u16,
     operator_config: PathBuf,
     finance_config: PathBuf,
 }
@@ -61,8 +62,10 @@ pub(super) async fn start(store: &str) -> (Site, Programs) {
         .with("PORT", upstream.port())
         .with("WEAVE_EGRESS_URL", format!("http://{egress}"));
 
+    let metrics_port = lasting_port();
     let settings = json!({
         "agent": {"data_dir": "payments"},
+        "observability": {"metrics": {"host": "127.0.0.1", "port": metrics_port}},
         "authorization": {"data_files": ["orders.json"], "audit": {"include_arguments": true}},
         "tasks": {"store": store, "operators": [OPERATOR]},
     });
@@ -82,8 +85,10 @@ pub(super) async fn start(store: &str) -> (Site, Programs) {
     let operator_config = fleet.configure("developer", OPERATOR.parse().unwrap(), json!({})).await;
     let finance = "spiffe://example.org/user/finance".parse().unwrap();
     let finance_config = fleet.configure("finance", finance, json!({})).await;
-    let (mut site, mut programs) =
-        (Site { fleet, bank, operator_config, finance_config }, Programs { payments, sidecar, desk });
+    let (mut site, mut programs) = (
+        Site { fleet, bank, metrics_port, operator_config, finance_config },
+        Programs { payments, sidecar, desk },
+    );
     let Programs { payments, sidecar, desk } = &mut programs;
     tokio::join!(site.bank.start(), payments.start(), sidecar.start(), desk.start());
     (site, programs)
@@ -101,6 +106,11 @@ impl Site {
     pub(super) async fn audit_of_payments(&self, task: &str) -> String {
         let log = self.fleet.path("payments/audit.jsonl");
         self.as_operator(&["audit", "search", log.to_str().unwrap(), "--task", task]).await.1.to_string()
+    }
+
+    pub(super) async fn metrics_of_payments(&self) -> String {
+        let answer = http().get(format!("http://127.0.0.1:{}/metrics", self.metrics_port)).send().await;
+        answer.unwrap().text().await.unwrap()
     }
 
     pub(super) fn drop_order(&self, missing: Option<usize>) {

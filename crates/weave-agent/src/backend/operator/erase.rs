@@ -46,7 +46,6 @@ impl TaskBackend {
         }
         let mut payloads = weave_authz::Erasure::default().caused_by(record.permit.cause());
         payloads = payloads.tasks(heads.iter().map(Head::id));
-        // A context ID is its caller's text, so the log is not given it.
         let (payloads, record) = match &erase.of {
             Erasure::Task(task) => {
                 (payloads.tasks(heads.is_empty().then_some(task)), record.with("task_id", json!(task)))

@@ -61,9 +61,10 @@ impl Operations for OperatorService {
         let method = request.method();
         let objection = self.0.operators.objection_to(caller, method);
         if objection.is_some() || [LIST, ERASE].contains(&method) {
-            return Ok(
-                Target::new(Subject::new(method, request.params::<Value>()?)).with_objection(objection)
-            );
+            let mut arguments = request.params::<Value>()?;
+            // A context ID is its caller's text, which the record of this decision would keep after the erasure.
+            arguments.pointer_mut("/of/context").into_iter().for_each(|context| *context = true.into());
+            return Ok(Target::new(Subject::new(method, arguments)).with_objection(objection));
         }
         let NamedTask { id } = request.params()?;
         check_id("id", id.as_str())?;

@@ -57,7 +57,8 @@ async fn a_call_that_runs_out_of_time_in_an_outage_gives_the_cause() {
     let parent = line.submit("gated", json!(1)).await;
     line.child_is(Working).await;
     line.link.send_replace(Link::Down);
-    assert_eq!(line.ended(&parent).await.status.text(), "a call to another agent could not reach it");
+    let status = line.ended(&parent).await.status.text();
+    assert_eq!(status.lines().next(), Some("a call to another agent could not reach it"));
 }
 
 #[tokio::test]

@@ -259,6 +259,7 @@ async fn an_erasure_takes_its_own_tasks_and_memory_and_leaves_their_keys_taken()
     assert!(send("alice", "talk", "first").await.unwrap_err().message().contains("has been erased"));
     assert_eq!(erase(Erasure::Context("talk".into())).await.unwrap(), 1);
     assert_eq!([kept("first").await, kept("third").await], ["agent caller", "agent caller context task"]);
+    assert_eq!(stage.worker.policy.last()["arguments"], json!({"of": {"context": true}, "force": false}));
     let stored = format!("{:?}", records.scan("", "", 1000).await.unwrap());
     assert!(!stored.contains("talk") && stored.contains("other"));
 

@@ -195,3 +195,18 @@ async fn an_end_that_cancels_a_call_says_so_and_leaves_the_answer_as_it_is() {
         assert_eq!(children(&stage).await, [TaskState::Canceled]);
     }
 }
+
+#[tokio::test]
+async fn a_cancel_between_two_attempts_stops_them_and_says_that_the_step_may_have_had_its_effect() {
+    let stage = Stage::new();
+    let policy = RetryPolicy::default().first_pause(Duration::from_secs(600));
+    let job = move |ctx: Context, effects: Effects| async move {
+        flaky(&ctx, &effects, policy, 1, || Error::failed("503")).await
+    };
+    let _life = stage.live(job).await;
+    let task = stage.submit().await;
+    stage.parked(&task).await;
+    let status = stage.client().cancel_task(task.clone()).await.unwrap().status;
+    assert_eq!(status.text(), "a step had started, and may have had its effect");
+    assert_eq!((stage.head(&task).await.wake_at(), attempts(&stage)), (None, 1));
+}
