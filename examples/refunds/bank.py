@@ -1,4 +1,4 @@
-"""Usage: bank.py [PORT]. A stand-in for a bank, which pays once for each idempotency key.
+"""Usage: bank.py [PORT]. A stand-in for a bank, which pays once for each idempotency key and each order.
 
 POST /payments pays, and GET /payments lists what was paid. POST /trouble sets what goes wrong:
 {"outage": N} answers the next N payments with 503, and {"frozen": true} refuses all with 402.
@@ -21,6 +21,8 @@ async def pay(request: Request) -> Response:
     key, order = request.headers["Idempotency-Key"], await request.json()
     if trouble["frozen"]:
         return Response(status_code=402)
+    if any(other != key and paid["order"] == order["order"] for other, paid in payments.items()):
+        return Response(status_code=409)
     # In an outage every second payment is made although its answer is an error, as when a proxy times out.
     if trouble["outage"] % 2 == 0:
         payments.setdefault(key, {**order, "payment": len(payments) + 1})

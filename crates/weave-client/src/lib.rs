@@ -13,6 +13,7 @@ pub mod approvals;
 mod budget;
 pub mod children;
 mod discovery;
+mod erasure;
 mod error;
 mod external;
 pub mod handoff;

@@ -43,7 +43,7 @@ impl ParentTask {
 
     /// The tasks at `peer` that were started for the same caller and chain as this one.
     pub fn children_at(&self, peer: &SpiffeId) -> OwnedChildren {
-        self.children.of_task(peer, self.run.task_id(), &self.caller, &self.delegation.behalf)
+        self.children.of_task(peer, &self.run, &self.caller, &self.delegation.behalf)
     }
 
     /// Sets a child's budget aside, unless the task has none.

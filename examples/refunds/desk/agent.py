@@ -46,7 +46,7 @@ async def file_refund(token: str, details: Part) -> Task:
         "X-Weave-Token": token,
         # Finance may take days, so the refund must outlive this task and this process.
         "X-Weave-Detach": "true",
-        # An order has one refund, however often its customer asks.
+        # A customer who asks again gets the same refund, for as long as `payments` keeps the task.
         "Idempotency-Key": f"refund {order}",
     }
     request = SendMessageRequest(

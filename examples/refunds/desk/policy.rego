@@ -10,3 +10,9 @@ allow if {
 	input.target_agent.name == "payments"
 	input.action == "refund"
 }
+
+# We join the hub of `weave dev`, and tell it of our calls.
+allow if {
+	input.direction == "outbound"
+	input.target_agent.name == "hub"
+}

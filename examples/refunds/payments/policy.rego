@@ -11,7 +11,15 @@ allow if {
 allow if {
 	startswith(input.caller_spiffe_id, "spiffe://example.org/user/")
 	input.operation in {
-		"ListApprovals", "DecideApproval", "GetHealth", "GetLogs",
+		"ListApprovals", "DecideApproval", "GetLogs",
 		"ListAllTasks", "InspectTask", "ReadTaskPayloads", "CancelAnyTask", "RerunTask", "EraseTasks",
 	}
+}
+
+allow if input.operation == "GetHealth"
+
+# We join the hub of `weave dev`, and tell it of our calls.
+allow if {
+	input.direction == "outbound"
+	input.target_agent.name == "hub"
 }

@@ -65,10 +65,13 @@ impl Payments {
         let request = self.http.post(format!("{}/payments", self.bank_url)).header("Idempotency-Key", key);
         let answer =
             request.body(json!({"order": refund.order, "cents": refund.cents}).to_string()).send().await?;
-        if answer.status() == StatusCode::PAYMENT_REQUIRED {
-            return Err(Error::failed("our account at the bank is frozen").permanent());
+        match answer.status() {
+            StatusCode::PAYMENT_REQUIRED => {
+                Err(Error::failed("our account at the bank is frozen").permanent())
+            }
+            StatusCode::CONFLICT => Err(Error::rejected("the order has been refunded already")),
+            _ => Ok(answer.error_for_status()?.json().await?),
         }
-        Ok(serde_json::from_slice(&answer.error_for_status()?.bytes().await?)?)
     }
 }
 

@@ -23,6 +23,7 @@ pub struct AuditEntry {
     caller_id: Option<String>,
     #[serde(default)]
     chain: Vec<String>,
+    direction: Option<String>,
     operation: Option<String>,
     action: Option<String>,
     decision: Option<String>,
@@ -129,6 +130,13 @@ impl AuditEntry {
     /// What the records of one request have in common. The agent chooses the span, so no caller can share another's.
     pub(super) fn request(&self) -> Option<&str> {
         self.span_id.as_deref().or(self.decision_id())
+    }
+
+    /// Its ID, if it lets this agent ask about a call that it has made. It holds the arguments of that call.
+    pub(super) fn follow_up(&self) -> Option<&str> {
+        let is_outbound = self.direction.as_deref() == Some("outbound");
+        self.decision_id()
+            .filter(|_| is_outbound && self.operation().is_some_and(|it| !it.starts_with("Send")))
     }
 
     /// The task that this event's request is about, and that request.

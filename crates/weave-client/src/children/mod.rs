@@ -14,10 +14,10 @@ use weave_guard::{
     jws,
 };
 use weave_id::SpiffeId;
-use weave_tasks::{Limits, Origin, Records};
+use weave_tasks::{Limits, Origin, Records, Run, fingerprint};
 
 pub use self::table::{RecordTable, Row, today};
-use crate::Ledger;
+use crate::{Ledger, erasure::Erasure};
 
 /// From a record's last use.
 pub const DAYS_KEPT: u32 = 30;
@@ -42,6 +42,8 @@ pub struct OwnedChildren {
     caller: SpiffeId,
     /// The task of ours that asks.
     parent: Option<TaskId>,
+    /// The erasures of that task's context and origin.
+    erased_with: Vec<Erasure>,
 }
 
 /// What a task at another agent was started for, and with. Later operations on it are judged by this.
@@ -70,6 +72,9 @@ struct ChildRow {
     /// The task of ours that started it, with which it is erased. Records of 0.1.0 lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     parent: Option<TaskId>,
+    /// Digests of the other erasures that remove it, since it may outlive that task's own record.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    erased_with: Vec<String>,
     /// Set if it outlives that task: the caller against whose quota the record then counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     detached_for: Option<SpiffeId>,
@@ -89,18 +94,48 @@ impl Children {
     /// The children of calls that no task makes. They have an owner of their own.
     pub fn of_no_task(&self, peer: &SpiffeId) -> OwnedChildren {
         let (owner, caller) = (owner_name(None), self.own_id.clone());
-        OwnedChildren { all: self.clone(), peer: peer.clone(), owner, caller, parent: None }
+        OwnedChildren {
+            all: self.clone(),
+            peer: peer.clone(),
+            owner,
+            caller,
+            parent: None,
+            erased_with: Vec::new(),
+        }
     }
 
     pub(crate) fn of_task(
         &self,
         peer: &SpiffeId,
-        task: &TaskId,
+        task: &Run,
         caller: &SpiffeId,
         behalf: &Behalf,
     ) -> OwnedChildren {
-        let (owner, parent) = (owner_name(Some((caller, behalf))), Some(task.clone()));
-        OwnedChildren { all: self.clone(), peer: peer.clone(), owner, caller: caller.clone(), parent }
+        let (owner, parent) = (owner_name(Some((caller, behalf))), Some(task.task_id().clone()));
+        let origin = behalf.chain.first().unwrap_or(caller).clone();
+        let erased_with = vec![Erasure::Context(task.context_id().clone()), Erasure::Origin(origin)];
+        OwnedChildren {
+            all: self.clone(),
+            peer: peer.clone(),
+            owner,
+            caller: caller.clone(),
+            parent,
+            erased_with,
+        }
+    }
+
+    /// Removes the records that `erasure` covers, also those whose tasks have been pruned.
+    pub async fn erase_all_of(&self, erasure: &Erasure) -> Result<(), Error> {
+        let label = label_of(erasure);
+        let goes = |row: &ChildRow| match erasure {
+            Erasure::Task(task) => row.parent.as_ref() == Some(task),
+            _ => row.erased_with.contains(&label),
+        };
+        self.table.revise_all(|row| Some(row).filter(|row| !goes(row))).await?;
+        match erasure {
+            Erasure::Origin(origin) => self.erase_unattributed(&[(origin.clone(), Behalf::default())]).await,
+            _ => Ok(()),
+        }
     }
 
     /// Removes all that the calls of these ended tasks have left in the records. It reads every child's record.
@@ -192,6 +227,7 @@ impl OwnedChildren {
                 day: 0,
                 has_ended: false,
                 parent: self.parent.clone(),
+                erased_with: self.erased_with.iter().map(label_of).collect(),
                 detached_for: None,
             });
             if row.owner != self.owner {
@@ -248,6 +284,10 @@ impl Row for ChildRow {
     fn charged_to(&self) -> Option<&str> {
         self.detached_for.as_ref().map(SpiffeId::as_str)
     }
+}
+
+fn label_of(erasure: &Erasure) -> String {
+    fingerprint(&json!(erasure))
 }
 
 fn owner_name(owner: Option<(&SpiffeId, &Behalf)>) -> String {

@@ -8,10 +8,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use weave_a2a::{Client, CustomRequest, TaskId};
 
 pub use self::wire::{
-    CANCEL, CallSummary, ERASE, EraseTasks, Erasure, ErasureReport, INSPECT, LIST, NamedTask, Payload,
-    Payloads, Problem, ProblemKind, READ_PAYLOADS, RERUN, RequestSummary, StepState, StepSummary,
-    TaskDetails, TaskFilter, TaskSummary, TaskSummaryPage,
+    CANCEL, CallSummary, ERASE, EraseTasks, ErasureReport, INSPECT, LIST, NamedTask, Payload, Payloads,
+    Problem, ProblemKind, READ_PAYLOADS, RERUN, RequestSummary, StepState, StepSummary, TaskDetails,
+    TaskFilter, TaskSummary, TaskSummaryPage,
 };
+pub use crate::erasure::Erasure;
 use crate::{CallError, Outbound};
 
 /// An operator's operations on one agent. That agent must list us, and policy at both ends must allow each.

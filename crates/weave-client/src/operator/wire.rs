@@ -7,6 +7,8 @@ use serde_json::Value;
 use weave_a2a::{ContextId, TaskId, TaskState, Timestamp};
 use weave_id::SpiffeId;
 
+use crate::erasure::Erasure;
+
 /// The method that lists every owner's tasks.
 pub const LIST: &str = "ListAllTasks";
 /// The method that shows one task with its steps.
@@ -87,6 +89,8 @@ pub struct TaskSummary {
     pub waits_for: Option<String>,
     /// When it is next looked at, if nothing comes before.
     pub wakes_at: Option<Timestamp>,
+    /// Whether it has ended in the middle of a step, which may have had its effect.
+    pub ended_in_step: bool,
     /// Set if it is held or stuck.
     pub problem: Option<Problem>,
 }
@@ -221,18 +225,6 @@ pub struct EraseTasks {
     /// Cancels those that are open, and gives up cancels that are still undelivered. Otherwise either is an error.
     #[serde(default)]
     pub force: bool,
-}
-
-/// Which tasks to erase.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Erasure {
-    /// One task, with its task memory.
-    Task(TaskId),
-    /// Every caller's tasks with that context ID, with their task and context memory.
-    Context(ContextId),
-    /// The tasks whose chain begins with that ID, or that it has started as itself, with all their memory but the agent's.
-    Origin(SpiffeId),
 }
 
 /// What an erasure has removed.

@@ -118,6 +118,11 @@ impl Config {
         self.sections.agent.data_dir(self.directory())
     }
 
+    /// The patterns under `tasks.operators` and `tasks.payload_readers`.
+    pub fn operators(&self) -> [Vec<weave_id::PeerPattern>; 2] {
+        self.sections.tasks.operators()
+    }
+
     /// Where metrics and probes are to be served, if at all. With port 0 a free one is picked at the start.
     pub fn metrics_addr(&self) -> Option<std::net::SocketAddr> {
         self.sections.observability.metrics.as_ref()?.address()

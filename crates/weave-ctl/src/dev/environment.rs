@@ -53,6 +53,11 @@ pub(super) fn of_agent(member: &Member, plan: &Plan, workload_api: &str) -> Envi
     let mut environment = common(member, member.address);
     let (host, port, peers) = (member.address.ip(), member.address.port(), peers(member, plan));
     let approver = &json!([plan.approver]).to_string();
+    let listed = member.config.as_ref().map(|(_, config)| config.operators()).unwrap_or_default();
+    let [operators, payload_readers] = listed.map(|patterns| {
+        Value::from_iter(patterns.iter().map(ToString::to_string).chain([plan.approver.to_string()]))
+            .to_string()
+    });
     let settings = [
         ("SPIFFE_ENDPOINT_SOCKET", workload_api),
         ("WEAVE_IDENTITY__PROVIDER", "spiffe"),
@@ -61,8 +66,8 @@ pub(super) fn of_agent(member: &Member, plan: &Plan, workload_api: &str) -> Envi
         ("WEAVE_PEERS__", &peers.to_string()),
         ("WEAVE_SERVER__HOST", &host.to_string()),
         ("WEAVE_SERVER__PORT", &port.to_string()),
-        ("WEAVE_TASKS__OPERATORS", approver),
-        ("WEAVE_TASKS__PAYLOAD_READERS", approver),
+        ("WEAVE_TASKS__OPERATORS", &operators),
+        ("WEAVE_TASKS__PAYLOAD_READERS", &payload_readers),
     ];
     environment.extend(settings.into_iter().chain(CLEARED.map(|variable| (variable, "null"))).map(set));
     if let Some(hub) = &plan.hub {

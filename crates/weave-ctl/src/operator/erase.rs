@@ -13,7 +13,7 @@ use crate::{
     config::ConfigFile,
     deadline::{self, Deadline},
     failure::{Failure, Kind},
-    output::Output,
+    output::{Output, note},
     status::Status,
 };
 
@@ -55,6 +55,12 @@ pub(super) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
         all.kept.retain(|known| !some.kept.contains(known));
         all.kept.extend(some.kept);
         all.has_more = some.has_more;
+    }
+    if all.tasks == 0 {
+        note(format_args!(
+            "no task at {} matches; each agent has task and context IDs of its own",
+            args.target
+        ));
     }
     out.field("tasks", all.tasks)?;
     out.field("memory", format_args!("{} values", all.memory_values))?;

@@ -7,11 +7,19 @@ use weave::{
 
 use crate::{escape, failure::Failure, output::Output};
 
+const ENDED_IN_STEP: &str = "a step had started, and may have had its effect";
+
 /// A task on one line: its ID, state, age, capability and owner, and why it does not run.
 pub(super) fn row(task: &TaskSummary) -> String {
     let TaskSummary { id, state, capability, owner, .. } = task;
     let waits = task.waits_for.as_ref().map(|what| format!("waits for {what}"));
-    let why = task.problem.as_ref().map(problem).or(waits).unwrap_or_default();
+    let why = task
+        .problem
+        .as_ref()
+        .map(problem)
+        .or(waits)
+        .or(task.ended_in_step.then(|| ENDED_IN_STEP.into()))
+        .unwrap_or_default();
     let age = task.started_at.map_or_else(|| "-".into(), age);
     escape::inline(format!("{id}  {state:14}  {age:>4}  {capability}  {owner}  {why}").trim_end())
 }
@@ -32,6 +40,7 @@ pub(super) fn details(details: &TaskDetails, out: &mut Output) -> Result<(), Fai
     fields.extend(task.waits_for.clone().map(|what| ("waits for", what)));
     fields.extend(task.wakes_at.map(|at| ("wakes", at.to_string())));
     fields.extend(task.problem.as_ref().map(|it| ("problem", problem(it))));
+    fields.extend(task.ended_in_step.then(|| ("problem", ENDED_IN_STEP.into())));
     fields.extend(details.patches.iter().map(|patch| ("patch", patch.clone())));
     fields.extend((details.reruns > 0).then(|| ("reruns", details.reruns.to_string())));
     for request in &details.approvals {

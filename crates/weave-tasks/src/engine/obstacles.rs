@@ -122,10 +122,12 @@ impl Obstructed {
             Self::Held(reason) => {
                 (age_of(head.meet(ObstacleKind::Held, reason)) / 4).clamp(HELD_PAUSES.0, HELD_PAUSES.1)
             }
-            Self::Refused(outcome) => {
-                pause_when_refused(head.meet(ObstacleKind::Refused, &outcome.reason()), grace)
-                    .unwrap_or_default()
-            }
+            // The refusal's own words may quote the task's input.
+            Self::Refused(_) => pause_when_refused(
+                head.meet(ObstacleKind::Refused, "the task may not go on, and fails if that lasts"),
+                grace,
+            )
+            .unwrap_or_default(),
             // It says nothing new about an earlier refusal or hold.
             Self::Undecided if head.is_obstructed_at_start() => RESUME_PAUSE,
             Self::Undecided => {

@@ -16,6 +16,8 @@ use crate::{
 };
 
 const HEADS_PER_READ: usize = 256;
+const UNNAMED_STEPS: [&str; 6] =
+    ["sleep #", "wait for approval #", "message #", "question #", "report #", "artifact "];
 
 impl<E: Executor> Engine<E> {
     /// The heads of every owner, by falling ID from `from` on. That is the latest first.
@@ -45,8 +47,16 @@ impl<E: Executor> Engine<E> {
     }
 
     /// Runs a failed durable task again, under its own ID and so with the same keys. The result of `failed_step` is
-    /// forgotten, and every other is kept. It fails if the task has been run again since `seen`.
-    pub async fn rerun(&self, seen: &Head, failed_step: Option<String>) -> Result<Head, Error> {
+    /// forgotten. It fails if the task has been run again since `seen`.
+    ///
+    /// The code may now take another way than it did after that step. A later step keeps its result, unless its name
+    /// does not say what it was for: a wait, a message, output, or one that starts with any of `redone`.
+    pub async fn rerun(
+        &self,
+        seen: &Head,
+        failed_step: Option<String>,
+        redone: &[&str],
+    ) -> Result<Head, Error> {
         let refuse = |problem: String| Err(Error::new(ErrorKind::UnsupportedOperation, problem));
         if seen.state != TaskState::Failed {
             return refuse(format!("the task is {}; only one that has failed can be run again", seen.state));
@@ -58,6 +68,7 @@ impl<E: Executor> Engine<E> {
             return refuse("the task's deadline has passed".into());
         }
         let (engine, seen, closed) = (self.clone(), seen.clone(), self.closed_approvals(seen).await?);
+        let redone = Vec::from_iter(UNNAMED_STEPS.iter().chain(redone).map(|start| start.to_string()));
         self.to_completion(async move {
             loop {
                 let mut head = engine.0.tasks.head(&seen.owner, &seen.id).await?;
@@ -69,7 +80,8 @@ impl<E: Executor> Engine<E> {
                     Some(approval) => (TaskState::AuthRequired, Message::clone(&approval.note)),
                     None => (TaskState::Working, Message::agent("an operator has run the task again")),
                 };
-                let rerun = Entry { step: failed_step.clone(), ..Record::Rerun.into() };
+                let rerun =
+                    Entry { step: failed_step.clone(), ..Record::Rerun { redone: redone.clone() }.into() };
                 let write = head.appending([rerun, Record::status(&head, state, Some(note)).into()])?;
                 if let Some(head) = engine.commit(write).await? {
                     return Ok(head);

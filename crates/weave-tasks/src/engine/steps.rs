@@ -48,7 +48,7 @@ impl<E: Executor> Engine<E> {
         let mut cursor = self.0.tasks.cursor(head.clone(), 1);
         while cursor.position < head.length {
             let entry = cursor.next().await?;
-            log.reruns += u32::from(matches!(entry.record, Record::Rerun));
+            log.reruns += u32::from(matches!(entry.record, Record::Rerun { .. }));
             match (entry.step, entry.record) {
                 (step, Record::Status(status)) => {
                     log.failed_step = step.filter(|_| status.state.is_terminal())
@@ -56,7 +56,10 @@ impl<E: Executor> Engine<E> {
                 (Some(patch), Record::Patched) if !log.patches.contains(&patch) => log.patches.push(patch),
                 (
                     Some(key),
-                    record @ (Record::Started | Record::Result(_) | Record::Retry { .. } | Record::Rerun),
+                    record @ (Record::Started
+                    | Record::Result(_)
+                    | Record::Retry { .. }
+                    | Record::Rerun { .. }),
                 ) => {
                     let (place, step) = steps.entry(key).or_default();
                     *place = cursor.position;

@@ -11,7 +11,7 @@ use crate::{
     leased::{LeasedTask, Watch},
     log::entry::{Entry, Record},
     log::{Head, Write},
-    run::{Abort, Journal, OnWake, Wait},
+    run::{Abort, Journal, OnWake, Wait, step_label},
 };
 
 /// A task that takes its process down with it must not do so for ever.
@@ -217,7 +217,7 @@ async fn pass_obstacle(leased: &LeasedTask, run: &Run) -> Result<(), RunError> {
 
 /// Ends the task, unless a cancel came first.
 async fn finish(leased: &LeasedTask, outcome: &Outcome) -> Result<Head, RunError> {
-    leased
+    let head = leased
         .write(|head| {
             if head.state.is_terminal() {
                 return Ok(None);
@@ -226,7 +226,12 @@ async fn finish(leased: &LeasedTask, outcome: &Outcome) -> Result<Head, RunError
             write.end(outcome.clone(), &leased.tasks.limits)?;
             Ok(Some(write))
         })
-        .await
+        .await?;
+    // Its caller may be long gone, and the work is lost unless someone runs it again before it is pruned.
+    if head.is_durable && head.state == TaskState::Failed && !outcome.is_mirrored {
+        tracing::warn!(step = outcome.failed_step.as_deref().map(step_label), "a durable task has failed");
+    }
+    Ok(head)
 }
 
 impl Write {

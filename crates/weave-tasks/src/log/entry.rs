@@ -62,8 +62,11 @@ pub(crate) enum Record {
     },
     /// The task has taken the new side of the patch that the entry names as its step.
     Patched,
-    /// A failed task is run again. The result of the entry's step, if it names one, no longer counts.
-    Rerun,
+    /// A failed task is run again. The result of the entry's step, if it names one, no longer counts. Nor do the
+    /// later steps whose names start with one of these.
+    Rerun {
+        redone: Vec<String>,
+    },
     /// How an approval request was closed.
     Approval {
         id: String,
@@ -236,7 +239,7 @@ impl Head {
                     (head.parked_until, head.renewal, head.obstacle) = (None, None, None);
                 }
             }
-            Record::Started => head.is_in_step = true,
+            Record::Started | Record::Retry { .. } => head.is_in_step = true,
             Record::Result(_) => (head.obstacle, head.is_in_step) = (None, false),
             _ => {}
         }

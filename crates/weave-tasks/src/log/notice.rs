@@ -3,9 +3,14 @@
 use serde_json::{Map, Value};
 use weave_a2a::{Message, Part, TaskState, WEAVE_EXTENSION};
 
-use super::{Head, ObstacleKind};
+use super::Head;
 
 impl Head {
+    /// Whether a step has started and has no result, so that it may have had its effect.
+    pub fn is_in_step(&self) -> bool {
+        self.is_in_step
+    }
+
     pub(super) fn with_notices(&self, end: TaskState, message: Option<Message>) -> Option<Message> {
         let calls = self.canceled_calls().count();
         let of_calls = (calls > 0).then(|| {
@@ -16,8 +21,7 @@ impl Head {
             (text, "canceledCalls", Value::from(calls))
         });
         // Whoever cancels would otherwise take it that nothing was done.
-        let is_in_step = self.is_in_step || self.obstacle_of(ObstacleKind::Retrying).is_some();
-        let of_step = (end == TaskState::Canceled && is_in_step).then(|| {
+        let of_step = (end == TaskState::Canceled && self.is_in_step()).then(|| {
             ("a step had started, and may have had its effect".into(), "unfinishedStep", true.into())
         });
         let mut marks = Map::new();

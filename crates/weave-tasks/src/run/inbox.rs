@@ -19,7 +19,7 @@ impl Run {
     /// Goes to INPUT_REQUIRED with `question`, and gives the caller's next message.
     pub async fn ask(&self, question: Message) -> Result<Message, RunError> {
         let mut inbox = self.0.inbox.lock().await;
-        let (asking, taken) = (self.step("question"), inbox.taken);
+        let (asking, taken) = (self.step("question"), self.last_spent(&inbox));
         // A message that is already here would never move the task out of INPUT_REQUIRED.
         let state = |head: &crate::log::Head| {
             if head.messages > taken { head.state } else { TaskState::InputRequired }
@@ -34,12 +34,25 @@ impl Run {
         Box::pin(self.take(self.step("message"), &mut inbox)).await
     }
 
+    /// The number of the last message that is taken, or that answered a question which a rerun has discarded.
+    fn last_spent(&self, inbox: &Inbox) -> u64 {
+        if !self.0.is_durable {
+            return inbox.taken;
+        }
+        let discarded = &self.0.journal.borrow().discarded_answers;
+        inbox.taken + (inbox.taken + 1..).take_while(|number| discarded.contains(number)).count() as u64
+    }
+
     /// The step records which message came, or that none did in time.
     async fn take(&self, step: Step, inbox: &mut Inbox) -> Result<Message, RunError> {
         let leased = &self.0.leased;
         let number = match step.recorded::<Option<u64>>().await {
             Some(number) => number,
             None => {
+                let spent = self.last_spent(inbox);
+                if spent > inbox.taken {
+                    inbox.take(spent);
+                }
                 let until =
                     leased.watch().current().await?.entry_time.after(leased.tasks.limits.input_timeout);
                 let wait = Wait { awaited: Awaited::MessagesOver(inbox.taken), until };

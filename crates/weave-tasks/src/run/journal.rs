@@ -10,7 +10,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use serde_json::value::RawValue;
 use weave_a2a::{Message, Timestamp};
 
-use crate::{RunError, leased::LeasedTask, log::Head, log::entry::Record};
+use crate::{
+    RunError,
+    leased::LeasedTask,
+    log::Head,
+    log::entry::{Entry, Record},
+};
 
 #[derive(Default)]
 pub(crate) struct Journal {
@@ -28,6 +33,12 @@ pub(crate) struct Journal {
     outputs_ahead: usize,
     /// Results that came after a failed step which is now run again. The code may take another way than to them.
     optional: HashMap<String, Box<RawValue>>,
+    /// Later steps that do not count at all. Their numbers are passed over, so that what takes their place has new keys.
+    discarded: HashSet<String>,
+    /// The numbers of the caller's messages that answered such steps' questions.
+    pub(super) discarded_answers: HashSet<u64>,
+    /// While it loads: the step of each entry.
+    entries: Vec<String>,
     pub(super) retries: HashMap<String, Retries>,
     /// Whether the task takes the new side of each patch.
     patches: HashMap<String, bool>,
@@ -65,10 +76,16 @@ impl Journal {
         let mut cursor = leased.tasks.cursor(head.clone(), 1);
         while cursor.position < head.length {
             match cursor.next().await {
-                Ok(entry) => journal.take_in(entry.step, entry.record),
+                Ok(Entry { step, record, .. }) => {
+                    let is_of_step =
+                        !matches!(&record, Record::Rerun { .. } | Record::Patched) && !is_end(&record);
+                    journal.entries.extend(step.clone().filter(|_| is_of_step));
+                    journal.take_in(step, record);
+                }
                 Err(error) => leased.pause(error).await?,
             }
         }
+        journal.entries = Vec::new();
         (journal.unasked, journal.outputs_ahead) = (journal.unfinished.clone(), journal.outputs.len());
         // A finished step is there twice, and its place is that of its result.
         let mut later = HashSet::new();
@@ -80,7 +97,10 @@ impl Journal {
 
     /// The key of the next step of that name, which thereby counts as asked for.
     pub(super) fn next_key(&mut self, name: &str) -> String {
-        let key = self.occurrences.next_key(name);
+        let mut key = self.occurrences.next_key(name);
+        while self.discarded.contains(&key) {
+            key = self.occurrences.next_key(name);
+        }
         self.unasked.remove(&key);
         self.outputs_ahead -= usize::from(self.outputs.contains(&key));
         self.pass_over_asked();
@@ -133,11 +153,26 @@ impl Journal {
     }
 
     /// Makes a failed step one that has started and has no result.
-    fn reopen(&mut self, failed: String) {
-        let place = self.order.iter().rposition(|key| *key == failed).unwrap_or(self.order.len());
-        let later = HashSet::<String>::from_iter(self.order.drain(place..));
-        self.order.retain(|key| !later.contains(key));
-        self.optional.extend(later.iter().filter_map(|key| self.results.remove_entry(key)));
+    fn reopen(&mut self, failed: String, redone: &[String]) {
+        let place =
+            self.entries.iter().rposition(|key| *key == failed).map_or(self.entries.len(), |at| at + 1);
+        let (earlier, later) = self.entries.split_at(place);
+        // What had begun by then is a parallel branch's, and stands.
+        let begun = HashSet::<&str>::from_iter(earlier.iter().map(|key| first_part(key)));
+        let later = HashSet::<&String>::from_iter(later);
+        self.order.retain(|key| !later.contains(key) && *key != failed);
+        for key in later {
+            let result = self.results.remove(key).or_else(|| self.optional.remove(key));
+            if begun.contains(first_part(key)) || !redone.iter().any(|start| key.starts_with(start)) {
+                self.optional.extend(result.map(|result| (key.clone(), result)));
+                continue;
+            }
+            let answer = result.filter(|_| key.starts_with("question #"));
+            self.discarded_answers.extend(answer.and_then(|number| number.get().parse::<u64>().ok()));
+            self.discarded.insert(first_part(key).to_owned());
+            self.outputs.remove(key);
+        }
+        self.results.remove(&failed);
         self.optional.remove(&failed);
         self.order.push_back(failed.clone());
         self.unfinished.insert(failed);
@@ -161,11 +196,11 @@ impl Journal {
                 *retries = Retries { count: retries.count + 1, next_at: Some(at) };
             }
             (Some(patch), Record::Patched) => _ = self.patches.insert(patch, true),
-            (step, Record::Rerun) => {
+            (step, Record::Rerun { redone }) => {
                 self.retries.clear();
-                step.into_iter().for_each(|failed| self.reopen(failed));
+                step.into_iter().for_each(|failed| self.reopen(failed, &redone));
             }
-            (_, Record::Status(status)) if status.state.is_terminal() => {}
+            (_, end) if is_end(&end) => {}
             (Some(step), Record::Result(value)) => {
                 self.unfinished.remove(&step);
                 self.order.push_back(step.clone());
@@ -175,4 +210,14 @@ impl Journal {
             (step, _) => self.outputs.extend(step),
         }
     }
+}
+
+/// The key of the step that `key` is, or is a [later part](super::Step::then) of.
+fn first_part(key: &str) -> &str {
+    let number = key.rfind(" #").unwrap_or_default();
+    key[number..].find('/').map_or(key, |part| &key[..number + part])
+}
+
+fn is_end(record: &Record) -> bool {
+    matches!(record, Record::Status(status) if status.state.is_terminal())
 }

@@ -90,6 +90,7 @@ impl TaskBackend {
     /// Gives how many values of memory there were.
     async fn erase_stored(&self, erasure: &Erasure, heads: &[Head]) -> Result<usize, Error> {
         let values = self.services.memory.erase(erasure, heads.iter().map(erased_task).collect()).await?;
+        self.services.children.erase_all_of(erasure).await?;
         let mut bytes = 0;
         let batches = heads.chunk_by(|head, _| {
             bytes = if bytes < BATCH_BYTES { bytes + head.bytes() } else { 0 };

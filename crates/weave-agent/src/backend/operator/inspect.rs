@@ -29,7 +29,8 @@ const WAITS: [&str; 4] = ["sleep #", "wait for approval #", "call ", "follow "];
 impl TaskBackend {
     pub(super) async fn inspect(&self, head: &Head, has_payloads: bool) -> Result<TaskDetails, Error> {
         let StepLog { steps, patches, reruns, .. } = self.engine.steps(head).await?;
-        let steps = as_written(steps);
+        let mut steps = as_written(steps);
+        steps.iter_mut().filter(|_| head.state().is_terminal()).for_each(|step| step.next_attempt = None);
         let earlier_steps = steps.len().saturating_sub(SHOWN_STEPS);
         Ok(TaskDetails {
             task: summary(head),
@@ -72,6 +73,7 @@ pub(super) fn summary(head: &Head) -> TaskSummary {
         status_since: head.list_position().0,
         waits_for: head.waits_for().map(Into::into),
         wakes_at: head.wake_at(),
+        ended_in_step: head.state().is_terminal() && head.is_in_step(),
         problem: problem_of(head),
     }
 }

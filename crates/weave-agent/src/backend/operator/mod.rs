@@ -23,6 +23,9 @@ use self::{
 };
 use super::TaskBackend;
 
+/// Their names say where they read or write, and not what. Another way through the code must not get their results.
+const REDONE_STEPS: [&str; 3] = ["memory ", "get ", "follow "];
+
 /// Who the operators are. A broad policy allows any operation, so these lists hold beside it.
 #[derive(Default)]
 pub(crate) struct Operators {
@@ -112,6 +115,6 @@ impl TaskBackend {
             return Err(Error::new(ErrorKind::UnsupportedOperation, problem));
         }
         let failed_step = failed_step(self.engine.steps(head).await?);
-        Ok(json!(summary(&self.engine.rerun(head, failed_step).await?)))
+        Ok(json!(summary(&self.engine.rerun(head, failed_step, &REDONE_STEPS).await?)))
     }
 }

@@ -161,6 +161,40 @@ async fn a_failed_task_runs_again_from_its_failed_step_with_its_approval_and_its
 }
 
 #[tokio::test]
+async fn what_was_asked_or_noted_after_the_failure_is_not_taken_for_what_the_rerun_asks() {
+    let stage = Stage::new();
+    let job = async |ctx: Context, effects: Effects| {
+        let paid = ctx.step("pay", |_| async { Ok(effects.gate.try_acquire().map(drop)?) }).await;
+        let what = if paid.is_ok() { "pay more" } else { "write off" };
+        ctx.memory(Scope::Task).set("plan", what).await?;
+        let answer = ctx.ask(what).await?.text();
+        let approved = ctx.approval(Approval::of(what).approvers(id("finance").as_str())).await?;
+        let plan: Option<String> = ctx.memory(Scope::Task).get("plan").await?;
+        paid.map(|()| json!([plan, answer, approved.is_approved()]))
+    };
+    let _life = stage.live(job).await;
+    let id = stage.submit().await;
+    let reaches = async |state| until(async || stage.head(&id).await.state() == state).await;
+    reaches(TaskState::InputRequired).await;
+    stage.tell(&id, "old answer").await;
+    stage.approve().await;
+    assert_eq!(stage.ended(&id).await.status.state, TaskState::Failed);
+
+    stage.effects.gate.add_permits(1);
+    stage.operator().rerun(id.clone()).await.unwrap();
+    reaches(TaskState::InputRequired).await;
+    stage.parked(&id).await;
+    stage.tell(&id, "new answer").await;
+    reaches(TaskState::AuthRequired).await;
+    stage.parked(&id).await;
+    let approvals = stage.world.member("finance").outbound().approvals("worker").unwrap();
+    let request = approvals.list("").await.unwrap().approvals.remove(0);
+    assert_eq!(request.action, "pay more");
+    approvals.decide(ApprovalDecision::reject(request.id)).await.unwrap();
+    assert_eq!(stage.ended(&id).await.output(), json!(["pay more", "new answer", false]));
+}
+
+#[tokio::test]
 async fn a_failure_that_the_handler_dealt_with_is_not_run_again() {
     let stage = Stage::new();
     let job = async |ctx: Context, effects: Effects| {

@@ -116,7 +116,11 @@ async fn a_refusal_that_passes_runs_nothing_shows_nothing_and_ends_nothing() {
         let _life = stage.live_with(if is_durable { job.durable() } else { job }).await;
         let task = stage.submit().await;
         stage.worker.policy.set(|input| {
-            if input.operation() == "SendMessage" { Verdict::denied() } else { Verdict::allow() }
+            if input.operation() == "SendMessage" {
+                Verdict::denied().with_reason("no order for Ada")
+            } else {
+                Verdict::allow()
+            }
         });
         stage.approve().await;
         let approved = stage.head(&task).await.length();
@@ -128,7 +132,7 @@ async fn a_refusal_that_passes_runs_nothing_shows_nothing_and_ends_nothing() {
             (head.state(), head.length(), stage.effects.all().len()),
             (TaskState::Working, approved, 0)
         );
-        assert_eq!(head.stuck().is_some(), is_durable);
+        assert_eq!(head.stuck().is_some_and(|(reason, _)| !reason.contains("Ada")), is_durable);
 
         stage.worker.policy.allow_all();
         assert_eq!(stage.ended(&task).await.output(), "pay");
@@ -208,5 +212,6 @@ async fn a_cancel_between_two_attempts_stops_them_and_says_that_the_step_may_hav
     stage.parked(&task).await;
     let status = stage.client().cancel_task(task.clone()).await.unwrap().status;
     assert_eq!(status.text(), "a step had started, and may have had its effect");
+    assert!(stage.operator().inspect(task.clone()).await.unwrap().task.ended_in_step);
     assert_eq!((stage.head(&task).await.wake_at(), attempts(&stage)), (None, 1));
 }

@@ -111,9 +111,7 @@ impl Shared {
         let repeats = repeats::find(&files, &tasks)?;
         if !repeats.is_empty() {
             let is_repeat = |entry: &AuditEntry| {
-                !is_wanted(entry)
-                    && entry.task_id().is_none()
-                    && entry.request().is_some_and(|it| repeats.contains(it))
+                !is_wanted(entry) && repeats::key(entry).is_some_and(|it| repeats.contains(it))
             };
             sweep.run(&files, is_repeat)?;
         }

@@ -1,7 +1,8 @@
 //! Finds the requests that carried a task's input and started no task.
 //!
 //! A send that is repeated under its idempotency key is decided again, and so is one whose first try was refused.
-//! No record ties such a decision to the task, yet it holds the same arguments.
+//! No record ties such a decision to the task, yet it holds the same arguments. So does the decision on a later
+//! task's question about a call that this one made.
 
 use std::{collections::HashSet, io};
 
@@ -15,7 +16,7 @@ use crate::audit::{
     tasks::{Tasks, event_in},
 };
 
-/// The requests that no task is known for, with the same caller, origin, action and payload as a decision on `tasks`.
+/// The follow-ups, and the requests that no task is known for, with the same caller, origin, action and payload as a decision on `tasks`.
 pub(super) fn find(files: &AuditFiles, tasks: &Tasks) -> io::Result<HashSet<String>> {
     let (mut calls, mut requests) = (HashSet::new(), HashSet::new());
     files.scan(|line| {
@@ -26,8 +27,8 @@ pub(super) fn find(files: &AuditFiles, tasks: &Tasks) -> io::Result<HashSet<Stri
     }
     files.scan(|line| {
         if let Some((decision, call)) = decision_in(line) {
-            if calls.contains(&call) && decision.task_id().is_none() && !tasks.concern(&decision) {
-                requests.extend(decision.request().map(str::to_owned));
+            if calls.contains(&call) && !tasks.concern(&decision) {
+                requests.extend(key(&decision).map(str::to_owned));
             }
         } else if let Some((_, request)) = event_in(line).as_ref().and_then(AuditEntry::task_of_request) {
             // It started another task.
@@ -35,6 +36,11 @@ pub(super) fn find(files: &AuditFiles, tasks: &Tasks) -> io::Result<HashSet<Stri
         }
     })?;
     Ok(requests)
+}
+
+/// What [`find`] knows `entry` by, if it may be a repeat.
+pub(super) fn key(entry: &AuditEntry) -> Option<&str> {
+    entry.follow_up().or(entry.request().filter(|_| entry.task_id().is_none()))
 }
 
 /// A decision that holds a payload, and a digest of its call.

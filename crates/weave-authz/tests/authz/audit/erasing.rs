@@ -12,8 +12,8 @@ use std::{
 
 use serde_json::{Value, json};
 use weave_authz::{
-    AuditFaultKind, AuditFiles, AuditLevel, AuditLog, AuditQuery, AuditSettings, AuditVerifier, Enforcer,
-    EraseError, Erasure, Mode, PolicyInput, RecordedDecision,
+    AuditFaultKind, AuditFiles, AuditLevel, AuditLog, AuditQuery, AuditSettings, AuditVerifier, Direction,
+    Enforcer, EraseError, Erasure, Mode, PolicyInput, RecordedDecision,
 };
 
 use super::{
@@ -81,6 +81,22 @@ async fn a_tasks_payloads_go_from_every_file_and_no_others_do() {
     assert_eq!(["\"same\"", "\"kept\"", "\"salt\""].map(|word| text.matches(word).count()), [1, 5, 6]);
     assert_eq!((report.fault_count, report.erased, report.unfinished_erasures), (0, 8, 0), "{report:?}");
     assert_eq!(log.erase(task("t1")).await.unwrap().records, 0);
+}
+
+#[tokio::test]
+async fn a_later_task_that_asked_about_a_call_loses_the_arguments_of_that_call() {
+    let ledger = Ledger::new();
+    let log = ledger.open(keeping());
+    let outbound = |operation: &str, task: &str| {
+        PolicyInput::new(Direction::Outbound, agent("planner"), agent("worker"), operation)
+            .with_action("refund")
+            .with_task(task)
+    };
+    decide(&log, outbound("SendMessage", "t1"), json!("secret")).await;
+    decide(&log, outbound("GetTask", "t2"), json!("secret")).await;
+    decide(&log, outbound("GetTask", "t2"), json!("kept")).await;
+    assert_eq!(log.erase(task("t1")).await.unwrap().records, 2);
+    assert!(!text(&ledger).contains("secret") && text(&ledger).contains("kept"));
 }
 
 #[tokio::test]

@@ -67,11 +67,12 @@ impl Tasks {
     }
 
     pub(crate) fn configure(&self, builder: AgentBuilder) -> AgentBuilder {
-        let patterns = |listed: &[Parsed<PeerPattern>]| Vec::from_iter(listed.iter().map(|it| it.0.clone()));
-        builder
-            .task_limits(self.limits())
-            .operators(patterns(&self.operators))
-            .payload_readers(patterns(&self.payload_readers))
+        let [operators, payload_readers] = self.operators();
+        builder.task_limits(self.limits()).operators(operators).payload_readers(payload_readers)
+    }
+
+    pub(crate) fn operators(&self) -> [Vec<PeerPattern>; 2] {
+        [&self.operators, &self.payload_readers].map(|listed| listed.iter().map(|it| it.0.clone()).collect())
     }
 
     fn limits(&self) -> Limits {
