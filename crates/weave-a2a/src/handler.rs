@@ -51,6 +51,9 @@ pub struct Call<C> {
     /// Whether it has had [no turn](crate::Server::shed_load). Unless it starts no work, the answer is
     /// [`Error::overloaded`].
     pub is_shed: bool,
+    /// The `Weave-User` header, which is the caller's claim about the person for whom it calls. An agent that does not
+    /// know the header refuses such a request, as one of an unknown version.
+    pub user: Option<http::HeaderValue>,
 }
 
 impl<C> Call<C> {
@@ -64,13 +67,14 @@ impl<C> Call<C> {
             is_v0_3: false,
             trace: None,
             is_shed: false,
+            user: None,
         }
     }
 
     /// The same call on behalf of another kind of caller, to pass to an inner handler.
     pub fn with_caller<D>(self, caller: D) -> Call<D> {
-        let Self { idempotency_key, last_event_id, extensions, is_v0_3, trace, is_shed, .. } = self;
-        Call { caller, idempotency_key, last_event_id, extensions, is_v0_3, trace, is_shed }
+        let Self { idempotency_key, last_event_id, extensions, is_v0_3, trace, is_shed, user, .. } = self;
+        Call { caller, idempotency_key, last_event_id, extensions, is_v0_3, trace, is_shed, user }
     }
 }
 

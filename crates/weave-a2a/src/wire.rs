@@ -19,6 +19,9 @@ pub const TRACE_ID_EXTENSION: &str = "urn:weave:a2a:extension:trace-id:v1";
 pub(crate) const VERSION: HeaderName = HeaderName::from_static("a2a-version");
 pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+pub(crate) const USER: HeaderName = HeaderName::from_static("weave-user");
+/// Ends the version of a request that has that header. An older agent would ignore the header, and refuses the version.
+pub(crate) const USER_VERSION_SUFFIX: &str = "+user";
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const A2A_JSON: &str = "application/a2a+json";
 pub(crate) const EVENT_STREAM: &str = "text/event-stream";

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use weave_a2a::{Error, TaskId, TraceContext};
 use weave_authz::Permit;
-use weave_guard::{chain::Delegation, observe::TraceScope};
-use weave_id::SpiffeId;
+use weave_guard::{Owner, chain::Delegation, observe::TraceScope};
 use weave_tasks::Origin;
 
 use crate::handoff::Granted;
 
 /// Who was let in, by which decision, and for what.
 pub(crate) struct Admission {
-    pub(crate) caller: SpiffeId,
+    pub(crate) owner: Owner,
     pub(crate) permit: Permit,
     pub(crate) stored: StoredAdmission,
 }

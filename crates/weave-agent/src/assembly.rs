@@ -154,7 +154,8 @@ impl AgentBuilder {
         if let Some(signing) = &self.message_signing {
             settings = settings.or_message_signing(signing.clone());
         }
-        Outbound::new(self.enforcer.clone(), self.transport.clone(), self.roster.clone(), settings)
+        let roster = self.roster.clone().with_gateways(self.gateways.clone());
+        Outbound::new(self.enforcer.clone(), self.transport.clone(), roster, settings)
     }
 
     fn backend(&mut self, worker: Arc<dyn Worker>, outbound: &Outbound) -> Arc<TaskBackend> {

@@ -8,7 +8,7 @@ use weave_a2a::{Binding, Extension};
 use weave_authz::Enforcer;
 use weave_client::{OutboundSettings, handoff::Authority};
 use weave_guard::{Roster, Stage};
-use weave_id::PeerPattern;
+use weave_id::{PeerPattern, Principal};
 use weave_identity::Identity;
 use weave_tasks::{Limits, MemoryRecords, MemoryStore, Records, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
@@ -47,6 +47,7 @@ pub struct AgentBuilder {
     pub(crate) records: Arc<dyn Records>,
     pub(crate) task_limits: Limits,
     pub(crate) operators: crate::backend::Operators,
+    pub(crate) gateways: Vec<PeerPattern>,
     pub(crate) drain_timeout: Duration,
     pub(crate) outbound_settings: OutboundSettings,
     pub(crate) message_signing: Option<weave_client::MessageSigning>,
@@ -94,6 +95,7 @@ impl AgentBuilder {
             records: Arc::new(MemoryRecords::default()),
             task_limits: Limits::default(),
             operators: Default::default(),
+            gateways: Vec::new(),
             drain_timeout: Duration::from_secs(30),
             outbound_settings: OutboundSettings::default(),
             message_signing: None,
@@ -269,14 +271,20 @@ impl AgentBuilder {
 
     /// Lets those who fit these patterns list, inspect, cancel, rerun and erase every owner's tasks, as far as policy
     /// allows. By default nobody may.
-    pub fn operators(mut self, patterns: impl IntoIterator<Item = PeerPattern>) -> Self {
+    pub fn operators(mut self, patterns: impl IntoIterator<Item = Principal>) -> Self {
         self.operators.listed.extend(patterns);
         self
     }
 
     /// Lets the [operators](Self::operators) who fit these patterns see payloads too.
-    pub fn payload_readers(mut self, patterns: impl IntoIterator<Item = PeerPattern>) -> Self {
+    pub fn payload_readers(mut self, patterns: impl IntoIterator<Item = Principal>) -> Self {
         self.operators.payload_readers.extend(patterns);
+        self
+    }
+
+    /// Believes the agents that fit these patterns when they say that a person has signed in. By default none is.
+    pub fn gateways(mut self, patterns: impl IntoIterator<Item = PeerPattern>) -> Self {
+        self.gateways.extend(patterns);
         self
     }
 

@@ -58,11 +58,12 @@ pub use weave_client::{
 };
 pub use weave_guard::{
     Asker, CallerLimits, CallerQuota, ExpectedSigner, ExternalError, ExternalPeer, Inbound, LiveDecision,
-    LiveStanding, Operations, Roster, SecretSource, Stage, Standing, SvidSigner,
+    LiveStanding, Operations, Owner, Roster, SecretSource, Stage, Standing, SvidSigner,
     card::{CardError, base_card, sign_card, verify_card},
     chain::{CHAIN_EXTENSION, awaits_renewal},
     observe::{self, Decision, Observer},
 };
+pub use weave_id::User;
 pub use weave_identity::read_certificates;
 pub use weave_tasks::{Misfit, ReplayReport};
 pub use weave_transport::{LocalListener, LocalServer};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weave_a2a::Error;
-use weave_guard::{InboundPolicy, Subject, is_denial};
+use weave_guard::{InboundPolicy, Owner, Subject, is_denial};
 use weave_tasks::{Origin, Outcome, ResumeDecision};
 
 use crate::{
@@ -30,25 +30,25 @@ impl TaskPolicy {
 
     /// Whether `owner` may now do `operation` to its task.
     pub(crate) async fn check(&self, owner: &str, operation: &str, origin: &Origin) -> Result<(), Error> {
-        let (caller, stored) = (owner.parse().map_err(Error::internal)?, StoredAdmission::of(origin)?);
+        let (owner, stored) = (owner.parse::<Owner>().map_err(Error::internal)?, StoredAdmission::of(origin)?);
         let subject = self.subject_of(origin, &stored);
         let checking =
-            async { self.policy.check_peer(&caller, operation, Some(&subject)).await?.recheck().await };
+            async { self.policy.check_peer(owner.caller(), operation, Some(&subject)).await?.recheck().await };
         stored.scope(origin).around(checking).await.map(drop)
     }
 
     /// Asks whether the send that started a task would be allowed now.
     pub(crate) async fn admit_again(&self, owner: &str, origin: &Origin) -> Result<Admission, NotPermitted> {
-        let (Ok(caller), Ok(stored)) = (owner.parse(), StoredAdmission::of(origin)) else {
+        let (Ok(owner), Ok(stored)) = (owner.parse::<Owner>(), StoredAdmission::of(origin)) else {
             return Err(NotPermitted::Refused("its caller cannot be read".into()));
         };
         let subject = self.subject_of(origin, &stored);
         let deciding = async {
-            let mut decision = self.policy.check_peer(&caller, &stored.operation, Some(&subject)).await?;
+            let mut decision = self.policy.check_peer(owner.caller(), &stored.operation, Some(&subject)).await?;
             decision.decide_start(&origin.message).await
         };
         match stored.scope(origin).around(deciding).await {
-            Ok(permit) => Ok(Admission { caller, permit, stored }),
+            Ok(permit) => Ok(Admission { owner, permit, stored }),
             Err(refusal) if is_denial(&refusal) => Err(NotPermitted::Refused(format!(
                 "{refusal} (decision {})",
                 refusal.decision_id().unwrap_or_default()

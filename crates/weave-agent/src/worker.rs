@@ -214,7 +214,8 @@ impl TaskRun {
 
 /// Who started a stored task, and on whose behalf.
 pub fn caller_of(origin: &Origin) -> Result<(SpiffeId, Behalf), Error> {
-    Ok((origin.owner.parse().map_err(Error::internal)?, StoredAdmission::of(origin)?.delegation.behalf))
+    let owner: weave_guard::Owner = origin.owner.parse().map_err(Error::internal)?;
+    Ok((owner.caller().clone(), StoredAdmission::of(origin)?.delegation.behalf))
 }
 
 /// The error for a first message that names none of the skills `offered`.

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
 use crate::{PolicyInput, Verdict, input::TracePart};
 
@@ -15,6 +15,8 @@ struct Cause {
     decision_id: Option<String>,
     policy_revision: Option<String>,
     chain: Vec<SpiffeId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<User>,
     trace_id: Option<TracePart<16>>,
     span_id: Option<TracePart<8>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,6 +39,7 @@ impl AuditCause {
             decision_id: Some(decision_id.to_owned()),
             policy_revision: verdict.revision().map(str::to_owned),
             chain: input.chain().to_vec(),
+            user: input.user().cloned(),
             trace_id: input.trace().0,
             span_id: input.trace().1,
             task_id: input.task().map(str::to_owned),

@@ -68,6 +68,7 @@ document! {
     "target_agent", false, add(input.agents().map_or_else(|| AgentInfo::new(input.callee_name()), |pair| pair.1.clone()));
     "chain", false, add(input.chain());
     "chain_attested_by", false, add(input.chain_attested_by());
+    "user", false, add(input.user());
     "capabilities", false, add(input.capabilities());
     "trust", false, add(input.trust());
     "communication", true, add(Communication::of(input));

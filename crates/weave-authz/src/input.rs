@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
 use crate::{Arguments, Mode};
 
@@ -55,6 +55,7 @@ impl PolicyInput {
             agents: None,
             chain: Vec::new(),
             chain_attested_by: None,
+            user: None,
             capabilities: Vec::new(),
             trust: None,
             message_preview: None,
@@ -117,6 +118,12 @@ impl PolicyInput {
     #[must_use]
     pub fn with_chain(self, chain: Vec<SpiffeId>, attested_by: Option<SpiffeId>) -> Self {
         self.edited(|facts| (facts.chain, facts.chain_attested_by) = (chain, attested_by))
+    }
+
+    /// The person for whom the call is made, on the word of a listed gateway.
+    #[must_use]
+    pub fn with_user(self, user: Option<User>) -> Self {
+        self.edited(|facts| facts.user = user)
     }
 
     /// The resource of a handoff.
@@ -224,6 +231,11 @@ impl PolicyInput {
     /// Who vouches for an origin that signed nothing.
     pub fn chain_attested_by(&self) -> Option<&SpiffeId> {
         self.facts.chain_attested_by.as_ref()
+    }
+
+    /// The person for whom the call is made.
+    pub fn user(&self) -> Option<&User> {
+        self.facts.user.as_ref()
     }
 
     /// What the operator granted the caller.
@@ -393,6 +405,7 @@ struct Facts {
     agents: Option<(AgentInfo, AgentInfo)>,
     chain: Vec<SpiffeId>,
     chain_attested_by: Option<SpiffeId>,
+    user: Option<User>,
     capabilities: Vec<String>,
     trust: Option<u8>,
     message_preview: Option<String>,

@@ -15,6 +15,7 @@ mod inbound;
 pub mod jws;
 mod limits;
 pub mod observe;
+mod owner;
 mod peers;
 mod secret;
 
@@ -29,5 +30,6 @@ pub use inbound::{
     Permitted, SkillRule, Stage, Target,
 };
 pub use limits::{CallerLimits, CallerQuota};
+pub use owner::{MAX_USER_BYTES, Owner, describe_user};
 pub use peers::{ExternalError, ExternalPeer, LiveStanding, Roster, Standing, UnknownTarget};
 pub use secret::SecretSource;

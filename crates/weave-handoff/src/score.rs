@@ -40,7 +40,7 @@ pub(crate) async fn scored(
 
 /// Moves the requester's score. What a relay asks is its origin's choice, so only its replays count.
 pub(crate) async fn record(case: &HandoffCase, input: &PolicyInput, conduct: Conduct) {
-    if (input.chain().is_empty() || matches!(conduct, Conduct::Replay))
+    if ((input.chain().is_empty() && input.user().is_none()) || matches!(conduct, Conduct::Replay))
         && let Err(error) = apply(case, input.caller(), conduct).await
     {
         tracing::warn!(%error, "a trust score was not updated");

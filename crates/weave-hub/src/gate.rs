@@ -31,9 +31,12 @@ impl<T: Operations> Operations for Gate<T> {
     }
 
     async fn serve(&self, asker: Asker<'_>, request: CustomRequest) -> Result<Value, Error> {
+        if asker.user().is_some() && request.method() != WATCH && OPEN_TO_THE_SUSPENDED.contains(&request.method()) {
+            return Err(asker.refuse("only an agent can do this, and not a person").await);
+        }
         if !OPEN_TO_THE_SUSPENDED.contains(&request.method()) {
             self.book.ensure_recent().await?;
-            if self.book.is_suspended(asker.id()) {
+            if self.book.is_suspended(asker.id()) || self.book.is_suspended(asker.owner().actor()) {
                 return Err(asker.refuse("the caller is suspended").await);
             }
         }

@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use weave_id::{IdTemplate, PeerPattern, SpiffeId};
+use weave_id::{IdTemplate, Principal};
 
 /// Who runs a hub, and how much it holds.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct HubSettings {
-    operators: Vec<PeerPattern>,
+    operators: Vec<Principal>,
     pub(crate) heartbeat_interval: Duration,
     expire_after: Duration,
     pub(crate) max_agents: usize,
@@ -19,7 +19,7 @@ pub struct HubSettings {
 
 impl HubSettings {
     /// Only an ID that fits one of `operators` can set standing or read call records, whatever policy says.
-    pub fn new(operators: impl IntoIterator<Item = PeerPattern>) -> Self {
+    pub fn new(operators: impl IntoIterator<Item = Principal>) -> Self {
         Self {
             operators: operators.into_iter().collect(),
             heartbeat_interval: Duration::from_secs(10),
@@ -76,8 +76,8 @@ impl HubSettings {
         Self { records, ..self }
     }
 
-    pub(crate) fn is_operator(&self, id: &SpiffeId) -> bool {
-        self.operators.iter().any(|pattern| pattern.matches(id))
+    pub(crate) fn is_operator(&self, asker: &weave_agent::Owner) -> bool {
+        asker.is_any_of(&self.operators)
     }
 
     /// The silence after which an instance is down.

@@ -1,4 +1,4 @@
-/// Why text is not a SPIFFE ID, a trust domain or a peer pattern.
+/// Why text is not a SPIFFE ID, a trust domain, a peer pattern or a person.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ParseError {
@@ -29,4 +29,13 @@ pub enum ParseError {
     /// An [`IdTemplate`](crate::IdTemplate) is not a path, lacks `{name}` or has another placeholder.
     #[error("a template is a path with {{name}} as its only placeholder, such as /ns/agents/sa/{{name}}")]
     Template,
+    /// An issuer's name is empty, too long, or holds a character that a path segment cannot.
+    #[error("an issuer's name has up to {0} letters, digits, dots, dashes and underscores")]
+    Issuer(usize),
+    /// A person's subject is empty or too long.
+    #[error("a subject has from 1 to {0} bytes")]
+    Subject(usize),
+    /// The text is none of the forms of a [`Principal`](crate::Principal).
+    #[error("expected a pattern that starts with spiffe://, or group:ISSUER/NAME, or user:ISSUER/SUBJECT")]
+    Principal,
 }

@@ -1,4 +1,4 @@
-//! SPIFFE IDs, trust domains and peer patterns, with no async runtime.
+//! SPIFFE IDs, trust domains, peer patterns and people, with no async runtime.
 //!
 //! ```
 //! use weave_id::{PeerPattern, SpiffeId};
@@ -13,12 +13,16 @@
 mod error;
 mod id;
 mod pattern;
+mod principal;
 mod template;
 mod text;
 mod trust_domain;
+mod user;
 
 pub use error::ParseError;
 pub use id::SpiffeId;
 pub use pattern::PeerPattern;
+pub use principal::Principal;
 pub use template::IdTemplate;
 pub use trust_domain::TrustDomain;
+pub use user::User;

@@ -39,7 +39,7 @@ pub use weave_a2a as a2a;
 pub use weave_a2a::async_trait;
 pub use weave_agent::{
     Approval, ApprovalAnswer, AuditLevel, CallError, Capabilities, Capability, Context, Decision, Error,
-    Handoff, NoInput, Node, Result, RetryPolicy, RunningAgent, Scope, Workflow, mesh::RunningMesh,
+    Handoff, NoInput, Node, Result, RetryPolicy, RunningAgent, Scope, User, Workflow, mesh::RunningMesh,
 };
 #[cfg(feature = "ai")]
 pub use weave_ai as ai;

@@ -214,7 +214,7 @@ impl tower_service::Service<legacy::connect::dns::Name> for Localhost {
 }
 
 /// The headers that say for whom a request is made.
-fn identifying(caller: &SpiffeId, Behalf { chain, attested_by }: &Behalf) -> Result<HeaderMap, Error> {
+fn identifying(caller: &SpiffeId, Behalf { chain, attested_by, user }: &Behalf) -> Result<HeaderMap, Error> {
     let value = |text: &str| HeaderValue::try_from(text).map_err(Error::internal);
     let mut headers = HeaderMap::new();
     headers.insert("x-weave-caller", value(caller.as_str())?);
@@ -224,6 +224,9 @@ fn identifying(caller: &SpiffeId, Behalf { chain, attested_by }: &Behalf) -> Res
     }
     if let Some(attester) = attested_by {
         headers.insert("x-weave-chain-attested-by", value(attester.as_str())?);
+    }
+    if let Some(user) = user {
+        headers.insert("x-weave-user", weave_guard::describe_user(user)?);
     }
     Ok(headers)
 }

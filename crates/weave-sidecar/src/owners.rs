@@ -62,7 +62,7 @@ pub(crate) struct Link {
 #[serde(untagged)]
 enum Holder {
     Task {
-        owner: SpiffeId,
+        owner: String,
         task: TaskId,
     },
     /// As store format 1 has it. The task's link is then a record too.
@@ -79,6 +79,11 @@ struct Conversation {
 }
 
 impl OurTask {
+    /// The name under which it is stored.
+    pub(crate) fn owner(&self) -> String {
+        weave_guard::Owner::new(self.caller.clone(), self.behalf.user.as_ref()).to_string()
+    }
+
     pub(crate) fn of(origin: &Origin, caller: &SpiffeId, behalf: &Behalf) -> Self {
         let context = origin.message.context_id.clone().unwrap_or_default();
         Self { id: origin.task.clone(), context, caller: caller.clone(), behalf: behalf.clone() }
@@ -128,8 +133,8 @@ impl Owners {
     }
 
     /// The link of one of `owner`'s tasks, if it has one.
-    pub(crate) async fn link(&self, owner: &SpiffeId, task: &TaskId) -> Result<Option<Link>, Error> {
-        let Some(head) = self.log.head(owner.as_str(), task).await? else { return Ok(None) };
+    pub(crate) async fn link(&self, owner: &str, task: &TaskId) -> Result<Option<Link>, Error> {
+        let Some(head) = self.log.head(owner, task).await? else { return Ok(None) };
         match head.link() {
             Some(link) => decode(Some(link.as_bytes())),
             // Store format 1 kept it apart.
@@ -180,7 +185,7 @@ impl Owners {
     }
 
     fn conversation(&self, OurTask { caller, behalf, context, .. }: &OurTask) -> Conversation {
-        let owner = fingerprint(&json!([self.agent, caller, behalf.chain.first()]));
+        let owner = fingerprint(&json!([self.agent, caller, behalf.origin()]));
         Conversation { name: derived_id(&json!([owner, context])), owner }
     }
 
@@ -213,7 +218,7 @@ impl Owners {
     async fn claim_task(&self, ours: &OurTask, link: &Link) -> Result<(), Error> {
         let Some(theirs) = &link.task else { return Ok(()) };
         let key = self.key("task", theirs.as_str());
-        let holder = Holder::Task { owner: ours.caller.clone(), task: ours.id.clone() };
+        let holder = Holder::Task { owner: ours.owner(), task: ours.id.clone() };
         let claim = record(&holder).evictable(ours.caller.as_str());
         if self.records.swap(&key, None, Some(claim.clone())).await? == Written::Saved {
             return Ok(());
@@ -241,12 +246,12 @@ impl Owners {
         let (owner, task) = match holder {
             Holder::Task { owner, task } => (owner.clone(), task),
             Holder::Format1(task) => match self.get::<Format1Link>("link", task.as_str()).await? {
-                Some(link) => (link.caller, task),
+                Some(link) => (link.caller.to_string(), task),
                 None => return Ok(true),
             },
             Holder::Nobody => return Ok(true),
         };
-        Ok(self.log.head(owner.as_str(), task).await?.is_none_or(|head| head.state().is_terminal()))
+        Ok(self.log.head(&owner, task).await?.is_none_or(|head| head.state().is_terminal()))
     }
 
     async fn has_other_task(&self, ours: &OurTask, erased: &HashSet<&TaskId>) -> Result<bool, Error> {

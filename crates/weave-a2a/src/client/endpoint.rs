@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     AgentCard, AgentInterface, Body, Call, Error, ErrorKind, Request, Response, WEAVE_EXTENSION,
-    wire::{self, IDEMPOTENCY_KEY, LAST_EVENT_ID, VERSION},
+    wire::{self, IDEMPOTENCY_KEY, LAST_EVENT_ID, USER, VERSION},
 };
 
 /// A binding and version that the client speaks.
@@ -110,9 +110,14 @@ impl Exchange<'_> {
     pub(super) async fn send(self, mut request: http::Request<Bytes>) -> Result<http::Response<Body>, Error> {
         let Self { endpoint, call, repeat, .. } = self;
         let headers = request.headers_mut();
-        if endpoint.binding != Binding::JsonRpcV0_3 {
-            headers.insert(VERSION, HeaderValue::from_static("1.0"));
-        }
+        let version = match (endpoint.binding, &call.user) {
+            (Binding::JsonRpcV0_3, None) => None,
+            (Binding::JsonRpcV0_3, Some(_)) => Some("0.3+user"),
+            (_, None) => Some("1.0"),
+            (_, Some(_)) => Some("1.0+user"),
+        };
+        headers.extend(version.map(|version| (VERSION, HeaderValue::from_static(version))));
+        headers.extend(call.user.clone().map(|user| (USER, user)));
         if let Some(key) = &call.idempotency_key {
             let key = HeaderValue::try_from(key)
                 .map_err(|_| Error::invalid_field("Idempotency-Key", "must be ASCII"))?;

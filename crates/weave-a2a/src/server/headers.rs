@@ -2,13 +2,14 @@ use http::{HeaderMap, HeaderName, header::ACCEPT, request::Parts};
 
 use crate::{
     Activation, Call, Error, ErrorKind, TraceContext, id_rule,
-    wire::{self, A2A_JSON, IDEMPOTENCY_KEY, JSON, LAST_EVENT_ID, VERSION},
+    wire::{self, A2A_JSON, IDEMPOTENCY_KEY, JSON, LAST_EVENT_ID, USER, USER_VERSION_SUFFIX, VERSION},
 };
 
 pub(super) fn call<C>(caller: C, headers: &HeaderMap) -> Result<Call<C>, Error> {
     let mut call = Call::new(caller);
     call.extensions = Activation::read_request(headers)?;
     call.trace = TraceContext::read(headers);
+    call.user = headers.get(USER).cloned();
     if let Some(key) = text(headers, &IDEMPOTENCY_KEY)? {
         id_rule::check_id("Idempotency-Key", key)?;
         call.idempotency_key = Some(key.to_owned());
@@ -30,6 +31,7 @@ pub(super) fn version(head: &Parts) -> Result<&str, Error> {
     Ok(text(&head.headers, &VERSION)?
         .or_else(in_query)
         .filter(|v| !v.is_empty())
+        .map(|v| v.strip_suffix(USER_VERSION_SUFFIX).filter(|_| head.headers.contains_key(USER)).unwrap_or(v))
         .map_or("0.3", wire::major_minor))
 }
 

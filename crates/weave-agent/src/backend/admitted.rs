@@ -32,6 +32,7 @@ impl Admitted {
     pub(super) fn from_guard(permitted: Permitted<'_>, worker: &dyn Worker) -> (Call<Box<Self>>, Request) {
         let Permitted {
             call,
+            owner,
             request,
             subject,
             permit,
@@ -62,7 +63,7 @@ impl Admitted {
             trace: scope.trace.child(),
         };
         let admitted = Self {
-            admission: Admission { caller: call.caller.id().clone(), permit, stored },
+            admission: Admission { owner, permit, stored },
             action: subject.map(|subject| subject.action).unwrap_or_default(),
             work: work.filter(|_| !is_only_repeat),
             handoff: attachments.take(),
@@ -100,7 +101,7 @@ impl Admitted {
 /// Boxed, since each future that passes it on would otherwise have room for it.
 impl Caller for Box<Admitted> {
     fn owner(&self) -> &str {
-        self.admission.caller.as_str()
+        self.admission.owner.as_str()
     }
 
     fn action(&self) -> &str {

@@ -55,7 +55,7 @@ impl Operations for ApprovalService {
     }
 
     /// A decision is judged by the action that it would approve.
-    async fn target(&self, approver: &SpiffeId, request: &CustomRequest) -> Result<Target, Error> {
+    async fn target(&self, approver: &weave_guard::Owner, request: &CustomRequest) -> Result<Target, Error> {
         if request.method() == LIST {
             return Ok(Target::default());
         }
@@ -65,7 +65,7 @@ impl Operations for ApprovalService {
         }
         let target = found.as_ref().map_or_else(
             |_| Target::default(),
-            |(open, terms)| Target::new(subject_of(open, terms)).with_objection(terms.objection_to(approver)),
+            |(open, terms)| Target::new(subject_of(open, terms)).with_objection(terms.objection_to(approver.actor())),
         );
         Ok(target.with_attachment(Found(found)))
     }
@@ -153,7 +153,7 @@ impl ApprovalService {
                 "task_id": open.task,
                 "capability": open.action,
                 "requester": &*open.owner,
-                "origin": terms.behalf.chain.first().map_or(&*open.owner, SpiffeId::as_str),
+                "origin": terms.behalf.origin().map_or(&*open.owner, SpiffeId::as_str),
                 "approver": asker.id(),
                 "decision": answer.decision(),
             }),
@@ -173,7 +173,7 @@ impl ApprovalService {
 async fn policy_shows(asker: Asker<'_>, open: &OpenApproval, terms: &Terms) -> Result<bool, Error> {
     let subject = subject_of(open, terms);
     for operation in [LIST, DECIDE] {
-        let decision = asker.policy().decision(asker.id(), operation, Some(&subject)).about(&open.task);
+        let decision = asker.decision(operation, Some(&subject)).about(&open.task);
         match decision.check_for_listing().await {
             Ok(_) => {}
             Err(refusal) if is_denial(&refusal) => return Ok(false),
@@ -240,7 +240,7 @@ fn shown(open: &OpenApproval, terms: Terms) -> Result<ApprovalRequest, Error> {
         action: terms.action,
         title: terms.title,
         capability: open.action.to_string(),
-        requester: open.owner.parse().map_err(Error::internal)?,
+        requester: open.owner.parse::<weave_guard::Owner>().map_err(Error::internal)?.caller().clone(),
         chain: terms.behalf.chain,
         chain_attested_by: terms.behalf.attested_by,
         expires_at: open.expires_at,

@@ -61,13 +61,14 @@ impl Executor for TaskExecutor {
     }
 
     async fn cancel_child(&self, owner: &str, origin: &Origin, child: &Child) -> Result<(), Error> {
-        let (caller, stored) = (owner.parse().map_err(Error::internal)?, StoredAdmission::of(origin)?);
+        let owner: weave_guard::Owner = owner.parse().map_err(Error::internal)?;
+        let (caller, stored) = (owner.caller(), StoredAdmission::of(origin)?);
         // A peer chooses the IDs of its tasks, but its name is a SPIFFE ID.
         if child.agent.parse::<weave_id::SpiffeId>().is_err() {
-            return self.tasks.worker.cancel_mirrored(&caller, &stored.delegation.behalf, origin).await;
+            return self.tasks.worker.cancel_mirrored(caller, &stored.delegation.behalf, origin).await;
         }
         let outbound = &self.services.outbound;
-        let behalf = stored.delegation.onward_behalf(&caller, outbound.id());
+        let behalf = stored.delegation.onward_behalf(caller, outbound.id());
         stored.scope(origin).around(outbound.cancel_child(child, behalf)).await
     }
 

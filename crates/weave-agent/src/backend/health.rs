@@ -3,8 +3,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use weave_a2a::{CustomRequest, Error, async_trait};
 use weave_client::{GET_HEALTH, Health};
-use weave_guard::{Asker, Operations, Target};
-use weave_id::SpiffeId;
+use weave_guard::{Asker, Operations, Owner, Target};
 
 use super::TaskBackend;
 
@@ -17,15 +16,15 @@ impl Operations for HealthService {
         &[GET_HEALTH]
     }
 
-    async fn target(&self, _: &SpiffeId, _: &CustomRequest) -> Result<Target, Error> {
+    async fn target(&self, _: &Owner, _: &CustomRequest) -> Result<Target, Error> {
         Ok(Target::default())
     }
 
     async fn serve(&self, asker: Asker<'_>, _: CustomRequest) -> Result<Value, Error> {
         let mut health = self.0.health(true).await;
-        if asker.id() != asker.agent_id() {
+        if !asker.is_agent_itself() {
             health = health.without_reasons();
-            health.held_tasks.take_if(|_| !self.0.operators.includes(asker.id()));
+            health.held_tasks.take_if(|_| !asker.owner().is_any_of(&self.0.operators.listed));
         }
         Ok(json!(health))
     }

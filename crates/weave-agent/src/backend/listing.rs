@@ -4,8 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use tokio::time::Instant;
 use weave_a2a::{Error, ErrorKind, ListTasks, TaskPage};
-use weave_guard::{LiveDecision, Subject, is_denial};
-use weave_id::SpiffeId;
+use weave_guard::{LiveDecision, Owner, Subject, is_denial};
 use weave_tasks::{Engine, log::Head};
 
 use super::{TaskBackend, TaskExecutor};
@@ -13,7 +12,7 @@ use crate::admission::StoredAdmission;
 
 const OPERATION: &str = "ListTasks";
 /// What the policy's input holds of a task, beside its capability.
-const PARTICULARS: [&str; 3] = ["input.arguments", "input.chain", "input.chain_attested_by"];
+const PARTICULARS: [&str; 4] = ["input.user", "input.arguments", "input.chain", "input.chain_attested_by"];
 const HEADS_PER_READ: usize = 250;
 
 // The work of one request.
@@ -26,7 +25,7 @@ const SAMPLE: usize = 1_000;
 /// What one caller may see.
 struct Filter<'a> {
     backend: &'a TaskBackend,
-    caller: &'a SpiffeId,
+    owner: &'a Owner,
     /// `None` for a capability whose tasks must be decided one by one.
     by_capability: HashMap<String, Option<bool>>,
     decisions: usize,
@@ -44,14 +43,14 @@ struct Found {
 
 impl TaskBackend {
     /// The first page counts the tasks, and each token carries that total on.
-    pub(super) async fn list_tasks(&self, caller: &SpiffeId, mut list: ListTasks) -> Result<TaskPage, Error> {
-        let listing = format!("{OPERATION} {} {caller}", self.tasks.policy.identity().id());
+    pub(super) async fn list_tasks(&self, owner: &Owner, mut list: ListTasks) -> Result<TaskPage, Error> {
+        let listing = format!("{OPERATION} {} {owner}", self.tasks.policy.identity().id());
         let carried =
             list.page_token.rsplit_once('.').and_then(|(place, total)| Some((place, total.parse().ok()?)));
         let (place, total) = carried.unzip();
         list.page_token = self.bookmarks.resolve(&listing, place.unwrap_or(&list.page_token)).await?;
 
-        let mut filter = Filter { backend: self, caller, by_capability: HashMap::new(), decisions: 0 };
+        let mut filter = Filter { backend: self, owner, by_capability: HashMap::new(), decisions: 0 };
         let wanted = Engine::<TaskExecutor>::heads_for_page(&list);
         let Found { heads, visible, stopped_at } = filter.walk(list.clone(), wanted, total.is_none()).await?;
         let total: usize = total.unwrap_or_default();
@@ -74,7 +73,7 @@ impl Filter<'_> {
     async fn walk(&mut self, mut list: ListTasks, wanted: usize, counts: bool) -> Result<Found, Error> {
         let (began, mut found, mut seen) = (Instant::now(), Found::default(), 0);
         loop {
-            let batch = self.backend.engine.heads(self.caller.as_str(), &list, HEADS_PER_READ).await?;
+            let batch = self.backend.engine.heads(self.owner.as_str(), &list, HEADS_PER_READ).await?;
             let is_last = batch.heads().len() < HEADS_PER_READ;
             for head in batch.heads() {
                 let is_for_page = found.heads.len() < wanted;
@@ -107,7 +106,7 @@ impl Filter<'_> {
             Some(is_visible) if !is_visible || !is_for_page => return Ok(is_visible),
             _ => self.decisions += 1,
         }
-        let origin = match self.backend.engine.origin(self.caller.as_str(), head.id()).await {
+        let origin = match self.backend.engine.origin(self.owner.as_str(), head.id()).await {
             Err(error) if error.kind() == ErrorKind::TaskNotFound => return Ok(false),
             origin => origin?,
         };
@@ -127,7 +126,7 @@ impl Filter<'_> {
             return *known;
         }
         let policy = &self.backend.tasks.policy;
-        let answer = if !policy.admits(self.caller, OPERATION, capability) {
+        let answer = if !policy.admits(self.owner.caller(), OPERATION, capability) {
             Some(false)
         } else {
             let subject = Subject {
@@ -137,7 +136,9 @@ impl Filter<'_> {
             };
             // A suspension hides the tasks whose chain holds that agent.
             let is_anyone_suspended = policy.roster().has_suspensions();
-            let answer = self.decision(&subject).would_allow(&PARTICULARS).await;
+            // Unless the person is only named, all of the owner's tasks have the same one, or none.
+            let is_user_known = self.owner.user() == self.owner.stated_user();
+            let answer = self.decision(&subject).would_allow(&PARTICULARS[is_user_known.into()..]).await;
             answer.filter(|is_visible| !is_visible || !is_anyone_suspended)
         };
         self.by_capability.insert(capability.to_owned(), answer);
@@ -145,7 +146,7 @@ impl Filter<'_> {
     }
 
     async fn policy_hides_nothing(&mut self) -> bool {
-        let (backend, caller) = (self.backend, self.caller);
+        let (backend, caller) = (self.backend, self.owner.caller());
         let usable: Vec<_> =
             backend.tasks.policy.skills().iter().filter(|rule| rule.admits(caller)).collect();
         for rule in usable {
@@ -155,6 +156,7 @@ impl Filter<'_> {
     }
 
     fn decision(&self, subject: &Subject) -> LiveDecision {
-        self.backend.tasks.policy.decision(self.caller, OPERATION, Some(subject))
+        let decision = self.backend.tasks.policy.decision(self.owner.caller(), OPERATION, Some(subject));
+        decision.for_user(self.owner.stated_user())
     }
 }

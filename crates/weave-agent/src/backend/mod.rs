@@ -18,8 +18,7 @@ use weave_a2a::{
     TaskId, Update, WEAVE_EXTENSION, async_trait,
 };
 use weave_client::MESSAGE_SIGNING_EXTENSION;
-use weave_guard::{Backend, Permitted, Subject, Target, card, chain::CHAIN_EXTENSION, is_denial};
-use weave_id::SpiffeId;
+use weave_guard::{Backend, Owner, Permitted, Subject, Target, card, chain::CHAIN_EXTENSION, is_denial};
 use weave_tasks::Engine;
 
 use self::admitted::Admitted;
@@ -46,18 +45,18 @@ impl Backend for TaskBackend {
     async fn serve(&self, permitted: Permitted<'_>) -> Result<Response, Error> {
         permitted.call.extensions.activate(WEAVE_EXTENSION);
         permitted.call.extensions.activate(CHAIN_EXTENSION);
-        let caller = permitted.call.caller.id();
+        let owner = &permitted.owner;
         match &permitted.request {
             Request::GetExtendedAgentCard(_) => {
-                Box::pin(self.extended_card(caller)).await.map(Response::Card)
+                Box::pin(self.extended_card(owner)).await.map(Response::Card)
             }
             Request::ListTasks(list) => {
-                Box::pin(self.list_tasks(caller, list.clone())).await.map(Response::Tasks)
+                Box::pin(self.list_tasks(owner, list.clone())).await.map(Response::Tasks)
             }
             _ if permitted.call.extensions.activate(TRACE_ID_EXTENSION) => {
-                let caller = caller.clone();
+                let owner = owner.clone();
                 Box::pin(async {
-                    Ok(self.with_trace_id(caller, self.pass_to_engine(permitted)?.await?).await)
+                    Ok(self.with_trace_id(owner, self.pass_to_engine(permitted)?.await?).await)
                 })
                 .await
             }
@@ -65,10 +64,10 @@ impl Backend for TaskBackend {
         }
     }
 
-    async fn target(&self, caller: &SpiffeId, request: &Request) -> Result<Target, Error> {
+    async fn target(&self, owner: &Owner, request: &Request) -> Result<Target, Error> {
         match (request.task_id(), request.as_send()) {
             (Some(task), _) => {
-                let origin = Box::pin(self.engine.origin(caller.as_str(), task)).await?;
+                let origin = Box::pin(self.engine.origin(owner.as_str(), task)).await?;
                 let stored = StoredAdmission::of(&origin)?;
                 Ok(Target::task(self.tasks.subject_of(&origin, &stored), stored.delegation))
             }
@@ -77,8 +76,8 @@ impl Backend for TaskBackend {
         }
     }
 
-    async fn task_of_key(&self, caller: &SpiffeId, key: &str) -> Result<Option<TaskId>, Error> {
-        self.engine.task_of_key(caller.as_str(), key).await
+    async fn task_of_key(&self, owner: &Owner, key: &str) -> Result<Option<TaskId>, Error> {
+        self.engine.task_of_key(owner.as_str(), key).await
     }
 
     async fn card(&self) -> Result<Arc<AgentCard>, Error> {
@@ -138,12 +137,14 @@ impl TaskBackend {
     }
 
     /// Asks policy, for each skill, about a send with no input.
-    async fn extended_card(&self, caller: &SpiffeId) -> Result<Arc<AgentCard>, Error> {
+    async fn extended_card(&self, owner: &Owner) -> Result<Arc<AgentCard>, Error> {
         let (whole, policy, mut open) = (self.worker().card().await?, &self.tasks.policy, Vec::new());
         for skill in &whole.unsigned().skills {
             let subject = Subject::new(&*skill.id, self.worker().arguments(&skill.id, &Message::default()));
-            let check =
-                async { policy.check_peer(caller, "SendMessage", Some(&subject)).await?.could_allow().await };
+            let check = async {
+                let decision = policy.check_peer(owner.caller(), "SendMessage", Some(&subject)).await?;
+                decision.for_user(owner.stated_user()).could_allow().await
+            };
             match check.await {
                 Ok(true) => open.push(skill.id.as_str()),
                 Err(failure) if !is_denial(&failure) => return Err(failure),

@@ -65,7 +65,7 @@ pub(super) struct TaskEvents(pub(super) Arc<Observers>);
 
 impl StateWatcher for TaskEvents {
     fn saved(&self, head: &Head, before: Option<TaskState>) {
-        let Ok(caller) = head.owner().parse() else { return };
+        let Ok(owner) = head.owner().parse::<weave_guard::Owner>() else { return };
         let (span, caller_span_id, chain) = read_label(head).unwrap_or_else(|| {
             (TraceScope::of_task(None, head.id()).span(SystemTime::now()), None, Vec::new())
         });
@@ -76,7 +76,8 @@ impl StateWatcher for TaskEvents {
         let approvals: Vec<_> = head.closed_approvals().filter_map(ending).collect();
         let event = TaskEvent {
             agent: self.0.agent(),
-            caller: &caller,
+            caller: owner.caller(),
+            user: owner.user(),
             chain: &chain,
             capability: head.action(),
             task_id: head.id(),

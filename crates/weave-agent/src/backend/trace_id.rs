@@ -2,26 +2,26 @@
 
 use futures::StreamExt;
 use weave_a2a::{Reply, Response, TRACE_ID_EXTENSION, Task, Update};
-use weave_id::SpiffeId;
+use weave_guard::Owner;
 use weave_tasks::Engine;
 
 use super::{TaskBackend, TaskExecutor};
 use crate::admission::StoredAdmission;
 
 impl TaskBackend {
-    pub(super) async fn with_trace_id(&self, caller: SpiffeId, mut response: Response) -> Response {
+    pub(super) async fn with_trace_id(&self, owner: Owner, mut response: Response) -> Response {
         match response {
             Response::Reply(Reply::Task(ref mut task)) | Response::Task(ref mut task) => {
-                add(&self.engine, &caller, task).await;
+                add(&self.engine, &owner, task).await;
                 response
             }
             Response::Stream(events) => {
                 let engine = self.engine.clone();
                 Response::Stream(Box::pin(events.then(move |mut event| {
-                    let (engine, caller) = (engine.clone(), caller.clone());
+                    let (engine, owner) = (engine.clone(), owner.clone());
                     async move {
                         if let Ok(Update::Task(task)) = event.as_mut().map(|event| &mut event.update) {
-                            add(&engine, &caller, task).await;
+                            add(&engine, &owner, task).await;
                         }
                         event
                     }
@@ -33,8 +33,8 @@ impl TaskBackend {
 }
 
 /// The request has been acted on, so a failure here must not fail it.
-async fn add(engine: &Engine<TaskExecutor>, caller: &SpiffeId, task: &mut Task) {
-    let origin = engine.origin(caller.as_str(), &task.id).await;
+async fn add(engine: &Engine<TaskExecutor>, owner: &Owner, task: &mut Task) {
+    let origin = engine.origin(owner.as_str(), &task.id).await;
     if let Ok(stored) = origin.and_then(|origin| StoredAdmission::of(&origin)) {
         task.metadata.insert(TRACE_ID_EXTENSION.into(), stored.trace.trace_id().to_string().into());
     }

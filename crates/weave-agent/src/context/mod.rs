@@ -50,7 +50,7 @@ pub(crate) struct Services {
 
 impl Services {
     pub(crate) fn parent_task(&self, admission: &Admission, run: Run) -> Arc<ParentTask> {
-        let (caller, delegation) = (admission.caller.clone(), admission.stored.delegation.clone());
+        let (caller, delegation) = (admission.owner.caller().clone(), admission.stored.delegation.clone());
         let scope = admission.scope(run.task_id());
         let (ledger, children) = (self.ledger.clone(), self.children.clone());
         Arc::new(ParentTask { run, caller, delegation, ledger, children, scope })
@@ -71,7 +71,7 @@ impl Context {
 
     /// Who called, as its certificate says.
     pub fn caller(&self) -> &SpiffeId {
-        &self.0.admission.caller
+        self.0.admission.owner.caller()
     }
 
     /// On whose behalf the caller acts, origin first, as the signatures of its chain prove. Empty if it acts as itself.
@@ -82,6 +82,20 @@ impl Context {
     /// Who vouches for an origin that signed nothing.
     pub fn chain_attested_by(&self) -> Option<&SpiffeId> {
         self.0.admission.stored.delegation.behalf.attested_by.as_ref()
+    }
+
+    /// The person who asked, on the word of a listed gateway, with the claims that they had when the task began.
+    pub fn user(&self) -> Option<&weave_id::User> {
+        self.behalf().user.as_ref()
+    }
+
+    /// With whom the work began: the person's [ID](weave_id::User::id), or the first of the chain, or else the caller.
+    pub fn origin(&self) -> &SpiffeId {
+        self.behalf().origin().unwrap_or(self.caller())
+    }
+
+    pub(crate) fn behalf(&self) -> &weave_guard::chain::Behalf {
+        &self.0.admission.stored.delegation.behalf
     }
 
     pub(crate) fn parent_task(&self) -> Arc<ParentTask> {

@@ -54,8 +54,7 @@ fn post(line: &Line, path: &str) -> RequestBuilder {
 
 /// Lets the provider tell one person's sessions from another's, without their IDs.
 fn pseudonym(ctx: &Context) -> String {
-    let origin = ctx.chain().first().unwrap_or(ctx.caller());
-    hex::encode(&digest(&SHA256, origin.as_str().as_bytes()).as_ref()[..16])
+    hex::encode(&digest(&SHA256, ctx.origin().as_str().as_bytes()).as_ref()[..16])
 }
 
 impl Drop for Hangup {

@@ -23,6 +23,7 @@ pub struct AuditEntry {
     caller_id: Option<String>,
     #[serde(default)]
     chain: Vec<String>,
+    user: Option<weave_id::User>,
     direction: Option<String>,
     operation: Option<String>,
     action: Option<String>,
@@ -81,9 +82,15 @@ impl AuditEntry {
         self.caller_id().or(self.detail("approver"))
     }
 
-    /// The first of the chain, or else the caller. For an approval, that of its task.
+    /// The person for whom the call was made, which for an approval is the approver.
+    pub fn user(&self) -> Option<&weave_id::User> {
+        self.user.as_ref()
+    }
+
+    /// The person's ID, or the first of the chain, or else the caller. For an approval, that of its task.
     pub fn origin(&self) -> Option<&str> {
-        self.detail("origin").or(self.chain.first().map(String::as_str)).or(self.caller_id())
+        let person = self.user().map(|user| user.id().as_str());
+        self.detail("origin").or(person).or(self.chain.first().map(String::as_str)).or(self.caller_id())
     }
 
     /// The method that was called, if it is a decision.

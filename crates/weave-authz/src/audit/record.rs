@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
 use super::{link::VERSION, payload, to_json};
 use crate::{
@@ -33,6 +33,8 @@ pub(crate) struct Record<'a> {
     target_agent: Agent<'a>,
     chain: &'a [SpiffeId],
     chain_attested_by: Option<&'a SpiffeId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<&'a User>,
     capabilities: &'a [String],
     trust: Option<u8>,
     resource: &'a str,
@@ -193,6 +195,7 @@ impl<'a> Record<'a> {
             target_agent: Agent { name: input.callee_name(), capabilities: target.unwrap_or_default() },
             chain: input.chain(),
             chain_attested_by: input.chain_attested_by(),
+            user: input.user(),
             capabilities: input.capabilities(),
             trust: input.trust(),
             resource: input.resource(),

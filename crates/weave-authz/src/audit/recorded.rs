@@ -2,7 +2,7 @@ use std::{str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
 use super::{
     link, payload,
@@ -25,6 +25,7 @@ pub struct RecordedDecision {
     target_agent: Agent,
     chain: Vec<SpiffeId>,
     chain_attested_by: Option<SpiffeId>,
+    user: Option<User>,
     capabilities: Vec<String>,
     trust: Option<u8>,
     resource: String,
@@ -132,6 +133,7 @@ impl RecordedDecision {
                 .with_action(&self.action)
                 .with_agents(info(&self.source_agent), info(&self.target_agent))
                 .with_chain(self.chain.clone(), self.chain_attested_by.clone())
+                .with_user(self.user.clone())
                 .with_standing(self.capabilities.clone(), self.trust)
                 .with_resource(self.resource.clone())
                 .stamped_at(self.mode, self.timestamp);

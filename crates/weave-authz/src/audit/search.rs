@@ -19,7 +19,7 @@ pub struct AuditQuery {
     pub task: Option<String>,
     /// A trace ID: its records, and those of the tasks that ran in it.
     pub run: Option<String>,
-    /// See [`AuditEntry::caller`].
+    /// See [`AuditEntry::caller`]. A person's ID finds what was done for [that person](AuditEntry::user).
     pub caller: Option<SpiffeId>,
     /// See [`AuditEntry::origin`].
     pub origin: Option<SpiffeId>,
@@ -84,7 +84,7 @@ impl AuditQuery {
             |wanted: &Option<SpiffeId>, found| wanted.as_ref().is_none_or(|id| Some(id.as_str()) == found);
         let among = |wanted: &[String], found: &str| wanted.iter().any(|one| one.eq_ignore_ascii_case(found));
         let time = SystemTime::from(entry.timestamp);
-        is(&self.caller, entry.caller())
+        (is(&self.caller, entry.caller()) || is(&self.caller, entry.user().map(|user| user.id().as_str())))
             && is(&self.origin, entry.origin())
             && (self.outcomes.is_empty() || entry.outcomes().any(|outcome| among(&self.outcomes, outcome)))
             && (self.event_types.is_empty() || among(&self.event_types, &entry.event_type))

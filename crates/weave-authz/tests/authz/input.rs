@@ -19,7 +19,7 @@ fn a_bare_input_has_every_key() {
             "resource_spiffe_id": worker, "callee_spiffe_id": worker, "resource_trust_domain": "example.org",
             "source_agent": {"name": planner, "description": "", "url": "", "capabilities": []},
             "target_agent": {"name": worker, "description": "", "url": "", "capabilities": []},
-            "chain": [], "chain_attested_by": null, "capabilities": [], "trust": null,
+            "chain": [], "chain_attested_by": null, "user": null, "capabilities": [], "trust": null,
             "communication": {"timestamp": now, "message_preview": null, "message_length": 0},
             "arguments": null, "resource": "", "context": {},
         })
@@ -45,7 +45,7 @@ fn each_builder_fills_its_keys() {
         "source_agent": {"name": "planner", "description": "", "url": "", "capabilities": []},
         "target_agent": {"name": "x", "description": "d", "url": "u", "capabilities": ["add"]},
         "arguments": {"a": 1}, "capabilities": ["delegate"], "trust": 60,
-        "chain": [agent("origin")], "chain_attested_by": agent("witness"),
+        "chain": [agent("origin")], "chain_attested_by": agent("witness"), "user": null,
         "resource": "llm://x", "context": {"role": "executor"},
     });
     let document = json!(input);

@@ -112,7 +112,7 @@ impl Children {
         behalf: &Behalf,
     ) -> OwnedChildren {
         let (owner, parent) = (owner_name(Some((caller, behalf))), Some(task.task_id().clone()));
-        let origin = behalf.chain.first().unwrap_or(caller).clone();
+        let origin = behalf.origin().unwrap_or(caller).clone();
         let erased_with = vec![Erasure::Context(task.context_id().clone()), Erasure::Origin(origin)];
         OwnedChildren {
             all: self.clone(),
@@ -291,7 +291,12 @@ fn label_of(erasure: &Erasure) -> String {
 }
 
 fn owner_name(owner: Option<(&SpiffeId, &Behalf)>) -> String {
-    jws::digest(json!(owner).to_string().as_bytes())
+    // A person's groups and time of sign-in differ from task to task.
+    let lasting = |behalf: &Behalf| Behalf {
+        user: behalf.user.as_ref().map(weave_id::User::without_claims),
+        ..behalf.clone()
+    };
+    jws::digest(json!(owner.map(|(caller, behalf)| (caller, lasting(behalf)))).to_string().as_bytes())
 }
 
 #[cfg(test)]

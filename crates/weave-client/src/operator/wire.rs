@@ -35,7 +35,7 @@ pub struct TaskFilter {
     pub state: Option<TaskState>,
     /// Only of this capability.
     pub capability: Option<String>,
-    /// Only of this caller.
+    /// Only of this caller, or of the person with this ID.
     pub owner: Option<SpiffeId>,
     /// Empty for the first page.
     pub page_token: String,
@@ -77,6 +77,9 @@ pub struct TaskSummary {
     pub durable: bool,
     /// Its caller.
     pub owner: String,
+    /// The person for whom it runs, with only an issuer and a subject.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<weave_id::User>,
     /// On whose behalf its caller acts, origin first.
     pub chain: Vec<SpiffeId>,
     /// The trace of its run.

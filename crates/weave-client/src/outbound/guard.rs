@@ -31,7 +31,10 @@ pub(super) struct OutboundGuard {
 
 /// What our recent tasks at other agents were started for, so that policy sees it on later operations.
 #[derive(Clone)]
-pub(super) struct Subjects(Cache<(SpiffeId, TaskId), Subject>);
+pub(super) struct Subjects(Cache<SubjectKey, Subject>);
+
+/// The agent, its task, and at a gateway the person, to whom another's task must look like none.
+type SubjectKey = (SpiffeId, TaskId, Option<SpiffeId>);
 
 #[async_trait]
 impl Handler<()> for OutboundGuard {
@@ -41,8 +44,15 @@ impl Handler<()> for OutboundGuard {
         }
         let blocks = matches!(&request, Request::SendMessage(send) if !send.configuration.return_immediately);
         let response = self.decide_and_send(call, request).await?;
-        // A task's own calls renew as they follow their child, where they can park while their caller is asked.
-        if self.options.renews_by_itself { Ok(response) } else { self.renewing(response, blocks).await }
+        match response {
+            // A task's own calls renew as they follow their child, where they can park while their caller is asked.
+            response if self.options.renews_by_itself => Ok(response),
+            // A person who looks at their task has returned.
+            Response::Task(task) if self.options.signed_in.is_some() => {
+                Ok(Response::Task(self.renewed(task).await))
+            }
+            response => self.renewing(response, blocks).await,
+        }
     }
 }
 
@@ -57,11 +67,13 @@ impl OutboundGuard {
         mut subject: Option<Subject>,
         request: &Request,
     ) -> Result<(LiveDecision, Permit, Option<Subject>, Option<Rights>), Error> {
-        if let Some(subject) = subject.as_mut().filter(|_| self.options.parent_task.is_some()) {
+        let is_for_another = self.options.parent_task.is_some() || self.options.signed_in.is_some();
+        if let Some(subject) = subject.as_mut().filter(|_| is_for_another) {
             subject.behalf = self.options.behalf(self.outbound.policy.identity().id());
         }
         let mut live =
             (self.outbound.decision(&self.route.target, request.operation(), subject.as_ref(), scope))
+                .for_user(self.user(None, request).filter(|_| subject.is_none()))
                 .covering(self.possible_skills(subject.as_ref(), request).await?);
         let rights = match subject.as_ref().filter(|_| request.as_send().is_some()) {
             // A follow-up belongs to its task's capability, which the chain allowed at the start.
@@ -124,16 +136,20 @@ impl OutboundGuard {
         let (live, permit, subject, rights) = self.decide_in(Some(scope), subject, &request).await?;
         let our_task = self.options.parent_task.as_ref().map(|parent_task| parent_task.run.task_id());
         let denials = self.outbound.denials.watch(live.input(), permit.cause().clone(), our_task);
+        let user = self.user(subject.as_ref(), &request).cloned();
         let subject = subject.filter(|_| request.task_id().is_none());
         let answer = async {
             let (mut call, mut request) = (call, request);
+            // Whatever a proxy's client has put there is dropped.
+            call.user = self.user_header(user.as_ref(), &request).await?;
             if let Some(handoff) = &self.options.handoff {
                 let (authority, us) = (self.outbound.settings.authority.as_deref(), &self.outbound.transport);
                 handoff.attach(authority, us.identity(), &self.route.target, &mut call, &mut request).await?;
             }
             let detour = self.outbound.detour(&self.route, &self.remote).await?;
             let remote = detour.as_ref().unwrap_or(&self.remote);
-            denials.over(self.sign_and_forward(remote, call, request, rights).await)
+            let answer = self.sign_and_forward(remote, call, request, rights).await;
+            denials.over(answer.map_err(|error| if user.is_some() { self.too_old_for_people(error) } else { error }))
         };
         let response = live.keep(Box::pin(answer)).await?;
         Ok(match subject {
@@ -144,7 +160,7 @@ impl OutboundGuard {
 
     pub(super) async fn subject(&self, request: &Request) -> Result<Option<Subject>, Error> {
         let known = request.task_id().and_then(|task| {
-            let remembered = self.outbound.subjects.0.get(&(self.route.target.clone(), task.clone()));
+            let remembered = self.outbound.subjects.0.get(&self.subject_key(task));
             remembered.or_else(|| self.options.subject.clone())
         });
         let Some(message) = request.as_send().map(|send| &send.message) else { return Ok(known) };
@@ -182,7 +198,7 @@ impl OutboundGuard {
             |subject: &Subject| matches!(&*subject.action, "SendMessage" | "SendStreamingMessage");
         // A task that another process started has such an action only because we do not know its skill.
         let is_known =
-            |task: &TaskId| self.outbound.subjects.0.contains_key(&(self.route.target.clone(), task.clone()));
+            |task: &TaskId| self.outbound.subjects.0.contains_key(&self.subject_key(task));
         if request.as_send().is_none()
             || !subject.is_some_and(is_unnamed)
             || !request.task_id().is_none_or(is_known)
@@ -193,10 +209,20 @@ impl OutboundGuard {
         Ok(Some(PossibleSkills::fixed(card.skills.iter().map(|skill| skill.id.clone()).collect())))
     }
 
+    fn signed_in_id(&self) -> Option<SpiffeId> {
+        self.options.signed_in.as_ref().map(|signed_in| signed_in.user.id().clone())
+    }
+
+    fn subject_key(&self, task: &TaskId) -> SubjectKey {
+        (self.route.target.clone(), task.clone(), self.signed_in_id())
+    }
+
     fn remember(&self, subject: Subject, response: Response) -> Response {
         let (subjects, target) = (self.outbound.subjects.clone(), self.route.target.clone());
-        let remember =
-            move |task: &TaskId| subjects.0.insert((target.clone(), task.clone()), subject.clone());
+        let person = self.signed_in_id();
+        let remember = move |task: &TaskId| {
+            subjects.0.insert((target.clone(), task.clone(), person.clone()), subject.clone());
+        };
         match response {
             Response::Reply(Reply::Task(ref task)) => {
                 remember(&task.id);
@@ -232,12 +258,12 @@ impl Shared {
 impl Subjects {
     /// For a task that an earlier process started. What this one knows already stands.
     pub(super) fn remember(&self, target: &SpiffeId, task: &TaskId, subject: Subject) {
-        self.0.entry((target.clone(), task.clone())).or_insert(subject);
+        self.0.entry((target.clone(), task.clone(), None)).or_insert(subject);
     }
 
     /// Like [`remember`](Self::remember), but the chain is that of `subject` in any case.
     pub(super) fn remember_chain(&self, target: &SpiffeId, task: &TaskId, mut subject: Subject) {
-        let key = (target.clone(), task.clone());
+        let key = (target.clone(), task.clone(), None);
         if let Some(known) = self.0.get(&key).filter(|known| !known.arguments.is_null()) {
             subject.arguments = known.arguments;
         }
@@ -250,11 +276,13 @@ impl Default for Subjects {
         let cache = Cache::builder()
             .max_capacity(REMEMBERED_BYTES)
             .eviction_policy(moka::policy::EvictionPolicy::lru())
-            .weigher(|(_, task): &(SpiffeId, TaskId), subject: &Subject| {
+            .weigher(|(_, task, _): &SubjectKey, subject: &Subject| {
                 let arguments = &subject.arguments;
                 let bytes =
                     arguments.json().map_or_else(|| weight(&arguments.to_value()), |json| json.get().len());
-                (256 + task.as_str().len() + bytes).try_into().unwrap_or(u32::MAX)
+                let groups = subject.behalf.user.iter().flat_map(|user| user.groups());
+                let groups: usize = groups.map(|group| size_of::<String>() + group.len()).sum();
+                (256 + task.as_str().len() + bytes + groups).try_into().unwrap_or(u32::MAX)
             });
         Self(cache.build())
     }

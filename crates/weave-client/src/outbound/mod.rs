@@ -17,6 +17,7 @@ mod monitor;
 mod non_agent;
 mod options;
 mod outage;
+mod person;
 mod recorded;
 mod relay;
 mod retry;
@@ -31,10 +32,10 @@ use bytes::Bytes;
 use moka::sync::Cache;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
-use weave_a2a::{Binding, Client, CustomRequest, Error, ErrorKind, Remote, RemoteSettings};
+use weave_a2a::{Binding, Client, CustomRequest, Error, ErrorKind, Remote, RemoteSettings, Timestamp};
 use weave_authz::Enforcer;
-use weave_guard::{Policy, Roster};
-use weave_id::SpiffeId;
+use weave_guard::{Policy, Roster, chain::SignedIn};
+use weave_id::{SpiffeId, User};
 use weave_identity::{Identity, VerifiedPeer};
 use weave_transport::Transport;
 
@@ -62,7 +63,7 @@ const REMEMBERED_AGENTS: u64 = 1024;
 
 /// Calls to other agents, each under our own policy first. It needs no server. Cheap to clone.
 #[derive(Clone)]
-pub struct Outbound(Arc<Shared>);
+pub struct Outbound(Arc<Shared>, Option<SignedIn>);
 
 struct Shared {
     policy: Arc<Policy>,
@@ -149,14 +150,27 @@ impl Outbound {
     /// Calls made as `roster`'s own ID, which `transport` must present.
     pub fn new(enforcer: Enforcer, transport: Transport, roster: Roster, settings: OutboundSettings) -> Self {
         let policy = Policy::new(transport.identity().clone(), enforcer, roster, settings.observers.clone());
-        Self(Arc::new(Shared {
+        let shared = Shared {
             denials: Denials::new(policy.clone()),
             policy,
             transport,
             settings,
             remotes: Cache::new(REMEMBERED_AGENTS),
             subjects: Subjects::default(),
-        }))
+        };
+        Self(Arc::new(shared), None)
+    }
+
+    /// The same calls, made for a person who has signed in with us. Only agents that list us as a gateway take them.
+    #[must_use]
+    pub fn for_user(&self, user: User) -> Self {
+        self.for_user_until(user, Timestamp::from_unix_millis(i64::MAX))
+    }
+
+    /// Like [`for_user`](Self::for_user), and no chain for them outlasts `until`.
+    #[must_use]
+    pub fn for_user_until(&self, user: User, until: Timestamp) -> Self {
+        Self(self.0.clone(), Some(SignedIn { user, until }))
     }
 
     /// Who we are.
@@ -234,6 +248,7 @@ impl Outbound {
     }
 
     fn guard(&self, route: Route, options: CallOptions) -> OutboundGuard {
+        let options = CallOptions { signed_in: self.1.clone(), ..options };
         OutboundGuard { outbound: self.0.clone(), remote: self.0.remote(&route), route, options }
     }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use weave_a2a::{Error, ErrorKind};
 use weave_guard::{
     Subject,
-    chain::{Behalf, CAPABILITY_REFUSAL, DEPTH_REFUSAL, Delegation, NextLink, Rights},
+    chain::{Behalf, CAPABILITY_REFUSAL, DEPTH_REFUSAL, Delegation, NextLink, Rights, SignedIn},
     observe::TraceScope,
 };
 use weave_id::SpiffeId;
@@ -23,6 +23,8 @@ const MAX_KEPT_ARGUMENT_BYTES: usize = 16 << 10;
 #[derive(Clone, Default)]
 pub(crate) struct CallOptions {
     pub(crate) parent_task: Option<Arc<ParentTask>>,
+    /// The person for whom a gateway calls.
+    pub(crate) signed_in: Option<SignedIn>,
     pub(crate) narrowed_to: Rights,
     /// The same for every link of one call.
     pub(crate) purse: Option<String>,
@@ -52,10 +54,10 @@ impl CallOptions {
 
     /// What the callee will learn, and so what our own policy is shown.
     pub(crate) fn behalf(&self, own_id: &SpiffeId) -> Behalf {
-        self.parent_task
-            .as_ref()
-            .map(|task| task.delegation.onward_behalf(&task.caller, own_id))
-            .unwrap_or_default()
+        match &self.parent_task {
+            Some(task) => task.delegation.onward_behalf(&task.caller, own_id),
+            None => Behalf { user: self.signed_in.as_ref().map(|it| it.user.clone()), ..Behalf::default() },
+        }
     }
 
     /// What the next hop gets, or why there can be none. A callee that knows no chains cannot check this for us.
@@ -109,7 +111,8 @@ impl CallOptions {
         request: String,
     ) -> Result<Value, Error> {
         let acting_for = self.parent_task.as_ref().map(|task| &task.caller).zip(self.confirm().await?);
-        NextLink { acting_for, callee, rights, purse: self.purse.clone(), request }.sign(identity).map_err(
+        let signed_in = self.signed_in.as_ref();
+        NextLink { acting_for, signed_in, callee, rights, purse: self.purse.clone(), request }.sign(identity).map_err(
             |error| {
                 Error::new(
                     ErrorKind::Unreachable,

@@ -119,7 +119,7 @@ impl Config {
     }
 
     /// The patterns under `tasks.operators` and `tasks.payload_readers`.
-    pub fn operators(&self) -> [Vec<weave_id::PeerPattern>; 2] {
+    pub fn operators(&self) -> [Vec<weave_id::Principal>; 2] {
         self.sections.tasks.operators()
     }
 

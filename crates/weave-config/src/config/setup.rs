@@ -153,7 +153,7 @@ impl Config {
             .push(push.settings())
             .task_log(task_log)
             .records(records);
-        let builder = tasks.configure(builder);
+        let builder = self.sections.people.configure(tasks.configure(builder));
         #[cfg(feature = "rego")]
         let builder = versions.into_iter().fold(builder, AgentBuilder::service);
         let builder = crate::logs::serve(builder, history, self.sections.observability.logging.readers());

@@ -7,11 +7,11 @@ mod verify;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 use weave_a2a::{Content, ContextId, Message, SendMessage, TaskId, TaskState, TaskStatus, Timestamp};
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
 pub(crate) use self::verify::{ChainRefusal, verify};
 pub use self::{
-    link::NextLink,
+    link::{NextLink, SignedIn},
     rights::{CAPABILITY_REFUSAL, DEPTH_REFUSAL, Rights},
 };
 use crate::jws;
@@ -63,6 +63,21 @@ pub struct Behalf {
     /// Who vouches for an origin that signed nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attested_by: Option<SpiffeId>,
+    /// The person who asked the first agent, a listed gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<User>,
+}
+
+impl Behalf {
+    /// With whom it all began, unless that is the caller: the person's ID, or the first of the chain.
+    pub fn origin(&self) -> Option<&SpiffeId> {
+        self.user.as_ref().map(User::id).or(self.chain.first())
+    }
+
+    /// Whether both are for the same person, or for none, by way of the same agents.
+    pub(crate) fn has_same_path_as(&self, other: &Self) -> bool {
+        self.chain == other.chain && self.origin() == other.origin()
+    }
 }
 
 impl Delegation {
@@ -72,6 +87,7 @@ impl Delegation {
         Behalf {
             chain: self.behalf.chain.iter().chain([caller]).cloned().collect(),
             attested_by: if is_signed { self.behalf.attested_by.clone() } else { Some(own_id.clone()) },
+            user: self.behalf.user.clone(),
         }
     }
 

@@ -1,14 +1,17 @@
 use serde::Deserialize;
 use serde_json::Value;
 use weave_a2a::Timestamp;
-use weave_id::SpiffeId;
-use weave_identity::{Identity, VerifiedPeer};
+use weave_id::{SpiffeId, User};
+use weave_identity::VerifiedPeer;
 
 use super::{
     Behalf, Delegation, Purse,
     link::{Link, TYPE},
 };
-use crate::jws::{self, UnverifiedJws};
+use crate::{
+    Policy,
+    jws::{self, UnverifiedJws},
+};
 
 const MAX_LINKS: usize = 16;
 
@@ -27,11 +30,12 @@ struct Carried {
 
 /// Checks the chain that `caller` sent with the request whose digest `request` gives. With none, it acts as itself.
 pub(crate) fn verify(
-    identity: &Identity,
+    policy: &Policy,
     caller: &VerifiedPeer,
     carried: Option<Value>,
     request: impl FnOnce() -> Option<String>,
 ) -> Result<Delegation, ChainRefusal> {
+    let identity = policy.identity();
     let mut delegation =
         Delegation { expires_at: moment(jws::unix_seconds(caller.expires_at())), ..Delegation::default() };
     let Some(carried) = carried else { return Ok(delegation) };
@@ -54,7 +58,11 @@ pub(crate) fn verify(
         if let Some(problem) = flaw(&link, &signer, before.as_ref()) {
             return Err(invalid(&problem));
         }
-        let Behalf { chain, attested_by } = &mut delegation.behalf;
+        if link.user.is_some() && !policy.roster().is_gateway(&link.iss) {
+            return Err(invalid(&"names a person, and its signer is not listed under `people.gateways`"));
+        }
+        let Behalf { chain, attested_by, user } = &mut delegation.behalf;
+        *user = user.take().or(link.user.clone());
         if let Some(origin) = &link.attests {
             chain.push(origin.clone());
             *attested_by = Some(link.iss.clone());
@@ -93,8 +101,12 @@ fn flaw(link: &Link, signer: &VerifiedPeer, before: Option<&(Link, &str)>) -> Op
     if link.prev != before.map(|(_, token)| jws::digest(token.as_bytes())) {
         return Some("does not follow the link before it");
     }
+    let is_person = |origin: &SpiffeId| origin.trust_domain().as_str() == User::TRUST_DOMAIN;
+    if link.attests.as_ref().is_some_and(|origin| link.user.is_some() || is_person(origin)) {
+        return Some("attests an origin and a person at once");
+    }
     let (before, _) = before?;
-    if link.attests.is_some() {
+    if link.attests.is_some() || link.user.is_some() {
         Some("attests an origin, which only a first link can")
     } else if before.aud != link.iss {
         Some("is not signed by the agent that the link before it names")

@@ -86,7 +86,8 @@ impl LiveDecision {
         }
         if let Some(Subject { action, arguments, behalf }) = subject {
             input = (input.with_action(&**action).with_arguments(arguments.clone()))
-                .with_chain(behalf.chain.clone(), behalf.attested_by.clone());
+                .with_chain(behalf.chain.clone(), behalf.attested_by.clone())
+                .with_user(behalf.user.clone());
         }
         Self {
             changes: policy.enforcer().changes(),
@@ -97,6 +98,15 @@ impl LiveDecision {
             possible: None,
             scope,
             is_action_known: true,
+        }
+    }
+
+    /// Shows policy this person, if there is one, in place of the subject's.
+    #[must_use]
+    pub fn for_user(self, user: Option<&weave_id::User>) -> Self {
+        match user {
+            Some(user) => Self { input: self.input.with_user(Some(user.clone())), ..self },
+            None => self,
         }
     }
 

@@ -44,6 +44,7 @@ impl LiveDecision {
                 agent: observers.agent(),
                 direction: input.direction(),
                 caller: input.caller(),
+                user: input.user(),
                 callee: input.callee(),
                 operation: input.operation(),
                 capability: input.action(),

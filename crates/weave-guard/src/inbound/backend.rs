@@ -2,11 +2,10 @@ use std::sync::Arc;
 
 use weave_a2a::{AgentCard, Call, Error, Request, Response, TaskId, async_trait};
 use weave_authz::Permit;
-use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
 
 use super::{Attachments, InboundPolicy, Target};
-use crate::{Subject, arguments_of, chain::Delegation, observe::TraceScope};
+use crate::{Owner, Subject, arguments_of, chain::Delegation, observe::TraceScope};
 
 /// What serves the A2A requests that a [`Guard`](super::Guard) permits.
 ///
@@ -16,10 +15,10 @@ pub trait Backend: Send + Sync + 'static {
     /// Answers a permitted request. The future is dropped if the caller hangs up or loses its right.
     async fn serve(&self, permitted: Permitted<'_>) -> Result<Response, Error>;
 
-    /// What `request` is about. A task that is not `caller`'s must look exactly like none.
+    /// What `request` is about. A task that is not `owner`'s must look exactly like none.
     ///
     /// By default there are no tasks, and a message is about the skill that it names.
-    async fn target(&self, _caller: &SpiffeId, request: &Request) -> Result<Target, Error> {
+    async fn target(&self, _owner: &Owner, request: &Request) -> Result<Target, Error> {
         match request.as_send() {
             _ if request.task_id().is_some() => Err(Error::task_not_found()),
             Some(send) => {
@@ -30,8 +29,8 @@ pub trait Backend: Send + Sync + 'static {
         }
     }
 
-    /// The task that took a message under one of `caller`'s idempotency keys.
-    async fn task_of_key(&self, _caller: &SpiffeId, _key: &str) -> Result<Option<TaskId>, Error> {
+    /// The task that took a message under one of `owner`'s idempotency keys.
+    async fn task_of_key(&self, _owner: &Owner, _key: &str) -> Result<Option<TaskId>, Error> {
         Ok(None)
     }
 
@@ -46,6 +45,8 @@ pub trait Backend: Send + Sync + 'static {
 pub struct Permitted<'a> {
     /// Who calls, and what the binding carried. The idempotency key is split by the chain's origin.
     pub call: Call<VerifiedPeer>,
+    /// Whose the task is, or is to be.
+    pub owner: Owner,
     /// The request, without its chain.
     pub request: Request,
     /// What policy decided on. A backend runs this, and does not read it from the request again.

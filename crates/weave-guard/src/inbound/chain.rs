@@ -1,7 +1,7 @@
 //! The guard's check of on whose behalf a send is made. No mode skips it.
 
 use weave_a2a::{Error, GetTask, Request};
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
 use super::Inbound;
 use crate::chain::{self, CHAIN_EXTENSION, ChainRefusal, Delegation, EXPIRED};
@@ -16,7 +16,7 @@ impl Inbound<'_> {
             (send.metadata.remove(CHAIN_EXTENSION), chain::is_about_renewal(&send.message));
         let digest =
             || self.call.idempotency_key.as_deref().map(|key| chain::request_digest(send, Some(key)));
-        let taken = match chain::verify(self.guard.policy.identity(), &self.call.caller, carried, digest) {
+        let taken = match chain::verify(&self.guard.policy, &self.call.caller, carried, digest) {
             Ok(brought) => {
                 self.split_key_by(brought.behalf.chain.first());
                 match self.target.delegation.take() {
@@ -38,6 +38,9 @@ impl Inbound<'_> {
     fn begin_under(&mut self, brought: Delegation) -> Result<(), &'static str> {
         let subject = self.target.subject.as_mut().ok_or("the message is for no capability")?;
         subject.behalf = brought.behalf.clone();
+        if brought.behalf.user.as_ref().map(User::id) != self.owner.user().map(User::id) {
+            return Err("it is not for the person in the Weave-User header");
+        }
         if !brought.rights.allows(&subject.action) {
             return Err("it does not allow this capability");
         }
@@ -55,14 +58,18 @@ impl Inbound<'_> {
         brought: Delegation,
         is_alone: bool,
     ) -> Result<(), &'static str> {
-        if brought.behalf.chain == known.behalf.chain {
+        if brought.behalf.has_same_path_as(&known.behalf) {
             if brought.behalf.attested_by != known.behalf.attested_by && brought.behalf.attested_by.is_some()
             {
                 return Err("it attests an origin that signed for the task");
             }
+            // A person may have left a group since the task began.
+            if let Some(subject) = &mut self.target.subject {
+                subject.behalf.user.clone_from(&brought.behalf.user);
+            }
             self.renewal = Some(Delegation { rights: brought.rights.within(&known.rights), ..brought });
         // The caller may speak to its own task as itself, but that renews nothing.
-        } else if !brought.behalf.chain.is_empty() || is_alone {
+        } else if brought.behalf.origin().is_some() || is_alone {
             return Err("it is not the chain that the task began with");
         }
         self.delegation = known;
@@ -92,8 +99,8 @@ impl Inbound<'_> {
 
     async fn delegation_of_key(&self) -> Result<Option<Delegation>, Error> {
         let (backend, Some(key)) = (&self.guard.backend, &self.call.idempotency_key) else { return Ok(None) };
-        let Some(task) = backend.task_of_key(self.caller(), key).await? else { return Ok(None) };
-        Ok(backend.target(self.caller(), &Request::GetTask(GetTask::from(task))).await?.delegation)
+        let Some(task) = backend.task_of_key(&self.owner, key).await? else { return Ok(None) };
+        Ok(backend.target(&self.owner, &Request::GetTask(GetTask::from(task))).await?.delegation)
     }
 
     async fn refuse_chain(&self, problem: &str) -> Error {

@@ -25,7 +25,7 @@ pub use self::{
     target::Target,
 };
 use crate::{
-    CallerLimits,
+    CallerLimits, Owner,
     limits::Limiter,
     observe::{Exchange, TraceScope},
 };
@@ -48,13 +48,16 @@ impl Guard {
         scope: &TraceScope,
     ) -> Result<Response, Error> {
         // 1. Limits. They come first, so that a flood costs no decisions and no audit records.
-        let open = self.limiter.admit(call.caller.id(), &request, call.is_shed)?;
+        let owner = Owner::of(call.caller.id(), call.user.as_ref())?;
+        let open = self.limiter.admit(&owner, self.policy.roster(), &request, call.is_shed)?;
         // The public card is the one thing that any verified peer may have.
         if request == Request::GetAgentCard {
             return self.backend.card().await.map(Response::Card);
         }
-        // 2. The target. A task is looked up under its caller, so another's looks exactly like none.
-        let mut inbound = self.find_target(call, request, scope).await?;
+        // 2. The target. A task is looked up under its caller and person, so another's looks exactly like none.
+        //    Only a listed gateway may say who has signed in.
+        self.check_person(&owner, &request).await?;
+        let mut inbound = self.find_target(call, owner, request, scope).await?;
         // 3. The chain, which says on whose behalf the caller acts, and for which capabilities and how long.
         inbound.verify_chain().await?;
         // 4. What else the request must prove, such as a shared secret.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 use weave_a2a::{CustomRequest, Error, Request, Response, async_trait};
 use weave_authz::Permit;
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
 use super::{Attachments, InboundPolicy, Permitted, Target};
-use crate::{Subject, is_denial};
+use crate::{LiveDecision, Owner, Subject, is_denial};
 
 /// JSON-RPC methods that an agent serves beside A2A's. They make no task.
 ///
@@ -21,7 +21,7 @@ pub trait Operations: Send + Sync + 'static {
 
     /// What policy is to decide on, if not the method and its parameters. This runs before policy, so it must
     /// change nothing.
-    async fn target(&self, _caller: &SpiffeId, request: &CustomRequest) -> Result<Target, Error> {
+    async fn target(&self, _asker: &Owner, request: &CustomRequest) -> Result<Target, Error> {
         Ok(Target::new(Subject::new(request.method(), request.params::<Value>()?)))
     }
 
@@ -32,7 +32,7 @@ pub trait Operations: Send + Sync + 'static {
 /// A caller whom policy has allowed an operation.
 #[derive(Clone, Copy)]
 pub struct Asker<'a> {
-    id: &'a SpiffeId,
+    owner: &'a Owner,
     operation: &'static str,
     permit: &'a Arc<Permit>,
     attachments: &'a Attachments,
@@ -49,9 +49,29 @@ pub struct DuplicateOperation(pub &'static str);
 pub(super) struct Methods(Vec<(&'static str, Arc<dyn Operations>)>);
 
 impl<'a> Asker<'a> {
-    /// The ID in its certificate.
+    /// The ID in its certificate. For a person that is their gateway's, so look at [`user`](Self::user) too.
     pub fn id(&self) -> &'a SpiffeId {
-        self.id
+        self.owner.caller()
+    }
+
+    /// The person for whom a listed gateway asks.
+    pub fn user(&self) -> Option<&'a User> {
+        self.owner.stated_user()
+    }
+
+    /// The two together.
+    pub fn owner(&self) -> &'a Owner {
+        self.owner
+    }
+
+    /// Whether this agent asks itself, and for no person.
+    pub fn is_agent_itself(&self) -> bool {
+        self.owner.actor() == self.agent_id()
+    }
+
+    /// A further decision on the asker, which is yet to be made.
+    pub fn decision(&self, operation: &str, subject: Option<&Subject>) -> LiveDecision {
+        self.policy.decision(self.id(), operation, subject).for_user(self.user())
     }
 
     /// Who is asked: this agent.
@@ -78,7 +98,7 @@ impl<'a> Asker<'a> {
     /// of a list. The decision is audited. It is an error if policy cannot say.
     pub async fn may(&self, action: &str, arguments: Value) -> Result<bool, Error> {
         let subject = Subject::new(action, arguments);
-        match self.policy.decision(self.id(), self.operation, Some(&subject)).check_for_listing().await {
+        match self.decision(self.operation, Some(&subject)).check_for_listing().await {
             Ok(_) => Ok(true),
             Err(refusal) if is_denial(&refusal) => Ok(false),
             Err(failure) => Err(failure),
@@ -87,7 +107,7 @@ impl<'a> Asker<'a> {
 
     /// Refuses the call though policy allows it. The denial is audited, and the caller is told `reason`.
     pub async fn refuse(&self, reason: &str) -> Error {
-        self.policy.decision(self.id(), self.operation, None).refuse(reason).await
+        self.decision(self.operation, None).refuse(reason).await
     }
 }
 
@@ -120,9 +140,9 @@ impl Methods {
 }
 
 pub(super) async fn serve(operations: &dyn Operations, permitted: Permitted<'_>) -> Result<Response, Error> {
-    let Permitted { call, request, permit, attachments, policy, .. } = permitted;
+    let Permitted { owner, request, permit, attachments, policy, .. } = permitted;
     let Request::Custom(request) = request else { return Err(Error::unsupported(&request)) };
-    let (id, operation, permit) = (call.caller.id(), request.method(), &Arc::new(permit));
-    let asker = Asker { id, operation, permit, attachments: &attachments, policy };
+    let (owner, operation, permit) = (&owner, request.method(), &Arc::new(permit));
+    let asker = Asker { owner, operation, permit, attachments: &attachments, policy };
     operations.serve(asker, request).await.map(Response::Custom)
 }

@@ -8,7 +8,7 @@ use weave_identity::VerifiedPeer;
 
 use super::{Guard, InboundPolicy, Permitted, Target};
 use crate::{
-    LiveDecision, Subject,
+    LiveDecision, Owner, Subject,
     chain::{CHAIN_EXTENSION, Delegation},
     observe::TraceScope,
 };
@@ -34,6 +34,7 @@ pub trait Stage: Send + Sync + 'static {
 pub struct Inbound<'a> {
     pub(super) guard: &'a Guard,
     pub(super) call: Call<VerifiedPeer>,
+    pub(super) owner: Owner,
     pub(super) request: Request,
     pub(super) target: Target,
     pub(super) delegation: Delegation,
@@ -47,6 +48,7 @@ impl<'a> Inbound<'a> {
     pub(super) fn new(
         guard: &'a Guard,
         call: Call<VerifiedPeer>,
+        owner: Owner,
         request: Request,
         target: Target,
         scope: &'a TraceScope,
@@ -55,6 +57,7 @@ impl<'a> Inbound<'a> {
         Self {
             guard,
             call,
+            owner,
             request,
             target,
             delegation,
@@ -68,6 +71,11 @@ impl<'a> Inbound<'a> {
     /// Who calls, as its certificate says.
     pub fn caller(&self) -> &SpiffeId {
         self.call.caller.id()
+    }
+
+    /// The caller with the person for whom it calls. For a send, the chain has proved that person.
+    pub fn owner(&self) -> &Owner {
+        &self.owner
     }
 
     /// What the binding carried beside the request. The idempotency key is split by the chain's origin.
@@ -142,7 +150,7 @@ impl<'a> Inbound<'a> {
     /// Whether the request's idempotency key has a task already.
     pub async fn is_repeat(&self) -> Result<bool, Error> {
         let Some(key) = &self.call.idempotency_key else { return Ok(false) };
-        Ok(self.guard.backend.task_of_key(self.caller(), key).await?.is_some())
+        Ok(self.guard.backend.task_of_key(&self.owner, key).await?.is_some())
     }
 
     /// Lets the request find the task of its idempotency key, and start none.
@@ -153,7 +161,7 @@ impl<'a> Inbound<'a> {
     /// Refuses unless the caller owns `task` and policy lets it read that now.
     pub async fn check_may_read(&self, task: &TaskId) -> Result<(), Error> {
         let get = Request::GetTask(GetTask::from(task.clone()));
-        let target = self.guard.backend.target(self.caller(), &get).await?;
+        let target = self.guard.backend.target(&self.owner, &get).await?;
         let decision =
             self.policy().check_peer(self.caller(), get.operation(), target.subject.as_ref()).await?;
         decision.recheck().await.map(drop)
@@ -171,16 +179,18 @@ impl<'a> Inbound<'a> {
             // A capability's peer patterns are for its callers, and not for those who approve its work.
             (None, Request::Custom(_)) => Ok(self.decision()),
             (None, request) => {
-                self.policy().check_peer(self.caller(), request.operation(), self.subject()).await
+                let decision = self.policy().check_peer(self.caller(), request.operation(), self.subject());
+                Ok(decision.await?.for_user(self.stated_user()))
             }
         }
     }
 
     pub(super) fn into_permitted(self, permit: Permit) -> Permitted<'a> {
-        let Self { guard, call, request, target, delegation, renewal, is_only_repeat, scope, .. } = self;
+        let Self { guard, call, owner, request, target, delegation, renewal, is_only_repeat, scope, .. } = self;
         let (Target { subject, attachments, .. }, policy) = (target, &guard.policy);
         Permitted {
             call,
+            owner,
             request,
             subject,
             permit,
@@ -194,6 +204,11 @@ impl<'a> Inbound<'a> {
     }
 
     fn decision(&self) -> LiveDecision {
-        self.policy().decision(self.caller(), self.request.operation(), self.subject())
+        self.policy().decision(self.caller(), self.request.operation(), self.subject()).for_user(self.stated_user())
+    }
+
+    /// For a request that has no subject to hold its person.
+    fn stated_user(&self) -> Option<&weave_id::User> {
+        self.owner.stated_user().filter(|_| self.subject().is_none())
     }
 }

@@ -6,7 +6,7 @@ use weave_identity::VerifiedPeer;
 
 use super::{Attachments, Guard, Inbound};
 use crate::{
-    Subject,
+    Owner, Subject,
     chain::{self, Delegation},
     observe::TraceScope,
 };
@@ -53,23 +53,41 @@ impl Target {
 }
 
 impl Guard {
+    /// Any caller may name a person to pick among its own tasks, and a send's chain must then prove that person.
+    pub(super) async fn check_person(&self, owner: &Owner, request: &Request) -> Result<(), Error> {
+        let problem = match owner.stated_user() {
+            Some(_) if !self.policy.roster().is_gateway(owner.caller()) => {
+                "the call is for a person, and its caller is not listed under `people.gateways`"
+            }
+            None if owner.user().is_some() && matches!(request, Request::Custom(_)) => {
+                "only a gateway at which a person has signed in can make this call for them"
+            }
+            _ => return Ok(()),
+        };
+        Err(Box::pin(self.policy.decision(owner.caller(), request.operation(), None).refuse(problem)).await)
+    }
+
     pub(super) async fn find_target<'a>(
         &'a self,
         call: Call<VerifiedPeer>,
+        owner: Owner,
         mut request: Request,
         scope: &'a TraceScope,
     ) -> Result<Inbound<'a>, Error> {
-        let caller = call.caller.id();
         // A cancel may name its task by the key of the send that started it.
         if let Request::CancelTask(cancel) = &mut request
             && let Some(key) = chain::key_of_alias(&cancel.id)
         {
-            cancel.id = self.backend.task_of_key(caller, &key).await?.ok_or_else(Error::task_not_found)?;
+            cancel.id = self.backend.task_of_key(&owner, &key).await?.ok_or_else(Error::task_not_found)?;
         }
-        let target = match (&request, self.methods.serving(&request)) {
-            (Request::Custom(custom), Some(operations)) => operations.target(caller, custom).await?,
-            _ => self.backend.target(caller, &request).await?,
+        let mut target = match (&request, self.methods.serving(&request)) {
+            (Request::Custom(custom), Some(operations)) => operations.target(&owner, custom).await?,
+            _ => self.backend.target(&owner, &request).await?,
         };
+        // Policy sees a person's claims of now, and not those that their task began with.
+        if let (Some(subject), Some(user)) = (&mut target.subject, owner.stated_user()) {
+            subject.behalf.user = Some(user.clone());
+        }
         if let Some(task) = request.task_id() {
             scope.note_task(task);
             tracing::Span::current().record("task_id", field::display(task));
@@ -77,6 +95,6 @@ impl Guard {
         if let Some(subject) = target.subject.as_ref().filter(|_| target.is_known) {
             scope.note_capability(&subject.action);
         }
-        Ok(Inbound::new(self, call, request, target, scope))
+        Ok(Inbound::new(self, call, owner, request, target, scope))
     }
 }

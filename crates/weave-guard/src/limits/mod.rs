@@ -20,6 +20,7 @@ use weave_id::SpiffeId;
 
 pub use self::settings::{CallerLimits, CallerQuota};
 use self::usage::{Usage, is_upkeep};
+use crate::{Owner, Roster};
 
 /// The least time between two log lines about one caller.
 const QUIET: Duration = Duration::from_secs(60);
@@ -44,10 +45,14 @@ impl Limiter {
 
     pub(crate) fn admit(
         &self,
-        caller: &SpiffeId,
+        owner: &Owner,
+        roster: &Roster,
         request: &Request,
         is_shed: bool,
     ) -> Result<OpenRequest, Error> {
+        // Each person at a gateway has the gateway's quota to themselves. Any other caller could make people up.
+        let is_own = owner.user().is_some() && roster.is_gateway(owner.caller());
+        let caller = if is_own { owner.actor() } else { owner.caller() };
         let mut usages = self.usages.lock();
         let is_full = usages.len() >= self.limits.max_callers && !usages.contains_key(caller);
         if is_full && !make_room(&mut usages) {
@@ -57,7 +62,7 @@ impl Limiter {
             }
             return Err(Error::new(ErrorKind::Unavailable, "too many callers have requests open; try again"));
         }
-        let usage = usages.entry(caller.clone()).or_insert_with(|| Usage::new(self.limits.quota_of(caller)));
+        let usage = usages.entry(caller.clone()).or_insert_with(|| Usage::new(self.limits.quota_of(owner.caller())));
         let outcome =
             if is_shed && !is_upkeep(request) { Err(Error::overloaded()) } else { usage.charge(request) };
         if let Err(reason) = &outcome

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use weave_a2a::{ContextId, Error, ErrorKind, SpanId, TaskId, TaskState, TraceId};
 use weave_authz::{Direction, RefusalKind};
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
 /// An event's place in its trace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +47,8 @@ pub struct Decided<'a> {
     pub direction: Direction,
     /// Who calls.
     pub caller: &'a SpiffeId,
+    /// The person for whom it calls.
+    pub user: Option<&'a User>,
     /// Who is called.
     pub callee: &'a SpiffeId,
     /// The method.
@@ -114,6 +116,8 @@ pub struct TaskEvent<'a> {
     pub caller: &'a SpiffeId,
     /// On whose behalf, origin first.
     pub chain: &'a [SpiffeId],
+    /// The person for whom it runs, with only an issuer and a subject.
+    pub user: Option<&'a User>,
     /// What it runs.
     pub capability: &'a str,
     /// The task.

@@ -4,7 +4,7 @@ use std::{
 };
 
 use weave_authz::{AgentInfo, Direction, PolicyInput};
-use weave_id::{IdTemplate, ParseError, SpiffeId};
+use weave_id::{IdTemplate, ParseError, PeerPattern, SpiffeId, User};
 
 use super::{ExternalPeer, LiveStanding, StandingChanges, StandingTable};
 
@@ -33,6 +33,7 @@ pub struct Roster {
     externals: HashMap<SpiffeId, Arc<ExternalPeer>>,
     standing: HashMap<SpiffeId, (Vec<String>, Option<u8>)>,
     live: Option<LiveStanding>,
+    gateways: Vec<PeerPattern>,
 }
 
 /// A target is neither a name nor a SPIFFE ID.
@@ -60,6 +61,7 @@ impl Roster {
             externals: HashMap::new(),
             standing: HashMap::new(),
             live: None,
+            gateways: Vec::new(),
         }
     }
 
@@ -105,6 +107,17 @@ impl Roster {
     /// Adds standing that may change at any time, such as a hub's.
     pub fn with_live_standing(self, live: LiveStanding) -> Self {
         Self { live: Some(live), ..self }
+    }
+
+    /// Believes the agents that fit these patterns when they say that a person has signed in.
+    pub fn with_gateways(mut self, patterns: impl IntoIterator<Item = PeerPattern>) -> Self {
+        self.gateways.extend(patterns);
+        self
+    }
+
+    /// Whether `id` is believed when it says that a person has signed in.
+    pub fn is_gateway(&self, id: &SpiffeId) -> bool {
+        self.gateways.iter().any(|pattern| pattern.matches(id))
     }
 
     /// Whether the operator has suspended `id`.
@@ -206,7 +219,7 @@ impl Roster {
         // An operator needs to look at an agent most when it is under suspicion.
         let callee = (!INSPECTIONS.contains(&input.operation())).then_some((input.callee(), "the callee"));
         let ends = [(input.caller(), "the caller")].into_iter().chain(callee);
-        let chain = input.chain().iter().chain(input.chain_attested_by());
+        let chain = input.chain().iter().chain(input.chain_attested_by()).chain(input.user().map(User::id));
         let mut parties = ends.chain(chain.map(|id| (id, "a member of the chain")));
         let (id, part) = parties.find(|(id, _)| self.is_suspended(id))?;
         Some(format!("{part} is suspended: {id}"))

@@ -70,7 +70,7 @@ impl Operations for Activity {
         if request.method() == REPORT_RECORDS {
             return self.intake.take(asker.id(), request.params()?).await.map(|()| json!({}));
         }
-        if !self.settings.is_operator(asker.id()) {
+        if !self.settings.is_operator(asker.owner()) {
             return Err(asker.refuse("only an operator may read call records").await);
         }
         Ok(match request.method() {

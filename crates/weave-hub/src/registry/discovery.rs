@@ -39,7 +39,7 @@ struct Place {
 
 impl Registry {
     pub(super) async fn discover(&self, asker: Asker<'_>, query: Query) -> Result<AgentPage, Error> {
-        if query.include_suspended && !self.0.book.is_operator(asker.id()) {
+        if query.include_suspended && !self.0.book.is_operator(asker.owner()) {
             return Err(asker.refuse("only an operator of the hub may list suspended agents").await);
         }
         let filter = Filter::new(&query, self.0.identity.id().trust_domain(), &self.0.settings.id_template)?;
@@ -55,13 +55,13 @@ impl Registry {
                 }
                 budget.comparisons = budget.comparisons.saturating_sub(filter.cost(entry));
                 if fits {
-                    match self.0.listings.spend(asker.id()) {
+                    match self.0.listings.spend(asker.owner().actor()) {
                         Ok(()) => budget.decisions -= 1,
                         Err(_) if has_moved => return Ok(place.ending(agents)),
                         Err(over) => return Err(over),
                     }
                     if may_see(asker, entry).await? {
-                        let agent = self.listing(entry, &filter, query.include_schemas, asker.id()).await?;
+                        let agent = self.listing(entry, &filter, query.include_schemas, asker.owner()).await?;
                         budget.take(&agent);
                         place.shown = id.to_string();
                         agents.push(agent);
@@ -92,7 +92,7 @@ impl Registry {
         entry: &Entry,
         filter: &Filter,
         include_schemas: bool,
-        reader: &SpiffeId,
+        reader: &weave_agent::Owner,
     ) -> Result<ListedAgent, Error> {
         let id = &entry.presence.id;
         let whole = if include_schemas { self.0.store.profile(id).await? } else { None };

@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 use weave_a2a::{CustomRequest, Error, ErrorKind, async_trait};
-use weave_agent::{Asker, Operations};
+use weave_agent::{Asker, Operations, Owner};
 use weave_id::SpiffeId;
 use weave_tasks::{Records, StoreError};
 
@@ -70,15 +70,15 @@ impl Book {
         self.0.table.read().of(id).is_some_and(Standing::is_suspended)
     }
 
-    /// Whether `id` is an operator who is not suspended.
-    pub(crate) fn is_operator(&self, id: &SpiffeId) -> bool {
-        self.0.settings.is_operator(id) && !self.is_suspended(id)
+    /// Whether `asker` is an operator who is not suspended.
+    pub(crate) fn is_operator(&self, asker: &Owner) -> bool {
+        self.0.settings.is_operator(asker) && !self.is_suspended(asker.actor())
     }
 
     /// The standing of `subject`, as `reader` may know it.
-    pub(crate) fn shown(&self, subject: &SpiffeId, reader: &SpiffeId) -> Option<Standing> {
+    pub(crate) fn shown(&self, subject: &SpiffeId, reader: &Owner) -> Option<Standing> {
         let mut standing = self.0.table.read().of(subject).filter(|standing| !standing.is_empty())?.clone();
-        if subject != reader && !self.is_operator(reader) {
+        if subject != reader.actor() && !self.is_operator(reader) {
             standing.redact();
         }
         Some(standing)
@@ -137,8 +137,8 @@ impl Book {
     }
 
     async fn set(&self, asker: Asker<'_>, change: StandingChange) -> Result<Standing, Error> {
-        let operator = asker.id();
-        if !self.0.settings.is_operator(operator) {
+        let operator = asker.owner().actor();
+        if !self.0.settings.is_operator(asker.owner()) {
             return Err(asker.refuse("only an operator of the hub may set standing").await);
         }
         change.check(operator)?;
@@ -174,7 +174,7 @@ impl Book {
         Err(stored::contended().into())
     }
 
-    async fn watch(&self, watcher: &SpiffeId, watch: Watch) -> Result<WatchPage, Error> {
+    async fn watch(&self, watcher: &Owner, watch: Watch) -> Result<WatchPage, Error> {
         let deadline = Instant::now() + Duration::from_millis(watch.wait_ms).min(MAX_WAIT);
         let mut news = self.0.news.subscribe();
         if *news.borrow_and_update() {
@@ -193,7 +193,7 @@ impl Book {
         {}
         let mut page = self.0.table.read().page(cursor.as_ref());
         if !self.is_operator(watcher) {
-            let others = page.update.standings.iter_mut().filter(|standing| standing.subject != *watcher);
+            let others = page.update.standings.iter_mut().filter(|standing| standing.subject != *watcher.actor());
             others.for_each(Standing::redact);
         }
         Ok(page)
@@ -209,7 +209,7 @@ impl Operations for Book {
     async fn serve(&self, asker: Asker<'_>, request: CustomRequest) -> Result<Value, Error> {
         Ok(match request.method() {
             SET => json!(self.set(asker, request.params()?).await?),
-            _ => json!(self.watch(asker.id(), request.params()?).await?),
+            _ => json!(self.watch(asker.owner(), request.params()?).await?),
         })
     }
 }

@@ -77,7 +77,7 @@ impl Tokens {
         interrupted: Interrupted,
     ) -> Result<TokenLease, Error> {
         let task = parent_task.run.task_id().clone();
-        let name = URL_SAFE_NO_PAD.encode(format!("{} {task}", parent_task.caller));
+        let name = URL_SAFE_NO_PAD.encode(format!("{} {task}", parent_task.run.owner()));
         let mac = URL_SAFE_NO_PAD.encode(hmac::sign(self.key().await?, name.as_bytes()));
         let mut token = HeaderValue::try_from(format!("{name}.{mac}")).map_err(Error::internal)?;
         token.set_sensitive(true);
@@ -148,5 +148,5 @@ fn open(key: &hmac::Key, token: &HeaderValue) -> Option<(String, TaskId)> {
     let (name, mac) = token.to_str().ok()?.split_once('.')?;
     hmac::verify(key, name.as_bytes(), &URL_SAFE_NO_PAD.decode(mac).ok()?).ok()?;
     let name = String::from_utf8(URL_SAFE_NO_PAD.decode(name).ok()?).ok()?;
-    name.split_once(' ').map(|(owner, task)| (owner.to_owned(), task.into()))
+    name.rsplit_once(' ').map(|(owner, task)| (owner.to_owned(), task.into()))
 }

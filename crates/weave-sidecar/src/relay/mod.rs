@@ -235,7 +235,7 @@ impl Relay<'_> {
     /// The task's `number`th message, with no ID that the caller chose, and the skill that policy decided on.
     pub(crate) async fn translated(&self, mut message: Message, number: u64) -> Result<Message, Error> {
         for ours in std::mem::take(&mut message.reference_task_ids) {
-            if let Some(link) = Box::pin(self.owners.link(&self.ours.caller, &ours)).await? {
+            if let Some(link) = Box::pin(self.owners.link(&self.ours.owner(), &ours)).await? {
                 message.reference_task_ids.extend(self.owners.upstream_task(&ours, &link).await?);
             }
         }

@@ -71,7 +71,7 @@ impl Forward {
         if self.opening.is_some() {
             return Ok(Interrupted::default());
         }
-        match self.sidecar.owners.link(&parent.caller, parent.run.task_id()).await {
+        match self.sidecar.owners.link(parent.run.owner(), parent.run.task_id()).await {
             Ok(Some(link)) if link.is_waiting => Ok(Interrupted::default()),
             _ => Interrupted::of(parent).await,
         }
@@ -187,7 +187,7 @@ impl Sidecar {
 
     /// If a crash lost the answer to the first message, the upstream's task is found by that message.
     async fn link_of(&self, ours: &OurTask) -> Result<Link, Error> {
-        if let Some(link) = self.owners.link(&ours.caller, &ours.id).await? {
+        if let Some(link) = self.owners.link(&ours.owner(), &ours.id).await? {
             return Ok(link);
         }
         let client =

@@ -147,7 +147,9 @@ fn erased_task(head: &Head) -> ErasedTask {
         id: head.id().clone(),
         context: head.context().clone(),
         owner: head.owner().into(),
-        origin: read_label(head).and_then(|(_, _, chain)| chain.into_iter().next()),
+        caller: super::caller_of(head),
+        origin: (super::user_of(head).map(|user| user.id().clone()))
+            .or_else(|| read_label(head).and_then(|(_, _, chain)| chain.into_iter().next())),
     }
 }
 

@@ -64,7 +64,8 @@ pub(super) fn summary(head: &Head) -> TaskSummary {
         capability: head.action().into(),
         version: head.code_version().map(Into::into),
         durable: head.is_durable(),
-        owner: head.owner().into(),
+        owner: super::caller_of(head),
+        user: super::user_of(head),
         chain: chain.unwrap_or_default(),
         trace_id: span.map(|span| span.trace_id.to_string()),
         started_at: started

@@ -42,6 +42,6 @@ fn fits(filter: &TaskFilter, head: &Head) -> bool {
     !(filter.open && head.state().is_terminal())
         && filter.state.is_none_or(|state| state == head.state())
         && filter.capability.as_ref().is_none_or(|capability| capability == head.action())
-        && filter.owner.as_ref().is_none_or(|owner| owner.as_str() == head.owner())
+        && filter.owner.as_ref().is_none_or(|owner| head.owner().split(' ').any(|id| id == owner.as_str()))
         && filter.problem.is_none_or(|kind| problem_of(head).is_some_and(|problem| problem.kind == kind))
 }

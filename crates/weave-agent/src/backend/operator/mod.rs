@@ -13,8 +13,8 @@ use weave_client::{
     approvals::check_id,
     operator::{CANCEL, ERASE, INSPECT, LIST, NamedTask, READ_PAYLOADS, RERUN},
 };
-use weave_guard::{Asker, Operations, Subject, Target, observe::TraceScope};
-use weave_id::{PeerPattern, SpiffeId};
+use weave_guard::{Asker, Operations, Owner, Subject, Target, observe::TraceScope};
+use weave_id::Principal;
 use weave_tasks::log::Head;
 
 use self::{
@@ -29,8 +29,8 @@ const REDONE_STEPS: [&str; 3] = ["memory ", "get ", "follow "];
 /// Who the operators are. A broad policy allows any operation, so these lists hold beside it.
 #[derive(Default)]
 pub(crate) struct Operators {
-    pub(crate) listed: Vec<PeerPattern>,
-    pub(crate) payload_readers: Vec<PeerPattern>,
+    pub(crate) listed: Vec<Principal>,
+    pub(crate) payload_readers: Vec<Principal>,
 }
 
 /// Serves the operators' methods.
@@ -40,15 +40,11 @@ pub(crate) struct OperatorService(pub(crate) Arc<TaskBackend>);
 struct Found(Result<Head, Error>);
 
 impl Operators {
-    pub(crate) fn includes(&self, caller: &SpiffeId) -> bool {
-        self.listed.iter().any(|pattern| pattern.matches(caller))
-    }
-
-    fn objection_to(&self, caller: &SpiffeId, method: &str) -> Option<&'static str> {
-        if !self.includes(caller) {
+    fn objection_to(&self, caller: &Owner, method: &str) -> Option<&'static str> {
+        if !caller.is_any_of(&self.listed) {
             return Some("the caller is not listed under `tasks.operators`");
         }
-        (method == READ_PAYLOADS && !self.payload_readers.iter().any(|pattern| pattern.matches(caller)))
+        (method == READ_PAYLOADS && !caller.is_any_of(&self.payload_readers))
             .then_some("the caller is not listed under `tasks.payload_readers`")
     }
 }
@@ -60,7 +56,7 @@ impl Operations for OperatorService {
     }
 
     /// Policy is shown the capability and the owner of a task that is named.
-    async fn target(&self, caller: &SpiffeId, request: &CustomRequest) -> Result<Target, Error> {
+    async fn target(&self, caller: &Owner, request: &CustomRequest) -> Result<Target, Error> {
         let method = request.method();
         let objection = self.0.operators.objection_to(caller, method);
         if objection.is_some() || [LIST, ERASE].contains(&method) {
@@ -75,7 +71,7 @@ impl Operations for OperatorService {
         if let (Ok(_), Some(scope)) = (&found, TraceScope::current()) {
             scope.note_task(&id);
         }
-        let (capability, owner) = found.as_ref().ok().map(|head| (head.action(), head.owner())).unzip();
+        let (capability, owner) = found.as_ref().ok().map(|head| (head.action(), caller_of(head))).unzip();
         let arguments = json!({"id": id, "capability": capability, "owner": owner});
         Ok(Target::new(Subject::new(method, arguments)).with_attachment(Found(found)))
     }
@@ -100,6 +96,15 @@ impl Operations for OperatorService {
             _ => record.around(async move { backend.rerun(&head).await }).await,
         }
     }
+}
+
+/// The caller that started a task, without the person for whom it did.
+fn caller_of(head: &Head) -> String {
+    head.owner().parse::<Owner>().map_or_else(|_| head.owner().into(), |owner| owner.caller().to_string())
+}
+
+fn user_of(head: &Head) -> Option<weave_id::User> {
+    head.owner().parse::<Owner>().ok()?.user().cloned()
 }
 
 impl TaskBackend {

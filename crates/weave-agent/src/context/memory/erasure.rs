@@ -27,7 +27,8 @@ pub(crate) struct ErasedTask {
     pub(crate) id: TaskId,
     pub(crate) context: ContextId,
     pub(crate) owner: String,
-    /// The first of its chain.
+    pub(crate) caller: String,
+    /// Its person, or the first of its chain.
     pub(crate) origin: Option<SpiffeId>,
 }
 
@@ -76,8 +77,8 @@ impl Storage {
 
     fn prefixes(&self, erasure: &Erasure, tasks: &[ErasedTask]) -> HashSet<String> {
         let mut prefixes = HashSet::new();
-        for ErasedTask { id, context, owner, origin } in tasks {
-            let whose = Whose { agent: &self.id, caller: owner, origin: origin.as_ref(), context, task: id };
+        for ErasedTask { id, context, owner, caller, origin } in tasks {
+            let whose = Whose { agent: &self.id, caller, origin: origin.as_ref(), context, task: id };
             prefixes.extend(Scope::erased_by(erasure).iter().map(|scope| scope.prefix(scope.name(), &whose)));
             prefixes.insert(Scope::Task.prefix(STATE, &whose));
             prefixes.insert(self.receipts_of(&Holder::Task { owner: owner.clone(), task: id.clone() }));

@@ -74,7 +74,7 @@ impl Scope {
 
     /// The erasures that remove what this task writes in this scope.
     pub(super) fn erasures(self, task: &Context) -> impl Iterator<Item = Erasure> {
-        let origin = task.chain().first().unwrap_or(task.caller()).clone();
+        let origin = task.origin().clone();
         [
             Erasure::Task(task.task_id().clone()),
             Erasure::Context(task.context_id().clone()),
@@ -96,7 +96,7 @@ pub(super) struct Whose<'a> {
 
 impl<'a> Whose<'a> {
     pub(super) fn of(task: &'a Context) -> Self {
-        let (agent, caller, origin) = (task.agent_id(), task.caller().as_str(), task.chain().first());
+        let (agent, caller, origin) = (task.agent_id(), task.caller().as_str(), task.behalf().origin());
         Self { agent, caller, origin, context: task.context_id(), task: task.task_id() }
     }
 }

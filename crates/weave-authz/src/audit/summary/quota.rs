@@ -119,8 +119,9 @@ impl Quotas {
     }
 
     fn owner(&self, input: &PolicyInput, is_for_outages: bool) -> Owner {
-        let owner =
-            Owner { direction: input.direction(), caller: Some(input.caller().clone()), is_for_outages };
+        // One person's refusals must not use up what everyone at a gateway shares.
+        let caller = input.user().map_or(input.caller(), weave_id::User::id);
+        let owner = Owner { direction: input.direction(), caller: Some(caller.clone()), is_for_outages };
         let has_room = self.accounts.len() < MAX_ACCOUNTS || self.accounts.contains_key(&owner);
         if has_room { owner } else { Owner { caller: None, ..owner } }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use weave_hub::{HubSettings, RecordLimits};
-use weave_id::PeerPattern;
+use weave_id::Principal;
 use weave_transport::ServerSettings;
 
 use crate::config::{
@@ -20,7 +20,7 @@ const MAX_CONNECTIONS: usize = 50_000;
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct HubServer {
     /// Peer patterns. Only an ID that fits one can set standing or read call records, and policy must agree. Required.
-    operators: Option<Vec<Parsed<PeerPattern>>>,
+    operators: Option<Vec<Parsed<Principal>>>,
     /// How often each instance sends a heartbeat. One that is silent three times as long is down. Default: 10.
     heartbeat_seconds: Option<Seconds<100>>,
     /// How long an instance stays listed as down. Default: 600.

@@ -17,6 +17,7 @@ mod limits;
 mod message_signing;
 mod observability;
 mod peers;
+mod people;
 mod push;
 mod secret;
 mod server;
@@ -80,6 +81,9 @@ pub(super) struct Sections {
     /// Where requests for approval are announced.
     #[serde(deserialize_with = "section")]
     pub(super) approvals: approvals::Approvals,
+    /// Whose word is taken that a person has signed in.
+    #[serde(deserialize_with = "section")]
+    pub(super) people: people::People,
     /// Who decides the handoffs that the agent takes.
     #[serde(deserialize_with = "section")]
     pub(super) handoff: handoff::Handoff,

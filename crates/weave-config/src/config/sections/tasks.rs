@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 use weave_agent::AgentBuilder;
-use weave_id::PeerPattern;
+use weave_id::Principal;
 use weave_tasks::{Limits, TaskLog};
 
 use super::store::{Store, Stores};
@@ -43,9 +43,9 @@ pub(crate) struct Tasks {
     /// How long policy may refuse a waiting task before that task fails. Default: 600.
     refusal_grace_seconds: Option<Seconds>,
     /// Peer patterns. Only an ID that fits one can list, inspect, cancel, rerun and erase every caller's tasks, and policy must agree.
-    operators: Vec<Parsed<PeerPattern>>,
+    operators: Vec<Parsed<Principal>>,
     /// Peer patterns for the operators who may also see the tasks' payloads.
-    payload_readers: Vec<Parsed<PeerPattern>>,
+    payload_readers: Vec<Parsed<Principal>>,
 }
 
 /// A number of bytes; `None` for `unlimited`.
@@ -71,7 +71,7 @@ impl Tasks {
         builder.task_limits(self.limits()).operators(operators).payload_readers(payload_readers)
     }
 
-    pub(crate) fn operators(&self) -> [Vec<PeerPattern>; 2] {
+    pub(crate) fn operators(&self) -> [Vec<Principal>; 2] {
         [&self.operators, &self.payload_readers].map(|listed| listed.iter().map(|it| it.0.clone()).collect())
     }
 
