@@ -46,10 +46,31 @@ impl Enforcer {
 
     /// Decides whether the operation may go ahead now. The audit record is written before this returns,
     /// unless the decision is routine or past its caller's quota, and so is counted in a summary.
-    pub async fn check(&self, input: &PolicyInput, level: AuditLevel) -> Result<Permit, Refusal> {
+    ///
+    /// Where policy demands approval, the operation is refused.
+    pub fn check(
+        &self,
+        input: &PolicyInput,
+        level: AuditLevel,
+    ) -> impl Future<Output = Result<Permit, Refusal>> {
+        self.decide(input, level, false)
+    }
+
+    /// Like [`check`](Self::check), for whoever holds the work back until the permit's [demands](Permit::demands)
+    /// are met, or starts none.
+    pub fn check_with_demands(
+        &self,
+        input: &PolicyInput,
+        level: AuditLevel,
+    ) -> impl Future<Output = Result<Permit, Refusal>> {
+        self.decide(input, level, true)
+    }
+
+    async fn decide(&self, input: &PolicyInput, level: AuditLevel, can_wait: bool) -> Result<Permit, Refusal> {
         let started = Instant::now();
         let input = input.stamped(self.mode);
         let verdict = verdict_in(self.mode, &*self.authorizer, &input).await;
+        let verdict = if can_wait { verdict } else { verdict.refusing_demands() };
         let decision_id = new_decision_id();
         let cause = AuditCause::of(&input, &decision_id, &verdict);
         let decision = settle(verdict, self.mode, decision_id, cause.clone());
@@ -70,7 +91,9 @@ impl Enforcer {
         }
         if let Some(shadow) = &self.shadow {
             let decision_id = record.decision_id().to_owned();
-            shadow.offer(Decided { input, level, decision_id, cause, allowed: decision.is_ok() });
+            let demands = verdict.demands().to_vec();
+            let allowed = decision.is_ok() || !demands.is_empty();
+            shadow.offer(Decided { input, level, decision_id, cause, allowed, demands });
         }
         decision
     }
@@ -178,7 +201,8 @@ pub(crate) async fn verdict_in(mode: Mode, authorizer: &dyn Authorizer, input: &
         Mode::Disabled => Verdict::allow().with_fixed_reason("policy is disabled"),
         Mode::Strict | Mode::Permissive => contained(authorizer, async { authorizer.decide(input).await })
             .await
-            .unwrap_or_else(Verdict::failed),
+            .unwrap_or_else(Verdict::failed)
+            .on(input.operation()),
     }
 }
 

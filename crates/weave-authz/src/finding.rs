@@ -23,6 +23,8 @@ pub enum FindingRole {
     Decided,
     /// This rule held, but is not known to have given the outcome.
     Held,
+    /// This rule demands an approval.
+    Demanded,
     /// This is the first condition of its rule that did not hold.
     Unmet,
     /// This condition reads something that is not known.

@@ -27,6 +27,7 @@ mod audit;
 mod authorizer;
 mod cause;
 mod changes;
+mod demand;
 mod document;
 mod enforcer;
 #[cfg(any(feature = "rego", feature = "opa"))]
@@ -59,6 +60,7 @@ pub use audit::{
 pub use authorizer::{AllowAll, Authorizer};
 pub use cause::AuditCause;
 pub use changes::Changes;
+pub use demand::Demand;
 pub use enforcer::Enforcer;
 #[cfg(any(feature = "rego", feature = "opa"))]
 pub use error::PolicyError;

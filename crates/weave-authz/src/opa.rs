@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use crate::{
     Authorizer, Changes, Outcome, PolicyError, PolicyInput, ServerAccess, Verdict,
     authorizer::DEFAULT_RECHECK_INTERVAL,
+    demand::{document_starts_work, starts_work},
     package::{Answer, Package, Question, data_problem, judge},
     remote::{self, ServerClient},
     verdict::Obstacle,
@@ -55,16 +56,16 @@ impl Opa {
 
     /// Judges any document as `input`, to test a policy. Nothing is audited.
     pub async fn evaluate(&self, input: &Value) -> Verdict {
-        self.verdict_on(input).await
+        self.verdict_on(input, document_starts_work(input)).await
     }
 
-    async fn verdict_on(&self, input: &(impl Serialize + Sync)) -> Verdict {
-        tokio::time::timeout(self.timeout, self.ask_package(input))
+    async fn verdict_on(&self, input: &(impl Serialize + Sync), starts_work: bool) -> Verdict {
+        tokio::time::timeout(self.timeout, self.ask_package(input, starts_work))
             .await
             .unwrap_or_else(|_| Verdict::failed(format!("OPA gave no answer within {:?}", self.timeout)))
     }
 
-    async fn ask_package(&self, input: &(impl Serialize + Sync)) -> Verdict {
+    async fn ask_package(&self, input: &(impl Serialize + Sync), starts_work: bool) -> Verdict {
         let body = match serde_json::to_vec(&Request { input }) {
             Ok(body) => Bytes::from(body),
             Err(error) => return Verdict::failed(format!("cannot encode the input: {error}")),
@@ -78,11 +79,11 @@ impl Opa {
                 Verdict::undefined().with_detail("OPA does not have the package").with_obstacle(obstacle)
             }
             Ok(Some(Value::Object(mut rules))) => {
-                judge_with_data(|question| Ok(rules.remove(question.rule()))).fully_evaluated()
+                judge_with_data(starts_work, |question| Ok(rules.remove(question.rule()))).fully_evaluated()
             }
             Ok(Some(_)) => Verdict::policy_error("the policy path names a rule, not a package"),
             Err(problem @ Problem::NoConnection(_)) => Verdict::unavailable(self.describe(&problem)),
-            Err(failure @ Problem::Evaluation(_)) => self.ask_each_rule(body, &failure).await,
+            Err(failure @ Problem::Evaluation(_)) => self.ask_each_rule(body, &failure, starts_work).await,
             Err(Problem::Other(detail)) => Verdict::failed(detail),
         }
     }
@@ -102,7 +103,7 @@ impl Opa {
     ///
     /// The requests for single rules may meet several versions of the policy, so they must all name the same. A bundle's
     /// revision names the version only if OPA can have nothing beside that bundle.
-    async fn ask_each_rule(&self, body: Bytes, failure: &Problem) -> Verdict {
+    async fn ask_each_rule(&self, body: Bytes, failure: &Problem, starts_work: bool) -> Verdict {
         let ask = |mut url: Url| {
             url.query_pairs_mut().append_pair("provenance", "true");
             self.query(url, body.clone())
@@ -111,7 +112,7 @@ impl Opa {
         let replies = join_all(rules.into_iter().chain([self.bundles_url.clone()]).map(ask)).await;
         let is_all_bundled =
             replies.last().is_some_and(|reply| reply.as_ref().is_ok_and(has_bundle_of_everything));
-        let verdict = judge_with_data(|question| {
+        let verdict = judge_with_data(starts_work, |question| {
             let reply = replies[question as usize].as_ref().map_err(ToString::to_string)?;
             Ok(reply.get("result").cloned())
         });
@@ -153,11 +154,11 @@ impl Opa {
 #[async_trait]
 impl Authorizer for Opa {
     async fn decide(&self, input: &PolicyInput) -> Verdict {
-        self.verdict_on(input).await
+        self.verdict_on(input, starts_work(input.operation())).await
     }
 
     async fn decide_document(&self, input: &Value) -> Verdict {
-        self.verdict_on(input).await
+        self.verdict_on(input, document_starts_work(input)).await
     }
 
     fn changes(&self) -> Changes {
@@ -284,10 +285,10 @@ impl From<reqwest::Error> for Problem {
 }
 
 /// OPA loads its data out of our sight, so the policy's check of it is read with each decision.
-fn judge_with_data(mut ask: impl FnMut(Question) -> Answer) -> Verdict {
+fn judge_with_data(starts_work: bool, mut ask: impl FnMut(Question) -> Answer) -> Verdict {
     match data_problem(ask(Question::DataErrors)) {
         Some(problem) => Verdict::failed(format!("the policy's data is invalid: {problem}")),
-        None => judge(ask),
+        None => judge(starts_work, ask),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{PolicyError, Verdict};
+use crate::{Demand, Outcome, PolicyError, Verdict};
 
 /// The name of the package that decides.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +15,7 @@ pub(crate) enum Question {
     Deny,
     Reason,
     DenyReason,
+    RequireApproval,
     DataErrors,
 }
 
@@ -52,12 +53,12 @@ impl Default for Package {
 
 impl Question {
     /// In the order of their discriminants.
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason, Self::DataErrors];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason, Self::RequireApproval, Self::DataErrors];
 
     /// Those that [`judge`] may ask. They come first.
     #[cfg(feature = "rego")]
-    pub(crate) const OF_A_DECISION: [Self; 4] = [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason];
+    pub(crate) const OF_A_DECISION: [Self; 5] = [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason, Self::RequireApproval];
 
     pub(crate) fn rule(self) -> &'static str {
         match self {
@@ -65,13 +66,16 @@ impl Question {
             Self::Deny => "deny",
             Self::Reason => "reason",
             Self::DenyReason => "deny_reason",
+            Self::RequireApproval => "require_approval",
             Self::DataErrors => "data_errors",
         }
     }
 }
 
 /// The outcome is settled before any reason is asked for, so no reason rule can change it.
-pub(crate) fn judge(mut ask: impl FnMut(Question) -> Answer) -> Verdict {
+///
+/// Demands are read only where the operation `starts_work` and is allowed.
+pub(crate) fn judge(starts_work: bool, mut ask: impl FnMut(Question) -> Answer) -> Verdict {
     let answers = ask(Question::Allow).and_then(|allow| Ok((allow, ask(Question::Deny)?)));
     let (allow, deny) = match answers {
         Ok((allow, deny)) => (allow, deny.filter(objects)),
@@ -83,6 +87,15 @@ pub(crate) fn judge(mut ask: impl FnMut(Question) -> Answer) -> Verdict {
         (Some(Value::Bool(true)), None) => (Verdict::allow(), &[Question::Reason][..]),
         (None, None) => (Verdict::undefined().with_detail("the package gives `allow` no value"), for_refusal),
         (Some(_), None) => return Verdict::failed("`allow` is not a boolean"),
+    };
+    let verdict = match (starts_work && verdict.outcome() == Outcome::Allow).then(|| ask(Question::RequireApproval)) {
+        None | Some(Ok(None)) => verdict,
+        Some(Ok(Some(rule))) => match Demand::read_all(&rule).map(|demands| verdict.with_demands(demands)) {
+            Ok(verdict) if verdict.outcome() == Outcome::Allow => verdict,
+            Ok(failure) => return failure,
+            Err(problem) => return Verdict::failed(format!("`require_approval` {problem}")),
+        },
+        Some(Err(detail)) => return Verdict::failed(detail),
     };
     let stated = || explanations.iter().find_map(|&question| words(ask(question).ok()??));
     match deny.and_then(words).or_else(stated) {

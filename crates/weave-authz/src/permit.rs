@@ -2,7 +2,7 @@ use std::{fmt, time::Duration};
 
 use uuid::Uuid;
 
-use crate::{AuditCause, Verdict, verdict::Obstacle};
+use crate::{AuditCause, Demand, Verdict, verdict::Obstacle};
 
 /// Proof that an operation was allowed and audited. Only an [`Enforcer`](crate::Enforcer) makes one.
 ///
@@ -60,6 +60,19 @@ impl Permit {
     /// The policy's stated reason, or else a fixed phrase.
     pub fn reason(&self) -> &str {
         self.verdict.reason().unwrap_or("allowed by policy")
+    }
+
+    /// The approvals that the work needs before it starts. Only
+    /// [`Enforcer::check_with_demands`](crate::Enforcer::check_with_demands) gives a permit that has any.
+    pub fn demands(&self) -> &[Demand] {
+        self.verdict.demands()
+    }
+
+    /// Takes on the demands of another decision on the same work.
+    #[must_use]
+    pub fn with_demands_of(mut self, other: &Self) -> Self {
+        self.verdict.add_demands(other.demands());
+        self
     }
 }
 

@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::{runtime, sync::mpsc};
 
 use crate::{
-    AuditCause, AuditLevel, AuditLog, Authorizer, Outcome, PolicyInput, Verdict, authorizer::contained,
+    AuditCause, AuditLevel, AuditLog, Authorizer, Demand, Mode, Outcome, PolicyInput, enforcer::verdict_in,
 };
 
 /// Each waiting question keeps its arguments alive.
@@ -36,7 +36,9 @@ pub(crate) struct Decided {
     pub(crate) level: AuditLevel,
     pub(crate) decision_id: String,
     pub(crate) cause: AuditCause,
+    /// Whether policy let it pass, at once or after `demands`.
     pub(crate) allowed: bool,
+    pub(crate) demands: Vec<Demand>,
 }
 
 #[derive(Serialize)]
@@ -47,6 +49,8 @@ struct Details<'a> {
     decision: &'static str,
     outcome: Outcome,
     reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    demands: Vec<Demand>,
     differs: bool,
     policy_revision: Option<&'a str>,
     skipped: u64,
@@ -82,10 +86,9 @@ async fn follow(
     skipped: &AtomicU64,
 ) {
     let mut last_problem = None;
-    while let Some(Decided { input, level, decision_id, cause, allowed }) = waiting.recv().await {
+    while let Some(Decided { input, level, decision_id, cause, allowed, demands }) = waiting.recv().await {
         let started = Instant::now();
-        let verdict =
-            contained(policy, async { policy.decide(&input).await }).await.unwrap_or_else(Verdict::failed);
+        let verdict = verdict_in(Mode::Strict, policy, &input).await;
         let outcome = verdict.outcome();
         if matches!(outcome, Outcome::Failed | Outcome::Unavailable)
             && verdict.detail() != last_problem.as_deref()
@@ -103,7 +106,8 @@ async fn follow(
             decision: if would_allow { "allow" } else { "deny" },
             outcome,
             reason: verdict.reason().filter(|_| payload.is_none()),
-            differs: would_allow != allowed,
+            demands: verdict.demands().iter().map(Demand::untitled).collect(),
+            differs: would_allow != allowed || !Demand::all_ask_same(verdict.demands(), &demands),
             policy_revision: verdict.revision(),
             skipped: skipped.swap(0, Ordering::Relaxed),
             duration: started.elapsed().as_secs_f64(),

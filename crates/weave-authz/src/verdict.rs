@@ -2,7 +2,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::{Demand, demand};
+
 const MAX_REASON_CHARACTERS: usize = 512;
+const CANNOT_WAIT: &str = "policy demands approval, and this call has no task that could wait for it";
 
 /// An authorizer's answer, before the mode is applied and the decision audited.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +16,7 @@ pub struct Verdict {
     detail: Option<String>,
     revision: Option<Arc<str>>,
     obstacle: Option<Obstacle>,
+    demands: Vec<Demand>,
 }
 
 /// Why a policy did not decide.
@@ -109,6 +113,21 @@ impl Verdict {
         self
     }
 
+    /// Lets allowed work start only once all of `demands` are met. A refusal stays as it is, and over 16 are an error.
+    #[must_use]
+    pub fn with_demands(self, demands: Vec<Demand>) -> Self {
+        match demand::are_too_many(&demands) {
+            _ if self.outcome != Outcome::Allow => self,
+            Some(problem) => Self { revision: self.revision, ..Self::policy_error(problem) },
+            None => Self { demands, ..self },
+        }
+    }
+
+    /// The approvals that the work needs before it starts.
+    pub fn demands(&self) -> &[Demand] {
+        &self.demands
+    }
+
     /// How asking ended.
     pub fn outcome(&self) -> Outcome {
         self.outcome
@@ -134,6 +153,30 @@ impl Verdict {
         Self { reason: None, ..self }
     }
 
+    /// Holds any authorizer to the operations on which demands are read.
+    pub(crate) fn on(mut self, operation: &str) -> Self {
+        if !self.demands.is_empty() && !demand::starts_work(operation) {
+            self.demands.clear();
+        }
+        self
+    }
+
+    pub(crate) fn add_demands(&mut self, more: &[Demand]) {
+        for demand in more {
+            if !self.demands.contains(demand) {
+                self.demands.push(demand.clone());
+            }
+        }
+    }
+
+    /// For a call that cannot wait. The demands stay, for the audit log.
+    pub(crate) fn refusing_demands(self) -> Self {
+        if self.demands.is_empty() {
+            return self;
+        }
+        Self { outcome: Outcome::Denied, ..self }.with_fixed_reason(CANNOT_WAIT)
+    }
+
     pub(crate) fn fixed_if(self, is_reason_fixed: bool) -> Self {
         Self { is_reason_fixed: is_reason_fixed && self.reason.is_some(), ..self }
     }
@@ -157,6 +200,7 @@ impl Verdict {
     }
 
     fn of(outcome: Outcome, detail: Option<String>) -> Self {
-        Self { outcome, reason: None, is_reason_fixed: false, detail, revision: None, obstacle: None }
+        let demands = Vec::new();
+        Self { outcome, reason: None, is_reason_fixed: false, detail, revision: None, obstacle: None, demands }
     }
 }

@@ -6,7 +6,7 @@ use weave_id::{SpiffeId, User};
 
 use super::{link::VERSION, payload, to_json};
 use crate::{
-    AuditLevel, Direction, Mode, Outcome, Permit, PolicyInput, Refusal, RefusalKind, Verdict,
+    AuditLevel, Demand, Direction, Mode, Outcome, Permit, PolicyInput, Refusal, RefusalKind, Verdict,
     input::TracePart,
 };
 
@@ -49,6 +49,8 @@ pub(crate) struct Record<'a> {
     /// `None` if it is in the payload.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty", serialize_with = "untitled")]
+    demands: &'a [Demand],
     mode: Mode,
     pub(super) policy_revision: Option<&'a str>,
     /// In seconds.
@@ -206,6 +208,7 @@ impl<'a> Record<'a> {
             decision: "deny",
             outcome: "denied",
             reason: None,
+            demands: verdict.demands(),
             mode: input.mode(),
             policy_revision: verdict.revision(),
             duration: took.as_secs_f64(),
@@ -225,6 +228,10 @@ impl Withheld {
             Self::TargetAgent => &["input.target_agent.description", "input.target_agent.url"],
         }
     }
+}
+
+fn untitled<S: Serializer>(demands: &&[Demand], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(demands.iter().map(Demand::untitled))
 }
 
 fn withheld<S: Serializer>(kept: &(&PolicyInput, bool), serializer: S) -> Result<S::Ok, S::Error> {

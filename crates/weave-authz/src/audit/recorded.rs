@@ -8,7 +8,7 @@ use super::{
     link, payload,
     record::{Decider, Withheld},
 };
-use crate::{AgentInfo, Direction, Mode, PolicyInput};
+use crate::{AgentInfo, Demand, Direction, Mode, PolicyInput};
 
 /// A decision, read back from its `AUTH_CHECK` line in an audit log with [`str::parse`].
 #[derive(Clone, Debug, Deserialize)]
@@ -37,6 +37,8 @@ pub struct RecordedDecision {
     /// It may have been erased.
     #[serde(default)]
     reason: String,
+    #[serde(default)]
+    demands: Vec<Demand>,
     mode: Mode,
     policy_revision: Option<String>,
     #[serde(default)]
@@ -95,6 +97,11 @@ impl RecordedDecision {
     /// Whether the call went ahead.
     pub fn is_allowed(&self) -> bool {
         self.decision == Decision::Allow
+    }
+
+    /// The approvals that policy demanded, without their titles. A call that was refused with any could not wait.
+    pub fn demands(&self) -> &[Demand] {
+        &self.demands
     }
 
     /// The record's `outcome`, such as `undefined`.

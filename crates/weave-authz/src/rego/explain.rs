@@ -11,7 +11,7 @@ use super::{
     probe::{Answer, Probe, Prober},
     syntax::{Condition, Span, Statement, Term, fixed_start},
 };
-use crate::{Finding, FindingRole, package::objects};
+use crate::{Finding, FindingRole, demand::document_starts_work, package::objects};
 
 /// How many rules deep a condition that names a rule is followed.
 const MAX_DEPTH: usize = 4;
@@ -33,7 +33,7 @@ pub(super) fn findings(program: &Program, input: &serde_json::Value, unknown: &[
 
 impl Explainer<'_> {
     fn decision(&self) -> Vec<Finding> {
-        let [allow, deny] = ["allow", "deny"].map(|rule| {
+        let [allow, deny, require_approval] = ["allow", "deny", "require_approval"].map(|rule| {
             Definition::of(&self.program.policy, &[&self.program.package.0[..], &[rule.to_owned()]].concat())
         });
         let (allows, denies) = (self.tried(&allow), self.tried(&deny));
@@ -61,6 +61,11 @@ impl Explainer<'_> {
             .extend(allow.default.filter(|_| is_valueless(&allows)).map(|(span, _)| self.rule(role, span)));
         if !allows.iter().any(|tried| tried.1 == Answer::Holds(true.into())) {
             findings.extend(self.stops(allows.iter().filter(|tried| is_stopped(&tried.1)), 0));
+        } else if document_starts_work(self.input) {
+            let demands = self.tried(&require_approval);
+            let is_open = |tried: &&Tried<'_>| matches!(tried.1, Answer::Unknown | Answer::Failed);
+            findings.extend(self.held(FindingRole::Demanded, &demands, |clause, value| clause.is_member || denies_by(value)));
+            findings.extend(self.stops(demands.iter().filter(is_open), 0));
         }
         findings
     }

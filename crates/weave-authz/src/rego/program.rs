@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     AgentFacts, Outcome, PolicyError, PolicyInput, Verdict,
+    demand::{document_starts_work, starts_work},
     package::{Answer, Package, Question, data_problem, judge, objects},
     rules::DataNames,
 };
@@ -144,15 +145,16 @@ impl Program {
 
     pub(super) fn evaluate(&self, input: serde_json::Value) -> Verdict {
         let deadline = Instant::now() + self.time_limit;
-        let input = json::to_value(&input).ok();
-        self.conclude(input.map(|input| self.run(None, input, deadline, |ask| judge(ask))), deadline)
+        let (starts_work, input) = (document_starts_work(&input), json::to_value(&input).ok());
+        self.conclude(input.map(|input| self.run(None, input, deadline, |ask| judge(starts_work, ask))), deadline)
     }
 
     fn decide_by(&self, input: &PolicyInput, deadline: Instant) -> Result<Verdict, NeedsLonger> {
         let known = self.cache.answers_for(input);
         let mut is_complete = true;
+        let starts_work = starts_work(input.operation());
         let remembered =
-            judge(|question| match (&self.plain.entries[question as usize], known.get(question)) {
+            judge(starts_work, |question| match (&self.plain.entries[question as usize], known.get(question)) {
                 (None, _) => Ok(None),
                 (_, Some(answer)) => Ok(answer),
                 (_, None) => {
@@ -164,7 +166,7 @@ impl Program {
             return Ok(remembered.fixed_if(true).fully_evaluated().with_revision(Arc::clone(&self.revision)));
         }
         let judge_rest = |ask: &mut dyn FnMut(Question) -> Answer| {
-            judge(|question| match known.get(question) {
+            judge(starts_work, |question| match known.get(question) {
                 Some(answer) => Ok(answer),
                 None => ask(question).inspect(|answer| self.cache.keep(&known, question, answer)),
             })
@@ -272,9 +274,9 @@ impl Program {
         let Some((runnable, mut engine, reached)) = self.trace(&tracer, input) else { return Err(named) };
 
         let (deadline, mut needed) = (Instant::now() + self.time_limit, BTreeSet::new());
-        let traced = judge(|question| {
+        let traced = judge(starts_work(input.operation()), |question| {
             let answer = self.ask(runnable, &mut engine, question, deadline);
-            if matches!(question, Question::Allow | Question::Deny) {
+            if matches!(question, Question::Allow | Question::Deny | Question::RequireApproval) {
                 needed.extend(reached.take());
             }
             answer

@@ -1,8 +1,8 @@
 use std::{fmt, sync::Arc};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
 use crate::{Direction, PolicyInput};
 
@@ -19,6 +19,8 @@ pub struct TrialCall {
     #[serde(default)]
     chain: Vec<SpiffeId>,
     attested_by: Option<SpiffeId>,
+    #[serde(default, deserialize_with = "person")]
+    user: Option<User>,
 }
 
 pub(super) type Inputs = dyn Fn(Direction, SpiffeId, SpiffeId, &str) -> PolicyInput + Send + Sync;
@@ -36,6 +38,7 @@ impl TrialCall {
             data: None,
             chain: Vec::new(),
             attested_by: None,
+            user: None,
         }
     }
 
@@ -63,6 +66,12 @@ impl TrialCall {
         Self { chain, attested_by, ..self }
     }
 
+    /// The signed-in person for whom the call is made, whom policy reads as `user`.
+    #[must_use]
+    pub fn with_user(self, user: User) -> Self {
+        Self { user: Some(user), ..self }
+    }
+
     pub(super) fn operation(&self) -> Option<&str> {
         self.operation.as_deref()
     }
@@ -71,9 +80,20 @@ impl TrialCall {
         let direction = self.direction.unwrap_or(Direction::Inbound);
         let input = inputs(direction, self.caller.clone(), self.callee.clone(), operation)
             .with_action(&self.action)
-            .with_chain(self.chain.clone(), self.attested_by.clone());
+            .with_chain(self.chain.clone(), self.attested_by.clone())
+            .with_user(self.user.clone());
         let Some(data) = &self.data else { return input };
         input.with_message(data.as_str().unwrap_or_default()).with_arguments(Arc::new(data.clone()))
+    }
+}
+
+/// A case with a mistyped `groups` would be denied for the wrong cause, and pass.
+fn person<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<User>, D::Error> {
+    const KEYS: &[&str] = &["issuer", "subject", "groups", "email", "name", "auth_time"];
+    let members = serde_json::Map::deserialize(deserializer)?;
+    match members.keys().find(|key| !KEYS.contains(&key.as_str())) {
+        Some(key) => Err(de::Error::unknown_field(key, KEYS)),
+        None => serde_json::from_value(members.into()).map_err(de::Error::custom),
     }
 }
 

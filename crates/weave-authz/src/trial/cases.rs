@@ -3,7 +3,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::{Judgment, PolicyCheck, TrialCall};
-use crate::{Mode, Outcome, Verdict, audit::Decision, authorizer::contained, document::KEYS};
+use crate::{Demand, Mode, Outcome, Verdict, audit::Decision, authorizer::contained, document::KEYS};
 
 /// A row of a table of cases: a call or a bare input, and the decision that it must get.
 #[derive(Clone, Debug)]
@@ -13,6 +13,7 @@ pub struct Case {
     given: Given,
     decision: Decision,
     reason: Option<String>,
+    demands: Vec<Demand>,
 }
 
 /// Why a text is not a table of cases. It names the line.
@@ -34,6 +35,8 @@ struct Row {
     input: Option<Map<String, Value>>,
     decision: Decision,
     reason: Option<String>,
+    #[serde(default)]
+    demands: Vec<Demand>,
 }
 
 impl Case {
@@ -74,18 +77,37 @@ impl Case {
         self.reason.as_deref()
     }
 
+    /// The approvals that it must be made to wait for, and no others.
+    pub fn expected_demands(&self) -> &[Demand] {
+        &self.demands
+    }
+
     /// Whether `judgment` is what it expects. A policy that fails meets no case, though it refuses.
     pub fn is_met_by(&self, judgment: &Judgment) -> bool {
         let is_decided = match self.decision {
             Decision::Allow => judgment.outcome() == Outcome::Allow,
             Decision::Deny => matches!(judgment.outcome(), Outcome::Denied | Outcome::Undefined),
         };
-        is_decided && self.expected_reason().is_none_or(|reason| reason == judgment.reason())
+        // A title or an expiry counts only where the case names one.
+        let is_made = |expected: &Demand| {
+            judgment.demands().iter().any(|made| {
+                made.asks_same_as(expected)
+                    && expected.title().is_none_or(|title| made.title() == Some(title))
+                    && expected.expires_in().is_none_or(|expiry| made.expires_in() == Some(expiry))
+            })
+        };
+        is_decided
+            && self.demands.iter().all(is_made)
+            && judgment.demands().iter().all(|made| made.is_among(&self.demands))
+            && self.expected_reason().is_none_or(|reason| reason == judgment.reason())
     }
 
-    fn of(Row { name, call, input, decision, reason }: Row) -> Result<Self, InvalidCases> {
+    fn of(Row { name, call, input, decision, reason, demands }: Row) -> Result<Self, InvalidCases> {
         let line = name.referenced.line();
         let invalid = |problem: &str| InvalidCases(format!("the case at line {line} {problem}"));
+        if decision == Decision::Deny && !demands.is_empty() {
+            return Err(invalid("has `demands`, which only a call that is allowed can have"));
+        }
         let given = match (call, input) {
             (Some(call), None) => Given::Call(call),
             // A case with a mistyped key would be denied for the wrong cause, and pass.
@@ -98,7 +120,7 @@ impl Case {
             },
             _ => return Err(invalid("needs either `call` or `input`; an empty input is `input: {}`")),
         };
-        Ok(Self { name: name.value, line, given, decision, reason })
+        Ok(Self { name: name.value, line, given, decision, reason, demands })
     }
 }
 

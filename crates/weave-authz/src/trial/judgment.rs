@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::{Finding, Mode, Outcome, Verdict, enforcer::settle};
+use crate::{Demand, Finding, Mode, Outcome, RecordedDecision, Verdict, enforcer::settle};
 
 /// What policy says of a call that is not being made. It permits nothing.
 #[derive(Clone)]
@@ -15,9 +15,20 @@ pub struct Judgment {
 }
 
 impl Judgment {
-    /// Whether the call would go ahead.
+    /// Whether the call would go ahead, once its [demands](Self::demands) are met.
     pub fn is_allowed(&self) -> bool {
         self.allowed
+    }
+
+    /// The approvals that the work would wait for.
+    pub fn demands(&self) -> &[Demand] {
+        self.verdict.demands()
+    }
+
+    /// Whether policy says the same as it did in `recorded`, reasons and titles aside.
+    pub fn agrees_with(&self, recorded: &RecordedDecision) -> bool {
+        self.allowed == (recorded.is_allowed() || !recorded.demands().is_empty())
+            && Demand::all_ask_same(self.demands(), recorded.demands())
     }
 
     /// How asking the policy ended.

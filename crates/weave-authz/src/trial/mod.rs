@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use weave_id::SpiffeId;
 
 use crate::{
-    Authorizer, Decider, Direction, Finding, Mode, Outcome, PolicyInput, RecordedDecision,
+    Authorizer, Decider, Demand, Direction, Finding, Mode, Outcome, PolicyInput, RecordedDecision,
     authorizer::contained, enforcer::verdict_in,
 };
 
@@ -111,7 +111,7 @@ impl PolicyCheck {
         if recorded.outcome() == "failed" && verdict.outcome() == Outcome::Allow && !is_other_policy {
             return Err(Unjudged::NotPolicy);
         }
-        Ok(Judgment::strict(verdict, json!(input)))
+        Ok(Judgment::strict(verdict.on(input.operation()), json!(input)))
     }
 
     /// What the policy's rules do with a recorded call, as far as the record tells.
@@ -148,6 +148,10 @@ impl PolicyCheck {
                 match (plain.is_allowed(), streamed.is_allowed()) {
                     (true, false) => streamed.void(split(SEND, STREAMED_SEND)),
                     (false, true) => plain.void(split(STREAMED_SEND, SEND)),
+                    _ if !Demand::all_ask_same(plain.demands(), streamed.demands()) => plain.void(format!(
+                        "the policy demands other approvals of {SEND} than of {STREAMED_SEND}, and callers use both; \
+                         name an operation"
+                    )),
                     _ => plain,
                 }
             }

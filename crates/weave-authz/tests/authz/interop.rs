@@ -12,6 +12,7 @@ use weave_authz::{Authorizer, Opa, Outcome};
 
 use crate::{
     decisions::{EDGE_CASES, edge_input},
+    demands,
     fixtures::{PATIENCE, eventually},
     semantics,
     starters::{MISTAKES, Starter, VARIANTS, cancel_by, policy_of},
@@ -214,4 +215,13 @@ async fn opa_spells_the_numbers_in_data_files_as_expected() {
         let server = Server::start(dir.path(), ["test.rego", name].map(Path::new)).await;
         assert_eq!(server.client("test").evaluate(&json!({})).await.reason(), Some(shown));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs OPA; run by cargo xtask interop"]
+async fn demands_are_read_from_opa_as_they_are_embedded() {
+    let policies = demands::policies();
+    let server = Server::with_cases(policies.iter().map(String::as_str)).await;
+    let clients = (0..policies.len()).map(|index| server.client(&format!("edge/case{index}")));
+    demands::assert_read_by(&Vec::from_iter(clients)).await;
 }

@@ -10,6 +10,8 @@ mod cases;
 mod comparison;
 #[cfg(feature = "rego")]
 mod decisions;
+#[cfg(feature = "rego")]
+mod demands;
 mod enforcer;
 #[cfg(feature = "rego")]
 mod findings;

@@ -179,3 +179,16 @@ async fn rules_that_are_asked_singly_count_only_if_they_are_of_one_revision() {
         assert_eq!(client(&endpoint).decide(&call()).await.outcome(), outcome, "{case}");
     }
 }
+
+#[tokio::test]
+async fn demands_come_with_the_package_and_a_malformed_one_fails_the_decision() {
+    let demand = json!({"approvers": ["group:corp/finance"], "quorum": 2});
+    for (rule, outcome, count) in [(json!([demand]), Outcome::Allow, 1), (demand, Outcome::Failed, 0)] {
+        let reply = json!({"result": {"allow": true, "require_approval": rule}}).to_string();
+        let opa = client(&replying(200, reply).await.0);
+        let verdict = opa.decide(&call()).await;
+        assert_eq!((verdict.outcome(), verdict.demands().len()), (outcome, count));
+        let read = opa.evaluate(&json!({"operation": "GetTask"})).await;
+        assert_eq!((read.outcome(), read.demands().len()), (Outcome::Allow, 0));
+    }
+}

@@ -67,7 +67,7 @@ fn read(table: &Path) -> Result<Vec<Case>, Failure> {
     })?;
     Case::parse_table(&text).map_err(|error| {
         Failure::new(Kind::Usage, format!("{name} is not a table of cases: {error}")).hint(
-            "it is a YAML list; each case has `name`, `call` or `input`, `decision` and perhaps `reason`",
+            "it is a YAML list; each case has `name`, `call` or `input`, `decision` and perhaps `reason` and `demands`",
         )
     })
 }
@@ -79,6 +79,9 @@ fn judge(table: &Path, case: &Case, judgment: &Judgment, out: &mut Output) -> Re
         let reason = case.expected_reason().map(|reason| format!(": {}", escape::inline(reason)));
         out.line(format_args!("{}:{}: {}", table.display(), case.line(), escape::inline(case.name())))?;
         out.line(format_args!("  expected {decision}{}", reason.unwrap_or_default()))?;
+        for demand in case.expected_demands() {
+            out.line(format_args!("    with approval by {}", report::demand_in_full(demand)))?;
+        }
         out.line(format_args!("  got {}: {}", report::outcome(judgment), judgment.reason()))?;
         report::grounds(judgment, out)?;
     }
@@ -87,7 +90,7 @@ fn judge(table: &Path, case: &Case, judgment: &Judgment, out: &mut Output) -> Re
         "line": case.line(),
         "name": case.name(),
         "passed": passed,
-        "expected": {"decision": decision, "reason": case.expected_reason()},
+        "expected": {"decision": decision, "reason": case.expected_reason(), "demands": case.expected_demands()},
         "got": report::ruling_json(judgment),
         "findings": judgment.findings(),
     }))

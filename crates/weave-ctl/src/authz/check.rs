@@ -4,7 +4,7 @@ use serde_json::json;
 use weave::{
     Config,
     authz::{Direction, TrialCall},
-    id::SpiffeId,
+    id::{SpiffeId, User},
 };
 
 use super::{candidate::Candidate, report};
@@ -36,6 +36,12 @@ pub(crate) struct Args {
     /// Who vouches for an origin that signed nothing
     #[arg(long, value_name = "ID", requires = "chain")]
     attested_by: Option<SpiffeId>,
+    /// The signed-in person for whom the call is made, whom policy reads as `user`
+    #[arg(long, value_name = "ISSUER/SUBJECT", value_parser = person)]
+    user: Option<User>,
+    /// A group of that person; repeat it for more
+    #[arg(long = "group", value_name = "NAME", requires = "user")]
+    groups: Vec<String>,
     #[command(flatten)]
     candidate: Candidate,
 }
@@ -62,6 +68,12 @@ pub(super) async fn run(args: Args, config: Option<&Config>, out: &mut Output) -
     Ok(if judgment.is_allowed() { Status::Done } else { Status::Denied })
 }
 
+fn person(text: &str) -> Result<User, String> {
+    let name = text.strip_prefix("user:").unwrap_or(text);
+    let (issuer, subject) = name.split_once('/').ok_or("expected ISSUER/SUBJECT, as in corp/ada")?;
+    User::new(issuer, subject).map_err(|error| error.to_string())
+}
+
 impl Args {
     fn into_call(self) -> Result<TrialCall, Failure> {
         let direction = match self.direction {
@@ -72,6 +84,7 @@ impl Args {
             .with_direction(direction)
             .with_chain(self.chain, self.attested_by);
         let call = self.operation.into_iter().fold(call, TrialCall::with_operation);
+        let call = self.user.map(|user| user.with_groups(self.groups)).into_iter().fold(call, TrialCall::with_user);
         let data = self.data.as_deref().map(data::parse).transpose()?;
         Ok(data.into_iter().fold(call, TrialCall::with_data))
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use weave::{
     Config,
-    authz::{Decider, PolicyCheck, RecordedDecision, Unjudged},
+    authz::{Decider, Demand, PolicyCheck, RecordedDecision, Unjudged},
 };
 
 use super::{
@@ -95,6 +95,7 @@ impl Found {
         let Self { decision, events, .. } = self;
         let input = decision.input();
         out.field(report::recorded_outcome(decision), decision.reason())?;
+        out.field("approval by", report::approvers(decision.demands()))?;
         out.field("at", decision.timestamp())?;
         out.field("call", report::call(decision))?;
         out.field("on behalf of", input.chain().iter().map(|id| id.as_str()).collect::<Vec<_>>().join(", "))?;
@@ -112,7 +113,9 @@ impl Found {
                         [text("outcome"), quoting.unwrap_or(text("reason"))]
                             .join(": ")
                             .trim_end_matches(": "),
-                    )?
+                    )?;
+                    let demands = serde_json::from_value::<Vec<Demand>>(details["demands"].clone());
+                    out.field("shadow asks", report::approvers(&demands.unwrap_or_default()))?
                 }
                 kind => out.field("then", format_args!("{kind} {details}"))?,
             }

@@ -37,6 +37,8 @@ pub(crate) struct Args {
 struct Tally {
     unchanged: u64,
     newly_allowed: u64,
+    /// Allowed by both policies, after other approvals.
+    other_demands: u64,
     not_policy: u64,
     changed: Listing,
     unjudged: Listing,
@@ -86,11 +88,14 @@ pub(super) async fn run(args: &Args, config: Option<&Config>, out: &mut Output) 
 impl Tally {
     fn count(&mut self, recorded: &RecordedDecision, replayed: Result<Judgment, Unjudged>, limit: usize) {
         match replayed {
-            Ok(judgment) if judgment.is_allowed() == recorded.is_allowed() => self.unchanged += 1,
+            Ok(judgment) if judgment.agrees_with(recorded) => self.unchanged += 1,
             Ok(judgment) => {
-                self.newly_allowed += u64::from(judgment.is_allowed());
+                let was_allowed = recorded.is_allowed() || !recorded.demands().is_empty();
+                self.newly_allowed += u64::from(judgment.is_allowed() && !was_allowed);
+                self.other_demands += u64::from(judgment.is_allowed() && was_allowed);
                 self.changed.add(limit, || {
-                    let now = format!("would be {}: {}", report::outcome(&judgment), judgment.reason());
+                    let (outcome, once) = (report::outcome(&judgment), report::once_approved(judgment.demands()));
+                    let now = format!("would be {outcome}{once}: {}", judgment.reason());
                     entry(recorded, &now, "now", report::ruling_json(&judgment))
                 });
             }
@@ -107,13 +112,14 @@ impl Tally {
     }
 
     fn show(&self, out: &mut Output) -> Result<Status, Failure> {
-        let Self { unchanged, newly_allowed, not_policy, changed, unjudged, unreadable } = self;
-        let newly_denied = changed.count - newly_allowed;
+        let Self { unchanged, newly_allowed, other_demands, not_policy, changed, unjudged, unreadable } = self;
+        let newly_denied = changed.count - newly_allowed - other_demands;
+        let demands = if *other_demands == 0 { String::new() } else { format!("{other_demands} with other demands, ") };
         changed.show("Would change:", out)?;
         unjudged.show("Cannot be judged, since the log does not keep what the policy reads:", out)?;
         unreadable.show("Cannot be read:", out)?;
         out.line(format_args!(
-            "{unchanged} unchanged, {newly_denied} newly denied, {newly_allowed} newly allowed, {} not judged, \
+            "{unchanged} unchanged, {newly_denied} newly denied, {newly_allowed} newly allowed, {demands}{} not judged, \
              {not_policy} not made by this policy, {} unreadable",
             unjudged.count, unreadable.count,
         ))?;
@@ -122,6 +128,7 @@ impl Tally {
                 "unchanged": unchanged,
                 "newly_denied": newly_denied,
                 "newly_allowed": newly_allowed,
+                "other_demands": other_demands,
                 "unjudged": unjudged.count,
                 "not_policy": not_policy,
                 "unreadable": unreadable.count,
@@ -169,8 +176,12 @@ fn entry(recorded: &RecordedDecision, news: &str, key: &str, value: Value) -> (S
         "callee_id": input.callee(),
         "operation": input.operation(),
         "action": input.action(),
-        "was": {"allowed": recorded.is_allowed(), "outcome": was, "reason": recorded.reason()},
+        "was": {"allowed": recorded.is_allowed(), "outcome": was, "reason": recorded.reason(), "demands": recorded.demands()},
         key: value,
     });
-    (format!("{id} {call}\n    was {}, {news}", escape::inline(was)), json)
+    let was = match recorded.demands() {
+        [] => escape::inline(was),
+        demands => format!("allowed{}", report::once_approved(demands)),
+    };
+    (format!("{id} {call}\n    was {was}, {news}"), json)
 }

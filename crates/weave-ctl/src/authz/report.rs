@@ -3,7 +3,7 @@
 use std::{env, path::Path};
 
 use serde_json::{Value, json};
-use weave::authz::{Finding, FindingRole, Judgment, Outcome, RecordedDecision};
+use weave::authz::{Demand, Finding, FindingRole, Judgment, Outcome, RecordedDecision};
 
 use crate::{escape, failure::Failure, output::Output};
 
@@ -30,6 +30,7 @@ pub(super) fn ruling_json(judgment: &Judgment) -> Value {
         "outcome": outcome(judgment),
         "reason": judgment.reason(),
         "detail": judgment.detail(),
+        "demands": judgment.demands(),
     })
 }
 
@@ -47,7 +48,25 @@ pub(super) fn grounds(judgment: &Judgment, out: &mut Output) -> Result<(), Failu
     if let Some(detail) = judgment.detail() {
         out.line(format_args!("  caused by: {}", escape::inline(detail)))?;
     }
+    for demand in judgment.demands() {
+        out.line(format_args!("  needs approval by {}", demand_in_full(demand)))?;
+    }
     findings(judgment.findings(), 1, out)
+}
+
+/// Words to follow an outcome, as in `allowed` and ` once approved by 2 of group:corp/finance`.
+pub(super) fn once_approved(demands: &[Demand]) -> String {
+    if demands.is_empty() { String::new() } else { format!(" once approved by {}", approvers(demands)) }
+}
+
+pub(super) fn approvers(demands: &[Demand]) -> String {
+    escape::inline(&Vec::from_iter(demands.iter().map(Demand::to_string)).join(" and by "))
+}
+
+pub(super) fn demand_in_full(demand: &Demand) -> String {
+    let expiry = demand.expires_in().map(|expiry| format!(", expiring after {} s", expiry.as_secs()));
+    let title = demand.title().map(|title| format!(": {title}"));
+    escape::inline(&format!("{demand}{}{}", expiry.unwrap_or_default(), title.unwrap_or_default()))
 }
 
 pub(super) fn findings(all: &[Finding], depth: usize, out: &mut Output) -> Result<(), Failure> {
@@ -56,6 +75,7 @@ pub(super) fn findings(all: &[Finding], depth: usize, out: &mut Output) -> Resul
         let role = match finding.role() {
             FindingRole::Decided => "decided by",
             FindingRole::Held => "holds at",
+            FindingRole::Demanded => "demanded at",
             FindingRole::Unmet => "not met at",
             FindingRole::Failed => "failed at",
             _ => "cannot tell at",

@@ -6,9 +6,9 @@ use serde_json::Value;
 use weave::{
     Config, ConfigError,
     agent::Roster,
-    authz::{Case, Direction, Finding, Judgment, Outcome, PolicyCheck, TrialCall},
+    authz::{Case, Demand, Direction, Finding, Judgment, Outcome, PolicyCheck, TrialCall},
 };
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
 /// An agent's configured policy, with its mode, its peers' names and their standing. No agent runs.
 ///
@@ -122,14 +122,28 @@ impl Question<'_> {
         Self { call, ..self }
     }
 
+    /// The signed-in person for whom the call is made.
+    pub fn user(self, user: User) -> Self {
+        Self { call: self.call.with_user(user), ..self }
+    }
+
     /// What policy says, with the input that it read and the rules that decided.
     pub async fn judgment(&self) -> Judgment {
         self.policy.check.check(&self.call).await
     }
 
-    /// Panics unless policy allows the call. Passing only because OPA is down is not that.
+    /// Panics unless policy allows the call and demands no approval. Passing only because OPA is down is not that.
     pub async fn assert_allowed(self) {
-        self.assert("allowed", |judgment| judgment.outcome() == Outcome::Allow).await;
+        self.assert("allowed", |judgment| judgment.outcome() == Outcome::Allow && judgment.demands().is_empty()).await;
+    }
+
+    /// Panics unless policy allows the call, and one of its demands is for `quorum` approvals with `approver` listed.
+    pub async fn assert_needs_approval(self, approver: &str, quorum: u32) {
+        let fits = |demand: &Demand| {
+            demand.quorum() == quorum && demand.approvers().iter().any(|listed| listed.as_str() == approver)
+        };
+        let expected = format!("held for {quorum} of {approver}");
+        self.assert(&expected, |judgment| judgment.demands().iter().any(fits)).await;
     }
 
     /// Panics unless policy says no, or nothing. A policy that fails has denied nothing, though it refuses.
@@ -157,6 +171,7 @@ impl fmt::Display for Told<'_> {
         let Self(judgment) = self;
         writeln!(f, "the outcome is {:?}: {}", judgment.outcome(), judgment.reason())?;
         judgment.detail().iter().try_for_each(|detail| writeln!(f, "  caused by: {detail}"))?;
+        judgment.demands().iter().try_for_each(|demand| writeln!(f, "  needs approval by {demand}"))?;
         list(f, judgment.findings(), 1)?;
         write!(f, "  input: {}", judgment.input())
     }

@@ -1,0 +1,79 @@
+# People use what their groups are granted, and large amounts wait for approval.
+# Agents of one trust domain may call each other, for themselves or for such a person.
+package weave.authz
+
+settings := data.people
+
+default allow := false
+
+allow if {
+	same_domain
+	entitled
+}
+
+same_domain if input.caller_trust_domain == input.resource_trust_domain
+
+# `user` is null unless a listed gateway vouches for a person.
+entitled if input.user == null
+
+entitled if {
+	some group in groups
+	input.action in settings.grants[group]
+}
+
+# Each request says who may answer it.
+entitled if input.operation in {"ListApprovals", "DecideApproval"}
+
+# A group's name means something only together with its issuer.
+groups contains concat("", ["group:", input.user.issuer, "/", name]) if some name in input.user.groups
+
+# Only where the work is done. Otherwise each agent on the way would ask too.
+require_approval contains {"approvers": rule.approvers, "quorum": rule.quorum} if {
+	input.direction == "inbound"
+	rule := settings.approvals[input.action]
+	not is_within(rule.over)
+}
+
+# An amount that is missing, or is no number, needs approval too.
+is_within(limit) if {
+	is_number(input.arguments.amount)
+	input.arguments.amount <= limit
+}
+
+reason := "the caller may use this action" if {
+	allow
+} else := "the caller and the callee are not in one trust domain" if {
+	not same_domain
+} else := "none of the person's groups may use this action"
+
+# The rest checks data.yaml. Data with any of these errors is refused.
+
+data_errors contains "`people.grants` must map each `group:ISSUER/NAME` to a list of actions" if not has_grants
+
+has_grants if {
+	is_object(settings.grants)
+	every group, names in settings.grants {
+		regex.match(`^group:[^/]+/.+$`, group)
+		is_names(names)
+	}
+}
+
+data_errors contains "`people.approvals` must map actions to `over`, `approvers` and `quorum`" if not has_approvals
+
+has_approvals if {
+	is_object(settings.approvals)
+	every rule in settings.approvals {
+		is_object(rule)
+		object.keys(rule) == {"over", "approvers", "quorum"}
+		is_number(rule.over)
+		is_names(rule.approvers)
+		is_number(rule.quorum)
+	}
+}
+
+is_names(value) if {
+	is_array(value)
+	every name in value {
+		is_string(name)
+	}
+}
