@@ -186,6 +186,7 @@ impl AgentBuilder {
         let services = Services {
             outbound: outbound.clone(),
             approval_webhook: self.approval_webhook.take(),
+            svid_holders: std::mem::take(&mut self.svid_holders),
             ledger: Ledger::new(self.records.clone()),
             children: self.children(),
             memory,

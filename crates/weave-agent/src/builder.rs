@@ -8,13 +8,14 @@ use weave_a2a::{Binding, Extension};
 use weave_authz::Enforcer;
 use weave_client::{OutboundSettings, handoff::Authority};
 use weave_guard::{Roster, Stage};
-use weave_id::{PeerPattern, Principal};
+use weave_id::{PeerPattern, Principal, SpiffeId, User};
 use weave_identity::Identity;
 use weave_tasks::{Limits, MemoryRecords, MemoryStore, Records, TaskLog};
 use weave_transport::{Listener, ServerSettings, Transport};
 
 use crate::{
     ApprovalWebhook, Capabilities, Capability, PushSettings, StartError,
+    approvals::SvidHolders,
     card::{DEFAULT_VERSION, Profile},
     extensions::OfferedExtension,
     worker::WorkerFactory,
@@ -42,6 +43,7 @@ pub struct AgentBuilder {
     pub(crate) agentvault: bool,
     pub(crate) push: Option<PushSettings>,
     pub(crate) approval_webhook: Option<ApprovalWebhook>,
+    pub(crate) svid_holders: SvidHolders,
     pub(crate) body_timeout: Option<Duration>,
     pub(crate) task_log: Arc<dyn TaskLog>,
     pub(crate) records: Arc<dyn Records>,
@@ -90,6 +92,7 @@ impl AgentBuilder {
             agentvault: false,
             push: Some(PushSettings::default()),
             approval_webhook: None,
+            svid_holders: SvidHolders::new(),
             body_timeout: None,
             task_log: Arc::new(MemoryStore::default()),
             records: Arc::new(MemoryRecords::default()),
@@ -232,6 +235,12 @@ impl AgentBuilder {
     /// Announces each approval request there.
     pub fn approval_webhook(self, webhook: ApprovalWebhook) -> Self {
         Self { approval_webhook: Some(webhook), ..self }
+    }
+
+    /// Says which person holds an SVID, so that approvals take the two for one. It gives the SVID no right.
+    pub fn svid_holder(mut self, svid: SpiffeId, person: User) -> Self {
+        self.svid_holders.insert(svid, person);
+        self
     }
 
     /// Where tasks are kept; in memory by default.

@@ -50,9 +50,10 @@ pub use weave_a2a as a2a;
 pub use weave_authz::AuditLevel;
 pub use weave_client::{
     Account, ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, Approvals, BudgetError,
-    CallError, Detached, Discovery, FollowedTask, FoundAgent, FoundCapability, Health, HealthStatus, Ledger,
-    MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, NonAgentCall, OWN_METHODS, Outbound,
-    OutboundSettings, PendingCall, PendingOutput, Proxy, Reservation, Search, Side, TAG_PREFIX,
+    CallError, Detached, Discovery, FollowedTask, FoundAgent, FoundCapability, Health, HealthStatus,
+    Hindrance, Ledger, MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, NonAgentCall,
+    OWN_METHODS, Outbound, OutboundSettings, PendingCall, PendingOutput, Proxy, Reservation, Search, Side,
+    TAG_PREFIX, Vote,
     handoff::{Authority, HandoffCase, HandoffTerms},
     operator,
 };

@@ -25,7 +25,7 @@ mod parent;
 pub mod plain_http;
 pub mod proxy;
 
-pub use approvals::{ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest};
+pub use approvals::{ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, Hindrance, Vote};
 pub use budget::{Account, BudgetError, HeldAmount, Ledger, Reservation, through_outage};
 pub use discovery::{Discovery, FoundAgent, FoundCapability, Search};
 pub use error::{CallError, Side};

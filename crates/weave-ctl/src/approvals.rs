@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 use weave::{
+    User,
     a2a::ErrorKind,
     agent::{ApprovalDecision, ApprovalRequest, Approvals, CallError},
 };
@@ -29,7 +30,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N", default_value = "10000")]
         limit: NonZeroUsize,
     },
-    /// Let a request's action go ahead
+    /// Approve a request; its action goes ahead once enough people have
     Approve(Decide),
     /// Refuse a request
     Reject(Decide),
@@ -76,7 +77,18 @@ pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output)
     let answer = deadline.bound(async { approvals.decide(approval_decision).await.map_err(failure) }).await?;
     out.field("request", &args.id)?;
     out.field("decision", answer.decision())?;
-    out.json(&json!({"id": args.id, "decision": answer.decision(), "approver": answer.approver()}))?;
+    match answer.needed() {
+        0 => {}
+        1 => out.line("the request stays open until 1 more person approves")?,
+        needed => out.line(format_args!("the request stays open until {needed} more people approve"))?,
+    }
+    out.json(&json!({
+        "id": args.id,
+        "decision": answer.decision(),
+        "approver": answer.approver(),
+        "approvers": Vec::from_iter(answer.approvers()),
+        "needed": answer.needed(),
+    }))?;
     Ok(Status::Done)
 }
 
@@ -94,7 +106,8 @@ async fn list(agent: &Agent, limit: usize, config: &ConfigFile, out: &mut Output
         let page = approvals.list(&token).await.map_err(failure)?;
         Ok((page.approvals, page.next_page_token))
     };
-    let requests = deadline.bound(pages::all(limit, page)).await?;
+    let mut requests = deadline.bound(pages::all(limit, page)).await?;
+    requests.sort_by_key(|request| request.asked_at);
     if requests.is_empty() {
         out.line("no open request that this identity could decide")?;
     }
@@ -112,6 +125,9 @@ fn show(request: &ApprovalRequest, out: &mut Output) -> Result<(), Failure> {
     out.field("title", &request.title)?;
     out.field("capability", &request.capability)?;
     out.field("requester", &request.requester)?;
+    if let Some(user) = &request.user {
+        out.field("person", described(user))?;
+    }
     for principal in &request.chain {
         out.field("for", principal)?;
     }
@@ -119,9 +135,28 @@ fn show(request: &ApprovalRequest, out: &mut Output) -> Result<(), Failure> {
         out.field("attested by", attester)?;
     }
     out.field("task", &request.task_id)?;
+    out.field("run", request.trace_id.as_deref().unwrap_or_default())?;
+    if let Some(asked_at) = request.asked_at {
+        out.field("asked", asked_at)?;
+    }
     out.field("expires", request.expires_at)?;
+    if request.quorum > 1 {
+        out.field("approvals", format_args!("{} of {}", request.votes.len(), request.quorum))?;
+    }
+    for vote in &request.votes {
+        let approver = vote.user.as_ref().map_or_else(|| vote.caller.to_string(), described);
+        out.field("approved by", format_args!("{approver} at {}", vote.at))?;
+    }
+    if let Some(hindrance) = &request.hindrance {
+        out.field("note", &hindrance.message)?;
+    }
     out.field("digest", &request.digest)?;
     out.field("action", &request.action)
+}
+
+/// A subject is often a number that tells a reader nothing.
+fn described(user: &User) -> String {
+    user.email().or(user.name()).map_or_else(|| user.to_string(), |known_as| format!("{user} ({known_as})"))
 }
 
 fn to_json(request: &ApprovalRequest) -> Value {
@@ -135,7 +170,13 @@ fn to_json(request: &ApprovalRequest) -> Value {
         "requester": request.requester,
         "chain": request.chain,
         "chain_attested_by": request.chain_attested_by,
+        "user": request.user,
+        "trace_id": request.trace_id,
+        "asked_at": request.asked_at,
         "expires_at": request.expires_at,
+        "quorum": request.quorum,
+        "votes": request.votes,
+        "hindrance": request.hindrance,
     })
 }
 

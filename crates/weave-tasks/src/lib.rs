@@ -48,7 +48,7 @@ mod tasks;
 mod webhooks;
 
 pub use digest::short as fingerprint;
-pub use engine::{Engine, Misfit, OpenApproval, ReplayReport, StepLog, StepRecord};
+pub use engine::{Engine, Misfit, ReplayReport, StepLog, StepRecord, StoredApproval, Tally};
 pub use error::{RunError, StoreError};
 pub use executor::{Caller, Executor};
 pub use limits::Limits;

@@ -2,9 +2,9 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weave_client::approvals::MAX_LIFETIME;
+use weave_client::approvals::{MAX_LIFETIME, MAX_QUORUM};
 use weave_guard::chain::Behalf;
-use weave_id::{PeerPattern, SpiffeId};
+use weave_id::{Principal, SpiffeId, User};
 
 use crate::{Error, Result};
 
@@ -18,18 +18,25 @@ const MAX_PATTERNS: usize = 64;
 pub struct Approval {
     action: serde_json::Result<Value>,
     approvers: Vec<String>,
+    quorum: u32,
+    signed_in_within: Option<Duration>,
     title: String,
     expires_in: Duration,
     timeout: Option<Duration>,
 }
 
-/// A request as its task stores it. Its ID holds a digest of all of this.
-#[derive(Serialize, Deserialize)]
+/// A request as its task stores it. The task's journal holds a digest of all of this, so a field that is added must
+/// be left out while it has its default.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Terms {
     pub(crate) action: Value,
     pub(crate) title: String,
-    pub(crate) approvers: Vec<PeerPattern>,
-    caller: SpiffeId,
+    pub(crate) approvers: Vec<Principal>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    quorum: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) signed_in_within_seconds: Option<u64>,
+    pub(crate) caller: SpiffeId,
     #[serde(flatten)]
     pub(crate) behalf: Behalf,
 }
@@ -40,16 +47,29 @@ impl Approval {
         Self {
             action: serde_json::to_value(action),
             approvers: Vec::new(),
+            quorum: 1,
+            signed_in_within: None,
             title: String::new(),
             expires_in: USUAL_LIFETIME,
             timeout: None,
         }
     }
 
-    /// Lets those who fit this peer pattern decide. One is required; several mean any of them.
-    pub fn approvers(mut self, pattern: impl Into<String>) -> Self {
-        self.approvers.push(pattern.into());
+    /// Lets those decide who fit a peer pattern, `group:ISSUER/NAME` or `user:ISSUER/SUBJECT`. One is required;
+    /// several mean any of them.
+    pub fn approvers(mut self, principal: impl Into<String>) -> Self {
+        self.approvers.push(principal.into());
         self
+    }
+
+    /// How many different people must approve; one by default, and at most 64. Any one of them can refuse.
+    pub fn quorum(self, quorum: u32) -> Self {
+        Self { quorum, ..self }
+    }
+
+    /// Takes answers only from people who signed in no longer ago than this. An SVID is no sign-in.
+    pub fn signed_in_within(self, age: Duration) -> Self {
+        Self { signed_in_within: Some(age), ..self }
     }
 
     /// A line of at most 256 bytes, which approvers and the task's caller read.
@@ -68,7 +88,7 @@ impl Approval {
     }
 
     /// What to store, and how long it stays open.
-    pub(crate) fn into_terms(self, caller: SpiffeId, behalf: Behalf) -> Result<(Terms, Duration)> {
+    pub(crate) fn into_terms(self, caller: SpiffeId, mut behalf: Behalf) -> Result<(Terms, Duration)> {
         let unfit = |problem: &str| Error::failed(format!("approval cannot be requested: {problem}"));
         let mut action = self.action.map_err(|_| unfit("the action cannot be written as JSON"))?;
         action.sort_all_objects();
@@ -87,23 +107,32 @@ impl Approval {
         if lifetime > MAX_LIFETIME {
             return Err(unfit("it must expire within 366 days"));
         }
-        Ok((Terms { action, title: self.title, approvers, caller, behalf }, lifetime))
+        if !(1..=MAX_QUORUM).contains(&self.quorum) {
+            return Err(unfit("the quorum must be from 1 to 64"));
+        }
+        let signed_in_within_seconds = self.signed_in_within.map(|age| age.as_secs());
+        if signed_in_within_seconds == Some(0) {
+            return Err(unfit("nobody can have signed in within less than a second"));
+        }
+        behalf.user = behalf.user.as_ref().map(only_named);
+        let (title, quorum) = (self.title, Some(self.quorum).filter(|quorum| *quorum > 1));
+        Ok((Terms { action, title, approvers, quorum, signed_in_within_seconds, caller, behalf }, lifetime))
     }
 }
 
 impl Terms {
-    /// Why `approver` may not decide, whatever policy says.
-    pub(crate) fn objection_to(&self, approver: &SpiffeId) -> Option<&'static str> {
-        if self.caller == *approver || self.behalf.chain.contains(approver) {
-            return Some("the requester and those in its chain cannot decide");
-        }
-        let fits = self.approvers.iter().any(|pattern| pattern.matches(approver));
-        (!fits).then_some("the caller fits none of the approver patterns")
+    pub(crate) fn quorum(&self) -> u32 {
+        self.quorum.unwrap_or(1)
     }
 
     pub(crate) fn digest(&self) -> String {
         weave_client::approvals::digest_of(&self.action)
     }
+}
+
+/// Who a person is, without what only policy needs to know of them.
+pub(super) fn only_named(user: &User) -> User {
+    user.clone().with_groups(Vec::<String>::new()).with_auth_time(None)
 }
 
 impl fmt::Debug for Approval {

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use weave_a2a::{TaskId, Timestamp};
 use weave_client::plain_http;
 use weave_guard::SecretSource;
-use weave_id::{PeerPattern, SpiffeId};
+use weave_id::{Principal, SpiffeId};
 use weave_tasks::Delivery;
 
 use crate::Result;
@@ -24,7 +24,10 @@ const MAX_UNDER_WAY: usize = 256;
 
 /// Where each approval request is announced, signed with HMAC-SHA256. Cheap to clone.
 #[derive(Clone)]
-pub struct ApprovalWebhook(Arc<Shared>);
+pub struct ApprovalWebhook {
+    shared: Arc<Shared>,
+    console: Option<Arc<Url>>,
+}
 
 struct Shared {
     url: Url,
@@ -41,6 +44,9 @@ pub enum ApprovalWebhookError {
     /// The URL would expose the announcements, or is none.
     #[error("the approval webhook's URL must be https, or http to this machine, with no user or password")]
     Url,
+    /// The console's URL would expose a sign-in, or cannot take a request's address.
+    #[error("the console's URL must be https, or http to this machine, with no user, query or fragment")]
+    ConsoleUrl,
     /// The secret cannot be had.
     #[error("the approval webhook has no secret: {0}")]
     Secret(String),
@@ -55,7 +61,11 @@ pub(crate) struct Announcement<'a> {
     pub(crate) agent: &'a SpiffeId,
     pub(crate) capability: &'a str,
     pub(crate) requester: &'a SpiffeId,
-    pub(crate) approvers: &'a [PeerPattern],
+    /// The person for whom the work is done, as `user:ISSUER/SUBJECT`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) user: Option<String>,
+    pub(crate) approvers: &'a [Principal],
+    pub(crate) quorum: u32,
 }
 
 impl ApprovalWebhook {
@@ -63,20 +73,39 @@ impl ApprovalWebhook {
     pub fn new(url: &str, secret: SecretSource) -> Result<Self, ApprovalWebhookError> {
         let url = Url::parse(url).ok().filter(plain_http::is_private).ok_or(ApprovalWebhookError::Url)?;
         let room = Semaphore::new(MAX_UNDER_WAY);
-        Ok(Self(Arc::new(Shared { url, secret, client: OnceLock::new(), room })))
+        Ok(Self { shared: Arc::new(Shared { url, secret, client: OnceLock::new(), room }), console: None })
+    }
+
+    /// Gives each post the address of its request in the console at `url`, such as `https://HOST/_console/`.
+    pub fn with_console_url(self, url: &str) -> Result<Self, ApprovalWebhookError> {
+        let is_fit = |url: &Url| plain_http::is_private(url) && url.query().or(url.fragment()).is_none();
+        let mut url = Url::parse(url).ok().filter(is_fit).ok_or(ApprovalWebhookError::ConsoleUrl)?;
+        url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
+        Ok(Self { console: Some(Arc::new(url)), ..self })
+    }
+
+    /// What to post.
+    pub(crate) fn body(&self, announcement: &Announcement<'_>) -> String {
+        let mut body = serde_json::json!(announcement);
+        if let Some(console) = &self.console {
+            // No other character of either ID needs an escape.
+            let agent = announcement.agent.as_str().replace(':', "%3A").replace('/', "%2F");
+            body["url"] = format!("{console}#/approvals/{agent}/{}", announcement.id).into();
+        }
+        body.to_string()
     }
 
     /// Reads the secret as a post would, but opens no socket.
     pub fn check(&self) -> Result<(), ApprovalWebhookError> {
-        self.0.key().map(drop)
+        self.shared.key().map(drop)
     }
 
     /// One try. The engine keeps the announcement, and tries again.
     pub(crate) async fn deliver(&self, body: &str) -> Delivery {
-        let Ok(_place) = self.0.room.try_acquire() else {
+        let Ok(_place) = self.shared.room.try_acquire() else {
             return Delivery::Failed("too many posts are under way".into());
         };
-        match self.0.post(body).await {
+        match self.shared.post(body).await {
             Ok(status) if status.is_success() => Delivery::Done,
             // The service is the operator's own, so even a 401 or a 404 is likely to be mended.
             Ok(status) => Delivery::Failed(format!("HTTP {status}")),
@@ -115,6 +144,6 @@ impl Shared {
 
 impl fmt::Debug for ApprovalWebhook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ApprovalWebhook").field("host", &self.0.url.host_str()).finish_non_exhaustive()
+        f.debug_struct("ApprovalWebhook").field("host", &self.shared.url.host_str()).finish_non_exhaustive()
     }
 }

@@ -11,7 +11,7 @@ use crate::{Approval, Result, approvals::Announcement};
 
 impl Context {
     /// Asks for approval, and waits in AUTH_REQUIRED until the request is decided or expires. Neither the
-    /// caller nor anyone in its [chain](Self::chain) can decide it.
+    /// caller, nor anyone in its [chain](Self::chain), nor the person for whom it acts can decide it.
     ///
     /// A durable task holds nothing while it waits, and outlives the process. Its replay must ask about the
     /// same action, so make any part that varies in a [`step`](Self::step).
@@ -43,10 +43,11 @@ impl Context {
             agent: self.agent_id(),
             capability,
             requester: self.caller(),
+            user: terms.behalf.user.as_ref().map(ToString::to_string),
             approvers: &terms.approvers,
+            quorum: terms.quorum(),
         };
-        let body =
-            self.0.services.approval_webhook.as_ref().map(|_| serde_json::json!(announcement).to_string());
+        let body = self.0.services.approval_webhook.as_ref().map(|webhook| webhook.body(&announcement));
         self.0.run.announce(&id, body).await?;
         Ok(id)
     }

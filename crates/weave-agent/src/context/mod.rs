@@ -42,6 +42,7 @@ struct Shared {
 pub(crate) struct Services {
     pub(crate) outbound: Outbound,
     pub(crate) approval_webhook: Option<crate::ApprovalWebhook>,
+    pub(crate) svid_holders: crate::approvals::SvidHolders,
     pub(crate) memory: MemoryStorage,
     pub(crate) ledger: weave_client::Ledger,
     pub(crate) children: Children,

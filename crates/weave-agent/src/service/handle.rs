@@ -82,7 +82,7 @@ impl AgentHandle {
         limit: usize,
     ) -> Result<Vec<(weave_a2a::TaskId, weave_a2a::Timestamp)>, weave_a2a::Error> {
         let (open, _) = self.serving.backend.engine.open_approvals(&Default::default(), limit).await?;
-        Ok(open.into_iter().map(|approval| (approval.task, approval.expires_at)).collect())
+        Ok(open.into_iter().map(|approval| (approval.task.id().clone(), approval.expires_at)).collect())
     }
 
     /// False once a listener has ended unasked, which only a restart mends.

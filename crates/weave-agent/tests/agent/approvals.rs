@@ -2,6 +2,8 @@
 
 mod audit;
 mod deciding;
+mod people;
+mod quorums;
 mod waiting;
 mod webhook;
 
@@ -35,9 +37,13 @@ fn deploy(name: &str) -> Capability {
         let millis = |name: &str| input[name].as_u64().map(Duration::from_millis);
         approval = millis("expires_ms").into_iter().fold(approval, Approval::expires_in);
         approval = millis("timeout_ms").into_iter().fold(approval, Approval::timeout);
+        approval = millis("signed_in_ms").into_iter().fold(approval, Approval::signed_in_within);
+        approval = approval.quorum(input["quorum"].as_u64().unwrap_or(1).try_into()?);
         Ok(json!(ctx.approval(approval).await?))
     };
-    Capability::new(name, deploy).peer("spiffe://example.org/agent/reviewer-and-caller")
+    Capability::new(name, deploy)
+        .peer("spiffe://example.org/agent/reviewer-and-caller")
+        .peer("spiffe://example.org/agent/gateway")
 }
 
 impl Office {
@@ -68,6 +74,17 @@ impl Office {
         let waiting = self.send("deploy", json!({"action": action})).await;
         let id = request_id(&waiting);
         (waiting, id)
+    }
+
+    /// The same, on other terms.
+    async fn request_with(&self, input: Value) -> (Task, String) {
+        let waiting = self.send("deploy", input).await;
+        let id = request_id(&waiting);
+        (waiting, id)
+    }
+
+    fn events(&self, event_type: &str) -> Vec<Value> {
+        self.worker.audit.records().into_iter().filter(|record| record["event_type"] == event_type).collect()
     }
 
     async fn listed(&self, approver: &str) -> Vec<ApprovalRequest> {

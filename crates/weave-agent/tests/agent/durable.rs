@@ -5,6 +5,7 @@ mod deploys;
 mod memory;
 mod operators;
 mod outages;
+mod quorums;
 mod started;
 
 use std::{

@@ -1,16 +1,21 @@
 //! What an approver and an agent say to each other.
 
 mod answer;
+mod vote;
 mod wire;
 
 use std::time::Duration;
 
 pub use self::{
     answer::ApprovalAnswer,
+    vote::Vote,
     wire::{
-        ApprovalDecision, ApprovalPage, ApprovalRequest, DECIDE, LIST, ListApprovals, check_id, digest_of,
+        ApprovalDecision, ApprovalPage, ApprovalRequest, DECIDE, Hindrance, LIST, ListApprovals, check_id,
+        digest_of,
     },
 };
 
 /// No approval request stays open for longer.
 pub const MAX_LIFETIME: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+/// No request needs more approvals.
+pub const MAX_QUORUM: u32 = 64;

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weave_a2a::{Error, TaskId, Timestamp};
 use weave_guard::observe::Decision;
-use weave_id::SpiffeId;
+use weave_id::{SpiffeId, User};
 
-use super::ApprovalAnswer;
+use super::Vote;
 
 /// The method that lists open requests.
 pub const LIST: &str = "ListApprovals";
@@ -18,7 +18,7 @@ pub const DECIDE: &str = "DecideApproval";
 const MAX_FEEDBACK_BYTES: usize = 4096;
 const MAX_ID_BYTES: usize = 256;
 
-/// An open request, as an approver sees it.
+/// A request, as an approver sees it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ApprovalRequest {
@@ -42,8 +42,42 @@ pub struct ApprovalRequest {
     /// Who vouches for an origin that signed nothing.
     #[serde(default)]
     pub chain_attested_by: Option<SpiffeId>,
+    /// The person for whom the work is done, without their groups.
+    #[serde(default)]
+    pub user: Option<User>,
+    /// The trace of the task that waits.
+    #[serde(default)]
+    pub trace_id: Option<String>,
+    /// When it was made, unless release 0.1.0 made it.
+    #[serde(default)]
+    pub asked_at: Option<Timestamp>,
     /// When it can be decided no more.
     pub expires_at: Timestamp,
+    /// How many people must approve.
+    #[serde(default = "one")]
+    pub quorum: u32,
+    /// Who has answered so far, without their feedback.
+    #[serde(default)]
+    pub votes: Vec<Vote>,
+    /// Why this approver's approval would be refused now.
+    #[serde(default)]
+    pub hindrance: Option<Hindrance>,
+    /// How it ended. Only a request that is [read by its ID](crate::Approvals::get) can have ended.
+    #[serde(default)]
+    pub outcome: Option<Decision>,
+}
+
+/// Why one of a request's approvers cannot approve it now.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hindrance {
+    /// `stale_sign_in`, `already_approved` or `unlinked_svid`. A refusal has it in its metadata, as `reason`.
+    pub reason: String,
+    /// The same for people, with what to do about it.
+    pub message: String,
+}
+
+fn one() -> u32 {
+    1
 }
 
 impl ApprovalRequest {
@@ -85,12 +119,15 @@ pub struct ApprovalDecision {
 }
 
 /// The parameters of `ListApprovals`.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ListApprovals {
     #[serde(default)]
     /// Empty for the first page.
     pub page_token: String,
+    /// Lists only this request, even if it has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
 }
 
 impl ApprovalDecision {
@@ -124,8 +161,8 @@ impl ApprovalDecision {
         Self { digest: Some(digest.into()), ..self }
     }
 
-    /// What the task is told, if this is a fit decision on an action with that digest.
-    pub fn into_answer(self, approver: SpiffeId, digest: &str) -> Result<ApprovalAnswer, Error> {
+    /// The decision and its feedback, if they are fit for an action with that digest.
+    pub fn checked(self, digest: &str) -> Result<(Decision, Option<String>), Error> {
         if self.digest.is_some_and(|given| !given.eq_ignore_ascii_case(digest)) {
             return Err(Error::invalid_field("digest", "is not that of the request's action"));
         }
@@ -139,7 +176,7 @@ impl ApprovalDecision {
             (Decision::ChangesRequested, None) => {
                 Err(Error::invalid_field("feedback", "is required when changes are requested"))
             }
-            (decision, feedback) => Ok(ApprovalAnswer { decision, approver: Some(approver), feedback }),
+            fit => Ok(fit),
         }
     }
 }

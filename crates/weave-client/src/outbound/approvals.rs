@@ -5,7 +5,9 @@ use weave_a2a::{Client, CustomRequest};
 use super::Outbound;
 use crate::{
     CallError,
-    approvals::{ApprovalAnswer, ApprovalDecision, ApprovalPage, DECIDE, LIST, ListApprovals},
+    approvals::{
+        ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, DECIDE, LIST, ListApprovals,
+    },
 };
 
 /// An approver's operations on one agent, under our own outbound policy.
@@ -27,11 +29,18 @@ impl Approvals {
 
     /// A page of the open requests that we could decide. The first page's token is empty.
     pub async fn list(&self, page_token: &str) -> Result<ApprovalPage, CallError> {
-        let list = ListApprovals { page_token: page_token.to_owned() };
+        let list = ListApprovals { page_token: page_token.to_owned(), id: None };
         Ok(self.0.custom(CustomRequest::new(LIST, &list)?).await?)
     }
 
-    /// Decides a request, and gives what its task is told. One that is not open is not found.
+    /// One request of which we are an approver, even if it has [ended](ApprovalRequest::outcome).
+    pub async fn get(&self, id: &str) -> Result<Option<ApprovalRequest>, CallError> {
+        let list = ListApprovals { id: Some(id.to_owned()), ..ListApprovals::default() };
+        let page: ApprovalPage = self.0.custom(CustomRequest::new(LIST, &list)?).await?;
+        Ok(page.approvals.into_iter().find(|request| request.id == id))
+    }
+
+    /// Answers a request, which may [need more](ApprovalAnswer::needed) approvals. One that is not open is not found.
     pub async fn decide(&self, decision: ApprovalDecision) -> Result<ApprovalAnswer, CallError> {
         Ok(self.0.custom(CustomRequest::new(DECIDE, &decision)?).await?)
     }

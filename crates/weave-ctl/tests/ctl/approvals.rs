@@ -33,12 +33,12 @@ async fn each_decision_reaches_its_task_once_and_never_from_the_caller() {
         world.run(&decide).await.exits(3);
         std::mem::swap(&mut world.planner, &mut other);
         assert_eq!(world.run(&decide).await.exits(0).json()["decision"], decision);
-        world.run(&decide[..6]).await.exits(2).says("weave approvals list");
+        world.run(&decide[..6]).await.exits(2).says("weave approvals list").says(REVIEWER);
 
         std::mem::swap(&mut world.planner, &mut other);
         let ended = world.run(&["task", "watch", "worker", task, "--json"]).await.exits(0).json();
-        let expected = json!({"decision": decision, "approver": REVIEWER, "feedback": "why"});
-        assert_eq!(ended["artifacts"][0]["parts"][0]["data"], expected);
+        let told = &ended["artifacts"][0]["parts"][0]["data"];
+        assert_eq!([&told["decision"], &told["approver"], &told["feedback"]], [decision, REVIEWER, "why"]);
         std::mem::swap(&mut world.planner, &mut other);
     }
     assert_eq!(world.run(&["approvals", "list", "worker", "--json"]).await.exits(0).json(), json!([]));
@@ -50,8 +50,28 @@ async fn a_list_keeps_a_peers_text_as_text_and_says_when_it_is_cut_short() {
     review(&mut world, 2).await;
     let shown =
         world.run(&["approvals", "list", "worker", "--limit", "1"]).await.exits(0).says("raise --limit");
-    assert_eq!(shown.stdout.lines().count(), 8, "{}", shown.stdout);
+    assert_eq!(shown.stdout.lines().count(), 10, "{}", shown.stdout);
     assert!(!shown.stdout.contains(['\u{1b}', '\r', '\u{9b}', '\u{202e}']), "{}", shown.stdout);
+}
+
+#[tokio::test]
+async fn an_approval_that_is_not_enough_says_so_and_is_listed() {
+    let mut world = World::new().await;
+    world.run(&["call", "worker", "deploy", "--data", r#"{"quorum": 3}"#]).await.exits(5);
+    review(&mut world, 0).await;
+    let list = ["approvals", "list", "worker", "--json"];
+    let listed = world.run(&list).await.json();
+    assert!(listed[0]["asked_at"].is_string() && listed[0]["trace_id"].is_string(), "{listed}");
+    let approve = ["approvals", "approve", "worker", listed[0]["id"].as_str().unwrap()];
+    assert!(world.run(&approve).await.exits(0).stdout.contains("until 2 more people approve"));
+    world.run(&approve).await.exits(3).says("approved already");
+
+    let listed = world.run(&list).await.json();
+    assert_eq!([&listed[0]["quorum"], &listed[0]["votes"][0]["caller"]], [&json!(3), &json!(REVIEWER)]);
+    let shown = world.run(&list[..3]).await.exits(0);
+    for part in ["1 of 3", &format!("approved by  {REVIEWER} at "), "approved already"] {
+        assert!(shown.stdout.contains(part), "{}", shown.stdout);
+    }
 }
 
 #[tokio::test]

@@ -181,6 +181,7 @@ fn capabilities() -> Vec<Capability> {
         }),
         Capability::new("deploy", |ctx: Context, action: Value| async move {
             let approval = weave::agent::Approval::of(&action).title(HOSTILE);
+            let approval = approval.quorum(action["quorum"].as_u64().unwrap_or(1).try_into()?);
             Ok(json!(ctx.approval(approval.approvers("spiffe://example.org/agent/*")).await?))
         }),
         Capability::new("hang", |ctx: Context, _: NoInput| async move {

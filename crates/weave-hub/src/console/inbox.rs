@@ -3,8 +3,10 @@
 use axum::{Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
-use weave_a2a::Timestamp;
-use weave_agent::{ApprovalAnswer, ApprovalDecision, ApprovalRequest, Approvals, Decision};
+use weave_a2a::ErrorKind;
+use weave_agent::{
+    ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, Approvals, CallError, Decision,
+};
 use weave_id::SpiffeId;
 
 use super::{
@@ -21,30 +23,17 @@ pub(super) struct Whose {
     agent: SpiffeId,
     #[serde(default)]
     page_token: String,
+    /// Reads only this request, even if it has ended.
+    id: Option<String>,
 }
 
 /// One of the agent's own pages, which may be empty before the last.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Inbox {
-    requests: Vec<Shown>,
+    /// Each action is JSON text, since a browser's JSON would round large integers.
+    requests: Vec<ApprovalRequest>,
     next_page_token: String,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Shown {
-    id: String,
-    task_id: String,
-    title: String,
-    capability: String,
-    requester: SpiffeId,
-    chain: Vec<SpiffeId>,
-    chain_attested_by: Option<SpiffeId>,
-    expires_at: Timestamp,
-    /// As text, since a browser's JSON would round large integers.
-    action: String,
-    digest: String,
 }
 
 #[derive(Deserialize)]
@@ -61,9 +50,20 @@ pub(super) struct Verdict {
 
 pub(super) async fn list(State(operator): State<Operator>, Body(whose): Body<Whose>) -> Answer<Inbox> {
     let approvals = approvals_of(&operator, &whose.agent)?;
-    let page = timeout(AGENT_TIMEOUT, approvals.list(&whose.page_token))
-        .await
-        .map_err(|_| Problem::timed_out())??;
+    let reading = async {
+        let Some(id) = &whose.id else { return approvals.list(&whose.page_token).await };
+        let approvals = Vec::from_iter(approvals.get(id).await?);
+        Ok(ApprovalPage { approvals, next_page_token: String::new() })
+    };
+    let page = match timeout(AGENT_TIMEOUT, reading).await.map_err(|_| Problem::timed_out())? {
+        // It is not built on Weave, or cannot be asked for a person, so nothing waits there for this one.
+        Err(CallError::Protocol(error))
+            if matches!(error.kind(), ErrorKind::MethodNotFound | ErrorKind::UnsupportedOperation) =>
+        {
+            return Ok(Json(Inbox::default()));
+        }
+        page => page?,
+    };
     let requests = page.approvals.into_iter().map(show).collect::<Result<_, _>>()?;
     Ok(Json(Inbox { requests, next_page_token: page.next_page_token }))
 }
@@ -93,7 +93,7 @@ fn approvals_of(operator: &Operator, agent: &SpiffeId) -> Result<Approvals, Prob
     Ok(operator.outbound.approvals(agent.as_str())?.with_patience(AGENT_PATIENCE))
 }
 
-fn show(mut request: ApprovalRequest) -> Result<Shown, Problem> {
+fn show(mut request: ApprovalRequest) -> Result<ApprovalRequest, Problem> {
     request.action.sort_all_objects();
     let compact = request.action.to_string();
     if compact.len() > MAX_ACTION_BYTES {
@@ -105,16 +105,5 @@ fn show(mut request: ApprovalRequest) -> Result<Shown, Problem> {
             "the agent sent an action that its digest is not of",
         ));
     }
-    Ok(Shown {
-        id: request.id,
-        task_id: request.task_id.to_string(),
-        title: request.title,
-        capability: request.capability,
-        requester: request.requester,
-        chain: request.chain,
-        chain_attested_by: request.chain_attested_by,
-        expires_at: request.expires_at,
-        action: format!("{:#}", request.action),
-        digest: request.digest,
-    })
+    Ok(ApprovalRequest { action: format!("{:#}", request.action).into(), ..request })
 }

@@ -111,7 +111,10 @@ impl Desk {
 /// Its `deploy` asks a user to approve its input, and gives their answer.
 async fn worker(fleet: &Fleet) -> RunningAgent {
     let deploy = Capability::new("deploy", |ctx: Context, action: Value| async move {
-        Ok(json!(ctx.approval(Approval::of(&action).approvers("spiffe://example.org/user/*")).await?))
+        let answer = ctx.approval(Approval::of(&action).approvers("spiffe://example.org/user/*")).await?;
+        Ok(
+            json!({"decision": answer.decision(), "approver": answer.approver(), "feedback": answer.feedback()}),
+        )
     });
     let party = fleet.party("worker");
     party.start(party.builder().capability(deploy)).await
@@ -277,6 +280,10 @@ async fn an_answer_goes_to_the_agent_without_a_hub_and_counts_only_for_the_actio
         json!({"decision": "approved", "approver": id("user/operator"), "feedback": null})
     );
     assert_eq!(desk.decide(&request, "rejected", "").await, Err(404));
+    let ended = desk.ask("approvals", json!({"agent": id("worker"), "id": request["id"]})).await.unwrap();
+    let ended = &ended["requests"][0];
+    assert_eq!([&ended["outcome"], &ended["action"]], [&json!("approved"), &request["action"]]);
+    assert_eq!(ended["votes"][0]["caller"], json!(id("user/operator")));
 
     for decision in ["rejected", "changes_requested"] {
         let output = deploy(&fleet, json!({"at": "us"})).await;

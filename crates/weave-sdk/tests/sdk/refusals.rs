@@ -214,6 +214,16 @@ fn keys_that_the_store_would_ignore_are_refused() {
 fn an_approval_webhook_needs_a_private_url_and_one_secret() {
     let webhook = |keys| format!("approvals: {{webhook: {{{keys}}}}}");
     assert_refused(&[
+        (
+            "approvals: {console_url: 'https://a.test'}",
+            "approvals.console_url",
+            "no effect without `webhook`",
+        ),
+        (
+            "approvals: {console_url: 'http://a.test', webhook: {url: 'https://a.test', secret_env: A}}",
+            "approvals.console_url",
+            "https",
+        ),
         (&webhook("secret_env: A"), "approvals.webhook.url", "required"),
         (&webhook("url: 'http://a.test', secret_env: A"), "approvals.webhook.url", "https"),
         (&webhook("url: 'https://a.test'"), "approvals.webhook", "`secret_file` or `secret_env`"),

@@ -7,27 +7,37 @@ use weave_a2a::{Error, ErrorKind, TaskId, TaskState, Timestamp};
 
 use super::Engine;
 use crate::{
-    Executor, StoreError,
-    log::entry::{Entry, Record},
+    ApprovalStatus, Executor, StoreError,
+    log::entry::{Asked, Entry, Record},
     log::{Approval, ApprovalState, Head, Write},
 };
 
-/// A request that can still be decided.
+/// An approval request, as its task has stored it.
 #[derive(Clone)]
 #[non_exhaustive]
-pub struct OpenApproval {
+pub struct StoredApproval {
     /// Its ID.
     pub id: String,
-    /// The task that waits for it.
-    pub task: TaskId,
-    /// Whose task that is.
-    pub owner: Arc<str>,
-    /// The [`Caller::action`](crate::Caller::action) that the task was started under.
-    pub action: Arc<str>,
+    /// The task that made it.
+    pub task: Head,
     /// What was given to [`Run::request_approval`](crate::Run::request_approval).
     pub request: Arc<Value>,
+    /// When that was. Release 0.1.0 did not store it.
+    pub asked_at: Option<Timestamp>,
     /// When it can be decided no more.
     pub expires_at: Timestamp,
+    /// Until it is closed: the [votes](Tally::Open) so far, in the order in which they came.
+    pub votes: Vec<Arc<Value>>,
+    /// Where it stands.
+    pub status: ApprovalStatus,
+}
+
+/// What one more vote makes of a request.
+pub enum Tally {
+    /// It stays open, and this is added to its votes. The executor must bound their number.
+    Open(Value),
+    /// It is closed with this decision, and its task wakes.
+    Decided(Value),
 }
 
 impl<E: Executor> Engine<E> {
@@ -36,7 +46,7 @@ impl<E: Executor> Engine<E> {
         &self,
         from: &TaskId,
         limit: usize,
-    ) -> Result<(Vec<OpenApproval>, Option<TaskId>), Error> {
+    ) -> Result<(Vec<StoredApproval>, Option<TaskId>), Error> {
         let heads = self.0.tasks.log.awaiting_approval(from, limit + 1).await?;
         Ok((
             heads.iter().take(limit).flat_map(Head::open_approvals).collect(),
@@ -44,29 +54,73 @@ impl<E: Executor> Engine<E> {
         ))
     }
 
-    /// One request. One that is unknown, decided or expired is not found.
-    pub async fn open_approval(&self, id: &str) -> Result<OpenApproval, Error> {
-        let task =
-            id.split('.').next().filter(|task| !task.contains(char::is_control)).ok_or_else(not_open)?;
-        let (open, _) = self.open_approvals(&task.into(), 1).await?;
-        open.into_iter().find(|approval| approval.id == id).ok_or_else(not_open)
+    /// One request, open or closed. One that was still open when its task ended is gone.
+    pub async fn approval(&self, id: &str) -> Result<Option<StoredApproval>, Error> {
+        let Some(task) = id.split('.').next().filter(|task| !task.contains(char::is_control)) else {
+            return Ok(None);
+        };
+        let Some(head) = self.head_of_asker(&task.into()).await? else { return Ok(None) };
+        if let Some(unclosed) = head.approval(id).and_then(|approval| head.unclosed(approval)) {
+            return Ok(Some(unclosed));
+        }
+        let Some(&(_, place)) = head.closings.iter().find(|(closed, _)| closed == id) else {
+            return Ok(None);
+        };
+        let read = self.0.tasks.log.read(&head.owner, &head.id, place, 1).await?;
+        let Some(entry) = read.and_then(|mut entries| entries.pop()) else { return Ok(None) };
+        let Record::Approval { id, standing, asked: Some(asked) } = Entry::decode(&entry)?.record else {
+            return Ok(None);
+        };
+        let status = match standing {
+            ApprovalState::Decided(decision) => ApprovalStatus::Decided(Arc::unwrap_or_clone(decision)),
+            _ => ApprovalStatus::Expired,
+        };
+        let Asked { request, at: asked_at, expires_at } = asked;
+        Ok(Some(StoredApproval { id, task: head, request, asked_at, expires_at, votes: Vec::new(), status }))
     }
 
-    /// Closes a request with `decision` and wakes its task. Of several at once, one succeeds.
-    pub async fn decide(&self, approval: &OpenApproval, decision: Value) -> Result<(), Error> {
-        let (engine, approval) = (self.clone(), approval.clone());
-        let decided = ApprovalState::Decided(Arc::new(decision));
+    /// Adds a vote to a request, and gives the second value of `count`, or `None` if the request is not open.
+    ///
+    /// `count` is shown the votes so far, and gives no tally to leave them as they are. If another write gets in first
+    /// it is asked again, so no vote is lost.
+    pub async fn vote<T: Send + 'static>(
+        &self,
+        approval: &StoredApproval,
+        count: impl Fn(&[Arc<Value>]) -> Result<(Option<Tally>, T), Error> + Send + 'static,
+    ) -> Result<Option<T>, Error> {
+        let (engine, id, seen) = (self.clone(), approval.id.clone(), approval.task.clone());
         self.to_completion(async move {
             loop {
-                let head = engine.0.tasks.head(&approval.owner, &approval.task).await?;
-                let write = head.closing_approval(&approval.id, decided.clone())?;
-                let write = write.filter(|_| Timestamp::now() < approval.expires_at).ok_or_else(not_open)?;
+                let Some(head) = engine.0.tasks.log.head(&seen.owner, &seen.id).await? else {
+                    return Ok(None);
+                };
+                let Some(open) = head.open_approvals().find(|open| open.id == id) else { return Ok(None) };
+                let (tally, told) = count(&open.votes)?;
+                let write = match tally {
+                    None => return Ok(Some(told)),
+                    Some(Tally::Open(vote)) => Some(head.adding_vote(&id, vote)?),
+                    Some(Tally::Decided(decision)) => {
+                        head.closing_approval(&id, ApprovalState::Decided(Arc::new(decision)))?
+                    }
+                };
+                let Some(write) = write else { return Ok(None) };
                 if engine.commit(write).await?.is_some() {
-                    return Ok(());
+                    return Ok(Some(told));
                 }
             }
         })
         .await
+    }
+
+    /// A store that cannot scan finds only the tasks that still wait.
+    async fn head_of_asker(&self, task: &TaskId) -> Result<Option<Head>, Error> {
+        match self.find(task).await {
+            Err(error) if error.kind() == ErrorKind::TaskNotFound => Ok(None),
+            Err(error) if error.kind() == ErrorKind::UnsupportedOperation => {
+                Ok(self.0.tasks.log.awaiting_approval(task, 1).await?.pop().filter(|head| head.id == *task))
+            }
+            found => found.map(Some),
+        }
     }
 }
 
@@ -80,6 +134,12 @@ impl Head {
         })
     }
 
+    /// Its requests that can still be decided.
+    pub fn open_approvals(&self) -> impl Iterator<Item = StoredApproval> {
+        let unclosed = self.approvals.iter().filter_map(|approval| self.unclosed(approval));
+        unclosed.filter(|approval| approval.status == ApprovalStatus::Pending)
+    }
+
     pub(crate) fn approval(&self, id: &str) -> Option<&Approval> {
         self.approvals.iter().find(|approval| approval.id == id)
     }
@@ -91,42 +151,59 @@ impl Head {
         standing: ApprovalState,
     ) -> Result<Option<Write>, StoreError> {
         let mut closed = self.clone();
-        match closed.approvals.iter_mut().find(|approval| approval.id == id) {
-            Some(approval) if matches!(approval.standing, ApprovalState::Open(_)) => {
-                approval.standing = standing.clone()
-            }
-            _ => return Ok(None),
-        }
+        let Some(approval) = closed.approvals.iter_mut().find(|approval| approval.id == id) else {
+            return Ok(None);
+        };
+        let ApprovalState::Open(request) = std::mem::replace(&mut approval.standing, standing.clone()) else {
+            return Ok(None);
+        };
+        approval.votes.clear();
+        let asked = Some(Asked { request, at: approval.asked_at, expires_at: approval.expires_at });
+        closed.closings.push((id.to_owned(), self.length));
         closed.parked_until = None;
         let goes_on =
             closed.state == TaskState::AuthRequired && !closed.awaits_approval() && !closed.awaits_renewal;
         let status = goes_on.then(|| Record::status(self, TaskState::Working, None));
-        let records = [Record::Approval { id: id.to_owned(), standing }].into_iter().chain(status);
+        let records = [Record::Approval { id: id.to_owned(), standing, asked }].into_iter().chain(status);
         closed.appending(records.map(Entry::from)).map(Some)
     }
 
-    /// Its requests that can still be decided.
-    pub fn open_approvals(&self) -> impl Iterator<Item = OpenApproval> {
-        self.approvals.iter().filter_map(|approval| match &approval.standing {
-            ApprovalState::Open(request) if Timestamp::now() < approval.expires_at => Some(OpenApproval {
-                id: approval.id.clone(),
-                task: self.id.clone(),
-                owner: self.owner.clone(),
-                action: self.action.clone(),
-                request: request.clone(),
-                expires_at: approval.expires_at,
-            }),
-            _ => None,
+    /// The task does not wake for it.
+    fn adding_vote(&self, id: &str, vote: Value) -> Result<Write, StoreError> {
+        let mut write = self.appending([])?;
+        if let Some(approval) = write.head.approvals.iter_mut().find(|approval| approval.id == id) {
+            approval.votes.push(Arc::new(vote));
+        }
+        Ok(write)
+    }
+
+    /// A request that no write has closed, though its time may be up.
+    fn unclosed(&self, approval: &Approval) -> Option<StoredApproval> {
+        let ApprovalState::Open(request) = &approval.standing else { return None };
+        let is_open = Timestamp::now() < approval.expires_at;
+        Some(StoredApproval {
+            id: approval.id.clone(),
+            task: self.clone(),
+            request: request.clone(),
+            asked_at: approval.asked_at,
+            expires_at: approval.expires_at,
+            votes: approval.votes.clone(),
+            status: if is_open { ApprovalStatus::Pending } else { ApprovalStatus::Expired },
         })
     }
 }
 
-impl std::fmt::Debug for OpenApproval {
+impl std::fmt::Debug for StoredApproval {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("OpenApproval").field("id", &self.id).finish_non_exhaustive()
+        f.debug_struct("StoredApproval").field("id", &self.id).finish_non_exhaustive()
     }
 }
 
-fn not_open() -> Error {
-    Error::new(ErrorKind::TaskNotFound, "no open approval request has that ID; it may be decided or expired")
+impl std::fmt::Debug for Tally {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Open(_) => "Open(..)",
+            Self::Decided(_) => "Decided(..)",
+        })
+    }
 }

@@ -31,7 +31,7 @@ use weave_a2a::{
 
 use self::slots::Slots;
 pub use self::{
-    approvals::OpenApproval,
+    approvals::{StoredApproval, Tally},
     replay::{Misfit, ReplayReport},
     steps::{StepLog, StepRecord},
 };

@@ -120,9 +120,18 @@ impl<E: Executor> Engine<E> {
     async fn closed_approvals(&self, head: &Head) -> Result<Vec<Approval>, Error> {
         let (mut closed, mut cursor) = (Vec::new(), self.0.tasks.cursor(head.clone(), 1));
         while cursor.position < head.length {
-            if let Record::Approval { id, standing } = cursor.next().await?.record {
+            if let Record::Approval { id, standing, .. } = cursor.next().await?.record {
                 let (expires_at, note) = (head.status_time, Arc::default());
-                closed.push(Approval { id, key: None, expires_at, note, standing, announcement: None });
+                closed.push(Approval {
+                    id,
+                    key: None,
+                    asked_at: None,
+                    expires_at,
+                    note,
+                    standing,
+                    votes: Vec::new(),
+                    announcement: None,
+                });
             }
         }
         Ok(closed)

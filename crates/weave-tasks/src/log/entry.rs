@@ -1,8 +1,10 @@
 //! What the entries of a task's log say.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use weave_a2a::{
     Artifact, ArtifactUpdate, Message, Metadata, Role, StatusUpdate, Task, TaskState, TaskStatus, Timestamp,
     Update,
@@ -71,7 +73,17 @@ pub(crate) enum Record {
     Approval {
         id: String,
         standing: ApprovalState,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        asked: Option<Asked>,
     },
+}
+
+/// What a closed approval request was about.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Asked {
+    pub(crate) request: Arc<Value>,
+    pub(crate) at: Option<Timestamp>,
+    pub(crate) expires_at: Timestamp,
 }
 
 impl From<Record> for Entry {

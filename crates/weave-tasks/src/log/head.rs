@@ -79,6 +79,9 @@ pub struct Members {
     /// The requests that were open when it failed. They open again if it is run again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) unanswered: Vec<Approval>,
+    /// The ID of each closed request, and how many entries come before the one that closed it. They outlast its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) closings: Vec<(String, u64)>,
 }
 
 /// The right to work on a task. It lasts while its runner renews; the epoch fences an earlier holder.
@@ -106,10 +109,15 @@ pub(crate) struct Approval {
     /// How a step that runs again finds the request that it made within its work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) key: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) asked_at: Option<Timestamp>,
     pub(crate) expires_at: Timestamp,
     /// The status message that tells the caller of it.
     pub(crate) note: Arc<Message>,
     pub(crate) standing: ApprovalState,
+    /// The votes that have left it open.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) votes: Vec<Arc<Value>>,
     /// Until it is delivered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) announcement: Option<Announcement>,
@@ -169,6 +177,7 @@ impl Head {
             is_in_step: false,
             awaits_message: false,
             unanswered: Vec::new(),
+            closings: Vec::new(),
         }))
     }
 

@@ -22,7 +22,7 @@ const MAX_PER_TASK: usize = 256;
 pub enum ApprovalStatus {
     /// Nobody has decided yet.
     Pending,
-    /// What was given to [`Engine::decide`](crate::Engine::decide).
+    /// The [decision](crate::Tally::Decided) that closed it.
     Decided(Value),
     /// Nobody decided in time, and now nobody can.
     Expired,
@@ -55,12 +55,15 @@ impl Run {
         }
         // It outlives an erasure in the audit log, so it must say nothing of the request.
         let id = format!("{}.{}", self.task_id(), digest::short(&json!(TaskId::generate())));
+        let now = Timestamp::now();
         let approval = Approval {
             id: id.clone(),
             key,
-            expires_at: Timestamp::now().after(expires_in),
+            asked_at: Some(now),
+            expires_at: now.after(expires_in),
             note: Arc::new(note(&id)),
             standing: ApprovalState::Open(Arc::new(request)),
+            votes: Vec::new(),
             announcement: None,
         };
         let status = |head: &Head| {

@@ -12,7 +12,7 @@ use weave_client::operator::{
     CallSummary, Payload, Payloads, Problem, ProblemKind, RequestSummary, StepState, StepSummary,
     TaskDetails, TaskSummary,
 };
-use weave_tasks::{Child, OpenApproval, StepLog, StepRecord, log::Head, step_label};
+use weave_tasks::{Child, StepLog, StepRecord, StoredApproval, log::Head, step_label};
 
 use crate::{
     approvals::Terms,
@@ -137,7 +137,7 @@ fn step_summary(step: &StepRecord, has_payloads: bool) -> StepSummary {
     }
 }
 
-fn request_summary(open: OpenApproval, has_payloads: bool) -> Option<RequestSummary> {
+fn request_summary(open: StoredApproval, has_payloads: bool) -> Option<RequestSummary> {
     let terms = Terms::deserialize(&*open.request).ok()?;
     Some(RequestSummary {
         id: open.id,

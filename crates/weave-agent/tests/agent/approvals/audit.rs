@@ -12,11 +12,11 @@ use weave_a2a::async_trait;
 use weave_agent::{AgentBuilder, ApprovalDecision};
 use weave_authz::{AllowAll, AuditLog, AuditSink, Authorizer, Enforcer, Mode, PolicyInput, Verdict};
 
-use super::{Office, is_not_found};
+use super::Office;
 use crate::world::{Audit, id, until};
 
-/// Holds two approvers until both have found the request open.
-struct Together(Barrier);
+/// Holds some approvers until all have found the request open.
+pub(super) struct Together(pub(super) Barrier);
 
 #[async_trait]
 impl Authorizer for Together {
@@ -45,17 +45,13 @@ impl AuditSink for Stumbling {
     }
 }
 
-async fn office(policy: impl Authorizer, stumbles_on: &'static str) -> Office {
+pub(super) async fn office(policy: impl Authorizer, stumbles_on: &'static str) -> Office {
     Office::with(|worker| {
         let sink = Stumbling { audit: worker.audit.clone(), on: stumbles_on, tries: 0.into() };
         let enforcer = Enforcer::new(Arc::new(policy), Mode::Strict, AuditLog::new(sink));
         AgentBuilder::new("test", worker.identity.clone(), enforcer, worker.transport())
     })
     .await
-}
-
-fn events(office: &Office, event_type: &str) -> Vec<Value> {
-    office.worker.audit.records().into_iter().filter(|record| record["event_type"] == event_type).collect()
 }
 
 #[tokio::test]
@@ -68,15 +64,15 @@ async fn a_sink_gets_a_record_of_a_decision_without_the_action_or_the_feedback()
         .decide(ApprovalDecision::request_changes(&request, "secret-feedback"))
         .await
         .unwrap();
-    let [decided] = &events(&office, "APPROVAL_DECIDED")[..] else { panic!() };
-    let requester = &events(&office, "AUTH_CHECK")[0]["caller_id"];
+    let [decided] = &office.events("APPROVAL_DECIDED")[..] else { panic!() };
+    let requester = &office.events("AUTH_CHECK")[0]["caller_id"];
     let expected = json!({
         "approval_id": request, "task_id": waiting.id, "capability": "deploy",
         "requester": requester, "origin": requester,
         "approver": id("reviewer-1"), "decision": "changes_requested",
     });
     assert_eq!([&decided["details"], &decided["payload"]], [&expected, &json!({"digest": digest})]);
-    assert!(events(&office, "AUTH_CHECK").iter().any(|check| check["decision_id"] == decided["decision_id"]));
+    assert!(office.events("AUTH_CHECK").iter().any(|check| check["decision_id"] == decided["decision_id"]));
     assert!(!json!(office.worker.audit.records()).to_string().contains("secret-"));
 }
 
@@ -90,11 +86,14 @@ async fn of_two_rulings_at_once_one_counts_and_the_log_claims_only_that() {
         other.decide(ApprovalDecision::reject(&request))
     );
     let ((Ok(won), lost) | (lost, Ok(won))) = outcomes else { panic!() };
-    assert!(is_not_found(lost));
+    let Err(weave_agent::CallError::Protocol(lost)) = lost else { panic!() };
+    assert_eq!(lost.kind(), weave_a2a::ErrorKind::TaskNotFound);
+    assert_eq!(lost.metadata()["decision"], won.decision().to_string());
+    assert_eq!(lost.metadata()["decidedBy"], won.approver().unwrap().as_str());
     assert_eq!(office.output(&waiting).await, json!(won));
-    let [decided] = &events(&office, "APPROVAL_DECIDED")[..] else { panic!() };
+    let [decided] = &office.events("APPROVAL_DECIDED")[..] else { panic!() };
     assert_eq!(decided["details"]["approver"], json!(won.approver()));
-    assert_eq!(events(&office, "APPROVAL_TOO_LATE").len(), 1);
+    assert_eq!(office.events("APPROVAL_TOO_LATE").len(), 1);
 }
 
 #[tokio::test]
@@ -115,7 +114,7 @@ async fn the_record_of_a_decision_that_was_taken_is_written_once_the_log_recover
     let office = office(AllowAll, "APPROVAL_DECIDED").await;
     let (_, request) = office.request(json!("launch")).await;
     office.desk("reviewer-1").decide(ApprovalDecision::approve(request)).await.unwrap();
-    until(async || events(&office, "APPROVAL_DECIDED").len() == 1).await;
+    until(async || office.events("APPROVAL_DECIDED").len() == 1).await;
 }
 
 #[tokio::test]

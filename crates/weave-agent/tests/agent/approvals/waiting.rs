@@ -27,8 +27,8 @@ async fn each_decision_reaches_the_capability_once_whether_or_not_it_is_durable(
             assert_eq!(answer.is_approved(), decision == "approved");
             assert_eq!((&*answer.decision().to_string(), answer.feedback()), (decision, feedback));
             assert!(is_not_found(desk.decide(ApprovalDecision::approve(&request)).await));
-            let expected = json!({"decision": decision, "approver": id("reviewer-1"), "feedback": feedback});
-            assert_eq!(office.output(&waiting).await, expected);
+            assert_eq!(answer.approver(), Some(&id("reviewer-1")));
+            assert_eq!(office.output(&waiting).await, json!(answer));
         }
     }
 }
@@ -58,6 +58,10 @@ async fn an_unfit_request_fails_the_task_with_the_reason() {
         (json!({"approvers": [REVIEWERS, "reviewers"]}), "pattern is not valid"),
         (json!({"action": "x".repeat(64 << 10)}), "over 64 KiB"),
         (json!({"title": "x".repeat(257)}), "over 256 bytes"),
+        (json!({"approvers": ["group:corp"]}), "pattern is not valid"),
+        (json!({"quorum": 0}), "from 1 to 64"),
+        (json!({"quorum": 65}), "from 1 to 64"),
+        (json!({"signed_in_ms": 999}), "less than a second"),
         (json!({"expires_ms": 367_u64 * 86_400_000}), "366 days"),
     ] {
         let failed = office.send("deploy", input).await.status;

@@ -34,12 +34,31 @@ async fn an_announcement_is_signed_and_leaves_the_action_out() {
     let (_, headers, body) = hook.posts.lock()[0].clone();
     let expected = json!({
         "event": "approval_requested", "id": request, "taskId": waiting.id, "agent": office.agent.id(),
-        "capability": "deploy", "requester": id("reviewer-and-caller"), "approvers": [REVIEWERS],
+        "capability": "deploy", "requester": id("reviewer-and-caller"), "approvers": [REVIEWERS], "quorum": 1,
     });
     assert_eq!(body, expected);
     let (time, signature) = headers["weave-signature"].to_str().unwrap()[2..].split_once(",v1=").unwrap();
     let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"shared"), format!("{time}.{body}").as_bytes());
     assert_eq!(signature, tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+}
+
+#[tokio::test]
+async fn an_announcement_leads_to_the_request_in_the_console() {
+    let hook = Hook::start().await;
+    let (webhook, _secret) = webhook(&hook.config("/new").url, "shared");
+    for url in
+        ["http://console.invalid/", "https://console.invalid/#/", "https://console.invalid/?a", "console"]
+    {
+        assert!(webhook.clone().with_console_url(url).is_err(), "{url}");
+    }
+    let webhook = webhook.with_console_url("https://console.invalid/_console").unwrap();
+    let office = Office::with(|worker| worker.builder().approval_webhook(webhook)).await;
+    let (_, request) = office.request_with(json!({"quorum": 2})).await;
+    until(async || !hook.bodies("/new").is_empty()).await;
+    let body = &hook.bodies("/new")[0];
+    let agent = "spiffe%3A%2F%2Fexample.org%2Fagent%2Fworker";
+    assert_eq!(body["url"], format!("https://console.invalid/_console/#/approvals/{agent}/{request}"));
+    assert_eq!(body["quorum"], 2);
 }
 
 #[tokio::test]

@@ -16,6 +16,8 @@ const WEBHOOK: &str = "approvals.webhook";
 pub(crate) struct Approvals {
     /// Where requests for approval are announced.
     webhook: Option<Webhook>,
+    /// The console's URL, such as https://HOST/_console/. Each announcement then has its request's address there.
+    console_url: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -33,14 +35,26 @@ impl Approvals {
     /// The webhook, once its secret is seen to be there.
     pub(crate) fn webhook(&self, directory: &Path) -> Checked<Option<ApprovalWebhook>> {
         let Some(settings) = &self.webhook else { return Ok(None) };
-        let webhook = settings.build(directory)?;
+        let webhook = self.with_console(settings.build(directory)?)?;
         let key = if settings.secret_file.is_some() { "secret_file" } else { "secret_env" };
         webhook.check().map_err(|error| Problem::new(format!("{WEBHOOK}.{key}"), error))?;
         Ok(Some(webhook))
     }
 
     pub(super) fn validate(&self) -> Checked {
-        self.webhook.as_ref().map_or(Ok(()), |webhook| webhook.build(Path::new("")).map(drop))
+        match &self.webhook {
+            Some(webhook) => self.with_console(webhook.build(Path::new(""))?).map(drop),
+            None => refuse_unused(
+                "approvals",
+                &[("console_url", self.console_url.is_some())],
+                "without `webhook`",
+            ),
+        }
+    }
+
+    fn with_console(&self, webhook: ApprovalWebhook) -> Checked<ApprovalWebhook> {
+        let Some(url) = &self.console_url else { return Ok(webhook) };
+        webhook.with_console_url(url).map_err(|error| Problem::new("approvals.console_url", error))
     }
 }
 
