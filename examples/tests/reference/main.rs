@@ -15,6 +15,7 @@ mod pgbouncer;
 mod postgres;
 mod process;
 mod promotion;
+mod quorums;
 mod refunds;
 mod replicas;
 mod storage;
