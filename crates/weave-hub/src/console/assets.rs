@@ -16,6 +16,7 @@ macro_rules! asset {
 const ASSETS: &[(&str, &str, &str)] = &[
     ("/", HTML, include_str!("assets/index.html")),
     asset!("icon.svg", "image/svg+xml"),
+    asset!("approvals.css", CSS),
     asset!("base.css", CSS),
     asset!("parts.css", CSS),
     asset!("views.css", CSS),
@@ -23,6 +24,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("app.js", SCRIPT),
     asset!("buttons.js", SCRIPT),
     asset!("dom.js", SCRIPT),
+    asset!("drafts.js", SCRIPT),
     asset!("exact.js", SCRIPT),
     asset!("format.js", SCRIPT),
     asset!("graph.js", SCRIPT),
@@ -33,6 +35,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("reading.js", SCRIPT),
     asset!("views/agent.js", SCRIPT),
     asset!("views/agents.js", SCRIPT),
+    asset!("views/approval.js", SCRIPT),
     asset!("views/approvals.js", SCRIPT),
     asset!("views/decisions.js", SCRIPT),
     asset!("views/overview.js", SCRIPT),

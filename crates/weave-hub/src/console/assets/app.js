@@ -10,7 +10,7 @@ import { empty, heading, icon, notice } from "./parts.js";
 import { forgetReading } from "./reading.js";
 import { agentView } from "./views/agent.js";
 import { agentsView } from "./views/agents.js";
-import { approvalsView, showFirstRequests } from "./views/approvals.js";
+import { approvalsQuery, approvalsView } from "./views/approvals.js";
 import { decisionsView } from "./views/decisions.js";
 import { overviewView } from "./views/overview.js";
 import { runView } from "./views/run.js";
@@ -49,7 +49,7 @@ let route = readRoute();
 
 function readRoute() {
     const [, name, search] = /^#\/(\w*)\??(.*)$/.exec(location.hash) ?? [];
-    const query = Object.fromEntries(new URLSearchParams(search));
+    const query = approvalsQuery(location.hash) ?? Object.fromEntries(new URLSearchParams(search));
     // Two agents' pages share nothing, least of all a half-filled form.
     return { name: name || "overview", query, key: `${name} ${query.id ?? ""}` };
 }
@@ -60,11 +60,10 @@ function navigate() {
     const before = route;
     route = readRoute();
     forgetReading();
-    inbox.include(route.name === "approvals" ? route.query.agent : undefined);
+    inbox.visit(route.name === "approvals" ? route.query : {});
     redraw();
     if (before.key === route.key && before.query.page === route.query.page) return;
     inbox.clearSettled();
-    showFirstRequests();
     queueMicrotask(() => {
         scrollTo(0, 0);
         focusHeading();

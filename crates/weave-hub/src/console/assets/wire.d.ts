@@ -103,6 +103,21 @@ export interface Changes {
     truncated: boolean;
 }
 
+/** A person who has signed in. */
+export interface Approver {
+    issuer: string;
+    subject: string;
+    email: string | null;
+    name: string | null;
+}
+
+export interface Vote {
+    caller: string;
+    user?: Approver;
+    decision: ApprovalDecision;
+    at: string;
+}
+
 export interface ApprovalRequest {
     id: string;
     taskId: string;
@@ -111,7 +126,14 @@ export interface ApprovalRequest {
     requester: string;
     chain: string[];
     chainAttestedBy: string | null;
+    user: Approver | null;
+    traceId: string | null;
+    askedAt: string | null;
     expiresAt: string;
+    quorum: number;
+    votes: Vote[];
+    hindrance: { reason: string; message: string } | null;
+    outcome: Ending | null;
     action: string;
     digest: string;
 }
@@ -156,7 +178,13 @@ export interface TaskDetails extends Task {
 
 /** The answer of each route under `/api/`. */
 export interface Answers {
-    session: { operator: string; hub: string; idTemplate: string };
+    session: {
+        operator: string;
+        hub: string;
+        idTemplate: string;
+        isOperator?: boolean;
+        user?: Approver | null;
+    };
     changes: Changes;
     agents: { agents: Agent[]; nextPageToken: string };
     standing: { standing: Standing | null };
@@ -166,7 +194,8 @@ export interface Answers {
     run: { summary: RunSummary; nodes: RunNode[]; decisions: Decision[]; truncated: boolean };
     decisions: { decisions: Decision[]; nextPageToken: string; truncated: boolean };
     approvals: { requests: ApprovalRequest[]; nextPageToken: string };
-    decide: { decision: ApprovalDecision };
+    "approval-agents": { agents: string[] };
+    decide: { decision: ApprovalDecision; votes?: Vote[]; needed?: number };
     tasks: { tasks: Task[]; nextPageToken: string };
     task: TaskDetails;
     "task-payloads": TaskDetails;

@@ -1,62 +1,165 @@
-// The inbox: what waits for a person, exactly as the agent that waits has stored it.
+// The inbox: what waits for a person, oldest first, or one request at its own address.
 
 import { h } from "../dom.js";
-import { exactJson, revealed } from "../exact.js";
-import { nameOf } from "../format.js";
+import { counted, hrefOf, nameOf } from "../format.js";
 import * as inbox from "../inbox.js";
-import { link, redraw } from "../live.js";
-import { badge, empty, everyone, facts, form, heading, notice, when, who } from "../parts.js";
+import { link } from "../live.js";
+import { empty, form, heading, notice, pager } from "../parts.js";
+import { card, isOperator, named } from "./approval.js";
 
 /**
  * @import {Item, Source} from "../inbox.js"
- * @import {ApprovalDecision} from "../wire.js"
+ * @import {Query} from "../parts.js"
+ * @import {Approver} from "../wire.js"
  */
 
-const SHOWN_AT_ONCE = 200;
+const PAGE_SIZE = 25;
 
-/** @type {WeakMap<Item, ReturnType<typeof exactJson>>} */
-const drawnActions = new WeakMap();
+/** @type {WeakMap<Item, string>} */
+const searchedTexts = new WeakMap();
 
-let shownCount = SHOWN_AT_ONCE;
-
-export function showFirstRequests() {
-    shownCount = SHOWN_AT_ONCE;
+/**
+ * What the address of one request names, if `hash` is one.
+ * @param {string} hash
+ * @returns {Query | undefined}
+ */
+export function approvalsQuery(hash) {
+    // Some mail programs undo the escapes, so the agent's ID may hold slashes.
+    const [, agent, id] = /^#\/approvals\/(.+)\/([^/]+)$/.exec(hash) ?? [];
+    if (!agent) return undefined;
+    try {
+        return { agent: decodeURIComponent(agent), id: decodeURIComponent(id) };
+    } catch {
+        return { agent, id };
+    }
 }
 
-export function approvalsView() {
-    const sources = [...inbox.sources].sort(([a], [b]) => (a < b ? -1 : 1));
-    const items = [...inbox.items.values()];
-    const showMore = () => {
-        shownCount += SHOWN_AT_ONCE;
-        redraw();
-    };
-    const more = Math.min(items.length - shownCount, SHOWN_AT_ONCE);
+/** @param {Query} query */
+export function approvalsView(query) {
+    return inbox.opened ? one(inbox.opened) : all(query);
+}
+
+/** @param {NonNullable<typeof inbox.opened>} opened */
+function one({ isRead, error }) {
+    const items = [...inbox.items.values()].filter(inbox.isOpened);
+    const missing = error
+        ? empty("warning", "This request cannot be read", error.message)
+        : empty(
+              "approvals",
+              "No such request waits for you",
+              "It was withdrawn, or it is not yours to answer.",
+          );
     return [
-        heading("Approvals", "Read from the agent that waits, and answered there. The hub sees neither."),
-        items.length ? items.slice(0, shownCount).map(card) : nothing(),
-        // Below the requests, so that none of these moves a button.
-        more > 0 &&
-            h(
-                "div.pager",
-                null,
-                h("button", { type: "button", on: { click: showMore } }, `Show ${more} more`),
-            ),
-        sources.map(([agent, source]) => trouble(agent, source)),
-        link.changes?.truncated && notice("warn", "More agents wait, and are asked once these are answered."),
+        heading("Approval", h("a", { href: hrefOf("approvals") }, "All approvals")),
+        items.length ? items.map(card) : isRead ? h("div.panel", null, missing) : loading(),
     ];
 }
 
-function nothing() {
+/** @param {Query} query */
+function all(query) {
+    const words = (query.search ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+    const found = [...inbox.items.values()]
+        .filter((item) => (!query.agent || item.agent === query.agent) && mentions(item, words))
+        .map((item) => ({ item, place: placeOf(item) }))
+        .sort((a, b) => (a.place < b.place ? -1 : 1));
+    // A page is named by its first request, so none is skipped when earlier ones are answered.
+    const rest = found.filter(({ place }) => place >= (query.page ?? ""));
+    const page = rest.slice(0, PAGE_SIZE).map(({ item }) => item);
+    const first = found.length - rest.length + 1;
+    const count = `${first} to ${first + page.length - 1} of ${counted(found.length, "request")}, oldest first.`;
+    return [
+        heading("Approvals", "Read from the agent that waits, and answered there.", filters(query)),
+        page.length ? page.map(card) : nothing(query),
+        // Below the requests, so that none of these moves a button.
+        found.length > page.length && page.length > 0 && h("p.footnote", null, count),
+        pager("approvals", query, rest[PAGE_SIZE]?.place ?? ""),
+        troubles(),
+    ];
+}
+
+/**
+ * Sorts as the time of asking does. A request that has none is older than any that has.
+ * @param {Item} item
+ */
+function placeOf({ request }) {
+    return `${`${Date.parse(request.askedAt ?? "") || 0}`.padStart(15, "0")}-${request.id}`;
+}
+
+/**
+ * @param {Item} item
+ * @param {string[]} words In lower case.
+ */
+function mentions(item, words) {
+    if (words.length === 0) return true;
+    const { id, traceId, title, capability, requester, chain, user, action, votes } = item.request;
+    const ofPerson = (/** @type {Approver | null | undefined} */ person) =>
+        person ? [`user:${person.issuer}/${person.subject}`, person.email, person.name] : [];
+    const joined = (/** @type {unknown[]} */ parts) => parts.join("\n").toLowerCase();
+    const fixed =
+        searchedTexts.get(item) ??
+        joined([item.agent, id, traceId, title, capability, requester, ...chain, ...ofPerson(user), action]);
+    searchedTexts.set(item, fixed);
+    const answered = joined(votes.flatMap((vote) => (vote.user ? ofPerson(vote.user) : vote.caller)));
+    return words.every((word) => fixed.includes(word) || answered.includes(word));
+}
+
+/** @param {Query} query */
+function filters(query) {
+    const agents = new Set([...inbox.items.values()].map((item) => item.agent));
+    if (query.agent) agents.add(query.agent);
+    const option = (/** @type {string} */ value, /** @type {string} */ label) =>
+        h("option", { key: value, value, selected: value === (query.agent ?? "") }, label);
+    const submit = (/** @type {Event} */ { target }) => {
+        if (target instanceof HTMLSelectElement) target.form?.requestSubmit();
+    };
+    return form(
+        "search filters",
+        ({ search, agent }) => location.assign(hrefOf("approvals", { search: search.trim(), agent })),
+        h("input", {
+            name: "search",
+            type: "search",
+            value: query.search ?? "",
+            placeholder: "Words, a person or an ID",
+            "aria-label": "Search the requests",
+        }),
+        h(
+            "select",
+            { name: "agent", value: query.agent ?? "", "aria-label": "Agent", on: { change: submit } },
+            option("", "All agents"),
+            [...agents].sort().map((agent) => option(agent, nameOf(agent))),
+        ),
+        h("button", null, "Search"),
+    );
+}
+
+function loading() {
+    return h("div.loading", { role: "status" }, "Loading…");
+}
+
+/** @param {Query} query */
+function nothing({ search, agent, page }) {
     const doubt = inbox.doubt();
-    if (doubt === "loading") return h("div.loading", { role: "status" }, "Loading…");
-    const content = doubt
-        ? empty("warning", "No request could be read", "Some may be waiting all the same.")
-        : empty(
-              "approvals",
-              "Nothing waits for you",
-              "A request appears here when an agent that reports to the hub asks for an approval that you may give.",
-          );
-    return h("div.panel", null, content);
+    if (doubt === "loading") return loading();
+    const shown = (/** @type {Parameters<typeof empty>} */ ...parts) => h("div.panel", null, empty(...parts));
+    if (inbox.items.size > 0 && (search || agent || page))
+        return shown("approvals", "No request fits", h("a", { href: hrefOf("approvals") }, "Show all"));
+    if (doubt) return shown("warning", "No request could be read", "Some may be waiting all the same.");
+    const asker = inbox.isSignedIn() ? "an agent" : "an agent that reports to the hub";
+    const advice = `A request appears here when ${asker} asks for an approval that you may give.`;
+    return shown("approvals", "Nothing waits for you", advice);
+}
+
+function troubles() {
+    const sources = [...inbox.sources].sort(([a], [b]) => (a < b ? -1 : 1));
+    const isUnread = inbox.known.error || (!isOperator() && sources.some(([, source]) => source.error));
+    const hasMore = isOperator()
+        ? link.changes?.truncated && !inbox.isSignedIn()
+        : sources.some(([, source]) => source.truncated);
+    return [
+        ...(isOperator() ? sources.map(([agent, source]) => trouble(agent, source)) : []),
+        isUnread && notice("warn", "Some agents cannot be read just now, so requests may be missing."),
+        hasMore && notice("warn", "More requests wait, and follow as these are answered."),
+    ];
 }
 
 /**
@@ -66,90 +169,16 @@ function nothing() {
 function trouble(agent, { error, truncated }) {
     if (!error)
         return (
-            truncated && notice("warn", who(agent), " has more requests, which follow as these are answered.")
+            truncated &&
+            notice("warn", named(agent), " has more requests, which follow as these are answered.")
         );
     const again = h("button", { type: "button", on: { click: () => inbox.askAgain(agent) } }, "Ask again");
     return notice(
         "warn",
         "The requests of ",
-        who(agent),
+        named(agent),
         " cannot be read. ",
         again,
         h("small", null, error.message),
-    );
-}
-
-/** @param {Item} item */
-function card(item) {
-    const { agent, request, outcome } = item;
-    const shown = drawnActions.get(item) ?? exactJson(request.action, "action");
-    drawnActions.set(item, shown);
-    return h(
-        "article.panel.request",
-        {
-            key: item.key,
-            class: outcome && "settled",
-            "aria-label": `${request.capability} at ${nameOf(agent)}`,
-        },
-        h(
-            "header",
-            null,
-            h("h2", null, h("code", null, revealed(request.capability)), " at ", who(agent)),
-            h(
-                "span.badges",
-                { role: "status" },
-                !outcome && inbox.sources.get(agent)?.error && h("small", null, "as last known"),
-                badge(outcome ?? "awaiting_approval"),
-            ),
-        ),
-        h(
-            "div.terms",
-            null,
-            h("div.stack", null, request.title && h("p.title", null, revealed(request.title)), shown),
-            facts([
-                ["Asked by", who(request.requester)],
-                ["On behalf of", everyone(request.chain)],
-                ["Attested by", request.chainAttestedBy && who(request.chainAttestedBy)],
-                ["Expires", when(request.expiresAt)],
-                ["Task", h("code", null, request.taskId)],
-                ["SHA-256", h("code", null, request.digest)],
-            ]),
-        ),
-        answerForm(item),
-    );
-}
-
-/** @param {Item} item */
-function answerForm(item) {
-    // Not `disabled`, which would take the keyboard's focus away.
-    const off = { "aria-disabled": Boolean(item.isSending || item.outcome) && "true" };
-    const button = (/** @type {ApprovalDecision} */ value, /** @type {string} */ label, style = "") =>
-        h("button.guarded", { name: "decision", value, class: style, ...off }, label);
-    /** @type {Parameters<typeof form>[1]} */
-    const submit = ({ decision, feedback }, filled) => {
-        if (item.outcome) return;
-        if (decision !== "changes_requested" || feedback.trim()) {
-            inbox.decide(item, /** @type {ApprovalDecision} */ (decision), feedback.trim());
-            return;
-        }
-        item.problem = "Say what to change.";
-        filled.querySelector("textarea")?.focus();
-        redraw();
-    };
-    // A text area, because Enter in a one-line field would press the first button.
-    const words = {
-        name: "feedback",
-        rows: 1,
-        "aria-label": "Feedback",
-        placeholder: "Feedback, needed to request changes",
-    };
-    return form(
-        "answer",
-        submit,
-        h("textarea", { ...words, readonly: Boolean(item.outcome) }),
-        button("changes_requested", "Request changes"),
-        button("rejected", "Reject", "danger"),
-        button("approved", "Approve", "primary"),
-        item.problem && notice("bad", item.problem),
     );
 }
