@@ -20,34 +20,51 @@ const browser = await chromium.launch({
         "--no-proxy-server",
     ],
 });
-const page = await browser.newPage({ viewport: { width: 1280, height: 900 } });
-page.setDefaultTimeout(PATIENCE_MS);
+const context = await browser.newContext({ viewport: { width: 1280, height: 900 } });
+context.setDefaultTimeout(PATIENCE_MS);
 
 /**
  * What a sound page never does.
  * @type {string[]}
  */
 const mishaps = [];
-page.on("pageerror", (error) => mishaps.push(`uncaught: ${error.message}`));
-page.on("dialog", (dialog) => {
+context.on("weberror", (error) => mishaps.push(`uncaught: ${error.error().message}`));
+context.on("dialog", (dialog) => {
     mishaps.push(`dialog: ${dialog.message()}`);
     dialog.dismiss();
 });
-page.on("console", (message) => {
+context.on("console", (message) => {
     // The page shows these itself.
     const isFailedRequest = message.text().startsWith("Failed to load resource");
     if (message.type() === "error" && !isFailedRequest) mishaps.push(`logged: ${message.text()}`);
 });
-page.on("response", (response) => {
-    if (!response.ok() && !response.url().includes("/api/")) mishaps.push(`missing: ${response.url()}`);
+context.on("response", (response) => {
+    if (response.status() >= 400 && !response.url().includes("/api/"))
+        mishaps.push(`missing: ${response.url()}`);
 });
-await page.route(
+await context.route(
     (url) => url.hostname !== "127.0.0.1",
     (route) => {
         mishaps.push(`reached for: ${route.request().url()}`);
         return route.abort();
     },
 );
+let page = await context.newPage();
+
+/**
+ * The text of whatever reaches past the side of its card, other than in a part that scrolls or is cut on purpose.
+ * @param {Element[]} cards
+ */
+function overflowing(cards) {
+    return cards.flatMap((card) => {
+        const { left, right } = card.getBoundingClientRect();
+        const isOutside = (/** @type {DOMRect} */ box) => box.left < left - 1 || box.right > right + 1;
+        const parts = [...card.querySelectorAll(":not(.scroll *, .canvas *, .unseen)")];
+        return parts
+            .filter((part) => [...part.getClientRects()].some(isOutside))
+            .map((part) => part.textContent);
+    });
+}
 
 /**
  * The slowest double click that does harm: the second half comes once the page has answered the first.
@@ -75,6 +92,18 @@ async function perform({ do: verb, at = "body", with: value = "" }) {
             return element.click();
         case "click twice":
             return clickTwice(element);
+        case "click into a tab":
+            [page] = await Promise.all([context.waitForEvent("page"), element.click({ button: "middle" })]);
+            return page.bringToFront();
+        case "open a tab":
+            page = await context.newPage();
+            return void (await page.goto(value));
+        case "resize":
+            return page.setViewportSize({ width: Number(value), height: 900 });
+        case "choose":
+            return void (await element.selectOption({ label: value }));
+        case "overflowing":
+            return page.locator(at).evaluateAll(overflowing);
         case "reload":
             return void (await page.reload());
         case "fill":

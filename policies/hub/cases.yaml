@@ -78,6 +78,90 @@
   decision: deny
   reason: only operators may do this
 
+- name: a gateway reports its own calls
+  input:
+    direction: inbound
+    caller_spiffe_id: spiffe://example.org/agent/gateway
+    caller_trust_domain: example.org
+    resource_trust_domain: example.org
+    user: null
+    operation: ReportRecords
+    action: ReportRecords
+  decision: allow
+  reason: the caller is of the hub's trust domain
+
+- name: a person in the operators' group reads runs
+  input:
+    direction: inbound
+    caller_spiffe_id: spiffe://example.org/agent/gateway
+    caller_trust_domain: example.org
+    resource_trust_domain: example.org
+    user: {issuer: corp, subject: olga, groups: [operators]}
+    operation: ListRuns
+    action: ListRuns
+  decision: allow
+  reason: the caller is an operator
+
+- name: a person in a group of that name at another issuer
+  input:
+    direction: inbound
+    caller_spiffe_id: spiffe://example.org/agent/gateway
+    caller_trust_domain: example.org
+    resource_trust_domain: example.org
+    user: {issuer: partner, subject: olga, groups: [operators]}
+    operation: ListRuns
+    action: ListRuns
+  decision: deny
+  reason: only operators may do this
+
+- name: a person who is no operator discovers agents
+  input:
+    direction: inbound
+    caller_spiffe_id: spiffe://example.org/agent/gateway
+    caller_trust_domain: example.org
+    resource_trust_domain: example.org
+    user: {issuer: corp, subject: sam, groups: [support]}
+    operation: DiscoverAgents
+    action: DiscoverAgents
+  decision: deny
+  reason: only operators may do this
+
+- name: a person does not get the rights of a caller that is an operator
+  input:
+    direction: inbound
+    caller_spiffe_id: spiffe://example.org/user/ada
+    caller_trust_domain: example.org
+    resource_trust_domain: example.org
+    user: {issuer: corp, subject: sam, groups: [support]}
+    operation: SetStanding
+    action: SetStanding
+  decision: deny
+  reason: only operators may do this
+
+- name: a person registers as the gateway
+  input:
+    direction: inbound
+    caller_spiffe_id: spiffe://example.org/agent/gateway
+    caller_trust_domain: example.org
+    resource_trust_domain: example.org
+    user: {issuer: corp, subject: sam, groups: [support]}
+    operation: RegisterAgent
+    action: RegisterAgent
+  decision: deny
+  reason: only an agent may do this, and not a person
+
+- name: an operator reports records as the gateway
+  input:
+    direction: inbound
+    caller_spiffe_id: spiffe://example.org/agent/gateway
+    caller_trust_domain: example.org
+    resource_trust_domain: example.org
+    user: {issuer: corp, subject: olga, groups: [operators]}
+    operation: ReportRecords
+    action: ReportRecords
+  decision: deny
+  reason: only an agent may do this, and not a person
+
 - name: a foreign orchestrator
   input:
     direction: inbound

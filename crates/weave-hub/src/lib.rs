@@ -45,7 +45,8 @@ mod upkeep;
 
 pub use activity::{
     CallRecord, CallState, Counts, DecisionOutcome, DecisionPage, DecisionQuery, DecisionRecord, Dropped,
-    Edge, EdgeList, HubChanges, Reporter, RunList, RunNode, RunQuery, RunSummary, RunTree, TaskLogLine,
+    Edge, EdgeList, HubChanges, Person, Reporter, RunList, RunNode, RunQuery, RunSummary, RunTree,
+    TaskLogLine,
 };
 pub use client::HubClient;
 #[cfg(feature = "console")]

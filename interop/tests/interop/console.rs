@@ -1,5 +1,6 @@
 //! Chromium opens `weave console`, over a hub and agents that are processes of their own.
 
+mod runs;
 mod tasks;
 mod truth;
 
@@ -9,6 +10,7 @@ use serde_json::{Value, json};
 use weave::{
     Config,
     agent::{CallError, Outbound},
+    hub::HubClient,
 };
 
 use crate::harness::{Browser, Domain, Process, in_time};
@@ -61,6 +63,11 @@ impl Fleet {
     async fn client(&self) -> Outbound {
         let config = self.domain.config("client", json!({"hub": self.membership}));
         Config::from_file(config).unwrap().outbound().await.unwrap()
+    }
+
+    async fn operator(&self) -> HubClient {
+        let sections = json!({"agent": {"spiffe_id": OPERATOR}, "hub": self.membership});
+        Config::from_file(self.domain.config("operator", sections)).unwrap().hub_client().await.unwrap()
     }
 
     /// Has `agent` call a capability of `worker`, and gives the output.
@@ -138,6 +145,7 @@ async fn a_waiting_deploy_is_approved_and_another_is_sent_back_with_the_hub_down
     fleet.browser.click("nav >> text=Runs").await;
     fleet.browser.click("a.run:text-is('relay')").await;
     fleet.browser.read(".tree summary:has-text('worker runs deploy'):has-text('Completed')").await;
+    fleet.browser.read("[aria-label=Approvals] .answers li:has-text('Approved'):has-text('user/ada')").await;
 
     fleet.browser.click("nav >> text=Approvals").await;
     let disguised = "stag\u{200b}ing\u{202e}<b>\u{e0041}";

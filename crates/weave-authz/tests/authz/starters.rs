@@ -37,6 +37,7 @@ pub(crate) const MISTAKES: &[(&str, &str, &str)] = &[
     ("hub", "{operators: [], unlist: ['spiffe://a/b']}", "unlist"),
     ("hub", "{operators: [], unlisted: {agents: ['spiffe://a/b']}}", "unlisted"),
     ("hub", "{operators: [ada], unlisted: []}", "operators"),
+    ("hub", "{operators: ['group:operators'], unlisted: []}", "operators"),
     ("named-agents", "{grants: {a: {b: search}}}", "grants"),
     ("named-agents", "{grants: {a: [search]}}", "grants"),
     ("named-agents", "{grants: {a: {b: {search: '*'}}}}", "grants"),

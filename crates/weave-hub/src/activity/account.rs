@@ -24,6 +24,9 @@ pub(super) struct Account {
     pub(super) dropped: Dropped,
     /// The one heard of last comes last.
     pub(super) edges: Vec<(Tally, Timestamp)>,
+    /// Whether one of its runs has an open task. Such a run outlasts the retention, and is listed by way of this account.
+    #[serde(default)]
+    pub(super) has_open_task: bool,
     last_seen: Timestamp,
     /// When it will have used no more than its rate.
     paid_until: Timestamp,
@@ -35,6 +38,7 @@ impl Account {
         Self {
             dropped: Dropped { agent, at_agent: 0, evicted: 0, refused: 0 },
             edges: Vec::new(),
+            has_open_task: false,
             last_seen: Timestamp::default(),
             paid_until: Timestamp::default(),
             last_batches: Vec::new(),
@@ -107,7 +111,7 @@ impl Account {
 
     /// It outlasts its debt, or a short retention would lift the limit on rate.
     pub(super) fn expiry(&self, limits: &RecordLimits) -> Timestamp {
-        self.last_seen.after(limits.retention).max(self.paid_until)
+        self.last_seen.after(limits.lifetime(self.has_open_task)).max(self.paid_until)
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::de::IgnoredAny;
 use tokio::time::Instant;
 use weave_a2a::{Error, ErrorKind, Timestamp};
 use weave_id::SpiffeId;
@@ -18,10 +18,10 @@ use super::{
     account::Account,
     batch::Batch,
     fair,
-    lists::believed,
     part::Part,
     record::Entry,
-    table::{self, Change, Kind, RecordTable},
+    stub::{self, RunStub},
+    table::{Change, Kind, RecordTable},
     watch,
 };
 use crate::RecordLimits;
@@ -45,24 +45,19 @@ pub(super) struct Intake {
     census: tokio::sync::Mutex<Option<(usize, Instant)>>,
 }
 
-/// A line in an agent's list of the runs that it has a [`Part`] in. The one touched last comes last.
-#[derive(Serialize, Deserialize)]
-pub(super) struct RunStub {
-    pub(super) trace_id: String,
-    pub(super) first_seen: Timestamp,
-    pub(super) expires_at: Timestamp,
-    /// A digest of the other end of its first call, who pays when room runs out. Absent until it has a call.
-    pub(super) peer: Option<String>,
-    /// When the first and the last of its calls began. Absent until it has a call, and in what 0.1.0 stored.
-    #[serde(default)]
-    pub(super) starts: Option<(Timestamp, Timestamp)>,
-    entries: u64,
-    /// No less than the part takes.
-    bytes: usize,
-}
-
 /// A decision, and when the hub took it in.
 pub(super) type Filed = (DecisionRecord, Timestamp);
+
+/// What came of storing a batch's runs.
+#[derive(Default)]
+struct Stored {
+    /// How many entries had to make room.
+    evicted: u64,
+    /// How many bytes of parts were written.
+    written: usize,
+    /// Whether the agent now has an open task. Absent if the batch touched no run.
+    has_open_task: Option<bool>,
+}
 
 /// An agent's right to have one batch stored.
 struct Turn {
@@ -97,15 +92,20 @@ impl Intake {
         if self.table.get::<IgnoredAny>(Kind::Account.of(agent)).await?.is_none() {
             self.count_newcomer().await?;
         }
-        self.update_account(agent, |account| account.admit(batch, refused, &self.limits)).await?;
-        let ((evicted, written), (), (), ()) = futures::try_join!(
+        let admit = |account: &mut Account| {
+            account.admit(batch, refused, &self.limits).map(|()| account.has_open_task)
+        };
+        let had_open_task = self.update_account(agent, admit).await?;
+        let (Stored { evicted, written, has_open_task }, (), (), ()) = futures::try_join!(
             self.store_runs(agent, batch),
             self.store_decisions(agent, batch, false),
             self.store_decisions(agent, batch, true),
             watch::note_approvals(&self.table, agent, batch),
         )?;
-        if evicted > 0 || written >= BYTES_PER_RECORD {
+        let has_open_task = has_open_task.unwrap_or(had_open_task);
+        if evicted > 0 || written >= BYTES_PER_RECORD || has_open_task != had_open_task {
             let settle = |account: &mut Account| {
+                account.has_open_task = has_open_task;
                 account.dropped.evicted += evicted;
                 account.charge(written / BYTES_PER_RECORD, &self.limits);
                 Ok(())
@@ -134,22 +134,21 @@ impl Intake {
         Err(Error::new(ErrorKind::RateLimited, message).with_retry_after(CENSUS_LIFETIME))
     }
 
-    async fn update_account(
+    async fn update_account<T>(
         &self,
         agent: &SpiffeId,
-        change: impl Fn(&mut Account) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        change: impl Fn(&mut Account) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let change = |account: Option<Account>| {
             let mut account = account.unwrap_or_else(|| Account::new(agent.clone()));
-            change(&mut account)?;
+            let result = change(&mut account)?;
             let expiry = account.expiry(&self.limits);
-            Ok((Change::Put(account, expiry), ()))
+            Ok((Change::Put(account, expiry), result))
         };
-        self.table.update(Kind::Account.of(agent), change).await.map(drop)
+        self.table.update(Kind::Account.of(agent), change).await.map(|(result, _)| result)
     }
 
-    /// Gives how many entries had to make room, and how many bytes of parts were written.
-    async fn store_runs(&self, agent: &SpiffeId, batch: &Batch) -> Result<(u64, usize), Error> {
+    async fn store_runs(&self, agent: &SpiffeId, batch: &Batch) -> Result<Stored, Error> {
         let mut runs = ByRun::new();
         for entry in &batch.entries {
             if let Some(trace_id) = entry.trace_id() {
@@ -157,17 +156,19 @@ impl Intake {
             }
         }
         if runs.is_empty() {
-            return Ok((0, 0));
+            return Ok(Stored::default());
         }
-        let expiry = Timestamp::now().after(self.limits.retention);
+        let now = Timestamp::now();
+        let expiry = |has_open_task| now.after(self.limits.lifetime(has_open_task));
         // The list comes first, so that no part is written without being counted.
         let list = |stubs: Option<Vec<RunStub>>| {
-            let mut stubs = listing(stubs.unwrap_or_default(), batch, &runs, expiry);
-            let room = (self.limits.max_runs, self.limits.max_bytes);
-            let evicted = fair::evict(&mut stubs, room, |stub| stub.peer.clone(), |stub| stub.bytes);
-            Ok((Change::Put(stubs, expiry), evicted))
+            let mut stubs = listing(stubs.unwrap_or_default(), batch, &runs, &self.limits);
+            let evicted = stub::make_room(&mut stubs, &self.limits);
+            let open = stubs.iter().filter(|stub| stub.has_open_task());
+            let open: HashSet<_> = open.map(|stub| stub.trace_id.clone()).collect();
+            Ok((Change::Put(stubs, expiry(!open.is_empty())), (evicted, open)))
         };
-        let (evicted, _) = self.table.update(Kind::Runs.of(agent), list).await?;
+        let ((evicted, open), _) = self.table.update(Kind::Runs.of(agent), list).await?;
         for stub in &evicted {
             runs.remove(stub.trace_id.as_str());
         }
@@ -177,11 +178,14 @@ impl Intake {
         for some in Vec::from_iter(&runs).chunks(WRITES_AT_ONCE) {
             let mut writes = Vec::new();
             for &(&trace_id, entries) in some {
+                let is_listed_as_open = open.contains(trace_id);
                 writes.push(self.table.update(
                     Kind::Part { trace_id }.of(agent),
                     move |part: Option<Part>| {
                         let mut part = part.unwrap_or_else(|| Part::new(agent.clone()));
                         part.add(batch.id, entries);
+                        // The list can be misled by a late record, and a part must not outlast its line there.
+                        let expiry = expiry(is_listed_as_open && part.has_open_task());
                         Ok((Change::Put(part, expiry), ()))
                     },
                 ));
@@ -194,7 +198,8 @@ impl Intake {
             runs.remove(stub.trace_id.as_str());
         }
         self.delete_parts(agent, runs.into_keys().collect()).await?;
-        Ok((evicted.iter().map(|stub| stub.entries).sum(), written))
+        let evicted = evicted.iter().map(|stub| stub.entries).sum();
+        Ok(Stored { evicted, written, has_open_task: Some(!open.is_empty()) })
     }
 
     async fn delete_parts(&self, agent: &SpiffeId, trace_ids: Vec<&str>) -> Result<(), Error> {
@@ -244,35 +249,13 @@ impl Drop for Turn {
 type ByRun<'a> = BTreeMap<&'a str, Vec<&'a Entry>>;
 
 /// `stubs` with the batch's runs at the end, in the order in which the batch first speaks of them.
-fn listing(mut stubs: Vec<RunStub>, batch: &Batch, runs: &ByRun<'_>, expires_at: Timestamp) -> Vec<RunStub> {
+fn listing(mut stubs: Vec<RunStub>, batch: &Batch, runs: &ByRun<'_>, limits: &RecordLimits) -> Vec<RunStub> {
     let (now, mut seen) = (Timestamp::now(), HashSet::new());
     stubs.retain(|stub| now < stub.expires_at);
     for trace_id in batch.entries.iter().filter_map(Entry::trace_id).filter(|id| seen.insert(*id)) {
-        let mut stub = match stubs.iter().position(|stub| stub.trace_id == trace_id) {
-            Some(index) => RunStub { expires_at, ..stubs.remove(index) },
-            None => {
-                let trace_id = trace_id.into();
-                RunStub {
-                    trace_id,
-                    first_seen: now,
-                    expires_at,
-                    peer: None,
-                    starts: None,
-                    entries: 0,
-                    bytes: 0,
-                }
-            }
-        };
-        for entry in runs.get(trace_id).into_iter().flatten() {
-            stub.entries += 1;
-            stub.bytes = (stub.bytes + entry.weight()).min(crate::record_limits::MAX_PART_BYTES);
-            if let Entry::Call(call) = entry {
-                stub.peer.get_or_insert_with(|| table::digest(call.peer())[..12].to_owned());
-                let began = believed(call.started_at, now);
-                let (first, last) = stub.starts.unwrap_or((began, began));
-                stub.starts = Some((first.min(began), last.max(began)));
-            }
-        }
+        let known = stubs.iter().position(|stub| stub.trace_id == trace_id);
+        let mut stub = known.map_or_else(|| RunStub::new(trace_id, now), |index| stubs.remove(index));
+        stub.add(runs.get(trace_id).map_or(&[], Vec::as_slice), now, limits);
         stubs.push(stub);
     }
     stubs

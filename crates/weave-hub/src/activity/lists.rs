@@ -1,9 +1,6 @@
 //! The lists of runs and of decisions, newest first across all pages.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
@@ -13,7 +10,10 @@ use weave_id::SpiffeId;
 use super::{
     DecisionOutcome, DecisionPage, DecisionQuery, RunList, RunQuery,
     account::Account,
-    intake::{Filed, RunStub},
+    intake::Filed,
+    record::{believed, weigh_person},
+    search::{Met, Search},
+    stub::RunStub,
     table::Kind,
     views::{ANSWER_BYTES, Views},
 };
@@ -23,8 +23,6 @@ const READS_AT_ONCE: usize = 8;
 const RUNS_READ_FOR_A_PAGE: usize = 4096;
 const DEFAULT_PAGE_SIZE: usize = 50;
 const MAX_PAGE_SIZE: usize = 200;
-/// How far a reporter's clock may be ahead of the hub's.
-const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 /// An item's time, and its ID to break ties. A page token names one, so new items do not shift the pages.
 type Position = (Timestamp, String);
@@ -44,16 +42,21 @@ struct Candidate {
     last: Timestamp,
 }
 
-/// The time by which a record is listed, so that a date in the future keeps nothing at the top.
-pub(super) fn believed(reported: Timestamp, received: Timestamp) -> Timestamp {
-    reported.min(received.after(CLOCK_SKEW))
+/// What the agents' lists say of one run.
+#[derive(Default)]
+struct Listed {
+    /// When the first and the last of its calls began. Absent if it has no call.
+    starts: Option<(Timestamp, Timestamp)>,
+    has_wanted_agent: bool,
+    met: Met,
 }
 
 impl Views {
     /// Only a whole run tells which call is its root, so runs are read until no other can belong on the page.
     pub(super) async fn runs(&self, query: RunQuery) -> Result<RunList, Error> {
         let mut page = Page::new(query.page_size, &query.page_token)?;
-        let (mut candidates, mut truncated) = self.candidates(query.agent.as_ref()).await?;
+        let search = Search::new(&query)?;
+        let (mut candidates, mut truncated) = self.candidates(&query, &search).await?;
         candidates.retain(|run| page.is_after_token(&(run.first, run.trace_id.clone())));
         candidates.sort_by(|one, other| (other.last, &other.trace_id).cmp(&(one.last, &one.trace_id)));
         for (index, some) in candidates.chunks(READS_AT_ONCE).enumerate() {
@@ -68,21 +71,25 @@ impl Views {
             for (run, tree) in some.iter().zip(try_join_all(reads).await?) {
                 if let Some(tree) = tree {
                     let began = tree.summary.root.started_at.max(run.first).min(run.last);
-                    page.offer((began, run.trace_id.clone()), tree.summary);
+                    if search.fits(&tree, began) {
+                        page.offer((began, run.trace_id.clone()), tree.summary);
+                    }
                 }
             }
         }
         let (runs, next_page_token) = page.finish(|run| {
-            run.root.weight() + run.agents.iter().map(|agent| agent.as_str().len() + 3).sum::<usize>()
+            run.root.weight()
+                + weigh_person(run.user.as_ref())
+                + run.agents.iter().map(|agent| agent.as_str().len() + 3).sum::<usize>()
         });
         Ok(RunList { runs, next_page_token, truncated })
     }
 
     pub(super) async fn decisions(&self, query: DecisionQuery) -> Result<DecisionPage, Error> {
         let mut page = Page::new(query.page_size, &query.page_token)?;
-        let DecisionQuery { outcome, agent, .. } = query;
+        let DecisionQuery { outcome, agent, caller, callee, .. } = query;
         let is_promising = |account: &Account| {
-            agent.as_ref().is_none_or(|agent| deals_with(account, agent))
+            agent.iter().chain(&caller).chain(&callee).all(|agent| deals_with(account, agent))
                 && (outcome != Some(DecisionOutcome::Denied)
                     || account.edges.iter().any(|(edge, _)| edge.counts.denials > 0))
         };
@@ -96,6 +103,8 @@ impl Views {
             let offer = |_: &SpiffeId, (decision, at): Filed| {
                 if self.is_kept(at)
                     && outcome.is_none_or(|outcome| decision.outcome == outcome)
+                    && caller.as_ref().is_none_or(|caller| decision.caller == *caller)
+                    && callee.as_ref().is_none_or(|callee| decision.callee == *callee)
                     && agent
                         .as_ref()
                         .is_none_or(|agent| [&decision.caller, &decision.callee].contains(&agent))
@@ -111,24 +120,44 @@ impl Views {
         Ok(DecisionPage { decisions, next_page_token, truncated })
     }
 
-    /// The runs of `agent` or of all, and whether some agents were not read.
-    async fn candidates(&self, agent: Option<&SpiffeId>) -> Result<(Vec<Candidate>, bool), Error> {
+    /// The runs that may fit, and whether some agents were not read.
+    async fn candidates(
+        &self,
+        query: &RunQuery,
+        search: &Search<'_>,
+    ) -> Result<(Vec<Candidate>, bool), Error> {
+        let agent = query.agent.as_ref();
+        let named: Vec<_> = agent.into_iter().chain(&query.caller).chain(&query.callee).collect();
         // One agent's runs may have begun at others, so those are read too.
-        let (mut agents, truncated) =
-            self.latest_agents(|account| agent.is_none_or(|agent| deals_with(account, agent))).await?;
-        agents.extend(agent.filter(|agent| !agents.contains(agent)).cloned());
-        let (mut runs, now) = (HashMap::new(), Timestamp::now());
+        let is_promising =
+            |account: &Account| named.is_empty() || named.iter().any(|agent| deals_with(account, agent));
+        let (mut agents, truncated) = self.latest_agents(is_promising).await?;
+        for &agent in &named {
+            agents.extend((!agents.contains(agent)).then(|| agent.clone()));
+        }
+        let (mut runs, now) = (HashMap::<String, Listed>::new(), Timestamp::now());
         let note = |reporter: &SpiffeId, stub: RunStub| {
-            if stub.peer.is_some() && now < stub.expires_at {
+            if now >= stub.expires_at {
+                return;
+            }
+            let run = runs.entry(stub.trace_id.clone()).or_default();
+            search.note(&stub, &mut run.met);
+            if stub.peer.is_some() {
                 let (first, last) = stub.starts.unwrap_or((stub.first_seen, stub.first_seen));
-                let run = runs.entry(stub.trace_id).or_insert((first, last, false));
-                let is_wanted = run.2 || agent.is_none_or(|agent| agent == reporter);
-                *run = (first.min(run.0), last.max(run.1), is_wanted);
+                let known = run.starts.unwrap_or((first, last));
+                run.starts = Some((first.min(known.0), last.max(known.1)));
+                run.has_wanted_agent |= agent.is_none_or(|agent| agent == reporter);
             }
         };
         self.read_each(Kind::Runs, &agents, note).await?;
-        let wanted = runs.into_iter().filter(|(_, (_, _, is_wanted))| *is_wanted);
-        let candidates = wanted.map(|(trace_id, (first, last, _))| Candidate { trace_id, first, last });
+        let candidates = runs.into_iter().filter_map(|(trace_id, run)| {
+            let (first, last) = run.starts?;
+            (run.has_wanted_agent && search.may_fit(run.met, first, last)).then_some(Candidate {
+                trace_id,
+                first,
+                last,
+            })
+        });
         Ok((candidates.collect(), truncated && agent.is_none()))
     }
 

@@ -7,9 +7,13 @@ mod fair;
 mod intake;
 mod lists;
 mod part;
+mod person;
 mod record;
 mod reporter;
+mod search;
+mod stub;
 mod table;
+mod terms;
 mod tree;
 mod views;
 mod watch;
@@ -30,6 +34,7 @@ use self::{
     wire::{GET_RUN, GetRun, LIST_DECISIONS, LIST_EDGES, LIST_RUNS, WATCH_HUB, WatchHub},
 };
 pub use self::{
+    person::Person,
     record::{CallRecord, CallState, DecisionOutcome, DecisionRecord, TaskLogLine},
     reporter::Reporter,
     wire::{

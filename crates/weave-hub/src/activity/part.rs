@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use weave_a2a::Timestamp;
 use weave_id::SpiffeId;
 
-use super::{batch::BatchId, record::Entry};
+use super::{batch::BatchId, record::Entry, stub::Wait};
 use crate::record_limits::MAX_PART_BYTES;
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +36,13 @@ impl Part {
         self.fit(MAX_PART_BYTES);
     }
 
-    /// Gives up the oldest log lines, then permits, then the newest refusals and calls: so the tree keeps its
+    pub(super) fn has_open_task(&self) -> bool {
+        self.entries
+            .iter()
+            .any(|entry| matches!(entry, Entry::Call(call) if Wait::of(call) >= Some(Wait::Task)))
+    }
+
+    /// Gives up the oldest log lines, then permits, then the newest refusals, answers and calls: so the tree keeps its
     /// top, and nobody who joins the run later can push out what happened before.
     pub(super) fn fit(&mut self, max_bytes: usize) {
         let mut excess = self.entries.iter().map(Entry::weight).sum::<usize>().saturating_sub(max_bytes);
@@ -54,7 +60,10 @@ impl Part {
             });
         };
         shed(&mut self.entries, |entry| matches!(entry, Entry::Log(_)));
-        shed(&mut self.entries, |entry| matches!(entry, Entry::Decision(decision) if !decision.is_refusal()));
+        shed(
+            &mut self.entries,
+            |entry| matches!(entry, Entry::Decision(one) if !one.is_refusal() && one.answer.is_none()),
+        );
         self.entries.reverse();
         shed(&mut self.entries, |_| true);
         self.entries.reverse();

@@ -10,13 +10,21 @@ use weave_agent::Decision;
 use weave_authz::Direction;
 use weave_id::SpiffeId;
 
+use super::Person;
+
 const MAX_NAME_BYTES: usize = 128;
+/// The longest subject that OpenID Connect allows.
+const MAX_CLAIM_BYTES: usize = 255;
 const MAX_REASON_BYTES: usize = 512;
 const MAX_MESSAGE_BYTES: usize = 2048;
 /// The most that one answer to an approval adds to a record's JSON.
 const ANSWER_BYTES: usize = 36;
 /// The same for `openAt`.
 const OPEN_AT_BYTES: usize = 40;
+/// The same for a person, without their texts.
+const PERSON_BYTES: usize = 56;
+/// How far a reporter's clock may be ahead of the hub's.
+const CLOCK_LEAD: Duration = Duration::from_secs(60);
 /// How far the clocks of one agent's replicas may differ.
 const CLOCK_SKEW: Duration = Duration::from_secs(1);
 
@@ -31,6 +39,9 @@ pub struct CallRecord {
     pub caller: SpiffeId,
     /// Who was called.
     pub callee: SpiffeId,
+    /// The person for whom the task runs. A caller's record leaves that to its decision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<Person>,
     /// What was called.
     pub capability: String,
     /// The callee's task, if the reporter knows it.
@@ -96,6 +107,9 @@ pub struct DecisionRecord {
     pub caller: SpiffeId,
     /// Who was called.
     pub callee: SpiffeId,
+    /// The person for whom the call was made. For `DecideApproval`, that is the approver.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<Person>,
     /// The protocol's method, such as `SendMessage`.
     pub operation: String,
     /// The capability, or else the operation again.
@@ -107,7 +121,7 @@ pub struct DecisionRecord {
     pub reason: String,
     /// By the reporter's clock.
     pub time: Timestamp,
-    /// The run that it belongs to.
+    /// The run that it belongs to. An approver's answer belongs to the run that asked for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace_id: Option<String>,
     /// The call that it belongs to.
@@ -191,6 +205,7 @@ impl CallRecord {
         let task = self.task_id.as_deref().unwrap_or_default();
         360 + ANSWER_BYTES * self.approvals.len()
             + OPEN_AT_BYTES * usize::from(self.open_at.is_some())
+            + weigh_person(self.user.as_ref())
             + weigh([self.caller.as_str(), self.callee.as_str(), &self.capability, task])
     }
 }
@@ -220,6 +235,7 @@ impl DecisionRecord {
         let Self { decision_id, caller, callee, operation, action, reason, task_id, .. } = self;
         let task = task_id.as_deref().unwrap_or_default();
         280 + ANSWER_BYTES * usize::from(self.answer.is_some())
+            + weigh_person(self.user.as_ref())
             + weigh([decision_id, caller.as_str(), callee.as_str(), operation, action, reason, task])
     }
 }
@@ -292,12 +308,19 @@ impl Entry {
     /// Cuts each text to its limit.
     pub(super) fn clipped(mut self) -> Self {
         let name = |text: &mut String| clip(text, MAX_NAME_BYTES);
+        let person = |user: &mut Option<Person>| {
+            user.iter_mut().flat_map(Person::texts_mut).for_each(|text| clip(text, MAX_CLAIM_BYTES));
+        };
         match &mut self {
             Self::Call(call) => {
+                person(&mut call.user);
                 call.task_id.iter_mut().chain([&mut call.capability]).for_each(name);
                 call.approvals = distinct(&call.approvals);
             }
-            Self::Decision(DecisionRecord { decision_id, operation, action, reason, task_id, .. }) => {
+            Self::Decision(DecisionRecord {
+                decision_id, operation, action, reason, task_id, user, ..
+            }) => {
+                person(user);
                 task_id.iter_mut().chain([decision_id, operation, action]).for_each(name);
                 clip(reason, MAX_REASON_BYTES);
             }
@@ -325,6 +348,15 @@ pub(super) fn distinct<'a>(answers: impl IntoIterator<Item = &'a Decision>) -> V
     answers.into_iter().copied().filter(|answer| seen.insert(*answer)).collect()
 }
 
+/// The time by which a record is listed, so that a date in the future keeps nothing at the top.
+pub(super) fn believed(reported: Timestamp, received: Timestamp) -> Timestamp {
+    reported.min(received.after(CLOCK_LEAD))
+}
+
+pub(super) fn is_send(operation: &str) -> bool {
+    matches!(operation, "SendMessage" | "SendStreamingMessage")
+}
+
 pub(super) fn is_trace_id(text: &str) -> bool {
     is_hex(text, 32)
 }
@@ -340,7 +372,11 @@ fn clip(text: &mut String, max_bytes: usize) {
     }
 }
 
-fn weigh<const N: usize>(texts: [&str; N]) -> usize {
+pub(super) fn weigh_person(person: Option<&Person>) -> usize {
+    person.map_or(0, |person| PERSON_BYTES + weigh(person.texts()))
+}
+
+fn weigh<'a>(texts: impl IntoIterator<Item = &'a str>) -> usize {
     let escaped = |byte: u8| match byte {
         ..b' ' => 6,
         b'"' | b'\\' => 2,

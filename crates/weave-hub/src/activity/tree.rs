@@ -7,9 +7,9 @@ use weave_authz::Direction;
 use weave_id::SpiffeId;
 
 use super::{
-    CallRecord, CallState, DecisionOutcome, DecisionRecord, RunNode, RunSummary, RunTree,
+    CallRecord, CallState, DecisionOutcome, DecisionRecord, Person, RunNode, RunSummary, RunTree,
     part::Part,
-    record::{Entry, distinct},
+    record::{Entry, distinct, is_send},
 };
 
 /// `None` if no part holds a call.
@@ -25,13 +25,15 @@ pub(super) fn join(trace_id: &str, parts: Vec<Part>) -> Option<RunTree> {
     let mut nodes = depth_first(nodes);
     follow_callees(&mut nodes);
 
-    let root = root_of(&nodes, &first_seen)?.clone();
+    let top = root_of(&nodes, &first_seen)?;
+    let root = top.call.clone();
     let waits = nodes.iter().any(|node| node.call.state == CallState::AwaitingApproval);
     let all_decisions = nodes.iter().flat_map(|node| &node.decisions).chain(&decisions);
     let summary = RunSummary {
         trace_id: trace_id.into(),
         state: if waits && !root.state.has_ended() { CallState::AwaitingApproval } else { root.state },
         root,
+        user: person_of(top),
         agents: BTreeSet::from_iter(first_seen.into_keys()).into_iter().collect(),
         calls: nodes.iter().filter(|node| node.depth == 0 || !is_inbound(node)).count(),
         denials: all_decisions.filter(|decision| decision.outcome == DecisionOutcome::Denied).count(),
@@ -121,13 +123,20 @@ fn follow_callees(nodes: &mut [RunNode]) {
 }
 
 /// Anyone who knows a trace's ID can add a root of any age to it, so the reporters' clocks decide last.
-fn root_of<'a>(nodes: &'a [RunNode], first_seen: &HashMap<SpiffeId, Timestamp>) -> Option<&'a CallRecord> {
+fn root_of<'a>(nodes: &'a [RunNode], first_seen: &HashMap<SpiffeId, Timestamp>) -> Option<&'a RunNode> {
     let trees = nodes.chunk_by(|_, next| next.depth > 0);
     let ranked = trees.filter_map(|tree| {
         let (root, agents) = (tree.first()?, tree.iter().map(|node| &node.reporter).collect::<HashSet<_>>());
-        Some(((std::cmp::Reverse(agents.len()), first_seen.get(&root.reporter)), &root.call))
+        Some(((std::cmp::Reverse(agents.len()), first_seen.get(&root.reporter)), root))
     });
-    ranked.min_by_key(|(rank, _)| *rank).map(|(_, call)| call)
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, root)| root)
+}
+
+/// The root's word alone, so that an agent further down cannot put a run in somebody's name. The decision on the
+/// message comes first, as it knows more than the task does.
+fn person_of(root: &RunNode) -> Option<Person> {
+    let sends = root.decisions.iter().filter(|decision| is_send(&decision.operation));
+    sends.filter_map(|decision| decision.user.as_ref()).chain(&root.call.user).next().cloned()
 }
 
 fn is_inbound(node: &RunNode) -> bool {

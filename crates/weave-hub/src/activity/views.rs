@@ -69,8 +69,9 @@ impl Views {
     }
 
     pub(super) async fn run(&self, trace_id: &str) -> Result<Option<RunTree>, Error> {
+        let trace_id = &trace_id.to_ascii_lowercase();
         if !is_trace_id(trace_id) {
-            return Err(Error::invalid_field("traceId", "must be 32 lower-case hex digits"));
+            return Err(Error::invalid_field("traceId", "must be 32 hex digits"));
         }
         let mut parts: Vec<Part> = self.table.list(Kind::Part { trace_id }, AGENTS_IN_A_RUN + 1).await?;
         let has_more = parts.len() > AGENTS_IN_A_RUN;

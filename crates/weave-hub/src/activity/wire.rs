@@ -5,7 +5,7 @@ use weave_a2a::Timestamp;
 use weave_agent::Decision;
 use weave_id::SpiffeId;
 
-use super::{CallRecord, CallState, DecisionOutcome, DecisionRecord, TaskLogLine};
+use super::{CallRecord, CallState, DecisionOutcome, DecisionRecord, Person, TaskLogLine};
 
 pub(super) const LIST_EDGES: &str = "ListEdges";
 pub(super) const LIST_RUNS: &str = "ListRuns";
@@ -84,6 +84,19 @@ pub struct RunQuery {
     pub(super) agent: Option<SpiffeId>,
     pub(super) page_size: Option<usize>,
     pub(super) page_token: String,
+    // A hub of 0.1.0 refuses members that it does not know, so these are sent only when set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) caller: Option<SpiffeId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) callee: Option<SpiffeId>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) search: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) state: Option<CallState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) since: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) until: Option<Timestamp>,
 }
 
 /// A page of runs.
@@ -109,6 +122,9 @@ pub struct RunSummary {
     pub trace_id: String,
     /// The first call of the tree in which most agents took part. Its timings stand for the run.
     pub root: CallRecord,
+    /// The person for whom that call was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<Person>,
     /// The root's state; while that is open, `AwaitingApproval` if any call of the run is.
     pub state: CallState,
     /// Who reported a part of it.
@@ -164,6 +180,11 @@ pub struct DecisionQuery {
     pub(super) agent: Option<SpiffeId>,
     pub(super) page_size: Option<usize>,
     pub(super) page_token: String,
+    // A hub of 0.1.0 refuses members that it does not know, so these are sent only when set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) caller: Option<SpiffeId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) callee: Option<SpiffeId>,
 }
 
 /// A page of decisions.
@@ -221,6 +242,34 @@ impl Counts {
 }
 
 impl RunQuery {
+    /// Only runs that hold each of these words, eight at most, in any letter case.
+    ///
+    /// A word is a whole trace, task or decision ID, or names an agent, a capability or a person. Each piece of a
+    /// name counts too, so `refund` finds `issue_refund`.
+    pub fn search(self, words: impl Into<String>) -> Self {
+        Self { search: words.into(), ..self }
+    }
+
+    /// Only runs in this state.
+    pub fn state(self, state: CallState) -> Self {
+        Self { state: Some(state), ..self }
+    }
+
+    /// Only runs that began at this time or later.
+    pub fn since(self, time: Timestamp) -> Self {
+        Self { since: Some(time), ..self }
+    }
+
+    /// Only runs that began before this time.
+    pub fn until(self, time: Timestamp) -> Self {
+        Self { until: Some(time), ..self }
+    }
+
+    /// Only runs with a call from `caller` to `callee`.
+    pub fn between(self, caller: SpiffeId, callee: SpiffeId) -> Self {
+        Self { caller: Some(caller), callee: Some(callee), ..self }
+    }
+
     /// Only runs of which this agent reported a part.
     pub fn agent(self, agent: SpiffeId) -> Self {
         Self { agent: Some(agent), ..self }
@@ -241,6 +290,11 @@ impl DecisionQuery {
     /// Only those with this outcome.
     pub fn outcome(self, outcome: DecisionOutcome) -> Self {
         Self { outcome: Some(outcome), ..self }
+    }
+
+    /// Only those on calls from `caller` to `callee`.
+    pub fn between(self, caller: SpiffeId, callee: SpiffeId) -> Self {
+        Self { caller: Some(caller), callee: Some(callee), ..self }
     }
 
     /// Only those in which this agent is the caller or the callee.

@@ -33,6 +33,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("live.js", SCRIPT),
     asset!("parts.js", SCRIPT),
     asset!("reading.js", SCRIPT),
+    asset!("tabs.js", SCRIPT),
     asset!("views/agent.js", SCRIPT),
     asset!("views/agents.js", SCRIPT),
     asset!("views/approval.js", SCRIPT),

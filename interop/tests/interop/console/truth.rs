@@ -1,6 +1,6 @@
 //! What the console says when agents stop, lists grow long, the hub goes away and the hand slips.
 
-use weave::hub::{HubClient, StandingChange};
+use weave::hub::StandingChange;
 
 use super::*;
 use crate::harness::id;
@@ -17,11 +17,6 @@ impl Fleet {
             let waiting = outbound.call::<_, Value>("worker", "deploy", &input).await;
             assert!(matches!(waiting, Err(CallError::Waiting(_))), "{waiting:?}");
         }
-    }
-
-    async fn operator(&self) -> HubClient {
-        let sections = json!({"agent": {"spiffe_id": OPERATOR}, "hub": self.membership});
-        Config::from_file(self.domain.config("operator", sections)).unwrap().hub_client().await.unwrap()
     }
 
     async fn with_worker() -> Self {

@@ -27,6 +27,28 @@ impl Browser {
         self.perform(json!({"do": "click twice", "at": at})).await;
     }
 
+    /// Opens a link with the middle button, and goes on in the new tab.
+    pub(crate) async fn click_into_a_tab(&mut self, at: &str) {
+        self.perform(json!({"do": "click into a tab", "at": at})).await;
+    }
+
+    pub(crate) async fn open_a_tab(&mut self, url: &str) {
+        self.perform(json!({"do": "open a tab", "with": url})).await;
+    }
+
+    pub(crate) async fn resize(&mut self, width: u32) {
+        self.perform(json!({"do": "resize", "with": width.to_string()})).await;
+    }
+
+    pub(crate) async fn choose(&mut self, at: &str, label: &str) {
+        self.perform(json!({"do": "choose", "at": at, "with": label})).await;
+    }
+
+    /// The text of whatever reaches past the sides of the elements there. Does not wait.
+    pub(crate) async fn overflowing(&mut self, at: &str) -> Value {
+        self.perform(json!({"do": "overflowing", "at": at})).await
+    }
+
     pub(crate) async fn reload(&mut self) {
         self.perform(json!({"do": "reload"})).await;
     }

@@ -11,7 +11,10 @@ use weave_authz::{Direction, RefusalKind};
 use weave_id::SpiffeId;
 
 use super::Reporter;
-use crate::activity::{CallRecord, CallState, Counts, DecisionOutcome, DecisionRecord, record::Entry};
+use crate::activity::{
+    CallRecord, CallState, Counts, DecisionOutcome, DecisionRecord,
+    record::{Entry, is_send},
+};
 
 const MAX_UNFINISHED: usize = 256;
 const MAX_RULINGS: usize = 256;
@@ -41,6 +44,7 @@ impl Observer for Reporter {
             direction: event.direction,
             caller: event.caller.clone(),
             callee: event.callee.clone(),
+            user: event.user.map(Into::into),
             operation: event.operation.into(),
             action: event.capability.into(),
             outcome,
@@ -62,13 +66,20 @@ impl Observer for Reporter {
         self.note(Entry::Decision(decision));
     }
 
-    /// Sends the decision that let the approver in once more, with the answer.
+    /// Sends the decision that let the approver in once more, with the answer and as a part of the run that asked.
     fn approval_decided(&self, event: &ApprovalDecided<'_>) {
         let approval =
             self.0.approvals.lock().iter().find(|one| one.decision_id == event.decision_id).cloned();
         if let Some(approval) = approval {
             let (answer, task_id) = (Some(event.answer), Some(event.task_id.to_string()));
-            self.note(Entry::Decision(DecisionRecord { answer, task_id, ..approval }));
+            let trace_id = event.trace_id.map(|id| id.to_string());
+            self.note(Entry::Decision(DecisionRecord {
+                answer,
+                task_id,
+                trace_id,
+                span_id: None,
+                ..approval
+            }));
         }
     }
 
@@ -102,6 +113,7 @@ impl Observer for Reporter {
             state => state,
         };
         let call = CallRecord {
+            user: event.user.map(Into::into),
             task_id: Some(event.task_id.to_string()),
             parent_span_id: event.caller_span_id.map(|id| id.to_string()),
             request_span_id: event.span.parent_id.map(|id| id.to_string()),
@@ -201,6 +213,7 @@ fn running(
         direction,
         caller: caller.clone(),
         callee: callee.clone(),
+        user: None,
         capability: capability.into(),
         task_id: None,
         state: CallState::Running,
@@ -213,10 +226,6 @@ fn running(
         request_span_id: None,
         approvals: Vec::new(),
     }
-}
-
-fn is_send(operation: &str) -> bool {
-    matches!(operation, "SendMessage" | "SendStreamingMessage")
 }
 
 fn state_of(state: TaskState) -> CallState {

@@ -2,7 +2,7 @@
 
 /** @import {Answers} from "./wire.js" */
 
-const TOKEN_KEY = "weave-token";
+export const TOKEN_KEY = "weave-token";
 
 export class ApiError extends Error {
     /**

@@ -8,6 +8,7 @@ import * as inbox from "./inbox.js";
 import { ask, link, onRedraw, prefetch, redraw, watch } from "./live.js";
 import { empty, heading, icon, notice } from "./parts.js";
 import { forgetReading } from "./reading.js";
+import { joinTabs } from "./tabs.js";
 import { agentView } from "./views/agent.js";
 import { agentsView } from "./views/agents.js";
 import { approvalsQuery, approvalsView } from "./views/approvals.js";
@@ -176,6 +177,7 @@ function switchTheme() {
     localStorage.setItem(THEME_KEY, dataset.theme);
 }
 
+await joinTabs();
 takeToken();
 document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "";
 guardButtons();

@@ -11,11 +11,12 @@ import { layOut } from "./layout.js";
 
 const MAX_EDGES = 60;
 const NODE = { width: 164, height: 48 };
-const COLUMN = 290;
+const COLUMN = 310;
 const ROW = 78;
 const MARGIN = { x: 8, y: 24 };
 const MAX_NAME = 16;
 const ARROW = 7;
+const PILL_GAP = 2;
 
 /**
  * The edges that fit a picture: first those with denials, then the busiest.
@@ -49,7 +50,7 @@ export function graph(edges, agents, waiting) {
         { ...size, role: "group", "aria-label": "Who calls whom" },
         edges.map((edge, index) => line(edge, courses[index])),
         [...nodes.values()].map((place) => node(place, agents.get(place.id), waiting.includes(place.id))),
-        edges.map((edge, index) => label(edge, courses[index].middle)),
+        edges.flatMap((edge, index) => label(edge, courses[index].middle)),
     );
     return h("div.canvas", null, picture);
 }
@@ -99,29 +100,36 @@ function line(edge, { path, tip, angle }) {
 }
 
 /**
+ * The count of calls, and beside it that of denials. Each leads to its own list.
  * @param {Edge} edge
  * @param {Point} at
  */
 function label(edge, at) {
     const { caller, callee, calls, denials } = edge;
-    const text = denials ? `${compact(denials)} denied` : compact(calls);
-    const width = 16 + text.length * 6.4;
-    const href = denials
-        ? hrefOf("decisions", { agent: caller, outcome: "denied" })
-        : hrefOf("runs", { agent: callee });
-    return h(
-        "a.count",
-        {
-            key: `${caller} ${callee}`,
-            class: denials > 0 && "denied",
-            href,
-            transform: `translate(${at.x} ${at.y})`,
-            "aria-label": describe(edge),
-        },
-        h("title", null, describe(edge)),
-        h("rect", { x: -width / 2, y: -10, width, height: 20, rx: 10 }),
-        h("text", { y: 4 }, text),
-    );
+    const pills = [{ tone: "", text: compact(calls), href: hrefOf("runs", { caller, callee }) }];
+    if (denials) {
+        const href = hrefOf("decisions", { caller, callee, outcome: "denied" });
+        pills.push({ tone: "denied", text: `${compact(denials)} denied`, href });
+    }
+    const widths = pills.map(({ text }) => 16 + text.length * 6.4);
+    const left = at.x - (widths[0] + (denials ? PILL_GAP + widths[1] : 0)) / 2;
+    return pills.map(({ tone, text, href }, index) => {
+        const width = widths[index];
+        const middle = left + index * (widths[0] + PILL_GAP) + width / 2;
+        return h(
+            "a.count",
+            {
+                key: `${caller} ${callee} ${tone}`,
+                class: tone,
+                href,
+                transform: `translate(${middle} ${at.y})`,
+                "aria-label": `${describe(edge)}. Show the ${tone ? "denials" : "runs"}`,
+            },
+            h("title", null, describe(edge)),
+            h("rect", { x: -width / 2, y: -10, width, height: 20, rx: 10 }),
+            h("text", { y: 4 }, text),
+        );
+    });
 }
 
 /**

@@ -7,6 +7,7 @@ import { link } from "./live.js";
 /**
  * @import {Child} from "./dom.js"
  * @import {Asked} from "./live.js"
+ * @import {Person} from "./wire.js"
  * @typedef {Record<string, string | undefined>} Query
  */
 
@@ -62,13 +63,28 @@ export function toneOf(state) {
 }
 
 /** @param {string} state */
+export function wordsOf(state) {
+    return STATES[state]?.[1] ?? state;
+}
+
+/** @param {string} state */
 export function badge(state) {
-    return h("span.badge", { class: toneOf(state) }, STATES[state]?.[1] ?? state);
+    return h("span.badge", { class: toneOf(state) }, wordsOf(state));
 }
 
 /** @param {string} id */
 export function who(id) {
     return h("a.who", { href: hrefOf("agent", { id }), title: id }, nameOf(id));
+}
+
+/**
+ * A signed-in person, which leads to their runs. Two may share a name, so the title says who it is.
+ * @param {Person} user
+ */
+export function person({ issuer, subject, name, email }) {
+    const id = `user:${issuer}/${subject}`;
+    const title = email ? `${email}, ${id}` : id;
+    return h("a.who.person", { href: hrefOf("runs", { search: id }), title }, name || email || id);
 }
 
 /** @param {string[]} ids */
@@ -189,6 +205,19 @@ export function agentFilter(view, query) {
 }
 
 /**
+ * Shows that the view is of the calls from one agent to another, and leads back to all.
+ * @param {string} view
+ * @param {Query} query
+ */
+export function endsFilter(view, query) {
+    const { caller, callee } = query;
+    if (!caller && !callee) return null;
+    const href = hrefOf(view, { ...query, caller: undefined, callee: undefined, page: undefined });
+    const [from, to] = [caller, callee].map((id) => (id ? nameOf(id) : "anyone"));
+    return h("a.button", { href, title: "Show all calls" }, `Only ${from} to ${to} ×`);
+}
+
+/**
  * @param {string} view
  * @param {Query} query
  * @param {string} next The next page's token.
@@ -206,7 +235,7 @@ export function pager(view, query, next) {
 
 /** @param {boolean} truncated */
 export function partial(truncated) {
-    const words = "More agents report than one list can read. An agent's page leads to its own list.";
+    const words = "The hub holds more than it reads for one list. An agent's page leads to its own list.";
     return truncated && h("p.footnote", null, words);
 }
 

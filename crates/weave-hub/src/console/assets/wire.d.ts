@@ -50,10 +50,18 @@ export interface Dropped {
     refused: number;
 }
 
+export interface Person {
+    issuer: string;
+    subject: string;
+    name?: string | null;
+    email?: string | null;
+}
+
 export interface Call {
     direction: "inbound" | "outbound";
     caller: string;
     callee: string;
+    user?: Person;
     capability: string;
     taskId?: string;
     state: CallState;
@@ -68,6 +76,7 @@ export interface Decision {
     direction: "inbound" | "outbound";
     caller: string;
     callee: string;
+    user?: Person;
     operation: string;
     action: string;
     outcome: "allowed" | "denied" | "failed";
@@ -80,6 +89,7 @@ export interface Decision {
 export interface RunSummary {
     traceId: string;
     root: Call;
+    user?: Person;
     state: CallState;
     agents: string[];
     calls: number;
@@ -146,6 +156,7 @@ export interface Task {
     version: string | null;
     durable: boolean;
     owner: string;
+    user?: Person;
     chain: string[];
     traceId: string | null;
     startedAt: string | null;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use weave_agent::{AgentBuilder, Approval, ApprovalDecision, CallError, Capability, Context, Decision};
 use weave_authz::Verdict;
 use weave_hub::{CallState, DecisionOutcome, Reporter, TaskLogLine};
+use weave_id::User;
 use weave_tasks::SqliteStore;
 
 use super::*;
@@ -150,6 +151,36 @@ async fn a_task_that_waits_for_approval_is_found_through_the_hub() {
     let decisions = tower.operator.decisions(&DecisionQuery::default()).await.unwrap().decisions;
     let answers: Vec<_> = decisions.iter().filter_map(|decision| decision.answer).collect();
     assert_eq!(answers, [Decision::Approved]);
+}
+
+#[tokio::test]
+async fn a_run_shows_its_person_and_who_approved() {
+    let tower = Tower::open().await;
+    let pay = |ctx: Context, input: Value| async move {
+        Ok(ctx.approval(Approval::of(&input).approvers("group:corp/finance")).await?.is_approved())
+    };
+    let _back = start_with(&tower.fleet, "back", |builder| {
+        let gateway = id("gateway").as_str().parse().unwrap();
+        builder.gateways([gateway]).capability(Capability::new("pay", pay).durable())
+    })
+    .await;
+    let signed_in = |subject: &str, name: &str, group: &str| {
+        let user = User::new("corp", subject).unwrap().with_name(Some(name.into())).with_groups([group]);
+        tower.fleet.party("gateway").outbound().for_user(user)
+    };
+    let asked = signed_in("1", "Sam", "support").call::<_, bool>("back", "pay", &json!({})).await;
+    assert!(matches!(asked, Err(CallError::Waiting(_))), "{asked:?}");
+    let desk = signed_in("2", "Fay", "finance").approvals("back").unwrap();
+    desk.decide(ApprovalDecision::approve(&desk.list("").await.unwrap().approvals[0].id)).await.unwrap();
+
+    let query = RunQuery::default().search("sam fay").state(CallState::Completed);
+    until(async || tower.traces(query.clone()).await.len() == 1).await;
+    let run = tower.latest().await.unwrap();
+    assert_eq!(json!(run.summary.user), json!({"issuer": "corp", "subject": "1", "name": "Sam"}));
+    assert_eq!(run.nodes[0].call.user.as_ref().unwrap().subject, "1");
+    let answers = run.nodes[0].decisions.iter().filter(|decision| decision.answer.is_some());
+    let answers: Vec<_> = answers.map(|decision| json!([decision.answer, decision.user])).collect();
+    assert_eq!(answers, [json!(["approved", {"issuer": "corp", "subject": "2", "name": "Fay"}])]);
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ mod agents;
 mod quotas;
 mod reading;
 mod reruns;
+mod search;
 mod trust;
 
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -9,10 +9,12 @@ import {
     choices,
     empty,
     ends,
+    endsFilter,
     heading,
     loaded,
     pager,
     partial,
+    person,
     table,
     when,
 } from "../parts.js";
@@ -23,22 +25,23 @@ import {
  */
 
 const OUTCOMES = { "": "All", denied: "Denied", failed: "Failed", allowed: "Allowed" };
-/** Other operations, such as an approver's, have a trace that may hold no call. */
+/** Other operations, such as an operator's, have a trace that may hold no call. */
 const IN_A_RUN = /^(Send|Call)/;
 
 /** @param {Query} query */
 export function decisionsView(query) {
-    const { agent, outcome, page } = query;
+    const { agent, caller, callee, outcome, page } = query;
     const none = empty("decisions", "No such decisions", "They appear here as agents report them.");
     return [
         heading(
             "Decisions",
             "What each end's policy said. An ID is the key in that agent's audit log.",
             agentFilter("decisions", query),
+            endsFilter("decisions", query),
             choices("decisions", query, "outcome", OUTCOMES),
         ),
         loaded(
-            ask("decisions", { agent, outcome, pageToken: page }, "activity"),
+            ask("decisions", { agent, caller, callee, outcome, pageToken: page }, "activity"),
             ({ decisions, nextPageToken, truncated }) => [
                 h("div.panel", null, decisions.length ? decisionTable(decisions, true) : none),
                 partial(truncated),
@@ -60,7 +63,7 @@ export function decisionTable(decisions, linksRuns) {
                 badge(each.outcome),
                 h("small", null, each.direction === "inbound" ? "by the callee" : "by the caller"),
             ],
-            ends(each),
+            [ends(each), each.user && h("small", null, "for ", person(each.user))],
             [
                 h("span.badges", null, h("code", null, each.action), each.answer && badge(each.answer)),
                 each.operation !== each.action && h("small", null, each.operation),
@@ -70,7 +73,7 @@ export function decisionTable(decisions, linksRuns) {
                 when(each.time),
                 linksRuns &&
                     each.traceId &&
-                    IN_A_RUN.test(each.operation) &&
+                    (each.answer || IN_A_RUN.test(each.operation)) &&
                     h("small", null, h("a", { href: hrefOf("run", { id: each.traceId }) }, "Open run")),
             ],
         ],

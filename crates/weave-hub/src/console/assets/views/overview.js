@@ -5,7 +5,7 @@ import { compact, counted, hrefOf } from "../format.js";
 import { graph, mostTelling } from "../graph.js";
 import * as inbox from "../inbox.js";
 import { ask, link } from "../live.js";
-import { agentFilter, empty, ends, heading, loaded, panel, table, when, who } from "../parts.js";
+import { agentFilter, empty, ends, heading, loaded, panel, person, table, when, who } from "../parts.js";
 import { runLink, runOutcome, took } from "./runs.js";
 
 /**
@@ -171,7 +171,7 @@ function latestRuns(agent) {
         const rows = runs.map((run) =>
             row(
                 run.traceId,
-                [ends(run.root), runLink(run)],
+                [ends(run.root), runLink(run), run.user && h("span", null, "for ", person(run.user))],
                 `${counted(run.calls, "call")} · ${took(run.root)}`,
                 runOutcome(run),
             ),

@@ -3,13 +3,26 @@
 import { h } from "../dom.js";
 import { counted, duration, hrefOf, nameOf, spanOf, timeOfDay } from "../format.js";
 import { ask } from "../live.js";
-import { ends, facts, heading, loaded, notice, panel, toneOf, when, who } from "../parts.js";
+import {
+    badge,
+    ends,
+    facts,
+    heading,
+    loaded,
+    notice,
+    panel,
+    person,
+    table,
+    toneOf,
+    when,
+    who,
+} from "../parts.js";
 import { decisionTable } from "./decisions.js";
 import { outcome, runOutcome, took } from "./runs.js";
 
 /**
  * @import {Query} from "../parts.js"
- * @import {Answers, RunNode} from "../wire.js"
+ * @import {Answers, Decision, RunNode} from "../wire.js"
  */
 
 const MAX_INDENT = 12;
@@ -22,7 +35,12 @@ export function runView({ id = "" }) {
     return [
         heading(
             run?.root.capability ? `Run of ${run.root.capability}` : "Run",
-            [run && [ends(run.root), " · began ", when(run.root.startedAt), " · "], h("code", null, id)],
+            [
+                run && ends(run.root),
+                run?.user && [" for ", person(run.user)],
+                run && [" · began ", when(run.root.startedAt), " · "],
+                h("code", null, id),
+            ],
             run && runOutcome(run),
             isWaiting && h("a.button", { href: hrefOf("approvals") }, "Open approvals"),
         ),
@@ -50,6 +68,7 @@ function content({ summary, nodes, decisions, truncated }) {
                 nodes.map((node) => branch(node, start, length)),
             ),
         ),
+        approvals(nodes),
         panel(
             "Logs",
             h("small", null, counted(logs.length, "line")),
@@ -57,6 +76,32 @@ function content({ summary, nodes, decisions, truncated }) {
         ),
         decisions.length > 0 && panel("Other decisions", null, decisionTable(decisions, false)),
     ];
+}
+
+/**
+ * Each task that has asked for approval, how that stands, and who has answered.
+ * @param {RunNode[]} nodes
+ */
+function approvals(nodes) {
+    const rows = nodes.flatMap(({ reporter, call, decisions }) => {
+        const answers = decisions.filter((each) => each.answer);
+        const isOpen = call.direction === "inbound" && call.state === "awaiting_approval";
+        const states = [...(call.approvals ?? []), ...(isOpen ? [call.state] : [])];
+        if (states.length + answers.length === 0) return [];
+        const cells = [
+            [who(reporter), " ", h("code", null, call.capability)],
+            h("span.badges", null, states.map(badge)),
+            answers.length ? h("ul.answers", null, answers.map(answer)) : "None on record",
+        ];
+        return [{ key: `${reporter} ${call.spanId}`, cells }];
+    });
+    return rows.length > 0 && panel("Approvals", null, table(["Asked by", "Outcome", "Answers"], rows));
+}
+
+/** @param {Decision} decision */
+function answer({ decisionId, answer, user, caller, time }) {
+    const by = user ? [person(user), h("small", null, "through ", who(caller))] : who(caller);
+    return h("li.badges", { key: decisionId }, answer && badge(answer), by, when(time));
 }
 
 /**
@@ -87,6 +132,7 @@ function branch({ depth, reporter, call, decisions, logs }, runStart, runLength)
     const id = call.taskId;
     const details = facts([
         ["Call", ends(call)],
+        ["For", call.user && person(call.user)],
         ["Reported by", who(reporter)],
         ["Task", id && h("a.run", { href: hrefOf("task", { agent: call.callee, id }) }, id)],
         [

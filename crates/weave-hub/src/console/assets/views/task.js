@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { exactJson } from "../exact.js";
 import { counted, hrefOf, nameOf } from "../format.js";
-import { badge, everyone, facts, heading, notice, panel, table, when, who } from "../parts.js";
+import { badge, everyone, facts, heading, notice, panel, person, table, when, who } from "../parts.js";
 import { readOnce } from "../reading.js";
 import { actions } from "./task-actions.js";
 import { permitted, refresher, taskBadges } from "./tasks.js";
@@ -61,6 +61,7 @@ function problem({ problem }) {
 function summary(task) {
     const all = facts([
         ["Owner", who(task.owner)],
+        ["For", task.user && person(task.user)],
         ["On behalf of", everyone(task.chain)],
         ["Began", task.startedAt && when(task.startedAt)],
         ["Last status", when(task.statusSince)],

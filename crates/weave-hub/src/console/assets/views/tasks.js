@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { hrefOf, nameOf } from "../format.js";
-import { badge, choices, empty, heading, loaded, notice, pager, table, when, who } from "../parts.js";
+import { badge, choices, empty, heading, loaded, notice, pager, person, table, when, who } from "../parts.js";
 import { readOnce } from "../reading.js";
 
 /**
@@ -100,7 +100,7 @@ export function taskBadges({ state, problem }) {
  * @param {Task} task
  */
 function row(agent, task) {
-    const { id, capability, waitsFor, problem, owner, startedAt } = task;
+    const { id, capability, waitsFor, problem, owner, user, startedAt } = task;
     return {
         key: id,
         cells: [
@@ -110,7 +110,7 @@ function row(agent, task) {
             ],
             taskBadges(task),
             [waitsFor, problem && h("small.alarm", null, problem.reason)],
-            who(owner),
+            [who(owner), user && h("small", null, "for ", person(user))],
             startedAt && when(startedAt),
         ],
     };
