@@ -257,7 +257,7 @@ impl Owners {
     async fn has_other_task(&self, ours: &OurTask, erased: &HashSet<&TaskId>) -> Result<bool, Error> {
         let mut query = Query::default();
         (query.context, query.limit) = (Some(ours.context.clone()), erased.len() + 1);
-        let listing = self.log.list(ours.caller.as_str(), &query).await?;
+        let listing = self.log.list(&ours.owner(), &query).await?;
         Ok(listing.heads().iter().any(|head| !erased.contains(head.id())))
     }
 
