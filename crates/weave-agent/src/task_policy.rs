@@ -30,10 +30,12 @@ impl TaskPolicy {
 
     /// Whether `owner` may now do `operation` to its task.
     pub(crate) async fn check(&self, owner: &str, operation: &str, origin: &Origin) -> Result<(), Error> {
-        let (owner, stored) = (owner.parse::<Owner>().map_err(Error::internal)?, StoredAdmission::of(origin)?);
+        let (owner, stored) =
+            (owner.parse::<Owner>().map_err(Error::internal)?, StoredAdmission::of(origin)?);
         let subject = self.subject_of(origin, &stored);
-        let checking =
-            async { self.policy.check_peer(owner.caller(), operation, Some(&subject)).await?.recheck().await };
+        let checking = async {
+            self.policy.check_peer(owner.caller(), operation, Some(&subject)).await?.recheck().await
+        };
         stored.scope(origin).around(checking).await.map(drop)
     }
 
@@ -44,7 +46,8 @@ impl TaskPolicy {
         };
         let subject = self.subject_of(origin, &stored);
         let deciding = async {
-            let mut decision = self.policy.check_peer(owner.caller(), &stored.operation, Some(&subject)).await?;
+            let mut decision =
+                self.policy.check_peer(owner.caller(), &stored.operation, Some(&subject)).await?;
             decision.decide_start(&origin.message).await
         };
         match stored.scope(origin).around(deciding).await {

@@ -76,7 +76,8 @@ impl Demand {
     /// Reads the rule's value. The engines order a set in their own ways, so it is ordered here.
     #[cfg(any(feature = "rego", feature = "opa"))]
     pub(crate) fn read_all(rule: &Value) -> Result<Vec<Self>, String> {
-        let members = rule.as_array().ok_or("is not a set; write `require_approval contains {...} if ...`")?;
+        let members =
+            rule.as_array().ok_or("is not a set; write `require_approval contains {...} if ...`")?;
         let mut demands = members.iter().map(Self::read).collect::<Result<Vec<_>, _>>()?;
         demands.sort_by_cached_key(|demand| serde_json::json!(demand).to_string());
         demands.dedup();
@@ -100,7 +101,10 @@ impl Demand {
         };
         let wanted = "a list of 1 to 64 peer patterns, `group:ISSUER/NAME` or `user:ISSUER/SUBJECT`";
         Ok(Self {
-            approvers: members.get("approvers").and_then(approvers).ok_or_else(|| unfit("approvers", wanted))?,
+            approvers: members
+                .get("approvers")
+                .and_then(approvers)
+                .ok_or_else(|| unfit("approvers", wanted))?,
             quorum: number("quorum", MAX_QUORUM)?.unwrap_or(1) as u32,
             title: members.get("title").map(title).transpose()?,
             expires_in_seconds: number("expires_in_seconds", MAX_SECONDS)?,
@@ -111,7 +115,8 @@ impl Demand {
 
 impl<'de> Deserialize<'de> for Demand {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::read(&Value::deserialize(deserializer)?).map_err(|problem| de::Error::custom(format!("it {problem}")))
+        Self::read(&Value::deserialize(deserializer)?)
+            .map_err(|problem| de::Error::custom(format!("it {problem}")))
     }
 }
 
@@ -120,7 +125,9 @@ impl fmt::Display for Demand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let approvers = Vec::from_iter(self.approvers.iter().map(Principal::as_str)).join(", ");
         write!(f, "{} of {approvers}", self.quorum)?;
-        self.signed_in_within_seconds.iter().try_for_each(|seconds| write!(f, ", signed in within {seconds} s"))
+        self.signed_in_within_seconds
+            .iter()
+            .try_for_each(|seconds| write!(f, ", signed in within {seconds} s"))
     }
 }
 
@@ -148,7 +155,8 @@ pub(crate) fn are_too_many(demands: &[Demand]) -> Option<String> {
 
 fn approvers(list: &Value) -> Option<Vec<Principal>> {
     let list = list.as_array().filter(|list| (1..=MAX_APPROVERS).contains(&list.len()))?;
-    let mut approvers = list.iter().map(|text| text.as_str()?.parse().ok()).collect::<Option<Vec<Principal>>>()?;
+    let mut approvers =
+        list.iter().map(|text| text.as_str()?.parse().ok()).collect::<Option<Vec<Principal>>>()?;
     approvers.sort_by(|one, other| one.as_str().cmp(other.as_str()));
     approvers.dedup();
     Some(approvers)

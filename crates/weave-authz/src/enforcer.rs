@@ -66,7 +66,12 @@ impl Enforcer {
         self.decide(input, level, true)
     }
 
-    async fn decide(&self, input: &PolicyInput, level: AuditLevel, can_wait: bool) -> Result<Permit, Refusal> {
+    async fn decide(
+        &self,
+        input: &PolicyInput,
+        level: AuditLevel,
+        can_wait: bool,
+    ) -> Result<Permit, Refusal> {
         let started = Instant::now();
         let input = input.stamped(self.mode);
         let verdict = verdict_in(self.mode, &*self.authorizer, &input).await;

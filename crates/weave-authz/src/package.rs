@@ -58,7 +58,8 @@ impl Question {
 
     /// Those that [`judge`] may ask. They come first.
     #[cfg(feature = "rego")]
-    pub(crate) const OF_A_DECISION: [Self; 5] = [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason, Self::RequireApproval];
+    pub(crate) const OF_A_DECISION: [Self; 5] =
+        [Self::Allow, Self::Deny, Self::Reason, Self::DenyReason, Self::RequireApproval];
 
     pub(crate) fn rule(self) -> &'static str {
         match self {
@@ -88,7 +89,9 @@ pub(crate) fn judge(starts_work: bool, mut ask: impl FnMut(Question) -> Answer) 
         (None, None) => (Verdict::undefined().with_detail("the package gives `allow` no value"), for_refusal),
         (Some(_), None) => return Verdict::failed("`allow` is not a boolean"),
     };
-    let verdict = match (starts_work && verdict.outcome() == Outcome::Allow).then(|| ask(Question::RequireApproval)) {
+    let verdict = match (starts_work && verdict.outcome() == Outcome::Allow)
+        .then(|| ask(Question::RequireApproval))
+    {
         None | Some(Ok(None)) => verdict,
         Some(Ok(Some(rule))) => match Demand::read_all(&rule).map(|demands| verdict.with_demands(demands)) {
             Ok(verdict) if verdict.outcome() == Outcome::Allow => verdict,

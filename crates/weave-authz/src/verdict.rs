@@ -201,6 +201,14 @@ impl Verdict {
 
     fn of(outcome: Outcome, detail: Option<String>) -> Self {
         let demands = Vec::new();
-        Self { outcome, reason: None, is_reason_fixed: false, detail, revision: None, obstacle: None, demands }
+        Self {
+            outcome,
+            reason: None,
+            is_reason_fixed: false,
+            detail,
+            revision: None,
+            obstacle: None,
+            demands,
+        }
     }
 }

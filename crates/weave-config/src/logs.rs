@@ -51,7 +51,8 @@ impl Operations for LogService {
 
     async fn serve(&self, asker: Asker<'_>, request: CustomRequest) -> Result<Value, Error> {
         // A log holds internal errors and every caller's task IDs, and a broad policy allows any operation.
-        let is_listed = asker.user().is_none() && self.readers.iter().any(|reader| reader.matches(asker.id()));
+        let is_listed =
+            asker.user().is_none() && self.readers.iter().any(|reader| reader.matches(asker.id()));
         if !asker.is_agent_itself() && !is_listed {
             return Err(asker.refuse("the caller is not listed under `observability.logging.readers`").await);
         }

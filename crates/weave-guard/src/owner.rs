@@ -3,7 +3,7 @@
 use std::{fmt::Write, str::FromStr};
 
 use http::HeaderValue;
-use weave_a2a::Error;
+use weave_a2a::{Error, ErrorKind};
 use weave_id::{ParseError, Principal, SpiffeId, User};
 
 /// The most that a person's claims may take as JSON. A link must have room for them and for its certificates.
@@ -119,7 +119,7 @@ pub fn describe_user(user: &User) -> Result<HeaderValue, Error> {
     }
     if ascii.len() > MAX_USER_BYTES {
         let problem = format!("a person's groups and other claims are over {MAX_USER_BYTES} bytes");
-        return Err(Error::over_limit(problem, MAX_USER_BYTES));
+        return Err(Error::new(ErrorKind::InvalidRequest, problem));
     }
     let mut value = HeaderValue::try_from(ascii).map_err(Error::internal)?;
     value.set_sensitive(true);

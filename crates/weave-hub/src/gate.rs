@@ -31,7 +31,10 @@ impl<T: Operations> Operations for Gate<T> {
     }
 
     async fn serve(&self, asker: Asker<'_>, request: CustomRequest) -> Result<Value, Error> {
-        if asker.user().is_some() && request.method() != WATCH && OPEN_TO_THE_SUSPENDED.contains(&request.method()) {
+        if asker.user().is_some()
+            && request.method() != WATCH
+            && OPEN_TO_THE_SUSPENDED.contains(&request.method())
+        {
             return Err(asker.refuse("only an agent can do this, and not a person").await);
         }
         if !OPEN_TO_THE_SUSPENDED.contains(&request.method()) {

@@ -65,7 +65,9 @@ impl FromStr for Principal {
                 let (issuer, name) = parts?;
                 check_issuer(issuer).map(|()| Kind::Group { issuer: issuer.into(), name: name.into() })?
             }
-            "user" => Kind::User(parts.and_then(|(issuer, subject)| User::new(issuer, subject))?.id().clone()),
+            "user" => {
+                Kind::User(parts.and_then(|(issuer, subject)| User::new(issuer, subject))?.id().clone())
+            }
             _ if prefix.eq_ignore_ascii_case("spiffe") => return text.parse().map(PeerPattern::into),
             _ => return Err(ParseError::Principal),
         };

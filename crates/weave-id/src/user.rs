@@ -135,7 +135,8 @@ impl TryFrom<Claims> for User {
         if !(1..=MAX_SUBJECT_BYTES).contains(&claims.subject.len()) {
             return Err(ParseError::Subject(MAX_SUBJECT_BYTES));
         }
-        let id = format!("{}{}/{}/{}", text::SCHEME, Self::TRUST_DOMAIN, claims.issuer, escape(&claims.subject));
+        let id =
+            format!("{}{}/{}/{}", text::SCHEME, Self::TRUST_DOMAIN, claims.issuer, escape(&claims.subject));
         Ok(Self(Arc::new(Identified { id: id.parse()?, claims })))
     }
 }

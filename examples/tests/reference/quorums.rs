@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use weave::{
     a2a::{Call, Handler, Message, Request, Response, async_trait},
     tasks::{
-        ApprovalStatus, Caller, Engine, Executor, Limits, Origin, Outcome, PostgresStore, ResumeDecision, Run,
-        SqliteStore, Tally, TaskLog,
+        ApprovalStatus, Caller, Engine, Executor, Limits, Origin, Outcome, PostgresStore, ResumeDecision,
+        Run, SqliteStore, Tally, TaskLog,
     },
 };
 
@@ -54,7 +54,10 @@ async fn vote(engine: &Engine<Asking>, id: &str, number: usize) -> Result<Option
     let request = engine.approval(id).await?.unwrap();
     let count = move |earlier: &[Arc<Value>]| {
         let all = Vec::from_iter(earlier.iter().map(|vote| Value::clone(vote)).chain([json!(number)]));
-        Ok((Some(if all.len() < QUORUM { Tally::Open(json!(number)) } else { Tally::Decided(json!(all)) }), ()))
+        Ok((
+            Some(if all.len() < QUORUM { Tally::Open(json!(number)) } else { Tally::Decided(json!(all)) }),
+            (),
+        ))
     };
     engine.vote(&request, count).await
 }

@@ -47,9 +47,7 @@ impl Backend for TaskBackend {
         permitted.call.extensions.activate(CHAIN_EXTENSION);
         let owner = &permitted.owner;
         match &permitted.request {
-            Request::GetExtendedAgentCard(_) => {
-                Box::pin(self.extended_card(owner)).await.map(Response::Card)
-            }
+            Request::GetExtendedAgentCard(_) => Box::pin(self.extended_card(owner)).await.map(Response::Card),
             Request::ListTasks(list) => {
                 Box::pin(self.list_tasks(owner, list.clone())).await.map(Response::Tasks)
             }

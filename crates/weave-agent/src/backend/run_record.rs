@@ -60,7 +60,8 @@ fn note_start(policy: &InboundPolicy, admitted: &Admitted, task: &TaskId) {
     let is_durable = admitted.work.as_ref().is_some_and(|work| work.is_durable());
     if permit.cause().task_id().is_none() && (is_durable || log.may_have_payload(permit)) {
         let action = &*admitted.action;
-        let details = json!({"caller_id": admitted.admission.owner.caller(), "action": action, "task_id": task});
+        let details =
+            json!({"caller_id": admitted.admission.owner.caller(), "action": action, "task_id": task});
         log.note("TASK_STARTED", policy.audit_level(action), permit.cause(), &details);
     }
 }

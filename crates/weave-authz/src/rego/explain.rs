@@ -64,7 +64,11 @@ impl Explainer<'_> {
         } else if document_starts_work(self.input) {
             let demands = self.tried(&require_approval);
             let is_open = |tried: &&Tried<'_>| matches!(tried.1, Answer::Unknown | Answer::Failed);
-            findings.extend(self.held(FindingRole::Demanded, &demands, |clause, value| clause.is_member || denies_by(value)));
+            findings.extend(
+                self.held(FindingRole::Demanded, &demands, |clause, value| {
+                    clause.is_member || denies_by(value)
+                }),
+            );
             findings.extend(self.stops(demands.iter().filter(is_open), 0));
         }
         findings

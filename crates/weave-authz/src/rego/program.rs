@@ -146,22 +146,26 @@ impl Program {
     pub(super) fn evaluate(&self, input: serde_json::Value) -> Verdict {
         let deadline = Instant::now() + self.time_limit;
         let (starts_work, input) = (document_starts_work(&input), json::to_value(&input).ok());
-        self.conclude(input.map(|input| self.run(None, input, deadline, |ask| judge(starts_work, ask))), deadline)
+        self.conclude(
+            input.map(|input| self.run(None, input, deadline, |ask| judge(starts_work, ask))),
+            deadline,
+        )
     }
 
     fn decide_by(&self, input: &PolicyInput, deadline: Instant) -> Result<Verdict, NeedsLonger> {
         let known = self.cache.answers_for(input);
         let mut is_complete = true;
         let starts_work = starts_work(input.operation());
-        let remembered =
-            judge(starts_work, |question| match (&self.plain.entries[question as usize], known.get(question)) {
+        let remembered = judge(starts_work, |question| {
+            match (&self.plain.entries[question as usize], known.get(question)) {
                 (None, _) => Ok(None),
                 (_, Some(answer)) => Ok(answer),
                 (_, None) => {
                     is_complete = false;
                     Err(String::new())
                 }
-            });
+            }
+        });
         if is_complete {
             return Ok(remembered.fixed_if(true).fully_evaluated().with_revision(Arc::clone(&self.revision)));
         }

@@ -99,9 +99,13 @@ async fn a_policy_that_is_large_enough_for_subsets_keeps_the_demand_that_applies
     };
     let policy = embedded(&format!("allow := true\n{}", String::from_iter((0..40).map(rule))));
     for n in [0, 7, 39, 7] {
-        let ask = async |amount| policy.decide(&pay("SendMessage", amount).with_action(format!("a{n}"))).await;
+        let ask =
+            async |amount| policy.decide(&pay("SendMessage", amount).with_action(format!("a{n}"))).await;
         assert_eq!(ask(n).await.demands(), []);
-        assert_eq!(json!(ask(n + 1).await.demands()), json!([{"approvers": [format!("group:corp/g{n}")], "quorum": 1}]));
+        assert_eq!(
+            json!(ask(n + 1).await.demands()),
+            json!([{"approvers": [format!("group:corp/g{n}")], "quorum": 1}])
+        );
     }
 }
 
@@ -116,7 +120,8 @@ async fn only_whoever_asks_for_demands_gets_a_permit_and_both_records_show_them_
         assert_eq!(enforcer.check_with_demands(&input, AuditLevel::Info).await.unwrap().demands().len(), 1);
         enforcer.check(&pay("SendMessage", 5), AuditLevel::Info).await.unwrap();
 
-        let shown = Vec::from_iter(audit.records().iter().map(|it| json!([it["decision"], it.get("demands")])));
+        let shown =
+            Vec::from_iter(audit.records().iter().map(|it| json!([it["decision"], it.get("demands")])));
         let demands = json!([{"approvers": ["group:corp/finance"], "quorum": 2}]);
         assert_eq!(shown, [json!(["deny", demands]), json!(["allow", demands]), json!(["allow", null])]);
     }
@@ -127,7 +132,8 @@ struct Demanding;
 #[async_trait]
 impl Authorizer for Demanding {
     async fn decide(&self, _: &PolicyInput) -> Verdict {
-        Verdict::allow().with_demands(serde_json::from_value(json!([{"approvers": ["group:corp/a"]}])).unwrap())
+        Verdict::allow()
+            .with_demands(serde_json::from_value(json!([{"approvers": ["group:corp/a"]}])).unwrap())
     }
 }
 
@@ -174,7 +180,8 @@ async fn a_replay_compares_demands_and_says_when_they_need_what_the_log_lacks() 
 
 #[tokio::test]
 async fn a_check_names_the_rule_that_demands_and_has_no_answer_if_only_one_way_to_send_waits() {
-    let trial = TrialCall::new(agent("a"), agent("b"), "pay").with_data(json!({"amount": 5000, "payee": "x"}));
+    let trial =
+        TrialCall::new(agent("a"), agent("b"), "pay").with_data(json!({"amount": 5000, "payee": "x"}));
     let judgment = PolicyCheck::new(Arc::new(embedded(LARGE))).check(&trial).await;
     assert_eq!((judgment.demands().len(), &*outline(judgment.findings())), (1, "Decided 2, Demanded 3"));
 
@@ -202,7 +209,8 @@ async fn a_case_is_met_only_by_the_demands_that_it_lists() {
         let case = Case::parse_table(&table(amount, demands.clone())).unwrap().remove(0);
         assert_eq!(case.is_met_by(&check.test(&case).await), is_met, "{amount} {demands}");
     }
-    let call = "caller: spiffe://a/b, callee: spiffe://a/c, action: x, user: {issuer: corp, subject: s, group: [a]}";
+    let call =
+        "caller: spiffe://a/b, callee: spiffe://a/c, action: x, user: {issuer: corp, subject: s, group: [a]}";
     for (table, problem) in [
         (format!("- {{name: a, call: {{{call}}}, decision: deny}}"), "group"),
         ("- {name: a, input: {}, decision: deny, demands: [{approvers: ['group:c/a']}]}".into(), "allowed"),

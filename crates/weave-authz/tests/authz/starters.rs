@@ -51,7 +51,11 @@ pub(crate) const MISTAKES: &[(&str, &str, &str)] = &[
     ("models", "{models: [], tools: [notes]}", "tools"),
     ("people", "{people: {grants: {support: [search]}, approvals: {}}}", "grants"),
     ("people", "{people: {grants: {}, aprovals: {}}}", "approvals"),
-    ("people", "{people: {grants: {}, approvals: {refund: {above: 1, approvers: [], quorum: 1}}}}", "approvals"),
+    (
+        "people",
+        "{people: {grants: {}, approvals: {refund: {above: 1, approvers: [], quorum: 1}}}}",
+        "approvals",
+    ),
     ("on-behalf", "{on_behalf: {origins: {alice: [search]}, relays: []}}", "origins"),
     ("on-behalf", "{on_behalf: {origins: {'spiffe://a/b': search}, relays: []}}", "origins"),
     ("on-behalf", "{on_behalf: {origins: {}, relays: 'spiffe://a/b'}}", "relays"),

@@ -149,7 +149,9 @@ impl OutboundGuard {
             let detour = self.outbound.detour(&self.route, &self.remote).await?;
             let remote = detour.as_ref().unwrap_or(&self.remote);
             let answer = self.sign_and_forward(remote, call, request, rights).await;
-            denials.over(answer.map_err(|error| if user.is_some() { self.too_old_for_people(error) } else { error }))
+            denials.over(
+                answer.map_err(|error| if user.is_some() { self.too_old_for_people(error) } else { error }),
+            )
         };
         let response = live.keep(Box::pin(answer)).await?;
         Ok(match subject {
@@ -197,8 +199,7 @@ impl OutboundGuard {
         let is_unnamed =
             |subject: &Subject| matches!(&*subject.action, "SendMessage" | "SendStreamingMessage");
         // A task that another process started has such an action only because we do not know its skill.
-        let is_known =
-            |task: &TaskId| self.outbound.subjects.0.contains_key(&self.subject_key(task));
+        let is_known = |task: &TaskId| self.outbound.subjects.0.contains_key(&self.subject_key(task));
         if request.as_send().is_none()
             || !subject.is_some_and(is_unnamed)
             || !request.task_id().is_none_or(is_known)

@@ -112,13 +112,13 @@ impl CallOptions {
     ) -> Result<Value, Error> {
         let acting_for = self.parent_task.as_ref().map(|task| &task.caller).zip(self.confirm().await?);
         let signed_in = self.signed_in.as_ref();
-        NextLink { acting_for, signed_in, callee, rights, purse: self.purse.clone(), request }.sign(identity).map_err(
-            |error| {
+        NextLink { acting_for, signed_in, callee, rights, purse: self.purse.clone(), request }
+            .sign(identity)
+            .map_err(|error| {
                 Error::new(
                     ErrorKind::Unreachable,
                     format!("cannot call {callee} without an identity: {error}"),
                 )
-            },
-        )
+            })
     }
 }

@@ -33,7 +33,9 @@ impl OutboundGuard {
             // It would take all of a gateway's people for one caller, and show each the others' tasks.
             false if is_gateway => Err(Error::new(
                 ErrorKind::UnsupportedOperation,
-                format!("{callee} is not built on Weave, so it cannot tell people apart; put a sidecar before it"),
+                format!(
+                    "{callee} is not built on Weave, so it cannot tell people apart; put a sidecar before it"
+                ),
             )),
             false => Ok(None),
         }
@@ -45,7 +47,8 @@ impl OutboundGuard {
             return refusal;
         }
         let callee = &self.route.target;
-        let problem = format!("the call is for a person, and {callee} runs a Weave that knows none; upgrade it");
+        let problem =
+            format!("the call is for a person, and {callee} runs a Weave that knows none; upgrade it");
         Error::new(ErrorKind::UnsupportedOperation, problem).with_source(refusal)
     }
 }

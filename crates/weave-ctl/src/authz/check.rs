@@ -84,7 +84,8 @@ impl Args {
             .with_direction(direction)
             .with_chain(self.chain, self.attested_by);
         let call = self.operation.into_iter().fold(call, TrialCall::with_operation);
-        let call = self.user.map(|user| user.with_groups(self.groups)).into_iter().fold(call, TrialCall::with_user);
+        let call =
+            self.user.map(|user| user.with_groups(self.groups)).into_iter().fold(call, TrialCall::with_user);
         let data = self.data.as_deref().map(data::parse).transpose()?;
         Ok(data.into_iter().fold(call, TrialCall::with_data))
     }

@@ -94,7 +94,8 @@ impl Tally {
                 self.newly_allowed += u64::from(judgment.is_allowed() && !was_allowed);
                 self.other_demands += u64::from(judgment.is_allowed() && was_allowed);
                 self.changed.add(limit, || {
-                    let (outcome, once) = (report::outcome(&judgment), report::once_approved(judgment.demands()));
+                    let (outcome, once) =
+                        (report::outcome(&judgment), report::once_approved(judgment.demands()));
                     let now = format!("would be {outcome}{once}: {}", judgment.reason());
                     entry(recorded, &now, "now", report::ruling_json(&judgment))
                 });
@@ -112,9 +113,11 @@ impl Tally {
     }
 
     fn show(&self, out: &mut Output) -> Result<Status, Failure> {
-        let Self { unchanged, newly_allowed, other_demands, not_policy, changed, unjudged, unreadable } = self;
+        let Self { unchanged, newly_allowed, other_demands, not_policy, changed, unjudged, unreadable } =
+            self;
         let newly_denied = changed.count - newly_allowed - other_demands;
-        let demands = if *other_demands == 0 { String::new() } else { format!("{other_demands} with other demands, ") };
+        let demands =
+            if *other_demands == 0 { String::new() } else { format!("{other_demands} with other demands, ") };
         changed.show("Would change:", out)?;
         unjudged.show("Cannot be judged, since the log does not keep what the policy reads:", out)?;
         unreadable.show("Cannot be read:", out)?;

@@ -134,7 +134,10 @@ impl Question<'_> {
 
     /// Panics unless policy allows the call and demands no approval. Passing only because OPA is down is not that.
     pub async fn assert_allowed(self) {
-        self.assert("allowed", |judgment| judgment.outcome() == Outcome::Allow && judgment.demands().is_empty()).await;
+        self.assert("allowed", |judgment| {
+            judgment.outcome() == Outcome::Allow && judgment.demands().is_empty()
+        })
+        .await;
     }
 
     /// Panics unless policy allows the call, and one of its demands is for `quorum` approvals with `approver` listed.

@@ -186,7 +186,8 @@ impl<'a> Inbound<'a> {
     }
 
     pub(super) fn into_permitted(self, permit: Permit) -> Permitted<'a> {
-        let Self { guard, call, owner, request, target, delegation, renewal, is_only_repeat, scope, .. } = self;
+        let Self { guard, call, owner, request, target, delegation, renewal, is_only_repeat, scope, .. } =
+            self;
         let (Target { subject, attachments, .. }, policy) = (target, &guard.policy);
         Permitted {
             call,
@@ -204,7 +205,9 @@ impl<'a> Inbound<'a> {
     }
 
     fn decision(&self) -> LiveDecision {
-        self.policy().decision(self.caller(), self.request.operation(), self.subject()).for_user(self.stated_user())
+        self.policy()
+            .decision(self.caller(), self.request.operation(), self.subject())
+            .for_user(self.stated_user())
     }
 
     /// For a request that has no subject to hold its person.

@@ -62,7 +62,8 @@ impl Limiter {
             }
             return Err(Error::new(ErrorKind::Unavailable, "too many callers have requests open; try again"));
         }
-        let usage = usages.entry(caller.clone()).or_insert_with(|| Usage::new(self.limits.quota_of(owner.caller())));
+        let usage =
+            usages.entry(caller.clone()).or_insert_with(|| Usage::new(self.limits.quota_of(owner.caller())));
         let outcome =
             if is_shed && !is_upkeep(request) { Err(Error::overloaded()) } else { usage.charge(request) };
         if let Err(reason) = &outcome

@@ -166,6 +166,8 @@ pub struct ApprovalDecided<'a> {
     pub decision_id: &'a str,
     /// The task that asked.
     pub task_id: &'a TaskId,
+    /// That task's trace, if it is known.
+    pub trace_id: Option<TraceId>,
     /// The answer.
     pub answer: Decision,
 }

@@ -61,7 +61,8 @@ impl Registry {
                         Err(over) => return Err(over),
                     }
                     if may_see(asker, entry).await? {
-                        let agent = self.listing(entry, &filter, query.include_schemas, asker.owner()).await?;
+                        let agent =
+                            self.listing(entry, &filter, query.include_schemas, asker.owner()).await?;
                         budget.take(&agent);
                         place.shown = id.to_string();
                         agents.push(agent);

@@ -193,7 +193,8 @@ impl Book {
         {}
         let mut page = self.0.table.read().page(cursor.as_ref());
         if !self.is_operator(watcher) {
-            let others = page.update.standings.iter_mut().filter(|standing| standing.subject != *watcher.actor());
+            let others =
+                page.update.standings.iter_mut().filter(|standing| standing.subject != *watcher.actor());
             others.for_each(Standing::redact);
         }
         Ok(page)

@@ -14,7 +14,10 @@ use super::{
     record::VoteRecord,
     request::{Request, not_open, read_votes, without_feedback},
 };
-use crate::{approvals::Terms, backend::TaskBackend};
+use crate::{
+    approvals::Terms,
+    backend::{TaskBackend, task_events::read_label},
+};
 
 /// A vote on its way to the store.
 struct Ballot {
@@ -59,7 +62,8 @@ impl ApprovalService {
             let cast = ballot.cast(&stored, record).await?;
             if let (Cast::Counted(_), Some(observers)) = (&cast, observers) {
                 let (decision_id, task_id) = (permit.decision_id(), stored.task.id());
-                let event = ApprovalDecided { decision_id, task_id, answer: decision };
+                let trace_id = read_label(&stored.task).map(|label| label.0.trace_id);
+                let event = ApprovalDecided { decision_id, task_id, trace_id, answer: decision };
                 observers.each(|observer| observer.approval_decided(&event));
             }
             Ok::<_, Error>(cast)
