@@ -13,6 +13,7 @@
 mod ca;
 pub mod contract;
 mod error;
+mod issuer;
 #[cfg(feature = "kit")]
 pub mod kit;
 mod manual;
@@ -20,5 +21,6 @@ mod server;
 
 pub use ca::{DevCa, PemPaths};
 pub use error::DevError;
+pub use issuer::{DevIssuer, DevPerson};
 pub use manual::ManualProvider;
 pub use server::{WorkloadServer, WorkloadServerBuilder};

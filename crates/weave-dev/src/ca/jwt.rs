@@ -1,4 +1,4 @@
-//! The CA's key for JWT-SVIDs.
+//! A key that signs JWTs: the CA's JWT-SVIDs, or the issuer's tokens.
 
 use std::time::Duration;
 
@@ -44,11 +44,16 @@ impl JwtKey {
         aud: Vec<String>,
         lifetime: Duration,
     ) -> Result<String, DevError> {
-        let mut header = Header::new(Algorithm::ES256);
-        header.kid.clone_from(&self.public.common.key_id);
         let iat = OffsetDateTime::now_utc().unix_timestamp();
         let claims = Claims { sub: id.clone(), aud, iat, exp: expiry_after(lifetime)?.unix_timestamp() };
-        jsonwebtoken::encode(&header, &claims, &self.private).map_err(DevError::issue)
+        self.sign_claims("JWT", &claims)
+    }
+
+    pub(crate) fn sign_claims(&self, typ: &str, claims: &impl Serialize) -> Result<String, DevError> {
+        let mut header = Header::new(Algorithm::ES256);
+        header.typ = Some(typ.to_owned());
+        header.kid.clone_from(&self.public.common.key_id);
+        jsonwebtoken::encode(&header, claims, &self.private).map_err(DevError::issue)
     }
 
     pub(crate) fn verify(&self, token: &str, audience: &str) -> Option<Claims> {

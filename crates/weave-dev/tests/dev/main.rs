@@ -1,9 +1,10 @@
 #![cfg(test)]
-//! Tests of the development CA, the Workload API, the contract suites and the test kit.
+//! Tests of the development CA, the Workload API, the issuer, the contract suites and the test kit.
 
 mod c_core;
 mod ca;
 mod contract;
+mod issuer;
 mod kit;
 mod server;
 
