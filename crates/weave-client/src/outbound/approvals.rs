@@ -22,6 +22,11 @@ impl Outbound {
 }
 
 impl Approvals {
+    /// Those of the agent that `client` reaches, such as through a gateway.
+    pub fn new(client: Client) -> Self {
+        Self(client)
+    }
+
     /// Waits out the agent's limits, as [`Client::with_patience`] does.
     pub fn with_patience(&self, patience: Duration) -> Self {
         Self(self.0.with_patience(patience))

@@ -123,6 +123,11 @@ impl Config {
         self.sections.tasks.operators()
     }
 
+    /// The patterns under `people.gateways`.
+    pub fn gateways(&self) -> Vec<weave_id::PeerPattern> {
+        self.sections.people.gateways()
+    }
+
     /// Where metrics and probes are to be served, if at all. With port 0 a free one is picked at the start.
     pub fn metrics_addr(&self) -> Option<std::net::SocketAddr> {
         self.sections.observability.metrics.as_ref()?.address()

@@ -16,6 +16,10 @@ pub(crate) struct People {
 
 impl People {
     pub(crate) fn configure(&self, builder: AgentBuilder) -> AgentBuilder {
-        builder.gateways(self.gateways.iter().map(|pattern| pattern.0.clone()))
+        builder.gateways(self.gateways())
+    }
+
+    pub(crate) fn gateways(&self) -> Vec<PeerPattern> {
+        self.gateways.iter().map(|pattern| pattern.0.clone()).collect()
     }
 }

@@ -1,8 +1,6 @@
 //! Agents that have no SPIFFE identity, reached over ordinary HTTPS.
 
-mod mask;
-
-use std::{error::Error as StdError, fmt::Display, io, iter, sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Method, StatusCode, request::Parts};
@@ -12,8 +10,7 @@ use weave_a2a::{Body, Error, ErrorKind, HttpClient, Repeat, async_trait};
 use weave_guard::{ExternalError, ExternalPeer};
 use weave_identity::Identity;
 
-use self::mask::masked;
-use crate::plain_http;
+use crate::plain_http::{self, masked};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_IDLE_CONNECTIONS: usize = 8;
@@ -92,12 +89,7 @@ impl Https {
     }
 
     fn failure(&self, error: reqwest::Error) -> Error {
-        let kind = match error.is_connect() {
-            true if is_about_the_certificate(&error) => ErrorKind::Untrusted,
-            true => ErrorKind::Unreachable,
-            false => ErrorKind::ConnectionLost,
-        };
-        self.error(kind, plain_http::describe(error))
+        self.error(plain_http::kind_of(&error), plain_http::describe(error))
     }
 
     fn error(&self, kind: ErrorKind, problem: impl Display) -> Error {
@@ -116,13 +108,4 @@ fn client(peer: &ExternalPeer) -> Result<Client, ExternalError> {
         builder = builder.tls_certs_only(roots.map_err(|error| ExternalError::Roots(error.to_string()))?);
     }
     builder.build().map_err(|error| ExternalError::Roots(plain_http::describe(error)))
-}
-
-fn is_about_the_certificate(error: &(dyn StdError + 'static)) -> bool {
-    // The `source` of an I/O error skips the error that it wraps.
-    let mut causes = iter::successors(Some(error), |&cause| match cause.downcast_ref::<io::Error>() {
-        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
-        None => cause.source(),
-    });
-    causes.any(|cause| matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
 }

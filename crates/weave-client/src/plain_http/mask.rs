@@ -8,7 +8,7 @@ use weave_a2a::Body;
 const MIN_SECRET_BYTES: usize = 8;
 
 /// The body with stars in place of each copy of `secret`, wherever its chunks are cut.
-pub(super) fn masked(mut body: Body, secret: Bytes) -> Body {
+pub fn masked(mut body: Body, secret: Bytes) -> Body {
     if secret.len() < MIN_SECRET_BYTES {
         return body;
     }

@@ -1,8 +1,17 @@
 //! HTTP outside mutual TLS: to webhooks, external peers, a hosted authority and a sidecar's upstream.
 
-use std::net::{IpAddr, Ipv4Addr};
+mod mask;
+
+use std::{
+    error::Error as StdError,
+    io, iter,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use reqwest::{Client, ClientBuilder, Url, redirect};
+use weave_a2a::ErrorKind;
+
+pub use self::mask::masked;
 
 /// A client that goes only where it is sent. A proxy or a redirect would choose the address in our place.
 pub fn client(is_https: bool) -> ClientBuilder {
@@ -28,6 +37,24 @@ pub fn loopback_of(url: &Url) -> Option<IpAddr> {
 /// A request's error with its causes. The URL is left out, since its path or query may be a secret.
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |&cause| cause.source());
+    let causes = iter::successors(Some(&error as &dyn StdError), |&cause| cause.source());
     Vec::from_iter(causes.map(ToString::to_string)).join(": ")
+}
+
+/// What a request's error is to an [`HttpClient`](weave_a2a::HttpClient).
+pub fn kind_of(error: &reqwest::Error) -> ErrorKind {
+    match error.is_connect() {
+        true if is_about_the_certificate(error) => ErrorKind::Untrusted,
+        true => ErrorKind::Unreachable,
+        false => ErrorKind::ConnectionLost,
+    }
+}
+
+fn is_about_the_certificate(error: &(dyn StdError + 'static)) -> bool {
+    // The `source` of an I/O error skips the error that it wraps.
+    let mut causes = iter::successors(Some(error), |&cause| match cause.downcast_ref::<io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+        None => cause.source(),
+    });
+    causes.any(|cause| matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
 }
