@@ -5,7 +5,6 @@ use std::num::NonZeroUsize;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
 use weave::{
-    User,
     a2a::ErrorKind,
     agent::{ApprovalDecision, ApprovalRequest, Approvals, CallError},
 };
@@ -16,6 +15,7 @@ use crate::{
     failure::{Failure, Kind},
     output::Output,
     pages,
+    person::described,
     status::Status,
     target,
 };
@@ -152,11 +152,6 @@ fn show(request: &ApprovalRequest, out: &mut Output) -> Result<(), Failure> {
     }
     out.field("digest", &request.digest)?;
     out.field("action", &request.action)
-}
-
-/// A subject is often a number that tells a reader nothing.
-fn described(user: &User) -> String {
-    user.email().or(user.name()).map_or_else(|| user.to_string(), |known_as| format!("{user} ({known_as})"))
 }
 
 fn to_json(request: &ApprovalRequest) -> Value {

@@ -27,6 +27,7 @@ mod mcp;
 mod operator;
 mod output;
 mod pages;
+mod person;
 mod ping;
 mod progress;
 mod proxy;

@@ -14,6 +14,7 @@ use crate::{
     deadline::Timeout,
     failure::{Failure, Kind},
     output::Output,
+    person,
     status::Status,
 };
 
@@ -26,8 +27,8 @@ pub(crate) struct Args {
     /// Erase this task's payloads; may be repeated
     #[arg(long = "task", value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     tasks: Vec<String>,
-    /// Erase those of all that was done for this SPIFFE ID
-    #[arg(long, value_name = "ID")]
+    /// Erase those of all that was done for this SPIFFE ID or user:ISSUER/SUBJECT
+    #[arg(long, value_name = "ID", value_parser = person::id)]
     origin: Option<SpiffeId>,
     #[command(flatten)]
     timeout: Timeout,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, value::RawValue};
 use weave::authz::AuditEntry;
 
-use crate::{escape, failure::Failure, output::Output};
+use crate::{escape, failure::Failure, output::Output, person};
 
 /// The members of `details` that the first line or a field of its own shows, and a checkpoint's long signature.
 const LEFT_OUT: [&str; 10] = [
@@ -22,7 +22,7 @@ const LEFT_OUT: [&str; 10] = [
 ];
 
 pub(super) fn show(entry: &AuditEntry, is_intact: bool, out: &mut Output) -> Result<(), Failure> {
-    let (time, caller) = (entry.timestamp(), entry.caller().map(|caller| format!("by {caller}")));
+    let (time, caller) = (entry.timestamp(), entry.caller().map(|caller| format!("by {}", person::shown(caller))));
     let words = [
         Some(&*time),
         (!is_intact).then_some("(EDITED)"),
@@ -37,7 +37,10 @@ pub(super) fn show(entry: &AuditEntry, is_intact: bool, out: &mut Output) -> Res
     let mut field = |label: &str, value: Option<&str>| {
         out.field(&format!("  {}", escape::inline(label)), value.unwrap_or_default())
     };
-    field("for", entry.origin().filter(|origin| Some(*origin) != entry.caller()))?;
+    let user_id = entry.user().map(|user| user.id().as_str());
+    let origin = entry.origin().filter(|origin| ![entry.caller(), user_id].contains(&Some(*origin)));
+    field("person", entry.user().map(person::described).as_deref())?;
+    field("for", origin.map(person::shown).as_deref())?;
     field("task", entry.task_id())?;
     field("run", entry.trace_id())?;
     field("decision", entry.decision_id())?;
@@ -46,7 +49,7 @@ pub(super) fn show(entry: &AuditEntry, is_intact: bool, out: &mut Output) -> Res
         match value {
             _ if LEFT_OUT.contains(&key.as_str()) => {}
             Value::Null => {}
-            Value::String(text) => field(key, Some(text))?,
+            Value::String(text) => field(key, Some(&person::shown(text)))?,
             other => field(key, Some(&other.to_string()))?,
         }
     }

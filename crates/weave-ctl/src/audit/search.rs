@@ -22,6 +22,7 @@ use crate::{
     escape,
     failure::{Failure, Kind},
     output::{Output, note},
+    person,
     status::Status,
 };
 
@@ -36,11 +37,11 @@ pub(crate) struct Args {
     /// Only the records of the run with this trace ID, and of its tasks
     #[arg(long, value_name = "TRACE", alias = "trace")]
     run: Option<String>,
-    /// Only calls and approvals by this SPIFFE ID
-    #[arg(long, value_name = "ID")]
+    /// Only calls and approvals by this SPIFFE ID or user:ISSUER/SUBJECT
+    #[arg(long, value_name = "ID", value_parser = person::id)]
     caller: Option<SpiffeId>,
-    /// Only what was done for this SPIFFE ID: the first of the chain, or else the caller
-    #[arg(long, value_name = "ID")]
+    /// Only what was done for this SPIFFE ID or user:ISSUER/SUBJECT: the person, else the first of the chain, else the caller
+    #[arg(long, value_name = "ID", value_parser = person::id)]
     origin: Option<SpiffeId>,
     /// Only this outcome or decision, such as allow, deny, approved or failed; may be repeated
     #[arg(long = "outcome", value_name = "WORD")]

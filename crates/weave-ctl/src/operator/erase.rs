@@ -14,6 +14,7 @@ use crate::{
     deadline::{self, Deadline},
     failure::{Failure, Kind},
     output::{Output, note},
+    person,
     status::Status,
 };
 
@@ -28,8 +29,8 @@ pub(crate) struct Args {
     /// Every caller's tasks with this context ID
     #[arg(long, value_name = "ID", group = "which", value_parser = NonEmptyStringValueParser::new())]
     context: Option<String>,
-    /// The tasks that this SPIFFE ID has started, itself or through other agents
-    #[arg(long, value_name = "ID", group = "which")]
+    /// The tasks that this SPIFFE ID or user:ISSUER/SUBJECT has started, directly or through other agents
+    #[arg(long, value_name = "ID", group = "which", value_parser = person::id)]
     origin: Option<SpiffeId>,
     /// Cancel those that are open, and erase them even if a callee has not taken their cancel
     #[arg(long)]

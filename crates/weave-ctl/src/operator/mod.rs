@@ -20,7 +20,7 @@ use crate::{
     deadline::{Deadline, Timeout},
     failure::{Failure, Kind},
     output::{Output, note},
-    pages,
+    pages, person,
     status::Status,
     target, task,
 };
@@ -64,8 +64,8 @@ pub(crate) struct List {
     /// Only tasks of this capability
     #[arg(long, value_name = "NAME")]
     capability: Option<String>,
-    /// Only tasks of this caller
-    #[arg(long, value_name = "ID")]
+    /// Only tasks of this caller, or those for the person user:ISSUER/SUBJECT
+    #[arg(long, value_name = "ID", value_parser = person::id)]
     owner: Option<SpiffeId>,
     /// At most this many tasks
     #[arg(long, value_name = "N", default_value = "1000")]

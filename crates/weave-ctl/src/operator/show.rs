@@ -12,6 +12,7 @@ const ENDED_IN_STEP: &str = "a step had started, and may have had its effect";
 /// A task on one line: its ID, state, age, capability and owner, and why it does not run.
 pub(super) fn row(task: &TaskSummary) -> String {
     let TaskSummary { id, state, capability, owner, .. } = task;
+    let owner = task.user.as_ref().map_or_else(|| owner.clone(), |user| format!("{owner} for {user}"));
     let waits = task.waits_for.as_ref().map(|what| format!("waits for {what}"));
     let why = task
         .problem
@@ -33,6 +34,7 @@ pub(super) fn details(details: &TaskDetails, out: &mut Output) -> Result<(), Fai
     ];
     fields.extend(task.version.clone().map(|version| ("version", version)));
     fields.push(("owner", task.owner.clone()));
+    fields.extend(task.user.as_ref().map(|user| ("person", user.to_string())));
     fields.extend(task.chain.iter().map(|id| ("for", id.to_string())));
     fields.push(("context", task.context_id.to_string()));
     fields.extend(task.trace_id.clone().map(|trace| ("trace", trace)));
