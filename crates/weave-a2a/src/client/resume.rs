@@ -98,6 +98,10 @@ impl Attempt {
                         }
                         continue;
                     }
+                    // A gateway ends a stream with its token. The next request may carry a new one.
+                    Some(Err(error)) if error.kind() == ErrorKind::Unauthenticated && self.endpoint.resumable => {
+                        Error::new(ErrorKind::ConnectionLost, error.message())
+                    }
                     Some(Err(error)) => error,
                     // Nothing seen and a clean end: the subscription began after the task's last event.
                     None if may_be_empty => return,

@@ -22,7 +22,8 @@ const LEFT_OUT: [&str; 10] = [
 ];
 
 pub(super) fn show(entry: &AuditEntry, is_intact: bool, out: &mut Output) -> Result<(), Failure> {
-    let (time, caller) = (entry.timestamp(), entry.caller().map(|caller| format!("by {}", person::shown(caller))));
+    let (time, caller) =
+        (entry.timestamp(), entry.caller().map(|caller| format!("by {}", person::shown(caller))));
     let words = [
         Some(&*time),
         (!is_intact).then_some("(EDITED)"),
