@@ -73,8 +73,16 @@ impl<C> Call<C> {
 
     /// The same call on behalf of another kind of caller, to pass to an inner handler.
     pub fn with_caller<D>(self, caller: D) -> Call<D> {
-        let Self { idempotency_key, last_event_id, extensions, is_v0_3, trace, is_shed, user, .. } = self;
-        Call { caller, idempotency_key, last_event_id, extensions, is_v0_3, trace, is_shed, user }
+        self.replace_caller(caller).1
+    }
+
+    /// Like [`with_caller`](Self::with_caller), and gives the caller that it had.
+    pub fn replace_caller<D>(self, new: D) -> (C, Call<D>) {
+        let Self { caller, idempotency_key, last_event_id, extensions, is_v0_3, trace, is_shed, user } = self;
+        (
+            caller,
+            Call { caller: new, idempotency_key, last_event_id, extensions, is_v0_3, trace, is_shed, user },
+        )
     }
 }
 

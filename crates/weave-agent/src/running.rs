@@ -82,6 +82,11 @@ impl RunningAgent {
         (self.backend.worker() as &dyn Any).downcast_ref()
     }
 
+    /// The value of that type which it was [given](crate::AgentBuilder::provide), if any.
+    pub fn provided<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.backend.services.provided.get()
+    }
+
     /// Its public card, signed unless the agent has no valid SVID.
     pub fn card(&self) -> Arc<AgentCard> {
         self.backend.current_card()

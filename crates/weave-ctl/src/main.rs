@@ -18,6 +18,7 @@ mod discover;
 mod doctor;
 mod escape;
 mod failure;
+mod gateway;
 mod health;
 mod hub;
 mod identity;
@@ -31,6 +32,7 @@ mod person;
 mod ping;
 mod progress;
 mod proxy;
+mod serve;
 mod sidecar;
 mod signal;
 mod status;
@@ -109,6 +111,8 @@ enum Command {
     Dev(dev::Args),
     /// Give an unmodified A2A agent identity, policy and audit
     Sidecar(sidecar::Args),
+    /// Let people who have signed in call agents, and serve their console
+    Gateway,
     /// Serve the hub, or list and steer its agents as an operator
     Hub(hub::Args),
     /// Serve the web page that shows and steers a fleet, on loopback
@@ -159,6 +163,7 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             | Command::Dev(_)
             | Command::Hub(_)
             | Command::Doctor(_)
+            | Command::Gateway
             | Command::Sidecar(_)
     ) {
         output::show_warnings();
@@ -183,6 +188,7 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Init(args) => init::run(&args, out),
             Command::Dev(args) => dev::run(&args, &config, out).await,
             Command::Sidecar(args) => sidecar::run(&args, &config, out).await,
+            Command::Gateway => gateway::run(&config, out).await,
             Command::Hub(args) => hub::run(args, config, out).await,
             Command::Console(args) => console::run(&args, &config.for_approver(), out).await,
             Command::Authz(command) => authz::run(command, &config, out).await,

@@ -7,6 +7,7 @@ use crate::{
     config::ConfigFile,
     failure::{Failure, Kind},
     output::Output,
+    serve,
     status::Status,
 };
 
@@ -21,11 +22,7 @@ pub(crate) async fn run(_: &Args, config: &ConfigFile, out: &mut Output) -> Resu
     }
     config.install_logging();
     let sidecar = Agent::from_config(config).start().await?;
-    let serve =
-        async { sidecar.run_until_signal().await.map_err(|error| Failure::of(Kind::Internal, &error)) };
-    // In this order, so that a signal sent in answer to the announcement is caught.
-    tokio::try_join!(biased; serve, async { announce(&sidecar, out) })?;
-    Ok(Status::Done)
+    serve::until_signal(&sidecar, || announce(&sidecar, out)).await
 }
 
 fn announce(sidecar: &RunningAgent, out: &mut Output) -> Result<(), Failure> {

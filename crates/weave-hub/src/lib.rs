@@ -50,7 +50,7 @@ pub use activity::{
 };
 pub use client::HubClient;
 #[cfg(feature = "console")]
-pub use console::{Console, ConsoleError};
+pub use console::{Console, ConsoleError, ConsolePages, Visitor};
 pub use hub::Hub;
 pub use member::{Member, MemberSettings, StoredError};
 pub use record_limits::RecordLimits;

@@ -48,6 +48,14 @@ impl Principal {
         }
     }
 
+    /// Whether it names people of that issuer.
+    pub fn is_of(&self, issuer: &str) -> bool {
+        match &self.kind {
+            Kind::Group { issuer: own, .. } => **own == *issuer,
+            _ => self.as_user().is_some_and(|user| user.issuer() == issuer),
+        }
+    }
+
     /// As written.
     pub fn as_str(&self) -> &str {
         &self.text

@@ -46,6 +46,7 @@ pub use weave_ai as ai;
 pub use weave_authz as authz;
 pub use weave_client as client;
 pub use weave_config::{Agent, Config, ConfigError, Diagnosis, DiagnosisStatus, Mesh, SetupError, read_logs};
+pub use weave_gateway as gateway;
 pub use weave_guard as guard;
 pub use weave_hub as hub;
 pub use weave_id as id;

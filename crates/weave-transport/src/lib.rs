@@ -13,10 +13,12 @@ mod limits;
 mod local;
 mod resolve;
 mod server;
+mod serving;
 mod socket;
 mod tls;
 mod trust;
 mod watch;
+mod web;
 
 pub use address::{Address, AddressError};
 /// For implementing [`Resolver`].
@@ -24,7 +26,9 @@ pub use async_trait::async_trait;
 pub use client::{
     AfterLostTry, CircuitState, ClientSettings, Repeat, ResponseBody, Transport, TransportError,
 };
-pub use local::{LocalLimits, LocalListener, LocalServer};
+pub use local::LocalListener;
 pub use resolve::{Directory, DnsTemplate, ResolveError, Resolver, TemplateError};
 pub use server::{Listener, Server, ServerSettings, SharedPort, Switchboard};
+pub use serving::{LocalLimits, LocalServer};
 pub use watch::{Handshake, HandshakeWatcher};
+pub use web::{WebListener, network_of};

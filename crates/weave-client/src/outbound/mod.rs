@@ -205,6 +205,11 @@ impl Outbound {
         Ok(self.guarded(self.route(target)?))
     }
 
+    /// Like [`client`](Self::client), for a target whose name is resolved already.
+    pub fn client_of(&self, target: SpiffeId) -> Client {
+        self.guarded(self.route_to(target))
+    }
+
     /// Like [`client`](Self::client), but speaks only `binding`, whatever the settings or the card prefer.
     pub fn client_with(&self, target: &str, binding: Binding) -> Result<Client, CallError> {
         Ok(self.guarded(Route { binding: Some(binding), ..self.route(target)? }))
@@ -235,8 +240,11 @@ impl Outbound {
     }
 
     fn route(&self, target: &str) -> Result<Route, CallError> {
-        let target = self.0.policy.roster().resolve(target)?;
-        Ok(Route { binding: self.0.settings.bindings.get(&target).copied(), target })
+        Ok(self.route_to(self.0.policy.roster().resolve(target)?))
+    }
+
+    fn route_to(&self, target: SpiffeId) -> Route {
+        Route { binding: self.0.settings.bindings.get(&target).copied(), target }
     }
 
     fn guarded(&self, route: Route) -> Client {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weave_a2a::{AgentInterface, Binding, Response};
+use weave_a2a::{AgentCard, AgentInterface, Binding, Response};
 
 use super::OwnHost;
 use crate::MESSAGE_SIGNING_EXTENSION;
@@ -17,12 +17,21 @@ pub fn served_at(host: &OwnHost, path: &str, response: Response) -> Response {
 
 pub(super) fn served_on(bindings: &[Binding], host: &OwnHost, path: &str, response: Response) -> Response {
     let Response::Card(card) = response else { return response };
-    let (mut card, host) = (Arc::unwrap_or_clone(card), host.as_str());
+    let url = format!("http://{}{path}", host.as_str());
+    Response::Card(rewritten(bindings, &url, host.as_str(), Arc::unwrap_or_clone(card)).into())
+}
+
+/// Points `card` at `url`, which has no slash at its end. It then asks for no credential.
+pub fn card_at(url: &str, card: AgentCard) -> AgentCard {
+    rewritten(HTTP_BINDINGS, url, "", card)
+}
+
+fn rewritten(bindings: &[Binding], url: &str, grpc_address: &str, mut card: AgentCard) -> AgentCard {
     card.supported_interfaces = vec![
-        AgentInterface::new(format!("http://{host}{path}/"), "JSONRPC", "1.0"),
-        AgentInterface::new(format!("http://{host}{path}"), "HTTP+JSON", "1.0"),
-        AgentInterface::new(host, "GRPC", "1.0"),
-        AgentInterface::new(format!("http://{host}{path}/"), "JSONRPC", "0.3"),
+        AgentInterface::new(format!("{url}/"), "JSONRPC", "1.0"),
+        AgentInterface::new(url, "HTTP+JSON", "1.0"),
+        AgentInterface::new(grpc_address, "GRPC", "1.0"),
+        AgentInterface::new(format!("{url}/"), "JSONRPC", "0.3"),
     ];
     card.keep_bindings(bindings);
     // The proxy authenticates for its clients, and passes on no credential of theirs.
@@ -33,5 +42,5 @@ pub(super) fn served_on(bindings: &[Binding], host: &OwnHost, path: &str, respon
     }
     card.capabilities.extensions.retain(|extension| extension.uri != MESSAGE_SIGNING_EXTENSION);
     card.signatures.clear();
-    Response::Card(card.into())
+    card
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod card;
+mod peer;
 
 use std::sync::Arc;
 
@@ -12,7 +13,11 @@ use weave_a2a::{Binding, Body, Call, Client, Error, Handler, Request, Response, 
 use weave_guard::quota;
 use weave_transport::{LocalLimits, LocalListener, LocalServer};
 
-pub use self::{admission::OwnHost, card::served_at};
+pub use self::{
+    admission::OwnHost,
+    card::{card_at, served_at},
+    peer::{no_peer, take_peer},
+};
 use crate::{GET_HEALTH, approvals};
 
 /// The JSON-RPC methods that every Weave agent serves beside A2A's.

@@ -4,6 +4,7 @@
 mod bundle_versions;
 mod card;
 mod diagnosis;
+mod gateway;
 mod hub_server;
 mod member;
 #[cfg(feature = "prometheus")]
@@ -81,6 +82,7 @@ impl Config {
         warnings.extend(handoff.warning(self.directory()));
         warnings.extend(peers.warnings(self.directory()));
         warnings.extend(tasks.warnings());
+        warnings.extend(self.gateway_warning());
         let roster = self.roster();
         let may_be_agent = |name: &str| {
             self.hub_id.is_some() || roster.resolve(name).is_ok_and(|id| roster.peer_name(&id).is_some())

@@ -107,6 +107,7 @@ impl Config {
         let webhook = self.blamed(approvals.webhook(self.directory()))?;
         let (authority, message_signing) = (self.authority()?, self.message_signing()?);
         let ai = self.blamed(self.sections.ai.as_ref().map(|ai| ai.build(self.directory())).transpose())?;
+        let gateway = self.bind_gateway().await?;
         let is_own_policy = injected.authorizer.is_none();
         if is_own_policy {
             let names = capabilities.iter().map(|capability| capability.info().name().to_owned()).collect();
@@ -167,6 +168,7 @@ impl Config {
         let builder = authority.into_iter().fold(builder, AgentBuilder::authority);
         let builder = message_signing.into_iter().fold(builder, AgentBuilder::message_signing);
         let builder = self.upstream().into_iter().fold(builder, AgentBuilder::upstream);
+        let builder = gateway.into_iter().fold(builder, |builder, gateway| gateway.serve_on(builder));
         let builder = self.sections.limits.configure(server.configure(agent.configure(builder)));
         Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))
     }

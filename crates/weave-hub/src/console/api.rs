@@ -4,17 +4,21 @@ use std::time::Duration;
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, FromRequest, Request, State},
+    extract::{DefaultBodyLimit, FromRequest, Request},
     http::StatusCode,
     routing::post,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
-use weave_agent::Outbound;
 use weave_id::SpiffeId;
 
-use super::{inbox, problem::Problem, tasks};
+use super::{
+    inbox,
+    problem::Problem,
+    tasks,
+    visitor::{Operator, Visitor},
+};
 use crate::{
     AgentPage, DecisionPage, DecisionQuery, EdgeList, HubChanges, HubClient, Query, RunList, RunQuery,
     RunTree, Standing, StandingChange,
@@ -23,13 +27,6 @@ use crate::{
 const MAX_BODY_BYTES: usize = 64 << 10;
 pub(super) const AGENT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const AGENT_PATIENCE: Duration = Duration::from_secs(3);
-
-/// Whom the console acts as.
-#[derive(Clone)]
-pub(super) struct Operator {
-    pub(super) outbound: Outbound,
-    pub(super) hub: HubClient,
-}
 
 /// A request's JSON, refused in the form that the page reads if it does not fit.
 pub(super) struct Body<T>(pub(super) T);
@@ -48,8 +45,8 @@ struct Subject {
     subject: SpiffeId,
 }
 
-pub(super) fn routes(operator: Operator, drain: CancellationToken) -> Router {
-    let changes_until_drained = move |operator: State<Operator>, last: Body<Option<HubChanges>>| async move {
+pub(super) fn routes(drain: CancellationToken) -> Router {
+    let changes_until_drained = move |operator: Operator, last: Body<Option<HubChanges>>| async move {
         let stopping = || Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the console is stopping"));
         drain.run_until_cancelled(changes(operator, last)).await.unwrap_or_else(stopping)
     };
@@ -71,58 +68,51 @@ pub(super) fn routes(operator: Operator, drain: CancellationToken) -> Router {
         .route("/api/cancel-task", post(tasks::cancel))
         .route("/api/rerun-task", post(tasks::rerun))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .with_state(operator)
 }
 
-async fn session(State(Operator { outbound, hub }): State<Operator>) -> Json<Value> {
-    Json(json!({"operator": outbound.id(), "hub": hub.id(), "idTemplate": outbound.roster().id_template()}))
+async fn session(Visitor { outbound, user, hub }: Visitor) -> Json<Value> {
+    Json(json!({
+        "operator": outbound.id(),
+        "hub": hub.as_ref().map(HubClient::id),
+        "idTemplate": outbound.roster().id_template(),
+        "isOperator": hub.is_some(),
+        "user": user,
+    }))
 }
 
 /// Each tab brings its last answer, so the console keeps nothing for any of them.
-async fn changes(
-    State(operator): State<Operator>,
-    Body(last): Body<Option<HubChanges>>,
-) -> Answer<HubChanges> {
+async fn changes(operator: Operator, Body(last): Body<Option<HubChanges>>) -> Answer<HubChanges> {
     Ok(Json(operator.hub.watch(last.as_ref()).await?))
 }
 
-async fn agents(State(operator): State<Operator>, Body(query): Body<Query>) -> Answer<AgentPage> {
+async fn agents(operator: Operator, Body(query): Body<Query>) -> Answer<AgentPage> {
     Ok(Json(operator.hub.discover(&query.include_suspended(true)).await?))
 }
 
 /// For an ID that is not registered, such as a person's. A listed agent comes with its standing.
-async fn standing(
-    State(operator): State<Operator>,
-    Body(Subject { subject }): Body<Subject>,
-) -> Answer<Value> {
+async fn standing(operator: Operator, Body(Subject { subject }): Body<Subject>) -> Answer<Value> {
     let all = operator.hub.watch_standing("").await?.standings;
     Ok(Json(json!({"standing": all.iter().rfind(|standing| standing.subject == subject)})))
 }
 
-async fn set_standing(
-    State(operator): State<Operator>,
-    Body(change): Body<StandingChange>,
-) -> Answer<Standing> {
+async fn set_standing(operator: Operator, Body(change): Body<StandingChange>) -> Answer<Standing> {
     Ok(Json(operator.hub.set_standing(&change).await?))
 }
 
-async fn edges(State(operator): State<Operator>) -> Answer<EdgeList> {
+async fn edges(operator: Operator) -> Answer<EdgeList> {
     Ok(Json(operator.hub.edges().await?))
 }
 
-async fn runs(State(operator): State<Operator>, Body(query): Body<RunQuery>) -> Answer<RunList> {
+async fn runs(operator: Operator, Body(query): Body<RunQuery>) -> Answer<RunList> {
     Ok(Json(operator.hub.runs(&query).await?))
 }
 
-async fn run(State(operator): State<Operator>, Body(trace): Body<Trace>) -> Answer<RunTree> {
+async fn run(operator: Operator, Body(trace): Body<Trace>) -> Answer<RunTree> {
     let tree = operator.hub.run(&trace.trace_id).await?;
     tree.map(Json).ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "the hub holds no record of this run"))
 }
 
-async fn decisions(
-    State(operator): State<Operator>,
-    Body(query): Body<DecisionQuery>,
-) -> Answer<DecisionPage> {
+async fn decisions(operator: Operator, Body(query): Body<DecisionQuery>) -> Answer<DecisionPage> {
     Ok(Json(operator.hub.decisions(&query).await?))
 }
 

@@ -25,6 +25,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("buttons.js", SCRIPT),
     asset!("dom.js", SCRIPT),
     asset!("drafts.js", SCRIPT),
+    asset!("entrance.js", SCRIPT),
     asset!("exact.js", SCRIPT),
     asset!("format.js", SCRIPT),
     asset!("graph.js", SCRIPT),

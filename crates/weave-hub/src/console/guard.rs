@@ -5,38 +5,20 @@
 //! loopback gives itself away by `Origin` or `Sec-Fetch-Site`, or, when it has pointed its own name there,
 //! by `Host`.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr};
 
 use aws_lc_rs::{constant_time::verify_slices_are_equal, rand};
 use axum::{
-    extract::{Request, State},
-    http::{HeaderValue, Method, StatusCode},
-    middleware::Next,
+    http::{Method, StatusCode},
     response::{IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use tokio::time::timeout;
 
 use super::problem::Problem;
 
-/// From a request's headers to its answer, so also how long its body may take.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
+type Request = axum::http::Request<hyper::body::Incoming>;
+
 const DEFAULT_PORT: u16 = 80;
-
-/// With no trusted type allowed, even our own script cannot turn a string into markup.
-const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
-    require-trusted-types-for 'script'; trusted-types 'none'";
-
-const ON_EVERY_RESPONSE: [(&str, &str); 7] = [
-    ("content-security-policy", CONTENT_POLICY),
-    ("cache-control", "no-store"),
-    ("referrer-policy", "no-referrer"),
-    ("x-content-type-options", "nosniff"),
-    ("x-frame-options", "DENY"),
-    ("cross-origin-opener-policy", "same-origin"),
-    ("cross-origin-resource-policy", "same-origin"),
-];
 
 /// Has no `Debug`, since it holds the token.
 pub(super) struct Admission {
@@ -98,23 +80,16 @@ impl Admission {
         let given = values(request, "authorization").next().and_then(|value| value.strip_prefix("Bearer "));
         given.is_some_and(|given| verify_slices_are_equal(given.as_bytes(), self.token.as_bytes()).is_ok())
     }
-}
 
-/// Stands before every route. Only the page's own files, which hold no data, go without the token.
-pub(super) async fn admit(State(guard): State<Arc<Admission>>, request: Request, next: Next) -> Response {
-    let mut response = if let Err(reason) = guard.check_place(&request) {
-        Problem::new(StatusCode::FORBIDDEN, reason).into_response()
-    } else if !super::assets::has(request.uri().path()) && !guard.has_token(&request) {
-        let problem = Problem::new(StatusCode::UNAUTHORIZED, "open the URL that the console printed");
-        ([("www-authenticate", "Bearer")], problem).into_response()
-    } else {
-        let answer = timeout(REQUEST_TIMEOUT, next.run(request)).await;
-        answer.unwrap_or_else(|_| Problem::timed_out().into_response())
-    };
-    for (name, value) in ON_EVERY_RESPONSE {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    /// The answer to a request that is not let in. Only the page's own files, which hold no data, go without the token.
+    pub(super) fn refusal(&self, request: &Request) -> Option<Response> {
+        if let Err(reason) = self.check_place(request) {
+            return Some(Problem::new(StatusCode::FORBIDDEN, reason).into_response());
+        }
+        let problem = || Problem::new(StatusCode::UNAUTHORIZED, "open the URL that the console printed");
+        let is_let_in = super::assets::has(request.uri().path()) || self.has_token(request);
+        (!is_let_in).then(|| ([("www-authenticate", "Bearer")], problem()).into_response())
     }
-    response
 }
 
 /// One that is not text counts as empty, and so matches nothing.

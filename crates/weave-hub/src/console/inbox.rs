@@ -1,6 +1,6 @@
 //! Approvals, read from and answered at the agent that waits. The hub sees neither action nor answer.
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Json, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use weave_a2a::ErrorKind;
@@ -10,8 +10,9 @@ use weave_agent::{
 use weave_id::SpiffeId;
 
 use super::{
-    api::{AGENT_PATIENCE, AGENT_TIMEOUT, Answer, Body, Operator},
+    api::{AGENT_PATIENCE, AGENT_TIMEOUT, Answer, Body},
     problem::Problem,
+    visitor::Visitor,
 };
 
 /// What an agent built on Weave lets a capability ask about.
@@ -48,8 +49,8 @@ pub(super) struct Verdict {
     feedback: String,
 }
 
-pub(super) async fn list(State(operator): State<Operator>, Body(whose): Body<Whose>) -> Answer<Inbox> {
-    let approvals = approvals_of(&operator, &whose.agent)?;
+pub(super) async fn list(visitor: Visitor, Body(whose): Body<Whose>) -> Answer<Inbox> {
+    let approvals = approvals_of(&visitor, &whose.agent)?;
     let reading = async {
         let Some(id) = &whose.id else { return approvals.list(&whose.page_token).await };
         let approvals = Vec::from_iter(approvals.get(id).await?);
@@ -68,10 +69,7 @@ pub(super) async fn list(State(operator): State<Operator>, Body(whose): Body<Who
     Ok(Json(Inbox { requests, next_page_token: page.next_page_token }))
 }
 
-pub(super) async fn decide(
-    State(operator): State<Operator>,
-    Body(verdict): Body<Verdict>,
-) -> Answer<ApprovalAnswer> {
+pub(super) async fn decide(visitor: Visitor, Body(verdict): Body<Verdict>) -> Answer<ApprovalAnswer> {
     let Verdict { agent, id, digest, decision, feedback } = verdict;
     let approval_decision = match decision {
         Decision::Approved => ApprovalDecision::approve(id),
@@ -84,13 +82,13 @@ pub(super) async fn decide(
     };
     let approval_decision =
         if feedback.is_empty() { approval_decision } else { approval_decision.feedback(feedback) };
-    let approvals = approvals_of(&operator, &agent)?;
+    let approvals = approvals_of(&visitor, &agent)?;
     let answer = timeout(AGENT_TIMEOUT, approvals.decide(approval_decision.digest(digest))).await;
     Ok(Json(answer.map_err(|_| Problem::timed_out())??))
 }
 
-fn approvals_of(operator: &Operator, agent: &SpiffeId) -> Result<Approvals, Problem> {
-    Ok(operator.outbound.approvals(agent.as_str())?.with_patience(AGENT_PATIENCE))
+fn approvals_of(visitor: &Visitor, agent: &SpiffeId) -> Result<Approvals, Problem> {
+    Ok(visitor.outbound.approvals(agent.as_str())?.with_patience(AGENT_PATIENCE))
 }
 
 fn show(mut request: ApprovalRequest) -> Result<ApprovalRequest, Problem> {

@@ -4,28 +4,22 @@ mod api;
 mod assets;
 mod guard;
 mod inbox;
+mod pages;
 mod problem;
 mod tasks;
+mod visitor;
 
 use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::middleware;
-use futures::FutureExt;
-use hyper::service::Service;
-use hyper_util::service::TowerToHyperService;
-use tokio_util::sync::CancellationToken;
+use weave_a2a::Body;
 use weave_agent::{CallError, Outbound};
 use weave_transport::{LocalLimits, LocalListener};
 
-use self::{api::Operator, guard::Admission};
-use crate::HubClient;
+use self::guard::Admission;
+pub use self::{pages::ConsolePages, visitor::Visitor};
 
 const LIMITS: LocalLimits =
     LocalLimits { max_connections: 128, connection_lifetime: Some(Duration::from_secs(5 * 60)) };
-/// With the wait of a watch, still within the time that a request has.
-const HUB_TIMEOUT: Duration = Duration::from_secs(10);
-/// A page asks several things at once, which a hub may count as a burst.
-const HUB_PATIENCE: Duration = Duration::from_secs(3);
 
 /// A web page that shows and steers a fleet.
 ///
@@ -34,7 +28,7 @@ const HUB_PATIENCE: Duration = Duration::from_secs(3);
 pub struct Console {
     listener: LocalListener,
     guard: Arc<Admission>,
-    operator: Operator,
+    operator: Visitor,
 }
 
 /// Why a [`Console`] did not start.
@@ -59,12 +53,11 @@ impl Console {
         if !address.ip().is_loopback() {
             return Err(ConsoleError::NotLoopback(address));
         }
-        let hub = HubClient::new(&outbound, hub).map_err(ConsoleError::Hub)?;
-        let hub = hub.with_timeout(HUB_TIMEOUT).with_patience(HUB_PATIENCE);
+        let hub = outbound.roster().resolve(hub).map_err(|error| ConsoleError::Hub(error.into()))?;
         let failed = |error| ConsoleError::Listen(address, error);
         let listener = LocalListener::bind(address).await.map_err(failed)?;
         let guard = Admission::new(listener.local_addr().unwrap_or(address)).map_err(failed)?;
-        Ok(Self { listener, guard: Arc::new(guard), operator: Operator { outbound, hub } })
+        Ok(Self { listener, guard: Arc::new(guard), operator: Visitor::new(outbound, None, Some(&hub)) })
     }
 
     /// Where it listens.
@@ -79,16 +72,21 @@ impl Console {
 
     /// Serves until `stop` is ready, then gives open requests two seconds.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let drain = CancellationToken::new();
-        let routes = api::routes(self.operator, drain.clone())
-            .merge(assets::routes())
-            .layer(middleware::from_fn_with_state(self.guard, guard::admit));
-        let routes = TowerToHyperService::new(routes);
-        let server = self.listener.serve(LIMITS, move |request| {
-            routes.call(request).map(|answer| answer.unwrap_or_else(|never| match never {}))
+        let (Self { listener, guard, operator }, pages) = (self, ConsolePages::new());
+        let served = pages.clone();
+        let server = listener.serve(LIMITS, move |request| {
+            let (refusal, pages, operator) = (guard.refusal(&request), served.clone(), operator.clone());
+            async move {
+                let mut response = match refusal {
+                    Some(refusal) => refusal.map(Body::new),
+                    None => pages.respond(Some(operator), request).await,
+                };
+                ConsolePages::protect(response.headers_mut());
+                response
+            }
         });
         stop.await;
-        drain.cancel();
+        pages.begin_drain();
         server.stop().await;
     }
 }

@@ -12,8 +12,9 @@ use weave_agent::CallError;
 /// The text may be an agent's, and of any length.
 const MAX_MESSAGE_CHARS: usize = 500;
 
+/// Why a request to the console failed.
 #[derive(Debug)]
-pub(super) struct Problem {
+pub struct Problem {
     status: StatusCode,
     message: String,
 }

@@ -1,6 +1,6 @@
 //! An agent's tasks, read from and steered at that agent. The hub sees none of it.
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Json, http::StatusCode};
 use serde::Deserialize;
 use tokio::time::timeout;
 use weave_a2a::{ErrorKind, TaskId};
@@ -11,8 +11,9 @@ use weave_agent::{
 use weave_id::SpiffeId;
 
 use super::{
-    api::{AGENT_PATIENCE, AGENT_TIMEOUT, Answer, Body, Operator},
+    api::{AGENT_PATIENCE, AGENT_TIMEOUT, Answer, Body},
     problem::Problem,
+    visitor::Operator,
 };
 
 /// Indenting can make deep JSON a hundred times as long, so only this much of one answer is indented.
@@ -34,31 +35,25 @@ pub(super) struct Named {
 }
 
 pub(super) async fn list(
-    State(operator): State<Operator>,
+    operator: Operator,
     Body(Listing { agent, filter }): Body<Listing>,
 ) -> Answer<TaskSummaryPage> {
     answer(tasks_of(&operator, &agent)?.list(&filter)).await
 }
 
-pub(super) async fn inspect(
-    State(operator): State<Operator>,
-    Body(task): Body<Named>,
-) -> Answer<TaskDetails> {
+pub(super) async fn inspect(operator: Operator, Body(task): Body<Named>) -> Answer<TaskDetails> {
     answer(tasks_of(&operator, &task.agent)?.inspect(task.id)).await.map(payloads_as_text)
 }
 
-pub(super) async fn payloads(
-    State(operator): State<Operator>,
-    Body(task): Body<Named>,
-) -> Answer<TaskDetails> {
+pub(super) async fn payloads(operator: Operator, Body(task): Body<Named>) -> Answer<TaskDetails> {
     answer(tasks_of(&operator, &task.agent)?.inspect_with_payloads(task.id)).await.map(payloads_as_text)
 }
 
-pub(super) async fn cancel(State(operator): State<Operator>, Body(task): Body<Named>) -> Answer<TaskSummary> {
+pub(super) async fn cancel(operator: Operator, Body(task): Body<Named>) -> Answer<TaskSummary> {
     answer(tasks_of(&operator, &task.agent)?.cancel(task.id)).await
 }
 
-pub(super) async fn rerun(State(operator): State<Operator>, Body(task): Body<Named>) -> Answer<TaskSummary> {
+pub(super) async fn rerun(operator: Operator, Body(task): Body<Named>) -> Answer<TaskSummary> {
     answer(tasks_of(&operator, &task.agent)?.rerun(task.id)).await
 }
 

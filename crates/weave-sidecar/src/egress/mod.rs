@@ -8,7 +8,7 @@ mod token;
 
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue, StatusCode, Uri};
+use http::{HeaderName, HeaderValue};
 use hyper::body::Incoming;
 use weave_a2a::{Body, Server, async_trait};
 use weave_agent::Bookmarks;
@@ -53,7 +53,6 @@ struct EgressCaller {
     detaches: Vec<HeaderValue>,
 }
 
-/// Takes the peer's name off the path, so that the bindings find their usual one.
 struct Router {
     roster: Arc<Roster>,
     bindings: Server<EgressCaller>,
@@ -70,25 +69,11 @@ impl Egress {
 #[async_trait]
 impl Respond for Router {
     async fn respond(&self, host: OwnHost, mut request: http::Request<Incoming>) -> http::Response<Body> {
-        let Some((path, peer, rest)) = self.route(request.uri()) else {
-            let problem =
-                "the path must start with the name of a peer, as in /NAME/.well-known/agent-card.json";
-            return proxy::refusal(StatusCode::NOT_FOUND, "NOT_FOUND", problem);
+        let Some((path, peer)) = proxy::take_peer(&self.roster, &mut request) else {
+            return proxy::no_peer();
         };
-        *request.uri_mut() = rest;
         let [tokens, budgets, detaches] = [TOKEN_HEADER, BUDGET_HEADER, DETACH_HEADER]
             .map(|name| request.headers().get_all(name).iter().cloned().collect());
         self.bindings.respond(EgressCaller { host, path, peer, tokens, budgets, detaches }, request).await
-    }
-}
-
-impl Router {
-    fn route(&self, uri: &Uri) -> Option<(String, SpiffeId, Uri)> {
-        let path = uri.path().strip_prefix('/')?;
-        let (name, rest) = path.split_once('/').unwrap_or((path, ""));
-        // A client that was given no name asks here for the card.
-        let peer = self.roster.resolve(name).ok().filter(|_| name != ".well-known")?;
-        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        Some((format!("/{name}"), peer, format!("/{rest}{query}").parse().ok()?))
     }
 }

@@ -9,6 +9,7 @@ mod authorization;
 mod bundle_endpoint;
 mod capabilities;
 mod external;
+mod gateway;
 mod handoff;
 mod hub;
 mod hub_server;
@@ -38,6 +39,7 @@ pub(super) use self::store::Store;
 pub(super) use self::{
     agent::Naming,
     authorization::{PolicyContext, PolicyUse},
+    gateway::problem_of as gateway_problem,
     observability::Metrics,
 };
 use super::{
@@ -102,6 +104,9 @@ pub(super) struct Sections {
     /// With this section, the agent is the hub.
     #[serde(deserialize_with = "hub_server::present")]
     pub(super) hub_server: Option<hub_server::HubServer>,
+    /// With this section, the agent is a gateway: people who have signed in call agents through it.
+    #[serde(deserialize_with = "gateway::present")]
+    pub(super) gateway: Option<gateway::Gateway>,
     /// The agent that `weave sidecar` stands in front of.
     #[serde(deserialize_with = "sidecar::present")]
     pub(super) sidecar: Option<sidecar::Sidecar>,
@@ -132,7 +137,12 @@ impl Sections {
         if self.ai.is_some() && self.sidecar.is_some() {
             return Err(Problem::new("ai", "has no effect in a sidecar, which has no code"));
         }
-        let roles = [("sidecar", self.sidecar.is_some()), ("hub", self.hub.is_some())];
+        let roles = [
+            ("sidecar", self.sidecar.is_some()),
+            ("hub", self.hub.is_some()),
+            ("gateway", self.gateway.is_some()),
+        ];
+        self.gateway.iter().try_for_each(|gateway| gateway.validate(self.server.address()))?;
         self.hub_server.iter().try_for_each(|hub| hub.validate(&roles))?;
         let has_capabilities = !self.agent.capabilities.names().is_empty();
         self.sidecar

@@ -4,14 +4,22 @@
 
 export const TOKEN_KEY = "weave-token";
 
+/**
+ * Set once the server no longer knows us, whichever request has found that out.
+ * @type {{refusal?: ApiError}}
+ */
+export const access = {};
+
 export class ApiError extends Error {
     /**
      * @param {number} status Zero if the console itself did not answer.
      * @param {string} message
+     * @param {string[]} [issuers] Where a gateway lets a person sign in.
      */
-    constructor(status, message) {
+    constructor(status, message, issuers) {
         super(message);
         this.status = status;
+        this.issuers = issuers;
     }
 
     /** Whether asking again may help. A denial is not repeated, since each one is audited. */
@@ -28,7 +36,7 @@ export function takeToken() {
     const token = /^#token=([\w-]+)$/.exec(location.hash)?.[1];
     if (!token) return false;
     sessionStorage.setItem(TOKEN_KEY, token);
-    history.replaceState(null, "", "/#/");
+    history.replaceState(null, "", "#/");
     return true;
 }
 
@@ -45,15 +53,18 @@ export async function post(route, body, signal) {
         "content-type": "application/json",
     };
     const init = { method: "POST", headers, body: JSON.stringify(body), signal };
-    const response = await fetch(`/api/${route}`, init).catch(() => {
+    const response = await fetch(`api/${route}`, init).catch(() => {
         throw new ApiError(0, "the console does not answer");
     });
     const answer = await response.json().catch(() => null);
     if (response.ok && answer !== null) return answer;
-    throw new ApiError(
+    const error = new ApiError(
         response.ok ? 0 : response.status,
         answer?.error ?? "the console's answer was cut off",
+        answer?.issuers,
     );
+    if (error.status === 401) access.refusal = error;
+    throw error;
 }
 
 /** @param {unknown} error */

@@ -1,12 +1,13 @@
 // The frame of the page, and which view is in it.
 
-import { takeToken } from "./api.js";
+import { access, takeToken } from "./api.js";
 import { drawGuarded, guardButtons } from "./buttons.js";
 import { draw, h } from "./dom.js";
+import { entrance, signOutButton } from "./entrance.js";
 import { hrefOf, nameOf, setNaming } from "./format.js";
 import * as inbox from "./inbox.js";
 import { ask, link, onRedraw, prefetch, redraw, watch } from "./live.js";
-import { empty, heading, icon, notice } from "./parts.js";
+import { heading, icon, notice } from "./parts.js";
 import { forgetReading } from "./reading.js";
 import { joinTabs } from "./tabs.js";
 import { agentView } from "./views/agent.js";
@@ -20,8 +21,10 @@ import { taskView } from "./views/task.js";
 import { tasksView } from "./views/tasks.js";
 
 /**
+ * @import {ApiError} from "./api.js"
  * @import {Child} from "./dom.js"
  * @import {Query} from "./parts.js"
+ * @import {Answers} from "./wire.js"
  */
 
 const THEME_KEY = "weave-theme";
@@ -47,6 +50,7 @@ const VIEWS = new Map([
 ]);
 
 let route = readRoute();
+let isWatching = false;
 
 function readRoute() {
     const [, name, search] = /^#\/(\w*)\??(.*)$/.exec(location.hash) ?? [];
@@ -76,29 +80,38 @@ function focusHeading() {
 }
 
 function page() {
-    const session = ask("session", {});
-    if (session.value) setNaming(session.value.hub, session.value.idTemplate);
-    if (session.error?.status === 401 || link.error?.status === 401) return locked();
-    const [section, view] = VIEWS.get(route.name) ?? ["", lost];
+    if (access.refusal) return entrance();
+    const { value: session, error } = ask("session", {});
+    if (session) setNaming(session.hub ?? session.operator, session.idTemplate);
+    if (session?.isOperator && !isWatching) {
+        isWatching = true;
+        watch(inbox.follow);
+    }
+    // An approver has only their inbox.
+    const name = session && !session.isOperator ? "approvals" : route.name;
+    const [section, view] = VIEWS.get(name) ?? ["", lost];
     const waiting = inbox.tally();
-    const label = SECTIONS.find(([name]) => name === section)?.[1];
+    const label = SECTIONS.find(([one]) => one === section)?.[1];
     document.title = `${waiting ? `(${waiting}) ` : ""}${label ? `${label} · ` : ""}Weave console`;
-    const content = session.value && view(route.query);
-    prefetch(() => [agentsView({}), runsView({}), decisionsView({}), overviewView({})]);
+    const content = session && view(name === route.name ? route.query : {});
+    if (session?.isOperator) {
+        prefetch(() => [agentsView({}), runsView({}), decisionsView({}), overviewView({})]);
+    }
     return [
         h("button.skip", { type: "button", on: { click: focusHeading } }, "Skip to content"),
-        sidebar(section, waiting, session.value?.operator),
-        h("main", null, banner(), h("div.view", { key: route.key }, content)),
+        sidebar(section, waiting, session),
+        h("main", null, banner(link.error ?? error, session), h("div.view", { key: route.key }, content)),
     ];
 }
 
 /**
  * @param {string} section
  * @param {string} waiting
- * @param {string | undefined} operator
+ * @param {Answers["session"] | undefined} session
  */
-function sidebar(section, waiting, operator) {
-    const links = SECTIONS.map(([name, label]) =>
+function sidebar(section, waiting, session) {
+    const sections = SECTIONS.filter(([name]) => session?.isOperator || name === "approvals");
+    const links = sections.map(([name, label]) =>
         h(
             "a",
             { href: hrefOf(name), "aria-current": name === section && "page" },
@@ -120,48 +133,48 @@ function sidebar(section, waiting, operator) {
     return h(
         "aside.sidebar",
         null,
-        h("div.brand", null, h("img", { src: "/icon.svg", alt: "" }), "Weave", h("span", null, "console")),
+        h("div.brand", null, h("img", { src: "icon.svg", alt: "" }), "Weave", h("span", null, "console")),
         h("nav", { "aria-label": "Views" }, links),
         h(
             "footer",
             null,
-            operator && h("p", { title: operator }, "Acting as", h("strong", null, nameOf(operator))),
-            h("span.badge", { class: tone, role: "status" }, state),
+            session && visitor(session),
+            session?.isOperator !== false && h("span.badge", { class: tone, role: "status" }, state),
+            session?.user && signOutButton(),
             h("button.quiet", theme, icon("theme")),
         ),
     );
 }
 
-function banner() {
-    if (!link.error) return null;
+/** @param {Answers["session"]} session */
+function visitor({ operator, user }) {
+    if (!user) return h("p", { title: operator }, "Acting as", h("strong", null, nameOf(operator)));
+    const title = `user:${user.issuer}/${user.subject}`;
+    return h("p", { title }, "Signed in as", h("strong", null, user.name ?? user.email ?? user.subject));
+}
+
+/**
+ * @param {ApiError | undefined} error
+ * @param {Answers["session"] | undefined} session
+ */
+function banner(error, session) {
+    if (!error) return null;
     const say = (/** @type {string} */ title, /** @type {string} */ advice) =>
-        notice("bad", h("strong", null, title), ` ${advice}`, h("small", null, link.error?.message));
-    if (link.error.status === 0 || link.error.status === 503) {
+        notice("bad", h("strong", null, title), ` ${advice}`, h("small", null, error.message));
+    if (error.status === 0 || error.status === 503) {
+        if (session?.user || location.pathname !== "/") {
+            return say("The gateway or its issuer is away.", "This page goes on when it is back.");
+        }
         return say("The console has stopped.", "Start it again, and open the URL that it prints.");
     }
-    if (link.error.status === 403) {
+    if (error.status === 403) {
         return say(
             "This identity may not watch the hub.",
             "It must be an operator there, and policy must allow it.",
         );
     }
-    if (link.error.status === 429) return say("The hub is busy.", "What you see is the last that was known.");
+    if (error.status === 429) return say("The hub is busy.", "What you see is the last that was known.");
     return say("The hub is down.", "Calls between agents go on. What you see is the last that was known.");
-}
-
-function locked() {
-    document.title = "Weave console";
-    const advice = [
-        "Open the whole URL that ",
-        h("code", null, "weave console"),
-        " printed. Each start makes a new one.",
-    ];
-    return h(
-        "main.locked",
-        null,
-        h("h1.unseen", null, "Weave console"),
-        empty("decisions", "This tab has no valid token", advice),
-    );
 }
 
 function lost() {
@@ -184,7 +197,6 @@ guardButtons();
 onRedraw(() => drawGuarded(() => draw(document.body, page())));
 addEventListener("hashchange", navigate);
 navigate();
-watch(inbox.follow);
 setInterval(() => {
     inbox.tick();
     if (!document.hidden) redraw();

@@ -1,7 +1,7 @@
 // The approval requests of the agents that wait. The hub only says whom to ask, so this goes on without it.
-// A gateway names all the agents that it knows instead, and they are polled.
+// A gateway names the agents that have something for the person instead, and they are polled.
 
-import { asApiError, post } from "./api.js";
+import { access, asApiError, post } from "./api.js";
 import { draft, keepDraft } from "./drafts.js";
 import { ask, link, redraw } from "./live.js";
 
@@ -58,10 +58,10 @@ let waiting = [];
 let named;
 
 /**
- * The agents that the gateway knows.
- * @type {Lookup & {agents: string[]}}
+ * The agents that the gateway names, and how many did not answer it.
+ * @type {Lookup & {agents: string[], unanswered: number}}
  */
-export const known = { agents: [], dueAt: 0 };
+export const known = { agents: [], unanswered: 0, dueAt: 0 };
 /**
  * The request whose own address is open.
  * @type {(Lookup & {agent: string, id: string}) | undefined}
@@ -102,7 +102,7 @@ export function doubt() {
     const { error, isRead, truncated } = isSignedIn()
         ? { ...known, truncated: false }
         : { error: link.error, isRead: Boolean(link.changes), truncated: link.changes?.truncated };
-    if (error || all.some((source) => source.error)) return "unreadable";
+    if (error || known.unanswered || all.some((source) => source.error)) return "unreadable";
     if (!isRead || all.some((source) => !source.isRead)) return "loading";
     return truncated || all.some((source) => source.truncated) ? "truncated" : undefined;
 }
@@ -151,8 +151,8 @@ export function clearSettled(keep = 0) {
 
 /** Reads whatever is due. */
 export function tick() {
-    if (!session()) return;
-    if (isSignedIn()) look(known, REFRESH_MS, readAgents);
+    if (access.refusal || !session()) return;
+    if (isSignedIn()) look(known, document.hidden ? REFRESH_MS : POLL_MS, readAgents);
     if (opened) look(opened, Infinity, readOne.bind(null, opened.agent, opened.id));
     // Only the agent can say that a request has ended, so it is asked until it has.
     const open = [...items.values()].filter((item) => !item.outcome).map((item) => item.agent);
@@ -253,7 +253,7 @@ async function look(lookup, pauseMs, reading) {
 }
 
 async function readAgents() {
-    known.agents = (await post("approval-agents", {})).agents;
+    Object.assign(known, await post("approval-agents", {}));
 }
 
 /**

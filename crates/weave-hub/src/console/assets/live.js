@@ -1,7 +1,7 @@
 // Keeps what the page shows up to date. A view asks for its data each time it is drawn; the answer is fetched
 // again when the hub says that its topic has changed, and kept for when the hub is down.
 
-import { asApiError, post } from "./api.js";
+import { access, asApiError, post } from "./api.js";
 
 /**
  * @import {ApiError} from "./api.js"
@@ -135,7 +135,7 @@ export function outdate(topic) {
  * @param {(changes: Changes) => void} onChanges
  */
 export async function watch(onChanges) {
-    for (;;) {
+    while (!access.refusal) {
         // A browser opens six connections to a server, so a hidden tab only looks now and then.
         const turn = new AbortController();
         document.addEventListener("visibilitychange", () => turn.abort(), { signal: turn.signal });

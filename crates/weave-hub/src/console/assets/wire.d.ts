@@ -191,11 +191,12 @@ export interface TaskDetails extends Task {
 export interface Answers {
     session: {
         operator: string;
-        hub: string;
+        hub: string | null;
         idTemplate: string;
-        isOperator?: boolean;
-        user?: Approver | null;
+        isOperator: boolean;
+        user: Approver | null;
     };
+    "sign-out": { next: string | null };
     changes: Changes;
     agents: { agents: Agent[]; nextPageToken: string };
     standing: { standing: Standing | null };
@@ -205,7 +206,7 @@ export interface Answers {
     run: { summary: RunSummary; nodes: RunNode[]; decisions: Decision[]; truncated: boolean };
     decisions: { decisions: Decision[]; nextPageToken: string; truncated: boolean };
     approvals: { requests: ApprovalRequest[]; nextPageToken: string };
-    "approval-agents": { agents: string[] };
+    "approval-agents": { agents: string[]; unanswered: number };
     decide: { decision: ApprovalDecision; votes?: Vote[]; needed?: number };
     tasks: { tasks: Task[]; nextPageToken: string };
     task: TaskDetails;

@@ -1,0 +1,99 @@
+use std::{fmt, net::SocketAddr, sync::Arc};
+
+use tokio::task::JoinSet;
+use weave_a2a::async_trait;
+use weave_agent::{AgentBuilder, AgentHandle, BackgroundService, RunningAgent};
+use weave_transport::{LocalLimits, WebListener};
+
+use crate::{Error, GatewaySettings, certificate::Certificate, routes::Routes, token::Verifier};
+
+/// The port on which people's requests come in. It serves once its agent does.
+pub struct Gateway {
+    settings: GatewaySettings,
+    listener: WebListener,
+    certificate: Option<Arc<Certificate>>,
+    verifier: Arc<Verifier>,
+    place: Place,
+}
+
+#[derive(Clone)]
+struct Place {
+    address: SocketAddr,
+    url: String,
+}
+
+/// Tells where a [`RunningAgent`] that is a gateway takes people's requests.
+pub trait GatewayAgent {
+    /// The URL that people use.
+    fn gateway_url(&self) -> Option<&str>;
+
+    /// Where it listens for them.
+    fn gateway_addr(&self) -> Option<SocketAddr>;
+}
+
+impl Gateway {
+    /// Checks the settings and opens the port. No issuer need be up.
+    pub async fn bind(settings: GatewaySettings) -> Result<Self, Error> {
+        settings.check()?;
+        settings.check_files()?;
+        let (verifier, certificate) = (Verifier::new(&settings.issuers)?, Certificate::of(&settings.tls)?);
+        let tls = certificate.clone().map(Certificate::server_config).transpose()?;
+        let listener = WebListener::bind(settings.listen, tls).await;
+        let listener = listener.map_err(|error| Error::Listen(settings.listen, error))?;
+        let address = listener.local_addr();
+        let url = settings.public_origin()?.unwrap_or_else(|| format!("http://{address}"));
+        Ok(Self { settings, listener, certificate, verifier: verifier.into(), place: Place { address, url } })
+    }
+
+    /// The URL that people use, with no slash at its end.
+    pub fn url(&self) -> &str {
+        &self.place.url
+    }
+
+    /// Makes `builder` the gateway. People's calls then go out with its identity, and under its policy.
+    pub fn serve_on(self, builder: AgentBuilder) -> AgentBuilder {
+        builder.provide(self.place.clone()).service(self)
+    }
+}
+
+#[async_trait]
+impl BackgroundService for Gateway {
+    fn name(&self) -> &'static str {
+        "the gateway"
+    }
+
+    async fn run(self: Box<Self>, agent: AgentHandle) {
+        let Self { settings, listener, certificate, verifier, place } = *self;
+        let mut following: JoinSet<()> =
+            verifier.issuers().iter().map(|issuer| issuer.clone().follow()).collect();
+        if let Some(certificate) = certificate {
+            following.spawn(certificate.follow());
+        }
+        let routes = Arc::new(Routes::new(&settings, place.url, verifier, agent.outbound().clone()));
+        let limits = LocalLimits { max_connections: settings.max_connections, connection_lifetime: None };
+        let served = routes.clone();
+        let server = listener.serve(limits, move |peer, request| {
+            let routes = served.clone();
+            weave_guard::quota::limited(async move { routes.respond(peer, request).await })
+        });
+        agent.draining().await;
+        routes.begin_drain();
+        server.stop().await;
+    }
+}
+
+impl GatewayAgent for RunningAgent {
+    fn gateway_url(&self) -> Option<&str> {
+        self.provided::<Place>().map(|place| place.url.as_str())
+    }
+
+    fn gateway_addr(&self) -> Option<SocketAddr> {
+        self.provided::<Place>().map(|place| place.address)
+    }
+}
+
+impl fmt::Debug for Gateway {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gateway").field("url", &self.url()).finish_non_exhaustive()
+    }
+}
