@@ -63,15 +63,12 @@ async fn serve(config: Config, out: &mut Output) -> Result<Status, Failure> {
     }
     config.install_logging();
     let hub = Agent::from_config(config).start().await?;
-    let serve = async { hub.run_until_signal().await.map_err(|error| Failure::of(Kind::Internal, &error)) };
-    let announce = async {
+    let announce = || {
         let url = format!("https://{}", hub.local_addr());
         out.line(format_args!("listening on {url}"))?;
         out.json(&json!({"url": url}))
     };
-    // In this order, so that a signal sent in answer to the announcement is caught.
-    tokio::try_join!(biased; serve, announce)?;
-    Ok(Status::Done)
+    crate::serve::until_signal(&hub, announce).await
 }
 
 async fn client(config: &Config, deadline: Deadline) -> Result<HubClient, Failure> {

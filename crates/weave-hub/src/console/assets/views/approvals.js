@@ -151,7 +151,10 @@ function nothing({ search, agent, page }) {
 
 function troubles() {
     const sources = [...inbox.sources].sort(([a], [b]) => (a < b ? -1 : 1));
-    const isUnread = inbox.known.error || (!isOperator() && sources.some(([, source]) => source.error));
+    const isUnread =
+        inbox.known.error ||
+        inbox.known.unanswered > 0 ||
+        (!isOperator() && sources.some(([, source]) => source.error));
     const hasMore = isOperator()
         ? link.changes?.truncated && !inbox.isSignedIn()
         : sources.some(([, source]) => source.truncated);
