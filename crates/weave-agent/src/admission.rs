@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use weave_a2a::{Error, TaskId, TraceContext};
 use weave_authz::Permit;
 use weave_guard::{Owner, chain::Delegation, observe::TraceScope};
@@ -27,6 +28,9 @@ pub(crate) struct StoredAdmission {
     pub(crate) delegation: Delegation,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) handoff: Option<Arc<Granted>>,
+    /// For a task that waited for approval before its work was made: the worker's memo of the first message.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) send_memo: Option<Box<RawValue>>,
     /// The task's own span.
     pub(crate) trace: TraceContext,
 }

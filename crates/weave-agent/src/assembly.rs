@@ -15,6 +15,7 @@ use weave_tasks::Engine;
 use crate::{
     AgentBuilder, AgentHandle, ApprovalWebhook, BackgroundService, BackgroundServices, Bookmarks,
     CapabilityInfo, StartError,
+    approvals::Requests,
     backend::{ApprovalService, HealthService, OperatorService, TaskBackend, TaskExecutor},
     capability::{CapabilityWorker, Registry},
     card,
@@ -185,7 +186,10 @@ impl AgentBuilder {
         });
         let services = Services {
             outbound: outbound.clone(),
-            approval_webhook: self.approval_webhook.take(),
+            requests: Arc::new(Requests {
+                agent: outbound.id().clone(),
+                webhook: self.approval_webhook.take(),
+            }),
             svid_holders: std::mem::take(&mut self.svid_holders),
             ledger: Ledger::new(self.records.clone()),
             children: self.children(),

@@ -53,7 +53,7 @@ pub use weave_client::{
     CallError, Detached, Discovery, FollowedTask, FoundAgent, FoundCapability, Health, HealthStatus,
     Hindrance, Ledger, MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, NonAgentCall,
     OWN_METHODS, Outbound, OutboundSettings, PendingCall, PendingOutput, Proxy, Reservation, Search, Side,
-    TAG_PREFIX, Vote,
+    TAG_PREFIX, Vote, WithheldCall,
     handoff::{Authority, HandoffCase, HandoffTerms},
     operator,
 };

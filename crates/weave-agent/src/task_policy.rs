@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use weave_a2a::Error;
+use weave_a2a::{Error, Message};
+use weave_authz::Demand;
 use weave_guard::{InboundPolicy, Owner, Subject, is_denial};
 use weave_tasks::{Origin, Outcome, ResumeDecision};
 
@@ -39,19 +40,32 @@ impl TaskPolicy {
         stored.scope(origin).around(checking).await.map(drop)
     }
 
-    /// Asks whether the send that started a task would be allowed now.
-    pub(crate) async fn admit_again(&self, owner: &str, origin: &Origin) -> Result<Admission, NotPermitted> {
-        let (Ok(owner), Ok(stored)) = (owner.parse::<Owner>(), StoredAdmission::of(origin)) else {
+    /// Asks whether the send that started a task would be allowed now. Its work has begun, so no demand holds it.
+    pub(crate) async fn admit_again(&self, origin: &Origin) -> Result<Admission, NotPermitted> {
+        self.decide_again(origin, None).await.map(|(admission, _)| admission)
+    }
+
+    /// Decides the task's first message again, or else its `follow_up`, and gives what policy demands of it now.
+    pub(crate) async fn decide_again(
+        &self,
+        origin: &Origin,
+        follow_up: Option<&Message>,
+    ) -> Result<(Admission, Vec<Demand>), NotPermitted> {
+        let (Ok(owner), Ok(stored)) = (origin.owner.parse::<Owner>(), StoredAdmission::of(origin)) else {
             return Err(NotPermitted::Refused("its caller cannot be read".into()));
         };
         let subject = self.subject_of(origin, &stored);
         let deciding = async {
-            let mut decision =
-                self.policy.check_peer(owner.caller(), &stored.operation, Some(&subject)).await?;
-            decision.decide_start(&origin.message).await
+            let decision = self.policy.check_peer(owner.caller(), &stored.operation, Some(&subject)).await?;
+            let mut decision = decision.able_to_wait(true);
+            let permit = match follow_up {
+                Some(message) => decision.decide_follow_up(message).await?,
+                None => decision.decide_start(&origin.message).await?,
+            };
+            Ok::<_, Error>((permit, decision.take_demands()))
         };
         match stored.scope(origin).around(deciding).await {
-            Ok(permit) => Ok(Admission { owner, permit, stored }),
+            Ok((permit, demands)) => Ok((Admission { owner, permit, stored }, demands)),
             Err(refusal) if is_denial(&refusal) => Err(NotPermitted::Refused(format!(
                 "{refusal} (decision {})",
                 refusal.decision_id().unwrap_or_default()

@@ -58,7 +58,8 @@ pub trait Worker: Any + Send + Sync {
         extensions: &mut Vec<String>,
     ) -> Result<Option<Box<dyn Work>>, Error>;
 
-    /// What to store with a message to an existing task, for the task's runs to read. `send` holds no credentials.
+    /// What to store with a message to an existing task, for the task's runs to read, or with a first message that
+    /// waits for approval. `send` holds no credentials.
     fn follow_up_memo(&self, _send: &SendMessage, _extensions: &[String]) -> Option<Box<RawValue>> {
         None
     }
@@ -81,6 +82,17 @@ pub trait Worker: Any + Send + Sync {
     /// The work of a stored task that is to run again, or why it cannot. A [journaled](Self::is_journaled) task is then
     /// held, and any other is refused.
     fn resume(&self, origin: &Origin, is_handoff: bool) -> Result<Box<dyn Work>, &'static str>;
+
+    /// The work of a task whose first message has waited for approval, or why there is none, as for
+    /// [`resume`](Self::resume). No work of that task has run. `memo` is that of [its send](Self::follow_up_memo).
+    fn begin(
+        &self,
+        _origin: &Origin,
+        _memo: Option<&RawValue>,
+        _is_handoff: bool,
+    ) -> Result<Box<dyn Work>, &'static str> {
+        Err("the agent cannot start a task that has waited for approval")
+    }
 
     /// Cancels the task that one of ours [mirrors](Work::mirrors). After an error it is tried again.
     async fn cancel_mirrored(

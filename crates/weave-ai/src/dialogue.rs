@@ -4,8 +4,9 @@ use weave_agent::{Context, Result};
 
 use crate::{
     Ai, AiError, AiErrorKind, Answer, Trace, Usage,
+    demands::{Approved, Next},
     journal::{at_most_once, recorded},
-    model::{Question, Reply, Request, Sink},
+    model::{Outcome, Question, Reply, Request, Sink},
     provider::ModelName,
 };
 
@@ -23,8 +24,22 @@ pub(crate) struct Dialogue<'a> {
 
 impl Dialogue<'_> {
     /// The model's next turn.
-    pub(crate) async fn next(&mut self, sink: Option<&mut Sink<'_>>) -> Result<Reply> {
-        let name = format!("model {} {}", self.label, self.trace.turns);
+    pub(crate) async fn next(&mut self, mut sink: Option<&mut Sink<'_>>) -> Result<Reply> {
+        let (name, mut approved) =
+            (format!("model {} {}", self.label, self.trace.turns), Approved::default());
+        let reply = loop {
+            let outcome = self.ask(&name, &approved, sink.as_deref_mut()).await?;
+            self.usage = self.usage.plus(outcome.usage);
+            if let Next::Done(reply) = approved.after(self.ctx, &name, outcome.reply).await? {
+                break reply;
+            }
+        };
+        self.trace.turns += 1;
+        // A journal may hold a cut answer that was taken when it was written.
+        reply.and_then(|reply| reply.accepted(&self.request)).map_err(AiError::raise)
+    }
+
+    async fn ask(&self, name: &str, approved: &Approved, sink: Option<&mut Sink<'_>>) -> Result<Outcome> {
         let question = Question {
             ctx: self.ctx,
             ai: self.ai,
@@ -32,24 +47,21 @@ impl Dialogue<'_> {
             request: &self.request,
             spent_micros: self.usage.cost_micros,
             max_cost_cents: self.max_cost_cents,
+            approved: &approved.0,
         };
-        let outcome = match sink {
-            None => recorded(self.ctx, &name, Box::pin(question.ask(None))).await?,
+        match sink {
+            None => recorded(self.ctx, name, Box::pin(question.ask(None))).await,
             // The pieces that are out cannot be taken back, and a second answer would not go on from them.
             Some(sink) => {
-                at_most_once(self.ctx, &name, Box::pin(question.ask(Some(sink)))).await?.ok_or_else(|| {
+                at_most_once(self.ctx, name, Box::pin(question.ask(Some(sink)))).await?.ok_or_else(|| {
                     AiError::new(
                         AiErrorKind::Interrupted,
                         "the agent restarted in the middle of a streamed answer",
                     )
                     .raise()
-                })?
+                })
             }
-        };
-        self.trace.turns += 1;
-        self.usage = self.usage.plus(outcome.usage);
-        // A journal may hold a cut answer that was taken when it was written.
-        outcome.reply.and_then(|reply| reply.accepted(&self.request)).map_err(AiError::raise)
+        }
     }
 
     /// The same, where nothing but words will do.

@@ -1,7 +1,7 @@
 use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use weave_agent::CallError;
+use weave_agent::{CallError, WithheldCall};
 
 const MAX_DETAIL_CHARACTERS: usize = 400;
 
@@ -16,6 +16,9 @@ pub struct AiError {
     detail: Option<String>,
     status: Option<u16>,
     retry_after: Option<Duration>,
+    /// Set if nothing was sent, since policy demands approval first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    withheld: Option<Box<WithheldCall>>,
 }
 
 /// What kind of failure an [`AiError`] is.
@@ -25,7 +28,7 @@ pub struct AiError {
 pub enum AiErrorKind {
     /// The settings or the request are wrong, and nothing was sent.
     Invalid,
-    /// Policy refused.
+    /// Policy refused, or an approval that it demanded was not given.
     Denied,
     /// A budget or a limit on cost does not cover the work.
     OverBudget,
@@ -50,7 +53,7 @@ pub enum AiErrorKind {
 impl AiError {
     /// `message` may reach the task's caller and, from a tool, the model.
     pub fn new(kind: AiErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), detail: None, status: None, retry_after: None }
+        Self { kind, message: message.into(), detail: None, status: None, retry_after: None, withheld: None }
     }
 
     /// Adds what only the agent's operator should read. It is cut at 400 characters.
@@ -106,10 +109,18 @@ impl AiError {
         self.status.is_some() || self.is_transient()
     }
 
+    pub(crate) fn withheld(&self) -> Option<&WithheldCall> {
+        self.withheld.as_deref()
+    }
+
     /// What the guard said of a call to `what`.
     pub(crate) fn of_guard(what: &str, error: CallError) -> Self {
         match error {
             CallError::Denied { .. } => Self::new(AiErrorKind::Denied, format!("{what} was {error}")),
+            CallError::NeedsApproval(call) => Self {
+                withheld: Some(call),
+                ..Self::new(AiErrorKind::Denied, format!("{what} needs approval"))
+            },
             _ => Self::new(AiErrorKind::Unavailable, format!("{what} cannot be authorized now"))
                 .with_detail(error),
         }

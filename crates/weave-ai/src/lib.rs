@@ -25,6 +25,7 @@
 mod answer;
 mod call;
 mod context;
+mod demands;
 mod dialogue;
 mod error;
 mod fault;

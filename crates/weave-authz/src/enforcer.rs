@@ -53,20 +53,12 @@ impl Enforcer {
         input: &PolicyInput,
         level: AuditLevel,
     ) -> impl Future<Output = Result<Permit, Refusal>> {
-        self.decide(input, level, false)
+        self.check_with_demands(input, level, false)
     }
 
-    /// Like [`check`](Self::check), for whoever holds the work back until the permit's [demands](Permit::demands)
-    /// are met, or starts none.
-    pub fn check_with_demands(
-        &self,
-        input: &PolicyInput,
-        level: AuditLevel,
-    ) -> impl Future<Output = Result<Permit, Refusal>> {
-        self.decide(input, level, true)
-    }
-
-    async fn decide(
+    /// Like [`check`](Self::check). Whoever says that it `can_wait` gets a permit with [demands](Permit::demands), and
+    /// must hold the work back until they are met.
+    pub async fn check_with_demands(
         &self,
         input: &PolicyInput,
         level: AuditLevel,

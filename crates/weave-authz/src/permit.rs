@@ -67,13 +67,6 @@ impl Permit {
     pub fn demands(&self) -> &[Demand] {
         self.verdict.demands()
     }
-
-    /// Takes on the demands of another decision on the same work.
-    #[must_use]
-    pub fn with_demands_of(mut self, other: &Self) -> Self {
-        self.verdict.add_demands(other.demands());
-        self
-    }
 }
 
 impl Refusal {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{Demand, demand};
 
 const MAX_REASON_CHARACTERS: usize = 512;
-const CANNOT_WAIT: &str = "policy demands approval, and this call has no task that could wait for it";
+const CANNOT_WAIT: &str = "policy demands approval, and this call cannot wait for it";
 
 /// An authorizer's answer, before the mode is applied and the decision audited.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -159,14 +159,6 @@ impl Verdict {
             self.demands.clear();
         }
         self
-    }
-
-    pub(crate) fn add_demands(&mut self, more: &[Demand]) {
-        for demand in more {
-            if !self.demands.contains(demand) {
-                self.demands.push(demand.clone());
-            }
-        }
     }
 
     /// For a call that cannot wait. The demands stay, for the audit log.

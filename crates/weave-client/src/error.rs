@@ -5,11 +5,13 @@ use weave_authz::Refusal;
 use weave_guard::{UnknownTarget, chain::DEPTH_REFUSAL};
 use weave_id::ParseError;
 
+use crate::approvals::{NotApproved, WithheldCall};
+
 /// Why a call to another agent gave no output.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CallError {
-    /// Policy refused, at one end or the other.
+    /// Policy refused, at one end or the other, or an approval that ours demanded was not given.
     #[error("denied by {side}: {}{}", reason.escape_debug(), decision_note(decision_id))]
     #[non_exhaustive]
     Denied {
@@ -20,6 +22,10 @@ pub enum CallError {
         /// The policy's stated reason.
         reason: String,
     },
+    /// Policy demands approval first. Only a call that [asks for this error](crate::NonAgentCall::after_approval)
+    /// gets it.
+    #[error(transparent)]
+    NeedsApproval(Box<WithheldCall>),
     /// No result came in time. The task may still be running.
     #[error("no result within {0:?}")]
     TimedOut(Duration),
@@ -84,6 +90,7 @@ impl CallError {
     pub fn for_our_caller(&self) -> String {
         let what = match self {
             Self::Denied { .. } => format!("was {self}"),
+            Self::NeedsApproval(_) => "needs approval".into(),
             Self::TimedOut(_) => "timed out".into(),
             Self::Inactive(_) => "fell silent".into(),
             Self::Canceled => "was canceled".into(),
@@ -111,9 +118,15 @@ impl From<UnknownTarget> for CallError {
 
 impl From<weave_a2a::Error> for CallError {
     fn from(error: weave_a2a::Error) -> Self {
+        if let Some(call) = WithheldCall::in_error(&error) {
+            return Self::NeedsApproval(Box::new(call.clone()));
+        }
         match error.kind() {
             ErrorKind::PermissionDenied => Self::Denied {
-                side: if error.source().is_some_and(|cause| cause.is::<Refusal>()) {
+                side: if error
+                    .source()
+                    .is_some_and(|cause| cause.is::<Refusal>() || cause.is::<NotApproved>())
+                {
                     Side::Caller
                 } else {
                     Side::Callee

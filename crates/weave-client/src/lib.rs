@@ -25,7 +25,9 @@ mod parent;
 pub mod plain_http;
 pub mod proxy;
 
-pub use approvals::{ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, Hindrance, Vote};
+pub use approvals::{
+    ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, Hindrance, Vote, WithheldCall,
+};
 pub use budget::{Account, BudgetError, HeldAmount, Ledger, Reservation, through_outage};
 pub use discovery::{Discovery, FoundAgent, FoundCapability, Search};
 pub use error::{CallError, Side};
@@ -36,5 +38,5 @@ pub use outbound::{
     Approvals, CallMonitor, Detached, FollowedTask, Listener, NonAgentCall, Outbound, OutboundSettings,
     PendingCall, PendingOutput, Relay, StartTerms, TAG_PREFIX, ends_cancel, task_with_message,
 };
-pub use parent::ParentTask;
+pub use parent::{ParentTask, RequestWriter};
 pub use proxy::{OWN_METHODS, Proxy};

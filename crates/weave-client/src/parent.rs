@@ -2,15 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use weave_a2a::Message;
+use weave_a2a::{Error, Message, Timestamp};
 use weave_guard::{
     chain::{Delegation, about_renewal},
     observe::TraceScope,
 };
 use weave_id::SpiffeId;
-use weave_tasks::{Run, RunError, Step};
+use weave_tasks::{NeededApproval, Run, RunError, Step, WaitingWork};
 
 use crate::{
+    CallError, WithheldCall,
     budget::{Account, BudgetError, Ledger, Portion, Share},
     children::{Children, OwnedChildren},
 };
@@ -32,6 +33,14 @@ pub struct ParentTask {
     pub children: Children,
     /// Its span.
     pub scope: Arc<TraceScope>,
+    /// Writes the approval requests of its calls.
+    pub requests: Arc<dyn RequestWriter>,
+}
+
+/// Turns a policy's demands into a task's approval requests.
+pub trait RequestWriter: Send + Sync {
+    /// A request for each of the call's demands, or why there can be none.
+    fn requests_for(&self, task: &ParentTask, call: &WithheldCall) -> Result<Vec<NeededApproval>, String>;
 }
 
 impl ParentTask {
@@ -44,6 +53,34 @@ impl ParentTask {
     /// The tasks at `peer` that were started for the same caller and chain as this one.
     pub fn children_at(&self, peer: &SpiffeId) -> OwnedChildren {
         self.children.of_task(peer, &self.run, &self.caller, &self.delegation.behalf)
+    }
+
+    /// Waits until each of the call's demands is met. `step` may park the task meanwhile; a later run must come here
+    /// with the same step. The inner error says that an approval was not given.
+    pub async fn await_approval(
+        &self,
+        step: &Step,
+        call: &WithheldCall,
+    ) -> Result<Result<(), CallError>, RunError> {
+        let work = WaitingWork { name: &step.idempotency_key(), user: None };
+        Ok(self.await_demands(step, work, call, Duration::MAX).await?.map(drop).map_err(Into::into))
+    }
+
+    /// Gives when the first request was made. No request stays open for longer than `patience`.
+    pub(crate) async fn await_demands(
+        &self,
+        step: &Step,
+        work: WaitingWork<'_>,
+        call: &WithheldCall,
+        patience: Duration,
+    ) -> Result<Result<Option<Timestamp>, Error>, RunError> {
+        let mut needed = match self.requests.requests_for(self, call) {
+            Ok(needed) => needed,
+            Err(problem) => return Ok(Err(call.refused(&problem))),
+        };
+        needed.iter_mut().for_each(|request| request.expires_in = request.expires_in.min(patience));
+        let clearance = step.await_approvals(work, &needed).await?;
+        Ok(clearance.refusal.map_or(Ok(clearance.asked_at), |refusal| Err(call.refused(&refusal))))
     }
 
     /// Sets a child's budget aside, unless the task has none.

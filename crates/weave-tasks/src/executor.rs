@@ -3,7 +3,9 @@ use std::{sync::Arc, time::Duration};
 use serde_json::value::RawValue;
 use weave_a2a::{Error, Message, async_trait};
 
-use crate::{Child, Origin, Outcome, Renewal, ResumeDecision, Run, StateWatcher, Webhooks, log::Head};
+use crate::{
+    Child, NeededApproval, Origin, Outcome, Renewal, ResumeDecision, Run, StateWatcher, Webhooks, log::Head,
+};
 
 /// Who makes a request, as far as the engine needs to know.
 pub trait Caller: Send + Sync + 'static {
@@ -58,6 +60,12 @@ pub trait Caller: Send + Sync + 'static {
         None
     }
 
+    /// The approvals without which the executor may not have this caller's message. The task shows AUTH_REQUIRED
+    /// until they are given, and ends as REJECTED if one is not.
+    fn needed_approvals(&self) -> &[NeededApproval] {
+        &[]
+    }
+
     /// A fresh credential that comes with this caller's message to an existing task.
     fn renewal(&self) -> Option<Renewal> {
         None
@@ -88,6 +96,24 @@ pub trait Executor: Send + Sync + 'static {
     /// Makes the caller anew for a durable task that is about to run again, if it still may.
     async fn readmit(&self, _owner: &str, _origin: &Origin) -> ResumeDecision<Self::Caller> {
         ResumeDecision::Refused(Outcome::failed("the agent cannot resume tasks"))
+    }
+
+    /// Hears that `caller` has made a task whose first message [needs approval](Caller::needed_approvals).
+    fn note_withheld(&self, _caller: &Self::Caller, _task: &Head) {}
+
+    /// Makes the caller anew for such a task, durable or not, once its requests are approved. The task starts unless
+    /// that caller needs more.
+    async fn admit_approved(&self, _origin: &Origin) -> ResumeDecision<Self::Caller> {
+        ResumeDecision::Refused(Outcome::failed("the agent cannot start a task that has waited"))
+    }
+
+    /// Says what a later message needs now that its requests are approved.
+    async fn review_approved(
+        &self,
+        _origin: &Origin,
+        _message: &Message,
+    ) -> ResumeDecision<Vec<NeededApproval>> {
+        ResumeDecision::Admitted(Vec::new())
     }
 
     /// Whether a task may go on after a timer or an approval. A message has passed its own check.

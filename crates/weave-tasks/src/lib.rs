@@ -52,11 +52,13 @@ pub use engine::{Engine, Misfit, ReplayReport, StepLog, StepRecord, StoredApprov
 pub use error::{RunError, StoreError};
 pub use executor::{Caller, Executor};
 pub use limits::Limits;
-pub use log::{Child, MemoryStore, Renewal, TaskLog, Waits, awaits_person};
+pub use log::{
+    Child, DescribeRequest, MemoryStore, NeededApproval, Renewal, TaskLog, WaitingWork, Waits, awaits_person,
+};
 pub use origin::Origin;
 pub use outcome::{Outcome, ResumeDecision};
 pub use records::{MemoryRecords, Records};
-pub use run::{ApprovalStatus, Run, Step, step_label};
+pub use run::{ApprovalStatus, Clearance, Run, Step, step_label};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use sql::OpenError;
 #[cfg(feature = "postgres")]

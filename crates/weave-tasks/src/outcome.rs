@@ -16,6 +16,17 @@ pub enum ResumeDecision<C> {
     Later,
 }
 
+impl<C> ResumeDecision<C> {
+    pub(crate) fn map<D>(self, change: impl FnOnce(C) -> D) -> ResumeDecision<D> {
+        match self {
+            Self::Admitted(caller) => ResumeDecision::Admitted(change(caller)),
+            Self::Refused(outcome) => ResumeDecision::Refused(outcome),
+            Self::Held(reason) => ResumeDecision::Held(reason),
+            Self::Later => ResumeDecision::Later,
+        }
+    }
+}
+
 /// How a task ends.
 #[derive(Debug, Clone)]
 pub struct Outcome {

@@ -55,7 +55,7 @@ async fn vote(engine: &Engine<Asking>, id: &str, number: usize) -> Result<Option
     let count = move |earlier: &[Arc<Value>]| {
         let all = Vec::from_iter(earlier.iter().map(|vote| Value::clone(vote)).chain([json!(number)]));
         Ok((
-            Some(if all.len() < QUORUM { Tally::Open(json!(number)) } else { Tally::Decided(json!(all)) }),
+            Some(if all.len() < QUORUM { Tally::Open(json!(number)) } else { Tally::Approved(json!(all)) }),
             (),
         ))
     };

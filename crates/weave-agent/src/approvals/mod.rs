@@ -1,6 +1,7 @@
-//! What a capability asks of approvers, whose answers count, and how the request is announced.
+//! What a capability or a policy asks of approvers, whose answers count, and how the request is announced.
 
 mod request;
+mod requests;
 mod voters;
 mod webhook;
 
@@ -10,6 +11,6 @@ pub use self::{
 };
 pub(crate) use self::{
     request::Terms,
+    requests::Requests,
     voters::{SvidHolders, Voter},
-    webhook::Announcement,
 };

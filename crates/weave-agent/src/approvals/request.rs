@@ -2,6 +2,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use weave_authz::Demand;
 use weave_client::approvals::{MAX_LIFETIME, MAX_QUORUM};
 use weave_guard::chain::Behalf;
 use weave_id::{Principal, SpiffeId, User};
@@ -36,6 +37,12 @@ pub(crate) struct Terms {
     quorum: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) signed_in_within_seconds: Option<u64>,
+    /// What the approvers' policy sees as `arguments`, if that is not the action.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) input: Option<Value>,
+    /// For a call of the task's: the agent itself, which is then one of those who ask.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) sender: Option<SpiffeId>,
     pub(crate) caller: SpiffeId,
     #[serde(flatten)]
     pub(crate) behalf: Behalf,
@@ -87,6 +94,17 @@ impl Approval {
         Self { timeout: Some(timeout), ..self }
     }
 
+    pub(super) fn demanded(demand: &Demand, action: &Value) -> Self {
+        Self {
+            approvers: demand.approvers().iter().map(ToString::to_string).collect(),
+            quorum: demand.quorum(),
+            signed_in_within: demand.signed_in_within(),
+            title: demand.title().unwrap_or_default().to_owned(),
+            expires_in: demand.expires_in().unwrap_or(USUAL_LIFETIME),
+            ..Self::of(action)
+        }
+    }
+
     /// What to store, and how long it stays open.
     pub(crate) fn into_terms(self, caller: SpiffeId, mut behalf: Behalf) -> Result<(Terms, Duration)> {
         let unfit = |problem: &str| Error::failed(format!("approval cannot be requested: {problem}"));
@@ -116,7 +134,21 @@ impl Approval {
         }
         behalf.user = behalf.user.as_ref().map(only_named);
         let (title, quorum) = (self.title, Some(self.quorum).filter(|quorum| *quorum > 1));
-        Ok((Terms { action, title, approvers, quorum, signed_in_within_seconds, caller, behalf }, lifetime))
+        let (input, sender) = (None, None);
+        Ok((
+            Terms {
+                action,
+                title,
+                approvers,
+                quorum,
+                signed_in_within_seconds,
+                input,
+                sender,
+                caller,
+                behalf,
+            },
+            lifetime,
+        ))
     }
 }
 

@@ -34,7 +34,10 @@ struct Party<'a> {
 impl<'a> Voter<'a> {
     /// Why they are no approver of the request, whatever policy says.
     pub(crate) fn objection(self, terms: &Terms) -> Option<&'static str> {
-        let svids = once(&terms.caller).chain(&terms.behalf.chain).map(|svid| self.holder_of(svid));
+        let svids = once(&terms.caller)
+            .chain(&terms.behalf.chain)
+            .chain(&terms.sender)
+            .map(|svid| self.holder_of(svid));
         let mut requesters = svids.chain(terms.behalf.user.as_ref().map(Party::signed_in));
         if requesters.any(|requester| self.party().may_be(requester)) {
             return Some("the requester and those in its chain cannot decide");

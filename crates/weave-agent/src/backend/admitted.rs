@@ -4,16 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use serde_json::value::{RawValue, to_raw_value};
-use weave_a2a::{Call, Request, Timestamp};
-use weave_guard::{Permitted, chain};
-use weave_tasks::{Caller, Outcome, Renewal, Run};
+use weave_a2a::{Artifact, Call, Error, ErrorKind, Request, Timestamp};
+use weave_guard::{Permitted, arguments_of, chain};
+use weave_tasks::{Caller, NeededApproval, Outcome, Renewal, Run};
 
 use super::task_events::Lineage;
 use crate::{
     admission::{Admission, StoredAdmission},
+    approvals::Requests,
     context::Services,
     handoff::AdmissionGuard,
-    worker::{Prepared, TaskRun, Work, Worker},
+    worker::{OUTPUT_ARTIFACT, Prepared, TaskRun, Work, Worker},
 };
 
 pub(crate) struct Admitted {
@@ -26,16 +27,25 @@ pub(crate) struct Admitted {
     follow_up: Option<Box<RawValue>>,
     /// `None` for a task that runs again.
     lineage: Option<Lineage>,
+    /// The requests that policy demands for its message.
+    needed: Vec<NeededApproval>,
+    /// Whether its first message has waited for such requests.
+    has_waited: bool,
 }
 
 impl Admitted {
-    pub(super) fn from_guard(permitted: Permitted<'_>, worker: &dyn Worker) -> (Call<Box<Self>>, Request) {
+    pub(super) fn from_guard(
+        permitted: Permitted<'_>,
+        worker: &dyn Worker,
+        requests: &Requests,
+    ) -> Result<(Call<Box<Self>>, Request), Error> {
         let Permitted {
             call,
             owner,
             request,
             subject,
             permit,
+            demands,
             delegation,
             renewal,
             is_only_repeat,
@@ -55,23 +65,46 @@ impl Admitted {
             (Some(send), None) => follow_up = worker.follow_up_memo(send, &extensions),
             (None, _) => {}
         }
-        let stored = StoredAdmission {
+        let work = work.filter(|_| !is_only_repeat);
+        let mut stored = StoredAdmission {
             operation: request.operation().into(),
             extensions,
             delegation,
             handoff: attachments.take(),
+            send_memo: None,
             trace: scope.trace.child(),
         };
+        let mut needed = Vec::new();
+        if let Some(send) = request.as_send().filter(|_| !demands.is_empty()) {
+            let arguments = match (&send.message.task_id, &subject) {
+                (None, Some(subject)) => subject.arguments.clone(),
+                _ => arguments_of(&send.message),
+            };
+            // A first message with no work starts no task, and must not come to have some by waiting.
+            if work.is_some() || send.message.task_id.is_some() {
+                needed = (requests.for_message(
+                    &demands,
+                    &send.message,
+                    &arguments,
+                    (owner.caller(), &stored.delegation.behalf),
+                ))
+                .map_err(|problem| Error::new(ErrorKind::TooLarge, problem))?;
+            }
+            stored.send_memo = worker.follow_up_memo(send, &[]);
+            stored.handoff = stored.handoff.map(|granted| Arc::new(granted.postponed()));
+        }
         let admitted = Self {
             admission: Admission { owner, permit, stored },
             action: subject.map(|subject| subject.action).unwrap_or_default(),
-            work: work.filter(|_| !is_only_repeat),
+            work,
             handoff: attachments.take(),
             renewal,
             follow_up,
             lineage: Some(Lineage::of(scope)),
+            needed,
+            has_waited: false,
         };
-        (call.with_caller(Box::new(admitted)), request)
+        Ok((call.with_caller(Box::new(admitted)), request))
     }
 
     pub(super) fn resuming(admission: Admission, action: Arc<str>, work: Box<dyn Work>) -> Box<Self> {
@@ -84,7 +117,23 @@ impl Admitted {
             renewal: None,
             follow_up: None,
             lineage: None,
+            needed: Vec::new(),
+            has_waited: false,
         })
+    }
+
+    /// For a task whose requests are approved. `needed` is what policy asks for now.
+    pub(super) fn after_wait(mut self: Box<Self>, needed: Vec<NeededApproval>) -> Box<Self> {
+        (self.needed, self.has_waited) = (needed, true);
+        self
+    }
+
+    pub(super) fn outlives_a_crash(&self) -> bool {
+        self.is_yet_to_wait() || self.work.as_ref().is_some_and(|work| work.is_durable())
+    }
+
+    fn is_yet_to_wait(&self) -> bool {
+        !self.needed.is_empty() && !self.has_waited
     }
 
     /// It takes the box, which the task's future would otherwise keep for as long as it runs.
@@ -93,8 +142,15 @@ impl Admitted {
         run: Run,
         services: Arc<Services>,
     ) -> Option<BoxFuture<'static, Outcome>> {
-        let Self { admission, work, handoff, .. } = *self;
-        Some(work?.run(TaskRun { admission, run, handoff, services }))
+        let Self { admission, work, handoff, has_waited, .. } = *self;
+        let work = work?;
+        // Its caller has a task by now, so a reply becomes that task's output.
+        if has_waited && let Some(reply) = work.direct_reply(run.message()) {
+            let mut output = Artifact::default();
+            (output.artifact_id, output.parts) = (OUTPUT_ARTIFACT.into(), reply.parts);
+            return Some(Box::pin(std::future::ready(Outcome::completed().with_artifact(output))));
+        }
+        Some(work.run(TaskRun { admission, run, handoff, services }))
     }
 }
 
@@ -126,13 +182,14 @@ impl Caller for Box<Admitted> {
 
     fn time_limit(&self) -> Option<Duration> {
         let delegated = self.admission.stored.delegation.rights.deadline.map(Timestamp::remaining);
-        self.work.as_ref()?.timeout().into_iter().chain(delegated).min()
+        // The work's own time counts from its start.
+        self.work.as_ref()?.timeout().filter(|_| !self.is_yet_to_wait()).into_iter().chain(delegated).min()
     }
 
     fn memo(&self) -> Option<Box<RawValue>> {
         let stored = &self.admission.stored;
         // Only a task that runs again needs its links again.
-        if self.is_durable() || stored.delegation.links.is_empty() {
+        if self.outlives_a_crash() || stored.delegation.links.is_empty() {
             return to_raw_value(stored).ok();
         }
         let mut stored = stored.clone();
@@ -147,6 +204,10 @@ impl Caller for Box<Admitted> {
     fn label(&self) -> Option<String> {
         let stored = &self.admission.stored;
         Some(self.lineage?.label(&stored.trace, &stored.delegation.behalf.chain))
+    }
+
+    fn needed_approvals(&self) -> &[NeededApproval] {
+        &self.needed
     }
 
     fn renewal(&self) -> Option<Renewal> {

@@ -62,6 +62,10 @@ impl Backend for TaskBackend {
         }
     }
 
+    fn waits_for_approval(&self) -> bool {
+        true
+    }
+
     async fn target(&self, owner: &Owner, request: &Request) -> Result<Target, Error> {
         match (request.task_id(), request.as_send()) {
             (Some(task), _) => {
@@ -118,7 +122,7 @@ impl TaskBackend {
                 send.message.check_follow_up(&subject.action)?;
             }
         }
-        let (mut call, request) = Admitted::from_guard(permitted, self.worker());
+        let (mut call, request) = Admitted::from_guard(permitted, self.worker(), &self.services.requests)?;
         let late_reply = call.caller.work.as_mut().and_then(|work| work.late_reply());
         let answer = self.engine.handle(call, request);
         Ok(async move {

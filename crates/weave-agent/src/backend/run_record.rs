@@ -55,10 +55,10 @@ impl RunRecord {
 
 /// Ties a new task to the decision that started it. The end of its run does so too, but a crash can prevent that,
 /// and then a durable task would go on with no known start, or a payload could not be found to be erased.
-fn note_start(policy: &InboundPolicy, admitted: &Admitted, task: &TaskId) {
+pub(super) fn note_start(policy: &InboundPolicy, admitted: &Admitted, task: &TaskId) {
     let (log, permit) = (policy.enforcer().audit(), &admitted.admission.permit);
-    let is_durable = admitted.work.as_ref().is_some_and(|work| work.is_durable());
-    if permit.cause().task_id().is_none() && (is_durable || log.may_have_payload(permit)) {
+    let outlives_a_crash = admitted.outlives_a_crash();
+    if permit.cause().task_id().is_none() && (outlives_a_crash || log.may_have_payload(permit)) {
         let action = &*admitted.action;
         let details =
             json!({"caller_id": admitted.admission.owner.caller(), "action": action, "task_id": task});

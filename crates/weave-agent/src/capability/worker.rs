@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use weave_a2a::{Artifact, Error, Message, async_trait};
 use weave_authz::Arguments;
 use weave_guard::{Inbound, LiveDecision, SkillRule, Subject, Target, arguments_of, card::OwnCard};
@@ -81,8 +81,20 @@ impl Worker for CapabilityWorker {
     }
 
     fn resume(&self, origin: &Origin, is_handoff: bool) -> Result<Box<dyn Work>, &'static str> {
-        let registered = (self.registry.get(&origin.action).filter(|found| found.capability.is_durable))
-            .ok_or("the agent has no durable capability of its name")?;
+        if !self.registry.get(&origin.action).is_some_and(|found| found.capability.is_durable) {
+            return Err("the agent has no durable capability of its name");
+        }
+        self.begin(origin, None, is_handoff)
+    }
+
+    fn begin(
+        &self,
+        origin: &Origin,
+        _: Option<&RawValue>,
+        is_handoff: bool,
+    ) -> Result<Box<dyn Work>, &'static str> {
+        let registered =
+            self.registry.get(&origin.action).ok_or("the agent has no capability of its name")?;
         if registered.capability.handoff.is_some() && !is_handoff {
             return Err("its capability now takes only handoffs");
         }

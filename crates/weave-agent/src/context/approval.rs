@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use weave_a2a::Message;
 use weave_client::{ApprovalAnswer, approvals::MAX_LIFETIME};
 use weave_tasks::ApprovalStatus;
 
 use super::Context;
-use crate::{Approval, Result, approvals::Announcement};
+use crate::{Approval, Result, approvals::Requests};
 
 impl Context {
     /// Asks for approval, and waits in AUTH_REQUIRED until the request is decided or expires. Neither the
@@ -29,25 +28,9 @@ impl Context {
         let capability = &*self.0.capability;
         let behalf = self.0.admission.stored.delegation.behalf.clone();
         let (terms, lifetime) = approval.into_terms(self.caller().clone(), behalf)?;
-        let title = if terms.title.is_empty() { capability } else { &terms.title };
-        let note = |id: &str| {
-            let mut note = Message::agent(format!("{title} needs a decision on approval request {id}"));
-            note.metadata.insert("approvalId".into(), id.into());
-            note
-        };
+        let note = |id: &str| Requests::note(&terms, capability, id);
         let id = self.0.run.request_approval(serde_json::to_value(&terms)?, lifetime, note).await?;
-
-        let announcement = Announcement {
-            id: &id,
-            task_id: self.task_id(),
-            agent: self.agent_id(),
-            capability,
-            requester: self.caller(),
-            user: terms.behalf.user.as_ref().map(ToString::to_string),
-            approvers: &terms.approvers,
-            quorum: terms.quorum(),
-        };
-        let body = self.0.services.approval_webhook.as_ref().map(|webhook| webhook.body(&announcement));
+        let body = self.0.services.requests.announcement(&terms, self.task_id(), capability, &id);
         self.0.run.announce(&id, body).await?;
         Ok(id)
     }

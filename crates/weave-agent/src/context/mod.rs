@@ -41,7 +41,7 @@ struct Shared {
 /// What all of an agent's tasks share.
 pub(crate) struct Services {
     pub(crate) outbound: Outbound,
-    pub(crate) approval_webhook: Option<crate::ApprovalWebhook>,
+    pub(crate) requests: Arc<crate::approvals::Requests>,
     pub(crate) svid_holders: crate::approvals::SvidHolders,
     pub(crate) memory: MemoryStorage,
     pub(crate) ledger: weave_client::Ledger,
@@ -54,7 +54,15 @@ impl Services {
         let (caller, delegation) = (admission.owner.caller().clone(), admission.stored.delegation.clone());
         let scope = admission.scope(run.task_id());
         let (ledger, children) = (self.ledger.clone(), self.children.clone());
-        Arc::new(ParentTask { run, caller, delegation, ledger, children, scope })
+        Arc::new(ParentTask {
+            run,
+            caller,
+            delegation,
+            ledger,
+            children,
+            scope,
+            requests: self.requests.clone(),
+        })
     }
 }
 

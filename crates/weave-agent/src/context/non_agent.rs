@@ -1,8 +1,9 @@
 //! What another crate needs to put its own kind of call behind the outbound guard.
 
-use weave_client::{CallError, Ledger, NonAgentCall};
+use weave_client::{CallError, Ledger, NonAgentCall, WithheldCall};
 
 use super::Context;
+use crate::Result;
 
 impl Context {
     /// Runs `work` if outbound policy allows `call`, and drops it when policy stops allowing it. The decision is
@@ -13,6 +14,19 @@ impl Context {
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<Result<T, E>, CallError> {
         self.0.services.outbound.guard_non_agent(self.parent_task(), call, work).await
+    }
+
+    /// Waits for the approvals of a call that [needs them](CallError::NeedsApproval), which can then be
+    /// [made again](NonAgentCall::after_approval). The inner error says that one was not given.
+    ///
+    /// It is a step of that name. Outside any other step, a durable task holds nothing while it waits.
+    pub async fn await_approval_of(&self, name: &str, call: &WithheldCall) -> Result<Result<(), String>> {
+        let step = self.0.run.step(&format!("wait for approval of {name}"));
+        if let Some(answer) = step.recorded().await {
+            return Ok(answer);
+        }
+        let answer = self.parent_task().await_approval(&step, call).await?;
+        Ok(step.record(answer.map_err(|refusal| refusal.to_string())).await?)
     }
 
     /// Whether [`guarded`](Self::guarded) would run `call` now, or might with other arguments. The decision is audited.

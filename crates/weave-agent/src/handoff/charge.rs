@@ -39,6 +39,13 @@ pub(crate) struct Charge {
     may_resume: bool,
 }
 
+impl Granted {
+    /// For a task that starts later. What its admission has set aside is given back, so it must ask for the money anew.
+    pub(crate) fn postponed(&self) -> Self {
+        Self { key: TaskId::generate().to_string(), ..self.clone() }
+    }
+}
+
 impl AdmissionGuard {
     pub(super) fn new(records: Arc<dyn Records>) -> Self {
         Self { records, turn: None, reservation: None }

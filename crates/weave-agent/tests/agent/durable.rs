@@ -1,6 +1,8 @@
 //! Durable capabilities across waits, restarts and changes of code.
 
 mod announcements;
+mod demanded_calls;
+mod demanded_sends;
 mod deploys;
 mod memory;
 mod operators;

@@ -3,6 +3,7 @@
 mod budget;
 mod cancels;
 mod children;
+mod demands;
 mod erasure;
 mod outliving;
 mod rig;

@@ -10,6 +10,7 @@ mod calling;
 mod capabilities;
 mod cards;
 mod delegation;
+mod demands;
 mod durable;
 mod egress;
 mod extensions;

@@ -2,6 +2,7 @@
 
 mod answers;
 mod card;
+mod demands;
 mod follow_ups;
 mod guard;
 mod owners;

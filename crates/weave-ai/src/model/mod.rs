@@ -17,7 +17,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use weave_agent::{Context, NonAgentCall};
+use weave_agent::{Context, NonAgentCall, WithheldCall};
 
 pub(crate) use self::{
     api::{Requested, read_arguments},
@@ -48,6 +48,7 @@ pub(crate) struct Question<'a> {
     /// By the earlier turns of the same call.
     pub(crate) spent_micros: u64,
     pub(crate) max_cost_cents: Option<u64>,
+    pub(crate) approved: &'a [WithheldCall],
 }
 
 /// What the attempts at one question share.
@@ -67,8 +68,9 @@ impl Question<'_> {
         for (index, model) in self.models.iter().enumerate() {
             let is_worth_it = |error: &AiError| error.is_transient() && !progress.has_streamed.load(Relaxed);
             let tried = retrying_if(is_worth_it, self.ai.retries, || self.attempt(model, &progress)).await;
-            let is_final = tried.is_ok() || progress.has_streamed.load(Relaxed);
-            if let (Err(error), true) = (&tried, self.models.len() > 1) {
+            let is_withheld = tried.as_ref().is_err_and(|error| error.withheld().is_some());
+            let is_final = tried.is_ok() || is_withheld || progress.has_streamed.load(Relaxed);
+            if let (Err(error), true) = (&tried, self.models.len() > 1 && !is_withheld) {
                 tracing::warn!(%model, %error, "a model gave no answer");
             }
             if is_final || index == 0 {
@@ -85,7 +87,8 @@ impl Question<'_> {
         let provider = self.ai.provider_of(model)?;
         let tools: Vec<_> = self.request.tools.iter().map(|tool| &tool.name).collect();
         let about = json!({"kind": "text", "max_tokens": self.request.max_tokens, "tools": tools});
-        let call = model_call(provider, model, about)?.text(self.request.question());
+        let call =
+            model_call(provider, model, about)?.text(self.request.question()).after_approval(self.approved);
         let what = format!("the call to {model}");
         let work = async {
             let line = provider.line().await?;

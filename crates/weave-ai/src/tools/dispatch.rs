@@ -1,12 +1,14 @@
 //! One tool call, from the model's word to a result that it can read.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use weave_agent::{Approval, CallError, Context, NonAgentCall, Result};
 
 use super::{Catalogue, catalogue::Offer};
 use crate::{
     Ai, AiError, ToolCall, Tools,
+    demands::{Approved, Next},
     journal::{at_most_once, recorded},
     settings::outside,
     web::within,
@@ -26,6 +28,14 @@ pub(crate) struct Dispatch<'a> {
 
 /// The tool's output, or what the model is told in its place.
 type Told = Result<Value, String>;
+
+/// One try at a server's tool, as the journal keeps it. It has no tag, so that a bare `Told` is one too.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Tried {
+    Told(Told),
+    Withheld(AiError),
+}
 
 impl Dispatch<'_> {
     /// A call that names no budget takes half of its task's, so a few would leave little for the model's next turn.
@@ -164,24 +174,52 @@ impl Dispatch<'_> {
         }
     }
 
-    /// Such a server takes no idempotency key, so a call that a crash cut short is not made again.
     async fn call_server(&self, step: &str, offer: &Offer, input: Value) -> Result<Told> {
+        let mut approved = Approved::default();
+        loop {
+            let withheld = match self.try_server(step, offer, &input, &approved).await? {
+                Tried::Told(told) => return Ok(told),
+                Tried::Withheld(error) => error,
+            };
+            if let Next::Done(done) = approved.after(self.ctx, step, Err(withheld)).await? {
+                return Ok(done.map_err(|error| error.message().to_owned()));
+            }
+        }
+    }
+
+    /// Such a server takes no idempotency key, so a call that a crash cut short is not made again.
+    async fn try_server(
+        &self,
+        step: &str,
+        offer: &Offer,
+        input: &Value,
+        approved: &Approved,
+    ) -> Result<Tried> {
         let calling = async {
             let server = self.ai.tool_servers.iter().find(|server| server.name() == offer.owner);
             let server =
                 server.ok_or_else(|| AiError::invalid("the tool's server is no longer configured"))?;
-            let call = outside(&**server, "CallTool", &offer.capability)?.arguments(input.clone()).onward();
-            let work = within(self.tools.call_timeout, "the call", server.call(&offer.capability, input));
+            let call = outside(&**server, "CallTool", &offer.capability)?.arguments(input.clone());
+            let call = call.onward().after_approval(&approved.0);
+            let work =
+                within(self.tools.call_timeout, "the call", server.call(&offer.capability, input.clone()));
             self.ctx.guarded(&call, work).await.map_err(|refusal| AiError::of_guard("the call", refusal))?
         };
         let calling = async {
-            let done = calling.await.inspect_err(|error| {
-                tracing::info!(tool = offer.name, kind = ?error.kind(), detail = error.detail(), "a tool call failed");
-            });
-            done.map_err(|error| error.message().to_owned()).and_then(bounded)
+            match calling.await {
+                Ok(output) => Tried::Told(bounded(output)),
+                Err(error) if error.withheld().is_some() => Tried::Withheld(error),
+                Err(error) => {
+                    tracing::info!(tool = offer.name, kind = ?error.kind(), detail = error.detail(), "a tool call failed");
+                    Tried::Told(Err(error.message().to_owned()))
+                }
+            }
         };
-        let lost =
-            || Err("the agent restarted during the call, which may or may not have taken effect".into());
+        let lost = || {
+            Tried::Told(Err(
+                "the agent restarted during the call, which may or may not have taken effect".into()
+            ))
+        };
         Ok(at_most_once(self.ctx, step, Box::pin(calling)).await?.unwrap_or_else(lost))
     }
 }

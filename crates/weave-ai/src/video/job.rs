@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     Ai, AiError, AiErrorKind, Provider,
+    demands::{Approved, Next},
     journal::{at_most_once, recorded},
     model::Tab,
     provider::ModelName,
@@ -39,15 +40,24 @@ pub(super) struct Work<'a> {
 }
 
 impl Work<'_> {
-    pub(super) async fn make(&self) -> Result<Video> {
+    pub(super) async fn make(&mut self) -> Result<Video> {
         let lost = || {
             AiError::new(
                 AiErrorKind::Interrupted,
                 "the agent restarted while a video was ordered; it is not ordered again",
             )
         };
-        let job = at_most_once(self.ctx, &self.step, Box::pin(self.order())).await?;
-        let job = job.unwrap_or_else(|| Err(lost())).map_err(AiError::raise)?;
+        let mut approved = Approved::default();
+        let job = loop {
+            // What is approved of the order holds for following the job and for the download too.
+            self.call = self.call.clone().after_approval(&approved.0);
+            let tried = at_most_once(self.ctx, &self.step, Box::pin(self.order())).await?;
+            if let Next::Done(job) =
+                approved.after(self.ctx, &self.step, tried.unwrap_or_else(|| Err(lost()))).await?
+            {
+                break job.map_err(AiError::raise)?;
+            }
+        };
         let url = self.follow(&job).await?;
         Ok(Video {
             model: self.model.to_string(),

@@ -116,7 +116,7 @@ impl VideoCall {
 
     /// Waits for the video and streams it to `path`, which appears only once it is whole.
     pub async fn save(self, path: impl AsRef<Path>) -> Result<Video> {
-        let (work, path) = (self.work().map_err(AiError::raise)?, path.as_ref());
+        let (mut work, path) = (self.work().map_err(AiError::raise)?, path.as_ref());
         let video = work.make().await?;
         recorded(&self.ctx, &format!("{} save", work.step), Box::pin(work.save(&video, path)))
             .await?

@@ -3,6 +3,7 @@
 
 mod asking;
 mod config;
+mod demands;
 mod discovery;
 mod durable;
 mod endings;

@@ -275,3 +275,17 @@ async fn code_1024_is_retried_in_an_order_and_in_a_poll() {
     let video = saving(section, &folder.path().join("city.mp4"), |it| it).await.run().await;
     assert_eq!(video["job_id"], "42", "{video}");
 }
+
+#[tokio::test]
+async fn one_approval_covers_the_order_the_polls_and_the_download() {
+    let (minimax, folder) = (StandIn::start([created()]).await, tempfile::tempdir().unwrap());
+    minimax.then([succeeded(&format!("{}/film.mp4", minimax.origin)), "the film".into_response()]);
+    let path = folder.path().join("city.mp4");
+    let saved = path.clone();
+    let code = move |ctx: Context| ctx.video("A city").save(saved.clone());
+    let rig = Rig::under([crate::demands::MODELS_WAIT, OPEN], section(&minimax, V2), code).await;
+    let task = rig.begin().await;
+    assert_eq!(rig.answer("first", None).await.action["arguments"]["kind"], "video");
+    assert_eq!(rig.output_of(&task).await["job_id"], "42");
+    assert_eq!(fs::read_to_string(path).unwrap(), "the film");
+}

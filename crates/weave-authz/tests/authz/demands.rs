@@ -117,7 +117,10 @@ async fn only_whoever_asks_for_demands_gets_a_permit_and_both_records_show_them_
         let input = pay("SendMessage", 5000);
         let refusal = enforcer.check(&input, AuditLevel::Info).await.unwrap_err();
         assert!(refusal.is_denial() && refusal.reason().contains("demands approval"), "{refusal}");
-        assert_eq!(enforcer.check_with_demands(&input, AuditLevel::Info).await.unwrap().demands().len(), 1);
+        assert_eq!(
+            enforcer.check_with_demands(&input, AuditLevel::Info, true).await.unwrap().demands().len(),
+            1
+        );
         enforcer.check(&pay("SendMessage", 5), AuditLevel::Info).await.unwrap();
 
         let shown =
@@ -164,7 +167,7 @@ async fn a_replay_compares_demands_and_says_when_they_need_what_the_log_lacks() 
     let audit = Recorder::default();
     let enforcer = Enforcer::new(Arc::new(Demanding), Mode::Strict, audit.log());
     enforcer.check(&pay("SendMessage", 5000), AuditLevel::Info).await.unwrap_err();
-    enforcer.check_with_demands(&pay("SendMessage", 5000), AuditLevel::Info).await.unwrap();
+    enforcer.check_with_demands(&pay("SendMessage", 5000), AuditLevel::Info, true).await.unwrap();
     for record in audit.records() {
         let recorded: RecordedDecision = record.to_string().parse().unwrap();
         let replay = async |rules: &str| {

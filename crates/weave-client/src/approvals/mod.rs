@@ -3,9 +3,11 @@
 mod answer;
 mod vote;
 mod wire;
+mod withheld;
 
 use std::time::Duration;
 
+pub(crate) use self::withheld::NotApproved;
 pub use self::{
     answer::ApprovalAnswer,
     vote::Vote,
@@ -13,6 +15,7 @@ pub use self::{
         ApprovalDecision, ApprovalPage, ApprovalRequest, DECIDE, Hindrance, LIST, ListApprovals, check_id,
         digest_of,
     },
+    withheld::{WithheldCall, parts_beyond},
 };
 
 /// No approval request stays open for longer.

@@ -10,7 +10,7 @@ use weave_a2a::{
     Client, Error, ErrorKind, EventStream, Reply, SendMessage, Task, TaskId, TaskState, Timestamp, Update,
 };
 use weave_guard::Subject;
-use weave_tasks::{Child, Run, Step, fingerprint};
+use weave_tasks::{Child, Clearance, Run, Step, WaitingWork, fingerprint};
 
 use super::{
     CallError, CallOptions,
@@ -20,7 +20,7 @@ use super::{
     limit::{Clock, Limit},
     recorded::Recorded,
 };
-use crate::ParentTask;
+use crate::{ParentTask, Side};
 
 /// A call that ends sooner was no wait, and policy is not asked again after it.
 pub(super) const BRIEF: Duration = Duration::from_secs(1);
@@ -136,11 +136,12 @@ impl Prepared {
         let step = parent.step(&self.monitor.step_name(name));
         let child = child_of(&self.route.target, &self.subject, &step.idempotency_key());
         (options.purse, options.child) = (Some(child.key.clone()), Some(Arc::new(child.clone())));
-        options.renews_by_itself = true;
+        (options.renews_by_itself, options.waits_by_itself) = (true, true);
         (step, child)
     }
 
-    /// Funds and makes the send, and says when it began. The outer error is our own task's, and is not to be recorded.
+    /// Funds and makes the send, after any approvals that policy demands, and says when it began. The outer error is our
+    /// own task's, and is not to be recorded.
     pub(super) async fn start(
         &self,
         parent_task: &ParentTask,
@@ -150,24 +151,57 @@ impl Prepared {
         limit: Limit,
         detaches: bool,
     ) -> Result<(Timestamp, Result<Opened, CallError>), CallError> {
+        let (key, budget) = (step.idempotency_key(), options.narrowed_to.budget);
+        let work = WaitingWork { name: &key, user: None };
+        let mut asked_at = None;
+        // The requests of an earlier run stand, even if policy no longer demands them.
+        if step.has_started() {
+            let waiting = self.monitor.unless_stopped(Box::pin(step.await_approvals(work, &[])));
+            match waiting.await {
+                Ok(clearance) => {
+                    let Clearance { refusal, asked_at: since, .. } = clearance?;
+                    if let Some(reason) = refusal {
+                        let denied = CallError::Denied { side: Side::Caller, decision_id: None, reason };
+                        return Ok((Timestamp::now(), Err(denied)));
+                    }
+                    asked_at = since;
+                }
+                Err(stopped) => return Ok((Timestamp::now(), Err(stopped))),
+            }
+        }
         parent_task.fresh(step).await?;
         let sent = if step.has_started() { parent_task.run.adopted(child).await? } else { None };
         step.start().await?;
-        let at = Timestamp::now();
-        if let Err(error) = self.fund(parent_task, options, &child.key).await {
-            return Ok((at, Err(error)));
+        loop {
+            let at = asked_at.filter(|_| limit.counts_waits).unwrap_or_else(Timestamp::now);
+            if let Err(error) = self.fund(parent_task, options, &child.key).await {
+                return Ok((at, Err(error)));
+            }
+            let client = match detaches {
+                true => self.outbound.client_for(self.route.clone(), options.clone()),
+                false => self.client(options, limit, at),
+            };
+            let client = client.with_idempotency_key(&child.key);
+            let open = || self.open(&client, &child.key, sent.as_ref());
+            let opened = self.monitor.with_retries(options, limit.duration, open).await;
+            if opened.is_err() {
+                options.give_back_share().await;
+            }
+            let Err(CallError::NeedsApproval(call)) = opened else { return Ok((at, opened)) };
+            (options.share, options.narrowed_to.budget) = (None, budget);
+            let patience =
+                if limit.counts_waits { at.after(limit.duration).remaining() } else { Duration::MAX };
+            let waiting = Box::pin(parent_task.await_demands(step, work, &call, patience));
+            match self.monitor.unless_stopped(waiting).await {
+                Ok(answer) => match answer? {
+                    Ok(since) => asked_at = since,
+                    Err(refusal) => return Ok((at, Err(refusal.into()))),
+                },
+                Err(stopped) => return Ok((at, Err(stopped))),
+            }
+            options.approved.push(*call);
+            parent_task.fresh(step).await?;
         }
-        let client = match detaches {
-            true => self.outbound.client_for(self.route.clone(), options.clone()),
-            false => self.client(options, limit, at),
-        };
-        let client = client.with_idempotency_key(&child.key);
-        let open = || self.open(&client, &child.key, sent.as_ref());
-        let opened = self.monitor.with_retries(options, limit.duration, open).await;
-        if opened.is_err() {
-            options.give_back_share().await;
-        }
-        Ok((at, opened))
     }
 
     /// `sent` is the child of a send that an earlier run made, whose outcome was not recorded.

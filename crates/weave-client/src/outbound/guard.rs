@@ -6,18 +6,20 @@ use futures::StreamExt;
 use moka::sync::Cache;
 use serde_json::Value;
 use weave_a2a::{
-    Call, Client, Error, Handler, Remote, Reply, Request, Response, TaskId, TraceContext, Update, async_trait,
+    Call, Client, Error, Handler, Remote, Reply, Request, Response, TaskId, TaskState, TraceContext, Update,
+    async_trait,
 };
 use weave_authz::{Direction, Permit};
 use weave_guard::{
     LiveDecision, PossibleSkills, Subject, card,
     chain::Rights,
     is_both_data_and_text,
-    observe::{Exchange, TraceScope},
+    observe::{Exchange, Outcome, TraceScope},
 };
 use weave_id::SpiffeId;
 
-use super::{CallOptions, Route, Shared};
+use super::{CallOptions, Route, Shared, demands::withheld};
+use crate::WithheldCall;
 
 const REMEMBERED_BYTES: u64 = 8 << 20;
 
@@ -74,6 +76,7 @@ impl OutboundGuard {
         let mut live =
             (self.outbound.decision(&self.route.target, request.operation(), subject.as_ref(), scope))
                 .for_user(self.user(None, request).filter(|_| subject.is_none()))
+                .able_to_wait(self.options.parent_task.is_some())
                 .covering(self.possible_skills(subject.as_ref(), request).await?);
         let rights = match subject.as_ref().filter(|_| request.as_send().is_some()) {
             // A follow-up belongs to its task's capability, which the chain allowed at the start.
@@ -104,6 +107,12 @@ impl OutboundGuard {
         let exchange = observers.map(|observers| Exchange::outbound(observers, target, &request, &scope));
         let answer = self.send_in(scope, call, request).await;
         match exchange {
+            Some(mut exchange)
+                if answer.as_ref().is_err_and(|error| WithheldCall::in_error(error).is_some()) =>
+            {
+                exchange.end(Outcome::Answered(Some(TaskState::AuthRequired)));
+                answer
+            }
             Some(exchange) => exchange.follow(answer),
             None => answer,
         }
@@ -133,7 +142,25 @@ impl OutboundGuard {
         if let Some(subject) = &subject {
             scope.note_capability(&subject.action);
         }
-        let (live, permit, subject, rights) = self.decide_in(Some(scope), subject, &request).await?;
+        let (mut subject, mut waited) = (subject, None);
+        let (live, permit, rights) = loop {
+            let (mut live, permit, decided, rights) =
+                self.decide_in(Some(scope.clone()), subject, &request).await?;
+            subject = decided;
+            let demands = live.take_demands();
+            let Some((about, send)) = subject.as_ref().zip(request.as_send()).filter(|_| !demands.is_empty())
+            else {
+                break (live, permit, rights);
+            };
+            let send = Box::new(withheld(&live, &permit, demands, about, &send.message));
+            let (approved, own_key) = &mut **waited
+                .get_or_insert_with(|| Box::new((self.options.approved.clone(), TaskId::generate())));
+            if send.is_among(approved) {
+                break (live, permit, rights);
+            }
+            Box::pin(self.await_approval(&call, &send, own_key)).await?;
+            approved.push(*send);
+        };
         let our_task = self.options.parent_task.as_ref().map(|parent_task| parent_task.run.task_id());
         let denials = self.outbound.denials.watch(live.input(), permit.cause().clone(), our_task);
         let user = self.user(subject.as_ref(), &request).cloned();

@@ -6,6 +6,7 @@ mod callable;
 mod cancel;
 mod child;
 mod choice;
+mod demands;
 mod denials;
 mod detached;
 mod follow;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-use weave_a2a::{Error, ErrorKind};
-use weave_authz::Direction;
+use serde_json::{Value, json};
+use weave_a2a::{Error, ErrorKind, TaskState};
+use weave_authz::{Demand, Direction, Permit};
 use weave_guard::{
     ExternalPeer, LiveDecision, Subject,
     chain::CAPABILITY_REFUSAL,
@@ -14,7 +14,10 @@ use weave_guard::{
 use weave_id::{ParseError, SpiffeId};
 
 use super::{CallError, CallOptions, Outbound};
-use crate::ParentTask;
+use crate::{ParentTask, WithheldCall};
+
+/// A prompt may be far larger than an approval request.
+const MAX_SHOWN_CHARACTERS: usize = 4_000;
 
 /// A use of something that does not speak A2A, as policy and audit see it. See `Context::guarded`.
 #[derive(Clone)]
@@ -27,6 +30,8 @@ pub struct NonAgentCall {
     arguments: weave_authz::Arguments,
     text: String,
     is_onward: bool,
+    /// `None` if nobody would wait for an approval.
+    approved: Option<Vec<WithheldCall>>,
 }
 
 impl NonAgentCall {
@@ -47,6 +52,7 @@ impl NonAgentCall {
             arguments: Default::default(),
             text,
             is_onward: false,
+            approved: None,
         }
     }
 
@@ -68,6 +74,21 @@ impl NonAgentCall {
     /// Counts it as acting for the task's caller: the chain must be fresh, and must allow the action.
     pub fn onward(self) -> Self {
         Self { is_onward: true, ..self }
+    }
+
+    /// Says that its maker can wait for the approvals that policy demands, and has had these. Any others then give
+    /// [`CallError::NeedsApproval`]. Without this, a demand refuses the call.
+    pub fn after_approval(self, approved: &[WithheldCall]) -> Self {
+        Self { approved: Some(approved.to_vec()), ..self }
+    }
+
+    fn withheld(&self, live: &LiveDecision, permit: &Permit, demands: Vec<Demand>) -> WithheldCall {
+        let mut shown = json!({"arguments": self.arguments});
+        if !self.text.is_empty() {
+            shown["text"] = self.text.chars().take(MAX_SHOWN_CHARACTERS).collect::<String>().into();
+            shown["textLength"] = self.text.chars().count().into();
+        }
+        WithheldCall::new(live.input(), shown, demands, permit)
     }
 }
 
@@ -104,6 +125,9 @@ impl Outbound {
             exchange.end(match &answer {
                 Ok(Ok(_)) => Outcome::Answered(None),
                 Ok(Err(_)) => Outcome::Failed(&failed),
+                Err(error) if WithheldCall::in_error(error).is_some() => {
+                    Outcome::Answered(Some(TaskState::AuthRequired))
+                }
                 Err(refusal) => Outcome::Failed(refusal),
             });
         }
@@ -152,12 +176,18 @@ impl Outbound {
         call: &NonAgentCall,
         scope: Option<Arc<TraceScope>>,
     ) -> Result<LiveDecision, Error> {
-        let live = self.non_agent_decision(options, call, scope, true);
+        let mut live =
+            self.non_agent_decision(options, call, scope, true).able_to_wait(call.approved.is_some());
         if !is_within_rights(options, call) {
             return Err(live.refuse(CAPABILITY_REFUSAL).await);
         }
-        Box::pin(patiently(|| live.check())).await?;
-        Ok(live)
+        let permit = Box::pin(patiently(|| live.check())).await?;
+        let demands = live.take_demands();
+        let withheld = (!demands.is_empty()).then(|| call.withheld(&live, &permit, demands));
+        match withheld.filter(|it| !it.is_among(call.approved.as_deref().unwrap_or_default())) {
+            Some(withheld) => Err(withheld.into_error()),
+            None => Ok(live),
+        }
     }
 
     fn non_agent_scope(&self, options: &CallOptions, call: &NonAgentCall) -> Arc<TraceScope> {

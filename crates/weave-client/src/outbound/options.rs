@@ -14,7 +14,7 @@ use weave_identity::Identity;
 use weave_tasks::Child;
 
 use super::cancel::abridged;
-use crate::{ParentTask, children::ChildOrigin};
+use crate::{ParentTask, WithheldCall, children::ChildOrigin};
 
 /// After a restart, policy sees only the smallest members of a larger input on the task's later operations.
 const MAX_KEPT_ARGUMENT_BYTES: usize = 16 << 10;
@@ -32,6 +32,10 @@ pub(crate) struct CallOptions {
     pub(crate) share: Option<Arc<crate::budget::Share>>,
     /// Whether whoever makes the call answers requests for a renewal, and not the guard.
     pub(crate) renews_by_itself: bool,
+    /// Whether whoever makes the call waits for the approvals that policy demands, and not the guard.
+    pub(crate) waits_by_itself: bool,
+    /// The call as it was approved, each time that it was.
+    pub(crate) approved: Vec<WithheldCall>,
     /// Whether a replay of the task will not make the call again, and so must find no step of it.
     pub(crate) is_unjournaled: bool,
     /// What the task that a send starts is stored as, to be canceled with its parent.

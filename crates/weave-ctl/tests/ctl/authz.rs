@@ -1,4 +1,5 @@
 mod cases;
+mod demands;
 mod logs;
 
 use std::sync::{Arc, Mutex};

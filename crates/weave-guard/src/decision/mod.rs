@@ -15,10 +15,11 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::{FutureExt, StreamExt, future::maybe_done, stream};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use weave_a2a::{Error, EventStream, Message, Request, Response, TaskId};
-use weave_authz::{Arguments, AuditLevel, Changes, Permit, PolicyInput};
+use weave_authz::{Arguments, AuditLevel, Changes, Demand, Permit, PolicyInput};
 
 use self::refusal::{RETRY_AFTER, final_only_if_denied, refusal_in};
 pub use self::{
@@ -50,6 +51,8 @@ pub struct LiveDecision {
     /// Kept, since a stream is decided again long after its request's scope was left.
     scope: Option<Arc<TraceScope>>,
     is_action_known: bool,
+    /// What its decisions have demanded so far. With `None`, a demand refuses the call.
+    demands: Option<Mutex<Vec<Demand>>>,
 }
 
 /// What a call is about, as policy sees it.
@@ -98,6 +101,7 @@ impl LiveDecision {
             possible: None,
             scope,
             is_action_known: true,
+            demands: None,
         }
     }
 
@@ -134,6 +138,18 @@ impl LiveDecision {
         Self { possible, ..self }
     }
 
+    /// For whoever holds the work back until the [demands](Self::take_demands) for approval are met, or starts none.
+    /// Any other call that policy demands approval for is refused.
+    #[must_use]
+    pub fn able_to_wait(self, is_able: bool) -> Self {
+        Self { demands: is_able.then(Mutex::default), ..self }
+    }
+
+    /// The approvals that all its decisions so far have demanded.
+    pub fn take_demands(&mut self) -> Vec<Demand> {
+        self.demands.as_mut().map(|demands| std::mem::take(demands.get_mut())).unwrap_or_default()
+    }
+
     /// Decides `request`, with what its message says.
     pub async fn decide(&mut self, request: &Request) -> Result<Permit, Error> {
         let Some(message) = request.as_send().map(|send| &send.message) else {
@@ -144,8 +160,13 @@ impl LiveDecision {
         }
         // No handler reads a renewal, so it is judged by what it lets go on.
         if chain::is_about_renewal(message) {
-            return self.recheck().await;
+            return self.recheck().await.inspect(|_| drop(self.take_demands()));
         }
+        self.decide_follow_up(message).await
+    }
+
+    /// Decides a later message of a task.
+    pub async fn decide_follow_up(&self, message: &Message) -> Result<Permit, Error> {
         // A handler may read a follow-up as data or as text, so one part must not hide the other.
         if is_both_data_and_text(message) {
             self.check_reading(Value::from(message.text()), message).await?;
@@ -324,7 +345,11 @@ impl LiveDecision {
         let (began, mut pauses) = (Instant::now(), pauses());
         loop {
             match self.recheck().await {
-                Ok(_) => return Ok(()),
+                Ok(_) => {
+                    // The work has started, so a demand comes too late.
+                    self.take_demands();
+                    return Ok(());
+                }
                 Err(refusal) if is_denial(&refusal) => return Err(refusal.with_metadata("revoked", "true")),
                 Err(failure) if began.elapsed() >= hold => return Err(failure),
                 Err(_) => {}

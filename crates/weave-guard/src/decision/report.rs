@@ -12,7 +12,16 @@ impl LiveDecision {
     /// Has `enforcer` decide `input` as a part of this call. It is for a second policy, such as that of handoffs.
     pub async fn check_with(&self, enforcer: &Enforcer, input: &PolicyInput) -> Result<Permit, Error> {
         let (began, input) = (Instant::now(), quota::marked(input));
-        let decision = enforcer.check(&input, self.level).await;
+        let can_wait = self.demands.is_some() || input.is_for_listing();
+        let decision = enforcer.check_with_demands(&input, self.level, can_wait).await;
+        if let (Ok(permit), Some(all)) = (&decision, &self.demands) {
+            for demand in permit.demands() {
+                let mut all = all.lock();
+                if !all.contains(demand) {
+                    all.push(demand.clone());
+                }
+            }
+        }
         self.report(input, decision.as_ref(), began);
         decision.map_err(refused)
     }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use weave_a2a::{AgentCard, Call, Error, Request, Response, TaskId, async_trait};
-use weave_authz::Permit;
+use weave_authz::{Demand, Permit};
 use weave_identity::VerifiedPeer;
 
 use super::{Attachments, InboundPolicy, Target};
@@ -14,6 +14,12 @@ use crate::{Owner, Subject, arguments_of, chain::Delegation, observe::TraceScope
 pub trait Backend: Send + Sync + 'static {
     /// Answers a permitted request. The future is dropped if the caller hangs up or loses its right.
     async fn serve(&self, permitted: Permitted<'_>) -> Result<Response, Error>;
+
+    /// Whether it keeps a message unread until its [demands](Permitted::demands) are met. By default it does not, and a
+    /// send that policy demands approval for is refused.
+    fn waits_for_approval(&self) -> bool {
+        false
+    }
 
     /// What `request` is about. A task that is not `owner`'s must look exactly like none.
     ///
@@ -53,6 +59,9 @@ pub struct Permitted<'a> {
     pub subject: Option<Subject>,
     /// The decision, which is in the audit log.
     pub permit: Permit,
+    /// The approvals without which its message may not be read. Only a backend that
+    /// [waits for them](Backend::waits_for_approval) gets any.
+    pub demands: Vec<Demand>,
     /// What the caller has proved, and may pass on.
     pub delegation: Delegation,
     /// For a message to an existing task: the fresh chain that it brought.

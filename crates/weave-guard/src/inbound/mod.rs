@@ -65,15 +65,16 @@ impl Guard {
             stage.verify(&mut inbound).await?;
         }
         // 5. The target's own objection, peer patterns, suspensions, then policy. No permit exists before its
-        //    decision is in the audit log.
-        let mut decision = inbound.check_peer().await?;
+        //    decision is in the audit log. A demand for approval is a refusal, unless the backend waits for it.
+        let mut decision = inbound.check_peer().await?.able_to_wait(self.backend.waits_for_approval());
         let permit = decision.decide(inbound.request()).await?;
         // 6. What only a permitted caller may learn or use up, such as input errors and one-shot tokens.
         for stage in &self.stages {
             stage.admit(&mut inbound, &decision).await?;
         }
         // 7. The backend, or one of the operations. Its answer is withheld as soon as policy stops allowing it.
-        let response = decision.keep(self.dispatch(inbound.into_permitted(permit))).await?;
+        let answer = self.dispatch(inbound.into_permitted(permit, decision.take_demands()));
+        let response = decision.keep(answer).await?;
         Ok(open.lasting_through(response))
     }
 

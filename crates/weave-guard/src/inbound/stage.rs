@@ -2,7 +2,7 @@ use std::any::Any;
 
 use serde_json::Value;
 use weave_a2a::{Call, Error, GetTask, Request, SendMessage, TaskId, async_trait};
-use weave_authz::Permit;
+use weave_authz::{Demand, Permit};
 use weave_id::SpiffeId;
 use weave_identity::VerifiedPeer;
 
@@ -185,7 +185,7 @@ impl<'a> Inbound<'a> {
         }
     }
 
-    pub(super) fn into_permitted(self, permit: Permit) -> Permitted<'a> {
+    pub(super) fn into_permitted(self, permit: Permit, demands: Vec<Demand>) -> Permitted<'a> {
         let Self { guard, call, owner, request, target, delegation, renewal, is_only_repeat, scope, .. } =
             self;
         let (Target { subject, attachments, .. }, policy) = (target, &guard.policy);
@@ -195,6 +195,7 @@ impl<'a> Inbound<'a> {
             request,
             subject,
             permit,
+            demands,
             delegation,
             renewal,
             is_only_repeat,

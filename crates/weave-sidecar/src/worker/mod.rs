@@ -25,7 +25,7 @@ use weave_transport::{LocalListener, LocalServer};
 
 use self::task::Forward;
 use crate::{
-    Upstream, UpstreamError,
+    Skill, Upstream, UpstreamError,
     client::Loopback,
     egress::{Contexts, Egress, Tokens},
     forward::Envelope,
@@ -146,12 +146,20 @@ impl Worker for SidecarWorker {
     }
 
     fn resume(&self, origin: &Origin, _: bool) -> Result<Box<dyn Work>, &'static str> {
-        // If the skill was removed from the config, its peer patterns cannot be checked.
-        let listed = &self.0.settings.skills;
-        if !listed.is_empty() && listed.iter().all(|skill| skill.id() != &*origin.action) {
-            return Err("the sidecar no longer offers its skill");
-        }
+        self.0.listed_skill(origin)?;
         Ok(Box::new(Forward::again(self.0.clone(), origin.action.clone())))
+    }
+
+    fn begin(
+        &self,
+        origin: &Origin,
+        memo: Option<&RawValue>,
+        _: bool,
+    ) -> Result<Box<dyn Work>, &'static str> {
+        let timeout = self.0.listed_skill(origin)?.and_then(|skill| skill.timeout);
+        let envelope =
+            memo.and_then(|memo| serde_json::from_str(memo.get()).ok()).ok_or("its send cannot be read")?;
+        Ok(Box::new(Forward::after_wait(self.0.clone(), origin.action.clone(), timeout, envelope)))
     }
 
     async fn cancel_mirrored(
@@ -192,6 +200,14 @@ impl Worker for SidecarWorker {
 }
 
 impl Sidecar {
+    /// A stored task's skill in the config, if that lists any. If it was removed, its peer patterns cannot be checked.
+    fn listed_skill(&self, origin: &Origin) -> Result<Option<&Skill>, &'static str> {
+        match self.settings.skills.iter().find(|skill| skill.id() == &*origin.action) {
+            None if !self.settings.skills.is_empty() => Err("the sidecar no longer offers its skill"),
+            found => Ok(found),
+        }
+    }
+
     /// What the upstream last said that it offers.
     fn known_offer(&self) -> Option<Arc<Offer>> {
         self.offer.borrow().clone()

@@ -50,6 +50,17 @@ impl Forward {
         Ok(Self { sidecar, action: action.into(), timeout, opening, first_answer: Some((answer, wait)) })
     }
 
+    /// For a task whose first message has waited for approval. Its caller has the task, and waits for no reply.
+    pub(super) fn after_wait(
+        sidecar: Arc<Sidecar>,
+        action: Arc<str>,
+        timeout: Option<Duration>,
+        envelope: Envelope,
+    ) -> Self {
+        let opening = Some(Opening { envelope, is_new_context: false, instead: oneshot::channel().0 });
+        Self { sidecar, action, timeout, opening, first_answer: None }
+    }
+
     /// For a task that runs again.
     pub(super) fn again(sidecar: Arc<Sidecar>, action: Arc<str>) -> Self {
         Self { sidecar, action, timeout: None, opening: None, first_answer: None }

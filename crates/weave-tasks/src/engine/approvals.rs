@@ -36,8 +36,10 @@ pub struct StoredApproval {
 pub enum Tally {
     /// It stays open, and this is added to its votes. The executor must bound their number.
     Open(Value),
-    /// It is closed with this decision, and its task wakes.
-    Decided(Value),
+    /// It is closed with this decision, which lets its work start, and its task wakes.
+    Approved(Value),
+    /// The same with a decision that does not. The text says what became of the request, as `was rejected` does.
+    Refused(Value, String),
 }
 
 impl<E: Executor> Engine<E> {
@@ -99,9 +101,8 @@ impl<E: Executor> Engine<E> {
                 let write = match tally {
                     None => return Ok(Some(told)),
                     Some(Tally::Open(vote)) => Some(head.adding_vote(&id, vote)?),
-                    Some(Tally::Decided(decision)) => {
-                        head.closing_approval(&id, ApprovalState::Decided(Arc::new(decision)))?
-                    }
+                    Some(Tally::Approved(decision)) => head.deciding(&id, decision, Ok(()))?,
+                    Some(Tally::Refused(decision, ending)) => head.deciding(&id, decision, Err(ending))?,
                 };
                 let Some(write) = write else { return Ok(None) };
                 if engine.commit(write).await?.is_some() {
@@ -140,32 +141,29 @@ impl Head {
         unclosed.filter(|approval| approval.status == ApprovalStatus::Pending)
     }
 
-    pub(crate) fn approval(&self, id: &str) -> Option<&Approval> {
-        self.approvals.iter().find(|approval| approval.id == id)
-    }
-
-    /// The write that closes a request, if it is open.
-    pub(crate) fn closing_approval(
+    fn deciding(
         &self,
         id: &str,
-        standing: ApprovalState,
+        decision: Value,
+        outcome: Result<(), String>,
     ) -> Result<Option<Write>, StoreError> {
-        let mut closed = self.clone();
-        let Some(approval) = closed.approvals.iter_mut().find(|approval| approval.id == id) else {
+        let mut head = self.clone();
+        let request = head.approvals.iter_mut().find(|approval| approval.id == id);
+        if let Some(condition) = request.and_then(|request| request.condition.as_mut()) {
+            condition.outcome = Some(outcome);
+        }
+        let Some(mut write) = head.closing_approval(id, ApprovalState::Decided(Arc::new(decision)))? else {
             return Ok(None);
         };
-        let ApprovalState::Open(request) = std::mem::replace(&mut approval.standing, standing.clone()) else {
-            return Ok(None);
-        };
-        approval.votes.clear();
-        let asked = Some(Asked { request, at: approval.asked_at, expires_at: approval.expires_at });
-        closed.closings.push((id.to_owned(), self.length));
-        closed.parked_until = None;
-        let goes_on =
-            closed.state == TaskState::AuthRequired && !closed.awaits_approval() && !closed.awaits_renewal;
-        let status = goes_on.then(|| Record::status(self, TaskState::Working, None));
-        let records = [Record::Approval { id: id.to_owned(), standing, asked }].into_iter().chain(status);
-        closed.appending(records.map(Entry::from)).map(Some)
+        // The status names one request, and that may be the one which has just ended.
+        let next =
+            write.head.open_approval().filter(|next| next.condition.is_some()).map(|next| next.note.clone());
+        if let Some(note) = next.filter(|_| write.head.state == TaskState::AuthRequired) {
+            let status =
+                Record::status(&write.head, TaskState::AuthRequired, Some(Arc::unwrap_or_clone(note)));
+            write.append(&mut status.into())?;
+        }
+        Ok(Some(write))
     }
 
     /// The task does not wake for it.
@@ -203,7 +201,8 @@ impl std::fmt::Debug for Tally {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::Open(_) => "Open(..)",
-            Self::Decided(_) => "Decided(..)",
+            Self::Approved(_) => "Approved(..)",
+            Self::Refused(..) => "Refused(..)",
         })
     }
 }

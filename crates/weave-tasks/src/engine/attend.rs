@@ -126,11 +126,16 @@ impl<E: Executor> Engine<E> {
     ) -> Result<(), RunError> {
         let handing_over = &self.0.handing_over;
         loop {
-            let pin = pin.take();
+            let earlier_pin = pin.take();
             let head = watch.current().await?;
             let is_leaving = handing_over.is_cancelled();
-            let after = if head.is_runnable() && !(is_leaving && self.can_hand_over(&head)) {
-                let _pin = pin.or_else(|| self.pin(&head));
+            let is_ours_to_run = head.is_runnable() && !(is_leaving && self.can_hand_over(&head));
+            let after = if is_ours_to_run && head.is_withheld() {
+                let (after, begun) = Box::pin(self.review(leased)).await?;
+                (pin, start) = (begun.as_ref().and_then(|_| self.pin(&after)), begun);
+                after
+            } else if is_ours_to_run {
+                let _pin = earlier_pin.or_else(|| self.pin(&head));
                 self.run(leased, &mut watch, head, start.take()).await?
             } else if is_leaving || !head.has_pending_deliveries() {
                 if is_leaving && head.has_due_cancel() {
@@ -163,6 +168,6 @@ impl<E: Executor> Engine<E> {
     }
 
     pub(super) fn can_hand_over(&self, head: &Head) -> bool {
-        head.is_durable && self.0.tasks.log.is_persistent()
+        (head.is_durable || head.is_withheld()) && self.0.tasks.log.is_persistent()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weave_a2a::{ContextId, Error, ErrorKind, Message, Task, TaskState, TaskStatus, Update};
+use weave_a2a::{ContextId, Error, ErrorKind, Message, Task, TaskState, TaskStatus, Timestamp, Update};
 
 use super::{
     Engine,
@@ -49,6 +49,11 @@ impl<E: Executor> Engine<E> {
         let slot = self.slot_for_new_task(&owner)?;
         let (write, message) = first_write(owner, &caller, message)?;
         let mut write = self.with_extras(write, extras, LENGTH_WHEN_SUBMITTED)?;
+        if !caller.needed_approvals().is_empty() {
+            drop(slot);
+            return Box::pin(self.create_withheld(caller, write, extras, LENGTH_WHEN_SUBMITTED)).await;
+        }
+        write.head.take_work_of(&caller);
         self.lease(&mut write);
         let mut new =
             Box::new(NewTask { submitted: write.head.blank_task(), updates: Vec::new(), cursor: None });
@@ -115,6 +120,21 @@ impl NewTask {
     }
 }
 
+impl Head {
+    /// Notes what the work that is about to start is like.
+    pub(super) fn take_work_of(&mut self, caller: &impl Caller) {
+        let head = &mut **self;
+        head.is_durable = caller.is_durable();
+        head.code_version = caller.code_version().map(Into::into);
+        head.children.extend(caller.mirrors().map(|agent| Child::new(agent, "", head.id.clone())));
+    }
+
+    pub(super) fn limit_time(&mut self, caller: &impl Caller, from: Timestamp) {
+        self.deadline =
+            self.deadline.into_iter().chain(caller.time_limit().map(|limit| from.after(limit))).min();
+    }
+}
+
 /// Also gives the message as it is stored.
 fn first_write(
     owner: Arc<str>,
@@ -123,12 +143,10 @@ fn first_write(
 ) -> Result<(Write, Message), Error> {
     let context = message.context_id.take().unwrap_or_else(ContextId::generate);
     let mut write = Head::new(owner, context, caller.action()).into_write();
+    let began = write.head.status_time;
+    write.head.limit_time(caller, began);
     let head = &mut *write.head;
-    head.is_durable = caller.is_durable();
-    head.code_version = caller.code_version().map(Into::into);
     head.label = caller.label().map(Into::into);
-    head.deadline = caller.time_limit().map(|limit| head.status_time.after(limit));
-    head.children.extend(caller.mirrors().map(|agent| Child::new(agent, "", head.id.clone())));
     (message.task_id, message.context_id) = (Some(head.id.clone()), Some(head.context.clone()));
     let mut first = Entry { memo: caller.memo(), ..Record::Message(message).into() };
     write.append(&mut first)?;

@@ -16,6 +16,7 @@ mod stream;
 mod supervise;
 mod unsaved;
 mod upkeep;
+mod withheld;
 
 use std::{
     sync::{Arc, atomic::AtomicUsize},

@@ -8,7 +8,7 @@ use weave_a2a::{TaskId, Timestamp};
 
 use super::Engine;
 use crate::{
-    Executor, Outcome, RunError, StoreError,
+    Executor, Outcome, ResumeDecision, RunError, StoreError,
     leased::LeasedTask,
     log::{Head, ObstacleKind, Only, age_of},
     run::{RESUME_PAUSE, pause_when_refused},
@@ -81,6 +81,17 @@ impl<E: Executor> Engine<E> {
                 return Ok(held.len());
             }
             sleep(PAGE_PAUSE).await;
+        }
+    }
+}
+
+impl<C> ResumeDecision<C> {
+    pub(super) fn into_result(self) -> Result<C, Obstructed> {
+        match self {
+            Self::Admitted(caller) => Ok(caller),
+            Self::Refused(outcome) => Err(Obstructed::Refused(outcome)),
+            Self::Held(reason) => Err(Obstructed::Held(reason)),
+            Self::Later => Err(Obstructed::Undecided),
         }
     }
 }

@@ -131,6 +131,7 @@ impl<E: Executor> Engine<E> {
                     standing,
                     votes: Vec::new(),
                     announcement: None,
+                    condition: None,
                 });
             }
         }

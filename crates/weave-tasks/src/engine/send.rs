@@ -9,9 +9,9 @@ use weave_a2a::{
     Update,
 };
 
-use super::{Engine, create::NewTask, stream};
+use super::{Engine, create::NewTask, stream, withheld::cannot_ask};
 use crate::{
-    Caller, Executor, Renewal,
+    Caller, Executor, NeededApproval, Renewal,
     log::entry::{Entry, Record},
     log::{Claim, Head, Webhook, Write},
     tasks::Wanted,
@@ -79,7 +79,7 @@ impl<E: Executor> Engine<E> {
     }
 
     fn direct_reply(&self, caller: &E::Caller, message: &Message) -> Result<Option<Message>, Error> {
-        if message.task_id.is_some() {
+        if message.task_id.is_some() || !caller.needed_approvals().is_empty() {
             return Ok(None);
         }
         let reply = catch_unwind(AssertUnwindSafe(|| self.0.executor.reply(caller, message)))
@@ -103,7 +103,7 @@ impl<E: Executor> Engine<E> {
             Extras { key, webhook, renewal: caller.renewal(), follow_up_memo: caller.follow_up_memo() };
         let accepting = match message.task_id.clone() {
             Some(task) => {
-                async move { engine.continue_task(caller.owner(), &task, &message, &extras).await }.boxed()
+                async move { engine.continue_task(&caller, &task, &message, &extras).await }.boxed()
             }
             None => async move { engine.create_task(caller, message, &extras, blocks).await }.boxed(),
         };
@@ -112,11 +112,12 @@ impl<E: Executor> Engine<E> {
 
     async fn continue_task(
         &self,
-        owner: &str,
+        caller: &E::Caller,
         task: &TaskId,
         message: &Message,
         extras: &Extras,
     ) -> Result<Accepted, Error> {
+        let owner = caller.owner();
         loop {
             // The head comes first: if it shows what an earlier try did, the claim is there to find.
             let head = self.0.tasks.head(owner, task).await?;
@@ -131,7 +132,7 @@ impl<E: Executor> Engine<E> {
                 return Err(Error::new(ErrorKind::UnsupportedOperation, problem));
             }
             self.0.tasks.check_turn(&head).await?;
-            let write = head.taking(message, extras)?;
+            let write = head.taking(message, extras, caller.needed_approvals())?;
             let length = write.head.length;
             if let Some(head) = self.commit(self.with_extras(write, extras, length)?).await? {
                 return Ok(Accepted::Stored { head, length });
@@ -180,7 +181,7 @@ impl<E: Executor> Engine<E> {
 
 impl Head {
     /// The write that takes a further message, and moves the task on if that is what it waited for.
-    fn taking(&self, message: &Message, extras: &Extras) -> Result<Write, Error> {
+    fn taking(&self, message: &Message, extras: &Extras, needed: &[NeededApproval]) -> Result<Write, Error> {
         let (mut head, renewal) = (self.clone(), extras.renewal.as_ref());
         if let Some(renewal) = renewal {
             head.renewal = Some(renewal.clone());
@@ -189,6 +190,9 @@ impl Head {
             }
         }
         let is_kept = !renewal.is_some_and(|renewal| renewal.is_whole_message);
+        if is_kept && !needed.is_empty() {
+            head.withhold(self.messages + 1, needed).map_err(cannot_ask)?;
+        }
         let state = match head.state {
             TaskState::InputRequired if !is_kept => TaskState::InputRequired,
             _ if head.awaits_approval() || head.awaits_renewal => TaskState::AuthRequired,

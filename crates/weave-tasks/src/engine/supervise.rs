@@ -30,10 +30,12 @@ impl Drop for Execution {
     }
 }
 
-enum Stop {
+pub(super) enum Stop {
     Ended(Outcome),
     Parked(Vec<Wait>),
     Obstructed(Obstructed),
+    /// It is left to the next engine.
+    Postponed,
     /// Whatever comes next needs no write of this run's.
     Dropped,
 }
@@ -52,25 +54,7 @@ impl<E: Executor> Engine<E> {
             None => Box::pin(self.resume(leased, watch, &head)).await?,
         };
         // Boxed, so that a task does not carry the room for its last write while it runs.
-        let leaving = async {
-            match stop {
-                Stop::Ended(outcome) => finish(leased, &outcome).await,
-                Stop::Parked(waits) => park(leased, &waits).await,
-                Stop::Obstructed(why) => {
-                    // Read anew, since the run may have passed an earlier obstacle.
-                    let head = leased.watch().current().await?;
-                    match why.end(&head, leased.tasks.limits.refusal_grace) {
-                        Some(outcome) => finish(leased, outcome).await,
-                        None if head.deadline.is_some_and(|deadline| deadline <= Timestamp::now()) => {
-                            finish(leased, &late()).await
-                        }
-                        None => why.park(leased, &head).await,
-                    }
-                }
-                Stop::Dropped => watch.current().await,
-            }
-        };
-        Box::pin(leaving).await
+        Box::pin(leave(leased, watch, stop)).await
     }
 
     async fn resume(
@@ -100,12 +84,7 @@ impl<E: Executor> Engine<E> {
 
     pub(super) async fn readmit(&self, head: &Head, origin: &Origin) -> Result<E::Caller, Obstructed> {
         self.0.executor.check_version(head).map_err(Obstructed::Held)?;
-        match self.0.executor.readmit(&head.owner, origin).await {
-            ResumeDecision::Admitted(caller) => Ok(caller),
-            ResumeDecision::Refused(outcome) => Err(Obstructed::Refused(outcome)),
-            ResumeDecision::Held(reason) => Err(Obstructed::Held(reason)),
-            ResumeDecision::Later => Err(Obstructed::Undecided),
-        }
+        self.0.executor.readmit(&head.owner, origin).await.into_result()
     }
 
     /// Nothing runs until the future is polled.
@@ -135,12 +114,16 @@ impl<E: Executor> Engine<E> {
 
     fn on_wake(&self, leased: &Arc<LeasedTask>) -> OnWake {
         let (engine, leased) = (self.clone(), leased.clone());
-        Box::new(move || {
+        Box::new(move |withheld| {
             let (engine, leased) = (engine.clone(), leased.clone());
             Box::pin(async move {
-                match engine.origin(&leased.owner, &leased.id).await {
-                    Ok(origin) => engine.0.executor.may_go_on(&leased.owner, &origin).await,
-                    Err(_) => ResumeDecision::Later,
+                let executor = &engine.0.executor;
+                match (engine.origin(&leased.owner, &leased.id).await, withheld) {
+                    (Ok(origin), None) => {
+                        executor.may_go_on(&leased.owner, &origin).await.map(|()| Vec::new())
+                    }
+                    (Ok(origin), Some(message)) => executor.review_approved(&origin, &message).await,
+                    (Err(_), _) => ResumeDecision::Later,
                 }
             })
         })
@@ -207,6 +190,27 @@ impl<E: Executor> Engine<E> {
             }
         })
         .await
+    }
+}
+
+/// Makes the last write of a run, and gives the head as it leaves it.
+pub(super) async fn leave(leased: &LeasedTask, watch: &mut Watch<'_>, stop: Stop) -> Result<Head, RunError> {
+    match stop {
+        Stop::Ended(outcome) => finish(leased, &outcome).await,
+        Stop::Parked(waits) => park(leased, &waits).await,
+        Stop::Obstructed(why) => {
+            // Read anew, since the run may have passed an earlier obstacle.
+            let head = leased.watch().current().await?;
+            match why.end(&head, leased.tasks.limits.refusal_grace) {
+                Some(outcome) => finish(leased, outcome).await,
+                None if head.deadline.is_some_and(|deadline| deadline <= Timestamp::now()) => {
+                    finish(leased, &late()).await
+                }
+                None => why.park(leased, &head).await,
+            }
+        }
+        Stop::Postponed => leased.amend(|head| head.lease = None).await,
+        Stop::Dropped => watch.current().await,
     }
 }
 
@@ -296,6 +300,6 @@ async fn passing(deadline: Option<Timestamp>) {
     }
 }
 
-fn late() -> Outcome {
+pub(super) fn late() -> Outcome {
     Outcome::failed("the task did not end by its deadline")
 }

@@ -13,7 +13,7 @@ use weave_a2a::{
 use crate::{
     RunError, StoreError,
     log::{
-        Approval, ApprovalState, Head, Write,
+        ApprovalState, Head, Write,
         index::{Index, SHORT_LOG},
     },
 };
@@ -245,9 +245,8 @@ impl Head {
                 head.status_time = status.timestamp.unwrap_or(head.entry_time);
                 if status.state.is_terminal() {
                     let may_rerun = head.is_durable && status.state == TaskState::Failed;
-                    let is_open = |approval: &Approval| matches!(approval.standing, ApprovalState::Open(_));
                     head.unanswered = std::mem::take(&mut head.approvals);
-                    head.unanswered.retain(|approval| may_rerun && is_open(approval));
+                    head.unanswered.retain(|approval| may_rerun && approval.is_open());
                     (head.parked_until, head.renewal, head.obstacle) = (None, None, None);
                 }
             }

@@ -4,10 +4,9 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use weave_a2a::{ContextId, Message, PushConfig, TaskId, TaskState, Timestamp};
+use weave_a2a::{ContextId, PushConfig, TaskId, TaskState, Timestamp};
 
-use super::{Obstacle, index::Index};
+use super::{Announcement, Approval, Obstacle, index::Index};
 use crate::{Child, Renewal};
 
 /// What a task's entries add up to, and who works on it.
@@ -82,6 +81,9 @@ pub struct Members {
     /// The ID of each closed request, and how many entries come before the one that closed it. They outlast its end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) closings: Vec<(String, u64)>,
+    /// The numbers of the caller's messages that the executor may not have before they are approved.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) withheld: Vec<u64>,
 }
 
 /// The right to work on a task. It lasts while its runner renews; the epoch fences an earlier holder.
@@ -101,43 +103,6 @@ pub(crate) struct Webhook {
     /// Set while the next entry's delivery fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) retry: Option<super::Retry>,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Approval {
-    pub(crate) id: String,
-    /// How a step that runs again finds the request that it made within its work.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) key: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) asked_at: Option<Timestamp>,
-    pub(crate) expires_at: Timestamp,
-    /// The status message that tells the caller of it.
-    pub(crate) note: Arc<Message>,
-    pub(crate) standing: ApprovalState,
-    /// The votes that have left it open.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) votes: Vec<Arc<Value>>,
-    /// Until it is delivered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) announcement: Option<Announcement>,
-}
-
-/// What is to be posted about an approval request.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Announcement {
-    pub(crate) body: Arc<str>,
-    pub(crate) retry: super::Retry,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum ApprovalState {
-    /// Holds the request.
-    Open(Arc<Value>),
-    /// Holds the decision.
-    Decided(Arc<Value>),
-    Expired,
 }
 
 impl Head {
@@ -178,6 +143,7 @@ impl Head {
             awaits_message: false,
             unanswered: Vec::new(),
             closings: Vec::new(),
+            withheld: Vec::new(),
         }))
     }
 
@@ -263,8 +229,7 @@ impl Head {
 
     /// The undelivered announcement that is to be tried first, with the ID of its request, which is open.
     pub(crate) fn next_announcement(&self) -> Option<(&str, &Announcement)> {
-        let open =
-            self.approvals.iter().filter(|approval| matches!(approval.standing, ApprovalState::Open(_)));
+        let open = self.approvals.iter().filter(|approval| approval.is_open());
         open.filter_map(|approval| Some((&*approval.id, approval.announcement.as_ref()?)))
             .min_by_key(|(_, announcement)| announcement.retry.next_try)
     }
@@ -275,7 +240,7 @@ impl Head {
     }
 
     pub(crate) fn open_approval(&self) -> Option<&Approval> {
-        self.approvals.iter().find(|approval| matches!(approval.standing, ApprovalState::Open(_)))
+        self.approvals.iter().find(|approval| approval.is_open())
     }
 
     /// When it ended, once nothing is left to do for it.

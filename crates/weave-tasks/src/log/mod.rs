@@ -1,6 +1,8 @@
 //! Where tasks are kept: the [`TaskLog`] trait and what passes through it.
 
+mod approval;
 mod child;
+mod condition;
 pub(crate) mod entry;
 mod head;
 pub(crate) mod index;
@@ -13,12 +15,15 @@ mod retry;
 
 use std::time::Duration;
 
+pub(crate) use approval::{Announcement, Approval, ApprovalState};
 use bytes::Bytes;
 pub(crate) use child::Cancel;
 pub use child::{Child, Waits, awaits_person};
+pub(crate) use condition::work_of_message;
+pub use condition::{DescribeRequest, NeededApproval, WaitingWork};
 use futures::stream::BoxStream;
 pub use head::Head;
-pub(crate) use head::{Announcement, Approval, ApprovalState, Lease, Webhook};
+pub(crate) use head::{Lease, Webhook};
 pub use memory::MemoryStore;
 pub use obstacle::{Obstacle, ObstacleKind};
 pub use renewal::Renewal;

@@ -7,7 +7,7 @@ use weave_a2a::Timestamp;
 use super::Run;
 use crate::{
     Outcome,
-    log::{ApprovalState, Head},
+    log::{Approval, Head, WaitingWork},
 };
 
 /// A quick answer finds the run still in memory, and saves a replay.
@@ -51,11 +51,20 @@ pub(crate) struct Wait {
 pub(super) enum Awaited {
     Time,
     MessagesOver(u64),
-    Decision(String),
+    /// On any of these requests.
+    Decision(Vec<String>),
     Renewal,
 }
 
 impl Wait {
+    /// For the next of the open requests of `work` to be decided or to expire, if it has any.
+    pub(crate) fn for_requests_of(work: WaitingWork<'_>, head: &Head) -> Option<Self> {
+        let open =
+            Vec::from_iter(head.requests_of(work).into_iter().map(|it| it.0).filter(|it| it.is_open()));
+        let until = open.iter().map(|it| it.expires_at).min()?;
+        Some(Self { awaited: Awaited::Decision(open.iter().map(|it| it.id.clone()).collect()), until })
+    }
+
     pub(crate) fn is_for_message(&self) -> bool {
         matches!(self.awaited, Awaited::MessagesOver(_))
     }
@@ -65,9 +74,7 @@ impl Wait {
             Awaited::Time => false,
             Awaited::Renewal => !head.awaits_renewal,
             Awaited::MessagesOver(taken) => head.messages > *taken,
-            Awaited::Decision(id) => {
-                !matches!(head.approval(id).map(|found| &found.standing), Some(ApprovalState::Open(_)))
-            }
+            Awaited::Decision(ids) => !ids.iter().all(|id| head.approval(id).is_some_and(Approval::is_open)),
         }
     }
 }

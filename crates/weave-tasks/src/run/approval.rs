@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
-use weave_a2a::{Message, Part, TaskId, TaskState, Timestamp};
+use weave_a2a::{Message, TaskState, Timestamp};
 
 use super::{Run, RunError, Wait, activity::Awaited};
 use crate::{
@@ -13,8 +13,6 @@ use crate::{
     log::{Announcement, Approval, ApprovalState, Head, Retry},
 };
 
-const MAX_PER_TASK: usize = 256;
-
 /// Where an approval request stands.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,7 +20,7 @@ const MAX_PER_TASK: usize = 256;
 pub enum ApprovalStatus {
     /// Nobody has decided yet.
     Pending,
-    /// The [decision](crate::Tally::Decided) that closed it.
+    /// The [decision](crate::Tally) that closed it.
     Decided(Value),
     /// Nobody decided in time, and now nobody can.
     Expired,
@@ -38,9 +36,6 @@ impl Run {
         expires_in: Duration,
         note: impl Fn(&str) -> Message,
     ) -> Result<String, RunError> {
-        if !Part::from(json!([request])).is_within_depth_limit() {
-            return Err(RunError::TooDeep);
-        }
         let step = self.step(&format!("approval {}", digest::short(&request)));
         if let Some(id) = step.recorded().await {
             return Ok(id);
@@ -53,27 +48,14 @@ impl Run {
                 return Ok(known.id.clone());
             }
         }
-        // It outlives an erasure in the audit log, so it must say nothing of the request.
-        let id = format!("{}.{}", self.task_id(), digest::short(&json!(TaskId::generate())));
-        let now = Timestamp::now();
-        let approval = Approval {
-            id: id.clone(),
-            key,
-            asked_at: Some(now),
-            expires_at: now.after(expires_in),
-            note: Arc::new(note(&id)),
-            standing: ApprovalState::Open(Arc::new(request)),
-            votes: Vec::new(),
-            announcement: None,
-        };
+        let id = Approval::new_id(self.task_id());
+        let approval =
+            Approval { key, ..Approval::open(id.clone(), Arc::new(request), expires_in, note(&id))? };
         let status = |head: &Head| {
             let note = Some(Message::clone(&approval.note));
             let status = Record::status(head, TaskState::AuthRequired, note).within_depth_limit()?;
-            match head.approvals.len() {
-                MAX_PER_TASK.. => Err(RunError::TooMany("approval requests", MAX_PER_TASK)),
-                _ if head.state == TaskState::InputRequired => Ok(Vec::new()),
-                _ => Ok(vec![status]),
-            }
+            head.check_room_for_approval()?;
+            Ok(Vec::from_iter((head.state != TaskState::InputRequired).then_some(status)))
         };
         step.record_with(id, status, |head| head.approvals.push(approval.clone())).await
     }
@@ -105,7 +87,7 @@ impl Run {
         let leased = &self.0.leased;
         let expires_at =
             leased.watch().current().await?.approval(id).ok_or(RunError::UnknownApproval)?.expires_at;
-        let wait = Wait { awaited: Awaited::Decision(id.to_owned()), until: until.min(expires_at) };
+        let wait = Wait { awaited: Awaited::Decision(vec![id.to_owned()]), until: until.min(expires_at) };
         let met = end.wait_for(wait).await?;
         self.wake().await;
         let head = match met {

@@ -56,11 +56,14 @@ impl Run {
                 let until =
                     leased.watch().current().await?.entry_time.after(leased.tasks.limits.input_timeout);
                 let wait = Wait { awaited: Awaited::MessagesOver(inbox.taken), until };
-                let has_come = step.wait_for(wait).await?.is_some();
-                if has_come {
+                let (head, number) = (step.wait_for(wait).await?, inbox.taken + 1);
+                if let Some(head) = &head {
                     inbox.fill(leased).await?;
+                    if let Some(message) = inbox.waiting.front().filter(|_| head.withheld.contains(&number)) {
+                        Box::pin(step.release(number, message)).await?;
+                    }
                 }
-                step.record(has_come.then_some(inbox.taken + 1)).await?
+                step.record(head.map(|_| number)).await?
             }
         };
         inbox.take(number.ok_or(RunError::InputTimeout)?).ok_or(RunError::Ended)

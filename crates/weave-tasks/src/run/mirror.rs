@@ -52,14 +52,17 @@ impl Run {
             let place = leased.tasks.nth_last_message(&head, nth, is_callers).await?;
             leased.tasks.cursor(head.clone(), place.ok_or_else(Error::task_not_found)?).next().await
         };
-        match leased.patiently(read).await? {
-            Entry { record: Record::Message(message), memo, .. } => Ok((message, memo)),
-            _ => Err(RunError::Ended),
+        let Entry { record: Record::Message(message), memo, .. } = leased.patiently(read).await? else {
+            return Err(RunError::Ended);
+        };
+        if head.withheld.contains(&(seen + 1)) {
+            Box::pin(step.release(seen + 1, &message)).await?;
         }
+        Ok((message, memo))
     }
 
-    /// Moves the task to `state`, unless that would end it, or leave it waiting for a message that has come:
-    /// one after the first `seen`.
+    /// Moves the task to `state`, unless that would end it, hide its wait for an approval, or leave it waiting for a
+    /// message that has come: one after the first `seen`.
     pub async fn publish_status(
         &self,
         state: TaskState,
@@ -68,7 +71,8 @@ impl Run {
         seen: u64,
     ) -> Result<(), RunError> {
         let write = |head: &Head| {
-            let stays = state.is_terminal() || head.awaits_renewal || head.messages > seen;
+            let hides_request = state == TaskState::Working && head.awaits_approval();
+            let stays = state.is_terminal() || head.awaits_renewal || head.messages > seen || hides_request;
             let status = Record::status(head, if stays { head.state } else { state }, message.clone());
             Ok(head.appending([Entry::event(status, metadata)?])?)
         };

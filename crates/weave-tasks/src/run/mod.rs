@@ -2,6 +2,7 @@ mod activity;
 mod approval;
 mod children;
 mod chunks;
+mod conditions;
 mod inbox;
 mod journal;
 mod mirror;
@@ -30,13 +31,14 @@ pub(crate) use self::{
 };
 pub use self::{
     approval::ApprovalStatus,
+    conditions::Clearance,
     step::{Step, step_label},
 };
 use crate::{
     ResumeDecision, RunError,
     leased::LeasedTask,
     log::{
-        Head, Write, age_of,
+        Head, NeededApproval, Write, age_of,
         entry::{Entry, Record},
     },
 };
@@ -53,8 +55,9 @@ const REFUSED_PAUSES: (Duration, Duration) = (Duration::from_millis(500), Durati
 #[derive(Clone)]
 pub struct Run(Arc<Shared>);
 
-/// Asks the executor whether the task may go on after a wait.
-pub(crate) type OnWake = Box<dyn Fn() -> BoxFuture<'static, ResumeDecision<()>> + Send + Sync>;
+/// Asks the executor whether the task may go on after a wait, or what a withheld message needs now.
+pub(crate) type OnWake =
+    Box<dyn Fn(Option<Message>) -> BoxFuture<'static, ResumeDecision<Vec<NeededApproval>>> + Send + Sync>;
 
 struct Shared {
     leased: Arc<LeasedTask>,
@@ -222,10 +225,14 @@ impl Run {
     /// Asks whether the task [may go on](crate::Executor::may_go_on) after a wait. It returns only once it may.
     /// A refusal that lasts ends the task, whatever the executor does with errors.
     pub async fn wake(&self) {
+        self.until_admitted(None).await;
+    }
+
+    async fn until_admitted(&self, withheld: Option<&Message>) -> Vec<NeededApproval> {
         let mut refused_since = None;
         loop {
-            match (self.0.on_wake)().await {
-                ResumeDecision::Admitted(()) => return,
+            match (self.0.on_wake)(withheld.cloned()).await {
+                ResumeDecision::Admitted(needed) => return needed,
                 ResumeDecision::Refused(outcome) if self.0.is_durable => {
                     self.abort(Abort::Refused(outcome)).await
                 }

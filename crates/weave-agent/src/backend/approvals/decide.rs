@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use weave_a2a::Error;
 use weave_client::approvals::{ApprovalAnswer, ApprovalDecision, DECIDE, Hindrance, Vote};
-use weave_guard::{Asker, observe::ApprovalDecided};
+use weave_guard::{
+    Asker,
+    observe::{ApprovalDecided, Decision},
+};
 use weave_id::User;
 use weave_tasks::{StoredApproval, Tally};
 
@@ -107,9 +110,16 @@ impl Ballot {
             return Ok((None, Cast::Hindered(hindrance)));
         }
         let told = ApprovalAnswer::after(without_feedback(earlier.clone()), vote.clone(), terms.quorum());
-        let tally = match told.needed() {
-            0 => Tally::Decided(json!(ApprovalAnswer::after(earlier, vote.clone(), terms.quorum()))),
-            _ => Tally::Open(json!(vote)),
+        let answer = || json!(ApprovalAnswer::after(earlier.clone(), vote.clone(), terms.quorum()));
+        let refused = |ending: &str| {
+            let feedback = vote.feedback.as_ref().map(|words| format!(": {words}")).unwrap_or_default();
+            Tally::Refused(answer(), format!("{ending}{feedback}"))
+        };
+        let tally = match vote.decision {
+            Decision::Approved if told.is_approved() => Tally::Approved(answer()),
+            Decision::Approved => Tally::Open(json!(vote)),
+            Decision::ChangesRequested => refused("was sent back for changes"),
+            _ => refused("was rejected"),
         };
         Ok((Some(tally), Cast::Counted(told)))
     }

@@ -42,7 +42,10 @@ impl Request {
     }
 
     pub(super) fn subject(&self) -> Subject {
-        Subject::new(self.stored.task.action(), self.terms.action.clone())
+        Subject::new(
+            self.stored.task.action(),
+            self.terms.input.as_ref().unwrap_or(&self.terms.action).clone(),
+        )
     }
 
     pub(super) fn shown_to(self, voter: Voter<'_>) -> ApprovalRequest {

@@ -119,3 +119,25 @@ async fn an_exposed_url_or_an_empty_secret_is_refused_before_the_start() {
         World::new().member("worker").builder().approval_webhook(webhook).start().await.unwrap_err();
     assert!(matches!(&refusal, StartError::ApprovalWebhook(_)) && refusal.to_string().ends_with("is empty"));
 }
+
+#[tokio::test]
+async fn a_request_that_policy_demands_is_announced_and_audited_like_any_other() {
+    let hook = Hook::start().await;
+    let (webhook, _secret) = webhook(&hook.config("/new").url, "shared");
+    let office = Office::with(|worker| worker.builder().approval_webhook(webhook)).await;
+    office.worker.demand(weave_authz::Direction::Inbound, &[json!({"approvers": [REVIEWERS]})]);
+    let (waiting, request) = office.request(json!("deploy")).await;
+    until(async || !hook.bodies("/new").is_empty()).await;
+    let body = &hook.bodies("/new")[0];
+    assert_eq!(
+        [&body["id"], &body["taskId"], &body["capability"]],
+        [&json!(request), &json!(waiting.id), &json!("deploy")]
+    );
+
+    let decide = async |name| office.desk(name).decide(ApprovalDecision::approve(&request)).await;
+    assert!(super::is_denied(decide("reviewer-and-caller").await));
+    decide("reviewer-1").await.unwrap();
+    assert_eq!(office.events("APPROVAL_DECIDED")[0]["details"]["approval_id"], request);
+    // The capability then asks for an approval of its own.
+    until(async || hook.bodies("/new").len() == 2).await;
+}

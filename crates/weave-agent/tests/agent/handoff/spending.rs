@@ -8,7 +8,10 @@ use weave_a2a::Message;
 use weave_agent::CallError;
 
 use super::office::{Office, RESOURCE, Slip, costing, reason};
-use crate::world::{task, until};
+use crate::{
+    demands::{demand, task_in},
+    world::{task, until},
+};
 
 async fn remaining(office: &Office) -> Value {
     office.hand_off("triage", costing(0)).await.unwrap()["daily_budget_remaining_cents"].take()
@@ -109,4 +112,19 @@ async fn a_cost_that_is_missing_negative_fractional_or_over_the_chains_budget_is
     assert!(reason(within(14).await).contains("that the chain allows"));
     assert_eq!(office.runs(), 0);
     within(15).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_handoff_that_waits_for_approval_is_charged_once_it_starts() {
+    let office = Office::open().await;
+    office
+        .executor
+        .demand_if(|input| input.arguments().is_some_and(|it| it == "30"), &[demand("finance", 1)]);
+    let outbound = office.world.member("triage").outbound();
+    let call = outbound.call::<_, Value>("summarizer", "summarize", "30").handoff(RESOURCE, costing(50));
+    let job = call.detach().await.unwrap().task_id;
+    until(async || remaining(&office).await == 100).await;
+    office.world.desk("finance", "summarizer").approve().await;
+    task_in(&outbound.client("summarizer").unwrap(), &job, weave_a2a::TaskState::Completed).await;
+    assert_eq!(remaining(&office).await, 70);
 }
