@@ -6,6 +6,7 @@ mod approvals;
 mod environment;
 mod files;
 mod fixture;
+mod gateway;
 mod handoff;
 mod limits;
 mod logs;
