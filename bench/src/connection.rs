@@ -44,6 +44,17 @@ pub(crate) struct Dialer {
 pub(crate) enum Connection {
     One(http1::SendRequest<Full<Bytes>>),
     Two(http2::SendRequest<Full<Bytes>>),
+    /// To a proxy or a gateway.
+    Plain(http1::SendRequest<Full<Bytes>>, Plain),
+}
+
+/// What each request without TLS has.
+#[derive(Clone)]
+pub(crate) struct Plain {
+    pub(crate) address: SocketAddr,
+    /// What comes before a binding's path.
+    pub(crate) prefix: &'static str,
+    pub(crate) token: Option<String>,
 }
 
 #[derive(Debug)]
@@ -82,6 +93,16 @@ impl Dialer {
     }
 }
 
+impl Plain {
+    pub(crate) async fn connect(&self) -> Result<Connection> {
+        let socket = TcpStream::connect(self.address).await?;
+        socket.set_nodelay(true)?;
+        let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+        tokio::spawn(connection);
+        Ok(Connection::Plain(sender, self.clone()))
+    }
+}
+
 impl Connection {
     /// A POST of A2A 1.0.
     pub(crate) async fn post(
@@ -100,6 +121,14 @@ impl Connection {
             Self::One(sender) => {
                 sender.ready().await?;
                 sender.send_request(request(Request::post(path).header("host", "localhost"))?).await?
+            }
+            Self::Plain(sender, Plain { address, prefix, token }) => {
+                let post = Request::post(format!("{prefix}{path}")).header("host", address.to_string());
+                let post = token
+                    .iter()
+                    .fold(post, |post, token| post.header("authorization", format!("Bearer {token}")));
+                sender.ready().await?;
+                sender.send_request(request(post)?).await?
             }
             Self::Two(sender) => {
                 sender.send_request(request(Request::post(format!("https://localhost{path}")))?).await?

@@ -103,7 +103,9 @@ impl Process {
 }
 
 fn address_in(line: &str) -> Option<SocketAddr> {
-    if let Some(address) = line.strip_prefix("listening on https://") {
+    if let Some(address) =
+        line.strip_prefix("listening on https://").or(line.strip_prefix("listening on http://"))
+    {
         return address.parse().ok();
     }
     let record: Value = line.parse().ok()?;

@@ -103,10 +103,11 @@ impl Site {
         Server::start(pinned(env::current_exe()?).arg("worker").arg(config), Some(data)).await
     }
 
-    /// `weave hub` or `weave sidecar`.
+    /// `role` is the words after `weave`, such as `hub`.
     pub(crate) async fn weave(&self, role: &str, name: &str, sections: Value) -> Result<Server> {
         let (config, data) = self.config(name, sections)?;
-        Server::start(pinned(ours("weave")?).arg("--config").arg(config).arg(role), Some(data)).await
+        Server::start(pinned(ours("weave")?).arg("--config").arg(config).args(role.split(' ')), Some(data))
+            .await
     }
 
     pub(crate) async fn hub(&self, store: &str) -> Result<Server> {

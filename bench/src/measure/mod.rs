@@ -3,6 +3,7 @@
 mod chart;
 mod echo;
 mod features;
+mod gateway;
 mod growth;
 mod hop;
 mod large_data;
@@ -59,6 +60,7 @@ pub(crate) enum Part {
     Replicas,
     Steps,
     Features,
+    Gateway,
 }
 
 pub(crate) async fn run(site: &Site, parts: &[Part], options: &Options) -> Result<()> {
@@ -83,6 +85,7 @@ pub(crate) async fn run(site: &Site, parts: &[Part], options: &Options) -> Resul
             Part::Replicas => replicas::run(site, rounds).await?,
             Part::Steps => steps::run(site, rounds).await?,
             Part::Features => features::run(site).await?,
+            Part::Gateway => gateway::run(site, rounds).await?,
             Part::LargeData => large_data::memory(site).await?,
             Part::Disk => large_data::disk(site).await?,
             Part::ManyRules => large_policy::rules(site, rounds).await?,
