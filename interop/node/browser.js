@@ -106,6 +106,10 @@ async function perform({ do: verb, at = "body", with: value = "" }) {
             return page.locator(at).evaluateAll(overflowing);
         case "reload":
             return void (await page.reload());
+        case "back":
+            return void (await page.goBack());
+        case "value":
+            return element.inputValue();
         case "fill":
             return element.fill(value);
         case "press":

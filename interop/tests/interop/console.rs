@@ -1,5 +1,6 @@
 //! Chromium opens `weave console`, over a hub and agents that are processes of their own.
 
+mod approvals;
 mod runs;
 mod tasks;
 mod truth;
@@ -8,8 +9,8 @@ use std::{path::PathBuf, time::Duration};
 
 use serde_json::{Value, json};
 use weave::{
-    Config,
-    agent::{CallError, Outbound},
+    Agent, Config,
+    agent::{CallError, Capability, Outbound, RunningAgent},
     hub::HubClient,
 };
 
@@ -17,6 +18,8 @@ use crate::harness::{Browser, Domain, Process, in_time};
 
 const OPERATOR: &str = "spiffe://example.org/user/ada";
 const MARKUP: &str = r#"<img src=x onerror=alert(1)><script>alert(2)</script><b>bold</b> &amp; "quoted""#;
+const OPEN: &str = ".request:has(.badge:text-is('Awaits approval'))";
+const BOXES: &str = "body, .card, .panel, .tile";
 /// The browser has its turn while the call waits.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
@@ -52,11 +55,33 @@ impl Fleet {
     }
 
     /// Starts a reference agent, and waits until the open page lists it.
-    async fn add(&mut self, name: &str, mut sections: Value) {
-        self.browser.click("nav >> text=Agents").await;
-        (sections["server"], sections["hub"]) = (loopback(), self.membership.clone());
-        let config = self.domain.config(name, sections);
+    async fn add(&mut self, name: &str, sections: Value) {
+        let config = self.member(name, sections);
         self.agents.push(Process::start(Process::binary("reference-agent").arg(config)));
+        self.await_listing(name).await;
+    }
+
+    /// Likewise for an agent in this process, whose capabilities are all durable.
+    async fn start(
+        &mut self,
+        name: &str,
+        sections: Value,
+        capabilities: impl IntoIterator<Item = Capability>,
+    ) -> RunningAgent {
+        let agent = Agent::from_file(self.member(name, sections)).unwrap();
+        let agent = capabilities.into_iter().fold(agent, |agent, one| agent.capability(one.durable()));
+        let agent = agent.start().await.unwrap();
+        self.await_listing(name).await;
+        agent
+    }
+
+    fn member(&self, name: &str, mut sections: Value) -> PathBuf {
+        (sections["server"], sections["hub"]) = (loopback(), self.membership.clone());
+        self.domain.config(name, sections)
+    }
+
+    async fn await_listing(&mut self, name: &str) {
+        self.browser.click("nav >> text=Agents").await;
         self.browser.read(&format!("article[aria-label={name}] >> text=Healthy")).await;
     }
 

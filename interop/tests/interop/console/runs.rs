@@ -6,7 +6,6 @@ use super::*;
 use crate::harness::id;
 
 const ROWS: &str = "tbody tr";
-const BOXES: &str = "body, .card, .panel, .tile";
 
 /// Presses Search, and gives the text of the rows.
 async fn search(browser: &mut Browser, words: &str) -> String {
@@ -21,21 +20,21 @@ async fn a_run_is_found_by_its_person_task_state_and_time() {
     let mut fleet = Fleet::open().await;
     fleet.add("worker", json!({"people": {"gateways": [id("client")]}})).await;
     let client = fleet.client().await;
-    let sam = User::new("corp", "17").unwrap().with_name(Some(format!("Sam {MARKUP}")));
-    client.for_user(sam).call::<_, String>("worker", "echo", "hi").await.unwrap();
+    let person = User::new("corp", "17").unwrap().with_name(Some(format!("Support {MARKUP}")));
+    client.for_user(person).call::<_, String>("worker", "echo", "hi").await.unwrap();
     client.call::<_, Value>("worker", "deploy", &json!({"environment": "test"})).await.unwrap_err();
 
     let browser = &mut fleet.browser;
     browser.click("nav >> text=Runs").await;
     browser.read("tr:has-text('deploy'):has-text('Awaits approval')").await;
-    assert_eq!(browser.read("tr:has-text('echo') .person").await, format!("Sam {MARKUP}"));
+    assert_eq!(browser.read("tr:has-text('echo') .person").await, format!("Support {MARKUP}"));
     assert_eq!(browser.count("main :is(img, script, b)").await, 0);
     browser.click("a.run:text-is('deploy')").await;
     browser.click(".tree summary").await;
     let task = browser.read(".tree a.run").await;
 
     browser.click("nav >> text=Runs").await;
-    for (words, found, other) in [("SAM", "echo", "deploy"), (&task.to_uppercase(), "deploy", "echo")] {
+    for (words, found, other) in [("SUPPORT", "echo", "deploy"), (&task.to_uppercase(), "deploy", "echo")] {
         let rows = search(browser, words).await;
         assert!(rows.contains(found) && !rows.contains(other), "{words}: {rows}");
     }

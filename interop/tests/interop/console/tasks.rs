@@ -6,8 +6,8 @@ use std::sync::{
 };
 
 use weave::{
-    agent::{Approval, RetryPolicy, RunningAgent},
-    prelude::{Agent, Capability, Context, Error},
+    agent::{Approval, RetryPolicy},
+    prelude::{Context, Error},
 };
 
 use super::*;
@@ -33,13 +33,7 @@ impl Fleet {
         let relay = Capability::new("relay", |ctx: Context, input: Value| async move {
             Ok(ctx.call::<_, Value>("worker", "nag", &input).timeout(CALL_TIMEOUT).await?)
         });
-        let sections = json!({"server": loopback(), "hub": self.membership, "tasks": tasks});
-        let agent = Agent::from_config(Config::from_file(self.domain.config(name, sections)).unwrap());
-        let agent = agent.capability(pay.durable()).capability(nag.durable()).capability(relay.durable());
-        let agent = agent.start().await.unwrap();
-        self.browser.click("nav >> text=Agents").await;
-        self.browser.read(&format!("article[aria-label={name}] >> text=Healthy")).await;
-        agent
+        self.start(name, json!({"tasks": tasks}), [pay, nag, relay]).await
     }
 }
 

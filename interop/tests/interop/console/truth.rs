@@ -5,7 +5,6 @@ use weave::hub::StandingChange;
 use super::*;
 use crate::harness::id;
 
-const OPEN: &str = ".request:has(.badge:text-is('Awaits approval'))";
 const UNTRUE: &str = "text=/No longer open|Nothing waits for you/";
 
 impl Fleet {
@@ -103,8 +102,13 @@ async fn every_request_is_counted_and_can_be_answered() {
     fleet.deploy(200).await;
     let browser = &mut fleet.browser;
     browser.read(".tally:text-is('210')").await;
-    browser.click("text=Show 10 more").await;
-    assert_eq!((browser.count(OPEN).await, browser.count(UNTRUE).await), (210, 0));
+    for first in (1..200).step_by(25) {
+        browser.read(&format!("text={first} to {} of 210 requests", first + 24)).await;
+        assert_eq!((browser.count(OPEN).await, browser.count(UNTRUE).await), (25, 0));
+        browser.click("text=Next page").await;
+    }
+    browser.read("text=201 to 210 of 210 requests").await;
+    assert!(browser.read(".request >> nth=-1").await.contains("site-199"));
     browser.click(".request >> nth=-1 >> button:text-is('Approve')").await;
     browser.read(".tally:text-is('209')").await;
     assert_eq!(browser.close().await, json!([]));

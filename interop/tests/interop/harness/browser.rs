@@ -53,6 +53,15 @@ impl Browser {
         self.perform(json!({"do": "reload"})).await;
     }
 
+    pub(crate) async fn go_back(&mut self) {
+        self.perform(json!({"do": "back"})).await;
+    }
+
+    /// What is typed in the field there.
+    pub(crate) async fn value(&mut self, at: &str) -> String {
+        self.perform(json!({"do": "value", "at": at})).await.as_str().unwrap().into()
+    }
+
     pub(crate) async fn fill(&mut self, at: &str, text: &str) {
         self.perform(json!({"do": "fill", "at": at, "with": text})).await;
     }

@@ -11,7 +11,12 @@ let signOutProblem;
 export function entrance() {
     document.title = "Weave console";
     const issuers = access.refusal?.issuers;
-    return h("main.locked", null, h("h1.unseen", null, "Weave console"), issuers ? signIn(issuers) : noToken());
+    return h(
+        "main.locked",
+        null,
+        h("h1.unseen", null, "Weave console"),
+        issuers ? signIn(issuers) : noToken(),
+    );
 }
 
 export function signOutButton() {
@@ -31,7 +36,12 @@ function signIn(issuers) {
         const href = `sign-in?${new URLSearchParams({ issuer, next: location.hash })}`;
         return h("a.button.primary", { href }, issuers.length > 1 ? `Sign in with ${issuer}` : "Sign in");
     });
-    return h("div.sign-in", null, empty("approvals", "Weave console", ["Sign in to see what waits for you."]), links);
+    return h(
+        "div.sign-in",
+        null,
+        empty("approvals", "Weave console", ["Sign in to see what waits for you."]),
+        links,
+    );
 }
 
 function noToken() {

@@ -119,7 +119,7 @@ function filters(query) {
             name: "search",
             type: "search",
             value: query.search ?? "",
-            placeholder: "Words, a person or an ID",
+            placeholder: "Word, person or ID",
             "aria-label": "Search the requests",
         }),
         h(
