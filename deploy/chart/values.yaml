@@ -1,4 +1,4 @@
-# agent: your program. sidecar: `weave sidecar` in front of `upstream`. hub: `weave hub`.
+# agent: your program. sidecar: `weave sidecar` in front of `upstream`. hub: `weave hub`. gateway: `weave gateway`.
 role: agent
 # The agent's name, and its Service's. The default is the release's name.
 name: ""
@@ -6,7 +6,7 @@ trustDomain: ""
 # Where SVIDs come from: spire, or cert-manager's SPIFFE CSI driver.
 identity: spire
 
-# For a sidecar or a hub, an image from deploy/Dockerfile.
+# For a sidecar, a hub or a gateway, an image from deploy/Dockerfile.
 image: ""
 imagePullSecrets: []
 # For an agent, if the image's own command does not start it. WEAVE_CONFIG names its config.
@@ -39,6 +39,12 @@ upstream:
   runAsUser: 10001
   resources:
     requests: {cpu: 100m, memory: 256Mi}
+
+# People reach a gateway on port 8444. Its issuers and `public_url` go under `config.gateway`.
+gateway:
+  # A Secret of type kubernetes.io/tls, for the host in `public_url`. If an ingress ends TLS instead, leave this empty and
+  # set `config.gateway.tls_ends_before: true`.
+  tlsSecret: ""
 
 # One pod with a volume, unless `postgres.url` is set.
 sqlite:
@@ -84,6 +90,8 @@ networkPolicy:
   callers:
     - podSelector:
         matchLabels: {app.kubernetes.io/part-of: weave}
+  # Who may connect to a gateway's port for people, such as the ingress controller's pods.
+  people: []
   # Who may read its metrics.
   scrapers: []
   # Where it may look up names.

@@ -1,4 +1,5 @@
-# SPIRE, a hub, one agent and a client. Start it with ./up, which also joins the node and registers the workloads.
+# SPIRE, a hub, one agent, a client, and on request a gateway.
+# Start it with ./up, which also joins the node and registers the workloads.
 name: weave
 
 x-weave: &weave
@@ -66,6 +67,20 @@ services:
       - workload-api:/run/spire/sockets:ro
       - client:/var/lib/weave
 
+  gateway:
+    <<: *weave
+    profiles: [gateway]
+    command: [gateway]
+    user: "10004:65532"
+    stop_grace_period: 40s
+    # It speaks plain HTTP, so only this machine may reach it.
+    ports: ["127.0.0.1:8444:8444"]
+    volumes:
+      - ./gateway.yaml:/etc/weave/weave.yaml:ro
+      - ./policy.rego:/etc/weave/policy.rego:ro
+      - workload-api:/run/spire/sockets:ro
+      - gateway:/var/lib/weave
+
 volumes:
   spire-server:
   spire-agent:
@@ -73,3 +88,4 @@ volumes:
   hub:
   worker:
   client:
+  gateway:

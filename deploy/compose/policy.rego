@@ -1,4 +1,4 @@
-# For the worker and the client. The hub's own policy decides what each may ask of it.
+# For the worker, the client and the gateway. The hub's own policy decides what each may ask of it.
 package weave.authz
 
 default allow := false
@@ -9,6 +9,12 @@ allow if {
 	input.action in {"echo", "add", "count"}
 }
 
+allow if {
+	input.user.issuer == "corp"
+	input.target_agent.name == "worker"
+	input.action in {"echo", "add", "count", "ListApprovals", "DecideApproval"}
+}
+
 allow if input.target_agent.name == "hub"
 
-deny_reason := "the client may only echo, add and count"
+deny_reason := "callers may only echo, add and count"

@@ -19,6 +19,12 @@
 {{- if eq .Values.role "sidecar" -}}
 {{- $_ := set $fixed "sidecar" (dict "upstream" (printf "http://127.0.0.1:%d" (int .Values.upstream.port))) -}}
 {{- end -}}
+{{- if eq .Values.role "gateway" -}}
+{{- $_ := set $fixed "gateway" (dict "listen" "0.0.0.0:8444") -}}
+{{- if .Values.gateway.tlsSecret -}}
+{{- $_ := merge $fixed.gateway (dict "certificate_path" "/var/run/secrets/gateway/tls.crt" "private_key_path" "/var/run/secrets/gateway/tls.key") -}}
+{{- end -}}
+{{- end -}}
 {{- include "weave.refuseOverlap" (list $fixed .Values.config "config") -}}
 
 {{- $defaults := dict "server" (dict "public_url" (printf "https://%s.%s.svc:8443" $name .Release.Namespace)) -}}

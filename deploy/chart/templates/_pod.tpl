@@ -79,6 +79,9 @@ spec:
         {{- with .Values.env }}{{ toYaml . | nindent 8 }}{{ end }}
       ports:
         - {name: a2a, containerPort: 8443}
+        {{- if eq .Values.role "gateway" }}
+        - {name: people, containerPort: 8444}
+        {{- end }}
         - {name: metrics, containerPort: 9090}
       livenessProbe:
         httpGet: {path: /health/live, port: metrics}
@@ -98,6 +101,9 @@ spec:
         - {name: config, mountPath: /etc/weave, readOnly: true}
         - {name: identity, mountPath: {{ eq .Values.identity "spire" | ternary "/run/spire/sockets" "/var/run/secrets/spiffe.io" }}, readOnly: true}
         - {name: data, mountPath: /var/lib/weave}
+        {{- if .Values.gateway.tlsSecret }}
+        - {name: gateway-tls, mountPath: /var/run/secrets/gateway, readOnly: true}
+        {{- end }}
         {{- with .Values.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
   volumes:
     - name: config
@@ -119,6 +125,10 @@ spec:
     {{- end }}
     {{- if eq .Values.role "sidecar" }}
     - {name: scratch, emptyDir: {}}
+    {{- end }}
+    {{- with .Values.gateway.tlsSecret }}
+    - name: gateway-tls
+      secret: {secretName: {{ quote . }}, defaultMode: 288} # 0440
     {{- end }}
     {{- with .Values.volumes }}{{ toYaml . | nindent 4 }}{{ end }}
 {{- end -}}

@@ -26,6 +26,22 @@
 {{- if and (ne .Values.role "sidecar") (or .Values.upstream.image (hasKey .Values.config "sidecar")) -}}
 {{- fail "`upstream` and `config.sidecar` need `role: sidecar`" -}}
 {{- end -}}
+{{- if eq .Values.role "gateway" -}}
+{{- if not (and (dig "gateway" "issuers" "" .Values.config) (dig "gateway" "public_url" "" .Values.config)) -}}
+{{- fail "a gateway needs `issuers` and `public_url` under `config.gateway`" -}}
+{{- end -}}
+{{- if eq (empty .Values.gateway.tlsSecret) (empty (dig "gateway" "tls_ends_before" false .Values.config)) -}}
+{{- fail "a gateway needs either `gateway.tlsSecret` or `config.gateway.tls_ends_before: true`" -}}
+{{- end -}}
+{{- if and .Values.networkPolicy.enabled (not (and .Values.networkPolicy.people .Values.networkPolicy.egress)) -}}
+{{- fail "a gateway needs `networkPolicy.people`, and a rule for its issuers in `networkPolicy.egress`" -}}
+{{- end -}}
+{{- if or (gt (int .Values.replicas) 1) .Values.autoscaling.enabled -}}
+{{- fail "a gateway has one replica: the console's sessions are in its memory" -}}
+{{- end -}}
+{{- else if or .Values.gateway.tlsSecret .Values.networkPolicy.people (hasKey .Values.config "gateway") -}}
+{{- fail "`gateway`, `config.gateway` and `networkPolicy.people` need `role: gateway`" -}}
+{{- end -}}
 {{- $egress := dig "sidecar" "egress" "" .Values.config | toString | splitList ":" | last -}}
 {{- if or (has (int .Values.upstream.port) (list 8443 9090)) (has $egress (list "0" "8443" "9090")) -}}
 {{- fail "`upstream.port` and `config.sidecar.egress` need fixed ports other than 8443 and 9090" -}}

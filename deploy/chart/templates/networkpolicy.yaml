@@ -14,6 +14,10 @@ spec:
     - from: {{ toJson . }}
       ports: [{port: 8443}]
     {{- end }}
+    {{- with .Values.networkPolicy.people }}
+    - from: {{ toJson . }}
+      ports: [{port: 8444}]
+    {{- end }}
     {{- with .Values.networkPolicy.scrapers }}
     - from: {{ toJson . }}
       ports: [{port: 9090}]

@@ -10,3 +10,6 @@ spec:
   ports:
     # Whatever ended TLS on the way would hide the caller's identity.
     - {name: a2a, port: 8443, targetPort: a2a, appProtocol: tcp}
+    {{- if eq .Values.role "gateway" }}
+    - {name: people, port: 8444, targetPort: people, appProtocol: {{ empty .Values.gateway.tlsSecret | ternary "http" "https" }}}
+    {{- end }}

@@ -128,6 +128,7 @@ async fn every_rendering_of_the_chart_is_accepted_in_a_restricted_namespace() {
     let examples =
         examples.map(|file| file.unwrap().file_name().to_str().unwrap().replace("-values.yaml", ""));
     let changed = [
+        ("gateway", "--set=gateway.tlsSecret=,config.gateway.tls_ends_before=true,service.type=ClusterIP"),
         ("replicas", "--set=autoscaling.enabled=false,replicas=3"),
         ("sidecar", "--set=networkPolicy.enabled=false,spire.register=false,runAsUser=null"),
     ];

@@ -8,11 +8,17 @@ use std::{
     process::Command,
 };
 
-use serde_json::Value;
+use reqwest::{Certificate, Client};
+use serde_json::{Value, json};
 use tempfile::TempDir;
-use weave_dev::{DevCa, WorkloadServer};
+use weave_dev::{DevCa, DevIssuer, DevPerson, WorkloadServer};
 
-use crate::harness::{Process, id, provided, succeeds, until, workspace_root};
+use crate::harness::{
+    Process, Server, eventually, free_address, id, output, provided, succeeds, until, workspace_root,
+};
+
+/// Where the chart mounts a gateway's certificate.
+const SECRET: &str = "/var/run/secrets/gateway";
 
 pub(crate) fn helm(verb: &str, example: &str) -> Command {
     let mut helm = provided("WEAVE_TEST_HELM");
@@ -36,8 +42,13 @@ fn render(example: &str) -> Value {
 fn mount(objects: &Value) -> TempDir {
     let folder = TempDir::new().unwrap();
     for (name, text) in objects["ConfigMap"]["data"].as_object().unwrap() {
-        fs::write(folder.path().join(name), text.as_str().unwrap()).unwrap();
+        // A Secret's files go in the same folder.
+        fs::write(folder.path().join(name), text.as_str().unwrap().replace(&format!("{SECRET}/"), ""))
+            .unwrap();
     }
+    let tls = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    fs::write(folder.path().join("tls.crt"), tls.cert.pem()).unwrap();
+    fs::write(folder.path().join("tls.key"), tls.signing_key.serialize_pem()).unwrap();
     folder
 }
 
@@ -62,9 +73,54 @@ impl Node {
         command.env("WEAVE_AGENT__DATA_DIR", self.folder.path().join(name));
         command.envs([("WEAVE_SERVER__HOST", "127.0.0.1"), ("WEAVE_SERVER__PORT", "0")]);
         command.env("WEAVE_SERVER__PUBLIC_URL", "null");
+        command.env("WEAVE_OBSERVABILITY__METRICS__HOST", "127.0.0.1");
+        command.env("WEAVE_OBSERVABILITY__METRICS__PORT", "0");
         self.sockets.push(server);
         command
     }
+
+    /// Starts a gateway on loopback that believes `issuer`, and gives the address at which people reach it.
+    async fn gateway(&mut self, config: &Path, issuer: &DevIssuer, hub: &str) -> (Process, String) {
+        let (mut command, address) = (self.run_as("gateway", "weave").await, free_address().to_string());
+        command.envs([
+            ("WEAVE_GATEWAY__LISTEN", address.as_str()),
+            ("WEAVE_GATEWAY__ISSUERS__CORP__URL", issuer.url()),
+            ("WEAVE_GATEWAY__ISSUERS__CORP__AUDIENCE", DevIssuer::AUDIENCE),
+            ("WEAVE_HUB__ADDRESS", hub),
+        ]);
+        let mut gateway = Process::start(command.env("WEAVE_CONFIG", config).arg("gateway"));
+        gateway.wait_for(|line| line.starts_with("people call agents at").then_some(())).await;
+        (gateway, address)
+    }
+
+    /// Starts a hub, and gives its address.
+    async fn hub(&mut self, config: &Path) -> (Process, String) {
+        let mut hub =
+            Process::start(self.run_as("hub", "weave").await.env("WEAVE_CONFIG", config).arg("hub"));
+        let address = hub.wait_for(|line| Some(line.strip_prefix("listening on https://")?.to_owned())).await;
+        (hub, address)
+    }
+}
+
+async fn issuer() -> DevIssuer {
+    DevIssuer::start([DevPerson::new("support", &["support"])]).await.unwrap()
+}
+
+/// The answer to a call of one of the worker's capabilities through the gateway at `url`.
+async fn call_worker(http: &Client, url: &str, token: &str, capability: &str) -> reqwest::Response {
+    let message = weave::a2a::Message::user("hello").with_skill(capability);
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}});
+    let request = http.post(format!("{url}/worker/")).bearer_auth(token).header("a2a-version", "1.0");
+    request.json(&call).send().await.unwrap()
+}
+
+/// Someone of the group `support` may have the worker echo, once it can be found, and may do no more.
+async fn serves_a_person(http: &Client, url: &str, issuer: &DevIssuer) {
+    let token = issuer.token("support");
+    let echo = async || call_worker(http, url, &token, "echo").await.json::<Value>().await.unwrap();
+    let answer = eventually(async || echo().await.get("result").cloned()).await;
+    assert_eq!(output(&answer["task"])["text"], "hello");
+    assert_eq!(call_worker(http, url, &token, "chat").await.status(), 403);
 }
 
 fn validate(config: &Path) {
@@ -81,6 +137,7 @@ fn each_example_of_the_chart_lints_and_renders_a_valid_config() {
         ("replicas", "worker", &replicated),
         ("sidecar", "researcher", &["StatefulSet"]),
         ("hub", "hub", &["StatefulSet"]),
+        ("gateway", "gateway", &["StatefulSet"]),
     ] {
         succeeds(helm("lint", example).arg("--strict"));
         let objects = render(example);
@@ -158,6 +215,14 @@ fn the_chart_refuses_values_that_would_fail_in_the_cluster() {
         ("sidecar", "upstream.port=9090", "fixed ports"),
         ("cert-manager", "spire.federatesWith={a.example}", "`spire` has no effect"),
         ("sidecar", "upstream.image=", "`upstream.image` is required"),
+        ("gateway", "gateway.tlsSecret=", "needs either"),
+        ("gateway", "config.gateway.tls_ends_before=true", "needs either"),
+        ("gateway", "config.gateway.public_url=null", "`issuers` and `public_url`"),
+        ("gateway", "config.gateway.listen=0.0.0.0:1", "is set by the chart"),
+        ("gateway", "networkPolicy.people=null", "`networkPolicy.people`"),
+        ("gateway", "networkPolicy.egress=null", "a rule for its issuers"),
+        ("gateway", "postgres.url=postgres://db/c,replicas=2", "one replica"),
+        ("agent", "gateway.tlsSecret=tls", "need `role: gateway`"),
     ] {
         let output = helm("template", example).args(["--set", value]).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
@@ -171,10 +236,6 @@ async fn the_charts_agent_starts_and_passes_the_charts_probes() {
     let (objects, mut node) = (render("agent"), Node::new());
     let folder = mount(&objects);
     let mut agent = node.run_as("worker", "reference-agent").await;
-    agent.envs([
-        ("WEAVE_OBSERVABILITY__METRICS__HOST", "127.0.0.1"),
-        ("WEAVE_OBSERVABILITY__METRICS__PORT", "0"),
-    ]);
     let mut agent = Process::start(agent.arg(folder.path().join("weave.yaml")));
     let url = agent.report().await["url"].as_str().unwrap().to_owned();
     let address: SocketAddr = url.split('/').nth(2).unwrap().parse().unwrap();
@@ -192,15 +253,49 @@ async fn the_charts_agent_starts_and_passes_the_charts_probes() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Helm; run by cargo xtask interop"]
+async fn the_charts_gateway_takes_a_person_to_the_charts_agent_with_the_secrets_certificate() {
+    let rendered = ["hub", "agent", "gateway"].map(render);
+    let pod = &rendered[2]["StatefulSet"]["spec"]["template"]["spec"];
+    let find = |list: &Value, key: &str, value: &Value| {
+        list.as_array().unwrap().iter().find(|it| it[key] == *value).unwrap().clone()
+    };
+    let volume = find(&pod["containers"][0]["volumeMounts"], "mountPath", &json!(SECRET));
+    assert_eq!(find(&pod["volumes"], "name", &volume["name"])["secret"]["secretName"], "agents-example-org");
+    let port = find(&rendered[2]["Service"]["spec"]["ports"], "port", &json!(8444));
+    assert_eq!(find(&pod["containers"][0]["ports"], "name", &port["targetPort"])["containerPort"], 8444);
+    let rule = find(&rendered[2]["NetworkPolicy"]["spec"]["ingress"], "ports", &json!([{"port": 8444}]));
+    assert_eq!(rule["from"], json!([{"ipBlock": {"cidr": "10.0.0.0/8"}}]));
+
+    let folders = rendered.each_ref().map(mount);
+    let [hub, worker, gateway] = folders.each_ref().map(|folder| folder.path().join("weave.yaml"));
+    let (mut node, issuer) = (Node::new(), issuer().await);
+    let (_hub, hub) = node.hub(&hub).await;
+    let worker = Server::start(
+        node.run_as("worker", "reference-agent")
+            .await
+            .env("WEAVE_OBSERVABILITY__METRICS__ENABLED", "false")
+            .arg(worker),
+    )
+    .await;
+    let config = fs::read_to_string(&gateway).unwrap().replace("worker:8443", &worker.address.to_string());
+    fs::write(&gateway, config).unwrap();
+    let (_gateway, address) = node.gateway(&gateway, &issuer, &hub).await;
+
+    let certificate = Certificate::from_pem(&fs::read(folders[2].path().join("tls.crt")).unwrap()).unwrap();
+    let http = Client::builder().no_proxy().tls_certs_only([certificate]).build().unwrap();
+    serves_a_person(&http, &format!("https://{address}"), &issuer).await;
+}
+
 // The commands block, and need the Workload API to answer meanwhile.
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Docker Compose; run by cargo xtask interop"]
 async fn the_compose_fleet_does_what_the_manual_says() {
     let mut compose = provided("WEAVE_TEST_COMPOSE");
     compose.current_dir(workspace_root().join("deploy/compose"));
-    let fleet: Value =
-        succeeds(compose.args(["--profile=client", "config", "--format=json"])).parse().unwrap();
-    let [hub, worker, client] = ["hub", "worker", "client"].map(|name| {
+    let fleet: Value = succeeds(compose.args(["--profile=*", "config", "--format=json"])).parse().unwrap();
+    let [hub, worker, client, gateway] = ["hub", "worker", "client", "gateway"].map(|name| {
         let folder = TempDir::new().unwrap();
         for volume in fleet["services"][name]["volumes"].as_array().unwrap() {
             if let Some(file) = volume["target"].as_str().unwrap().strip_prefix("/etc/weave/") {
@@ -213,9 +308,7 @@ async fn the_compose_fleet_does_what_the_manual_says() {
     let config = |folder: &TempDir| folder.path().join("weave.yaml");
 
     let mut node = Node::new();
-    let mut serving =
-        Process::start(node.run_as("hub", "weave").await.env("WEAVE_CONFIG", config(&hub)).arg("hub"));
-    let address = serving.wait_for(|line| Some(line.strip_prefix("listening on https://")?.to_owned())).await;
+    let (_hub, address) = node.hub(&config(&hub)).await;
     let mut agent = node.run_as("worker", "reference-agent").await;
     let _worker = Process::start(agent.env("WEAVE_HUB__ADDRESS", &address).arg(config(&worker)));
 
@@ -228,4 +321,10 @@ async fn the_compose_fleet_does_what_the_manual_says() {
     until(|| succeeds(&mut list).contains("worker")).await;
     assert_eq!(succeeds(&mut weave(&["call", "worker", "echo", "--text", "hello"]).await), "hello\n");
     assert_eq!(weave(&["call", "worker", "whoami"]).await.output().unwrap().status.code(), Some(3));
+
+    assert_eq!(fleet["services"]["gateway"]["ports"][0]["host_ip"], "127.0.0.1");
+    let issuer = issuer().await;
+    let (_gateway, address) = node.gateway(&config(&gateway), &issuer, &address).await;
+    serves_a_person(&Client::builder().no_proxy().build().unwrap(), &format!("http://{address}"), &issuer)
+        .await;
 }
