@@ -2,9 +2,11 @@
 
 A command is an A2A `method` and its `params`. The answer is `results`, which holds what the SDK parsed (one
 item, or a stream's events), or `error`, with the JSON-RPC `code` of the error that the SDK raised.
+Each request carries the variable BEARER_TOKEN, if that is set.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -70,6 +72,8 @@ def describe(error: Exception) -> dict[str, object]:
 
 async def main(url: str, binding: str, *pem_files: str) -> None:
     async with http_client(*pem_files) as http:
+        if token := os.environ.get("BEARER_TOKEN"):
+            http.headers["Authorization"] = f"Bearer {token}"
         for command in commands():
             try:
                 report(results=[MessageToDict(result) for result in await call(http, url, binding, command)])

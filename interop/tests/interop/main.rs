@@ -15,6 +15,7 @@ mod ironbook;
 mod mcp;
 mod new_project;
 mod opa;
+mod people;
 mod prometheus;
 mod sdk_agent;
 mod sdk_client;

@@ -4,6 +4,7 @@ mod chromium;
 mod debian;
 mod go;
 mod java;
+mod keycloak;
 mod node;
 mod pgbouncer;
 pub(crate) mod postgres;
@@ -71,6 +72,7 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     variables.push(("WEAVE_TEST_NODE", node::provide(root)?));
     variables.push(("WEAVE_TEST_RUST_CLIENT", rust::provide(root, &folder)?));
     variables.push(("WEAVE_TEST_JAVA_PEER", java::provide(root, &folder)?));
+    variables.push(("WEAVE_TEST_KEYCLOAK", keycloak::provide(root, &folder)?));
     variables.push(("WEAVE_TEST_GO_PEER", go::provide_peer(root, &folder)?));
     variables.push(("WEAVE_TEST_SPIRE", go::provide_spire(root, &folder)?));
     go::lint(root)?;

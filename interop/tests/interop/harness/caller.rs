@@ -30,6 +30,11 @@ impl Caller {
         Self { client, sent: 0, _servers: vec![proxy, agent], domain }
     }
 
+    /// The client is already running, and the test keeps the servers.
+    pub(crate) fn of(client: Process) -> Self {
+        Self { client, sent: 0, _servers: Vec::new(), domain: Domain::new() }
+    }
+
     /// The parameters of a send.
     pub(crate) fn message(&mut self, skill: &str, part: Value) -> Value {
         self.sent += 1;

@@ -61,6 +61,11 @@ impl Domain {
         Self { ca: DevCa::new("example.org".parse().unwrap()).unwrap(), dir }
     }
 
+    /// Holds the configs, and each agent's data under `.weave/NAME`.
+    pub(crate) fn folder(&self) -> &Path {
+        self.dir.path()
+    }
+
     pub(crate) fn policy_file(&self) -> PathBuf {
         self.dir.path().join("policy.rego")
     }

@@ -4,6 +4,7 @@ mod browser;
 mod caller;
 mod collector;
 mod domain;
+mod keycloak;
 mod process;
 mod spire;
 
@@ -22,6 +23,7 @@ pub(crate) use browser::Browser;
 pub(crate) use caller::{Caller, chunks, output};
 pub(crate) use collector::{Collector, Span};
 pub(crate) use domain::{Domain, POLICY, Server};
+pub(crate) use keycloak::Keycloak;
 pub(crate) use process::{Process, provided};
 pub(crate) use spire::Spire;
 

@@ -1,6 +1,8 @@
 use std::{
     env,
+    fs::File,
     io::{self, BufRead, BufReader, Write},
+    path::Path,
     process::{Child, Command, Stdio},
     thread,
 };
@@ -82,6 +84,15 @@ impl Process {
     }
 
     pub(crate) fn start(command: &mut Command) -> Self {
+        Self::start_copying(command, io::sink())
+    }
+
+    /// Also appends all that it prints to the file `log`.
+    pub(crate) fn start_logged(command: &mut Command, log: &Path) -> Self {
+        Self::start_copying(command, File::options().create(true).append(true).open(log).unwrap())
+    }
+
+    fn start_copying(command: &mut Command, mut copy: impl Write + Send + 'static) -> Self {
         let (reader, writer) = io::pipe().unwrap();
         let child = command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer).spawn();
         let child = child.unwrap_or_else(|error| panic!("could not start {command:?}: {error}"));
@@ -93,6 +104,7 @@ impl Process {
         thread::spawn(move || {
             for line in BufReader::new(reader).lines().map_while(Result::ok) {
                 eprintln!("[{pid}] {line}");
+                writeln!(copy, "{line}").unwrap();
                 // A server whose log nobody reads any more must not stall.
                 sender.try_send(line).ok();
             }
