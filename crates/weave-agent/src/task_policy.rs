@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use weave_a2a::{Error, Message};
 use weave_authz::Demand;
 use weave_guard::{InboundPolicy, Owner, Subject, is_denial};
@@ -42,7 +43,7 @@ impl TaskPolicy {
 
     /// Asks whether the send that started a task would be allowed now. Its work has begun, so no demand holds it.
     pub(crate) async fn admit_again(&self, origin: &Origin) -> Result<Admission, NotPermitted> {
-        self.decide_again(origin, None).await.map(|(admission, _)| admission)
+        self.decide_again(origin, None, Vec::new()).await.map(|(admission, _)| admission)
     }
 
     /// Decides the task's first message again, or else its `follow_up`, and gives what policy demands of it now.
@@ -50,6 +51,7 @@ impl TaskPolicy {
         &self,
         origin: &Origin,
         follow_up: Option<&Message>,
+        other_readings: Vec<Value>,
     ) -> Result<(Admission, Vec<Demand>), NotPermitted> {
         let (Ok(owner), Ok(stored)) = (origin.owner.parse::<Owner>(), StoredAdmission::of(origin)) else {
             return Err(NotPermitted::Refused("its caller cannot be read".into()));
@@ -62,6 +64,9 @@ impl TaskPolicy {
                 Some(message) => decision.decide_follow_up(message).await?,
                 None => decision.decide_start(&origin.message).await?,
             };
+            for reading in other_readings {
+                decision.check_reading(reading, follow_up.unwrap_or(&origin.message)).await?;
+            }
             Ok::<_, Error>((permit, decision.take_demands()))
         };
         match stored.scope(origin).around(deciding).await {

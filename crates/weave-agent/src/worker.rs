@@ -5,7 +5,7 @@
 use std::{any::Any, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use weave_a2a::{AgentCard, Error, Message, SendMessage, async_trait};
 use weave_authz::Arguments;
 use weave_client::{Outbound, ParentTask, children::Children};
@@ -67,6 +67,11 @@ pub trait Worker: Any + Send + Sync {
     /// The input that a skill takes from its first message.
     fn arguments(&self, _skill: &str, message: &Message) -> Arguments {
         arguments_of(message)
+    }
+
+    /// The other inputs that it might take from a message. Policy decides on each again after a wait for approval.
+    fn other_readings(&self, _message: &Message) -> Vec<Value> {
+        Vec::new()
     }
 
     /// Whether its durable tasks have journals, from which one that has failed can be run again.

@@ -141,11 +141,12 @@ impl TaskExecutor {
         origin: &Origin,
         follow_up: Option<&Message>,
     ) -> Result<(Admission, Vec<NeededApproval>), NotPermitted> {
-        let (admission, demands) = self.tasks.decide_again(origin, follow_up).await?;
         let (message, arguments) = match follow_up {
             Some(message) => (message, arguments_of(message)),
             None => (&origin.message, self.tasks.worker.arguments(&origin.action, &origin.message)),
         };
+        let other_readings = self.tasks.worker.other_readings(message);
+        let (admission, demands) = self.tasks.decide_again(origin, follow_up, other_readings).await?;
         let requester = (admission.owner.caller(), &admission.stored.delegation.behalf);
         let needed = self.services.requests.for_message(&demands, message, &arguments, requester);
         Ok((admission, needed.map_err(NotPermitted::Refused)?))

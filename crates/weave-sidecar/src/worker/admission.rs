@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use weave_a2a::{Error, Message, Part};
+use serde_json::Value;
+use weave_a2a::{Content, Error, Message, Part};
 use weave_agent::worker::Work;
 use weave_guard::{Inbound, LiveDecision, is_both_data_and_text};
 
@@ -33,8 +34,8 @@ pub(super) async fn admit(
 
 /// A capability gets the one input that policy saw. An upstream may read any part, and any task that is named.
 async fn check_whole(message: &Message, inbound: &Inbound<'_>, decision: &LiveDecision) -> Result<(), Error> {
-    let data: Vec<_> = message.parts.iter().filter_map(Part::data).collect();
-    if data.len() > MAX_CHECKED_ITEMS {
+    let data_parts = message.parts.iter().filter(|part| matches!(part.content, Content::Data(_)));
+    if data_parts.count() > MAX_CHECKED_ITEMS {
         return Err(Error::invalid_field(
             "message.parts",
             format!("has over {MAX_CHECKED_ITEMS} data parts"),
@@ -44,12 +45,17 @@ async fn check_whole(message: &Message, inbound: &Inbound<'_>, decision: &LiveDe
         let problem = format!("names over {MAX_CHECKED_ITEMS} tasks");
         return Err(Error::invalid_field("message.referenceTaskIds", problem));
     }
-    let text = is_both_data_and_text(message).then(|| message.text().into());
-    for reading in data.into_iter().skip(1).chain(text) {
+    for reading in other_readings(message) {
         decision.check_reading(reading, message).await?;
     }
     for task in &message.reference_task_ids {
         inbound.check_may_read(task).await?;
     }
     Ok(())
+}
+
+/// Each way to read `message` but the usual one.
+pub(super) fn other_readings(message: &Message) -> Vec<Value> {
+    let text = is_both_data_and_text(message).then(|| message.text().into());
+    message.parts.iter().filter_map(Part::data).skip(1).chain(text).collect()
 }

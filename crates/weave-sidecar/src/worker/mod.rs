@@ -6,7 +6,10 @@ mod task;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 use weave_a2a::{Error, ErrorKind, Message, SendMessage, async_trait};
@@ -143,6 +146,10 @@ impl Worker for SidecarWorker {
 
     fn follow_up_memo(&self, send: &SendMessage, extensions: &[String]) -> Option<Box<RawValue>> {
         to_raw_value(&Envelope::of(send, extensions)).ok()
+    }
+
+    fn other_readings(&self, message: &Message) -> Vec<Value> {
+        admission::other_readings(message)
     }
 
     fn resume(&self, origin: &Origin, _: bool) -> Result<Box<dyn Work>, &'static str> {

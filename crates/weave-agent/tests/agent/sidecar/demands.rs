@@ -53,6 +53,10 @@ async fn a_demand_on_any_part_holds_the_message_and_approvers_see_every_part() {
     let shown = rig.world.desk("finance", "worker").only().await.action;
     assert_eq!(shown, json!({"parts": [{"data": {"amount": 1}}, {"data": {"amount": 5000}}]}));
     assert_eq!(rig.sidecar.policy.last()["arguments"], json!({"amount": 1}));
+
+    rig.sidecar.demand_if(is_large, &[demand("finance", 1), demand("legal", 1)]);
+    rig.world.desk("finance", "worker").approve().await;
+    assert_eq!(rig.world.desk("legal", "worker").only().await.action, shown);
     assert!(rig.plain.heard().is_empty());
 }
 
