@@ -6,6 +6,7 @@ mod capabilities;
 mod connecting;
 mod crashes;
 mod database;
+mod demands;
 mod fleet;
 mod handoffs;
 mod hubs;

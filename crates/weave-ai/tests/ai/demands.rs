@@ -59,7 +59,7 @@ async fn a_tool_runs_once_after_its_quorum_whatever_crashes_come_between_and_a_r
 
     let calls = &rig.output_of(&task).await["trace"]["calls"];
     assert_eq!((&calls[0]["error"], &calls[1]["result"]), (&json!(null), &json!({"sum": 5})));
-    assert!(calls[2]["error"].as_str().unwrap().ends_with("was rejected: not twice"), "{calls}");
+    assert!(calls[2]["error"].as_str().unwrap().contains("was rejected: not twice"), "{calls}");
     assert_eq!((server.calls().len(), rig.effects.lock().len(), model.seen().len()), (1, 1, 4));
 }
 

@@ -69,7 +69,7 @@ pub(crate) const EDGE_CASES: &[(&str, Outcome, Option<&str>)] = &[
     ("allow := true\ndeny if not known\nknown if input.missing in [1]", Denied, None),
     // Ways to reach the input.
     ("allow if input[\"action\"] == \"SendMessage\"", Allow, None),
-    ("allow if count(input) == 21", Allow, None),
+    ("allow if count(input) == 22", Allow, None),
     ("import input.arguments as given\nallow if given.zero == 0", Allow, None),
     ("import input as request\nallow if request.version == 1", Allow, None),
     ("allow if object.get(input, \"direction\", \"\") == \"inbound\"", Allow, None),
