@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use serde_json::Value;
 
-use crate::{Changes, Finding, PolicyInput, Verdict};
+use crate::{Changes, Finding, Mode, PolicyInput, Verdict};
 
 pub(crate) const DEFAULT_RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -92,5 +92,15 @@ pub(crate) async fn contained<T>(
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(_)) => Err("the authorizer panicked".to_owned()),
         Err(_) => Err(format!("the authorizer gave no answer within {patience:?}")),
+    }
+}
+
+pub(crate) async fn verdict_in(mode: Mode, authorizer: &dyn Authorizer, input: &PolicyInput) -> Verdict {
+    match mode {
+        Mode::Disabled => Verdict::allow().with_fixed_reason("policy is disabled"),
+        Mode::Strict | Mode::Permissive => contained(authorizer, async { authorizer.decide(input).await })
+            .await
+            .unwrap_or_else(Verdict::failed)
+            .on(input.operation()),
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     AuditCause, AuditLevel, AuditLog, Authorizer, Changes, Mode, Outcome, Permit, PolicyInput, Refusal,
     RefusalKind, Verdict,
     audit::{Entered, Record},
-    authorizer::contained,
+    authorizer::{contained, verdict_in},
     permit::new_decision_id,
     shadow::{Decided, Shadow},
 };
@@ -190,16 +190,6 @@ impl fmt::Debug for Enforcer {
             .field("mode", &self.mode)
             .field("audit", &self.audit)
             .finish_non_exhaustive()
-    }
-}
-
-pub(crate) async fn verdict_in(mode: Mode, authorizer: &dyn Authorizer, input: &PolicyInput) -> Verdict {
-    match mode {
-        Mode::Disabled => Verdict::allow().with_fixed_reason("policy is disabled"),
-        Mode::Strict | Mode::Permissive => contained(authorizer, async { authorizer.decide(input).await })
-            .await
-            .unwrap_or_else(Verdict::failed)
-            .on(input.operation()),
     }
 }
 

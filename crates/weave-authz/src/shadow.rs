@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::{runtime, sync::mpsc};
 
 use crate::{
-    AuditCause, AuditLevel, AuditLog, Authorizer, Demand, Mode, Outcome, PolicyInput, enforcer::verdict_in,
+    AuditCause, AuditLevel, AuditLog, Authorizer, Demand, Mode, Outcome, PolicyInput, authorizer::verdict_in,
 };
 
 /// Each waiting question keeps its arguments alive.

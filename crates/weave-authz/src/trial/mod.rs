@@ -12,7 +12,7 @@ use weave_id::SpiffeId;
 
 use crate::{
     Authorizer, Decider, Demand, Direction, Finding, Mode, Outcome, PolicyInput, RecordedDecision,
-    authorizer::contained, enforcer::verdict_in,
+    authorizer::{contained, verdict_in},
 };
 
 #[cfg(feature = "rego")]
