@@ -111,15 +111,24 @@ fn depth_first(nodes: Vec<RunNode>) -> Vec<RunNode> {
 fn follow_callees(nodes: &mut [RunNode]) {
     for index in 1..nodes.len() {
         let (before, after) = nodes.split_at_mut(index);
-        if let (Some(call), Some(task)) = (before.last_mut(), after.first())
+        if let (Some((call, earlier)), Some(task)) = (before.split_last_mut(), after.first())
             && task.depth > call.depth
             && !is_inbound(call)
-            && call.call.state == CallState::Waiting
+            && (call.call.state == CallState::Waiting || has_outlived_its_task(call, earlier))
         {
             (call.call.state, call.call.ended_at) = (task.call.state, task.call.ended_at);
             call.call.open_at = task.call.open_at;
         }
     }
+}
+
+/// A caller that was killed during a call never reports its end.
+fn has_outlived_its_task(call: &RunNode, earlier: &[RunNode]) -> bool {
+    call.call.state == CallState::Running
+        && earlier
+            .iter()
+            .rfind(|node| node.depth < call.depth)
+            .is_some_and(|task| task.call.state.has_ended())
 }
 
 /// Anyone who knows a trace's ID can add a root of any age to it, so the reporters' clocks decide last.

@@ -174,6 +174,7 @@ async fn an_operator_finds_the_run_and_its_approvers(company: &Company) {
     let address = format!("{}/_console/#/runs?search=Requester+refund", company.url);
     let mut browser = company.browser("operator", &address).await;
     browser.click("tr:has-text('Completed'):has-text('Support Requester') a.run:text-is('relay')").await;
+    browser.read(".tree summary:has-text('calls payments'):has-text('Completed')").await;
     for name in ["First Approver", "Second Approver"] {
         browser
             .read(&format!("[aria-label=Approvals] .answers li:has-text('Approved'):has-text('{name}')"))
