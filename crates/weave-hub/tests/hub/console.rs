@@ -159,7 +159,13 @@ async fn every_route_needs_this_consoles_token() {
     let session = desk.ask("session", json!({})).await.unwrap();
     assert_eq!(
         session,
-        json!({"operator": id("user/operator"), "hub": id("hub"), "idTemplate": "/agent/{name}"})
+        json!({
+            "operator": id("user/operator"),
+            "hub": id("hub"),
+            "idTemplate": "/agent/{name}",
+            "isOperator": true,
+            "user": null,
+        })
     );
 }
 
