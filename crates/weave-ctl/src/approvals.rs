@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use clap::builder::NonEmptyStringValueParser;
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use weave::{
     a2a::ErrorKind,
@@ -10,25 +11,32 @@ use weave::{
 };
 
 use crate::{
+    call::Allowance,
     config::ConfigFile,
     deadline::{Deadline, Timeout},
+    escape,
     failure::{Failure, Kind},
-    output::Output,
+    output::{Output, note},
     pages,
     person::described,
+    signed_in::{Inbox, Peer, SignedIn},
     status::Status,
     target,
 };
+
+const AGENTS_AT_ONCE: usize = 8;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List the open requests that this identity could decide
     List {
-        #[command(flatten)]
-        agent: Agent,
-        /// At most this many requests
+        /// A peer's name or a SPIFFE ID [default: through a gateway, all its agents]
+        target: Option<String>,
+        /// At most this many requests of an agent
         #[arg(long, value_name = "N", default_value = "10000")]
         limit: NonZeroUsize,
+        #[command(flatten)]
+        timeout: Timeout,
     },
     /// Approve a request; its action goes ahead once enough people have
     Approve(Decide),
@@ -40,17 +48,9 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Agent {
+pub(crate) struct Decide {
     /// A peer's name or a SPIFFE ID
     target: String,
-    #[command(flatten)]
-    timeout: Timeout,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Decide {
-    #[command(flatten)]
-    agent: Agent,
     /// The request's ID
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     id: String,
@@ -60,11 +60,15 @@ pub(crate) struct Decide {
     /// Decide only if the action has this SHA-256
     #[arg(long, value_name = "HEX")]
     digest: Option<String>,
+    #[command(flatten)]
+    timeout: Timeout,
 }
 
 pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let (approval_decision, args) = match &command {
-        Command::List { agent, limit } => return list(agent, limit.get(), config, out).await,
+        Command::List { target, limit, timeout } => {
+            return list(target.as_deref(), limit.get(), config, timeout.start(), out).await;
+        }
         Command::Approve(args) => (ApprovalDecision::approve(&args.id), args),
         Command::Reject(args) => (ApprovalDecision::reject(&args.id), args),
         Command::RequestChanges(args) => {
@@ -73,7 +77,8 @@ pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output)
     };
     let approval_decision = args.feedback.iter().fold(approval_decision, ApprovalDecision::feedback);
     let approval_decision = args.digest.iter().fold(approval_decision, ApprovalDecision::digest);
-    let (approvals, deadline) = args.agent.reach(config).await?;
+    let deadline = args.timeout.start();
+    let approvals = reach(&args.target, config, deadline).await?;
     let answer = deadline.bound(async { approvals.decide(approval_decision).await.map_err(failure) }).await?;
     out.field("request", &args.id)?;
     out.field("decision", answer.decision())?;
@@ -92,32 +97,93 @@ pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output)
     Ok(Status::Done)
 }
 
-impl Agent {
-    async fn reach(&self, config: &ConfigFile) -> Result<(Approvals, Deadline), Failure> {
-        let deadline = self.timeout.start();
-        let approvals = target::outbound(&self.target, config, deadline).await?.approvals(&self.target)?;
-        Ok((approvals.with_patience(deadline.remaining()), deadline))
-    }
+async fn reach(target: &str, config: &ConfigFile, deadline: Deadline) -> Result<Approvals, Failure> {
+    let approvals = match config.gateway()? {
+        Some(gateway) => Approvals::new(SignedIn::at(gateway)?.client(target, None)?),
+        None => target::outbound(target, config, deadline).await?.approvals(target)?,
+    };
+    Ok(approvals.with_patience(deadline.remaining()))
 }
 
-async fn list(agent: &Agent, limit: usize, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
-    let (approvals, deadline) = agent.reach(config).await?;
+async fn list(
+    target: Option<&str>,
+    limit: usize,
+    config: &ConfigFile,
+    deadline: Deadline,
+    out: &mut Output,
+) -> Result<Status, Failure> {
+    let (mut requests, status) = match target {
+        Some(target) => {
+            let requests =
+                deadline.bound(open_requests(reach(target, config, deadline).await?, limit)).await?;
+            (requests.into_iter().map(|request| (None, request)).collect(), Status::Done)
+        }
+        None => of_all_agents(limit, config, deadline).await?,
+    };
+    requests.sort_by_key(|(_, request)| request.asked_at);
+    if requests.is_empty() {
+        out.line("no open request that this identity could decide")?;
+    }
+    for (index, (agent, request)) in requests.iter().enumerate() {
+        if index > 0 {
+            out.line("")?;
+        }
+        out.field("agent", agent.as_deref().unwrap_or_default())?;
+        show(request, out)?;
+    }
+    let requests = requests.iter().map(|(agent, request)| to_json(agent.as_deref().or(target), request));
+    out.json(&Vec::from_iter(requests)).map(|()| status)
+}
+
+/// Each request with its agent's name. One agent that is away does not hide the others' requests.
+async fn of_all_agents(
+    limit: usize,
+    config: &ConfigFile,
+    deadline: Deadline,
+) -> Result<(Vec<(Option<String>, ApprovalRequest)>, Status), Failure> {
+    let signed_in = &SignedIn::at(config.gateway()?.ok_or_else(|| {
+        Failure::new(Kind::Usage, "name the agent whose requests to list")
+            .hint("only through a gateway can all agents be asked; see `weave login`")
+    })?)?;
+    let ask = |Peer { name }| async move {
+        let asking = async {
+            let approvals = Approvals::new(signed_in.client(&name, None)?);
+            open_requests(approvals.with_patience(deadline.remaining()), limit).await
+        };
+        (deadline.bound(asking).await, name)
+    };
+    let Inbox { agents, unanswered } = deadline.bound(signed_in.inbox()).await?;
+    let mut answers = stream::iter(agents).map(ask).buffer_unordered(AGENTS_AT_ONCE);
+    let (mut all, mut allowance, mut status) = (Vec::new(), Allowance::default(), Status::Done);
+    if unanswered > 0 {
+        note(format_args!(
+            "warning: {unanswered} agent(s) gave the gateway no answer, so requests may be missing"
+        ));
+        status = Status::Unreachable;
+    }
+    while let Some((answer, name)) = answers.next().await {
+        match answer {
+            Ok(requests) => {
+                allowance.spend(&requests)?;
+                all.extend(requests.into_iter().map(|request| (Some(name.clone()), request)));
+            }
+            Err(failure) if failure.kind == Kind::NoIdentity => return Err(failure),
+            Err(failure) => {
+                let why = [std::slice::from_ref(&failure.message), &failure.causes].concat().join(": ");
+                note(escape::inline(&format!("warning: the requests of {name} are missing: {why}")));
+                status = failure.status();
+            }
+        }
+    }
+    Ok((all, status))
+}
+
+async fn open_requests(approvals: Approvals, limit: usize) -> Result<Vec<ApprovalRequest>, Failure> {
     let page = async |token: String| {
         let page = approvals.list(&token).await.map_err(failure)?;
         Ok((page.approvals, page.next_page_token))
     };
-    let mut requests = deadline.bound(pages::all(limit, page)).await?;
-    requests.sort_by_key(|request| request.asked_at);
-    if requests.is_empty() {
-        out.line("no open request that this identity could decide")?;
-    }
-    for (index, request) in requests.iter().enumerate() {
-        if index > 0 {
-            out.line("")?;
-        }
-        show(request, out)?;
-    }
-    out.json(&requests.iter().map(to_json).collect::<Vec<_>>()).map(|()| Status::Done)
+    pages::all(limit, page).await
 }
 
 fn show(request: &ApprovalRequest, out: &mut Output) -> Result<(), Failure> {
@@ -154,8 +220,9 @@ fn show(request: &ApprovalRequest, out: &mut Output) -> Result<(), Failure> {
     out.field("action", &request.action)
 }
 
-fn to_json(request: &ApprovalRequest) -> Value {
+fn to_json(agent: Option<&str>, request: &ApprovalRequest) -> Value {
     json!({
+        "agent": agent,
         "id": request.id,
         "task_id": request.task_id,
         "action": request.action,

@@ -1,6 +1,6 @@
 //! Which kind of failure each error of a call is, and how to mend it.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, fmt, iter, time::Duration};
 
 use weave::{
     SetupError,
@@ -19,6 +19,25 @@ const IDENTITY_HINT: &str = "check `identity` in the config: a Workload API must
 /// A callee tells no more of a refusal than its reason.
 const POLICY_IS_DOWN: &str = "the policy service is unavailable";
 const NOT_AUDITED: &str = "the decision could not be audited";
+
+/// A failure that our own code has worded, on its way out through the A2A client as an error's source.
+#[derive(Debug)]
+pub(crate) struct Explained(Failure);
+
+impl Explained {
+    /// By `kind` the client decides whether to try again.
+    pub(crate) fn error(kind: ErrorKind, failure: Failure) -> a2a::Error {
+        a2a::Error::new(kind, &failure.message).with_source(Self(failure))
+    }
+}
+
+impl fmt::Display for Explained {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl Error for Explained {}
 
 pub(crate) fn no_identity_within(timeout: Duration) -> Failure {
     Failure::new(Kind::NoIdentity, format!("no identity within {timeout:?}")).hint(IDENTITY_HINT)
@@ -47,12 +66,20 @@ impl From<SetupError> for Failure {
 
 impl From<a2a::Error> for Failure {
     fn from(error: a2a::Error) -> Self {
-        CallError::from(error).into()
+        explained(&error).unwrap_or_else(|| CallError::from(error).into())
     }
+}
+
+fn explained(error: &(dyn Error + 'static)) -> Option<Failure> {
+    let mut causes = iter::successors(error.source(), |&cause| cause.source());
+    causes.find_map(|cause| cause.downcast_ref::<Explained>()).map(|explained| explained.0.clone())
 }
 
 impl From<CallError> for Failure {
     fn from(error: CallError) -> Self {
+        if let Some(failure) = explained(&error) {
+            return failure;
+        }
         match error {
             CallError::Denied { side, decision_id, reason, .. } => denied(side, decision_id, &reason),
             CallError::Unreachable(error) | CallError::RateLimited(error)

@@ -1,13 +1,18 @@
 //! Diagnosis and loading the config that a command acts under.
 
-use std::{ffi::OsString, path::Path};
+use std::{env, ffi::OsString, path::Path};
 
 use weave::{Config, ConfigError};
 
 use crate::{
     dev_folder::{self, Developer},
     failure::{Failure, Kind},
+    signed_in::{GatewayUrl, TokenFile},
 };
+
+const GATEWAY_VARIABLE: &str = "WEAVE_GATEWAY";
+/// Stands for the gateway of the running `weave dev`, whose port changes from run to run.
+const DEV_GATEWAY: &str = "dev";
 
 #[derive(clap::Args)]
 pub(crate) struct ConfigFile {
@@ -17,6 +22,9 @@ pub(crate) struct ConfigFile {
     /// Under `weave dev`, act as the person spiffe://DOMAIN/user/NAME
     #[arg(long = "as", id = "as", value_name = "NAME", global = true)]
     person: Option<String>,
+    /// Go through this gateway as the person who has signed in there; `dev` is that of `weave dev` [env: WEAVE_GATEWAY]
+    #[arg(long, id = "gateway", value_name = "URL", global = true)]
+    gateway: Option<String>,
     #[arg(skip)]
     developer: Developer,
 }
@@ -62,12 +70,51 @@ impl ConfigFile {
             (None, None) => {
                 dev_folder::find_run().map(|run| run.join(self.developer.config_name())).ok_or_else(|| {
                     needed(
-                        "pass --config FILE, or set WEAVE_CONFIG, or keep `weave dev` running in this folder",
+                        "pass --config FILE, or set WEAVE_CONFIG, or keep `weave dev` running in this folder; \
+                         `call`, `task` and `approvals` also work after `weave login GATEWAY_URL`",
                     )
                 })?
             }
         };
         load(&file)
+    }
+
+    /// The gateway that a call goes through, if any. Only `--gateway` wins over a config that is at hand.
+    pub(crate) fn gateway(&self) -> Result<Option<GatewayUrl>, Failure> {
+        if let Some(flag) = &self.gateway {
+            if self.person.is_some() || self.given().is_some() && self.path != env::var_os("WEAVE_CONFIG") {
+                return Err(Failure::new(Kind::Usage, "--gateway does not go with --config or --as")
+                    .hint("through a gateway you are the person who has signed in; leave out one of them"));
+            }
+            return gateway_named(flag).map(Some);
+        }
+        if self.given().is_some() || self.person.is_some() {
+            return Ok(None);
+        }
+        match gateway_variable() {
+            Some(name) => gateway_named(&name).map(Some),
+            None if dev_folder::find_run().is_some() => Ok(None),
+            None => last_gateway(),
+        }
+    }
+
+    /// The gateway to sign in or out at, which the command may have been given as its `argument`.
+    pub(crate) fn gateway_of_sign_in(&self, argument: Option<&str>) -> Result<Option<GatewayUrl>, Failure> {
+        self.refuse_person()?;
+        let named = argument.or(self.gateway.as_deref()).map(str::to_owned).or_else(gateway_variable);
+        match named.or_else(dev_folder::find_gateway) {
+            Some(name) => gateway_named(&name).map(Some),
+            None => last_gateway(),
+        }
+    }
+
+    /// `--gateway` must not seem to have worked.
+    pub(crate) fn refuse_gateway(&self) -> Result<(), Failure> {
+        if self.gateway.is_none() {
+            return Ok(());
+        }
+        Err(Failure::new(Kind::Usage, "this command does not take --gateway")
+            .hint("only `call`, `task` and `approvals` go through a gateway"))
     }
 
     /// For a command that acts as nobody, or as an agent: `--as` must not seem to have worked.
@@ -80,6 +127,28 @@ impl ConfigFile {
              `weave approvals list AGENT --as NAME`; `people` in weave-dev.yaml lists the names",
         ))
     }
+}
+
+/// An empty variable counts as unset.
+fn gateway_variable() -> Option<String> {
+    let value = env::var_os(GATEWAY_VARIABLE).filter(|value| !value.is_empty());
+    value.map(|value| value.to_string_lossy().into_owned())
+}
+
+/// The name is left out of an error, since it may hold a password.
+fn gateway_named(name: &str) -> Result<GatewayUrl, Failure> {
+    let url = match name {
+        DEV_GATEWAY => dev_folder::find_gateway().ok_or_else(|| {
+            Failure::new(Kind::Usage, "no `weave dev` with a gateway runs in this folder or one above it")
+                .hint("start one, or give the gateway's URL")
+        })?,
+        url => url.to_owned(),
+    };
+    url.parse().map_err(|problem| Failure::new(Kind::Usage, problem))
+}
+
+fn last_gateway() -> Result<Option<GatewayUrl>, Failure> {
+    TokenFile::find().map_or(Ok(None), |file| file.last_gateway())
 }
 
 fn needed(hint: &str) -> Failure {

@@ -21,6 +21,8 @@ pub(crate) const LINK: &str = ".weave/_dev";
 const LOCK: &str = ".weave/_dev.lock";
 /// Holds the path of the folder that the directory was made for.
 pub(crate) const PROJECT: &str = "project";
+/// Holds the URL of the run's gateway.
+pub(crate) const GATEWAY: &str = "gateway";
 /// A socket's whole path has to fit in about a hundred bytes.
 const LONGEST_TEMP_DIR: usize = 60;
 
@@ -50,6 +52,11 @@ pub(crate) fn find_run() -> Option<PathBuf> {
     env::current_dir().ok()?.ancestors().find_map(|folder| {
         own_directory(folder).filter(|dir| UnixStream::connect(dir.join(socket_name(0))).is_ok())
     })
+}
+
+/// The URL of the gateway of that run, if it has one.
+pub(crate) fn find_gateway() -> Option<String> {
+    fs::read_to_string(find_run()?.join(GATEWAY)).ok()
 }
 
 pub(crate) fn person_config_name(name: &str) -> String {

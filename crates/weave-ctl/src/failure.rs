@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::status::Status;
 
 /// An error as the user gets it. Its fields are the members of the error object of `--json`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Failure {
     pub(crate) kind: Kind,
     pub(crate) message: String,
@@ -18,7 +18,7 @@ pub(crate) struct Failure {
 }
 
 /// What the failure can be looked up by.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Subject {
     pub(crate) decision_id: Option<String>,
     pub(crate) denied_by: Option<End>,

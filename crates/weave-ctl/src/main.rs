@@ -23,6 +23,7 @@ mod health;
 mod hub;
 mod identity;
 mod init;
+mod login;
 mod logs;
 mod mcp;
 mod operator;
@@ -35,6 +36,7 @@ mod proxy;
 mod serve;
 mod sidecar;
 mod signal;
+mod signed_in;
 mod status;
 mod style;
 mod target;
@@ -76,6 +78,10 @@ enum Command {
     Validate(validate::Args),
     /// Try a config's identity, policy, store, port and peers, and say how to mend each
     Doctor(doctor::Args),
+    /// Sign in at a gateway, to call agents and approve with no config
+    Login(login::Args),
+    /// Revoke and forget a sign-in
+    Logout(login::Named),
     /// Call a capability of another agent and follow its task
     Call(call::Args),
     /// List the agents that the hub knows, by tag, capability, name or health
@@ -154,6 +160,12 @@ fn main() -> ExitCode {
 }
 
 fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Failure> {
+    if !matches!(
+        command,
+        Command::Login(_) | Command::Logout(_) | Command::Call(_) | Command::Task(_) | Command::Approvals(_)
+    ) {
+        config.refuse_gateway()?;
+    }
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Failure::of(Kind::Internal, &error))?;
     // These choose for themselves what to show of the libraries' logs.
     if !matches!(
@@ -173,6 +185,8 @@ fn run(Cli { config, command, .. }: Cli, out: &mut Output) -> Result<Status, Fai
             Command::Demo => demo::run(out).await,
             Command::Validate(args) => validate::run(&args, out),
             Command::Doctor(args) => doctor::run(&args, &config, out).await,
+            Command::Login(args) => login::run(&args, &config, out).await,
+            Command::Logout(gateway) => login::logout(&gateway, &config, out).await,
             Command::Call(args) => call::run(&args, &config, out).await,
             Command::Discover(args) => discover::run(&args, &config, out).await,
             Command::Task(command) => task::run(command, &config, out).await,

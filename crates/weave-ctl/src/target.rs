@@ -10,6 +10,7 @@ use crate::{
     config::ConfigFile,
     deadline::Deadline,
     failure::{Failure, Kind},
+    signed_in::SignedIn,
 };
 
 #[derive(clap::Args)]
@@ -36,6 +37,13 @@ impl Target {
         self.client_of(&self.name, &outbound(&self.name, config, deadline).await?, deadline)
     }
 
+    /// As [`client`](Self::client), for a command that a person may also run through a gateway.
+    pub(crate) async fn reach(&self, config: &ConfigFile, deadline: Deadline) -> Result<Client, Failure> {
+        let Some(gateway) = config.gateway()? else { return self.client(config, deadline).await };
+        let client = SignedIn::at(gateway)?.client(&self.name, self.binding.map(Into::into))?;
+        Ok(client.with_patience(deadline.remaining()))
+    }
+
     pub(crate) fn is_tag(&self) -> bool {
         self.name.starts_with(TAG_PREFIX)
     }
@@ -48,8 +56,8 @@ impl Target {
         config: &ConfigFile,
         deadline: Deadline,
     ) -> Result<(String, Client), Failure> {
-        if !self.is_tag() {
-            return Ok((self.name.clone(), self.client(config, deadline).await?));
+        if !self.is_tag() || config.gateway()?.is_some() {
+            return Ok((self.name.clone(), self.reach(config, deadline).await?));
         }
         let config = config.load_or_dev()?;
         if config.hub_id().is_none() {

@@ -50,6 +50,7 @@ pub(super) fn show(entry: &AuditEntry, is_intact: bool, out: &mut Output) -> Res
         match value {
             _ if LEFT_OUT.contains(&key.as_str()) => {}
             Value::Null => {}
+            Value::String(text) if key == "person" && Some(text.as_str()) == user_id => {}
             Value::String(text) => field(key, Some(&person::shown(text)))?,
             other => field(key, Some(&other.to_string()))?,
         }

@@ -28,7 +28,7 @@ const CLEARED: [&str; 7] = [
 ];
 
 /// These have the value given here or none. They are never inherited.
-const ASSIGNED: [&str; 13] = [
+const ASSIGNED: [&str; 14] = [
     "HOST",
     "PORT",
     "SPIFFE_ENDPOINT_SOCKET",
@@ -38,6 +38,7 @@ const ASSIGNED: [&str; 13] = [
     "WEAVE_IDENTITY__SPIFFE_ENDPOINT",
     "WEAVE_OBSERVABILITY__LOGGING__READERS",
     "WEAVE_PEERS__",
+    "WEAVE_PEOPLE__GATEWAYS",
     "WEAVE_SERVER__HOST",
     "WEAVE_SERVER__PORT",
     "WEAVE_TASKS__OPERATORS",
@@ -53,7 +54,9 @@ pub(super) fn of_agent(member: &Member, plan: &Plan, workload_api: &str) -> Envi
     let mut environment = common(member, member.address);
     let (host, port, peers) = (member.address.ip(), member.address.port(), peers(member, plan));
     let approver = &json!([plan.approver]).to_string();
-    let listed = member.config.as_ref().map(|(_, config)| config.operators()).unwrap_or_default();
+    let mut listed = member.config.as_ref().map(|(_, config)| config.operators()).unwrap_or_default();
+    // Any user of this machine can sign in as one of these, so they are not made readers of payloads.
+    listed[0].extend(plan.gateway.iter().map(|gateway| gateway.operators.clone()));
     let [operators, payload_readers] = listed.map(|patterns| {
         Value::from_iter(patterns.iter().map(ToString::to_string).chain([plan.approver.to_string()]))
             .to_string()
@@ -74,6 +77,11 @@ pub(super) fn of_agent(member: &Member, plan: &Plan, workload_api: &str) -> Envi
         let (address, id) = (hub.address.to_string(), hub.id.to_string());
         let settings = [("ADDRESS", address), ("SPIFFE_ID", id), ("ADVERTISE", "null".to_owned())];
         environment.extend(settings.map(|(key, value)| set((&format!("WEAVE_HUB__{key}"), value))));
+    }
+    if let Some(gateway) = &plan.gateway {
+        let listed = member.config.iter().flat_map(|(_, config)| config.gateways());
+        let gateways = listed.map(|pattern| pattern.to_string()).chain([gateway.id.to_string()]);
+        environment.extend([set(("WEAVE_PEOPLE__GATEWAYS", Value::from_iter(gateways).to_string()))]);
     }
     environment.extend(member.config.iter().map(|(path, _)| set(("WEAVE_CONFIG", path))));
     if let Some(metrics) = member.metrics {

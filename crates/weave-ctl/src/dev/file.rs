@@ -37,6 +37,17 @@ pub(super) struct Settings {
     pub(super) approver: Option<Spanned<SpiffeId>>,
     pub(super) people: Option<Spanned<Vec<Name>>>,
     pub(super) hub: Option<bool>,
+    pub(super) gateway: Option<bool>,
+    #[serde(deserialize_with = "or_empty")]
+    pub(super) sign_in: SignIn,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct SignIn {
+    pub(super) issuer: Option<Spanned<String>>,
+    /// Each with their groups.
+    pub(super) people: Option<Spanned<BTreeMap<Name, Vec<String>>>>,
 }
 
 #[derive(Deserialize)]

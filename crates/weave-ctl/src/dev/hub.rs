@@ -1,4 +1,4 @@
-//! The hub and the console of one run. Both live in this process, and no `WEAVE_*` variable reaches them.
+//! The hub and the console of one run. Both live in this process.
 
 use std::{error::Error, future, net::Ipv4Addr, sync::Arc};
 
@@ -6,15 +6,12 @@ use tokio_util::task::AbortOnDropHandle;
 use weave::{
     RunningAgent,
     agent::{AgentBuilder, Outbound, OutboundSettings, Roster},
-    authz::{AllowAll, AuditLog, Enforcer, Mode},
     hub::{Console, Hub, HubSettings},
-    id::SpiffeId,
-    identity::{Identity, WorkloadApi},
     tasks::MemoryRecords,
-    transport::{ClientSettings, Directory, Transport},
 };
 
 use super::{
+    own_agent::{enforcer, identity, transport},
     plan::{Place, Plan},
     session::Session,
 };
@@ -40,21 +37,15 @@ impl DevHub {
     }
 
     async fn try_start(place: &Place, plan: &Plan, session: &Session) -> Result<Self, Box<dyn Error>> {
-        let mut directory = Directory::default().with_peer(place.id.clone(), place.address.try_into()?);
-        for member in &plan.members {
-            directory = directory.with_peer(member.id.clone(), member.address.try_into()?);
-        }
-        let directory = Arc::new(directory);
-        let transport = |identity| Transport::new(identity, directory.clone(), ClientSettings::default());
-        // The agents' policies are the ones under development. The hub itself keeps standing to the people.
-        let enforcer = || Enforcer::new(Arc::new(AllowAll), Mode::Strict, AuditLog::off());
-
+        // The hub itself keeps standing to the people.
         let operators = plan.people.values().chain([&plan.approver]).map(|id| id.as_str().parse());
-        let settings = HubSettings::new(operators.collect::<Result<Vec<_>, _>>()?);
+        let signed_in = plan.gateway.iter().map(|gateway| Ok(gateway.operators.clone()));
+        let settings = HubSettings::new(operators.chain(signed_in).collect::<Result<Vec<_>, _>>()?);
 
         plan.ports.share(&[place.address]);
         let own = identity(&place.id, session).await?;
-        let agent = AgentBuilder::new("hub", own.clone(), enforcer(), transport(own))
+        let agent = AgentBuilder::new("hub", own.clone(), enforcer(), transport(own, plan)?)
+            .gateways(plan.gateway.as_ref().map(|gateway| gateway.id.as_str().parse()).transpose()?)
             .records(Arc::new(MemoryRecords::new(MAX_RECORD_BYTES)))
             .listen(place.address);
         let hub = Hub::new(settings.id_template(plan.id_template.clone())).serve_on(agent).start().await?;
@@ -63,16 +54,11 @@ impl DevHub {
             identity(&plan.approver, session).await?,
             Roster::new(plan.approver.clone()).with_id_template(plan.id_template.clone()),
         );
-        let outbound = Outbound::new(enforcer(), transport(approver), roster, OutboundSettings::default());
+        let outbound =
+            Outbound::new(enforcer(), transport(approver, plan)?, roster, OutboundSettings::default());
         let console = Console::bind((Ipv4Addr::LOCALHOST, 0).into(), outbound, place.id.as_str()).await?;
         let console_url = console.url();
         let console = AbortOnDropHandle::new(tokio::spawn(console.serve(future::pending())));
         Ok(Self { console_url, _console: console, _hub: hub })
     }
-}
-
-/// From the Workload API, which renews it.
-async fn identity(id: &SpiffeId, session: &Session) -> Result<Identity, Box<dyn Error>> {
-    let provider = WorkloadApi::builder(id.clone()).endpoint(session.endpoint(id)).connect().await?;
-    Ok(Identity::new(id.clone(), Arc::new(provider))?)
 }

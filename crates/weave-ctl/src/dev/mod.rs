@@ -6,9 +6,11 @@ mod command_line;
 mod descendants;
 mod environment;
 mod file;
+mod gateway;
 mod hub;
 mod keeper;
 mod logs;
+mod own_agent;
 mod plan;
 mod ports;
 mod process_table;
@@ -34,6 +36,7 @@ use tracing_subscriber::filter::LevelFilter;
 
 pub(crate) use self::keeper::{KEEPER_COMMAND, Keeper};
 use self::{
+    gateway::DevGateway,
     hub::DevHub,
     plan::{Place, Plan},
     processes::Processes,
@@ -85,6 +88,10 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
         Some(place) => Some(DevHub::start(place, &plan, &session).await?),
         None => None,
     };
+    let gateway = match &plan.gateway {
+        Some(gateway) => Some(DevGateway::start(gateway, &plan, &session).await?),
+        None => None,
+    };
     let processes = Processes::new(plan.longest_label())?;
     let run = Run {
         plan: &plan,
@@ -103,7 +110,7 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
         for service in &services {
             service.was_ready.wait().await;
         }
-        announce(&plan, hub.as_ref(), out)?;
+        announce(&plan, hub.as_ref(), gateway.as_ref(), out)?;
         run.announced.set(()).ok();
         future::pending::<Result<Infallible, Failure>>().await
     };
@@ -125,7 +132,12 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
     }
 }
 
-fn announce(plan: &Plan, hub: Option<&DevHub>, out: &mut Output) -> Result<(), Failure> {
+fn announce(
+    plan: &Plan,
+    hub: Option<&DevHub>,
+    gateway: Option<&DevGateway>,
+    out: &mut Output,
+) -> Result<(), Failure> {
     let width = plan.longest_label();
     let mut agents = Map::new();
     for member in &plan.members {
@@ -142,6 +154,7 @@ fn announce(plan: &Plan, hub: Option<&DevHub>, out: &mut Output) -> Result<(), F
         out.line(format_args!("{:width$}  {}  {}", "hub", place.address, place.id))?;
         out.line(format_args!("console at {console}"))?;
     }
+    let gateway = gateway.map(|gateway| gateway.announce(out)).transpose()?;
     out.line(format_args!("you call as {} and approve as {}", plan.caller, plan.approver))?;
     let people: Vec<_> = plan.people.keys().map(String::as_str).collect();
     out.line(format_args!("--as takes {}", people.join(", ")))?;
@@ -153,5 +166,6 @@ fn announce(plan: &Plan, hub: Option<&DevHub>, out: &mut Output) -> Result<(), F
         "people": plan.people,
         "hub": plan.hub.as_ref().map(Place::as_section),
         "console": console,
+        "gateway": gateway,
     }))
 }

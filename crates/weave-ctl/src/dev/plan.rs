@@ -11,12 +11,12 @@ use ignore::gitignore::Gitignore;
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 use weave::{
-    Config,
-    id::{IdTemplate, SpiffeId, TrustDomain},
+    Config, User,
+    id::{IdTemplate, Principal, SpiffeId, TrustDomain},
 };
 
 use super::{
-    file::{Entry, File, Name},
+    file::{Entry, File, Name, SignIn},
     ports::Ports,
     tree::{self, Tree},
 };
@@ -28,6 +28,16 @@ use crate::{
 const DEFAULT_TRUST_DOMAIN: &str = "example.org";
 const DEFAULT_PEOPLE: [&str; 2] = ["alice", "bob"];
 const MAX_PEOPLE: usize = 64;
+const DEFAULT_ISSUER: &str = "dev";
+const OPERATORS_GROUP: &str = "operators";
+const DEFAULT_SIGN_INS: [(&str, &str); 4] = [
+    ("support", "support"),
+    ("finance-1", "finance"),
+    ("finance-2", "finance"),
+    ("operator", OPERATORS_GROUP),
+];
+/// The second is for a project that has an agent of the first name.
+const GATEWAY_NAMES: [&str; 2] = ["gateway", "dev-gateway"];
 
 pub(super) struct Plan {
     /// That of the list of agents.
@@ -41,7 +51,19 @@ pub(super) struct Plan {
     /// Whom `--as` can name.
     pub(super) people: BTreeMap<String, SpiffeId>,
     pub(super) hub: Option<Place>,
+    pub(super) gateway: Option<GatewayPlan>,
     pub(super) ports: Arc<Ports>,
+}
+
+/// Who the gateway is, and who can sign in there.
+pub(super) struct GatewayPlan {
+    pub(super) id: SpiffeId,
+    /// The issuer's name, as in `group:ISSUER/NAME`.
+    pub(super) issuer: String,
+    /// Each with their groups.
+    pub(super) people: BTreeMap<String, Vec<String>>,
+    /// The group that sees the fleet in its console.
+    pub(super) operators: Principal,
 }
 
 /// Who the hub is, and where.
@@ -125,8 +147,23 @@ impl Plan {
             .then(|| Place::of_hub(&file, &members, &domain, &id_template))
             .transpose()?;
         let people = people(&file, &domain, &members)?;
+        let taken = Vec::from_iter(members.iter().map(|member| &member.id).chain([&caller, &approver]));
+        let gateway = (settings.gateway.unwrap_or(true))
+            .then(|| GatewayPlan::of(&file, &taken, &domain, &id_template))
+            .transpose()?;
         let ports = Arc::new(assign_ports(&mut members, hub.as_mut())?);
-        Ok(Self { folder: file.folder, domain, id_template, members, caller, approver, people, hub, ports })
+        Ok(Self {
+            folder: file.folder,
+            domain,
+            id_template,
+            members,
+            caller,
+            approver,
+            people,
+            hub,
+            gateway,
+            ports,
+        })
     }
 
     pub(super) fn longest_label(&self) -> usize {
@@ -163,6 +200,33 @@ impl Place {
                 .hint("add `hub: false` to this file, or rename the agent")),
             None => Ok(Self { id, address: (Ipv4Addr::LOCALHOST, 0).into() }),
         }
+    }
+}
+
+impl GatewayPlan {
+    fn of(file: &File, taken: &[&SpiffeId], domain: &TrustDomain, ids: &IdTemplate) -> Result<Self, Failure> {
+        let mut candidates = GATEWAY_NAMES.iter().filter_map(|name| ids.id(domain, name).ok());
+        let id = candidates.find(|id| !taken.contains(&id)).ok_or_else(|| {
+            Failure::new(Kind::Config, "no ID is left for the gateway that `weave dev` runs")
+                .hint("add `gateway: false` to the list of agents, or rename the agent `dev-gateway`")
+        })?;
+        let SignIn { issuer, people } = &file.settings.sign_in;
+        if let Some(given) = issuer {
+            User::new(&given.value, "anybody").map_err(|error| file.blame(given.referenced, error))?;
+        }
+        let issuer = issuer.as_ref().map_or(DEFAULT_ISSUER, |given| &given.value).to_owned();
+        let people = match people {
+            Some(listed) if !(1..=MAX_PEOPLE).contains(&listed.value.len()) => {
+                return Err(file.blame(listed.referenced, format!("list from 1 to {MAX_PEOPLE} people")));
+            }
+            Some(listed) => {
+                listed.value.iter().map(|(name, groups)| (name.0.clone(), groups.clone())).collect()
+            }
+            None => DEFAULT_SIGN_INS.map(|(name, group)| (name.to_owned(), vec![group.to_owned()])).into(),
+        };
+        let operators = format!("group:{issuer}/{OPERATORS_GROUP}").parse();
+        let operators = operators.map_err(|error| Failure::of(Kind::Internal, &error))?;
+        Ok(Self { id, issuer, people, operators })
     }
 }
 

@@ -5,6 +5,7 @@ use std::{
     error::Error,
     fs,
     os::unix::{ffi::OsStrExt, fs::symlink},
+    path::Path,
 };
 
 use serde_json::{Map, json};
@@ -23,7 +24,7 @@ pub(super) struct Session {
     _claim: Claim,
     ca: DevCa,
     servers: HashMap<SpiffeId, WorkloadServer>,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Session {
@@ -44,11 +45,16 @@ impl Session {
         self.servers.get(id).map(WorkloadServer::endpoint).unwrap_or_default()
     }
 
+    /// It is closed to other users, and goes with the run.
+    pub(super) fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
     async fn try_open(claim: Claim, plan: &Plan) -> Result<Self, Box<dyn Error>> {
         let (ca, dir) = (DevCa::new(plan.domain.clone())?, socket_dir("weave-dev-")?);
         let (path, link) = (dir.path().to_owned(), claim.folder.join(LINK));
         fs::write(path.join(PROJECT), claim.folder.as_os_str().as_bytes())?;
-        let mut session = Self { _claim: claim, ca, servers: HashMap::new(), _dir: dir };
+        let mut session = Self { _claim: claim, ca, servers: HashMap::new(), dir };
 
         let own = [(Developer::Caller, &plan.caller), (Developer::Approver, &plan.approver)];
         let own = own.map(|(developer, id)| (developer.config_name().to_owned(), id));
@@ -57,6 +63,7 @@ impl Session {
 
         let listening = plan.members.iter().map(|member| (&member.id, Some(member.address)));
         let others = clients.iter().map(|(_, id)| *id).chain(plan.hub.iter().map(|hub| &hub.id));
+        let others = others.chain(plan.gateway.iter().map(|gateway| &gateway.id));
         // Commands probe the first socket, so it must not be an agent's.
         for (index, (id, address)) in others.map(|id| (id, None)).chain(listening).enumerate() {
             // The approver is usually one of the people.

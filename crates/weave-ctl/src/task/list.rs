@@ -32,7 +32,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let deadline = args.timeout.start();
-    let client = args.target.client(config, deadline).await?;
+    let client = args.target.reach(config, deadline).await?;
     let tasks = deadline.bound(all_pages(&client, args)).await?;
     tasks.iter().try_for_each(|task| out.line(row(task)))?;
     out.json(&tasks).map(|()| Status::Done)

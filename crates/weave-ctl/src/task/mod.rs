@@ -57,7 +57,7 @@ pub(crate) async fn run(command: Command, config: &ConfigFile, out: &mut Output)
 
 async fn get(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let deadline = args.timeout.start();
-    let client = args.task.target.client(config, deadline).await?;
+    let client = args.task.target.reach(config, deadline).await?;
     let client = client.with_extensions(Activation::requesting([TRACE_ID_EXTENSION]));
     let reading = async { client.with_answer(client.get_task(args.task.id()).await?).await };
     let task = deadline.bound(reading).await?;
@@ -68,7 +68,7 @@ async fn get(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Statu
 
 async fn cancel(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let deadline = args.timeout.start();
-    let client = args.task.target.client(config, deadline).await?;
+    let client = args.task.target.reach(config, deadline).await?;
     let task = deadline.bound(client.cancel_task(args.task.id())).await?;
     out.line(list::row(&task))?;
     out.json(&task).map(|()| Status::Done)

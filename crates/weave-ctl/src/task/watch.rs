@@ -28,7 +28,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let deadline = Deadline::after(args.timeout);
-    let client = args.task.target.client(config, deadline).await?;
+    let client = args.task.target.reach(config, deadline).await?;
     let mut transcript = Transcript::default();
     let following = async {
         follow(&client, args.task.id(), &mut transcript, out).await?;

@@ -67,6 +67,36 @@ async fn the_policy_allows_a_neighbour_to_greet_a_person_to_approve_and_nothing_
 }
 
 #[tokio::test]
+async fn the_policy_has_finance_approve_a_large_invitation() {
+    let dir = TempDir::new().unwrap();
+    in_folder(dir.path(), &["init", "--name", "desk"]).await.exits(0);
+    let check = async |more: &[&str]| {
+        let ends =
+            ["--caller", "spiffe://example.org/agent/gateway", "--callee", "spiffe://example.org/agent/desk"];
+        in_folder(
+            dir.path(),
+            &[&["--config", "weave.yaml", "authz", "check", "--json"], &ends[..], more].concat(),
+        )
+        .await
+    };
+    for (seats, approvers) in [(4, json!(null)), (5, json!(["group:dev/finance"]))] {
+        let judged = check(&["--action", "invite", "--data", &json!({"seats": seats}).to_string()]).await;
+        assert_eq!(judged.exits(0).json()["demands"][0]["approvers"], approvers);
+    }
+    for (operation, person, group, status) in [
+        ("DecideApproval", "dev/finance-1", "finance", 0),
+        ("ListAllTasks", "dev/finance-1", "finance", 3),
+        ("ListAllTasks", "dev/operator", "operators", 0),
+        ("ListAllTasks", "corp/operator", "operators", 3),
+        ("EraseTasks", "dev/operator", "operators", 3),
+    ] {
+        check(&["--action", operation, "--operation", operation, "--user", person, "--group", group])
+            .await
+            .exits(status);
+    }
+}
+
+#[tokio::test]
 async fn nothing_is_overwritten() {
     let dir = TempDir::new().unwrap();
     fs::write(dir.path().join("README.md"), "mine").unwrap();

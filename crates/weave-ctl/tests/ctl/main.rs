@@ -17,6 +17,7 @@ mod foreign;
 mod hub;
 mod init;
 mod limits;
+mod login;
 mod logs;
 mod operator;
 mod output;

@@ -34,6 +34,19 @@ allow if {
 	startswith(input.caller_spiffe_id, "spiffe://@DOMAIN@/user/")
 }
 
+# So may people who have signed in at a gateway.
+allow if {
+	input.direction == "inbound"
+	input.operation in {"ListApprovals", "DecideApproval"}
+	input.user != null
+}
+
+# A large invitation waits until two people of finance have approved it. `dev` is the issuer of `weave dev`.
+require_approval contains {"approvers": ["group:dev/finance"], "quorum": 2} if {
+	input.action == "invite"
+	input.arguments.seats > 4
+}
+
 # `weave logs` under `weave dev`. Elsewhere, list the reader under `observability.logging.readers` too.
 allow if {
 	input.direction == "inbound"
@@ -46,6 +59,14 @@ allow if {
 	input.direction == "inbound"
 	input.operation in {"ListAllTasks", "InspectTask", "ReadTaskPayloads", "CancelAnyTask", "RerunTask", "EraseTasks"}
 	input.caller_spiffe_id == "spiffe://@DOMAIN@/user/developer"
+}
+
+# The same, less payloads and erasure, for the operator who signs in to the team console of `weave dev`.
+allow if {
+	input.direction == "inbound"
+	input.operation in {"ListAllTasks", "InspectTask", "CancelAnyTask", "RerunTask"}
+	input.user.issuer == "dev"
+	"operators" in input.user.groups
 }
 
 deny_reason := "policy.rego does not allow this caller and action"
