@@ -155,6 +155,15 @@ async fn every_kind_of_bad_chain_is_refused_with_a_reason_and_audited_even_with_
         (good[..1].to_vec(), "not signed by the caller"),
         (ours_with(json!({"aud": id("other")})), "another agent"),
         (ours_with(json!({"attests": id("admin")})), "only a first link"),
+        (ours_with(json!({"user": {"issuer": "corp", "subject": "a"}})), "only a first link"),
+        (
+            vec![link(&ours, "worker", None, json!({"user": {"issuer": "corp", "subject": "a"}}))],
+            "people.gateways",
+        ),
+        (
+            vec![link(&ours, "worker", None, json!({"attests": "spiffe://people.invalid/corp/a"}))],
+            "attests a person",
+        ),
         (ours_with(json!({"rights.depth": 3})), "widens"),
         (ours_with(json!({"rights.budget": 11})), "widens"),
         (ours_with(json!({"rights.budget": null})), "widens"),

@@ -103,11 +103,11 @@ fn flaw(link: &Link, signer: &VerifiedPeer, before: Option<&(Link, &str)>) -> Op
     }
     let is_person = |origin: &SpiffeId| origin.trust_domain().as_str() == User::TRUST_DOMAIN;
     if link.attests.as_ref().is_some_and(|origin| link.user.is_some() || is_person(origin)) {
-        return Some("attests an origin and a person at once");
+        return Some("attests a person, or an origin beside one");
     }
     let (before, _) = before?;
     if link.attests.is_some() || link.user.is_some() {
-        Some("attests an origin, which only a first link can")
+        Some("attests an origin or names a person, which only a first link can")
     } else if before.aud != link.iss {
         Some("is not signed by the agent that the link before it names")
     } else if before.rights.onward().is_none_or(|most| link.rights.within(&most) != link.rights) {

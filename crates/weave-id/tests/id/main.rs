@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use weave_id::{ParseError, PeerPattern, SpiffeId};
+use weave_id::{ParseError, PeerPattern, Principal, SpiffeId, User};
 
 fn fits(pattern: &str, id: &str) -> bool {
     pattern.parse::<PeerPattern>().unwrap().matches(&id.parse().unwrap())
@@ -82,10 +82,41 @@ fn by_definition(pattern: &[u8], text: &[u8]) -> bool {
     }
 }
 
+#[test]
+fn a_group_is_of_one_issuer_and_a_gateway_lends_people_no_identity() {
+    let gateway: SpiffeId = "spiffe://d/gateway".parse().unwrap();
+    let user = User::new("corp", "a").unwrap().with_groups(["/finance/eu"]);
+    let covers = |principal: &str| principal.parse::<Principal>().unwrap().matches(&gateway, Some(&user));
+    assert!(covers("group:corp//finance/eu"));
+    for other in [
+        "group:partner//finance/eu",
+        "group:corp//finance",
+        "group:corp/*",
+        "spiffe://d/gateway",
+        "spiffe://*/**",
+    ] {
+        assert!(!covers(other), "{other}");
+    }
+    for malformed in ["finance", "group:finance", "group:corp/", "user:/a", "role:corp/a"] {
+        assert!(malformed.parse::<Principal>().is_err(), "{malformed}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
     })]
+
+    #[test]
+    fn a_person_is_named_by_their_subject_and_by_no_other(one in "(?s).{1,6}|[a_/2f.*]{1,3}", other in "[a_/2f.*]{1,3}") {
+        let [user, another] = [&one, &other].map(|subject| User::new("corp", subject).unwrap());
+        prop_assert_eq!(User::from_id(user.id()), Some(user.clone()));
+        prop_assert_eq!(user.id() == another.id(), one == other);
+        let (named, gateway): (Principal, SpiffeId) = (format!("user:corp/{other}").parse()?, "spiffe://d/g".parse()?);
+        prop_assert_eq!(named.matches(&gateway, Some(&user)), one == other);
+        prop_assert!(!named.matches(another.id(), None));
+        prop_assert!(!user.to_string().chars().any(char::is_control));
+    }
 
     #[test]
     fn matching_follows_its_definition(

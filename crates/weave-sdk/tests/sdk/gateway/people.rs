@@ -1,7 +1,14 @@
 //! What agents make of a person.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
-use weave::{User, a2a::ErrorKind, prelude::*};
+use weave::{
+    User,
+    a2a::{ErrorKind, Server},
+    prelude::*,
+    transport::{Listener, ServerSettings},
+};
 
 use super::{Office, send};
 use crate::fixture::id;
@@ -163,6 +170,36 @@ async fn only_a_listed_gateway_is_believed_at_any_hop() {
         Err(CallError::Denied { .. })
     ));
     assert!(matches!(liar.approvals("front").unwrap().list("").await, Err(CallError::Denied { .. })));
+}
+
+/// Such an agent reads no `Weave-User`, and would take every person's request for the gateway's own.
+#[tokio::test]
+async fn an_agent_that_knows_no_people_refuses_each_request_for_one_and_the_caller_is_told_why() {
+    let office = Office::new().await;
+    let (identity, _provider) = office.site.ca.identity(&id("old")).unwrap();
+    let listener =
+        Listener::bind("127.0.0.1:0".parse().unwrap(), identity, ServerSettings::default()).await.unwrap();
+    let bindings = Server::new(office.front.outbound().client("back").unwrap())
+        .custom_methods(weave::client::OWN_METHODS);
+    let bindings = Arc::new(bindings);
+    let old = listener.serve(move |_, mut request| {
+        request.headers_mut().remove("weave-user");
+        let bindings = bindings.clone();
+        async move { bindings.respond((), request).await }
+    });
+    let mut settings = office.site.settings("gateway-2");
+    settings["peers"] = json!({"old": {"address": old.local_addr()}});
+    let gateway = Config::from_value(settings).unwrap().outbound().await.unwrap();
+    gateway.call::<_, Value>("old", "whoami", &json!({})).await.unwrap();
+
+    let for_person = gateway.for_user(User::new("corp", "support-1").unwrap());
+    for refusal in [
+        for_person.call::<_, Value>("old", "whoami", &json!({})).await.unwrap_err().to_string(),
+        for_person.client("old").unwrap().list_tasks(Default::default()).await.unwrap_err().to_string(),
+        for_person.approvals("old").unwrap().list("").await.unwrap_err().to_string(),
+    ] {
+        assert!(refusal.contains("the call is for a person") && refusal.contains("upgrade it"), "{refusal}");
+    }
 }
 
 #[tokio::test]
