@@ -5,7 +5,7 @@ use weave_a2a::async_trait;
 use weave_agent::{AgentBuilder, AgentHandle, BackgroundService, RunningAgent};
 use weave_transport::{LocalLimits, WebListener};
 
-use crate::{Error, GatewaySettings, certificate::Certificate, routes::Routes, token::Verifier};
+use crate::{Error, GatewaySettings, routes::Routes, tls::Certificate, token::Verifier};
 
 /// The port on which people's requests come in. It serves once its agent does.
 pub struct Gateway {

@@ -15,7 +15,6 @@
 //! ```
 
 mod card;
-mod certificate;
 #[cfg(feature = "console")]
 mod console;
 mod error;
@@ -26,8 +25,10 @@ pub mod oauth;
 mod reply;
 mod routes;
 mod settings;
+mod tls;
 mod token;
 
 pub use error::Error;
 pub use gateway::{Gateway, GatewayAgent};
-pub use settings::{GatewaySettings, IssuerSettings, Tls};
+pub use settings::{GatewaySettings, IssuerSettings};
+pub use tls::Tls;

@@ -19,7 +19,7 @@ use crate::{
     token::{Person, Refusal, Verifier},
 };
 
-const INBOX_PATH: &str = "/_peers";
+const INBOX_PATH: &str = "/_inbox";
 
 pub(crate) struct Routes {
     url: String,

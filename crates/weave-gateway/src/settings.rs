@@ -1,6 +1,6 @@
 //! What a gateway is told, and the checks on it that need no network.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use jsonwebtoken::{Algorithm, AlgorithmFamily};
 use reqwest::Url;
@@ -10,8 +10,8 @@ use weave_id::{Principal, SpiffeId, User};
 
 use crate::{
     Error,
-    certificate::Certificate,
     oauth::{OWN_PARAMETERS, SignIn},
+    tls::{Certificate, Tls},
 };
 
 /// The settings of a [`Gateway`](crate::Gateway).
@@ -32,23 +32,6 @@ pub struct GatewaySettings {
     pub hub: Option<SpiffeId>,
     /// How many connections may be open; 10,000 by default.
     pub max_connections: usize,
-}
-
-/// Where TLS ends.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub enum Tls {
-    /// There is none, so only loopback is served.
-    #[default]
-    Loopback,
-    /// At the gateway. The two PEM files are read again when they change.
-    Files {
-        /// The certificate, then its intermediates.
-        certificate: PathBuf,
-        /// Its key.
-        private_key: PathBuf,
-    },
-    /// At a load balancer, which adds the client's address to `X-Forwarded-For`.
-    EndsBefore,
 }
 
 /// An OpenID Connect issuer whose access tokens are JWTs.

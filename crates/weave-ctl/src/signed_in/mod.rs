@@ -52,7 +52,7 @@ impl SignedIn {
     }
 
     pub(crate) async fn inbox(&self) -> Result<Inbox, Failure> {
-        Ok(self.0.get("/_peers").await?)
+        Ok(self.0.get("/_inbox").await?)
     }
 
     /// `target` is the gateway's name for an agent.

@@ -2,14 +2,14 @@ use serde::Deserialize;
 use serde_json::Value;
 use weave_a2a::Timestamp;
 use weave_id::{SpiffeId, User};
-use weave_identity::VerifiedPeer;
+use weave_identity::{Identity, VerifiedPeer};
 
 use super::{
     Behalf, Delegation, Purse,
     link::{Link, TYPE},
 };
 use crate::{
-    Policy,
+    Roster,
     jws::{self, UnverifiedJws},
 };
 
@@ -30,12 +30,12 @@ struct Carried {
 
 /// Checks the chain that `caller` sent with the request whose digest `request` gives. With none, it acts as itself.
 pub(crate) fn verify(
-    policy: &Policy,
+    identity: &Identity,
+    roster: &Roster,
     caller: &VerifiedPeer,
     carried: Option<Value>,
     request: impl FnOnce() -> Option<String>,
 ) -> Result<Delegation, ChainRefusal> {
-    let identity = policy.identity();
     let mut delegation =
         Delegation { expires_at: moment(jws::unix_seconds(caller.expires_at())), ..Delegation::default() };
     let Some(carried) = carried else { return Ok(delegation) };
@@ -58,7 +58,7 @@ pub(crate) fn verify(
         if let Some(problem) = flaw(&link, &signer, before.as_ref()) {
             return Err(invalid(&problem));
         }
-        if link.user.is_some() && !policy.roster().is_gateway(&link.iss) {
+        if link.user.is_some() && !roster.is_gateway(&link.iss) {
             return Err(invalid(&"names a person, and its signer is not listed under `people.gateways`"));
         }
         let Behalf { chain, attested_by, user } = &mut delegation.behalf;

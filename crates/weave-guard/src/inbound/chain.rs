@@ -16,19 +16,21 @@ impl Inbound<'_> {
             (send.metadata.remove(CHAIN_EXTENSION), chain::is_about_renewal(&send.message));
         let digest =
             || self.call.idempotency_key.as_deref().map(|key| chain::request_digest(send, Some(key)));
-        let taken = match chain::verify(&self.guard.policy, &self.call.caller, carried, digest) {
-            Ok(brought) => {
-                self.split_key_by(brought.behalf.chain.first());
-                match self.target.delegation.take() {
-                    None => self.begin_under(brought),
-                    Some(known) => self.continue_under(known, brought, is_alone),
+        let policy = &self.guard.policy;
+        let taken =
+            match chain::verify(policy.identity(), policy.roster(), &self.call.caller, carried, digest) {
+                Ok(brought) => {
+                    self.split_key_by(brought.behalf.chain.first());
+                    match self.target.delegation.take() {
+                        None => self.begin_under(brought),
+                        Some(known) => self.continue_under(known, brought, is_alone),
+                    }
                 }
-            }
-            Err(ChainRefusal::Invalid(problem)) => return Err(self.refuse_chain(&problem).await),
-            Err(ChainRefusal::Expired { claimed_origin }) => {
-                return Box::pin(self.repeat_under(claimed_origin)).await;
-            }
-        };
+                Err(ChainRefusal::Invalid(problem)) => return Err(self.refuse_chain(&problem).await),
+                Err(ChainRefusal::Expired { claimed_origin }) => {
+                    return Box::pin(self.repeat_under(claimed_origin)).await;
+                }
+            };
         match taken {
             Ok(()) => Ok(()),
             Err(problem) => Err(self.refuse_chain(problem).await),

@@ -132,8 +132,8 @@ async fn a_token_goes_only_to_its_gateway_and_is_never_shown() {
         listener.serve(LocalLimits { max_connections: 8, connection_lifetime: None }, move |request| {
             let quoted = format!("saw {:?}", request.headers().get("authorization"));
             let answer = Response::builder()
-                .status(if request.uri().path() == "/_peers" { 307 } else { 500 })
-                .header("location", format!("{real}/_peers"));
+                .status(if request.uri().path() == "/_inbox" { 307 } else { 500 })
+                .header("location", format!("{real}/_inbox"));
             let body = Bytes::from(json!({"error": {"message": quoted}}).to_string());
             future::ready(answer.body(Full::new(body)).unwrap())
         });

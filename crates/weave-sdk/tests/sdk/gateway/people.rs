@@ -219,7 +219,7 @@ async fn a_card_declares_the_sign_in_and_a_stranger_learns_only_of_listed_peers(
     assert_eq!((&unlisted["skills"], &unlisted["securitySchemes"]), (&json!([]), &card["securitySchemes"]));
     assert_eq!(card_of("front").bearer_auth("bad").send().await.unwrap().status(), 401);
     for path in
-        ["/front/tasks", "/front/extendedAgentCard", "/front/tasks/.well-known/agent-card.json", "/_peers"]
+        ["/front/tasks", "/front/extendedAgentCard", "/front/tasks/.well-known/agent-card.json", "/_inbox"]
     {
         assert_eq!(office.http.get(office.url(path)).send().await.unwrap().status(), 401, "{path}");
     }

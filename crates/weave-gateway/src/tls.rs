@@ -1,4 +1,4 @@
-//! The certificate that browsers see. It is renewed every few weeks, so its files are read again.
+//! TLS towards browsers. Their certificate is renewed every few weeks, so its files are read again.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -12,9 +12,26 @@ use rustls::{
 };
 use weave_guard::SecretSource;
 
-use crate::{Error, Tls};
+use crate::Error;
 
 const READ_EVERY: Duration = Duration::from_secs(5);
+
+/// Where TLS ends.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Tls {
+    /// There is none, so only loopback is served.
+    #[default]
+    Loopback,
+    /// At the gateway. The two PEM files are read again when they change.
+    Files {
+        /// The certificate, then its intermediates.
+        certificate: PathBuf,
+        /// Its key.
+        private_key: PathBuf,
+    },
+    /// At a load balancer, which adds the client's address to `X-Forwarded-For`.
+    EndsBefore,
+}
 
 #[derive(Debug)]
 pub(crate) struct Certificate {
