@@ -61,6 +61,24 @@ async fn policy_sees_the_person_at_the_gateway_and_at_each_agent() {
     }
 }
 
+#[cfg(feature = "rego")]
+#[tokio::test]
+async fn a_demand_of_the_gateways_own_policy_refuses_the_call_since_no_task_can_wait() {
+    let office = Office::with(|site, name, settings| {
+        if name == "gateway" {
+            let demand =
+                r#"require_approval contains {"approvers": ["group:corp/finance"]} if input.arguments.large"#;
+            let policy = site.write("people.rego", format!("package weave.authz\nallow := true\n{demand}\n"));
+            settings["authorization"] = json!({"policy_files": [policy]});
+        }
+    })
+    .await;
+    let token = office.issuer.token("support-1");
+    let refused = office.rpc(&token, "SendMessage", send("count", json!({"large": true}))).await;
+    assert!(refused["error"]["message"].as_str().unwrap().contains("cannot wait"), "{refused}");
+    assert_eq!(office.call(&token, "count", json!({})).await["count"], 1);
+}
+
 #[tokio::test]
 async fn one_persons_task_context_and_key_are_not_anothers() {
     let office = Office::new().await;
