@@ -43,11 +43,11 @@ impl Schemes {
     }
 }
 
-/// All that a stranger learns of a name that the gateway's config does not list: how to sign in.
+/// All that a stranger learns of any name: how to sign in.
 pub(crate) fn placeholder(name: &str) -> Response {
     let mut card = AgentCard::default();
     (card.name, card.version) = (name.to_owned(), "unknown".into());
-    card.description = "Ask for this card with an access token to see whether there is such an agent.".into();
+    card.description = "Ask for this card with an access token to see what the agent offers.".into();
     card.capabilities.streaming = Some(true);
     card.default_input_modes = vec!["text/plain".into(), "application/json".into()];
     card.default_output_modes.clone_from(&card.default_input_modes);

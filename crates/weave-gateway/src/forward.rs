@@ -1,20 +1,14 @@
 //! Passes a person's request on to an agent.
 
-use std::num::NonZeroU32;
-
 use futures::{StreamExt, stream};
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use weave_a2a::{Call, Error, ErrorKind, EventStream, Handler, Request, Response, Timestamp, async_trait};
-use weave_client::Outbound;
+use weave_client::{Outbound, approvals::DECIDE};
 use weave_id::SpiffeId;
 
 use crate::{
     card::{self, Schemes},
     token::Person,
 };
-
-/// Of the cards that are read from agents for strangers.
-const STRANGERS_CARDS: Quota = Quota::per_second(NonZeroU32::new(200).unwrap());
 
 /// Who asks, and whom.
 #[derive(Clone)]
@@ -30,7 +24,6 @@ pub(crate) struct Forward {
     outbound: Outbound,
     url: String,
     schemes: Schemes,
-    strangers_cards: DefaultDirectRateLimiter,
 }
 
 impl Caller {
@@ -42,7 +35,7 @@ impl Caller {
 
 impl Forward {
     pub(crate) fn new(outbound: Outbound, url: String, schemes: Schemes) -> Self {
-        Self { outbound, url, schemes, strangers_cards: RateLimiter::direct(STRANGERS_CARDS) }
+        Self { outbound, url, schemes }
     }
 
     async fn for_person(
@@ -52,27 +45,16 @@ impl Forward {
         call: Call<()>,
         request: Request,
     ) -> Result<Response, Error> {
+        if !person.shows_sign_in && request.operation() == DECIDE {
+            let problem = "only a person can answer an approval request, and this token shows no sign-in; \
+                have the issuer add `auth_time` or `email` to people's access tokens";
+            return Err(Error::new(ErrorKind::PermissionDenied, problem));
+        }
         let outbound = self.outbound.for_user_until(person.user, person.expires_at);
         Ok(match outbound.client_of(agent.clone()).handle(call, request).await? {
             Response::Stream(events) => Response::Stream(until(person.expires_at, events)),
             response => response,
         })
-    }
-
-    /// A client reads the card to learn how to sign in, so that cannot need a token.
-    async fn for_stranger(&self, path: &str, agent: &SpiffeId, request: Request) -> Result<Response, Error> {
-        let roster = self.outbound.roster();
-        if request != Request::GetAgentCard {
-            Err(Error::new(ErrorKind::Unauthenticated, "sign in first"))
-        } else if roster.peer_name(agent).is_none() || roster.external(agent).is_some() {
-            Ok(card::placeholder(path.trim_start_matches('/')))
-        } else if self.strangers_cards.check().is_err() {
-            Err(Error::new(ErrorKind::RateLimited, "too many cards are asked for without a token; try again"))
-        } else {
-            // The reason would name the agent's address.
-            let away = |_| Error::new(ErrorKind::Unreachable, "the agent gives no card");
-            self.outbound.client_of(agent.clone()).handle(Call::new(()), request).await.map_err(away)
-        }
     }
 }
 
@@ -82,7 +64,9 @@ impl Handler<Caller> for Forward {
         let (Caller { person, path, agent }, call) = call.replace_caller(());
         let response = match person {
             Some(person) => self.for_person(person, &agent, call, request).await?,
-            None => Box::pin(self.for_stranger(&path, &agent, request)).await?,
+            // A client reads the card to learn how to sign in, so that cannot need a token.
+            None if request == Request::GetAgentCard => card::placeholder(path.trim_start_matches('/')),
+            None => return Err(Error::new(ErrorKind::Unauthenticated, "sign in first")),
         };
         Ok(self.schemes.served_at(|| format!("{}{path}", self.url), response))
     }

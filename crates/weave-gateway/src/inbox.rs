@@ -81,7 +81,7 @@ impl Inboxes {
     }
 
     /// Whether `agent` may have a request for them, if it says.
-    async fn waits(&self, Person { user, expires_at }: &Person, agent: &SpiffeId) -> Option<bool> {
+    async fn waits(&self, Person { user, expires_at, .. }: &Person, agent: &SpiffeId) -> Option<bool> {
         let key = (user.id().clone(), user.auth_time(), agent.clone());
         if self.denials.contains_key(&key) {
             return Some(false);

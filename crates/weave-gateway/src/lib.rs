@@ -14,6 +14,7 @@
 //! # Ok(()) }
 //! ```
 
+mod audit;
 mod card;
 #[cfg(feature = "console")]
 mod console;

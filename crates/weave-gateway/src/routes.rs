@@ -11,6 +11,7 @@ use weave_guard::Roster;
 
 use crate::{
     GatewaySettings, Tls,
+    audit::Audit,
     card::Schemes,
     forward::{Caller, Forward},
     inbox::Inboxes,
@@ -28,6 +29,7 @@ pub(crate) struct Routes {
     roster: Arc<Roster>,
     verifier: Arc<Verifier>,
     inboxes: Arc<Inboxes>,
+    audit: Arc<Audit>,
     bindings: Server<Caller>,
     #[cfg(feature = "console")]
     console: crate::console::Console,
@@ -48,6 +50,7 @@ impl Routes {
             weave_sign_ins: issuers.iter().filter_map(|issuer| issuer.public_sign_in()).collect(),
         };
         let inboxes = Arc::new(Inboxes::new(outbound.clone(), settings.hub.clone()));
+        let audit = Arc::new(Audit::new(outbound.policy().enforcer().audit().clone()));
         let forward = Forward::new(outbound.clone(), url.clone(), Schemes::of(issuers));
         Self {
             is_behind_proxy: settings.tls == Tls::EndsBefore,
@@ -60,10 +63,12 @@ impl Routes {
                 &url,
                 verifier.clone(),
                 inboxes.clone(),
+                audit.clone(),
                 outbound,
             ),
             verifier,
             inboxes,
+            audit,
             url,
         }
     }
@@ -91,7 +96,10 @@ impl Routes {
             }
             Ok(person) => Some(person),
             Err(Refusal::Missing) if is_read && is_card(path) => None,
-            Err(refusal) => return refusal.answer(&self.url),
+            Err(refusal) => {
+                self.audit.token_refused(refusal, source);
+                return refusal.answer(&self.url);
+            }
         };
         match proxy::take_peer(&self.roster, &mut request) {
             Some((path, agent)) => self.bindings.respond(Caller { person, path, agent }, request).await,

@@ -162,6 +162,10 @@ impl IssuerSettings {
         crate::oauth::is_same_issuer(&self.url, identifier)
     }
 
+    pub(crate) fn is_audience_a_client(&self) -> bool {
+        self.client_id.iter().chain(&self.login_client_id).any(|client| *client == self.audience)
+    }
+
     pub(crate) fn allowed_algorithms(&self) -> Result<Vec<Algorithm>, Error> {
         let parse =
             |name: &String| name.parse().ok().filter(|it: &Algorithm| it.family() != AlgorithmFamily::Hmac);

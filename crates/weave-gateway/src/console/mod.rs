@@ -23,6 +23,7 @@ use weave_id::{Principal, SpiffeId};
 use self::{cookies::Cookies, sessions::Sessions};
 use crate::{
     GatewaySettings,
+    audit::Audit,
     inbox::Inboxes,
     reply,
     token::{Issuer, Person, Refusal, Verifier},
@@ -39,6 +40,7 @@ pub(crate) struct Console {
     outbound: Outbound,
     verifier: Arc<Verifier>,
     inboxes: Arc<Inboxes>,
+    audit: Arc<Audit>,
     sessions: Sessions,
     cookies: Cookies,
     pages: ConsolePages,
@@ -57,6 +59,7 @@ impl Console {
         origin: &str,
         verifier: Arc<Verifier>,
         inboxes: Arc<Inboxes>,
+        audit: Arc<Audit>,
         outbound: Outbound,
     ) -> Self {
         Self {
@@ -73,6 +76,7 @@ impl Console {
             outbound,
             verifier,
             inboxes,
+            audit,
         }
     }
 
@@ -99,7 +103,7 @@ impl Console {
             _ if !headers.get_all(ORIGIN).iter().eq([&self.origin]) => {
                 return problem(StatusCode::FORBIDDEN, "the console takes no request from another origin");
             }
-            (_, "/api/sign-out") => return self.sign_out(headers).await,
+            (_, "/api/sign-out") => return self.sign_out(source, headers).await,
             (_, path) => match self.sessions.person(self.cookies.session(headers), source).await {
                 Ok(person) if path == "/api/approval-agents" => return self.inbox(&person).await,
                 Ok(person) => Some(self.visitor(person)),
@@ -113,7 +117,7 @@ impl Console {
         self.pages.respond(visitor, request).await
     }
 
-    fn visitor(&self, Person { user, expires_at }: Person) -> Visitor {
+    fn visitor(&self, Person { user, expires_at, .. }: Person) -> Visitor {
         let is_operator =
             self.operators.iter().any(|operator| operator.matches(self.outbound.id(), Some(&user)));
         let hub = self.hub.as_ref().filter(|_| is_operator);

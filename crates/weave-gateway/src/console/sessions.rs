@@ -4,6 +4,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use moka::{policy::EvictionPolicy, sync::Cache};
 use tokio::sync::Mutex;
+use weave_id::SpiffeId;
 
 use crate::{
     Error,
@@ -25,6 +26,7 @@ pub(super) struct Sessions {
 
 pub(super) struct Session {
     pub(super) issuer: Arc<Issuer>,
+    pub(super) person: SpiffeId,
     /// Locked during a refresh, since a refresh token may work only once.
     pub(super) tokens: Mutex<Tokens>,
     bytes: u32,
@@ -41,11 +43,20 @@ impl Sessions {
     }
 
     /// Gives the new session's cookie.
-    pub(super) fn open(&self, issuer: Arc<Issuer>, tokens: Tokens) -> Result<String, Error> {
+    pub(super) fn open(
+        &self,
+        issuer: Arc<Issuer>,
+        person: SpiffeId,
+        tokens: Tokens,
+    ) -> Result<String, Error> {
         let cookie = random_text()?;
         let bytes = 512 + tokens.access_token.len() + tokens.refresh_token.as_ref().map_or(0, String::len);
-        let session =
-            Session { issuer, tokens: Mutex::new(tokens), bytes: bytes.try_into().unwrap_or(u32::MAX) };
+        let session = Session {
+            issuer,
+            person,
+            tokens: Mutex::new(tokens),
+            bytes: bytes.try_into().unwrap_or(u32::MAX),
+        };
         self.open.insert(fingerprint(&cookie), session.into());
         Ok(cookie)
     }

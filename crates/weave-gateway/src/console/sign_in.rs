@@ -54,9 +54,11 @@ impl Console {
         response
     }
 
-    pub(super) async fn sign_out(&self, headers: &HeaderMap) -> Response<Body> {
+    pub(super) async fn sign_out(&self, source: IpAddr, headers: &HeaderMap) -> Response<Body> {
         let mut next = None;
-        if let Some(session) = self.sessions.close(self.cookies.session(headers))
+        let session = self.sessions.close(self.cookies.session(headers));
+        if let Some(session) =
+            session.inspect(|session| self.audit.session("SIGNED_OUT", &session.person, source))
             && let Ok(client) = session.issuer.client().await
         {
             next = client.sign_out_url();
@@ -96,13 +98,16 @@ impl Console {
         let client = issuer.client().await?;
         let tokens = client.redeem(&authorization, &client.code_in(&authorization, query)?).await?;
         let person = self.verifier.verify(&tokens.access_token, source).await;
+        let person = person.inspect_err(|refusal| self.audit.token_refused(*refusal, source));
         let person = person.map_err(|refusal| Failure(refusal.status(), refusal.reason().into()))?;
         if person.user.issuer() != name {
             return Err(Failure(StatusCode::BAD_GATEWAY, "the token is of another issuer".into()));
         }
         self.sessions.close(self.cookies.session(headers));
         let mut response = redirect(&self.page_url(if is_fragment(&next) { &next } else { "" }));
-        self.cookies.set(&mut response, SESSION, &self.sessions.open(issuer.clone(), tokens)?, None);
+        let cookie = self.sessions.open(issuer.clone(), person.user.id().clone(), tokens)?;
+        self.cookies.set(&mut response, SESSION, &cookie, None);
+        self.audit.session("SIGNED_IN", person.user.id(), source);
         Ok(response)
     }
 

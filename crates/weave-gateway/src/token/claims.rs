@@ -11,6 +11,10 @@ use crate::IssuerSettings;
 /// How far an issuer's clock may be ahead of ours. Expiry has no such allowance.
 const CLOCK_SKEW_SECONDS: i64 = 30;
 
+/// Claims that come of a sign-in or of a person's profile.
+const SIGNS_OF_A_PERSON: &[&str] =
+    &["auth_time", "amr", "sid", "session_state", "email", "name", "preferred_username", "upn"];
+
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub(super) struct Claims(Map<String, Value>);
@@ -42,7 +46,7 @@ impl Claims {
             .with_name(self.text("name").or(self.text("preferred_username")).map(Into::into))
             .with_auth_time(self.time("auth_time")?);
         require(weave_guard::describe_user(&user).is_ok(), "the token's groups and names are over 8 KiB")?;
-        Ok(Person { user, expires_at })
+        Ok(Person { user, expires_at, shows_sign_in: self.has_any(SIGNS_OF_A_PERSON) })
     }
 
     /// When the token expires, if it is good now. Many issuers give no `nbf`, and then `iat` is its start.
@@ -71,7 +75,10 @@ impl Claims {
             ("at+jwt" | "jwt", Some(kind)) => kind.eq_ignore_ascii_case("bearer") || kind == "access",
             _ if self.has_any(&["at_hash", "c_hash", "events"]) => false,
             ("at+jwt", None) => true,
-            ("jwt", None) => !self.has("nonce") && self.has_any(&["scope", "scp", "client_id", "cid"]),
+            ("jwt", None) if self.has("nonce") => false,
+            // Every ID token of our own sign-ins then has the right audience, and a few issuers give those a scope.
+            ("jwt", None) if issuer.is_audience_a_client() => self.has("scp"),
+            ("jwt", None) => self.has_any(&["scope", "scp", "client_id", "cid"]),
             _ => false,
         };
         require(is_access_token, "the token is not an access token")

@@ -6,13 +6,10 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use jsonwebtoken::Algorithm;
 use tokio::{
     sync::{Notify, watch},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
-use super::{
-    Refusal,
-    keys::{Key, Keys, Published},
-};
+use super::keys::{Keys, Published};
 use crate::{
     Error, IssuerSettings,
     oauth::{Endpoints, Http},
@@ -38,10 +35,20 @@ pub(crate) struct Issuer {
 struct Known {
     keys: Arc<Keys>,
     endpoints: Option<Arc<Endpoints>>,
-    /// Whether a fetch is under way, or about to be.
-    is_fetching: bool,
+    fetch: Fetch,
+    /// How many have ended. The next may be asked for before a waiter sees that one has.
+    fetches: u64,
     /// Why the last one failed.
     failure: Option<String>,
+}
+
+#[derive(Default, PartialEq)]
+enum Fetch {
+    Idle,
+    /// It waits for its turn.
+    Delayed,
+    #[default]
+    Begun,
 }
 
 impl Issuer {
@@ -49,7 +56,7 @@ impl Issuer {
         Ok(Self {
             algorithms: settings.allowed_algorithms()?,
             http: Http::to(&settings.url)?,
-            known: watch::Sender::new(Known { is_fetching: true, ..Known::default() }),
+            known: watch::Sender::new(Known::default()),
             wanted: Notify::new(),
             refetches: RateLimiter::direct(REFETCHES),
             settings,
@@ -64,28 +71,13 @@ impl Issuer {
         self.algorithms.contains(&algorithm)
     }
 
-    /// The key that has signed. One that is not known may be new, so the issuer is asked.
-    pub(super) async fn signer(
-        &self,
-        id: Option<&str>,
-        algorithm: Algorithm,
-        signed: &str,
-        signature: &str,
-    ) -> Result<Arc<Key>, Refusal> {
-        let find = || {
-            let keys = self.known.borrow().keys.clone();
-            keys.signer(id, algorithm, signed, signature)
-        };
-        match find() {
-            Ok(Some(key)) => return Ok(key),
-            // A token that names no key fits none of the old ones after a rotation.
-            Err(refusal) if id.is_some() => return Err(refusal),
-            _ => self.refetch().await,
-        }
-        find()?.ok_or_else(|| match self.known.borrow().failure {
-            Some(_) => Refusal::IssuerAway,
-            None => Refusal::Invalid("the token's key is not one of the issuer's"),
-        })
+    pub(super) fn keys(&self) -> Arc<Keys> {
+        self.known.borrow().keys.clone()
+    }
+
+    /// Whether the last fetch failed.
+    pub(super) fn is_away(&self) -> bool {
+        self.known.borrow().failure.is_some()
     }
 
     /// The client that signs people in to the console, if the issuer has one.
@@ -93,7 +85,7 @@ impl Issuer {
     pub(crate) async fn client(&self) -> Result<crate::oauth::Client, Error> {
         let endpoints = || self.known.borrow().endpoints.clone();
         if endpoints().is_none() {
-            self.refetch().await;
+            self.refetch(false).await;
         }
         let IssuerSettings { name, client_id, client_secret, .. } = &self.settings;
         let client_id = client_id
@@ -108,37 +100,50 @@ impl Issuer {
     /// Makes every fetch, so that a client which hangs up cuts none short.
     pub(crate) async fn follow(self: Arc<Self>) {
         loop {
-            let fetched = self.fetch().await;
+            let fetched = fetch(&self.http, &self.settings.url).await;
             let pause = if fetched.is_ok() { REFRESH_EVERY } else { RETRY_EVERY };
             self.known.send_modify(|known| known.take_in(&self.settings.name, fetched));
-            if timeout(pause, self.wanted.notified()).await.is_err() {
-                self.known.send_modify(|known| known.is_fetching = true);
+            timeout(pause, self.wanted.notified()).await.ok();
+            while self.known.borrow().fetch == Fetch::Delayed && self.refetches.check().is_err() {
+                sleep(REFETCHES.replenish_interval() / 20).await;
             }
+            self.known.send_modify(|known| known.fetch = Fetch::Begun);
         }
     }
 
-    /// Waits for a fetch, unless there have been too many.
-    async fn refetch(&self) {
+    /// Asks for a fetch and waits for it. If there have been too many it is put off, and only a `patient` caller waits.
+    pub(super) async fn refetch(&self, patient: bool) {
+        let mut before = 0;
         self.known.send_if_modified(|known| {
-            if !known.is_fetching && self.refetches.check().is_ok() {
-                known.is_fetching = true;
+            before = known.fetches;
+            if known.fetch == Fetch::Idle {
+                known.fetch = if self.refetches.check().is_ok() { Fetch::Begun } else { Fetch::Delayed };
                 self.wanted.notify_one();
             }
             false
         });
-        self.known.subscribe().wait_for(|known| !known.is_fetching).await.ok();
+        let gives_up = |known: &Known| known.fetch == Fetch::Delayed && (!patient || known.failure.is_some());
+        self.known.subscribe().wait_for(|known| known.fetches > before || gives_up(known)).await.ok();
     }
+}
 
-    async fn fetch(&self) -> Result<(Endpoints, Published), Error> {
-        let endpoints = Endpoints::of(&self.http, &self.settings.url).await?;
-        let keys = self.http.get(self.http.url("jwks_uri", &endpoints.jwks_uri)?).await?;
-        Ok((endpoints, keys))
+impl IssuerSettings {
+    /// Fetches the issuer's keys as a gateway would, and says how many of them can check a signature.
+    pub async fn probe(&self) -> Result<usize, Error> {
+        let (_, published) = fetch(&Http::to(&self.url)?, &self.url).await?;
+        Ok(Keys::default().followed_by(published).len())
     }
+}
+
+async fn fetch(http: &Http, issuer: &str) -> Result<(Endpoints, Published), Error> {
+    let endpoints = Endpoints::of(http, issuer).await?;
+    let keys = http.get(http.url("jwks_uri", &endpoints.jwks_uri)?).await?;
+    Ok((endpoints, keys))
 }
 
 impl Known {
     fn take_in(&mut self, issuer: &str, fetched: Result<(Endpoints, Published), Error>) {
-        self.is_fetching = false;
+        (self.fetch, self.fetches) = (Fetch::Idle, self.fetches + 1);
         match fetched {
             Ok((endpoints, keys)) => {
                 (self.endpoints, self.keys) = (Some(endpoints.into()), self.keys.followed_by(keys).into());

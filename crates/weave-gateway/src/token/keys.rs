@@ -6,9 +6,6 @@ use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, jwk::Jwk};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Refusal;
-
-pub(super) const WRONG_SIGNATURE: &str = "the token's signature is wrong";
 const MAX_KEYS: usize = 100;
 /// How many keys one token is tried against, if it does not name just one.
 const MAX_TRIES: usize = 4;
@@ -36,25 +33,32 @@ impl Keys {
         Self(set.keys.into_iter().filter_map(key).take(MAX_KEYS).collect())
     }
 
-    /// The key that has signed, or `None` if that may be one which is not here.
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether a key has that ID. With none, any key may be meant.
+    pub(super) fn has(&self, id: Option<&str>) -> bool {
+        self.named(id).next().is_some()
+    }
+
+    /// The key that has signed.
     pub(super) fn signer(
         &self,
         id: Option<&str>,
         algorithm: Algorithm,
         signed: &str,
         signature: &str,
-    ) -> Result<Option<Arc<Key>>, Refusal> {
-        let is_named = |key: &&Arc<Key>| id.is_none_or(|id| key.published["kid"] == id);
-        let mut named = self.0.iter().filter(is_named).peekable();
-        if named.peek().is_none() {
-            return Ok(None);
-        }
+    ) -> Option<Arc<Key>> {
         let has_signed = |key: &&Arc<Key>| {
             jsonwebtoken::crypto::verify(signature, signed.as_bytes(), &key.public, algorithm)
                 .unwrap_or(false)
         };
-        let signer = named.filter(|key| key.is_for(algorithm)).take(MAX_TRIES).find(has_signed);
-        signer.cloned().map(Some).ok_or(Refusal::Invalid(WRONG_SIGNATURE))
+        self.named(id).filter(|key| key.is_for(algorithm)).take(MAX_TRIES).find(has_signed).cloned()
+    }
+
+    fn named(&self, id: Option<&str>) -> impl Iterator<Item = &Arc<Key>> {
+        self.0.iter().filter(move |key| id.is_none_or(|id| key.published["kid"] == id))
     }
 }
 

@@ -36,6 +36,9 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(15 * 60);
 pub(crate) struct Person {
     pub(crate) user: User,
     pub(crate) expires_at: Timestamp,
+    /// Whether the token has a claim that only a person's would. One with none may be a program's, from an issuer
+    /// whose marks we do not know.
+    pub(crate) shows_sign_in: bool,
 }
 
 /// Why a token has not.
@@ -123,14 +126,34 @@ impl Verifier {
         }
         let person = claims.person(header.typ.as_deref(), issuer.settings())?;
 
-        self.throttle.admit(source)?;
-        let key = issuer.signer(header.kid.as_deref(), algorithm, signed, signature).await;
-        let key = key.inspect_err(|refusal| {
-            if matches!(refusal, Refusal::Invalid(reason) if *reason == keys::WRONG_SIGNATURE) {
-                self.throttle.count_forgery(source);
+        let id = header.kid.as_deref();
+        let signer = || {
+            let keys = issuer.keys();
+            self.throttle.admit(source)?;
+            Ok(keys.signer(id, algorithm, signed, signature))
+        };
+        let mut key = if issuer.keys().has(id) { signer()? } else { None };
+        // The key may be new. A token that names none shows that only by fitting no old one.
+        if key.is_none() && (id.is_none() || !issuer.keys().has(id)) {
+            issuer.refetch(!self.throttle.is_suspect(source)).await;
+            if !issuer.keys().has(id) {
+                return Err(self.unknown_key(issuer, source));
             }
-        })?;
+            key = signer()?;
+        }
+        let Some(key) = key else {
+            self.throttle.count_forgery(source);
+            return Err(Refusal::Invalid("the token's signature is wrong"));
+        };
         Ok(Passed { person, key: Arc::downgrade(&key) })
+    }
+
+    fn unknown_key(&self, issuer: &Issuer, source: IpAddr) -> Refusal {
+        if issuer.is_away() {
+            return Refusal::IssuerAway;
+        }
+        self.throttle.suspect(source);
+        Refusal::Invalid("the token's key is not one of the issuer's")
     }
 }
 

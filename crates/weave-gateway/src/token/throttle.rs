@@ -42,12 +42,25 @@ impl Throttle {
         if is_refused || self.checks.check().is_err() { Err(Refusal::RateLimited) } else { Ok(()) }
     }
 
+    /// Whether it has lately sent a wrong signature, or named a key that does not exist.
+    pub(super) fn is_suspect(&self, source: IpAddr) -> bool {
+        self.forgers.contains_key(&source)
+    }
+
+    pub(super) fn suspect(&self, source: IpAddr) {
+        self.forger(source);
+    }
+
     pub(super) fn count_forgery(&self, source: IpAddr) {
-        let new =
-            || Forger { forgeries: RateLimiter::direct(FORGERIES), refused_until: Instant::now().into() };
-        let forger = self.forgers.get_with(source, || new().into());
+        let forger = self.forger(source);
         if forger.forgeries.check().is_err() {
             *forger.refused_until.lock() = Instant::now() + FORGERIES.replenish_interval();
         }
+    }
+
+    fn forger(&self, source: IpAddr) -> Arc<Forger> {
+        let new =
+            || Forger { forgeries: RateLimiter::direct(FORGERIES), refused_until: Instant::now().into() };
+        self.forgers.get_with(source, || new().into())
     }
 }

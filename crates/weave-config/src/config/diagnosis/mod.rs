@@ -2,6 +2,7 @@
 
 mod files;
 mod finding;
+mod gateway;
 mod hub;
 mod metrics;
 mod peers;
@@ -30,13 +31,14 @@ impl Config {
         let identified = async {
             let (identity, findings) = self.diagnose_identity(patience).await;
             let identity = identity.as_ref();
-            let (ports, upstream, hub, peers) = tokio::join!(
+            let (ports, upstream, issuers, hub, peers) = tokio::join!(
                 self.diagnose_ports(identity, patience),
                 self.diagnose_upstream(patience),
+                self.diagnose_issuers(patience),
                 self.diagnose_hub(identity, patience),
                 self.diagnose_peers(identity, patience)
             );
-            (findings, ports.into_iter().chain(upstream).chain(hub).chain(peers))
+            (findings, ports.into_iter().chain(upstream).chain(issuers).chain(hub).chain(peers))
         };
         let ((identity, network), policy, store) =
             tokio::join!(identified, self.diagnose_policy(patience), self.diagnose_store(patience));

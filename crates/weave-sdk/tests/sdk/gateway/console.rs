@@ -76,6 +76,11 @@ async fn an_approver_signs_in_decides_as_themselves_and_signs_out() {
     assert_eq!(office.api(&session, "sign-out", json!({})).await.0, 200);
     assert_eq!(office.api(&session, "session", json!({})).await.0, 401);
     assert_eq!(office.api(&requester, "session", json!({})).await.0, 200);
+    office.gateway.stop().await;
+    let log = std::fs::read_to_string(office.site.path("gateway/audit.jsonl")).unwrap();
+    for event in ["SIGNED_IN", "SIGNED_OUT"] {
+        assert!(log.lines().any(|line| line.contains(event) && line.contains("corp/finance-1")), "{event}");
+    }
 }
 
 #[tokio::test]

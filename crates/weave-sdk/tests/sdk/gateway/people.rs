@@ -79,6 +79,58 @@ async fn a_demand_of_the_gateways_own_policy_refuses_the_call_since_no_task_can_
     assert_eq!(office.call(&token, "count", json!({})).await["count"], 1);
 }
 
+#[cfg(feature = "rego")]
+#[tokio::test]
+async fn under_the_starter_policy_a_gateway_that_never_saw_a_task_serves_it_and_approvers_see_all_that_was_sent()
+ {
+    let data = json!({"people": {
+        "grants": {"group:corp/support": ["whoami"]},
+        "approvals": {"whoami": {"over": 0, "approvers": ["group:corp/finance"], "quorum": 1}},
+    }});
+    let of_gateway = std::sync::OnceLock::new();
+    let mut office = Office::with(|site, name, settings| {
+        let policy = concat!(env!("CARGO_MANIFEST_DIR"), "/../../policies/people/policy.rego");
+        let data = site.write("data.json", data.to_string());
+        settings["authorization"] = json!({"policy_files": [policy], "data_files": [data]});
+        if name == "gateway" {
+            of_gateway.get_or_init(|| settings.clone());
+        }
+    })
+    .await;
+    let (token, mut request) = (office.issuer.token("support-1"), send("whoami", json!({"amount": 7})));
+    (request["metadata"], request["message"]["metadata"]["payee"]) =
+        (json!({"amount": 9000}), "other".into());
+    let task = office.rpc(&token, "SendMessage", request).await["result"]["task"]["id"].clone();
+
+    office.gateway.stop().await;
+    let mut settings = of_gateway.get().unwrap().clone();
+    settings["agent"]["data_dir"] = json!(office.site.path("another"));
+    office.gateway = Agent::from_value(settings).unwrap().start().await.unwrap();
+    let state = async |method| {
+        office.rpc(&token, method, json!({"id": task})).await["result"]["status"]["state"].clone()
+    };
+    assert_eq!(state("GetTask").await, "TASK_STATE_AUTH_REQUIRED");
+    assert_eq!(office.rpc(&token, "ListTasks", json!({})).await["result"]["tasks"][0]["id"], task);
+    let listed = office.rpc(&office.issuer.token("finance-1"), "ListApprovals", json!({})).await;
+    let whole = json!({"parts": [{"data": {"amount": 7}}], "metadata": {"payee": "other"}, "requestMetadata": {"amount": 9000}});
+    assert_eq!(listed["result"]["approvals"][0]["action"], whole);
+    assert_eq!(state("CancelTask").await, "TASK_STATE_CANCELED");
+}
+
+#[tokio::test]
+async fn a_token_that_shows_no_sign_in_may_call_but_not_approve() {
+    let office = Office::new().await;
+    office.rpc(&office.issuer.token("support-1"), "SendMessage", send("ask", json!({}))).await;
+    let bare =
+        office.token_with("at+jwt", "finance-1", json!({"auth_time": null, "email": null, "name": null}));
+    let request = office.rpc(&bare, "ListApprovals", json!({})).await["result"]["approvals"][0]["id"].clone();
+    let approval = json!({"id": request, "decision": "approved"});
+    let refused = office.rpc(&bare, "DecideApproval", approval.clone()).await;
+    assert!(refused["error"]["message"].as_str().unwrap().contains("shows no sign-in"), "{refused}");
+    let answer = office.rpc(&office.issuer.token("finance-1"), "DecideApproval", approval).await;
+    assert_eq!(answer["result"]["decision"], "approved");
+}
+
 #[tokio::test]
 async fn one_persons_task_context_and_key_are_not_anothers() {
     let office = Office::new().await;
@@ -221,10 +273,17 @@ async fn an_agent_that_knows_no_people_refuses_each_request_for_one_and_the_call
 }
 
 #[tokio::test]
-async fn a_card_declares_the_sign_in_and_a_stranger_learns_only_of_listed_peers() {
+async fn a_card_declares_the_sign_in_and_a_stranger_learns_nothing_else() {
     let office = Office::new().await;
     let card_of = |name: &str| office.http.get(office.url(&format!("/{name}/.well-known/agent-card.json")));
-    let card: Value = card_of("front").send().await.unwrap().json().await.unwrap();
+    let card: Value = card_of("front")
+        .bearer_auth(office.issuer.token("support-1"))
+        .send()
+        .await
+        .unwrap()
+        .json()
+        .await
+        .unwrap();
     assert_eq!((&card["name"], card["skills"].as_array().unwrap().len()), (&json!("front"), 4));
     assert_eq!(card["supportedInterfaces"][0]["url"], office.url("/front/"));
     let discovery = format!("{}/.well-known/openid-configuration", office.issuer.url());
@@ -233,8 +292,10 @@ async fn a_card_declares_the_sign_in_and_a_stranger_learns_only_of_listed_peers(
     assert_eq!(card["securityRequirements"].as_array().unwrap().len(), 2);
     assert!(!card.to_string().contains(&office.front.local_addr().to_string()));
 
-    let unlisted: Value = card_of("payroll").send().await.unwrap().json().await.unwrap();
-    assert_eq!((&unlisted["skills"], &unlisted["securitySchemes"]), (&json!([]), &card["securitySchemes"]));
+    let bare = async |name| card_of(name).send().await.unwrap().text().await.unwrap().replace(name, "NAME");
+    let for_strangers = bare("front").await;
+    assert_eq!(for_strangers, bare("payroll").await);
+    assert_eq!(for_strangers.parse::<Value>().unwrap()["securitySchemes"], card["securitySchemes"]);
     assert_eq!(card_of("front").bearer_auth("bad").send().await.unwrap().status(), 401);
     for path in
         ["/front/tasks", "/front/extendedAgentCard", "/front/tasks/.well-known/agent-card.json", "/_inbox"]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use reqwest::Certificate;
 use serde_json::json;
-use weave::{client::plain_http, gateway::GatewayAgent};
+use weave::{DiagnosisStatus, client::plain_http, gateway::GatewayAgent};
 
 use super::Office;
 use crate::fixture::Site;
@@ -55,6 +55,19 @@ fn a_section_that_is_unsafe_or_could_not_work_is_refused() {
         let keys = keys.replace("ISSUERS", "issuers: {corp: {CORP}}").replace("CORP", corp);
         let error = site.refusal(&format!("gateway: {{{keys}}}")).to_string();
         assert!(error.contains(&format!("gateway.{key}")) && error.contains(text), "{keys}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn a_diagnosis_tries_each_issuer() {
+    let (site, issuer) = (Site::new(), weave_dev::DevIssuer::start([]).await.unwrap());
+    let mut settings = site.settings("gateway");
+    settings["gateway"] = json!({"issuers": {"corp": {"url": issuer.url(), "audience": "weave"}}});
+    let config = weave::Config::from_value(settings).unwrap();
+    for (is_away, status) in [(false, DiagnosisStatus::Ok), (true, DiagnosisStatus::Failed)] {
+        issuer.set_away(is_away);
+        let findings = config.diagnose(Duration::from_secs(30)).await;
+        assert_eq!(findings.iter().find(|it| it.check == "issuer corp").unwrap().status, status);
     }
 }
 

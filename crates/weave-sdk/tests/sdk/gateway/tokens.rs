@@ -94,6 +94,49 @@ async fn a_bad_token_is_refused_with_a_challenge_that_says_why() {
         assert!(challenge.contains(reason), "row {row}: {challenge}");
     }
     assert_eq!(office.call(&office.issuer.token("support-1"), "count", json!({})).await["count"], 1);
+    office.gateway.stop().await;
+    let log = fs::read_to_string(office.site.path("gateway/audit.jsonl")).unwrap();
+    assert!(
+        log.lines()
+            .any(|line| ["TOKEN_REFUSED", "has expired", "127.0.0.1"].iter().all(|it| line.contains(it)))
+    );
+}
+
+#[tokio::test]
+async fn where_the_audience_is_our_own_client_a_scope_does_not_make_an_access_token() {
+    let office = Office::with(|_, name, settings| {
+        if name == "gateway" {
+            settings["gateway"]["issuers"]["corp"]["client_id"] = DevIssuer::AUDIENCE.into();
+        }
+    })
+    .await;
+    for (typ, changes, status) in
+        [("JWT", json!({}), 401), ("JWT", json!({"scp": "call"}), 200), ("at+jwt", json!({}), 200)]
+    {
+        assert_eq!(office.status(&office.token_with(typ, "support-1", changes)).await, status);
+    }
+}
+
+#[tokio::test]
+async fn a_strangers_unknown_keys_do_not_keep_out_the_new_key_of_another_address() {
+    let office = Office::with(|_, name, settings| {
+        if name == "gateway" {
+            settings["gateway"]["tls_ends_before"] = true.into();
+            settings["gateway"]["public_url"] = "https://agents.example.org".into();
+        }
+    })
+    .await;
+    let status = async |token: String, addresses: &str| {
+        let request = office.request("ListTasks", json!({})).header("x-forwarded-for", addresses);
+        request.bearer_auth(token).send().await.unwrap().status()
+    };
+    for number in 0..10 {
+        let token =
+            altered(&office.issuer.token("finance-1"), 0, |header| header["kid"] = number.to_string().into());
+        assert_eq!(status(token, "192.0.2.2, 192.0.2.1").await, 401);
+    }
+    office.issuer.rotate_key();
+    assert_eq!(status(office.issuer.token("support-1"), "192.0.2.2").await, 200);
 }
 
 #[tokio::test]
