@@ -31,6 +31,9 @@ pub(crate) struct StoredAdmission {
     /// For a task that waited for approval before its work was made: the worker's memo of the first message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) send_memo: Option<Box<RawValue>>,
+    /// For such a task too: its send's metadata, should policy demand a further approval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) request_metadata: Option<weave_a2a::Metadata>,
     /// The task's own span.
     pub(crate) trace: TraceContext,
 }

@@ -98,9 +98,12 @@ impl ParentTask {
         if self.delegation.expires_at.remaining() > MARGIN {
             return Ok(self.delegation.clone());
         }
-        let request = about_renewal(Message::agent(
-            "The delegation chain has expired. Send a message to this task to renew it.",
-        ));
+        let request = about_renewal(Message::agent(match self.delegation.behalf.user {
+            Some(_) => {
+                "The sign-in that began this task has expired. Read the task with a new one, and it goes on."
+            }
+            None => "The delegation chain has expired. Send a message to this task to renew it.",
+        }));
         serde_json::from_value(step.await_renewal(MARGIN, request).await?).map_err(RunError::Unrecordable)
     }
 

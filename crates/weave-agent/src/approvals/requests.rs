@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use weave_a2a::{Message, TaskId};
+use weave_a2a::{Message, Metadata, TaskId};
 use weave_authz::{Arguments, Demand};
-use weave_client::{ParentTask, RequestWriter, WithheldCall, approvals::parts_beyond};
+use weave_client::{ParentTask, RequestWriter, WithheldCall, approvals::beyond_arguments};
 use weave_guard::chain::Behalf;
 use weave_id::SpiffeId;
 use weave_tasks::{NeededApproval, fingerprint};
@@ -52,7 +52,7 @@ impl Requests {
     pub(crate) fn for_message(
         &self,
         demands: &[Demand],
-        message: &Message,
+        (message, request_metadata): (&Message, &Metadata),
         arguments: &Arguments,
         (caller, behalf): (&SpiffeId, &Behalf),
     ) -> Result<Vec<NeededApproval>, String> {
@@ -60,9 +60,9 @@ impl Requests {
             return Ok(Vec::new());
         }
         let input = arguments.to_value().into_owned();
-        // Another part must not hide behind the one that policy calls the input.
-        let (action, input) = match parts_beyond(arguments, message) {
-            Some(parts) => (json!({"parts": parts}), Some(input)),
+        // Nothing that the work may read must hide behind what policy calls the input.
+        let (action, input) = match beyond_arguments(arguments, message, request_metadata) {
+            Some(whole) => (whole.into(), Some(input)),
             None => (input, None),
         };
         self.for_each(demands, &action, |approval| {

@@ -72,6 +72,7 @@ impl Admitted {
             delegation,
             handoff: attachments.take(),
             send_memo: None,
+            request_metadata: None,
             trace: scope.trace.child(),
         };
         let mut needed = Vec::new();
@@ -84,12 +85,13 @@ impl Admitted {
             if work.is_some() || send.message.task_id.is_some() {
                 needed = (requests.for_message(
                     &demands,
-                    &send.message,
+                    (&send.message, &send.metadata),
                     &arguments,
                     (owner.caller(), &stored.delegation.behalf),
                 ))
                 .map_err(|problem| Error::new(ErrorKind::TooLarge, problem))?;
             }
+            stored.request_metadata = Some(send.metadata.clone()).filter(|it| !it.is_empty());
             stored.send_memo = worker.follow_up_memo(send, &[]);
             stored.handoff = stored.handoff.map(|granted| Arc::new(granted.postponed()));
         }

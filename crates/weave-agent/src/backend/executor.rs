@@ -148,7 +148,10 @@ impl TaskExecutor {
         let other_readings = self.tasks.worker.other_readings(message);
         let (admission, demands) = self.tasks.decide_again(origin, follow_up, other_readings).await?;
         let requester = (admission.owner.caller(), &admission.stored.delegation.behalf);
-        let needed = self.services.requests.for_message(&demands, message, &arguments, requester);
+        let metadata =
+            admission.stored.request_metadata.clone().filter(|_| follow_up.is_none()).unwrap_or_default();
+        let needed =
+            self.services.requests.for_message(&demands, (message, &metadata), &arguments, requester);
         Ok((admission, needed.map_err(NotPermitted::Refused)?))
     }
 }

@@ -15,7 +15,7 @@ pub use self::{
         ApprovalDecision, ApprovalPage, ApprovalRequest, DECIDE, Hindrance, LIST, ListApprovals, check_id,
         digest_of,
     },
-    withheld::{WithheldCall, parts_beyond},
+    withheld::{WithheldCall, beyond_arguments},
 };
 
 /// No approval request stays open for longer.

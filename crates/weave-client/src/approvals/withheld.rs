@@ -3,8 +3,8 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use weave_a2a::{Content, Error, Message, Part};
+use serde_json::{Map, Value, json};
+use weave_a2a::{Content, Error, Message, Metadata, Part};
 use weave_authz::{Arguments, Demand, Permit, PolicyInput};
 use weave_guard::{arguments_of, jws};
 
@@ -65,24 +65,42 @@ impl WithheldCall {
     }
 }
 
-/// The parts of `message` for approvers to read, unless `arguments` says all that they do. A file is shown by its
-/// size and digest.
-pub fn parts_beyond(arguments: &Arguments, message: &Message) -> Option<Value> {
+/// What approvers must read of a send, unless `arguments` says all that it does: its `parts`, and any `metadata` and
+/// `requestMetadata`. A file is shown by its size and digest.
+pub fn beyond_arguments(
+    arguments: &Arguments,
+    message: &Message,
+    of_request: &Metadata,
+) -> Option<Map<String, Value>> {
+    let mut shown = Map::new();
+    for (name, metadata) in [("metadata", &message.metadata), ("requestMetadata", of_request)] {
+        let mut metadata = Map::from(metadata.clone());
+        // The request names its capability anyway.
+        metadata.remove("skillId");
+        shown.extend((!metadata.is_empty()).then(|| (name.to_owned(), metadata.into())));
+    }
     let is_one_value = message.parts.iter().all(|part| part.text().is_some())
         || matches!(message.parts.as_slice(), [Part { content: Content::Data(_), .. }]);
-    if is_one_value && arguments_of(message).to_value() == arguments.to_value() {
+    let has_no_metadata = shown.is_empty() && message.parts.iter().all(|part| part.metadata.is_empty());
+    if has_no_metadata && is_one_value && arguments_of(message).to_value() == arguments.to_value() {
         return None;
     }
-    let shown = |part: &Part| match &part.content {
-        Content::Raw(bytes) => json!({
-            "filename": part.filename,
-            "mediaType": part.media_type,
-            "bytes": bytes.len(),
-            "sha256": jws::digest(bytes),
-        }),
-        _ => json!(part),
-    };
-    Some(message.parts.iter().map(shown).collect())
+    shown.insert("parts".into(), message.parts.iter().map(described).collect());
+    Some(shown)
+}
+
+fn described(part: &Part) -> Value {
+    let Content::Raw(bytes) = &part.content else { return json!(part) };
+    let mut file = json!({
+        "filename": part.filename,
+        "mediaType": part.media_type,
+        "bytes": bytes.len(),
+        "sha256": jws::digest(bytes),
+    });
+    if !part.metadata.is_empty() {
+        file["metadata"] = json!(part.metadata);
+    }
+    file
 }
 
 /// The action is a payload, so it is left out.

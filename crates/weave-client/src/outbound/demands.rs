@@ -3,26 +3,26 @@
 use std::time::Duration;
 
 use serde_json::json;
-use weave_a2a::{Call, Client, Error, ErrorKind, Message, TaskId};
+use weave_a2a::{Call, Client, Error, ErrorKind, SendMessage, TaskId};
 use weave_authz::{Demand, Permit};
 use weave_guard::{LiveDecision, Subject, arguments_of};
 use weave_tasks::{WaitingWork, fingerprint};
 
 use super::guard::OutboundGuard;
-use crate::{WithheldCall, approvals::parts_beyond};
+use crate::{WithheldCall, approvals::beyond_arguments};
 
-/// The send of `message` as its approvers see it.
+/// A send as its approvers see it.
 pub(super) fn withheld(
     live: &LiveDecision,
     permit: &Permit,
     demands: Vec<Demand>,
     subject: &Subject,
-    message: &Message,
+    SendMessage { message, metadata, .. }: &SendMessage,
 ) -> WithheldCall {
     let arguments = if message.task_id.is_some() { arguments_of(message) } else { subject.arguments.clone() };
     let mut shown = json!({"arguments": arguments});
-    if let Some(parts) = parts_beyond(&arguments, message) {
-        shown["parts"] = parts;
+    for (name, value) in beyond_arguments(&arguments, message, metadata).unwrap_or_default() {
+        shown[name] = value;
     }
     if let Some(task) = &message.task_id {
         shown["taskId"] = json!(task);

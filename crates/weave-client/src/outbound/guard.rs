@@ -152,7 +152,7 @@ impl OutboundGuard {
             else {
                 break (live, permit, rights);
             };
-            let send = Box::new(withheld(&live, &permit, demands, about, &send.message));
+            let send = Box::new(withheld(&live, &permit, demands, about, send));
             let (approved, own_key) = &mut **waited
                 .get_or_insert_with(|| Box::new((self.options.approved.clone(), TaskId::generate())));
             if send.is_among(approved) {

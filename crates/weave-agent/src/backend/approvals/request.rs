@@ -99,7 +99,10 @@ pub(super) fn without_feedback(votes: Vec<Vote>) -> Vec<Vote> {
 }
 
 pub(super) fn not_open() -> Error {
-    Error::new(ErrorKind::TaskNotFound, "no open approval request has that ID; it may be decided or expired")
+    Error::new(
+        ErrorKind::TaskNotFound,
+        "no open approval request has that ID; it may be decided or expired, or its task has ended",
+    )
 }
 
 /// The parser's own message may quote the action.
