@@ -94,6 +94,33 @@
   decision: deny
   reason: none of the person's groups may use this action
 
+- name: a person lists their tasks
+  input: {caller_trust_domain: a, resource_trust_domain: a, user: {issuer: corp, groups: []}, action: ListTasks}
+  decision: allow
+  reason: the caller may use this action
+
+- name: a gateway that has restarted leaves a task's read to the agent
+  input:
+    caller_trust_domain: a
+    resource_trust_domain: a
+    user: {issuer: corp, groups: []}
+    direction: outbound
+    operation: GetTask
+    action: GetTask
+  decision: allow
+  reason: the caller may use this action
+
+- name: an agent does not run a message that names no skill for just anyone
+  input:
+    caller_trust_domain: a
+    resource_trust_domain: a
+    user: {issuer: corp, groups: []}
+    direction: inbound
+    operation: SendMessage
+    action: SendMessage
+  decision: deny
+  reason: none of the person's groups may use this action
+
 - name: an agent at home
   input: {caller_trust_domain: example.org, resource_trust_domain: example.org, user: null, action: search}
   decision: allow

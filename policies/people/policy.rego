@@ -21,6 +21,22 @@ entitled if {
 	input.action in settings.grants[group]
 }
 
+# These show only what the person may use.
+entitled if input.action in {"ListTasks", "GetExtendedAgentCard"}
+
+# A gateway may not know what a task was started for, and then `action` is the operation. The callee knows, and decides.
+entitled if {
+	input.direction == "outbound"
+	input.action == input.operation
+	input.operation in task_operations
+}
+
+task_operations := {
+	"GetTask", "SubscribeToTask", "CancelTask", "SendMessage", "SendStreamingMessage",
+	"CreateTaskPushNotificationConfig", "GetTaskPushNotificationConfig",
+	"ListTaskPushNotificationConfigs", "DeleteTaskPushNotificationConfig",
+}
+
 # Each request says who may answer it.
 entitled if input.operation in {"ListApprovals", "DecideApproval"}
 

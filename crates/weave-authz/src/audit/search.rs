@@ -84,7 +84,16 @@ impl AuditQuery {
             |wanted: &Option<SpiffeId>, found| wanted.as_ref().is_none_or(|id| Some(id.as_str()) == found);
         let among = |wanted: &[String], found: &str| wanted.iter().any(|one| one.eq_ignore_ascii_case(found));
         let time = SystemTime::from(entry.timestamp);
-        (is(&self.caller, entry.caller()) || is(&self.caller, entry.user().map(|user| user.id().as_str())))
+        // An approval that a person gave with an SVID of theirs names them only here.
+        let holds_svid = |holder: &str| {
+            self.caller
+                .as_ref()
+                .and_then(weave_id::User::from_id)
+                .is_some_and(|user| user.to_string() == holder)
+        };
+        (is(&self.caller, entry.caller())
+            || is(&self.caller, entry.user().map(|user| user.id().as_str()))
+            || entry.details()["person"].as_str().is_some_and(holds_svid))
             && is(&self.origin, entry.origin())
             && (self.outcomes.is_empty() || entry.outcomes().any(|outcome| among(&self.outcomes, outcome)))
             && (self.event_types.is_empty() || among(&self.event_types, &entry.event_type))

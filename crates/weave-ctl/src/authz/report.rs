@@ -40,8 +40,9 @@ pub(super) fn call(recorded: &RecordedDecision) -> String {
     let direction = json!(input.direction());
     let (caller, callee) = (input.caller(), input.callee());
     let direction = direction.as_str().unwrap_or_default();
+    let person = input.user().map(|user| format!(" for {user}")).unwrap_or_default();
     clipped(input.action())
-        + &format!(" by {caller} at {callee} ({}, {direction})", clipped(input.operation()))
+        + &format!(" by {caller}{person} at {callee} ({}, {direction})", clipped(input.operation()))
 }
 
 pub(super) fn grounds(judgment: &Judgment, out: &mut Output) -> Result<(), Failure> {

@@ -69,7 +69,7 @@ impl Standings {
 
 pub(super) fn standing_row(standing: &Standing) -> String {
     let summary = if standing.is_empty() { "no standing".to_owned() } else { summary(standing) };
-    escape::inline(&format!("{}  {summary}", standing.subject))
+    escape::inline(&format!("{}  {summary}", crate::person::shown(standing.subject.as_str())))
 }
 
 /// An agent on one line: its ID, health, instances that are up, version and standing.

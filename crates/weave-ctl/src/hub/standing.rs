@@ -68,14 +68,20 @@ impl Subject {
         out: &mut Output,
         change: impl FnOnce(StandingChange) -> StandingChange,
     ) -> Result<bool, Failure> {
-        let (deadline, subject) = (self.timeout.start(), config.roster().resolve(&self.agent)?);
+        let is_person = self.agent.starts_with("user:");
+        let subject = match is_person {
+            true => crate::person::id(&self.agent).map_err(|problem| Failure::new(Kind::Usage, problem))?,
+            false => config.roster().resolve(&self.agent)?,
+        };
+        let deadline = self.timeout.start();
         let hub = super::client(config, deadline).await?;
         let change = change(StandingChange::of(subject.clone()));
         let standing = deadline.bound(async { hub.set_standing(&change).await.map_err(explain) }).await?;
         out.line(standing_row(&standing))?;
         // A mistyped name would leave the agent that was meant as it is.
         let query = Query::default().agent(subject.as_str()).include_suspended(true);
-        let is_unknown = deadline.bound(hub.discover(&query)).await.is_ok_and(|page| page.agents.is_empty());
+        let is_unknown =
+            !is_person && deadline.bound(hub.discover(&query)).await.is_ok_and(|page| page.agents.is_empty());
         if is_unknown {
             note(format_args!("warning: {subject} is not registered; check the name"));
         }

@@ -89,6 +89,12 @@ async fn an_operator_steers_and_what_it_set_outlasts_a_kill() {
     assert_eq!((&resumed["suspension"], &resumed["changedBy"]), (&Value::Null, &json!(PLANNER)));
     world.run(&["hub", "trust", WORKER, "none"]).await.exits(0);
     assert_eq!(world.run(&["hub", "standing", "--json"]).await.exits(0).json(), json!([resumed]));
+    let person = world.run(&["hub", "suspend", "user:corp/auth0|1"]).await.exits(0);
+    assert!(
+        person.stdout.starts_with("user:corp/auth0|1  ") && person.stderr.is_empty(),
+        "{}",
+        person.stdout
+    );
 
     kill_process(Pid::from_raw(hub.id().unwrap().try_into().unwrap()).unwrap(), Signal::TERM).unwrap();
     finish(hub).await.exits(0);
