@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Subject {
-    /// An agent's name or any SPIFFE ID. It need not be registered
+    /// An agent's name, any SPIFFE ID or user:ISSUER/SUBJECT. It need not be registered
     #[arg(value_name = "AGENT")]
     agent: String,
     #[command(flatten)]
