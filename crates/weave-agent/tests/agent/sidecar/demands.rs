@@ -17,7 +17,8 @@ async fn the_upstream_hears_nothing_before_the_quorum_and_the_whole_send_once_af
         request.metadata.insert("tenant".into(), "north".into());
         let waiting = send(&rig.client("alice"), request).await;
         assert_eq!(waiting.status.state, TaskState::AuthRequired);
-        assert_eq!(rig.world.desk("finance-1", "worker").approve().await.action, "hi");
+        let whole = json!({"parts": [{"text": "hi"}], "requestMetadata": {"tenant": "north"}});
+        assert_eq!(rig.world.desk("finance-1", "worker").approve().await.action, whole);
         rig.restart().await;
         assert!(rig.plain.heard().is_empty());
 
