@@ -4,6 +4,8 @@ mod client;
 mod content;
 mod gateway;
 mod http;
+#[expect(dead_code, reason = "the client and the server do not use it yet")]
+mod message;
 
 pub use self::{client::McpServer, gateway::McpGateway};
 
