@@ -23,6 +23,8 @@ const LOCK: &str = ".weave/_dev.lock";
 pub(crate) const PROJECT: &str = "project";
 /// Holds the URL of the run's gateway.
 pub(crate) const GATEWAY: &str = "gateway";
+/// Holds the password of that gateway's issuer.
+pub(crate) const PASSWORD: &str = "password";
 /// A socket's whole path has to fit in about a hundred bytes.
 const LONGEST_TEMP_DIR: usize = 60;
 
@@ -57,6 +59,13 @@ pub(crate) fn find_run() -> Option<PathBuf> {
 /// The URL of the gateway of that run, if it has one.
 pub(crate) fn find_gateway() -> Option<String> {
     fs::read_to_string(find_run()?.join(GATEWAY)).ok()
+}
+
+/// The password for signing in at `gateway`, if that is the run's.
+pub(crate) fn find_password(gateway: &str) -> Option<String> {
+    find_gateway()
+        .filter(|own| own == gateway)
+        .and_then(|_| fs::read_to_string(find_run()?.join(PASSWORD)).ok())
 }
 
 pub(crate) fn person_config_name(name: &str) -> String {

@@ -32,14 +32,6 @@ impl Principal {
         }
     }
 
-    /// The pattern, unless it names people.
-    pub fn as_pattern(&self) -> Option<&PeerPattern> {
-        match &self.kind {
-            Kind::Peers(pattern) => Some(pattern),
-            _ => None,
-        }
-    }
-
     /// The person, if it names one.
     pub fn as_user(&self) -> Option<User> {
         match &self.kind {

@@ -55,7 +55,6 @@ pub(super) fn of_agent(member: &Member, plan: &Plan, workload_api: &str) -> Envi
     let (host, port, peers) = (member.address.ip(), member.address.port(), peers(member, plan));
     let approver = &json!([plan.approver]).to_string();
     let mut listed = member.config.as_ref().map(|(_, config)| config.operators()).unwrap_or_default();
-    // Any user of this machine can sign in as one of these, so they are not made readers of payloads.
     listed[0].extend(plan.gateway.iter().map(|gateway| gateway.operators.clone()));
     let [operators, payload_readers] = listed.map(|patterns| {
         Value::from_iter(patterns.iter().map(ToString::to_string).chain([plan.approver.to_string()]))

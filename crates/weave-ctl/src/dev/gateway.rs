@@ -18,7 +18,7 @@ use super::{
     session::Session,
 };
 use crate::{
-    dev_folder::GATEWAY,
+    dev_folder::{GATEWAY, PASSWORD},
     failure::{Failure, Kind},
     output::Output,
 };
@@ -28,7 +28,7 @@ pub(super) struct DevGateway<'a> {
     plan: &'a GatewayPlan,
     url: String,
     _gateway: RunningAgent,
-    _issuer: DevIssuer,
+    issuer: DevIssuer,
 }
 
 impl<'a> DevGateway<'a> {
@@ -50,8 +50,12 @@ impl<'a> DevGateway<'a> {
             "  sign in there, or with `weave login`, as {}",
             Vec::from_iter(described).join(", ")
         ))?;
+        let password = self.issuer.password();
+        out.line(format_args!("  the password of this run is {password}"))?;
         out.line("  then add `--gateway dev` to `weave call`, `weave task` and `weave approvals`")?;
-        Ok(json!({"url": url, "console": console, "spiffe_id": id, "issuer": issuer, "people": people}))
+        Ok(
+            json!({"url": url, "console": console, "spiffe_id": id, "issuer": issuer, "people": people, "password": password}),
+        )
     }
 
     async fn try_start(own: &'a GatewayPlan, plan: &Plan, session: &Session) -> Result<Self, Box<dyn Error>> {
@@ -70,8 +74,9 @@ impl<'a> DevGateway<'a> {
 
         let gateway = gateway.serve_on(agent(&own.id, plan, session).await?).start().await?;
         // Where `weave login` and `--gateway dev` find it.
+        fs::write(session.dir().join(PASSWORD), issuer.password())?;
         fs::write(session.dir().join(GATEWAY), &url)?;
-        Ok(Self { plan: own, url, _gateway: gateway, _issuer: issuer })
+        Ok(Self { plan: own, url, _gateway: gateway, issuer })
     }
 }
 

@@ -16,7 +16,7 @@ use weave::{
 use crate::{
     config::ConfigFile,
     deadline::{self, Deadline},
-    escape,
+    dev_folder, escape,
     failure::{Failure, Kind},
     output::{Output, note},
     person,
@@ -128,6 +128,9 @@ impl Args {
         })?;
         let issuer = self.choose(offered, earlier)?;
         let client = oauth::Client::discover(&issuer).await.map_err(failure)?;
+        if let Some(password) = dev_folder::find_password(&gateway.to_string()) {
+            note(format_args!("the password of `weave dev` is {password}"));
+        }
         let tokens = match self.device {
             true => by_device(&client).await?,
             false => browser::sign_in(&self.browser, &client).await?,

@@ -26,6 +26,7 @@ const ARCHIVE: &str = "spiffe://example.org/agent/archive";
 const ODD_NAME: &str = "auth|a b/\u{1b}[2J";
 const TICKS: u32 = 40;
 
+const PASSWORD: &str = "of these tests";
 const POLICY: &str = r#"package test
 default allow := false
 allow if input.action != "guarded"
@@ -160,8 +161,10 @@ impl Waiting {
         }
     }
 
-    /// Does as a browser in which somebody clicks on that name.
-    pub(crate) async fn pick(self, person: &str) -> Ran {
+    /// Does as a browser in which somebody gives the password and clicks on that name.
+    pub(crate) async fn pick(mut self, person: &str) -> Ran {
+        let shown = self.said.lines().find_map(|line| line.strip_prefix("the password of `weave dev` is "));
+        self.page.query_pairs_mut().append_pair("password", shown.unwrap_or(PASSWORD));
         self.open_with("login_hint", person).await
     }
 
@@ -191,7 +194,9 @@ pub(crate) async fn browse(url: &str) -> u16 {
 async fn issuer() -> DevIssuer {
     let people =
         [("support", "support"), ("finance-1", "finance"), ("finance-2", "finance"), (ODD_NAME, "odd")];
-    DevIssuer::start(people.map(|(name, group)| DevPerson::new(name, &[group]))).await.unwrap()
+    let issuer = DevIssuer::start(people.map(|(name, group)| DevPerson::new(name, &[group]))).await.unwrap();
+    issuer.set_password(PASSWORD);
+    issuer
 }
 
 fn section(issuer: &DevIssuer) -> Value {

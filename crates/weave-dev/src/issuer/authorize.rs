@@ -39,7 +39,7 @@ pub(super) fn authorize(state: &State, request: &Parameters) -> Answer {
     if request.get("cancel").is_some() {
         return send_back("error", "access_denied");
     }
-    let Some(person) = request.get("login_hint").and_then(|name| state.person(name)) else {
+    let Some(person) = state.person_in(request) else {
         return page::picker(&state.people, request);
     };
     let grant = Code {

@@ -6,16 +6,13 @@ use serde_json::json;
 use super::{
     message::{Answer, Parameters, ok},
     page,
-    state::{DEVICE_CODE_LIFETIME, Device, Outcome, SignedIn, State, random, secret},
+    state::{DEVICE_CODE_LIFETIME, Device, Outcome, SignedIn, State, letters, secret},
 };
 
 pub(super) const VERIFICATION_PATH: &str = "/activate";
-/// Without vowels, a code spells no word.
-const LETTERS: &[u8; 16] = b"BCDFGHJKLMNPQRST";
 
 pub(super) fn start(state: &State) -> Answer {
-    let letters = random::<8>().map(|byte| char::from(LETTERS[usize::from(byte) % LETTERS.len()]));
-    let (device_code, user_code) = (secret(), String::from_iter(letters));
+    let (device_code, user_code) = (secret(), letters::<8>());
     let shown = format!("{}-{}", &user_code[..4], &user_code[4..]);
     state.devices.insert(&device_code, Device { user_code, outcome: Outcome::Pending });
     let verification_uri = format!("{}{VERIFICATION_PATH}", state.url);
@@ -44,7 +41,7 @@ pub(super) fn verify(state: &State, request: &Parameters) -> Answer {
         device.outcome = Outcome::Refused;
         return page::notice(StatusCode::OK, "The sign-in is canceled");
     }
-    let Some(person) = request.get("login_hint").and_then(|name| state.person(name)) else {
+    let Some(person) = state.person_in(request) else {
         return page::picker(&state.people, request);
     };
     device.outcome = Outcome::Granted(SignedIn::now(person.clone()));

@@ -25,11 +25,8 @@ impl Parameters {
         self.0.get(name).map(String::as_str)
     }
 
-    /// A relative link to the same request, with `name` set to `value`.
-    pub(super) fn link_with(&self, name: &str, value: &str) -> String {
-        let others = self.0.iter().filter(|(other, _)| *other != name);
-        let mut query = form_urlencoded::Serializer::new(String::new());
-        format!("?{}", query.extend_pairs(others).append_pair(name, value).finish())
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 }
 

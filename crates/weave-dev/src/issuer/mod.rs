@@ -1,4 +1,4 @@
-//! An OpenID Connect issuer at which anybody may sign in as anybody.
+//! An OpenID Connect issuer with one password for all its people.
 
 mod authorize;
 mod device;
@@ -26,10 +26,10 @@ use crate::ca::JwtKey;
 const LIMITS: LocalLimits =
     LocalLimits { max_connections: 128, connection_lifetime: Some(Duration::from_secs(5 * 60)) };
 
-/// An OpenID Connect issuer on loopback that asks for no password. Not for production.
+/// An OpenID Connect issuer on loopback, with one random password for all its people. Not for production.
 ///
 /// It has discovery, the authorization code flow with PKCE, the device flow, refresh tokens that work once, and
-/// revocation. A `login_hint` that names one of its people signs that person in without a page, both in an
+/// revocation. A `login_hint` and a `password` sign that person in without a page, both in an
 /// authorization request and at a device's `verification_uri_complete`. Dropping it stops it.
 ///
 /// ```
@@ -71,6 +71,16 @@ impl DevIssuer {
     /// Its issuer identifier, such as `http://127.0.0.1:4000`.
     pub fn url(&self) -> &str {
         &self.state.url
+    }
+
+    /// What its page asks for. Whoever has it can sign in as any of its people.
+    pub fn password(&self) -> String {
+        self.state.password.lock().clone()
+    }
+
+    /// Replaces the random password.
+    pub fn set_password(&self, password: &str) {
+        password.clone_into(&mut self.state.password.lock());
     }
 
     /// An access token for `name`, who has just signed in. One who is not among its people has no groups.

@@ -57,8 +57,8 @@ fn route(state: &State, method: &Method, path: &str, request: &Parameters) -> An
     match (method, path) {
         (&Method::GET, "/.well-known/openid-configuration") => discovery(&state.url),
         (&Method::GET, "/keys") => keys(state),
-        (&Method::GET, "/authorize") => authorize(state, request),
-        (&Method::GET, device::VERIFICATION_PATH) => device::verify(state, request),
+        (&Method::GET | &Method::POST, "/authorize") => authorize(state, request),
+        (&Method::GET | &Method::POST, device::VERIFICATION_PATH) => device::verify(state, request),
         (&Method::POST, "/token" | "/device" | "/revoke") if request.get("client_id") != Some(CLIENT_ID) => {
             refusal("invalid_client", &format!("client_id must be {CLIENT_ID}"))
         }

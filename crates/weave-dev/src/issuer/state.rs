@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use super::expiring::Expiring;
+use super::{expiring::Expiring, message::Parameters};
 use crate::{DevError, ca::JwtKey};
 
 pub(super) const AUDIENCE: &str = "weave";
@@ -74,6 +75,7 @@ pub(super) struct State {
     pub(super) address: SocketAddr,
     pub(super) url: String,
     pub(super) people: Vec<DevPerson>,
+    pub(super) password: Mutex<String>,
     pub(super) key: Mutex<JwtKey>,
     pub(super) away: AtomicBool,
     pub(super) key_fetches: AtomicUsize,
@@ -89,6 +91,7 @@ impl State {
             address,
             url: format!("http://{address}"),
             people,
+            password: Mutex::new(letters::<20>()),
             key: Mutex::new(JwtKey::generate()?),
             away: AtomicBool::new(false),
             key_fetches: AtomicUsize::new(0),
@@ -101,6 +104,13 @@ impl State {
 
     pub(super) fn person(&self, name: &str) -> Option<&DevPerson> {
         self.people.iter().find(|person| person.name == name)
+    }
+
+    /// Whom a sign-in names, if it has the password. Every user of the machine can reach the issuer.
+    pub(super) fn person_in(&self, request: &Parameters) -> Option<&DevPerson> {
+        let password = request.get("password")?.trim();
+        verify_slices_are_equal(password.as_bytes(), self.password.lock().as_bytes()).ok()?;
+        self.person(request.get("login_hint")?)
     }
 
     pub(super) fn access_claims(&self, signed_in: &SignedIn) -> Value {
@@ -141,8 +151,14 @@ pub(super) fn secret() -> String {
     BASE64_URL_SAFE_NO_PAD.encode(random::<32>())
 }
 
+/// Text to read or type, with four random bits in each letter. Without vowels, it spells no word.
+pub(super) fn letters<const N: usize>() -> String {
+    const LETTERS: &[u8; 16] = b"BCDFGHJKLMNPQRST";
+    random::<N>().iter().map(|byte| char::from(LETTERS[usize::from(*byte) % LETTERS.len()])).collect()
+}
+
 #[expect(clippy::expect_used, reason = "AWS-LC aborts rather than return an error")]
-pub(super) fn random<const N: usize>() -> [u8; N] {
+fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random bytes");
     bytes

@@ -45,7 +45,9 @@ impl Fixture {
     }
 
     async fn authorize(&self, changes: &[(&str, &str)]) -> Response {
+        let password = self.issuer.password();
         let mut query = HashMap::from([
+            ("password", password.as_str()),
             ("client_id", DevIssuer::CLIENT_ID),
             ("response_type", "code"),
             ("redirect_uri", CALLBACK),
@@ -149,16 +151,43 @@ async fn a_bad_authorization_request_gets_no_code() {
 }
 
 #[tokio::test]
-async fn the_page_has_a_link_for_each_person_and_keeps_text_as_text() {
+async fn the_page_has_a_button_for_each_person_and_keeps_text_as_text() {
     let at = Fixture::start().await;
     let page =
         at.authorize(&[("login_hint", "nobody"), ("state", "\"><script>")]).await.text().await.unwrap();
     assert!(!page.contains("<script>") && !page.contains("<b>") && !page.contains("<i>"), "{page}");
 
-    let link = page.split("href=\"").nth(2).unwrap().split('"').next().unwrap().replace("&amp;", "&");
-    let back = sent_back(&at.get(&format!("{}{link}", at.endpoint("authorization_endpoint"))).await);
+    assert!(!page.contains(&at.issuer.password()));
+
+    // What a browser posts once the second person's button is pressed.
+    let unescaped = |text: &str| {
+        text.replace("&lt;", "<").replace("&gt;", ">").replace("&quot;", "\"").replace("&amp;", "&")
+    };
+    let field = |tag: &str| {
+        let (name, rest) = tag.split_once("\" value=\"")?;
+        (!name.contains('"')).then(|| (name.to_owned(), unescaped(rest.split('"').next().unwrap())))
+    };
+    let mut form: HashMap<_, _> = page.split(" name=\"").filter_map(field).collect();
+    form.remove("cancel").unwrap();
+    form.insert("password".into(), at.issuer.password());
+    let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+    let back =
+        sent_back(&at.http.post(at.endpoint("authorization_endpoint")).body(body).send().await.unwrap());
     let tokens = at.redeem(&back["code"], VERIFIER, CALLBACK).await;
     assert_eq!(at.verify(text(&tokens["access_token"]), "weave").await.unwrap().1["sub"], "<b>&\"");
+}
+
+#[tokio::test]
+async fn nobody_signs_in_without_the_password() {
+    let (at, other) = (Fixture::start().await, Fixture::start().await);
+    let device = at.post("device_authorization_endpoint", &[]).await;
+    for (password, status) in [("", 200), (other.issuer.password().as_str(), 403)] {
+        let answer = at.authorize(&[("password", password)]).await;
+        assert_eq!((answer.status().as_u16(), answer.headers().get("location")), (status, None));
+        let page = text(&device["verification_uri_complete"]);
+        assert_eq!(at.get(&format!("{page}&login_hint=alice&password={password}")).await.status(), status);
+        assert_eq!(at.poll(&device).await["error"], "authorization_pending");
+    }
 }
 
 #[tokio::test]
@@ -182,8 +211,9 @@ async fn a_device_waits_until_a_person_is_picked_or_cancels() {
     let device = at.post("device_authorization_endpoint", &[]).await;
     assert_eq!(at.poll(&device).await["error"], "authorization_pending");
     let (page, typed) = (text(&device["verification_uri"]), text(&device["user_code"]).to_lowercase());
-    assert_eq!(at.get(&format!("{page}?user_code=AAAA&login_hint=alice")).await.status(), 400);
-    assert_eq!(at.get(&format!("{page}?user_code={typed}&login_hint=alice")).await.status(), 200);
+    let page = format!("{page}?login_hint=alice&password={}", at.issuer.password());
+    assert_eq!(at.get(&format!("{page}&user_code=AAAA")).await.status(), 400);
+    assert_eq!(at.get(&format!("{page}&user_code={typed}")).await.status(), 200);
     let tokens = at.poll(&device).await;
     assert_eq!(at.verify(text(&tokens["access_token"]), "weave").await.unwrap().1["sub"], "alice");
     assert_eq!(at.poll(&device).await["error"], "expired_token");

@@ -29,7 +29,8 @@ impl Office {
     /// The URL to which the issuer sends the browser back, and the browser's cookie.
     async fn begin(&self, name: &str, query: &str) -> (String, String) {
         let begun = self.open(&self.url(&format!("/_console/sign-in?{query}")), "").await;
-        let at_issuer = self.open(&format!("{}&login_hint={name}", location(&begun)), "").await;
+        let picked = format!("{}&login_hint={name}&password={}", location(&begun), self.issuer.password());
+        let at_issuer = self.open(&picked, "").await;
         (location(&at_issuer), cookie(&begun, "sign-in"))
     }
 
