@@ -49,13 +49,14 @@ pub use start_error::StartError;
 pub use weave_a2a as a2a;
 pub use weave_authz::AuditLevel;
 pub use weave_client::{
-    Account, ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, Approvals, BudgetError,
-    CallError, Detached, Discovery, FollowedTask, FoundAgent, FoundCapability, Health, HealthStatus,
-    Hindrance, Ledger, MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, NonAgentCall,
-    OWN_METHODS, Outbound, OutboundSettings, PendingCall, PendingOutput, Proxy, Reservation, Search, Side,
-    TAG_PREFIX, Vote, WithheldCall,
+    Account, Admission, ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, Approvals,
+    BudgetError, CallError, Detached, Discovery, FollowedTask, FoundAgent, FoundCapability, Health,
+    HealthStatus, Hindrance, Ledger, MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError,
+    NonAgentCall, OWN_METHODS, Outbound, OutboundSettings, ParentTask, Pending, PendingCall, PendingOutput,
+    PermittedCall, Proxy, Requester, Reservation, Search, Side, TAG_PREFIX, Vote, WithheldCall,
     handoff::{Authority, HandoffCase, HandoffTerms},
     operator,
+    proxy::Route,
 };
 pub use weave_guard::{
     Asker, CallerLimits, CallerQuota, ExpectedSigner, ExternalError, ExternalPeer, Inbound, LiveDecision,

@@ -36,6 +36,7 @@ mod mcp;
 mod model;
 mod provider;
 mod realtime;
+mod routes;
 mod schema;
 mod settings;
 mod tools;

@@ -35,8 +35,9 @@ pub use health::{GET_HEALTH, Health, HealthStatus};
 pub use message_signing::{MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, SigningExtension};
 pub use outbound::is_failed_call;
 pub use outbound::{
-    Approvals, CallMonitor, Detached, FollowedTask, Listener, NonAgentCall, Outbound, OutboundSettings,
-    PendingCall, PendingOutput, Relay, StartTerms, TAG_PREFIX, ends_cancel, task_with_message,
+    Admission, Approvals, CallMonitor, Detached, FollowedTask, Listener, NonAgentCall, Outbound,
+    OutboundSettings, Pending, PendingCall, PendingOutput, PermittedCall, Relay, Requester, StartTerms,
+    TAG_PREFIX, ends_cancel, task_with_message,
 };
 pub use parent::{ParentTask, RequestWriter};
 pub use proxy::{OWN_METHODS, Proxy};

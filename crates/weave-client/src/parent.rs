@@ -50,6 +50,11 @@ impl ParentTask {
         Some(Account::task(self.run.task_id(), limit.into()).closing_after(self.delegation.expires_at))
     }
 
+    /// Every account that its spending is charged to.
+    pub fn accounts(&self) -> impl Iterator<Item = Account> {
+        self.account().into_iter().chain(self.delegation.purses.iter().map(Account::purse))
+    }
+
     /// The tasks at `peer` that were started for the same caller and chain as this one.
     pub fn children_at(&self, peer: &SpiffeId) -> OwnedChildren {
         self.children.of_task(peer, &self.run, &self.caller, &self.delegation.behalf)
@@ -93,9 +98,14 @@ impl ParentTask {
         self.ledger.set_aside(account, key, portion).await.map(Some)
     }
 
+    /// Whether the delegation that it began with needs no renewal.
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.delegation.expires_at.remaining() > MARGIN
+    }
+
     /// The delegation, which the caller is asked to renew if it has expired.
     pub(crate) async fn fresh(&self, step: &Step) -> Result<Delegation, RunError> {
-        if self.delegation.expires_at.remaining() > MARGIN {
+        if self.is_fresh() {
             return Ok(self.delegation.clone());
         }
         let request = about_renewal(Message::agent(match self.delegation.behalf.user {

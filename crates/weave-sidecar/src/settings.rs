@@ -1,11 +1,14 @@
 //! What the operator says about the agent behind a sidecar.
 
-use std::{net::SocketAddr, str::FromStr, time::Duration};
+use std::{net::SocketAddr, str::FromStr, sync::Arc, time::Duration};
 
 use reqwest::Url;
 use weave_agent::{StartError, worker::MAX_SKILL_BYTES};
 use weave_authz::AuditLevel;
-use weave_client::OWN_METHODS;
+use weave_client::{
+    OWN_METHODS,
+    proxy::{Route, Routes},
+};
 use weave_guard::{ANY_SKILL, SkillRule};
 use weave_id::PeerPattern;
 
@@ -35,6 +38,7 @@ pub struct Upstream {
     pub(crate) skills: Vec<Skill>,
     pub(crate) egress: Option<SocketAddr>,
     pub(crate) require_token: bool,
+    pub(crate) routes: Routes,
 }
 
 /// One of the upstream's skills, with the rules for who may ask.
@@ -75,7 +79,14 @@ impl Upstream {
         };
         let address =
             (weave_client::plain_http::loopback_of(&url).ok_or(UpstreamError::NotLoopback)?, port).into();
-        Ok(Self { url, address, skills: Vec::new(), egress: None, require_token: true })
+        Ok(Self {
+            url,
+            address,
+            skills: Vec::new(),
+            egress: None,
+            require_token: true,
+            routes: Routes::default(),
+        })
     }
 
     /// Offers this skill. Once any is given, the rest of those on the upstream's card are not offered.
@@ -87,6 +98,12 @@ impl Upstream {
     /// Takes the upstream's calls to other agents at this loopback address.
     pub fn egress(self, address: SocketAddr) -> Self {
         Self { egress: Some(address), ..self }
+    }
+
+    /// Also serves this route at the [egress](Self::egress), such as one for models or tools.
+    pub fn route(mut self, route: Arc<dyn Route>) -> Self {
+        self.routes.add(route);
+        self
     }
 
     /// Whether its calls must hand back the token of a task, as they must by default. A call without one has no

@@ -32,6 +32,18 @@ pub(super) struct Bodies {
 /// A large body's part of the budget.
 pub(super) type Share = Option<Allocation<Option<Box<str>>>>;
 
+struct Counted(Bytes, #[expect(dead_code, reason = "dropping it frees the share")] Share);
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub(super) fn holding_share((body, share): (Bytes, Share)) -> Bytes {
+    if share.is_some() { Bytes::from_owner(Counted(body, share)) } else { body }
+}
+
 impl Bodies {
     pub(super) fn new(max_bytes: usize, timeout: Duration) -> Self {
         let shared_bytes = max_bytes.saturating_mul(SHARES).max(SHARED_BYTES);

@@ -106,6 +106,14 @@ impl<C: Send + 'static> Server<C> {
         self
     }
 
+    /// Reads the body of a request that is not A2A, within the same limits. It counts against them until it is dropped.
+    pub async fn read_body<B>(&self, sender: &str, body: B) -> Result<Bytes, Error>
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        self.bodies.read(Some(sender), body).await.map(body::holding_share)
+    }
+
     /// Answers one HTTP request. `caller` must come from the connection, never from the request.
     pub async fn respond<B>(&self, caller: C, request: http::Request<B>) -> http::Response<Body>
     where

@@ -60,6 +60,13 @@ pub(super) async fn respond<C: Send + 'static>(
     outcome.await.unwrap_or_else(|error| refuse(error.kind().http_status(), error))
 }
 
+impl Error {
+    /// The error as the REST binding answers it, for a request that no binding reads.
+    pub fn to_http_response(&self) -> http::Response<Body> {
+        refusal(self)
+    }
+}
+
 pub(super) fn refusal(error: &Error) -> http::Response<Body> {
     refusal_as(error.kind().http_status(), JSON, error)
 }

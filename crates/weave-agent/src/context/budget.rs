@@ -22,9 +22,7 @@ impl Context {
     pub async fn reserve_with(&self, accounts: &[Account], cents: u64) -> Result<Reservation> {
         let parent_task = self.parent_task();
         let ledger = &parent_task.ledger;
-        let delegated =
-            parent_task.account().into_iter().chain(parent_task.delegation.purses.iter().map(Account::purse));
-        let accounts: &[_] = &delegated.chain(accounts.iter().cloned()).collect::<Vec<_>>();
+        let accounts: &[_] = &parent_task.accounts().chain(accounts.iter().cloned()).collect::<Vec<_>>();
         let reserve = |key: String| async move {
             match through_outage(|| ledger.reserve(accounts, &key, cents)).await {
                 Ok(reservation) => Ok(reservation.held().clone()),

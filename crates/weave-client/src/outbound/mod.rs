@@ -16,11 +16,13 @@ mod limit;
 mod link;
 mod monitor;
 mod non_agent;
+mod open_call;
 mod options;
 mod outage;
 mod person;
 mod recorded;
 mod relay;
+mod requester;
 mod retry;
 mod route;
 mod signing;
@@ -51,6 +53,7 @@ pub use self::{
     non_agent::NonAgentCall,
     recorded::is_failed_call,
     relay::{Relay, StartTerms},
+    requester::{Admission, Pending, PermittedCall, Requester},
 };
 use self::{
     denials::Denials,

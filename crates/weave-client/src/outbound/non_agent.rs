@@ -3,17 +3,20 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use weave_a2a::{Error, ErrorKind, TaskState};
+use weave_a2a::Error;
 use weave_authz::{Demand, Direction, Permit};
 use weave_guard::{
     ExternalPeer, LiveDecision, Subject,
     chain::CAPABILITY_REFUSAL,
-    observe::{Exchange, Outcome, TraceScope},
+    observe::{Exchange, TraceScope},
     patiently,
 };
 use weave_id::{ParseError, SpiffeId};
 
-use super::{CallError, CallOptions, Outbound};
+use super::{
+    CallError, CallOptions, Outbound,
+    open_call::{Observed, OpenCall},
+};
 use crate::{ParentTask, WithheldCall};
 
 /// A prompt may be far larger than an approval request.
@@ -30,6 +33,7 @@ pub struct NonAgentCall {
     arguments: weave_authz::Arguments,
     text: String,
     is_onward: bool,
+    is_known: bool,
     /// `None` if nobody would wait for an approval.
     approved: Option<Vec<WithheldCall>>,
 }
@@ -52,6 +56,7 @@ impl NonAgentCall {
             arguments: Default::default(),
             text,
             is_onward: false,
+            is_known: true,
             approved: None,
         }
     }
@@ -76,10 +81,19 @@ impl NonAgentCall {
         Self { is_onward: true, ..self }
     }
 
+    /// Says whether the operator has named the action. Any other is kept out of the names of metrics.
+    pub fn known_action(self, is_known: bool) -> Self {
+        Self { is_known, ..self }
+    }
+
     /// Says that its maker can wait for the approvals that policy demands, and has had these. Any others then give
     /// [`CallError::NeedsApproval`]. Without this, a demand refuses the call.
     pub fn after_approval(self, approved: &[WithheldCall]) -> Self {
         Self { approved: Some(approved.to_vec()), ..self }
+    }
+
+    pub(super) fn is_onward(&self) -> bool {
+        self.is_onward
     }
 
     fn withheld(&self, live: &LiveDecision, permit: &Permit, demands: Vec<Demand>) -> WithheldCall {
@@ -107,31 +121,13 @@ impl Outbound {
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<Result<T, E>, CallError> {
         let options = &CallOptions::unjournaled(Some(parent));
-        let scope = self.non_agent_scope(options, call);
-        let exchange = (self.0.policy.observers())
-            .map(|all| Exchange::call(all, &call.callee, call.operation, Some(&call.action), &scope));
-        let answer = async {
-            let mut live = self.admit_non_agent(options, call, Some(scope)).await?;
-            if call.is_onward {
-                options.confirm().await?;
-            }
-            // Policy allowed it to this identity, which may have been withdrawn.
-            self.identity().svid().map_err(|error| Error::new(ErrorKind::Unreachable, error.to_string()))?;
-            live.unless_refused(work).await
+        let mut open = self.open_non_agent(options, call, call.approved.as_deref()).await?;
+        if call.is_onward {
+            options.confirm().await.map_err(|error| open.exchange.refused(error))?;
         }
-        .await;
-        if let Some(mut exchange) = exchange {
-            let failed = Error::new(ErrorKind::Unavailable, "the call failed");
-            exchange.end(match &answer {
-                Ok(Ok(_)) => Outcome::Answered(None),
-                Ok(Err(_)) => Outcome::Failed(&failed),
-                Err(error) if WithheldCall::in_error(error).is_some() => {
-                    Outcome::Answered(Some(TaskState::AuthRequired))
-                }
-                Err(refusal) => Outcome::Failed(refusal),
-            });
-        }
-        Ok(answer?)
+        let answer = open.watch(work).await?;
+        open.end(answer.is_ok());
+        Ok(answer)
     }
 
     /// Whether `call` would be allowed now, or might be with other arguments. The decision is audited.
@@ -140,9 +136,7 @@ impl Outbound {
         parent: Arc<ParentTask>,
         call: &NonAgentCall,
     ) -> Result<bool, CallError> {
-        let options = &CallOptions::unjournaled(Some(parent));
-        let live = self.non_agent_decision(options, call, options.scope(), true);
-        Ok(is_within_rights(options, call) && patiently(|| live.could_allow()).await?)
+        self.could_permit_as(&CallOptions::unjournaled(Some(parent)), call).await
     }
 
     /// Finds out whether `call` would be refused. A refusal is audited as an attempt.
@@ -154,7 +148,7 @@ impl Outbound {
         let options = &CallOptions::unjournaled(Some(parent));
         let live = self.non_agent_decision(options, call, options.scope(), true);
         if !is_within_rights(options, call) || live.check_for_listing().await.is_err() {
-            self.admit_non_agent(options, call, options.scope()).await?;
+            self.admit_non_agent(options, call, call.approved.as_deref(), options.scope()).await?;
         }
         Ok(())
     }
@@ -166,34 +160,65 @@ impl Outbound {
         call: &NonAgentCall,
         reason: &str,
     ) -> CallError {
-        let options = &CallOptions::unjournaled(Some(parent));
+        self.refuse_as(&CallOptions::unjournaled(Some(parent)), call, reason).await
+    }
+
+    pub(super) async fn could_permit_as(
+        &self,
+        options: &CallOptions,
+        call: &NonAgentCall,
+    ) -> Result<bool, CallError> {
+        let live = self.non_agent_decision(options, call, options.scope(), true);
+        Ok(is_within_rights(options, call) && patiently(|| live.could_allow()).await?)
+    }
+
+    pub(super) async fn refuse_as(
+        &self,
+        options: &CallOptions,
+        call: &NonAgentCall,
+        reason: &str,
+    ) -> CallError {
         self.non_agent_decision(options, call, options.scope(), false).refuse(reason).await.into()
+    }
+
+    /// `approved` is `None` if nobody would wait for an approval.
+    pub(super) async fn open_non_agent(
+        &self,
+        options: &CallOptions,
+        call: &NonAgentCall,
+        approved: Option<&[WithheldCall]>,
+    ) -> Result<OpenCall, CallError> {
+        let scope = TraceScope::within(options.scope().as_deref());
+        if call.is_known {
+            scope.note_capability(&call.action);
+        }
+        let action = call.is_known.then_some(&*call.action);
+        let observers = self.0.policy.observers();
+        let mut exchange =
+            Observed(observers.map(|all| Exchange::call(all, &call.callee, call.operation, action, &scope)));
+        let admitted = self.admit_non_agent(options, call, approved, Some(scope)).await;
+        let live = admitted.map_err(|refusal| exchange.refused(refusal))?;
+        Ok(OpenCall { live, exchange, identity: self.identity().clone() })
     }
 
     async fn admit_non_agent(
         &self,
         options: &CallOptions,
         call: &NonAgentCall,
+        approved: Option<&[WithheldCall]>,
         scope: Option<Arc<TraceScope>>,
     ) -> Result<LiveDecision, Error> {
-        let mut live =
-            self.non_agent_decision(options, call, scope, true).able_to_wait(call.approved.is_some());
+        let mut live = self.non_agent_decision(options, call, scope, true).able_to_wait(approved.is_some());
         if !is_within_rights(options, call) {
             return Err(live.refuse(CAPABILITY_REFUSAL).await);
         }
         let permit = Box::pin(patiently(|| live.check())).await?;
         let demands = live.take_demands();
         let withheld = (!demands.is_empty()).then(|| call.withheld(&live, &permit, demands));
-        match withheld.filter(|it| !it.is_among(call.approved.as_deref().unwrap_or_default())) {
+        match withheld.filter(|it| !it.is_among(approved.unwrap_or_default())) {
             Some(withheld) => Err(withheld.into_error()),
             None => Ok(live),
         }
-    }
-
-    fn non_agent_scope(&self, options: &CallOptions, call: &NonAgentCall) -> Arc<TraceScope> {
-        let scope = TraceScope::within(options.scope().as_deref());
-        scope.note_capability(&call.action);
-        scope
     }
 
     /// `is_known` is false for an action that a model may have made up, which must name no metric.
@@ -215,7 +240,8 @@ impl Outbound {
             arguments: call.arguments.clone(),
             behalf: options.behalf(own_id),
         };
-        LiveDecision::new(&self.0.policy, input, Some(&subject), scope).with_known_action(is_known)
+        LiveDecision::new(&self.0.policy, input, Some(&subject), scope)
+            .with_known_action(is_known && call.is_known)
     }
 }
 

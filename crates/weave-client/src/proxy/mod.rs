@@ -3,6 +3,7 @@
 mod admission;
 mod card;
 mod peer;
+mod route;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub use self::{
     admission::OwnHost,
     card::{card_at, served_at},
     peer::{no_peer, take_peer},
+    route::{Route, Routes, follow_route},
 };
 use crate::{GET_HEALTH, approvals};
 

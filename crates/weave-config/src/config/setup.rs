@@ -163,11 +163,17 @@ impl Config {
         let builder = member.iter().fold(builder, |builder, member| builder.companions(member.companions()));
         let builder = member.iter().fold(builder, |builder, member| self.reporting(builder, member));
         let builder = self.with_traces(builder)?;
+        let upstream = self.upstream();
+        #[cfg(feature = "ai")]
+        let upstream = upstream.map(|upstream| {
+            let routes = ai.clone().unwrap_or_default().routes();
+            routes.into_iter().fold(upstream, weave_sidecar::Upstream::route)
+        });
         let builder = ai.into_iter().fold(builder, AgentBuilder::provide);
         let builder = webhook.into_iter().fold(builder, AgentBuilder::approval_webhook);
         let builder = authority.into_iter().fold(builder, AgentBuilder::authority);
         let builder = message_signing.into_iter().fold(builder, AgentBuilder::message_signing);
-        let builder = self.upstream().into_iter().fold(builder, AgentBuilder::upstream);
+        let builder = upstream.into_iter().fold(builder, AgentBuilder::upstream);
         let builder = gateway.into_iter().fold(builder, |builder, gateway| gateway.serve_on(builder));
         let builder = self.sections.limits.configure(server.configure(agent.configure(builder)));
         Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))

@@ -24,7 +24,7 @@ impl Handler<EgressCaller> for EgressGuard {
             // Agents read their peers' public cards as they start, before they have any task.
             [] if *require_token && request != Request::GetAgentCard => Err(NO_TOKEN),
             [] => Ok(None),
-            [token] => tokens.redeem(token).await?.map(Some).ok_or(BAD_TOKEN),
+            [token] => tokens.redeem(token.as_bytes()).await?.map(Some).ok_or(BAD_TOKEN),
             _ => Err("the call has more than one X-Weave-Token"),
         };
         match grant {

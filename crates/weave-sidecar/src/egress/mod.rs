@@ -4,6 +4,7 @@ mod contexts;
 mod guard;
 mod interrupted;
 mod listing;
+mod routes;
 mod token;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use self::guard::EgressGuard;
 pub(crate) use self::{
     contexts::Contexts,
     interrupted::Interrupted,
+    routes::RouteGuard,
     token::{TOKEN_HEADER, TokenLease, Tokens},
 };
 
@@ -56,19 +58,26 @@ struct EgressCaller {
 struct Router {
     roster: Arc<Roster>,
     bindings: Server<EgressCaller>,
+    routes: RouteGuard,
 }
 
 impl Egress {
-    pub(crate) fn serve(self, listener: LocalListener) -> LocalServer {
+    pub(crate) fn serve(self, listener: LocalListener, routes: RouteGuard) -> LocalServer {
         let (roster, v0_3_card) = (self.outbound.roster().clone(), self.v0_3_card);
         let bindings = proxy::bindings(EgressGuard(self)).v0_3_card(v0_3_card);
-        proxy::serve(listener, Router { roster, bindings })
+        proxy::serve(listener, Router { roster, bindings, routes })
     }
 }
 
 #[async_trait]
 impl Respond for Router {
     async fn respond(&self, host: OwnHost, mut request: http::Request<Incoming>) -> http::Response<Body> {
+        if let Some(route) = self.routes.routes.find(request.uri().path()) {
+            return match self.routes.requester(route, request.headers()).await {
+                Ok(requester) => proxy::follow_route(route, &self.bindings, requester, request).await,
+                Err(refusal) => refusal.to_http_response(),
+            };
+        }
         let Some((path, peer)) = proxy::take_peer(&self.roster, &mut request) else {
             return proxy::no_peer();
         };

@@ -87,7 +87,7 @@ impl Tokens {
     }
 
     /// `None` if the token is not ours, or its task has ended or waits for its caller.
-    pub(super) async fn redeem(&self, token: &HeaderValue) -> Result<Option<Arc<Grant>>, Error> {
+    pub(super) async fn redeem(&self, token: &[u8]) -> Result<Option<Arc<Grant>>, Error> {
         let Some((owner, task)) = open(self.key().await?, token) else { return Ok(None) };
         let deadline = Instant::now() + RECOVERY_PATIENCE;
         loop {
@@ -144,8 +144,8 @@ impl Drop for TokenLease {
 }
 
 /// The owner and the task that a token of ours names.
-fn open(key: &hmac::Key, token: &HeaderValue) -> Option<(String, TaskId)> {
-    let (name, mac) = token.to_str().ok()?.split_once('.')?;
+fn open(key: &hmac::Key, token: &[u8]) -> Option<(String, TaskId)> {
+    let (name, mac) = str::from_utf8(token).ok()?.split_once('.')?;
     hmac::verify(key, name.as_bytes(), &URL_SAFE_NO_PAD.decode(mac).ok()?).ok()?;
     let name = String::from_utf8(URL_SAFE_NO_PAD.decode(name).ok()?).ok()?;
     name.rsplit_once(' ').map(|(owner, task)| (owner.to_owned(), task.into()))

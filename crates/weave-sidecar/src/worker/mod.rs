@@ -17,7 +17,7 @@ use weave_agent::{
     Bookmarks,
     worker::{AgentParts, Work, Worker, caller_of, skill_of},
 };
-use weave_client::children::Children;
+use weave_client::{Requester, children::Children};
 use weave_guard::{
     Inbound, LiveDecision, PossibleSkills, SkillRule, Subject, Target, card::OwnCard, chain::Behalf,
 };
@@ -30,7 +30,7 @@ use self::task::Forward;
 use crate::{
     Skill, Upstream, UpstreamError,
     client::Loopback,
-    egress::{Contexts, Egress, Tokens},
+    egress::{Contexts, Egress, RouteGuard, Tokens},
     forward::Envelope,
     offer::Offer,
     owners::{OurTask, Owners},
@@ -78,8 +78,14 @@ impl SidecarWorker {
         let egress = listener.zip(tokens.clone()).map(|(listener, tokens)| {
             let (children, contexts, bookmarks) =
                 (children.clone(), contexts.clone(), Bookmarks(records.clone()));
+            let routes = RouteGuard {
+                routes: settings.routes.clone(),
+                ourselves: Requester::new(outbound.clone(), records.clone()),
+                tokens: tokens.clone(),
+                require_token,
+            };
             Egress { outbound, tokens, children, contexts, bookmarks, require_token, v0_3_card }
-                .serve(listener)
+                .serve(listener, routes)
         });
         let sidecar = Arc::new(Sidecar {
             loopback: Loopback::new(&settings.url)?,

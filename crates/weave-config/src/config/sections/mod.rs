@@ -42,10 +42,7 @@ pub(super) use self::{
     gateway::problem_of as gateway_problem,
     observability::Metrics,
 };
-use super::{
-    problem::{Checked, Problem},
-    value::section,
-};
+use super::{problem::Checked, value::section};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -134,9 +131,6 @@ impl Sections {
         self.observability.metrics.iter().try_for_each(|metrics| metrics.validate(self.server.address()))?;
         self.limits.validate()?;
         self.ai.iter().try_for_each(|ai| ai.build(Path::new("")).map(drop))?;
-        if self.ai.is_some() && self.sidecar.is_some() {
-            return Err(Problem::new("ai", "has no effect in a sidecar, which has no code"));
-        }
         let roles = [
             ("sidecar", self.sidecar.is_some()),
             ("hub", self.hub.is_some()),
