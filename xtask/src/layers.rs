@@ -35,7 +35,10 @@ const LAYERS: &[(&str, MayUse)] = &[
     ("macros", MayUse::Only(&[])),
     ("ai", MayUse::Only(&["agent"])),
     ("hub", MayUse::Only(AGENT_AND_BELOW)),
-    ("gateway", MayUse::Only(&["hub", "agent", "client", "guard", "id", "authz", "transport", "a2a"])),
+    (
+        "gateway",
+        MayUse::Only(&["hub", "agent", "client", "guard", "tasks", "id", "authz", "transport", "a2a"]),
+    ),
     ("telemetry", MayUse::Only(&[])),
     ("dev", MayUse::AllBut(&["ctl", "examples", "bench", "fuzz", "interop", "manual"])),
     ("config", MayUse::AllBut(&["sdk", "dev", "ctl", "examples", "bench", "fuzz", "interop", "manual"])),

@@ -54,6 +54,7 @@ pub use weave_client::{
     HealthStatus, Hindrance, Ledger, MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError,
     NonAgentCall, OWN_METHODS, Outbound, OutboundSettings, ParentTask, Pending, PendingCall, PendingOutput,
     PermittedCall, Proxy, Requester, Reservation, Search, Side, TAG_PREFIX, Vote, WithheldCall,
+    exchange::{ExchangeToken, PersonToken},
     handoff::{Authority, HandoffCase, HandoffTerms},
     operator,
     proxy::Route,

@@ -3,7 +3,7 @@
 use std::{fmt::Display, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Method, StatusCode, request::Parts};
+use http::{HeaderName, HeaderValue, Method, StatusCode, request::Parts};
 use reqwest::{Certificate, Client, Url, tls};
 use tokio::sync::OnceCell;
 use weave_a2a::{Body, Error, ErrorKind, HttpClient, Repeat, async_trait};
@@ -16,20 +16,35 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_IDLE_CONNECTIONS: usize = 8;
 
 /// Carries A2A requests to one external peer's origin, and nowhere else.
+#[derive(Clone)]
 pub(crate) struct Https {
     peer: Arc<ExternalPeer>,
     /// Never presented. Policy allowed the call to this identity, so calls end with it.
     caller: Identity,
     /// Made on first use, since loading the system's roots would slow the start.
-    client: OnceCell<Client>,
+    client: Arc<OnceCell<Client>>,
 }
 
 #[async_trait]
 impl HttpClient for Https {
     async fn send(&self, request: http::Request<Bytes>, _: Repeat) -> Result<http::Response<Body>, Error> {
+        self.send_with(request, self.load(ExternalPeer::credential).await?).await
+    }
+}
+
+impl Https {
+    pub(crate) fn new(peer: Arc<ExternalPeer>, caller: Identity) -> Self {
+        Self { peer, caller, client: Arc::default() }
+    }
+
+    /// The credential is masked in the answer.
+    pub(crate) async fn send_with(
+        &self,
+        request: http::Request<Bytes>,
+        credential: Option<(HeaderName, HeaderValue)>,
+    ) -> Result<http::Response<Body>, Error> {
         self.caller.svid().map_err(|error| self.error(ErrorKind::Unreachable, error))?;
         let client = self.client.get_or_try_init(|| self.load(client)).await?;
-        let credential = self.load(ExternalPeer::credential).await?;
 
         let secret = credential.as_ref().map_or(&[][..], |(_, value)| value.as_bytes());
         let secret = Bytes::copy_from_slice(secret.strip_prefix(b"Bearer ").unwrap_or(secret));
@@ -54,12 +69,6 @@ impl HttpClient for Https {
             )),
             _ => Ok(http::Response::from(response).map(|body| masked(Body::new(body), secret))),
         }
-    }
-}
-
-impl Https {
-    pub(crate) fn new(peer: Arc<ExternalPeer>, caller: Identity) -> Self {
-        Self { peer, caller, client: OnceCell::new() }
     }
 
     /// Only the path and the query come from the request. Joining URLs would let `//host` change the origin.

@@ -15,6 +15,7 @@ pub mod children;
 mod discovery;
 mod erasure;
 mod error;
+pub mod exchange;
 mod external;
 pub mod handoff;
 mod health;
@@ -31,6 +32,7 @@ pub use approvals::{
 pub use budget::{Account, BudgetError, HeldAmount, Ledger, Reservation, through_outage};
 pub use discovery::{Discovery, FoundAgent, FoundCapability, Search};
 pub use error::{CallError, Side};
+pub use exchange::PersonToken;
 pub use health::{GET_HEALTH, Health, HealthStatus};
 pub use message_signing::{MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSigningError, SigningExtension};
 pub use outbound::is_failed_call;

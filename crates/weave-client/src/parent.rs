@@ -2,9 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use serde::Deserialize;
+use serde_json::Value;
 use weave_a2a::{Error, Message, Timestamp};
 use weave_guard::{
-    chain::{Delegation, about_renewal},
+    chain::{Delegation, about_renewal_without},
     observe::TraceScope,
 };
 use weave_id::SpiffeId;
@@ -105,16 +107,29 @@ impl ParentTask {
 
     /// The delegation, which the caller is asked to renew if it has expired.
     pub(crate) async fn fresh(&self, step: &Step) -> Result<Delegation, RunError> {
-        if self.is_fresh() {
+        self.fresh_without(step, None).await
+    }
+
+    /// The same, and a chain that begins with `spent_link` counts as expired.
+    pub(crate) async fn fresh_without(
+        &self,
+        step: &Step,
+        spent_link: Option<&str>,
+    ) -> Result<Delegation, RunError> {
+        let is_spent =
+            |chain: &Delegation| spent_link.is_some() && chain.first_link().as_deref() == spent_link;
+        if self.is_fresh() && !is_spent(&self.delegation) {
             return Ok(self.delegation.clone());
         }
-        let request = about_renewal(Message::agent(match self.delegation.behalf.user {
+        let request = Message::agent(match self.delegation.behalf.user {
             Some(_) => {
                 "The sign-in that began this task has expired. Read the task with a new one, and it goes on."
             }
             None => "The delegation chain has expired. Send a message to this task to renew it.",
-        }));
-        serde_json::from_value(step.await_renewal(MARGIN, request).await?).map_err(RunError::Unrecordable)
+        });
+        let will_do = |renewal: &Value| !Delegation::deserialize(renewal).is_ok_and(|chain| is_spent(&chain));
+        let renewal = step.await_renewal(MARGIN, will_do, about_renewal_without(request, spent_link)).await?;
+        serde_json::from_value(renewal).map_err(RunError::Unrecordable)
     }
 
     /// A step that leaves nothing in the journal, as none does that is taken within another.

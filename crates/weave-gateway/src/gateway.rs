@@ -5,14 +5,21 @@ use weave_a2a::async_trait;
 use weave_agent::{AgentBuilder, AgentHandle, BackgroundService, RunningAgent};
 use weave_transport::{LocalLimits, WebListener};
 
-use crate::{Error, GatewaySettings, routes::Routes, tls::Certificate, token::Verifier};
+use crate::{
+    Error, GatewaySettings,
+    exchange::{Exchange, TokenErasure},
+    routes::Routes,
+    tls::Certificate,
+    token::Verifier,
+    vault::Vault,
+};
 
 /// The port on which people's requests come in. It serves once its agent does.
 pub struct Gateway {
     settings: GatewaySettings,
     listener: WebListener,
     certificate: Option<Arc<Certificate>>,
-    verifier: Arc<Verifier>,
+    verifier: Verifier,
     place: Place,
 }
 
@@ -42,7 +49,7 @@ impl Gateway {
         let listener = listener.map_err(|error| Error::Listen(settings.listen, error))?;
         let address = listener.local_addr();
         let url = settings.public_origin()?.unwrap_or_else(|| format!("http://{address}"));
-        Ok(Self { settings, listener, certificate, verifier: verifier.into(), place: Place { address, url } })
+        Ok(Self { settings, listener, certificate, verifier, place: Place { address, url } })
     }
 
     /// The URL that people use, with no slash at its end.
@@ -51,7 +58,16 @@ impl Gateway {
     }
 
     /// Makes `builder` the gateway. People's calls then go out with its identity, and under its policy.
-    pub fn serve_on(self, builder: AgentBuilder) -> AgentBuilder {
+    ///
+    /// Tokens for an [exchange](crate::IssuerSettings::exchange) go in the records that `builder` has by now.
+    pub fn serve_on(mut self, mut builder: AgentBuilder) -> AgentBuilder {
+        if let Some(key) = self.settings.sealing_key.clone() {
+            let vault =
+                Arc::new(Vault::new(builder.identity().id().clone(), builder.record_store().clone(), key));
+            let exchange = Exchange { issuers: self.verifier.issuers().to_vec(), vault: vault.clone() };
+            builder = builder.operations(exchange).stage(TokenErasure(vault.clone()));
+            self.verifier.vault = Some(vault);
+        }
         builder.provide(self.place.clone()).service(self)
     }
 }
@@ -69,7 +85,10 @@ impl BackgroundService for Gateway {
         if let Some(certificate) = certificate {
             following.spawn(certificate.follow());
         }
-        let routes = Arc::new(Routes::new(&settings, place.url, verifier, agent.outbound().clone()));
+        if let Some(vault) = verifier.vault.clone() {
+            following.spawn(vault.sweep());
+        }
+        let routes = Arc::new(Routes::new(&settings, place.url, verifier.into(), agent.outbound().clone()));
         let limits = LocalLimits { max_connections: settings.max_connections, connection_lifetime: None };
         let served = routes.clone();
         let server = listener.serve(limits, move |peer, request| {

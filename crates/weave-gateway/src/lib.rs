@@ -1,5 +1,6 @@
 //! Lets people call agents. A gateway checks a person's OAuth access token, and calls the agent with a signed link
-//! that names them. The token goes no further.
+//! that names them. The token goes no further. An agent that must act for the person at an outside service shows its
+//! chain to the gateway, which [exchanges](ExchangeSettings) the token for one that only that service takes.
 //!
 //! A gateway is an agent with one more port. Most programs give it a `gateway` section and run `weave gateway`.
 //!
@@ -19,6 +20,7 @@ mod card;
 #[cfg(feature = "console")]
 mod console;
 mod error;
+mod exchange;
 mod forward;
 mod gateway;
 mod inbox;
@@ -28,8 +30,9 @@ mod routes;
 mod settings;
 mod tls;
 mod token;
+mod vault;
 
 pub use error::Error;
 pub use gateway::{Gateway, GatewayAgent};
-pub use settings::{GatewaySettings, IssuerSettings};
+pub use settings::{AudienceSettings, ExchangeSettings, GatewaySettings, IssuerSettings};
 pub use tls::Tls;

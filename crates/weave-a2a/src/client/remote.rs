@@ -130,6 +130,11 @@ impl Remote {
         Ok(self.0.link.fetch_card().await?.0)
     }
 
+    /// What it was made with.
+    pub fn settings(&self) -> &RemoteSettings {
+        &self.0.link.settings
+    }
+
     /// Whether the agent honours `Idempotency-Key` and `Last-Event-ID`, as its card said at the latest request.
     pub fn is_resumable(&self) -> bool {
         self.0.is_resumable.load(Ordering::Relaxed)

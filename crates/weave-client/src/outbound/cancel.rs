@@ -42,19 +42,19 @@ impl Outbound {
 
     async fn find_and_cancel(&self, child: &Child, behalf: Behalf) -> Result<(), Error> {
         let route = self.route(&child.agent).map_err(Error::internal)?;
-        let (target, client) = (route.target.clone(), self.guarded(route.clone()));
+        let arguments = child.arguments.clone().unwrap_or_default().into();
+        let stored = Subject { action: child.action.as_str().into(), arguments, behalf };
+        let options = super::CallOptions { subject: Some(stored.clone()), ..Default::default() };
+        let (target, client) = (route.target.clone(), self.client_for(route, options));
         let task = if child.is_named() {
             child.task.clone()
         } else if self.0.is_built_on_weave(&target, &client).await? {
-            task_alias(&child.key, behalf.chain.first())
+            task_alias(&child.key, stored.behalf.chain.first())
         } else {
             task_with_message(&client, &child.key).await?.id
         };
-        let arguments = child.arguments.clone().unwrap_or_default().into();
-        let stored = Subject { action: child.action.as_str().into(), arguments, behalf };
-        self.0.subjects.remember_chain(&target, &task, stored.clone());
-        let options = super::CallOptions { subject: Some(stored), ..Default::default() };
-        self.client_for(route, options).cancel_task(task).await.map(drop)
+        self.0.subjects.remember_chain(&target, &task, stored);
+        client.cancel_task(task).await.map(drop)
     }
 }
 

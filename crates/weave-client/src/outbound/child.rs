@@ -18,6 +18,7 @@ use super::{
     cancel::{child_of, task_with_message},
     following::Following,
     limit::{Clock, Limit},
+    person_token::is_person_away,
     recorded::Recorded,
 };
 use crate::{ParentTask, Side};
@@ -47,7 +48,7 @@ pub(super) struct AbandonOnDrop<'a> {
 impl Prepared {
     pub(super) async fn run_as_child(
         self,
-        parent_task: &ParentTask,
+        parent_task: &Arc<ParentTask>,
         mut options: CallOptions,
         limit: Limit,
     ) -> Result<Value, CallError> {
@@ -144,7 +145,7 @@ impl Prepared {
     /// own task's, and is not to be recorded.
     pub(super) async fn start(
         &self,
-        parent_task: &ParentTask,
+        parent_task: &Arc<ParentTask>,
         step: &Step,
         child: &Child,
         options: &mut CallOptions,
@@ -186,6 +187,13 @@ impl Prepared {
             let opened = self.monitor.with_retries(options, limit.duration, open).await;
             if opened.is_err() {
                 options.give_back_share().await;
+            }
+            if matches!(&opened, Err(CallError::Protocol(error)) if is_person_away(error)) {
+                (options.share, options.narrowed_to.budget) = (None, budget);
+                match self.monitor.unless_stopped(self.await_person(parent_task)).await.flatten() {
+                    Ok(()) => continue,
+                    Err(error) => return Ok((at, Err(error))),
+                }
             }
             let Err(CallError::NeedsApproval(call)) = opened else { return Ok((at, opened)) };
             (options.share, options.narrowed_to.budget) = (None, budget);

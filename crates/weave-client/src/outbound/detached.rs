@@ -1,5 +1,7 @@
 //! A call whose task goes on when its parent has ended.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::timeout;
@@ -46,7 +48,7 @@ impl Prepared {
     /// either the parent has that ID, or it sends again under the same key, or its end cancels the child.
     async fn detach_from(
         &self,
-        parent_task: &ParentTask,
+        parent_task: &Arc<ParentTask>,
         mut options: CallOptions,
         limit: Limit,
     ) -> Result<TaskId, CallError> {

@@ -1,10 +1,10 @@
 //! Following a child task to its end, and renewing its chain when it asks.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 use weave_a2a::{Client, Error, ErrorKind, EventStream, GetTask, Task, TaskState, TaskStatus, Timestamp};
-use weave_guard::chain::awaits_renewal;
+use weave_guard::chain::{awaits_renewal, spent_link};
 use weave_tasks::{Child, Step};
 
 use super::{
@@ -22,7 +22,7 @@ const POLL_PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration:
 pub(super) struct Following<'a> {
     pub(super) call: &'a Prepared,
     pub(super) client: Client,
-    pub(super) parent_task: &'a ParentTask,
+    pub(super) parent_task: &'a Arc<ParentTask>,
     pub(super) step: &'a Step,
     pub(super) child: &'a Child,
     pub(super) clock: Clock,
@@ -73,6 +73,8 @@ impl Following<'_> {
     /// Asks until the child is over. An outage of its agent, or of a policy, only uses up the time.
     async fn poll(&mut self) -> Result<Task, CallError> {
         loop {
+            // A read has a time limit, which must not cut this wait short. Any failure shows in the read.
+            self.call.await_person(self.parent_task).await.ok();
             let failure = match self.fetch().await {
                 Ok(task) if is_over(&task) => return Ok(task),
                 Ok(task) => {
@@ -135,11 +137,11 @@ impl Following<'_> {
         if !awaits_renewal(&child.status) {
             return Ok(());
         }
-        self.parent_task.fresh(self.step).await?;
+        self.parent_task.fresh_without(self.step, child.status.message.as_ref().and_then(spent_link)).await?;
         self.step.attached();
         let sent = timeout(
             REQUEST_TIMEOUT,
-            self.client.send_message(renewal(child.id.clone()).returning_immediately()),
+            self.client.send_message(renewal(child.id.clone(), &child.status).returning_immediately()),
         )
         .await;
         // Any other failure shows at the next look at the child.

@@ -19,7 +19,7 @@ use weave_guard::{
 use weave_id::SpiffeId;
 
 use super::{CallOptions, Route, Shared, demands::withheld};
-use crate::WithheldCall;
+use crate::{WithheldCall, exchange::EXCHANGE_TOKEN};
 
 const REMEMBERED_BYTES: u64 = 8 << 20;
 
@@ -76,7 +76,7 @@ impl OutboundGuard {
         let mut live =
             (self.outbound.decision(&self.route.target, request.operation(), subject.as_ref(), scope))
                 .for_user(self.user(None, request).filter(|_| subject.is_none()))
-                .able_to_wait(self.options.parent_task.is_some())
+                .able_to_wait(self.options.parent_task.is_some() && request.operation() != EXCHANGE_TOKEN)
                 .covering(self.possible_skills(subject.as_ref(), request).await?);
         let rights = match subject.as_ref().filter(|_| request.as_send().is_some()) {
             // A follow-up belongs to its task's capability, which the chain allowed at the start.
@@ -175,6 +175,8 @@ impl OutboundGuard {
             }
             let detour = self.outbound.detour(&self.route, &self.remote).await?;
             let remote = detour.as_ref().unwrap_or(&self.remote);
+            let personal = self.personal_remote(remote, &request).await?;
+            let remote = personal.as_ref().unwrap_or(remote);
             let answer = self.sign_and_forward(remote, call, request, rights).await;
             denials.over(
                 answer.map_err(|error| if user.is_some() { self.too_old_for_people(error) } else { error }),
@@ -188,6 +190,9 @@ impl OutboundGuard {
     }
 
     pub(super) async fn subject(&self, request: &Request) -> Result<Option<Subject>, Error> {
+        if request.operation() == EXCHANGE_TOKEN {
+            return Ok(self.options.subject.clone());
+        }
         let known = request.task_id().and_then(|task| {
             let remembered = self.outbound.subjects.0.get(&self.subject_key(task));
             remembered.or_else(|| self.options.subject.clone())

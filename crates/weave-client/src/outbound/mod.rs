@@ -20,6 +20,8 @@ mod open_call;
 mod options;
 mod outage;
 mod person;
+mod person_token;
+mod personal_peer;
 mod recorded;
 mod relay;
 mod requester;
@@ -59,9 +61,10 @@ use self::{
     denials::Denials,
     guard::{OutboundGuard, Subjects},
     options::CallOptions,
+    person_token::PersonTokens,
     route::Route,
 };
-use crate::{CallError, GET_HEALTH, Health, ParentTask};
+use crate::{CallError, GET_HEALTH, Health, ParentTask, external::Https};
 
 const REMEMBERED_AGENTS: u64 = 1024;
 
@@ -75,6 +78,9 @@ struct Shared {
     settings: OutboundSettings,
     /// Kept for the cards that they hold.
     remotes: Cache<Route, Remote>,
+    /// Kept for their connections, which all people share.
+    external_links: Cache<SpiffeId, Https>,
+    person_tokens: PersonTokens,
     subjects: Subjects,
     denials: Arc<Denials>,
 }
@@ -160,6 +166,8 @@ impl Outbound {
             transport,
             settings,
             remotes: Cache::new(REMEMBERED_AGENTS),
+            external_links: Cache::new(REMEMBERED_AGENTS),
+            person_tokens: PersonTokens::default(),
             subjects: Subjects::default(),
         };
         Self(Arc::new(shared), None)

@@ -93,6 +93,14 @@ impl CallOptions {
 
     /// Waits until the delegation is fresh, whether or not the callee will see it.
     pub(crate) async fn confirm(&self) -> Result<Option<Delegation>, Error> {
+        self.confirm_without(None).await
+    }
+
+    /// The same, and a chain that begins with `spent_link` counts as expired.
+    pub(super) async fn confirm_without(
+        &self,
+        spent_link: Option<&str>,
+    ) -> Result<Option<Delegation>, Error> {
         let Some(parent_task) = &self.parent_task else { return Ok(None) };
         let lapsed = |error| {
             Error::new(ErrorKind::Unauthenticated, "the delegation chain expired and was not renewed")
@@ -103,18 +111,19 @@ impl CallOptions {
         } else {
             parent_task.run.step("renewal")
         };
-        parent_task.fresh(&step).await.map(Some).map_err(lapsed)
+        parent_task.fresh_without(&step, spent_link).await.map(Some).map_err(lapsed)
     }
 
-    /// The chain for one request, ending in a new link of ours.
-    pub(crate) async fn chain(
+    /// The chain for one request: that of `delegation`, and a new link of ours.
+    pub(crate) fn chain(
         &self,
+        delegation: Option<Delegation>,
         identity: &Identity,
         callee: &SpiffeId,
         rights: Rights,
         request: String,
     ) -> Result<Value, Error> {
-        let acting_for = self.parent_task.as_ref().map(|task| &task.caller).zip(self.confirm().await?);
+        let acting_for = self.parent_task.as_ref().map(|task| &task.caller).zip(delegation);
         let signed_in = self.signed_in.as_ref();
         NextLink { acting_for, signed_in, callee, rights, purse: self.purse.clone(), request }
             .sign(identity)

@@ -202,7 +202,12 @@ impl OutboundGuard {
         Ok(subject)
     }
 
-    async fn refuse_about(&self, request: &Request, subject: Option<&Subject>, reason: &str) -> Error {
+    pub(super) async fn refuse_about(
+        &self,
+        request: &Request,
+        subject: Option<&Subject>,
+        reason: &str,
+    ) -> Error {
         let OutboundGuard { outbound, route, options, .. } = self;
         let behalf = options.behalf(outbound.policy.identity().id());
         let subject = subject.map(|subject| Subject { behalf, ..subject.clone() });

@@ -1,6 +1,9 @@
 //! Which link and which binding carry a call.
 
+use std::sync::Arc;
+
 use weave_a2a::{AgentInterface, Binding, Client, Error, ErrorKind, Remote};
+use weave_guard::ExternalPeer;
 use weave_id::SpiffeId;
 
 use super::{Shared, link::MutualTls};
@@ -21,10 +24,15 @@ impl Shared {
             let settings = route.binding.into_iter().fold(settings, |settings, one| settings.binding(one));
             let (transport, target) = (self.transport.clone(), route.target.clone());
             match self.policy.roster().external(&target) {
-                Some(peer) => Remote::new(Https::new(peer.clone(), transport.identity().clone()), settings),
+                Some(peer) => Remote::new(self.external_link(peer), settings),
                 None => Remote::new(MutualTls { transport, target }, settings),
             }
         })
+    }
+
+    pub(super) fn external_link(&self, peer: &Arc<ExternalPeer>) -> Https {
+        let new = || Https::new(peer.clone(), self.transport.identity().clone());
+        self.external_links.get_with_by_ref(peer.id(), new)
     }
 
     /// What to use in place of `remote` for an external peer that prefers gRPC. Such agents serve it on

@@ -5,9 +5,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use weave_a2a::{
     Call, Client, Error, EventStream, Handler, Message, Remote, Reply, Request, Response, SendMessage, Task,
-    TaskId, Update,
+    TaskId, TaskStatus, Update,
 };
-use weave_guard::chain::{CHAIN_EXTENSION, EXPIRED, Rights, awaits_renewal};
+use weave_guard::chain::{
+    CHAIN_EXTENSION, EXPIRED, Rights, about_renewal_without, awaits_renewal, spent_link,
+};
 
 use super::{adoption::Callee, guard::OutboundGuard};
 
@@ -63,7 +65,9 @@ impl OutboundGuard {
             if let Request::SendMessage(send) | Request::SendStreamingMessage(send) = &mut request {
                 let digest = weave_guard::chain::request_digest(send, call.idempotency_key.as_deref());
                 let identity = self.outbound.transport.identity();
-                let chain = self.options.chain(identity, &self.route.target, rights.clone(), digest).await?;
+                let delegation = self.options.confirm_without(spent_link(&send.message)).await?;
+                let chain =
+                    self.options.chain(delegation, identity, &self.route.target, rights.clone(), digest)?;
                 send.metadata.insert(CHAIN_EXTENSION.into(), chain);
             }
             tries += 1;
@@ -80,24 +84,28 @@ impl OutboundGuard {
     /// Answers each request for a renewal that the response shows, now or later in its stream.
     pub(super) async fn renewing(&self, mut response: Response, blocks: bool) -> Result<Response, Error> {
         loop {
-            response = match response {
-                Response::Reply(Reply::Task(task)) if blocks && awaits_renewal(&task.status) => {
-                    tokio::time::sleep(RENEWAL_PAUSE).await;
-                    Box::pin(self.decide_and_send(Call::new(()), Request::SendMessage(renewal(task.id))))
+            response =
+                match response {
+                    Response::Reply(Reply::Task(task)) if blocks && awaits_renewal(&task.status) => {
+                        tokio::time::sleep(RENEWAL_PAUSE).await;
+                        Box::pin(self.decide_and_send(
+                            Call::new(()),
+                            Request::SendMessage(renewal(task.id, &task.status)),
+                        ))
                         .await?
-                }
-                Response::Stream(events) => {
-                    return Ok(Response::Stream(self.clone().renewing_stream(events)));
-                }
-                other => return Ok(other),
-            };
+                    }
+                    Response::Stream(events) => {
+                        return Ok(Response::Stream(self.clone().renewing_stream(events)));
+                    }
+                    other => return Ok(other),
+                };
         }
     }
 
     /// Answers a request for a renewal that a read has shown. If that fails, the task goes on showing it.
     pub(super) async fn renewed(&self, mut task: Task) -> Task {
         if awaits_renewal(&task.status) {
-            let send = Request::SendMessage(renewal(task.id.clone()).returning_immediately());
+            let send = Request::SendMessage(renewal(task.id.clone(), &task.status).returning_immediately());
             if let Ok(Response::Reply(Reply::Task(now))) =
                 Box::pin(self.decide_and_send(Call::new(()), send)).await
                 && !now.status.state.is_terminal()
@@ -111,14 +119,14 @@ impl OutboundGuard {
     fn renewing_stream(self, mut events: EventStream) -> EventStream {
         Box::pin(async_stream::try_stream! {
             while let Some(event) = events.next().await.transpose()? {
-                let asking = match &event.update {
-                    Update::Task(task) => awaits_renewal(&task.status).then_some(&task.id),
-                    Update::StatusUpdate(update) => awaits_renewal(&update.status).then_some(&update.task_id),
+                let shown = match &event.update {
+                    Update::Task(task) => Some((&task.id, &task.status)),
+                    Update::StatusUpdate(update) => Some((&update.task_id, &update.status)),
                     _ => None,
                 };
-                if let Some(task) = asking {
+                if let Some((task, status)) = shown.filter(|(_, status)| awaits_renewal(status)) {
                     tokio::time::sleep(RENEWAL_PAUSE).await;
-                    let send = Request::SendMessage(renewal(task.clone()).returning_immediately());
+                    let send = Request::SendMessage(renewal(task.clone(), status).returning_immediately());
                     // A replayed request may be long answered, and its task over.
                     match Box::pin(self.decide_and_send(Call::new(()), send)).await {
                         Err(error) if error.kind() != weave_a2a::ErrorKind::UnsupportedOperation => Err(error)?,
@@ -131,7 +139,8 @@ impl OutboundGuard {
     }
 }
 
-pub(super) fn renewal(task: TaskId) -> SendMessage {
-    weave_guard::chain::about_renewal(Message::user("Here is a fresh delegation chain.").with_task(task))
-        .into()
+/// The answer to the request in `status`.
+pub(super) fn renewal(task: TaskId, status: &TaskStatus) -> SendMessage {
+    let message = Message::user("Here is a fresh delegation chain.").with_task(task);
+    about_renewal_without(message, status.message.as_ref().and_then(spent_link)).into()
 }

@@ -6,7 +6,7 @@ use jsonwebtoken::{
     Algorithm, DecodingKey, EncodingKey, Header, Validation,
     jwk::{Jwk, ThumbprintHash},
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use time::OffsetDateTime;
 use weave_id::SpiffeId;
 
@@ -56,7 +56,7 @@ impl JwtKey {
         jsonwebtoken::encode(&header, claims, &self.private).map_err(DevError::issue)
     }
 
-    pub(crate) fn verify(&self, token: &str, audience: &str) -> Option<Claims> {
+    pub(crate) fn verify<T: DeserializeOwned>(&self, token: &str, audience: &str) -> Option<T> {
         let mut validation = Validation::new(Algorithm::ES256);
         validation.leeway = 0;
         validation.set_audience(&[audience]);

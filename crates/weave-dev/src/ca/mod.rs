@@ -18,7 +18,7 @@ use time::OffsetDateTime;
 use weave_id::{SpiffeId, TrustDomain};
 use weave_identity::{Bundles, Credentials, Identity, Svid};
 
-pub(crate) use self::jwt::JwtKey;
+pub(crate) use self::jwt::{Claims, JwtKey};
 use crate::{DevError, ManualProvider};
 
 const ROOT_LIFETIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);

@@ -2,6 +2,7 @@
 
 mod authorize;
 mod device;
+mod exchange;
 mod expiring;
 mod message;
 mod page;
@@ -28,8 +29,8 @@ const LIMITS: LocalLimits =
 
 /// An OpenID Connect issuer on loopback, with one random password for all its people. Not for production.
 ///
-/// It has discovery, the authorization code flow with PKCE, the device flow, refresh tokens that work once, and
-/// revocation. A `login_hint` and a `password` sign that person in without a page, both in an
+/// It has discovery, the authorization code flow with PKCE, the device flow, refresh tokens that work once,
+/// revocation and [token exchange](Self::exchange_secret). A `login_hint` and a `password` sign that person in without a page, both in an
 /// authorization request and at a device's `verification_uri_complete`. Dropping it stops it.
 ///
 /// ```
@@ -49,7 +50,7 @@ pub struct DevIssuer {
 impl DevIssuer {
     /// The `aud` of its access tokens.
     pub const AUDIENCE: &str = state::AUDIENCE;
-    /// Its one client, which has no secret.
+    /// The client that signs people in, which has no secret.
     pub const CLIENT_ID: &str = state::CLIENT_ID;
 
     /// Starts serving on a free port of 127.0.0.1.
@@ -122,6 +123,22 @@ impl DevIssuer {
     /// How often it has handed out its keys.
     pub fn key_fetches(&self) -> usize {
         self.state.key_fetches.load(Ordering::Relaxed)
+    }
+
+    /// The secret of the client [`AUDIENCE`](Self::AUDIENCE), which may exchange a person's token for one with any
+    /// `audience`, `resource` and `scope`.
+    pub fn exchange_secret(&self) -> &str {
+        &self.state.exchange_secret
+    }
+
+    /// How many tokens it has exchanged.
+    pub fn exchanges(&self) -> usize {
+        self.state.exchanges.load(Ordering::Relaxed)
+    }
+
+    /// The claims of `token`, if the current key has signed it for `audience` and it has not expired.
+    pub fn verify(&self, token: &str, audience: &str) -> Option<Value> {
+        self.state.key.lock().verify(token, audience)
     }
 
     /// How long new access and ID tokens live, in whole seconds. The default is ten minutes.

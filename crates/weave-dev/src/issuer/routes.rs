@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::{
     authorize::authorize,
-    device,
+    device, exchange,
     message::{Answer, Parameters, error, ok, refusal},
     state::{CLIENT_ID, State},
     token,
@@ -42,7 +42,15 @@ where
         error(StatusCode::SERVICE_UNAVAILABLE, "temporarily_unavailable", "the issuer is away")
     } else {
         let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+        let authorization = request.headers().get(header::AUTHORIZATION).cloned();
         match parameters(request).await {
+            Some(form)
+                if method == Method::POST
+                    && path == "/token"
+                    && form.get("grant_type") == Some(exchange::GRANT) =>
+            {
+                exchange::exchange(&state, authorization.as_ref(), &form)
+            }
             Some(parameters) => route(&state, &method, &path, &parameters),
             None => refusal("invalid_request", "the parameters are too long, or one is given twice"),
         }
@@ -101,12 +109,12 @@ fn discovery(url: &str) -> Answer {
         "device_authorization_endpoint": format!("{url}/device"),
         "revocation_endpoint": format!("{url}/revoke"),
         "response_types_supported": ["code"],
-        "grant_types_supported": ["authorization_code", "refresh_token", token::DEVICE_GRANT],
+        "grant_types_supported": ["authorization_code", "refresh_token", token::DEVICE_GRANT, exchange::GRANT],
         "code_challenge_methods_supported": ["S256"],
         "scopes_supported": ["openid", "profile", "email"],
         "subject_types_supported": ["public"],
         "id_token_signing_alg_values_supported": ["ES256"],
-        "token_endpoint_auth_methods_supported": ["none"],
+        "token_endpoint_auth_methods_supported": ["none", "client_secret_basic"],
         "authorization_response_iss_parameter_supported": true,
     }))
 }

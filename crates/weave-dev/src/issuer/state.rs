@@ -79,6 +79,8 @@ pub(super) struct State {
     pub(super) key: Mutex<JwtKey>,
     pub(super) away: AtomicBool,
     pub(super) key_fetches: AtomicUsize,
+    pub(super) exchange_secret: String,
+    pub(super) exchanges: AtomicUsize,
     pub(super) token_seconds: AtomicU32,
     pub(super) codes: Expiring<Code>,
     pub(super) devices: Expiring<Device>,
@@ -95,6 +97,8 @@ impl State {
             key: Mutex::new(JwtKey::generate()?),
             away: AtomicBool::new(false),
             key_fetches: AtomicUsize::new(0),
+            exchange_secret: secret(),
+            exchanges: AtomicUsize::new(0),
             token_seconds: AtomicU32::new(DEFAULT_TOKEN_SECONDS),
             codes: Expiring::new(CODE_LIFETIME),
             devices: Expiring::new(DEVICE_CODE_LIFETIME),
@@ -164,6 +168,6 @@ fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-fn now() -> i64 {
+pub(super) fn now() -> i64 {
     OffsetDateTime::now_utc().unix_timestamp()
 }

@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status};
 use weave_id::SpiffeId;
 
 use super::proto::{self, spiffe_workload_api_server::SpiffeWorkloadApi};
-use crate::{DevCa, DevError};
+use crate::{DevCa, DevError, ca::Claims};
 
 const MAX_JWT_LIFETIME: Duration = Duration::from_secs(5 * 60);
 
@@ -107,7 +107,7 @@ impl SpiffeWorkloadApi for Service {
         self.state.borrow().svid()?;
         let vouched_by = |ca: &DevCa| {
             ca.jwt_key()
-                .verify(&svid, &audience)
+                .verify::<Claims>(&svid, &audience)
                 .filter(|claims| claims.sub.trust_domain() == ca.trust_domain())
         };
         let claims = self.registration.authorities().find_map(vouched_by).ok_or_else(|| {

@@ -57,6 +57,11 @@ impl Console {
     pub(super) async fn sign_out(&self, source: IpAddr, headers: &HeaderMap) -> Response<Body> {
         let mut next = None;
         let session = self.sessions.close(self.cookies.session(headers));
+        if let Some((session, vault)) = session.as_ref().zip(self.verifier.vault.as_ref())
+            && let Err(error) = vault.forget(&session.person).await
+        {
+            tracing::warn!(%error, "the tokens of a person who has signed out stay until they expire");
+        }
         if let Some(session) =
             session.inspect(|session| self.audit.session("SIGNED_OUT", &session.person, source))
             && let Ok(client) = session.issuer.client().await

@@ -4,6 +4,7 @@
 
 mod device;
 mod discovery;
+mod exchange;
 mod http;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
@@ -19,6 +20,7 @@ use weave_guard::SecretSource;
 pub use self::{device::DeviceCode, discovery::sign_ins};
 pub(crate) use self::{
     discovery::{Endpoints, METADATA_PATH, ResourceMetadata, discovery_url, is_same_issuer},
+    exchange::{ACCESS_TOKEN_TYPE, Issued},
     http::Http,
 };
 use crate::Error;

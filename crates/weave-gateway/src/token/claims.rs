@@ -24,11 +24,14 @@ impl Claims {
         self.0.get(name)?.as_str()
     }
 
+    pub(super) fn audiences(&self) -> Vec<&str> {
+        self.0.get("aud").and_then(texts).unwrap_or_default()
+    }
+
     /// Whom they name. `typ` is that of the token's header.
     pub(super) fn person(&self, typ: Option<&str>, issuer: &IssuerSettings) -> Result<Person, Refusal> {
-        let audiences = self.0.get("aud").and_then(texts).unwrap_or_default();
         require(
-            audiences.contains(&issuer.audience.as_str()),
+            self.audiences().contains(&issuer.audience.as_str()),
             "the token is not for this gateway's audience",
         )?;
         let expires_at = self.lifetime()?;

@@ -8,11 +8,12 @@ use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
 };
+use weave_guard::SecretSource;
 
 use super::keys::{Keys, Published};
 use crate::{
     Error, IssuerSettings,
-    oauth::{Endpoints, Http},
+    oauth::{Client, Endpoints, Http},
 };
 
 /// So long may a key be taken after the issuer has withdrawn it.
@@ -82,19 +83,23 @@ impl Issuer {
 
     /// The client that signs people in to the console, if the issuer has one.
     #[cfg(feature = "console")]
-    pub(crate) async fn client(&self) -> Result<crate::oauth::Client, Error> {
-        let endpoints = || self.known.borrow().endpoints.clone();
-        if endpoints().is_none() {
-            self.refetch(false).await;
-        }
+    pub(crate) async fn client(&self) -> Result<Client, Error> {
         let IssuerSettings { name, client_id, client_secret, .. } = &self.settings;
         let client_id = client_id
             .as_ref()
             .ok_or_else(|| Error::setting(format!("issuers.{name}"), "has no client_id"))?;
+        self.client_as(client_id, client_secret.as_ref()).await
+    }
+
+    pub(crate) async fn client_as(&self, id: &str, secret: Option<&SecretSource>) -> Result<Client, Error> {
+        let endpoints = || self.known.borrow().endpoints.clone();
+        if endpoints().is_none() {
+            self.refetch(false).await;
+        }
+        let name = &self.settings.name;
         let endpoints =
             endpoints().ok_or_else(|| Error::Unavailable(format!("the issuer {name} does not answer")))?;
-        let sign_in = self.settings.sign_in(client_id);
-        Ok(crate::oauth::Client::new(sign_in, client_secret.clone(), endpoints, self.http.clone()))
+        Ok(Client::new(self.settings.sign_in(id), secret.cloned(), endpoints, self.http.clone()))
     }
 
     /// Makes every fetch, so that a client which hangs up cuts none short.
@@ -132,6 +137,26 @@ impl IssuerSettings {
     pub async fn probe(&self) -> Result<usize, Error> {
         let (_, published) = fetch(&Http::to(&self.url)?, &self.url).await?;
         Ok(Keys::default().followed_by(published).len())
+    }
+
+    /// Tries the [exchange](Self::exchange), if there is one, with a token that is none. It fails if the issuer refuses
+    /// the client or the grant, and not just that token.
+    pub async fn probe_exchange(&self) -> Result<(), Error> {
+        let Some(exchange) = &self.exchange else { return Ok(()) };
+        let http = Http::to(&self.url)?;
+        let endpoints = Endpoints::of(&http, &self.url).await?.into();
+        let secret = Some(exchange.client_secret.clone());
+        let client = Client::new(self.sign_in(&exchange.client_id), secret, endpoints, http);
+        let is_about_us =
+            |code: &str| matches!(code, "invalid_client" | "unauthorized_client" | "unsupported_grant_type");
+        for (audience, wanted) in exchange.audiences.iter().take(1) {
+            match client.exchange("weave-doctor", audience, wanted.resource.as_deref(), &wanted.scopes).await
+            {
+                Err(Error::Refused { code, .. }) if !is_about_us(&code) => {}
+                outcome => drop(outcome?),
+            }
+        }
+        Ok(())
     }
 }
 

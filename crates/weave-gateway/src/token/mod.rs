@@ -24,9 +24,9 @@ use weave_id::User;
 
 pub(crate) use self::issuer::Issuer;
 use self::{claims::Claims, keys::Key, throttle::Throttle};
-use crate::{Error, IssuerSettings};
+use crate::{Error, IssuerSettings, vault::Vault};
 
-const MAX_TOKEN_BYTES: usize = 16 << 10;
+pub(crate) const MAX_TOKEN_BYTES: usize = 16 << 10;
 /// About 30,000 tokens of people with a few groups. One that is forgotten is checked again.
 const REMEMBERED_BYTES: u64 = 32 << 20;
 const REMEMBERED_FOR: Duration = Duration::from_secs(15 * 60);
@@ -57,6 +57,8 @@ pub(crate) struct Verifier {
     throttle: Throttle,
     /// By the token's digest.
     passed: Cache<[u8; 32], Passed>,
+    /// Takes the tokens that pass, of the issuers that have an exchange.
+    pub(crate) vault: Option<Arc<Vault>>,
 }
 
 #[derive(Clone)]
@@ -86,6 +88,7 @@ impl Verifier {
             issuers: issuers.collect::<Result<_, _>>()?,
             throttle: Throttle::new(),
             passed: passed.build(),
+            vault: None,
         })
     }
 
@@ -107,7 +110,15 @@ impl Verifier {
                 passed.person
             }
         };
-        claims::check_unexpired(person.expires_at).map(|()| person)
+        claims::check_unexpired(person.expires_at)?;
+        let is_exchanged =
+            |issuer: &IssuerSettings| issuer.exchange.is_some() && issuer.name == person.user.issuer();
+        if let Some(vault) = &self.vault
+            && self.issuers.iter().any(|issuer| is_exchanged(issuer.settings()))
+        {
+            vault.keep(name, token, &person.user, person.expires_at).await;
+        }
+        Ok(person)
     }
 
     /// The claims come first, so that a token which cannot pass costs neither a fetch nor a signature check.
@@ -164,6 +175,12 @@ pub(crate) fn fingerprint(secret: &str) -> [u8; 32] {
     let mut bytes = [0; 32];
     bytes.copy_from_slice(digest(&SHA256, secret.as_bytes()).as_ref());
     bytes
+}
+
+/// The `aud` of a token, or `None` if it is no JWT that this gateway could read.
+pub(crate) fn unverified_audiences(token: &str) -> Option<Vec<String>> {
+    let claims: Claims = decode(token.split('.').nth(1)?).ok()?;
+    Some(claims.audiences().into_iter().map(Into::into).collect())
 }
 
 fn decode<T: DeserializeOwned>(part: &str) -> Result<T, Refusal> {

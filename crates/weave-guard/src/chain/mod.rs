@@ -91,6 +91,11 @@ impl Delegation {
         }
     }
 
+    /// The digest of the link with which a gateway has vouched for the person, if there is one.
+    pub fn first_link(&self) -> Option<String> {
+        self.links.first().filter(|_| self.behalf.user.is_some()).map(|link| jws::digest(link.as_bytes()))
+    }
+
     /// Forgets the links, which only a task that passes them on needs.
     pub fn drop_links(&mut self) {
         self.was_signed |= !std::mem::take(&mut self.links).is_empty();
@@ -112,6 +117,21 @@ pub fn about_renewal(mut message: Message) -> Message {
     message.metadata.insert(CHAIN_EXTENSION.into(), json!({"renewal": true}));
     message.extensions.push(CHAIN_EXTENSION.into());
     message
+}
+
+/// Marks a request for a renewal, or its answer, with the [first link](Delegation::first_link) that will not do.
+/// Each agent on the way then asks its own caller, until the gateway has seen the person again.
+pub fn about_renewal_without(message: Message, spent_link: Option<&str>) -> Message {
+    let mut message = about_renewal(message);
+    if let Some(link) = spent_link {
+        message.metadata.insert(CHAIN_EXTENSION.into(), json!({"renewal": true, "without": link}));
+    }
+    message
+}
+
+/// The link that `message` is [marked with](about_renewal_without). Anything longer than a digest names none.
+pub fn spent_link(message: &Message) -> Option<&str> {
+    message.metadata.get(CHAIN_EXTENSION)?["without"].as_str().filter(|link| link.len() <= 64)
 }
 
 /// Binds a token to one request. It covers only what every binding carries unchanged.

@@ -8,10 +8,7 @@ use super::{
     Behalf, Delegation, Purse,
     link::{Link, TYPE},
 };
-use crate::{
-    Roster,
-    jws::{self, UnverifiedJws},
-};
+use crate::jws::{self, UnverifiedJws};
 
 const MAX_LINKS: usize = 16;
 
@@ -31,7 +28,7 @@ struct Carried {
 /// Checks the chain that `caller` sent with the request whose digest `request` gives. With none, it acts as itself.
 pub(crate) fn verify(
     identity: &Identity,
-    roster: &Roster,
+    is_gateway: impl Fn(&SpiffeId) -> bool,
     caller: &VerifiedPeer,
     carried: Option<Value>,
     request: impl FnOnce() -> Option<String>,
@@ -58,7 +55,7 @@ pub(crate) fn verify(
         if let Some(problem) = flaw(&link, &signer, before.as_ref()) {
             return Err(invalid(&problem));
         }
-        if link.user.is_some() && !roster.is_gateway(&link.iss) {
+        if link.user.is_some() && !is_gateway(&link.iss) {
             return Err(invalid(&"names a person, and its signer is not listed under `people.gateways`"));
         }
         let Behalf { chain, attested_by, user } = &mut delegation.behalf;

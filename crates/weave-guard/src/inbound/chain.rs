@@ -3,12 +3,15 @@
 use weave_a2a::{Error, GetTask, Request};
 use weave_id::{SpiffeId, User};
 
-use super::Inbound;
+use super::{Inbound, target::ShownChain};
 use crate::chain::{self, CHAIN_EXTENSION, ChainRefusal, Delegation, EXPIRED};
 
 impl Inbound<'_> {
-    /// Takes the chain out of a send, and verifies it.
+    /// Takes the chain out of a send, or out of an operation's target, and verifies it.
     pub(super) async fn verify_chain(&mut self) -> Result<(), Error> {
+        if let Some(shown) = self.target.shown_chain.take() {
+            return Box::pin(self.verify_own_person(*shown)).await;
+        }
         let (Request::SendMessage(send) | Request::SendStreamingMessage(send)) = &mut self.request else {
             return Ok(());
         };
@@ -17,20 +20,38 @@ impl Inbound<'_> {
         let digest =
             || self.call.idempotency_key.as_deref().map(|key| chain::request_digest(send, Some(key)));
         let policy = &self.guard.policy;
-        let taken =
-            match chain::verify(policy.identity(), policy.roster(), &self.call.caller, carried, digest) {
-                Ok(brought) => {
-                    self.split_key_by(brought.behalf.chain.first());
-                    match self.target.delegation.take() {
-                        None => self.begin_under(brought),
-                        Some(known) => self.continue_under(known, brought, is_alone),
-                    }
+        let is_gateway = |id: &SpiffeId| policy.roster().is_gateway(id);
+        let taken = match chain::verify(policy.identity(), is_gateway, &self.call.caller, carried, digest) {
+            Ok(brought) => {
+                self.split_key_by(brought.behalf.chain.first());
+                match self.target.delegation.take() {
+                    None => self.begin_under(brought),
+                    Some(known) => self.continue_under(known, brought, is_alone),
                 }
-                Err(ChainRefusal::Invalid(problem)) => return Err(self.refuse_chain(&problem).await),
-                Err(ChainRefusal::Expired { claimed_origin }) => {
-                    return Box::pin(self.repeat_under(claimed_origin)).await;
-                }
-            };
+            }
+            Err(ChainRefusal::Invalid(problem)) => return Err(self.refuse_chain(&problem).await),
+            Err(ChainRefusal::Expired { claimed_origin }) => {
+                return Box::pin(self.repeat_under(claimed_origin)).await;
+            }
+        };
+        match taken {
+            Ok(()) => Ok(()),
+            Err(problem) => Err(self.refuse_chain(problem).await),
+        }
+    }
+
+    /// No other gateway's word counts here, not even a listed one's.
+    async fn verify_own_person(&mut self, ShownChain { links, request }: ShownChain) -> Result<(), Error> {
+        let (identity, caller) = (self.guard.policy.identity(), &self.call.caller);
+        let taken = match chain::verify(identity, |_| true, caller, Some(links), || Some(request)) {
+            Ok(brought) if brought.behalf.user.is_none() => Err("it is for no person"),
+            Ok(brought) if brought.behalf.chain.first() != Some(identity.id()) => {
+                Err("its person has signed in at another gateway")
+            }
+            Ok(brought) => self.act_under(brought),
+            Err(ChainRefusal::Invalid(problem)) => return Err(self.refuse_chain(&problem).await),
+            Err(ChainRefusal::Expired { .. }) => return Err(self.refuse_expired_chain().await),
+        };
         match taken {
             Ok(()) => Ok(()),
             Err(problem) => Err(self.refuse_chain(problem).await),
@@ -38,11 +59,14 @@ impl Inbound<'_> {
     }
 
     fn begin_under(&mut self, brought: Delegation) -> Result<(), &'static str> {
+        let is_for_owner = brought.behalf.user.as_ref().map(User::id) == self.owner.user().map(User::id);
+        let taken = self.act_under(brought);
+        if is_for_owner { taken } else { Err("it is not for the person in the Weave-User header") }
+    }
+
+    fn act_under(&mut self, brought: Delegation) -> Result<(), &'static str> {
         let subject = self.target.subject.as_mut().ok_or("the message is for no capability")?;
         subject.behalf = brought.behalf.clone();
-        if brought.behalf.user.as_ref().map(User::id) != self.owner.user().map(User::id) {
-            return Err("it is not for the person in the Weave-User header");
-        }
         if !brought.rights.allows(&subject.action) {
             return Err("it does not allow this capability");
         }
@@ -86,7 +110,7 @@ impl Inbound<'_> {
         let Some(delegation) =
             first_use.filter(|stored| stored.behalf.chain.first() == claimed_origin.as_ref())
         else {
-            return Err(self.refuse_chain("it has expired").await.with_metadata(EXPIRED.0, EXPIRED.1));
+            return Err(self.refuse_expired_chain().await);
         };
         if let (Some(subject), None) = (&mut self.target.subject, &self.target.delegation) {
             subject.behalf = delegation.behalf.clone();
@@ -103,6 +127,10 @@ impl Inbound<'_> {
         let (backend, Some(key)) = (&self.guard.backend, &self.call.idempotency_key) else { return Ok(None) };
         let Some(task) = backend.task_of_key(&self.owner, key).await? else { return Ok(None) };
         Ok(backend.target(&self.owner, &Request::GetTask(GetTask::from(task))).await?.delegation)
+    }
+
+    async fn refuse_expired_chain(&self) -> Error {
+        self.refuse_chain("it has expired").await.with_metadata(EXPIRED.0, EXPIRED.1)
     }
 
     async fn refuse_chain(&self, problem: &str) -> Error {

@@ -34,6 +34,7 @@ pub trait Operations: Send + Sync + 'static {
 pub struct Asker<'a> {
     owner: &'a Owner,
     operation: &'static str,
+    subject: Option<&'a Subject>,
     permit: &'a Arc<Permit>,
     attachments: &'a Attachments,
     policy: &'a InboundPolicy,
@@ -59,7 +60,12 @@ impl<'a> Asker<'a> {
         self.owner.stated_user()
     }
 
-    /// The two together.
+    /// What policy has decided on, with the chain and the person if the target [proves one](Target::for_own_person).
+    pub fn subject(&self) -> Option<&'a Subject> {
+        self.subject
+    }
+
+    /// The ID and the [user](Self::user) together.
     pub fn owner(&self) -> &'a Owner {
         self.owner
     }
@@ -140,9 +146,10 @@ impl Methods {
 }
 
 pub(super) async fn serve(operations: &dyn Operations, permitted: Permitted<'_>) -> Result<Response, Error> {
-    let Permitted { owner, request, permit, attachments, policy, .. } = permitted;
+    let Permitted { owner, request, subject, permit, attachments, policy, .. } = permitted;
     let Request::Custom(request) = request else { return Err(Error::unsupported(&request)) };
     let (owner, operation, permit) = (&owner, request.method(), &Arc::new(permit));
-    let asker = Asker { owner, operation, permit, attachments: &attachments, policy };
+    let asker =
+        Asker { owner, operation, subject: subject.as_ref(), permit, attachments: &attachments, policy };
     operations.serve(asker, request).await.map(Response::Custom)
 }

@@ -1,5 +1,6 @@
 //! Finds what a request is about, before policy is asked.
 
+use serde_json::Value;
 use tracing::field;
 use weave_a2a::{Call, Error, Request};
 use weave_identity::VerifiedPeer;
@@ -20,7 +21,15 @@ pub struct Target {
     pub(super) delegation: Option<Delegation>,
     pub(super) objection: Option<&'static str>,
     pub(super) attachments: Attachments,
+    pub(super) shown_chain: Option<Box<ShownChain>>,
     is_known: bool,
+}
+
+/// The chain in an operation's parameters, which is not verified yet.
+pub(super) struct ShownChain {
+    pub(super) links: Value,
+    /// What its last link must have been made for.
+    pub(super) request: String,
 }
 
 impl Target {
@@ -43,6 +52,13 @@ impl Target {
     /// Has the request refused for this reason whatever policy says, as a peer pattern would.
     pub fn with_objection(self, objection: Option<&'static str>) -> Self {
         Self { objection, ..self }
+    }
+
+    /// For an operation that a gateway serves to agents which act for its people. The request is refused unless `chain`
+    /// verifies, begins with our own link for a person, allows the action, and ends in the caller's link for `request`.
+    /// Policy is then shown that chain and that person.
+    pub fn for_own_person(self, chain: Value, request: String) -> Self {
+        Self { shown_chain: Some(Box::new(ShownChain { links: chain, request })), ..self }
     }
 
     /// Hands on what was found, so that what is served is what policy saw.

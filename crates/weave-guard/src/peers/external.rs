@@ -27,6 +27,7 @@ pub struct ExternalPeer {
     id: SpiffeId,
     url: Url,
     credential: Option<Credential>,
+    person_audience: Option<String>,
     ca_cert_path: Option<PathBuf>,
 }
 
@@ -70,6 +71,7 @@ impl ExternalPeer {
             id: id.filter(|_| !name.contains('/')).ok_or(ExternalError::Name)?,
             url: base_url(url).map_err(ExternalError::Url)?,
             credential: None,
+            person_audience: None,
             ca_cert_path: None,
         })
     }
@@ -78,13 +80,26 @@ impl ExternalPeer {
     #[must_use]
     pub fn bearer_token(self, token: SecretSource) -> Self {
         let credential = Credential { header: header::AUTHORIZATION, prefix: "Bearer ", secret: token };
-        Self { credential: Some(credential), ..self }
+        Self { credential: Some(credential), person_audience: None, ..self }
     }
 
     /// Sends `key` as the value of `header`, in place of any other credential.
     pub fn api_key(self, header: &str, key: SecretSource) -> Result<Self, ExternalError> {
         let header = HeaderName::try_from(header).ok().filter(is_free).ok_or(ExternalError::Header)?;
-        Ok(Self { credential: Some(Credential { header, prefix: "", secret: key }), ..self })
+        let credential = Credential { header, prefix: "", secret: key };
+        Ok(Self { credential: Some(credential), person_audience: None, ..self })
+    }
+
+    /// Sends a bearer token for `audience` of the person for whom a task runs, in place of any other credential. Their
+    /// gateway gives it. The peer's card is read with no credential, since all people share it.
+    #[must_use]
+    pub fn person_token(self, audience: impl Into<String>) -> Self {
+        Self { credential: None, person_audience: Some(audience.into()), ..self }
+    }
+
+    /// The audience of its [people's tokens](Self::person_token), if it takes those.
+    pub fn person_audience(&self) -> Option<&str> {
+        self.person_audience.as_deref()
     }
 
     /// Trusts only the CA certificates in this PEM file, in place of the system's.

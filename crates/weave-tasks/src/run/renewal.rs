@@ -9,14 +9,20 @@ use super::{RunError, Step, Wait, activity::Awaited};
 use crate::{log::Head, log::entry::Record};
 
 impl Step {
-    /// The caller's latest [renewal](crate::Caller::renewal), once there is one that lasts for `margin` more.
-    /// Until then the task is in AUTH_REQUIRED with `request`, and a durable one may park.
-    pub async fn await_renewal(&self, margin: Duration, request: Message) -> Result<Value, RunError> {
+    /// The caller's latest [renewal](crate::Caller::renewal), once there is one that lasts for `margin` more and
+    /// whose credential `will_do`. Until then the task is in AUTH_REQUIRED with `request`, and a durable one may park.
+    pub async fn await_renewal(
+        &self,
+        margin: Duration,
+        will_do: impl Fn(&Value) -> bool,
+        request: Message,
+    ) -> Result<Value, RunError> {
         let (run, leased) = (&self.run, &self.run.0.leased);
         loop {
             let mut head = leased.watch().current().await?;
             if let Some(renewal) =
                 head.renewal.as_ref().filter(|renewal| renewal.expires_at.remaining() > margin)
+                && will_do(&renewal.credential)
             {
                 return Ok(Value::clone(&renewal.credential));
             }

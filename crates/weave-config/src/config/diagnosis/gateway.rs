@@ -12,7 +12,12 @@ use crate::Config;
 impl Config {
     pub(super) async fn diagnose_issuers(&self, patience: Duration) -> Vec<Diagnosis> {
         let issuers = self.gateway().map(|gateway| gateway.issuers).unwrap_or_default();
-        join_all(issuers.iter().map(|issuer| diagnose(issuer, patience))).await
+        let exchanges = issuers.iter().filter(|issuer| issuer.exchange.is_some());
+        let (keys, exchanges) = tokio::join!(
+            join_all(issuers.iter().map(|issuer| diagnose(issuer, patience))),
+            join_all(exchanges.map(|issuer| diagnose_exchange(issuer, patience))),
+        );
+        keys.into_iter().chain(exchanges).collect()
     }
 }
 
@@ -27,4 +32,17 @@ async fn diagnose(issuer: &IssuerSettings, patience: Duration) -> Diagnosis {
     };
     Diagnosis::failed(&check, problem)
         .hint(format!("start the issuer, or correct `gateway.issuers.{name}.url`"))
+}
+
+async fn diagnose_exchange(issuer: &IssuerSettings, patience: Duration) -> Diagnosis {
+    let IssuerSettings { name, url, .. } = issuer;
+    let check = format!("exchange {name}");
+    let problem = match timeout(patience, issuer.probe_exchange()).await {
+        Ok(Ok(())) => return Diagnosis::ok(&check, format!("{url} takes the client's secret")),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("no answer came from {url} within {patience:?}"),
+    };
+    Diagnosis::failed(&check, problem).hint(format!(
+        "correct the client under `gateway.issuers.{name}.exchange`, and allow it token exchange at the issuer"
+    ))
 }

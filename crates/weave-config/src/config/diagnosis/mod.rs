@@ -57,6 +57,7 @@ impl Config {
         let missing = [
             approvals.webhook(self.directory()).err(),
             handoff.check_key(self.directory()).err(),
+            self.gateway_warning(),
             message_signing.as_ref().and_then(|signing| signing.open(self.directory()).err()),
         ];
         let missing: Vec<_> =

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weave_agent::ExternalPeer;
+use weave_agent::{ExchangeToken, ExternalPeer};
 use weave_id::TrustDomain;
 
 use super::secret;
@@ -27,6 +27,8 @@ pub(super) struct External {
     api_key_file: Option<PathBuf>,
     /// The name of the variable that holds an API key.
     api_key_env: Option<String>,
+    /// The audience under which a gateway gives the token of the person for whom a task runs, as its bearer token.
+    person_token: Option<String>,
     /// A PEM file of the only CAs to trust for this peer. Default: the system's roots.
     ca_cert_path: Option<PathBuf>,
 }
@@ -51,6 +53,10 @@ impl External {
             let header = self.api_key_header.as_deref().unwrap_or(DEFAULT_API_KEY_HEADER);
             peer = peer.api_key(header, key).map_err(|error| problem("api_key_header", &error))?;
         }
+        if let Some(audience) = &self.person_token {
+            ExchangeToken::check_audience(audience).map_err(|rule| problem("person_token", &rule))?;
+            peer = peer.person_token(audience);
+        }
         Ok(peer)
     }
 
@@ -60,6 +66,7 @@ impl External {
             ("bearer_token_env", self.bearer_token_env.is_some()),
             ("api_key_file", self.api_key_file.is_some()),
             ("api_key_env", self.api_key_env.is_some()),
+            ("person_token", self.person_token.is_some()),
         ];
         if let Some(first) = sources.iter().position(|(_, is_set)| *is_set) {
             let circumstance = format!("beside `{}`; a peer gets one credential", sources[first].0);

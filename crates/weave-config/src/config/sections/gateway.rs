@@ -8,7 +8,7 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
-use weave_gateway::{GatewaySettings, IssuerSettings, Tls};
+use weave_gateway::{AudienceSettings, ExchangeSettings, GatewaySettings, IssuerSettings, Tls};
 use weave_id::Principal;
 
 use super::secret;
@@ -34,6 +34,10 @@ pub(crate) struct Gateway {
     tls_ends_before: Option<bool>,
     /// How many connections may be open. Default: 10,000.
     max_connections: Option<Count>,
+    /// The file that holds the key under which people's tokens are stored. Required with an `exchange`.
+    sealing_key_file: Option<PathBuf>,
+    /// The name of the variable that holds that key.
+    sealing_key_env: Option<String>,
     /// Whose access tokens are taken, by the name that stands for each in policy. Required.
     #[serde(deserialize_with = "section")]
     issuers: BTreeMap<String, Entry>,
@@ -72,6 +76,35 @@ struct Issuer {
     /// More parameters of a sign-in, such as `resource`.
     #[serde(deserialize_with = "section")]
     parameters: BTreeMap<String, String>,
+    /// The outside services at which agents may act for its people. Default: none, and no token is stored.
+    exchange: Option<Exchange>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Exchange {
+    /// The confidential client that exchanges tokens. Required.
+    client_id: Option<String>,
+    /// The file that holds that client's secret.
+    client_secret_file: Option<PathBuf>,
+    /// The name of the variable that holds it.
+    client_secret_env: Option<String>,
+    /// The services, each under the audience that the issuer knows it by. Required.
+    #[serde(deserialize_with = "section")]
+    audiences: BTreeMap<String, AudienceEntry>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+struct AudienceEntry(#[serde(deserialize_with = "section")] Audience);
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Audience {
+    /// The scopes that are asked for. Default: none, so the issuer chooses.
+    scopes: Option<Vec<String>>,
+    /// The service's URI, for an issuer that wants a `resource`. Default: none.
+    resource: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -89,6 +122,13 @@ impl Gateway {
         settings.tls = self.tls(directory)?;
         settings.operators = self.console.operators.iter().flatten().map(|it| it.0.clone()).collect();
         settings.max_connections = self.max_connections.map_or(settings.max_connections, Count::size);
+        settings.sealing_key = secret::optional(
+            "gateway",
+            "sealing_key",
+            directory,
+            &self.sealing_key_file,
+            &self.sealing_key_env,
+        )?;
         settings.check().map_err(problem_of)?;
         Ok(settings)
     }
@@ -148,12 +188,36 @@ impl Issuer {
             &self.client_secret_file,
             &self.client_secret_env,
         )?;
+        let exchange =
+            self.exchange.as_ref().map(|it| it.settings(&format!("{section}.exchange"), directory));
+        settings.exchange = exchange.transpose()?;
+        Ok(settings)
+    }
+}
+
+impl Exchange {
+    fn settings(&self, section: &str, directory: &Path) -> Checked<ExchangeSettings> {
+        let Self { client_id, client_secret_file, client_secret_env, audiences } = self;
+        let missing = || Problem::new(format!("{section}.client_id"), "this key is required");
+        let mut settings = ExchangeSettings::new(
+            client_id.as_ref().ok_or_else(missing)?,
+            secret::required(section, "client_secret", directory, client_secret_file, client_secret_env)?,
+        );
+        for (name, AudienceEntry(Audience { scopes, resource })) in audiences {
+            let mut audience = AudienceSettings::default();
+            (audience.scopes, audience.resource) = (scopes.clone().unwrap_or_default(), resource.clone());
+            settings.audiences.insert(name.clone(), audience);
+        }
         Ok(settings)
     }
 }
 
 pub(crate) fn problem_of(error: weave_gateway::Error) -> Problem {
     match error {
+        // The setting is a pair of keys here.
+        weave_gateway::Error::Setting { key, problem, .. } if key == "sealing_key" => {
+            Problem::new("gateway", format!("the key in `sealing_key_file` or `sealing_key_env` {problem}"))
+        }
         weave_gateway::Error::Setting { key, problem, .. } => Problem::new(format!("gateway.{key}"), problem),
         other => Problem::new("gateway", other),
     }

@@ -1,5 +1,7 @@
 //! What a gateway is told, and the checks on it that need no network.
 
+mod exchange;
+
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use jsonwebtoken::{Algorithm, AlgorithmFamily};
@@ -8,10 +10,12 @@ use weave_client::plain_http;
 use weave_guard::SecretSource;
 use weave_id::{Principal, SpiffeId, User};
 
+pub use self::exchange::{AudienceSettings, ExchangeSettings};
 use crate::{
     Error,
     oauth::{OWN_PARAMETERS, SignIn},
     tls::{Certificate, Tls},
+    vault::SealingKey,
 };
 
 /// The settings of a [`Gateway`](crate::Gateway).
@@ -32,6 +36,9 @@ pub struct GatewaySettings {
     pub hub: Option<SpiffeId>,
     /// How many connections may be open; 10,000 by default.
     pub max_connections: usize,
+    /// Seals the tokens that are kept for an [exchange](IssuerSettings::exchange): 32 or more random characters, the
+    /// same at every replica.
+    pub sealing_key: Option<SecretSource>,
 }
 
 /// An OpenID Connect issuer whose access tokens are JWTs.
@@ -60,6 +67,8 @@ pub struct IssuerSettings {
     pub scopes: Vec<String>,
     /// More parameters of their requests, such as `resource`.
     pub parameters: BTreeMap<String, String>,
+    /// The outside services at which agents may act for its people. Without this, no token of theirs is stored.
+    pub exchange: Option<ExchangeSettings>,
 }
 
 impl GatewaySettings {
@@ -73,6 +82,7 @@ impl GatewaySettings {
             operators: Vec::new(),
             hub: None,
             max_connections: 10_000,
+            sealing_key: None,
         }
     }
 
@@ -95,6 +105,7 @@ impl GatewaySettings {
                 return Err(issuer.wrong("url", problem));
             }
         }
+        self.check_exchanges()?;
         match self.operators.iter().find(|operator| !self.issuers.iter().any(|it| operator.is_of(&it.name))) {
             Some(operator) => Err(Error::setting(
                 "console.operators",
@@ -106,15 +117,21 @@ impl GatewaySettings {
         }
     }
 
-    /// Reads the certificate and the client secrets.
+    /// Reads the certificate, the sealing key and the client secrets.
     pub fn check_files(&self) -> Result<(), Error> {
         Certificate::of(&self.tls)?;
-        self.issuers.iter().try_for_each(|issuer| {
-            match issuer.client_secret.as_ref().map(SecretSource::read) {
-                Some(Err(problem)) => Err(Error::setting(format!("issuers.{}", issuer.name), problem)),
-                _ => Ok(()),
+        if let Some(key) = &self.sealing_key {
+            SealingKey::read(key).map_err(|problem| Error::setting("sealing_key", problem))?;
+        }
+        for IssuerSettings { name, client_secret, exchange, .. } in &self.issuers {
+            let exchanging = exchange.iter().map(|exchange| (".exchange", &exchange.client_secret));
+            for (section, secret) in client_secret.iter().map(|secret| ("", secret)).chain(exchanging) {
+                secret
+                    .read()
+                    .map_err(|problem| Error::setting(format!("issuers.{name}{section}"), problem))?;
             }
-        })
+        }
+        Ok(())
     }
 
     /// `public_url` as a browser writes it in `Origin`.
@@ -155,6 +172,7 @@ impl IssuerSettings {
             login_client_id: None,
             scopes: ["openid", "profile", "email"].map(String::from).into(),
             parameters: BTreeMap::new(),
+            exchange: None,
         }
     }
 
