@@ -38,8 +38,8 @@ pub use message_signing::{MESSAGE_SIGNING_EXTENSION, MessageSigning, MessageSign
 pub use outbound::is_failed_call;
 pub use outbound::{
     Admission, Approvals, CallMonitor, Detached, FollowedTask, Listener, NonAgentCall, Outbound,
-    OutboundSettings, Pending, PendingCall, PendingOutput, PermittedCall, Relay, Requester, StartTerms,
-    TAG_PREFIX, ends_cancel, task_with_message,
+    OutboundSettings, PeerClients, Pending, PendingCall, PendingOutput, PermittedCall, Relay, Requester,
+    StartTerms, TAG_PREFIX, ends_cancel, task_with_message,
 };
 pub use parent::{ParentTask, RequestWriter};
 pub use proxy::{OWN_METHODS, Proxy};

@@ -3,11 +3,13 @@ use std::{fmt, net::SocketAddr, sync::Arc};
 use tokio::task::JoinSet;
 use weave_a2a::async_trait;
 use weave_agent::{AgentBuilder, AgentHandle, BackgroundService, RunningAgent};
+use weave_client::proxy::{self, Route};
 use weave_transport::{LocalLimits, WebListener};
 
 use crate::{
     Error, GatewaySettings,
     exchange::{Exchange, TokenErasure},
+    resources::Resources,
     routes::Routes,
     tls::Certificate,
     token::Verifier,
@@ -21,6 +23,7 @@ pub struct Gateway {
     certificate: Option<Arc<Certificate>>,
     verifier: Verifier,
     place: Place,
+    added: proxy::Routes,
 }
 
 #[derive(Clone)]
@@ -49,7 +52,16 @@ impl Gateway {
         let listener = listener.map_err(|error| Error::Listen(settings.listen, error))?;
         let address = listener.local_addr();
         let url = settings.public_origin()?.unwrap_or_else(|| format!("http://{address}"));
-        Ok(Self { settings, listener, certificate, verifier, place: Place { address, url } })
+        let (place, added) = (Place { address, url }, proxy::Routes::default());
+        Ok(Self { settings, listener, certificate, verifier, place, added })
+    }
+
+    /// Also serves this route to people who have signed in, such as the one for MCP. It is a protected resource
+    /// with metadata of its own, and takes no request from another site's page.
+    #[must_use]
+    pub fn route(mut self, route: Arc<dyn Route>) -> Self {
+        self.added.add(route);
+        self
     }
 
     /// The URL that people use, with no slash at its end.
@@ -79,7 +91,7 @@ impl BackgroundService for Gateway {
     }
 
     async fn run(self: Box<Self>, agent: AgentHandle) {
-        let Self { settings, listener, certificate, verifier, place } = *self;
+        let Self { settings, listener, certificate, verifier, place, added } = *self;
         let mut following: JoinSet<()> =
             verifier.issuers().iter().map(|issuer| issuer.clone().follow()).collect();
         if let Some(certificate) = certificate {
@@ -88,7 +100,9 @@ impl BackgroundService for Gateway {
         if let Some(vault) = verifier.vault.clone() {
             following.spawn(vault.sweep());
         }
-        let routes = Arc::new(Routes::new(&settings, place.url, verifier.into(), agent.outbound().clone()));
+        let resources = Resources::new(&settings, &place.url, added, &agent);
+        let routes =
+            Arc::new(Routes::new(&settings, place.url, verifier.into(), agent.outbound().clone(), resources));
         let limits = LocalLimits { max_connections: settings.max_connections, connection_lifetime: None };
         let served = routes.clone();
         let server = listener.serve(limits, move |peer, request| {

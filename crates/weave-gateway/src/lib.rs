@@ -26,6 +26,7 @@ mod gateway;
 mod inbox;
 pub mod oauth;
 mod reply;
+mod resources;
 mod routes;
 mod settings;
 mod tls;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use weave_a2a::Body;
 use weave_client::proxy;
 
-use crate::{oauth::METADATA_PATH, token::Refusal};
+use crate::token::Refusal;
 
 pub(crate) fn json(status: StatusCode, value: &Value) -> Response<Body> {
     with_text(status, "application/json", value.to_string())
@@ -39,15 +39,14 @@ impl Refusal {
         }
     }
 
-    /// The answer of the gateway at `url`, with the challenge of RFC 6750.
-    pub(crate) fn answer(self, url: &str) -> Response<Body> {
-        let metadata = || format!(r#"resource_metadata="{url}{METADATA_PATH}""#);
+    /// The answer, with the challenge of RFC 6750. `challenge` has its parameters that say how to sign in.
+    pub(crate) fn answer(self, challenge: &str) -> Response<Body> {
         let (name, header, value) = match self {
-            Self::Missing => ("UNAUTHENTICATED", WWW_AUTHENTICATE, format!("Bearer {}", metadata())),
+            Self::Missing => ("UNAUTHENTICATED", WWW_AUTHENTICATE, format!("Bearer {challenge}")),
             Self::Invalid(reason) => (
                 "UNAUTHENTICATED",
                 WWW_AUTHENTICATE,
-                format!(r#"Bearer error="invalid_token", error_description="{reason}", {}"#, metadata()),
+                format!(r#"Bearer error="invalid_token", error_description="{reason}", {challenge}"#),
             ),
             Self::IssuerAway => ("UNAVAILABLE", RETRY_AFTER, "5".into()),
             Self::RateLimited => ("RESOURCE_EXHAUSTED", RETRY_AFTER, "1".into()),

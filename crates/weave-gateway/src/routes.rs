@@ -17,13 +17,13 @@ use crate::{
     inbox::Inboxes,
     oauth::{METADATA_PATH, ResourceMetadata},
     reply,
+    resources::Resources,
     token::{Person, Refusal, Verifier},
 };
 
 const INBOX_PATH: &str = "/_inbox";
 
 pub(crate) struct Routes {
-    url: String,
     is_behind_proxy: bool,
     metadata: Value,
     roster: Arc<Roster>,
@@ -31,6 +31,7 @@ pub(crate) struct Routes {
     inboxes: Arc<Inboxes>,
     audit: Arc<Audit>,
     bindings: Server<Caller>,
+    resources: Resources,
     #[cfg(feature = "console")]
     console: crate::console::Console,
 }
@@ -41,6 +42,7 @@ impl Routes {
         url: String,
         verifier: Arc<Verifier>,
         outbound: Outbound,
+        resources: Resources,
     ) -> Self {
         let issuers = &settings.issuers;
         let metadata = ResourceMetadata {
@@ -69,7 +71,7 @@ impl Routes {
             verifier,
             inboxes,
             audit,
-            url,
+            resources,
         }
     }
 
@@ -90,15 +92,28 @@ impl Routes {
         if is_read && path == METADATA_PATH {
             return reply::json(StatusCode::OK, &self.metadata);
         }
+        if let Some(metadata) = self.resources.metadata(path).filter(|_| is_read) {
+            return reply::json(StatusCode::OK, &metadata);
+        }
+        let route = self.resources.routes.find(path);
+        if let Some(refusal) = route.and_then(|_| self.resources.refuse_other_origin(request.headers())) {
+            return refusal;
+        }
         let person = match self.person(request.headers(), source).await {
             Ok(person) if is_read && path == INBOX_PATH => {
                 return reply::json(StatusCode::OK, &json!(Box::pin(self.inboxes.of(&person)).await));
             }
-            Ok(person) => Some(person),
-            Err(Refusal::Missing) if is_read && is_card(path) => None,
+            Ok(person) => match route {
+                Some(route) => {
+                    let requester = self.resources.requester(person);
+                    return Box::pin(proxy::follow_route(route, &self.bindings, requester, request)).await;
+                }
+                None => Some(person),
+            },
+            Err(Refusal::Missing) if is_read && is_card(path) && route.is_none() => None,
             Err(refusal) => {
                 self.audit.token_refused(refusal, source);
-                return refusal.answer(&self.url);
+                return refusal.answer(&self.resources.challenge(route));
             }
         };
         match proxy::take_peer(&self.roster, &mut request) {

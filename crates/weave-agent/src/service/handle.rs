@@ -60,6 +60,11 @@ impl AgentHandle {
         &self.outbound
     }
 
+    /// What it stores beside tasks.
+    pub fn records(&self) -> &Arc<dyn weave_tasks::Records> {
+        &self.serving.backend.bookmarks.0
+    }
+
     /// Where it listens. An internal member of a mesh has no port.
     pub fn local_addr(&self) -> Option<SocketAddr> {
         self.serving.address

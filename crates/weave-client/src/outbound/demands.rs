@@ -50,6 +50,9 @@ impl OutboundGuard {
         let step = parent.unjournaled_step().await;
         let unasked =
             |error| Error::new(ErrorKind::Unreachable, "the wait for approval broke off").with_source(error);
-        parent.await_demands(&step, work, send, Duration::MAX).await.map_err(unasked)?.map(drop)
+        let give_up = self.options.give_up.clone().unwrap_or_default();
+        let decided =
+            give_up.run_until_cancelled(parent.await_demands(&step, work, send, Duration::MAX)).await;
+        decided.ok_or_else(|| send.clone().into_error())?.map_err(unasked)?.map(drop)
     }
 }

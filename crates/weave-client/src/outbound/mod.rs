@@ -55,7 +55,7 @@ pub use self::{
     non_agent::NonAgentCall,
     recorded::is_failed_call,
     relay::{Relay, StartTerms},
-    requester::{Admission, Pending, PermittedCall, Requester},
+    requester::{Admission, PeerClients, Pending, PermittedCall, Requester},
 };
 use self::{
     denials::Denials,

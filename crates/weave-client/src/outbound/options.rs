@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 use weave_a2a::{Error, ErrorKind};
 use weave_guard::{
     Subject,
@@ -34,6 +35,8 @@ pub(crate) struct CallOptions {
     pub(crate) renews_by_itself: bool,
     /// Whether whoever makes the call waits for the approvals that policy demands, and not the guard.
     pub(crate) waits_by_itself: bool,
+    /// Ends the guard's wait for those approvals. The send then fails as one that needs them.
+    pub(crate) give_up: Option<CancellationToken>,
     /// The call as it was approved, each time that it was.
     pub(crate) approved: Vec<WithheldCall>,
     /// Whether a replay of the task will not make the call again, and so must find no step of it.

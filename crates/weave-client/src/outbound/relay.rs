@@ -4,6 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tokio_util::sync::CancellationToken;
 use weave_a2a::{Call, Client, Error, ErrorKind, Handler, Reply, Request, Response, TaskId};
 use weave_guard::{
     Subject,
@@ -50,6 +51,14 @@ impl Outbound {
 }
 
 impl Relay {
+    /// Waits for the approvals that our policy demands only until `give_up` is canceled. Nothing is sent then, the
+    /// error is [`NeedsApproval`](crate::CallError::NeedsApproval), and the same send finds its requests later.
+    #[must_use]
+    pub fn waiting_until(mut self, give_up: Option<CancellationToken>) -> Self {
+        self.0.options.give_up = give_up;
+        self
+    }
+
     /// Makes a send that starts a task, and records that task among `owned`.
     pub async fn start(
         mut self,

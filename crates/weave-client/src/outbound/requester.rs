@@ -4,7 +4,8 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use weave_a2a::{Error, ErrorKind, TaskId};
+use weave_a2a::{Client, Error, ErrorKind, TaskId};
+use weave_id::SpiffeId;
 use weave_tasks::{Records, WaitingWork, fingerprint};
 
 use super::{CallError, CallOptions, NonAgentCall, Outbound, open_call::OpenCall};
@@ -19,6 +20,13 @@ pub struct Requester {
     outbound: Outbound,
     records: Arc<dyn Records>,
     task: Option<(Arc<ParentTask>, CancellationToken)>,
+    peers: Option<Arc<dyn PeerClients>>,
+}
+
+/// A listener's own way to other agents, so that a route's calls are made exactly as its A2A calls are.
+pub trait PeerClients: Send + Sync {
+    /// What [`Requester::client_of`] gives.
+    fn client_of(&self, peer: &SpiffeId, give_up: CancellationToken) -> Client;
 }
 
 /// What policy has not refused.
@@ -55,13 +63,29 @@ pub struct PermittedCall {
 impl Requester {
     /// Ourselves, or the person that `outbound` is [for](Outbound::for_user_until).
     pub fn new(outbound: Outbound, records: Arc<dyn Records>) -> Self {
-        Self { outbound, records, task: None }
+        Self { outbound, records, task: None, peers: None }
     }
 
     /// A task, whose calls end once `ended` is canceled.
     #[must_use]
     pub fn for_task(self, task: Arc<ParentTask>, ended: CancellationToken) -> Self {
         Self { task: Some((task, ended)), ..self }
+    }
+
+    /// Has `peers` make its [clients](Self::client_of).
+    #[must_use]
+    pub fn calling_through(self, peers: Arc<dyn PeerClients>) -> Self {
+        Self { peers: Some(peers), ..self }
+    }
+
+    /// Every A2A operation on `peer`, for this requester. A send waits for the approvals that our policy demands
+    /// until `give_up` is canceled, and then fails with [`CallError::NeedsApproval`].
+    pub fn client_of(&self, peer: &SpiffeId, give_up: CancellationToken) -> Client {
+        if let Some(peers) = &self.peers {
+            return peers.client_of(peer, give_up);
+        }
+        let options = CallOptions { give_up: Some(give_up), ..self.options() };
+        self.outbound.client_for(self.outbound.route_to(peer.clone()), options)
     }
 
     /// The way to other agents.

@@ -29,19 +29,25 @@ impl Handler<EgressCaller> for EgressGuard {
         };
         match grant {
             Err(reason) => Err(outbound.relay(peer, None).refuse(&request, reason).await),
-            Ok(None) => self.forward(None, call, request).await,
-            Ok(Some(grant)) => {
-                let forwarding = self.forward(Some(&grant), call, request);
-                Ok(match while_leased(&grant, forwarding).await?? {
-                    Response::Stream(events) => Response::Stream(stream_while_leased(grant, events)),
-                    unary => unary,
-                })
-            }
+            Ok(grant) => self.forward_under(grant, call, request).await,
         }
     }
 }
 
 impl EgressGuard {
+    pub(super) async fn forward_under(
+        &self,
+        grant: Option<Arc<Grant>>,
+        call: Call<EgressCaller>,
+        request: Request,
+    ) -> Result<Response, Error> {
+        let Some(grant) = grant else { return self.forward(None, call, request).await };
+        Ok(match while_leased(&grant, self.forward(Some(&grant), call, request)).await?? {
+            Response::Stream(events) => Response::Stream(stream_while_leased(grant, events)),
+            unary => unary,
+        })
+    }
+
     async fn forward(
         &self,
         grant: Option<&Grant>,
@@ -49,7 +55,7 @@ impl EgressGuard {
         mut request: Request,
     ) -> Result<Response, Error> {
         let Egress { outbound, children, contexts, .. } = &self.0;
-        let EgressCaller { host, path, peer, budgets, detaches, .. } = call.caller.clone();
+        let EgressCaller { host, path, peer, budgets, detaches, give_up, .. } = call.caller.clone();
         let parent_task = grant.map(|grant| grant.parent_task.clone());
         let owned =
             parent_task.as_ref().map_or_else(|| children.of_no_task(&peer), |it| it.children_at(&peer));
@@ -58,7 +64,8 @@ impl EgressGuard {
             let ask = |request| outbound.relay(&peer, parent_task.clone()).pass(call.clone(), request);
             return Box::pin(self.0.list(&owned, list, ask)).await.map(Response::Tasks);
         }
-        let (relay, is_detached) = (outbound.relay(&peer, parent_task), is_detached(&detaches)?);
+        let (relay, is_detached) =
+            (outbound.relay(&peer, parent_task).waiting_until(give_up), is_detached(&detaches)?);
 
         let origin = match request.task_id() {
             Some(task) => Some(owned.origin(task).await?),

@@ -1,5 +1,7 @@
 //! For whom the upstream asks a model or calls a tool.
 
+use std::sync::Arc;
+
 use http::{HeaderMap, header::AUTHORIZATION};
 use weave_a2a::{Error, ErrorKind};
 use weave_client::{
@@ -7,7 +9,7 @@ use weave_client::{
     proxy::{Route, Routes},
 };
 
-use super::{TOKEN_HEADER, Tokens};
+use super::{TOKEN_HEADER, Tokens, token::Grant};
 
 /// Where the clients of OpenAI, Anthropic, Gemini and Azure put an API key.
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
@@ -26,16 +28,18 @@ pub(crate) struct RouteGuard {
 }
 
 impl RouteGuard {
-    pub(super) async fn requester(&self, route: &dyn Route, headers: &HeaderMap) -> Result<Requester, Error> {
+    pub(super) async fn requester(
+        &self,
+        route: &dyn Route,
+        headers: &HeaderMap,
+    ) -> Result<(Requester, Option<Arc<Grant>>), Error> {
         let reason = match token_in(headers) {
-            Ok(None) if !self.require_token => return Ok(self.ourselves.clone()),
+            Ok(None) if !self.require_token => return Ok((self.ourselves.clone(), None)),
             Ok(None) => NO_TOKEN,
             Ok(Some(token)) => match self.tokens.redeem(token).await? {
                 Some(grant) => {
-                    return Ok(self
-                        .ourselves
-                        .clone()
-                        .for_task(grant.parent_task.clone(), grant.ended.clone()));
+                    let (task, ended) = (grant.parent_task.clone(), grant.ended.clone());
+                    return Ok((self.ourselves.clone().for_task(task, ended), Some(grant)));
                 }
                 None => BAD_TOKEN,
             },
