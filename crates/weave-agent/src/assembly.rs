@@ -186,6 +186,7 @@ impl AgentBuilder {
         });
         let services = Services {
             outbound: outbound.clone(),
+            records: self.records.clone(),
             requests: Arc::new(Requests {
                 agent: outbound.id().clone(),
                 webhook: self.approval_webhook.take(),

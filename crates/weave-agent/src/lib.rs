@@ -47,7 +47,7 @@ pub use running::RunningAgent;
 pub use service::{AgentHandle, BackgroundService, BackgroundServices};
 pub use start_error::StartError;
 pub use weave_a2a as a2a;
-pub use weave_authz::AuditLevel;
+pub use weave_authz::{AuditCause, AuditLevel};
 pub use weave_client::{
     Account, Admission, ApprovalAnswer, ApprovalDecision, ApprovalPage, ApprovalRequest, Approvals,
     BudgetError, CallError, Detached, Discovery, FollowedTask, FoundAgent, FoundCapability, Health,
@@ -68,6 +68,6 @@ pub use weave_guard::{
 };
 pub use weave_id::User;
 pub use weave_identity::read_certificates;
-pub use weave_tasks::{Misfit, ReplayReport};
+pub use weave_tasks::{Misfit, ReplayReport, records};
 pub use weave_transport::{LocalListener, LocalServer};
 pub use workflow::{Node, NodeEvent, Outputs, Workflow, WorkflowEvent};

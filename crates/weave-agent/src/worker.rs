@@ -8,13 +8,14 @@ use futures::future::BoxFuture;
 use serde_json::{Value, value::RawValue};
 use weave_a2a::{AgentCard, Error, Message, SendMessage, async_trait};
 use weave_authz::Arguments;
-use weave_client::{Outbound, ParentTask, children::Children};
+use weave_client::{FoundCapability, Outbound, ParentTask, Requester, children::Children};
 use weave_guard::{
     Inbound, LiveDecision, PossibleSkills, SkillRule, Stage, Target, arguments_of, card::OwnCard,
     chain::Behalf,
 };
 use weave_id::SpiffeId;
-use weave_tasks::{Origin, Outcome, Records, Run, TaskLog};
+pub use weave_tasks::Outcome;
+use weave_tasks::{Origin, Records, Run, TaskLog};
 
 pub use crate::context::OUTPUT_ARTIFACT;
 use crate::{
@@ -134,6 +135,19 @@ pub trait WorkerFactory: Send + Sync + 'static {
 
     /// Makes the worker.
     fn start(self: Box<Self>, agent: AgentParts) -> Result<Arc<dyn Worker>, StartError>;
+}
+
+/// Tools that a sidecar offers as its skills, such as an MCP server's.
+#[async_trait]
+pub trait ToolSource: std::fmt::Debug + Send + Sync + 'static {
+    /// The tools as they are now, with their schemas. The error is for the operator.
+    async fn tools(&self, requester: &Requester) -> Result<Vec<FoundCapability>, String>;
+
+    /// Says what is wrong with the arguments for a tool that it last listed. The caller reads that.
+    fn check(&self, tool: &str, arguments: &Value) -> Result<(), String>;
+
+    /// Calls a tool for the task that `requester` is. The future is dropped if the task is canceled.
+    async fn run(&self, requester: &Requester, tool: &str, arguments: Value) -> Outcome;
 }
 
 /// What a worker gets of its agent.

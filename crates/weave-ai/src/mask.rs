@@ -23,6 +23,20 @@ impl Mask {
         starts.filter(|start| text.ends_with(start)).map(str::len).max().unwrap_or(0)
     }
 
+    #[cfg(feature = "mcp")]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// False if no string in `json` holds a secret, however it is escaped.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn may_be_in_json(&self, json: &str) -> bool {
+        let needs_escape = |c: char| c.is_control() || matches!(c, '"' | '\\');
+        json.contains("\\u")
+            || json.contains("\\/")
+            || self.0.iter().any(|secret| json.contains(secret) || secret.contains(needs_escape))
+    }
+
     pub(crate) fn value(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.text(&text).into(),

@@ -115,7 +115,7 @@ enum Command {
     Init(init::Args),
     /// Run a set of agents with development identities
     Dev(dev::Args),
-    /// Give an unmodified A2A agent identity, policy and audit
+    /// Give an unmodified A2A agent or MCP server identity, policy and audit
     Sidecar(sidecar::Args),
     /// Let people who have signed in call agents, and serve their console
     Gateway,

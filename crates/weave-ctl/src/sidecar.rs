@@ -1,4 +1,4 @@
-//! `weave sidecar`: puts the guard in front of an A2A agent that knows nothing of it.
+//! `weave sidecar`: puts the guard in front of an A2A agent or an MCP server that knows nothing of it.
 
 use serde_json::json;
 use weave::{Agent, RunningAgent, agent::sidecar::SidecarAgent};
@@ -16,7 +16,7 @@ pub(crate) struct Args {}
 
 pub(crate) async fn run(_: &Args, config: &ConfigFile, out: &mut Output) -> Result<Status, Failure> {
     let config = config.load()?;
-    if config.upstream().is_none() {
+    if config.upstream().is_none() && config.upstream_mcp_server().is_none() {
         return Err(Failure::new(Kind::Config, "the config has no `sidecar` section")
             .hint("say where the agent listens, as in `sidecar: {upstream: \"http://127.0.0.1:9999\"}`"));
     }

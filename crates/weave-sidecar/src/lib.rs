@@ -7,6 +7,8 @@
 //! Each task is the engine's own and mirrors one of the upstream's. So no ID that a caller names reaches the
 //! upstream, and ownership, idempotency, resumption and webhooks are those of any agent.
 //!
+//! With a [`ToolUpstream`], the sidecar stands in front of tools instead, such as an MCP server's.
+//!
 //! ```no_run
 //! # async fn start(builder: weave_agent::AgentBuilder) -> Result<(), Box<dyn std::error::Error>> {
 //! use weave_sidecar::{SidecarBuilder, Skill, Upstream};
@@ -26,7 +28,9 @@ mod offer;
 mod owners;
 mod relay;
 mod settings;
+mod tools;
 mod worker;
 
 pub use builder::{SidecarAgent, SidecarBuilder};
-pub use settings::{Skill, Upstream, UpstreamError};
+pub use settings::{Skill, Upstream, UpstreamError, check_skills};
+pub use tools::ToolUpstream;

@@ -127,21 +127,7 @@ impl Upstream {
 
     /// Checks the skills, as a start does.
     pub fn check(&self) -> Result<(), StartError> {
-        for (index, skill) in self.skills.iter().enumerate() {
-            let invalid = |problem: String| StartError::invalid_capability(skill.id(), problem);
-            if !is_skill_name(skill.id()) {
-                return Err(invalid(NAME_RULE.into()));
-            }
-            for earlier in &self.skills[..index] {
-                if earlier.id() == skill.id() {
-                    return Err(StartError::DuplicateCapability(skill.id().into()));
-                }
-                if earlier.is_default && skill.is_default {
-                    return Err(invalid(format!("`{}` is the default already", earlier.id())));
-                }
-            }
-        }
-        Ok(())
+        check_skills(&self.skills)
     }
 }
 
@@ -192,6 +178,25 @@ impl Skill {
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
+}
+
+/// Checks the skills that a sidecar is to offer, as a start does.
+pub fn check_skills(skills: &[Skill]) -> Result<(), StartError> {
+    for (index, skill) in skills.iter().enumerate() {
+        let invalid = |problem: String| StartError::invalid_capability(skill.id(), problem);
+        if !is_skill_name(skill.id()) {
+            return Err(invalid(NAME_RULE.into()));
+        }
+        for earlier in &skills[..index] {
+            if earlier.id() == skill.id() {
+                return Err(StartError::DuplicateCapability(skill.id().into()));
+            }
+            if earlier.is_default && skill.is_default {
+                return Err(invalid(format!("`{}` is the default already", earlier.id())));
+            }
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn is_skill_name(name: &str) -> bool {

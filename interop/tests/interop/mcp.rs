@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use weave::Config;
 
-use crate::harness::{Domain, Process, in_time};
+use crate::harness::{Domain, Process, eventually, in_time};
 
 const POLICY: &str = r#"package test
 allow if input.action != "burn"
@@ -48,20 +48,7 @@ async fn the_python_client_lists_and_calls_capabilities_through_weave_mcp() {
 #[tokio::test]
 #[ignore = "needs the Python MCP SDK; run by cargo xtask interop"]
 async fn the_loop_calls_a_python_server_over_stdio_and_http_under_policy() {
-    let mut over_http =
-        ["http", "http-2026"].map(|mode| Process::start(Process::python("tools/server.py").arg(mode)));
-    let script = Process::python("tools/server.py");
-    let words =
-        [script.get_program()].into_iter().chain(script.get_args()).map(|word| word.to_str().unwrap());
-    let command: Vec<_> = words.chain(["stdio"]).collect();
-    let variables = json!({"PYTHONPATH": crate::harness::workspace_root().join("interop/python")});
-
-    let mut servers = vec![json!({"command": command, "env": variables, "pass_env": ["NOTES_KEY"]})];
-    for server in &mut over_http {
-        let url = format!("http://{}/mcp", server.report().await["address"].as_str().unwrap());
-        servers.push(json!({"url": url}));
-    }
-
+    let (servers, _over_http) = python_servers().await;
     for server in servers {
         let (domain, is_child) = (Domain::new(), server["url"].is_null());
         let ai = json!({"model": "openai/scripted", "base_url": scripted_model().await, "mcp_servers": {"notes": server}});
@@ -93,6 +80,79 @@ async fn the_loop_calls_a_python_server_over_stdio_and_http_under_policy() {
         let is_attempt = |line: &str| line.contains("tools/notes") && line.contains("that page is closed");
         assert!(audit.lines().any(is_attempt), "{audit}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs the Python MCP SDK; run by cargo xtask interop"]
+async fn a_python_server_behind_the_sidecar_has_policy_for_each_tool_and_keeps_callers_apart() {
+    let (servers, _over_http) = python_servers().await;
+    for server in servers {
+        let (domain, is_child) = (Domain::new(), server["url"].is_null());
+        let sections = json!({"server": loopback(), "sidecar": {"mcp_server": "notes"}, "ai": {"mcp_servers": {"notes": server}}});
+        let path = domain.config("notes", sections);
+        fs::write(path.with_file_name("policy.rego"), POLICY).unwrap();
+        let mut sidecar = Process::binary("weave");
+        let mut sidecar = Process::start(
+            sidecar.arg("--config").arg(&path).arg("sidecar").env("NOTES_KEY", "their-secret"),
+        );
+        let address =
+            sidecar.wait_for(|line| line.strip_prefix("listening on https://").map(String::from)).await;
+        let caller = async |name| {
+            let open = json!({"rules": [{"callers": ["spiffe://example.org/**"]}]});
+            let config =
+                domain.config(name, json!({"peers": {"notes": {"address": address}}, "authorization": open}));
+            Config::from_file(config).unwrap().outbound().await.unwrap()
+        };
+        let (first, second) = (caller("first").await, caller("second").await);
+        let card = String::from_utf8(eventually(async || first.card_bytes("notes").await.ok()).await.into())
+            .unwrap();
+        assert!(
+            card.contains("Writes on a page.") && card.contains(r#""required":["page","text"]"#),
+            "{card}"
+        );
+
+        let call = async |tool, arguments: Value| {
+            in_time(first.call::<_, Value>("notes", tool, &arguments).into_future()).await
+        };
+        assert_eq!(
+            call("write", json!({"page": "diary", "text": "hello"})).await.unwrap(),
+            json!({"result": "written"})
+        );
+        assert_eq!(call("read", json!({})).await.unwrap(), "Dear diary");
+        for (tool, arguments, words) in [
+            ("write", json!({"page": "secrets", "text": "hello"}), "that page is closed"),
+            ("write", json!({"page": "diary"}), "required"),
+            ("burn", json!({}), "denied"),
+            ("fail", json!({}), "fail"),
+        ] {
+            let error = call(tool, arguments).await.unwrap_err().to_string();
+            assert!(error.contains(words), "{error}");
+        }
+        assert_eq!(call("history", json!({})).await.unwrap()["done"], json!(["write diary hello"]));
+        if is_child {
+            let history: Value =
+                in_time(second.call("notes", "history", &json!({})).into_future()).await.unwrap();
+            assert_eq!(history, json!({"done": [], "keys": ["NOTES_KEY=[key]"]}));
+        }
+    }
+}
+
+/// Entries for `ai.mcp_servers`: a program, and HTTP in both revisions with their processes.
+async fn python_servers() -> (Vec<Value>, [Process; 2]) {
+    let mut over_http =
+        ["http", "http-2026"].map(|mode| Process::start(Process::python("tools/server.py").arg(mode)));
+    let script = Process::python("tools/server.py");
+    let words =
+        [script.get_program()].into_iter().chain(script.get_args()).map(|word| word.to_str().unwrap());
+    let command: Vec<_> = words.chain(["stdio"]).collect();
+    let variables = json!({"PYTHONPATH": crate::harness::workspace_root().join("interop/python")});
+
+    let mut servers = vec![json!({"command": command, "env": variables, "pass_env": ["NOTES_KEY"]})];
+    for server in &mut over_http {
+        let url = format!("http://{}/mcp", server.report().await["address"].as_str().unwrap());
+        servers.push(json!({"url": url}));
+    }
+    (servers, over_http)
 }
 
 /// Calls a tool a turn, and then answers with the names of those that it was offered.

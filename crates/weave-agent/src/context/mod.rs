@@ -12,7 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use weave_a2a::{Artifact, Client, ContextId, Extension, Message, Part, TaskId, TraceContext};
 use weave_client::{CallError, FollowedTask, Outbound, ParentTask, PendingCall, children::Children};
 use weave_id::SpiffeId;
-use weave_tasks::Run;
+use weave_tasks::{Records, Run};
 
 use self::durable::StepKind;
 pub(crate) use self::memory::{ErasedTask, Storage as MemoryStorage};
@@ -41,6 +41,7 @@ struct Shared {
 /// What all of an agent's tasks share.
 pub(crate) struct Services {
     pub(crate) outbound: Outbound,
+    pub(crate) records: Arc<dyn Records>,
     pub(crate) requests: Arc<crate::approvals::Requests>,
     pub(crate) svid_holders: crate::approvals::SvidHolders,
     pub(crate) memory: MemoryStorage,

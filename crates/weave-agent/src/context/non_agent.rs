@@ -1,6 +1,7 @@
 //! What another crate needs to put its own kind of call behind the outbound guard.
 
-use weave_client::{CallError, Ledger, NonAgentCall, WithheldCall};
+use tokio_util::sync::CancellationToken;
+use weave_client::{CallError, Ledger, NonAgentCall, Requester, WithheldCall};
 
 use super::Context;
 use crate::Result;
@@ -42,6 +43,14 @@ impl Context {
     /// Audits `call` as denied for `reason`, without asking policy.
     pub async fn refuse(&self, call: &NonAgentCall, reason: &str) -> CallError {
         self.0.services.outbound.refuse_non_agent(self.parent_task(), call, reason).await
+    }
+
+    /// The task, for code that also serves programs outside this process. Nothing done with it is journaled.
+    pub fn requester(&self) -> Requester {
+        let services = &self.0.services;
+        // The capability's future is dropped when the task ends, so nothing needs to be told.
+        Requester::new(services.outbound.clone(), services.records.clone())
+            .for_task(self.parent_task(), CancellationToken::new())
     }
 
     /// The value of that type which the agent was [given](crate::AgentBuilder::provide), if any.

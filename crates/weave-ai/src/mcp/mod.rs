@@ -3,9 +3,11 @@
 mod client;
 mod content;
 mod gateway;
-mod http;
-#[expect(dead_code, reason = "the client and the server do not use it yet")]
+#[expect(dead_code, reason = "the server does not use it yet")]
 mod message;
+#[expect(dead_code, reason = "the server does not use it yet")]
+mod relay;
+mod source;
 
 pub use self::{client::McpServer, gateway::McpGateway};
 

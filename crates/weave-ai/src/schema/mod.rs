@@ -63,15 +63,24 @@ impl ObjectSchema {
             given = given.get_mut(member).ok_or_else(missing)?.take();
             place = format!("/{member}");
         }
-        if let Some(limit) = self.max_depth.filter(|limit| depth(&given) > *limit) {
+        self.check_at(place, &given).map(|()| given)
+    }
+
+    /// The same for a value that has no wrapper.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
+        self.check_at(String::new(), value)
+    }
+
+    fn check_at(&self, mut place: String, value: &Value) -> Result<(), String> {
+        if let Some(limit) = self.max_depth.filter(|limit| depth(value) > *limit) {
             return Err(format!("it is nested more than {limit} levels deep"));
         }
-        if let Err(error) = self.validator.validate(&given) {
+        self.validator.validate(value).map_err(|error| {
             place += &error.instance_path().to_string();
             let place = if place.is_empty() { place } else { format!(" at {place}") };
-            return Err(shortened(&format!("{}{place}", error.masked())));
-        }
-        Ok(given)
+            shortened(&format!("{}{place}", error.masked()))
+        })
     }
 }
 

@@ -19,7 +19,10 @@ pub use self::{
     turns::{Eagerness, SemanticVad, ServerVad, TurnDetection},
     video::VideoSettings,
 };
-pub(crate) use self::{tool_server::outside, video::of_minimax};
+pub(crate) use self::{
+    tool_server::{outside, token_of_person, tool_call},
+    video::of_minimax,
+};
 use crate::{
     AiError, Protocol, Provider,
     provider::{ModelName, is_plain_name},

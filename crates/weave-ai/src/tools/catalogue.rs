@@ -1,23 +1,17 @@
 //! The tools that one loop offers, under names that a model can use.
 
-use std::time::Duration;
-
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use weave_agent::{CallError, Context, FoundAgent, FoundCapability, HealthStatus, Result, Search};
+use weave_agent::{Context, FoundAgent, FoundCapability, Result, Search};
 use wildmatch::WildMatch;
 
-use crate::{
-    Ai, AiError, ToolServer, Tools, journal::label, model::ToolSpec, schema::ObjectSchema, settings::outside,
-    web::within,
-};
+use super::servers;
+use crate::{Ai, AiError, ToolServer, Tools, journal::label, model::ToolSpec, schema::ObjectSchema};
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_CHARACTERS: usize = 1024;
 const MAX_TYPOS: usize = 2;
-const MAX_TOOLS_PER_SERVER: usize = 256;
-const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Catalogue(pub(crate) Vec<Tool>);
 
@@ -168,30 +162,7 @@ pub(crate) fn offers_of_agents(agents: Vec<FoundAgent>) -> impl Iterator<Item = 
     })
 }
 
-/// A server that is closed to us or does not answer offers nothing. It is an error if policy cannot decide.
 async fn offers_of_server(ctx: &Context, server: &dyn ToolServer, search: &Search) -> Result<Vec<Offer>> {
-    let name = server.name();
-    let is_healthy_enough = search.health.is_empty() || search.health.contains(&HealthStatus::Healthy);
-    if !is_healthy_enough || !search.admits_name(name) {
-        return Ok(Vec::new());
-    }
-    let call = outside(server, "ListTools", "ListTools").map_err(AiError::raise)?;
-    let listed = match ctx.guarded(&call, within(LISTING_TIMEOUT, "listing its tools", server.tools())).await
-    {
-        Ok(listed) => listed,
-        Err(denial @ CallError::Denied { .. }) => Err(AiError::of_guard("listing its tools", denial)),
-        Err(failure) => return Err(AiError::of_guard("listing tools", failure).raise()),
-    };
-    let listed = listed
-        .inspect_err(|error| tracing::warn!(server = name, %error, "a tool server is left out"))
-        .unwrap_or_default();
-    let mut offers = Vec::new();
-    for tool in listed.into_iter().filter(|tool| search.admits_capability(tool)).take(MAX_TOOLS_PER_SERVER) {
-        let call = outside(server, "CallTool", &tool.name).map_err(AiError::raise)?;
-        let is_open = ctx.could_permit(&call.arguments(json!({})).onward()).await;
-        if is_open.map_err(|failure| AiError::of_guard("listing tools", failure).raise())? {
-            offers.push(Offer::new(name, None, tool));
-        }
-    }
-    Ok(offers)
+    let tools = servers::offered(ctx, server, search).await.map_err(AiError::raise)?;
+    Ok(tools.into_iter().map(|tool| Offer::new(server.name(), None, tool)).collect())
 }

@@ -7,10 +7,10 @@ use weave_agent::{Approval, CallError, Context, NonAgentCall, Result};
 
 use super::{Catalogue, catalogue::Offer};
 use crate::{
-    Ai, AiError, ToolCall, Tools,
+    Ai, AiError, ToolCall, ToolServer, Tools,
     demands::{Approved, Next},
     journal::{at_most_once, recorded},
-    settings::outside,
+    settings::{token_of_person, tool_call},
     web::within,
 };
 
@@ -121,11 +121,10 @@ impl Dispatch<'_> {
     }
 
     fn as_policy_sees(&self, offer: &Offer, input: &Value) -> Result<NonAgentCall> {
-        let server = self.ai.tool_servers.iter().find(|server| server.name() == offer.owner);
-        let call = match (&offer.agent_id, server) {
+        let call = match (&offer.agent_id, self.server_of(offer)) {
             (Some(agent), _) => NonAgentCall::to("SendStreamingMessage", agent.parse()?, &offer.capability)
                 .text(input.as_str().unwrap_or_default()),
-            (None, Some(server)) => outside(&**server, "CallTool", &offer.capability)?,
+            (None, Some(server)) => return Ok(tool_call(server, &offer.capability, input.clone())?),
             (None, None) => self.attempt(offer, input)?,
         };
         Ok(call.arguments(input.clone()).onward())
@@ -177,6 +176,7 @@ impl Dispatch<'_> {
     async fn call_server(&self, step: &str, offer: &Offer, input: Value) -> Result<Told> {
         let mut approved = Approved::default();
         loop {
+            self.await_person(step, offer, &input).await?;
             let withheld = match self.try_server(step, offer, &input, &approved).await? {
                 Tried::Told(told) => return Ok(told),
                 Tried::Withheld(error) => error,
@@ -185,6 +185,25 @@ impl Dispatch<'_> {
                 return Ok(done.map_err(|error| error.message().to_owned()));
             }
         }
+    }
+
+    /// The wait is a step of its own, so that neither the call's time limit nor a restart ends it. The token is not
+    /// recorded. If there is none, the call says why.
+    async fn await_person(&self, step: &str, offer: &Offer, input: &Value) -> Result<()> {
+        let Some(audience) = self.server_of(offer).and_then(ToolServer::person_token_audience) else {
+            return Ok(());
+        };
+        let call = self.as_policy_sees(offer, input)?;
+        let waiting = async {
+            if self.ctx.could_permit(&call).await.is_ok_and(|is_open| is_open) {
+                token_of_person(&offer.owner, audience, Some(&self.ctx.requester())).await.ok();
+            }
+        };
+        recorded(self.ctx, &format!("{step} signed in"), Box::pin(waiting)).await
+    }
+
+    fn server_of(&self, offer: &Offer) -> Option<&dyn ToolServer> {
+        self.ai.tool_servers.iter().map(|server| &**server).find(|server| server.name() == offer.owner)
     }
 
     /// Such a server takes no idempotency key, so a call that a crash cut short is not made again.
@@ -196,13 +215,16 @@ impl Dispatch<'_> {
         approved: &Approved,
     ) -> Result<Tried> {
         let calling = async {
-            let server = self.ai.tool_servers.iter().find(|server| server.name() == offer.owner);
+            let server = self.server_of(offer);
             let server =
                 server.ok_or_else(|| AiError::invalid("the tool's server is no longer configured"))?;
-            let call = outside(&**server, "CallTool", &offer.capability)?.arguments(input.clone());
-            let call = call.onward().after_approval(&approved.0);
-            let work =
-                within(self.tools.call_timeout, "the call", server.call(&offer.capability, input.clone()));
+            let call = tool_call(server, &offer.capability, input.clone())?.after_approval(&approved.0);
+            let requester = self.ctx.requester();
+            let work = within(
+                self.tools.call_timeout,
+                "the call",
+                server.call_for(&requester, &offer.capability, input.clone()),
+            );
             self.ctx.guarded(&call, work).await.map_err(|refusal| AiError::of_guard("the call", refusal))?
         };
         let calling = async {

@@ -2,12 +2,15 @@
 
 mod catalogue;
 mod dispatch;
+mod servers;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use weave_agent::Result;
 
 #[cfg(feature = "mcp")]
 pub(crate) use self::catalogue::offers_of_agents;
+#[cfg(feature = "mcp")]
+pub(crate) use self::servers::{callable, is_searched};
 pub(crate) use self::{catalogue::Catalogue, dispatch::Dispatch};
 use crate::{
     Limit, ToolCall, Tools,

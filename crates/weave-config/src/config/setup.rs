@@ -174,6 +174,8 @@ impl Config {
         let builder = authority.into_iter().fold(builder, AgentBuilder::authority);
         let builder = message_signing.into_iter().fold(builder, AgentBuilder::message_signing);
         let builder = upstream.into_iter().fold(builder, AgentBuilder::upstream);
+        #[cfg(feature = "ai")]
+        let builder = self.tool_upstream().into_iter().fold(builder, AgentBuilder::worker);
         let builder = gateway.into_iter().fold(builder, |builder, gateway| gateway.serve_on(builder));
         let builder = self.sections.limits.configure(server.configure(agent.configure(builder)));
         Ok(capabilities.into_iter().fold(builder, AgentBuilder::capability))

@@ -7,10 +7,28 @@ use weave_sidecar::Upstream;
 use super::Config;
 
 impl Config {
-    /// The agent behind the sidecar, if there is a `sidecar` section. An [`Agent`](crate::Agent) is then that sidecar.
+    /// The agent behind the sidecar, if `sidecar.upstream` is set. An [`Agent`](crate::Agent) is then that sidecar.
     pub fn upstream(&self) -> Option<Upstream> {
         // Reading has checked the section.
         self.sections.sidecar.as_ref()?.upstream().ok()
+    }
+
+    /// The name of the MCP server behind the sidecar, if `sidecar.mcp_server` is set. An [`Agent`](crate::Agent) is then
+    /// that sidecar.
+    pub fn upstream_mcp_server(&self) -> Option<&str> {
+        self.sections.sidecar.as_ref()?.mcp_server.as_deref()
+    }
+
+    #[cfg(feature = "ai")]
+    pub(super) fn mcp_upstream(&self) -> Option<weave_ai::McpServer> {
+        self.sections.ai.as_ref()?.mcp_server(self.upstream_mcp_server()?, self.directory())
+    }
+
+    #[cfg(feature = "ai")]
+    pub(super) fn tool_upstream(&self) -> Option<weave_sidecar::ToolUpstream> {
+        let upstream = weave_sidecar::ToolUpstream::new(self.mcp_upstream()?.into_tool_source());
+        let skills = self.sections.sidecar.as_ref()?.rules().ok()?;
+        Some(skills.into_iter().fold(upstream, weave_sidecar::ToolUpstream::skill))
     }
 
     /// Where the sidecar is to take its upstream's calls. With port 0 it picks a free one at the start.

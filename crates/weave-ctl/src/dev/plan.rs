@@ -251,6 +251,12 @@ impl Member {
         if entry.run.value.trim().is_empty() || entry.run.value.contains('\0') {
             return Err(file.blame(entry.run.referenced, "`run` must be a command for /bin/sh"));
         }
+        let fronts_tools = config.as_ref().is_some_and(|(_, config)| config.upstream_mcp_server().is_some());
+        if fronts_tools && !entry.run.value.contains("sidecar") {
+            let rule =
+                "with `sidecar.mcp_server`, `run` must be `weave sidecar`, which starts or dials that server";
+            return Err(file.blame(entry.run.referenced, rule));
+        }
         let id = match config.as_ref().zip(entry.config.as_ref()) {
             Some(((_, config), written)) => {
                 id_in(config, name, domain).map_err(|problem| file.blame(written.referenced, problem))?

@@ -10,6 +10,18 @@ use crate::Config;
 impl Config {
     pub(super) async fn diagnose_upstream(&self, patience: Duration) -> Option<Diagnosis> {
         const CHECK: &str = "upstream";
+        #[cfg(feature = "ai")]
+        if let Some(server) = self.mcp_upstream() {
+            let listed = timeout(patience, weave_ai::ToolServer::tools(&server)).await;
+            let listed = listed.map(|listed| listed.map_err(|error| error.to_string()));
+            return Some(
+                match listed.unwrap_or_else(|_| Err(format!("no answer came within {patience:?}"))) {
+                    Ok(tools) => Diagnosis::ok(CHECK, format!("the MCP server lists {} tools", tools.len())),
+                    Err(why) => Diagnosis::failed(CHECK, why)
+                        .hint("start the server, or correct its entry in `ai.mcp_servers`"),
+                },
+            );
+        }
         let upstream = self.upstream()?;
         let address = upstream.address();
         let probed = timeout(patience, upstream.probe(&self.id)).await;

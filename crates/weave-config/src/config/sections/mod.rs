@@ -139,9 +139,9 @@ impl Sections {
         self.gateway.iter().try_for_each(|gateway| gateway.validate(self.server.address()))?;
         self.hub_server.iter().try_for_each(|hub| hub.validate(&roles))?;
         let has_capabilities = !self.agent.capabilities.names().is_empty();
-        self.sidecar
-            .iter()
-            .try_for_each(|sidecar| sidecar.validate(self.server.address(), has_capabilities))?;
+        self.sidecar.iter().try_for_each(|sidecar| {
+            sidecar.validate(self.server.address(), has_capabilities, self.ai.as_ref())
+        })?;
         Ok(id)
     }
 }

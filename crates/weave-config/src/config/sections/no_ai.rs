@@ -15,6 +15,10 @@ impl Ai {
         match *self {}
     }
 
+    pub(crate) fn validate_tools_for_sidecar(&self, _: Option<&str>, _: bool) -> Checked {
+        match *self {}
+    }
+
     pub(crate) fn warnings(&self, _: &Path, _: impl Fn(&str) -> bool) -> Vec<Problem> {
         match *self {}
     }

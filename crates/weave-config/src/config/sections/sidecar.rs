@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use weave_a2a::AgentSkill;
 use weave_agent::{AuditLevel, StartError};
 use weave_id::PeerPattern;
-use weave_sidecar::{Skill, Upstream};
+use weave_sidecar::{Skill, Upstream, check_skills};
 
 use crate::config::{
     problem::{Checked, Problem, refuse_unused},
@@ -19,8 +19,10 @@ choice!(Level { Debug = "debug", Info = "info", Warning = "warning", Error = "er
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Sidecar {
-    /// Where the agent's card is: plain HTTP on loopback, such as `http://127.0.0.1:9999`. Required.
+    /// Where the agent's card is: plain HTTP on loopback, such as `http://127.0.0.1:9999`. Required, or `mcp_server`.
     upstream: Option<Parsed<Upstream>>,
+    /// The entry of `ai.mcp_servers` to stand in front of, in place of an agent. Each tool is a skill.
+    pub(crate) mcp_server: Option<String>,
     /// The loopback address, such as 127.0.0.1:9998, that takes the agent's calls to its peers. Default: none.
     egress: Option<String>,
     /// Refuses those calls unless they hand back the token of a running task. Default: true.
@@ -53,17 +55,23 @@ impl Sidecar {
         let Some(Parsed(upstream)) = self.upstream.clone() else {
             return Err(Problem::new("sidecar.upstream", "this key is required"));
         };
-        let mut upstream = self.egress()?.into_iter().fold(upstream, Upstream::egress);
+        let upstream = self.egress()?.into_iter().fold(upstream, Upstream::egress);
+        let upstream = self.rules()?.into_iter().fold(upstream, Upstream::skill);
+        Ok(self.require_token.into_iter().fold(upstream, Upstream::require_token))
+    }
+
+    pub(crate) fn rules(&self) -> Checked<Vec<Skill>> {
+        let mut skills = Vec::new();
         for (index, declared) in self.declared().enumerate() {
-            upstream = upstream.skill(declared.skill());
-            let problem = match upstream.check() {
+            skills.push(declared.skill());
+            let problem = match check_skills(&skills) {
                 Ok(()) => continue,
                 Err(StartError::InvalidCapability { problem, .. }) => problem,
                 Err(_) => format!("`{}` is declared twice", declared.id),
             };
             return Err(Problem::new(format!("sidecar.skills.{index}"), problem));
         }
-        Ok(self.require_token.into_iter().fold(upstream, Upstream::require_token))
+        Ok(skills)
     }
 
     pub(crate) fn egress(&self) -> Checked<Option<SocketAddr>> {
@@ -95,8 +103,28 @@ impl Sidecar {
         })
     }
 
-    pub(super) fn validate(&self, server: SocketAddr, has_capabilities: bool) -> Checked {
-        let (upstream, egress) = (self.upstream()?.address(), self.egress()?);
+    pub(super) fn validate(
+        &self,
+        server: SocketAddr,
+        has_capabilities: bool,
+        ai: Option<&super::ai::Ai>,
+    ) -> Checked {
+        let upstream = match &self.mcp_server {
+            Some(_) => {
+                let keys = [("upstream", self.upstream.is_some()), ("egress", self.egress.is_some())];
+                refuse_unused("sidecar", &keys, "with `mcp_server`")?;
+                self.rules().map(|_| None)?
+            }
+            None => Some(self.upstream()?.address()),
+        };
+        let egress = self.egress()?;
+        match ai {
+            Some(ai) => ai.validate_tools_for_sidecar(self.mcp_server.as_deref(), egress.is_some())?,
+            None if upstream.is_none() => {
+                return Err(Problem::new("sidecar.mcp_server", "must name an entry of `ai.mcp_servers`"));
+            }
+            None => {}
+        }
         let capabilities = [("capabilities", has_capabilities)];
         refuse_unused("agent", &capabilities, "in a sidecar, which has no code; use `sidecar.skills`")?;
         let token = [("require_token", self.require_token.is_some() && egress.is_none())];
@@ -105,10 +133,11 @@ impl Sidecar {
         let is_servers = |address: SocketAddr| {
             address.port() == server.port() && (server.ip().is_unspecified() || server.ip() == address.ip())
         };
-        if is_servers(upstream) {
+        if upstream.is_some_and(is_servers) {
             return Err(Problem::new("sidecar.upstream", "must have another port than `server.port`"));
         }
-        if egress.is_some_and(|egress| egress.port() != 0 && (egress == upstream || is_servers(egress))) {
+        if egress.is_some_and(|egress| egress.port() != 0 && (Some(egress) == upstream || is_servers(egress)))
+        {
             let rule = "must have another port than `sidecar.upstream` and `server.port`";
             return Err(Problem::new("sidecar.egress", rule));
         }

@@ -13,6 +13,7 @@ use weave_ai::McpServer;
 use crate::config::{
     problem::{Checked, Problem, refuse_unused},
     sections::secret,
+    value::{Count, Seconds, section},
 };
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -36,6 +37,17 @@ pub(super) struct Server {
     ca_cert_path: Option<PathBuf>,
     /// Tags for all of its tools.
     tags: Vec<String>,
+    /// The audience for which the token of a task's person is exchanged, to be its bearer token.
+    person_token: Option<String>,
+    /// Has all callers use one session, for a server that keeps no state. Default: false.
+    share_session: bool,
+    /// How many sessions may be open. Default: 32 with `command`, 1024 with `url`.
+    max_sessions: Option<Count<1, 65_536>>,
+    /// Ends a session that has not been used for this long. Default: 600.
+    idle_seconds: Option<Seconds>,
+    /// The digest that a tool must have, or `any`, by its name. Default: the one that it had when first seen.
+    #[serde(deserialize_with = "section")]
+    pins: BTreeMap<String, String>,
 }
 
 impl Server {
@@ -48,7 +60,21 @@ impl Server {
             (None, Some(url)) => self.remote(name, url, &section, directory)?,
             _ => return Err(Problem::new(section, "needs either `command` or `url`")),
         };
-        Ok(self.tags.iter().fold(server, McpServer::tag))
+        if self.share_session {
+            refuse_unused(
+                &section,
+                &[("max_sessions", self.max_sessions.is_some())],
+                "with `share_session`",
+            )?;
+        }
+        let server = self.max_sessions.iter().fold(server, |server, count| server.max_sessions(count.size()));
+        let server = self.idle_seconds.iter().fold(server, |server, limit| server.idle_timeout(limit.0));
+        let server = self.pins.iter().fold(server, |server, (tool, digest)| server.pin(tool, digest));
+        Ok(self.tags.iter().fold(server.share_session(self.share_session), McpServer::tag))
+    }
+
+    pub(super) fn needs_person(&self) -> bool {
+        self.person_token.is_some()
     }
 
     pub(super) fn warnings(&self, name: &str) -> impl Iterator<Item = Problem> {
@@ -69,6 +95,7 @@ impl Server {
         let keys = [
             ("bearer_token_file", self.bearer_token_file.is_some()),
             ("bearer_token_env", self.bearer_token_env.is_some()),
+            ("person_token", self.needs_person()),
             ("allow_http", self.allow_http),
             ("ca_cert_path", self.ca_cert_path.is_some()),
         ];
@@ -96,7 +123,14 @@ impl Server {
             &self.bearer_token_file,
             &self.bearer_token_env,
         )?;
+        if token.is_some() && self.needs_person() {
+            return Err(Problem::new(
+                format!("{section}.person_token"),
+                "takes the place of a bearer token; remove one of the two",
+            ));
+        }
         let server = token.into_iter().fold(McpServer::http(name, url), McpServer::bearer_token);
+        let server = self.person_token.iter().fold(server, McpServer::person_token);
         let server =
             self.ca_cert_path.iter().fold(server, |server, path| server.ca_cert_path(directory.join(path)));
         Ok(server.allow_http(self.allow_http))

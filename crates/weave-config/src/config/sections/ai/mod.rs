@@ -115,6 +115,33 @@ impl Ai {
         of_keys.into_iter().chain(of_servers).chain(of_marks).collect()
     }
 
+    /// `behind` names the MCP server that the sidecar stands in front of, if it does.
+    pub(crate) fn validate_tools_for_sidecar(&self, behind: Option<&str>, has_egress: bool) -> Checked {
+        self.tools.validate_for_sidecar(has_egress)?;
+        if behind.is_some_and(|name| !self.mcp_servers.contains_key(name)) {
+            return Err(Problem::new("sidecar.mcp_server", "must name an entry of `ai.mcp_servers`"));
+        }
+        for (name, server) in self.mcp_servers.iter().filter(|_| !has_egress) {
+            let is_behind = behind == Some(name);
+            refuse_unused(
+                "ai.mcp_servers",
+                &[(name, !is_behind)],
+                "in a sidecar, unless it has `sidecar.egress` or `sidecar.mcp_server` names it",
+            )?;
+            if server.needs_person() {
+                let rule =
+                    "cannot be set for the server behind a sidecar, whose card is listed for no person";
+                return Err(Problem::new(format!("ai.mcp_servers.{name}.person_token"), rule));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn mcp_server(&self, name: &str, directory: &Path) -> Option<weave_ai::McpServer> {
+        // Reading has checked the section.
+        self.mcp_servers.get(name)?.build(name, directory).ok()
+    }
+
     fn with_providers(&self, directory: &Path) -> Checked<weave_ai::Ai> {
         let mut ai = weave_ai::Ai::default();
         for (name, provider) in &self.providers {

@@ -6,7 +6,7 @@ use weave_agent::HealthStatus;
 use weave_id::PeerPattern;
 
 use crate::config::{
-    problem::Problem,
+    problem::{Checked, Problem, refuse_unused},
     value::{Count, Parsed, Seconds, choice},
 };
 
@@ -62,6 +62,33 @@ impl Tools {
         strangers.map(|owner| {
             Problem::new("ai.tools.approvals", format!("{owner:?} is neither a peer nor an MCP server"))
         })
+    }
+
+    /// A sidecar runs no tool loop. Its egress, if it has one, applies the filters and the time limit.
+    pub(super) fn validate_for_sidecar(&self, has_egress: bool) -> Checked {
+        let marks = [("approvals", !self.approvals.is_empty())];
+        refuse_unused("ai.tools", &marks, "in a sidecar; demand approval with `require_approval` in policy")?;
+        let of_loop = [
+            ("schemas", self.schemas.is_some()),
+            ("max_tools", self.max_tools.is_some()),
+            ("max_turns", self.max_turns.is_some()),
+            ("max_calls", self.max_calls.is_some()),
+            ("max_parallel", self.max_parallel.is_some()),
+            ("call_budget_cents", self.call_budget_cents.is_some()),
+        ];
+        refuse_unused("ai.tools", &of_loop, "in a sidecar, which runs no tool loop")?;
+        let of_egress = [
+            ("agents", !self.agents.is_empty()),
+            ("capabilities", !self.capabilities.is_empty()),
+            ("tags", !self.tags.is_empty()),
+            ("health", !self.health.is_empty()),
+            ("call_timeout_seconds", self.call_timeout_seconds.is_some()),
+        ];
+        if has_egress {
+            Ok(())
+        } else {
+            refuse_unused("ai.tools", &of_egress, "in a sidecar without `sidecar.egress`")
+        }
     }
 
     pub(super) fn build(&self) -> weave_ai::Tools {
