@@ -4,7 +4,7 @@ use std::{env, path::Path};
 
 use anyhow::{Context, Result};
 
-use crate::{install, process};
+use crate::{install, interop::python, process};
 
 const PROGRAM: &str = "llama-server";
 
@@ -22,8 +22,9 @@ pub fn run(root: &Path, model: &Path) -> Result<()> {
     };
     process::run(
         process::cargo()
-            .args(["test", "--workspace", "--test", "ai", "--", "--ignored", "--nocapture"])
+            .args(["test", "--workspace", "--test", "ai", "--", "--ignored", "--nocapture", "real_model"])
             .env("WEAVE_TEST_LLAMA_SERVER", server)
+            .env("WEAVE_TEST_PYTHON_MODELS", python::MODELS.provide(root, &install::folder(root)?)?)
             .env("WEAVE_TEST_MODEL", model),
     )
 }

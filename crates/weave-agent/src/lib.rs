@@ -58,6 +58,7 @@ pub use weave_client::{
     handoff::{Authority, HandoffCase, HandoffTerms},
     operator,
     proxy::Route,
+    through_outage,
 };
 pub use weave_guard::{
     Asker, CallerLimits, CallerQuota, ExpectedSigner, ExternalError, ExternalPeer, Inbound, LiveDecision,

@@ -153,7 +153,7 @@ impl ModelCall {
         let mut request = self.request;
         request.turns.push(Turn::User(self.prompt, self.images));
         let label = label(&json!([self.model, request.system, request.turns]).to_string());
-        request.max_tokens = self.max_tokens.unwrap_or(ai.max_tokens);
+        request.max_tokens = self.max_tokens.unwrap_or(ai.answer_tokens());
         request.temperature = request.temperature.or(ai.temperature);
         let max_cost_cents = self.max_cost_cents.into_iter().chain(ai.max_cost_cents).min();
         Ok(Dialogue {

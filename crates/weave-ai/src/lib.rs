@@ -34,6 +34,7 @@ mod mask;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod model;
+mod model_route;
 mod provider;
 mod realtime;
 mod routes;

@@ -1,5 +1,6 @@
 //! Keeps secrets out of what a server says back, which goes on to journals, logs and callers.
 
+use bytes::Bytes;
 use serde_json::Value;
 
 /// Anything shorter is a placeholder such as `none`, and masking it would garble ordinary text.
@@ -15,6 +16,14 @@ impl Mask {
 
     pub(crate) fn text(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[key]"))
+    }
+
+    pub(crate) fn is_in(&self, bytes: &[u8]) -> bool {
+        self.0.iter().any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
+    }
+
+    pub(crate) fn bytes(&self, bytes: Bytes) -> Bytes {
+        if self.is_in(&bytes) { self.text(&String::from_utf8_lossy(&bytes)).into() } else { bytes }
     }
 
     /// How many bytes at the end of `text` could be the start of a secret.

@@ -1,6 +1,12 @@
 //! Who serves models, where, and with which key.
 
-use std::{collections::BTreeMap, env, fmt, net::IpAddr, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    env, fmt,
+    net::IpAddr,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
 use tokio::sync::OnceCell;
 use url::{Host, Url};
@@ -31,6 +37,8 @@ pub struct Provider {
     pub(crate) name: String,
     pub(crate) protocol: Protocol,
     base_url: String,
+    /// `base_url`, once it has been checked.
+    url: OnceLock<Url>,
     key: Key,
     allows_http: bool,
     pub(crate) ca_cert_path: Option<PathBuf>,
@@ -68,6 +76,7 @@ impl Provider {
             name: name.into(),
             protocol,
             base_url: base_url.into(),
+            url: OnceLock::new(),
             key: Key::None,
             allows_http: false,
             ca_cert_path: None,
@@ -92,7 +101,7 @@ impl Provider {
         if matches!(self.key, Key::Usual(_)) && !is_same {
             self.key = Key::None;
         }
-        Self { base_url: url, client: Arc::default(), ..self }
+        Self { base_url: url, url: OnceLock::new(), client: Arc::default(), ..self }
     }
 
     /// Its key, in place of the usual variable.
@@ -102,7 +111,7 @@ impl Provider {
 
     /// Allows a plain `http` address beyond loopback, which exposes the prompts and the key to the network.
     pub fn allow_http(self, allows_http: bool) -> Self {
-        Self { allows_http, ..self }
+        Self { allows_http, url: OnceLock::new(), ..self }
     }
 
     /// Trusts only the CA certificates in this PEM file, in place of the system's.
@@ -120,7 +129,14 @@ impl Provider {
     }
 
     /// The address, ending in a slash.
-    pub(crate) fn url(&self) -> Result<Url, AiError> {
+    pub(crate) fn url(&self) -> Result<&Url, AiError> {
+        match self.url.get() {
+            Some(url) => Ok(url),
+            None => self.checked_url().map(|url| self.url.get_or_init(|| url)),
+        }
+    }
+
+    fn checked_url(&self) -> Result<Url, AiError> {
         let unfit = |problem| AiError::invalid(format!("the base URL of `{}` {problem}", self.name));
         let url = Url::parse(&format!("{}/", self.base_url.trim().trim_end_matches('/'))).ok();
         let url = (url.filter(|url| matches!(url.scheme(), "http" | "https")))

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use weave_agent::Route;
 
-use crate::Ai;
+use crate::{Ai, model_route::ModelRoute};
 
 impl Ai {
     /// The routes on which a sidecar's upstream uses these models and tools. Give each to `Upstream::route`.
     pub fn routes(&self) -> Vec<Arc<dyn Route>> {
-        Vec::new()
+        vec![Arc::new(ModelRoute::new(self.clone()))]
     }
 }

@@ -40,9 +40,9 @@ pub(crate) struct Line {
 impl Provider {
     pub(crate) async fn line(&self) -> Result<Line, AiError> {
         let (base_url, key) = (self.url()?, self.key()?);
-        let client = self.client.get_or_try_init(|| self.new_client(&base_url)).await?.clone();
+        let client = self.client.get_or_try_init(|| self.new_client(base_url)).await?.clone();
         Ok(Line {
-            base_url,
+            base_url: base_url.clone(),
             name: self.name.clone(),
             protocol: self.protocol,
             client,
@@ -192,8 +192,11 @@ pub(crate) async fn within<T>(
     what: &str,
     work: impl Future<Output = Result<T, AiError>>,
 ) -> Result<T, AiError> {
-    let late = |_| AiError::new(AiErrorKind::TimedOut, format!("{what} did not finish within {limit:?}"));
-    tokio::time::timeout(limit, work).await.map_err(late)?
+    tokio::time::timeout(limit, work).await.map_err(|_| late(what, limit))?
+}
+
+pub(crate) fn late(what: &str, limit: Duration) -> AiError {
+    AiError::new(AiErrorKind::TimedOut, format!("{what} did not finish within {limit:?}"))
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {

@@ -58,7 +58,7 @@ pub use log::{
 pub use origin::Origin;
 pub use outcome::{Outcome, ResumeDecision};
 pub use records::{MemoryRecords, Records};
-pub use run::{ApprovalStatus, Clearance, Run, Step, step_label};
+pub use run::{ApprovalStatus, Clearance, Run, StateWatch, Step, step_label};
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use sql::OpenError;
 #[cfg(feature = "postgres")]

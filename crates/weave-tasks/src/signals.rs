@@ -77,6 +77,12 @@ impl Listener {
         Some(news.tail[news.tail.len().checked_sub(missing.try_into().ok()?)?..].to_vec())
     }
 
+    /// Differs after each write that is signaled.
+    pub(crate) fn mark(&self) -> (Option<u64>, u64) {
+        let news = self.news.borrow();
+        (news.head.as_ref().map(|head| head.version), news.invalidations)
+    }
+
     /// Waits for a write. Gives the new head if it is known without asking the store.
     pub(crate) async fn changed(&mut self) -> Option<Head> {
         // The sender lives as long as any listener, so this cannot fail.

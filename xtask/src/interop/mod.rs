@@ -5,6 +5,7 @@ mod debian;
 mod go;
 mod java;
 mod keycloak;
+pub(crate) mod nginx;
 mod node;
 mod pgbouncer;
 pub(crate) mod postgres;
@@ -50,8 +51,8 @@ const SCRIPTS: &[&str] = &[".ci/run", "deploy/compose/up"];
 /// Our own programs that the tests start.
 const BINARIES: &[&str] = &["payments", "reference-agent", "weave"];
 
-/// The test binaries whose ignored tests are all to be run here.
-const SUITES: &[&str] = &["authz", "interop", "reference"];
+/// The test binaries whose ignored tests are run here, but for those that need a real model.
+const SUITES: &[&str] = &["ai", "authz", "interop", "reference"];
 
 /// Installs what is missing, checks the scripts, and runs the tests whose names contain `filter`.
 pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
@@ -114,7 +115,7 @@ fn test(variables: Vec<(&str, PathBuf)>, filter: Option<&str>) -> Result<String>
     let mut cargo = process::cargo()
         .args(["test", "--workspace", "--no-fail-fast"])
         .args(flags("--test", SUITES))
-        .args(["--", "--ignored", "--color=never"])
+        .args(["--", "--ignored", "--color=never", "--skip", "real_model"])
         .args(filter)
         .envs(variables)
         .stdout(Stdio::piped())

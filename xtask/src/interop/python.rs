@@ -29,10 +29,18 @@ pub(crate) const STEPS: Environment = Environment {
     scripts: "interop/python/steps",
 };
 
+/// The official clients of the providers of models.
+pub(crate) const MODELS: Environment = Environment {
+    variable: "WEAVE_TEST_PYTHON_MODELS",
+    name: "python-models",
+    scripts: "interop/python/models",
+};
+
 /// A file is type-checked against the last of these whose folder holds it, else against the main one.
 pub(super) const ENVIRONMENTS: &[Environment] = &[
     MAIN,
     STEPS,
+    MODELS,
     Environment { variable: "WEAVE_TEST_PYTHON_ADK", name: "python-adk", scripts: "interop/python/adk" },
     Environment { variable: "WEAVE_TEST_PYTHON_V0_3", name: "python-v0_3", scripts: "interop/python/v0_3" },
     Environment {

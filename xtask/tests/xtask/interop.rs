@@ -6,8 +6,8 @@ fn report(passed: &[u32]) -> String {
 
 #[test]
 fn a_suite_that_ran_no_test_is_a_failure() {
-    check_report(&report(&[3, 10, 1]), None).unwrap();
-    check_report(&report(&[3, 0, 1]), None).unwrap_err();
+    check_report(&report(&[2, 3, 10, 1]), None).unwrap();
+    check_report(&report(&[2, 3, 0, 1]), None).unwrap_err();
     check_report("", None).unwrap_err();
 }
 

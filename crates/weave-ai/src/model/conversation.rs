@@ -144,6 +144,11 @@ fn size(text: &str, calls: &[Requested], original: Option<&Original>) -> usize {
     original.sum::<usize>().max(text.len() + calls.sum::<usize>())
 }
 
+/// Of a request that has this many bytes beside its pictures and other files.
+pub(crate) fn estimated_tokens(bytes: usize, files: usize) -> u64 {
+    tokens_in(bytes + files * TOKENS_PER_IMAGE * BYTES_PER_TOKEN)
+}
+
 pub(super) fn tokens_in(bytes: usize) -> u64 {
     bytes.div_ceil(BYTES_PER_TOKEN) as u64
 }

@@ -1,20 +1,20 @@
 //! What models cost: the most is set aside before a request, and the real usage is charged after it.
 
-use weave_agent::{Account, BudgetError, Context, Reservation};
+use weave_agent::{Account, BudgetError, Reservation};
 
-use super::Request;
+use super::payer::Payer;
 use crate::{Ai, AiError, AiErrorKind, Price, Usage, answer::MICROS_PER_CENT, provider::ModelName};
 
 /// The daily account counts millionths of a dollar, since most requests cost less than a cent.
 const DAILY_ACCOUNT: &str = "weave-ai micros";
 
 /// Input and output.
-pub(super) type Tokens = (u64, u64);
+pub(crate) type Tokens = (u64, u64);
 
 /// The spending of one call, across its attempts.
-pub(crate) struct Tab<'a> {
-    ctx: &'a Context,
-    ai: &'a Ai,
+pub(crate) struct Tab {
+    payer: Payer,
+    daily_budget_cents: Option<u64>,
     max_cost_cents: Option<u64>,
     earlier_micros: u64,
     usage: Usage,
@@ -28,29 +28,30 @@ pub(crate) struct CostReservation {
     of_day: Option<Reservation>,
 }
 
-impl<'a> Tab<'a> {
+impl Tab {
     pub(crate) fn new(
-        ctx: &'a Context,
-        ai: &'a Ai,
+        payer: impl Into<Payer>,
+        ai: &Ai,
         earlier_micros: u64,
         max_cost_cents: Option<u64>,
     ) -> Self {
-        Self { ctx, ai, max_cost_cents, earlier_micros, usage: Usage::default() }
+        let (payer, daily_budget_cents) = (payer.into(), ai.daily_budget_cents);
+        Self { payer, daily_budget_cents, max_cost_cents, earlier_micros, usage: Usage::default() }
     }
 
     pub(super) fn usage(&self) -> Usage {
         self.usage
     }
 
-    pub(super) async fn reserve(
+    /// Sets aside the price of `most`.
+    pub(crate) async fn reserve(
         &mut self,
+        ai: &Ai,
         model: &ModelName,
-        request: &Request,
+        most: Tokens,
     ) -> Result<CostReservation, AiError> {
-        let price = self.ai.prices.get(model).cloned();
-        let most = price
-            .as_ref()
-            .and_then(|price| price.micros((request.estimated_tokens(), request.max_tokens.into())));
+        let price = ai.prices.get(model).cloned();
+        let most = price.as_ref().and_then(|price| price.micros(most));
         Ok(CostReservation { price, ..self.set_aside(model, most).await? })
     }
 
@@ -61,10 +62,8 @@ impl<'a> Tab<'a> {
         micros: Option<u64>,
     ) -> Result<CostReservation, AiError> {
         let over = |problem: String| AiError::new(AiErrorKind::OverBudget, problem);
-        let is_limited = self.max_cost_cents.or(self.ai.daily_budget_cents).is_some();
-        if micros.is_none()
-            && (is_limited || self.ctx.budget_remaining().await.map_err(unreadable)?.is_some())
-        {
+        let is_limited = self.max_cost_cents.or(self.daily_budget_cents).is_some();
+        if micros.is_none() && (is_limited || self.payer.has_budget().await.map_err(unreadable)?) {
             return Err(over(format!("a budget applies, and {model} has no price; add one to `ai.prices`")));
         }
         let micros = micros.unwrap_or(0);
@@ -74,7 +73,7 @@ impl<'a> Tab<'a> {
                 "another request to {model} could cost more than the limit of {limit} cents"
             )));
         }
-        let of_task = self.ctx.reserve(self.further_cents(micros)).await.map_err(|error| match error
+        let of_task = self.payer.reserve(self.further_cents(micros)).await.map_err(|error| match error
             .downcast_ref::<BudgetError>(
         ) {
             Some(_) => unreadable(error),
@@ -82,10 +81,10 @@ impl<'a> Tab<'a> {
         })?;
         let mut hold = CostReservation { price: None, micros, of_task, of_day: None };
         self.usage.cost_micros = self.usage.cost_micros.saturating_add(micros);
-        let Some(cents) = self.ai.daily_budget_cents else { return Ok(hold) };
+        let Some(cents) = self.daily_budget_cents else { return Ok(hold) };
         let account = [Account::daily(DAILY_ACCOUNT, cents.saturating_mul(MICROS_PER_CENT))];
         let refusal =
-            match self.ctx.ledger().reserve(&account, &uuid::Uuid::new_v4().to_string(), micros).await {
+            match self.payer.ledger().reserve(&account, &uuid::Uuid::new_v4().to_string(), micros).await {
                 Ok(reservation) => {
                     hold.of_day = Some(reservation);
                     return Ok(hold);
@@ -99,7 +98,7 @@ impl<'a> Tab<'a> {
         Err(refusal)
     }
 
-    pub(super) async fn settle(&mut self, hold: CostReservation, answer: Result<Tokens, &AiError>) {
+    pub(crate) async fn settle(&mut self, hold: CostReservation, answer: Result<Tokens, &AiError>) {
         let tokens = match answer {
             Ok(tokens) => tokens,
             Err(error) if error.cost_nothing() => (0, 0),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::cost::Tokens;
+use super::tokens::Counted;
 use crate::{AiError, Incomplete, fault::Fault, web::Line};
 
 /// Where providers state the reason, in a body or in an event of a stream.
@@ -19,20 +19,20 @@ const TO_CALL: [&str; 4] = ["tool_calls", "tool_call", "tool_use", "function_cal
 const REFUSALS: [&str; 2] = ["/choices/0/message/refusal", "/choices/0/delta/refusal"];
 
 #[derive(Default)]
-pub(super) struct Ending {
+pub(crate) struct Ending {
     /// Whether the provider said that the answer is over, for whatever reason.
-    pub(super) is_stated: bool,
+    pub(crate) is_stated: bool,
     /// The first sign that the answer is not whole, with the provider's words.
     pub(super) incomplete: Option<(Incomplete, String)>,
     /// Whether the provider said that the model stopped to call a tool.
     pub(super) announces_calls: bool,
-    pub(super) fault: Option<AiError>,
-    pub(super) tokens: Option<Tokens>,
+    pub(crate) fault: Option<AiError>,
+    pub(crate) tokens: Counted,
 }
 
 impl Ending {
     /// Takes a whole answer, or each event of a stream in turn.
-    pub(super) fn note(&mut self, event: &Value, line: &Line) {
+    pub(crate) fn note(&mut self, event: &Value, line: &Line) {
         if let Some(fault) = Fault::of(event) {
             let unknown =
                 AiError::bad_output(format!("`{}` reported an error in place of an answer", line.name));
@@ -71,10 +71,7 @@ impl Ending {
             self.falls_short(Incomplete::BrokenOff, "it holds media, and this call gives only text");
         }
         self.is_stated |= reason.is_some() || answer["done"] == true || event["type"] == "response.completed";
-        let count = |names: [&str; 2]| names.iter().find_map(|name| answer["usage"][name].as_u64());
-        let counted =
-            count(["prompt_tokens", "input_tokens"]).zip(count(["completion_tokens", "output_tokens"]));
-        self.tokens = counted.or(self.tokens);
+        self.tokens.note(answer);
     }
 
     pub(super) fn falls_short(&mut self, why: Incomplete, words: &str) {

@@ -120,7 +120,7 @@ impl Exchange<'_> {
         let Received { mut ending, calls, turn } = mem::take(&mut *wire.received());
         if let Some(fault) = ending.fault.take() {
             // Once the model has written, the request was billed and cannot count as turned away.
-            if text.is_empty() && ending.tokens.is_none_or(|(_, written)| written == 0) {
+            if text.is_empty() && ending.tokens.both().is_none_or(|(_, written)| written == 0) {
                 return Err(fault);
             }
             ending.falls_short(Incomplete::BrokenOff, &fault.to_string());
@@ -159,9 +159,9 @@ impl Exchange<'_> {
         // Only the total has the thinking of a Gemini answer that never got to its text.
         let output = output.or(total.zip(input).map(|(total, input)| total.saturating_sub(input)));
         let tokens = (
-            input.or(ending.tokens.map(|it| it.0)).unwrap_or_else(|| self.request.estimated_tokens()),
+            input.or(ending.tokens.input).unwrap_or_else(|| self.request.estimated_tokens()),
             match has_end {
-                true => output.or(ending.tokens.map(|it| it.1)).unwrap_or_else(|| tokens_in(reply.size())),
+                true => output.or(ending.tokens.output).unwrap_or_else(|| tokens_in(reply.size())),
                 // The model may have written on after we stopped hearing it.
                 false => self.request.max_tokens.into(),
             },

@@ -6,8 +6,10 @@ mod cost;
 mod ending;
 mod exchange;
 mod form;
+mod payer;
 mod pieces;
 mod relay;
+mod tokens;
 mod translate;
 mod wire;
 
@@ -21,8 +23,9 @@ use weave_agent::{Context, NonAgentCall, WithheldCall};
 
 pub(crate) use self::{
     api::{Requested, read_arguments},
-    conversation::{Image, Reply, Request, ToolResult, ToolSpec, Turn},
-    cost::Tab,
+    conversation::{Image, Reply, Request, ToolResult, ToolSpec, Turn, estimated_tokens},
+    cost::{CostReservation, Tab, Tokens},
+    ending::Ending,
 };
 use crate::{
     Ai, AiError, AiErrorKind, Provider, Usage,
@@ -53,7 +56,7 @@ pub(crate) struct Question<'a> {
 
 /// What the attempts at one question share.
 struct Progress<'a, 's> {
-    tab: Mutex<Tab<'a>>,
+    tab: Mutex<Tab>,
     sink: Mutex<Option<&'a mut Sink<'s>>>,
     /// Once a piece is out, another attempt would repeat or contradict it.
     has_streamed: AtomicBool,
@@ -93,7 +96,9 @@ impl Question<'_> {
         let work = async {
             let line = provider.line().await?;
             let (mut tab, mut sink) = (progress.tab.lock().await, progress.sink.lock().await);
-            let hold = tab.reserve(model, self.request).await?;
+            let hold = tab
+                .reserve(self.ai, model, (self.request.estimated_tokens(), self.request.max_tokens.into()))
+                .await?;
             let exchange = exchange::Exchange {
                 line: &line,
                 protocol: provider.protocol,

@@ -90,7 +90,7 @@ impl Session {
     }
 }
 
-async fn keep_paying(mut tab: Tab<'_>, model: &ModelName, price: Option<u64>) -> Result<Infallible, AiError> {
+async fn keep_paying(mut tab: Tab, model: &ModelName, price: Option<u64>) -> Result<Infallible, AiError> {
     loop {
         tokio::time::sleep(Duration::from_secs(CHARGED_SECONDS.into())).await;
         tab.set_aside(model, price).await?;

@@ -7,7 +7,11 @@ mod tools;
 mod turns;
 mod video;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use weave_agent::Context;
 
@@ -37,11 +41,13 @@ pub struct Ai {
     /// The usual model, then its fallbacks.
     pub(crate) models: Vec<ModelName>,
     providers: BTreeMap<String, Provider>,
+    /// The providers that were added, and are not only built in.
+    listed: BTreeSet<String>,
     pub(crate) prices: BTreeMap<ModelName, Price>,
     pub(crate) timeout: Duration,
     pub(crate) retries: usize,
     pub(crate) repairs: usize,
-    pub(crate) max_tokens: u32,
+    pub(crate) max_tokens: Option<u32>,
     pub(crate) temperature: Option<f64>,
     pub(crate) max_cost_cents: Option<u64>,
     pub(crate) daily_budget_cents: Option<u64>,
@@ -56,11 +62,12 @@ impl Default for Ai {
         Self {
             models: Vec::new(),
             providers: Provider::all_built_in(),
+            listed: BTreeSet::new(),
             prices: BTreeMap::new(),
             timeout: Duration::from_secs(120),
             retries: 3,
             repairs: 2,
-            max_tokens: 4096,
+            max_tokens: None,
             temperature: None,
             max_cost_cents: None,
             daily_budget_cents: None,
@@ -81,6 +88,7 @@ impl Ai {
             ));
         }
         provider.url()?;
+        self.listed.insert(provider.name.clone());
         self.providers.insert(provider.name.clone(), provider);
         Ok(self)
     }
@@ -124,7 +132,7 @@ impl Ai {
 
     /// The length of an answer, unless a call says otherwise; 4,096 tokens by default.
     pub fn max_tokens(self, max_tokens: u32) -> Self {
-        Self { max_tokens, ..self }
+        Self { max_tokens: Some(max_tokens), ..self }
     }
 
     /// The temperature, unless a call says otherwise; the provider's by default.
@@ -182,6 +190,15 @@ impl Ai {
     pub(crate) fn of(ctx: &Context) -> Result<&Self, AiError> {
         ctx.provided()
             .ok_or_else(|| AiError::invalid("the agent has no models; add an `ai` section to its config"))
+    }
+
+    pub(crate) fn answer_tokens(&self) -> u32 {
+        self.max_tokens.unwrap_or(4096)
+    }
+
+    /// A key that happens to be in a sidecar's environment is not lent to its upstream.
+    pub(crate) fn listed_providers(&self) -> impl Iterator<Item = &Provider> {
+        self.listed.iter().filter_map(|name| self.providers.get(name))
     }
 
     pub(crate) fn known(&self, model: &str) -> Result<ModelName, AiError> {

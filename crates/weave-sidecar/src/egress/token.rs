@@ -21,7 +21,7 @@ use weave_client::{
     children::{RecordTable, Row},
 };
 use weave_id::SpiffeId;
-use weave_tasks::{Records, TaskLog};
+use weave_tasks::{Records, StateWatch, TaskLog};
 
 use super::Interrupted;
 
@@ -54,6 +54,7 @@ pub(super) struct Grant {
     pub(super) parent_task: Arc<ParentTask>,
     pub(super) ended: CancellationToken,
     pub(super) interrupted: Interrupted,
+    state: StateWatch,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -81,7 +82,8 @@ impl Tokens {
         let mac = URL_SAFE_NO_PAD.encode(hmac::sign(self.key().await?, name.as_bytes()));
         let mut token = HeaderValue::try_from(format!("{name}.{mac}")).map_err(Error::internal)?;
         token.set_sensitive(true);
-        let grant = Arc::new(Grant { parent_task, ended: CancellationToken::new(), interrupted });
+        let state = parent_task.run.watch_state();
+        let grant = Arc::new(Grant { parent_task, ended: CancellationToken::new(), interrupted, state });
         self.0.leased.lock().insert(task, grant.clone());
         Ok(TokenLease { tokens: self.clone(), grant, token })
     }
@@ -91,15 +93,15 @@ impl Tokens {
         let Some((owner, task)) = open(self.key().await?, token) else { return Ok(None) };
         let deadline = Instant::now() + RECOVERY_PATIENCE;
         loop {
-            // The log comes first: a caller can hear that its task has ended before the run is dropped.
-            let state = self.0.log.head(&owner, &task).await?.map(|head| head.state());
-            let is_at_work = |state: TaskState| !state.is_terminal() && state != TaskState::InputRequired;
-            if !state.is_some_and(is_at_work) {
-                return Ok(None);
-            }
             let grant = self.0.leased.lock().get(&task).cloned();
-            if grant.is_some() {
-                return Ok(grant);
+            // A grant is not enough: a caller can hear that its task has ended before the run is dropped.
+            if let Some(grant) = grant
+                && let Ok(state) = grant.state.state().await
+            {
+                return Ok(is_at_work(state).then_some(grant));
+            }
+            if !self.0.log.head(&owner, &task).await?.is_some_and(|head| is_at_work(head.state())) {
+                return Ok(None);
             }
             if Instant::now() >= deadline {
                 let problem = "the token's task is not running in this sidecar just now; try again";
@@ -141,6 +143,10 @@ impl Drop for TokenLease {
         }
         self.grant.ended.cancel();
     }
+}
+
+fn is_at_work(state: TaskState) -> bool {
+    !state.is_terminal() && state != TaskState::InputRequired
 }
 
 /// The owner and the task that a token of ours names.

@@ -9,6 +9,7 @@ mod mirror;
 mod output;
 mod renewal;
 mod retry;
+mod state;
 mod step;
 
 use std::{
@@ -32,6 +33,7 @@ pub(crate) use self::{
 pub use self::{
     approval::ApprovalStatus,
     conditions::Clearance,
+    state::StateWatch,
     step::{Step, step_label},
 };
 use crate::{

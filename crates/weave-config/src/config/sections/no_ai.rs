@@ -15,7 +15,7 @@ impl Ai {
         match *self {}
     }
 
-    pub(crate) fn validate_tools_for_sidecar(&self, _: Option<&str>, _: bool) -> Checked {
+    pub(crate) fn validate_for_sidecar(&self, _: Option<&str>, _: bool) -> Checked {
         match *self {}
     }
 

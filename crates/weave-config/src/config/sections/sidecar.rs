@@ -119,7 +119,7 @@ impl Sidecar {
         };
         let egress = self.egress()?;
         match ai {
-            Some(ai) => ai.validate_tools_for_sidecar(self.mcp_server.as_deref(), egress.is_some())?,
+            Some(ai) => ai.validate_for_sidecar(self.mcp_server.as_deref(), egress.is_some())?,
             None if upstream.is_none() => {
                 return Err(Problem::new("sidecar.mcp_server", "must name an entry of `ai.mcp_servers`"));
             }

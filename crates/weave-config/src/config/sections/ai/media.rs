@@ -37,6 +37,13 @@ pub(super) struct Realtime {
 }
 
 impl Video {
+    pub(super) fn is_set(&self) -> bool {
+        self.model.is_some()
+            || self.poll_seconds.is_some()
+            || self.timeout_seconds.is_some()
+            || self.max_bytes.is_some()
+    }
+
     pub(super) fn build(&self) -> Checked<VideoSettings> {
         let video = self
             .poll_seconds
@@ -49,6 +56,13 @@ impl Video {
 }
 
 impl Realtime {
+    pub(super) fn is_set(&self) -> bool {
+        self.model.is_some()
+            || self.voice.is_some()
+            || self.turn_detection.is_some()
+            || self.max_seconds.is_some()
+    }
+
     pub(super) fn build(&self) -> Checked<Session> {
         let session = self.model.iter().fold(Session::default(), Session::model);
         let session = self.voice.iter().fold(session, Session::voice);

@@ -106,6 +106,25 @@ impl Ai {
         ai.session(self.realtime.build()?).map_err(at("realtime.model"))
     }
 
+    /// A sidecar's upstream makes its own requests, so these would change nothing.
+    fn validate_models_for_sidecar(&self, has_egress: bool) -> Checked {
+        let keys = [
+            ("fallback_models", !self.fallback_models.is_empty()),
+            ("retries", self.retries.is_some()),
+            ("repairs", self.repairs.is_some()),
+            ("temperature", self.temperature.is_some()),
+            ("video", self.video.is_set()),
+            ("realtime", self.realtime.is_set()),
+        ];
+        refuse_unused("ai", &keys, "in a sidecar, whose agent makes its own requests")?;
+        let keys = [("model", self.model.is_some()), ("providers", !self.providers.is_empty())];
+        refuse_unused(
+            "ai",
+            &keys.map(|(key, is_set)| (key, is_set && !has_egress)),
+            "without `sidecar.egress`",
+        )
+    }
+
     /// A key is often there only where the agent runs.
     pub(crate) fn warnings(&self, directory: &Path, may_be_agent: impl Fn(&str) -> bool) -> Vec<Problem> {
         let of_keys =
@@ -116,7 +135,8 @@ impl Ai {
     }
 
     /// `behind` names the MCP server that the sidecar stands in front of, if it does.
-    pub(crate) fn validate_tools_for_sidecar(&self, behind: Option<&str>, has_egress: bool) -> Checked {
+    pub(crate) fn validate_for_sidecar(&self, behind: Option<&str>, has_egress: bool) -> Checked {
+        self.validate_models_for_sidecar(has_egress)?;
         self.tools.validate_for_sidecar(has_egress)?;
         if behind.is_some_and(|name| !self.mcp_servers.contains_key(name)) {
             return Err(Problem::new("sidecar.mcp_server", "must name an entry of `ai.mcp_servers`"));
