@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     install,
-    interop::{OPA, postgres, python},
+    interop::{OPA, nginx, postgres, python},
     process,
 };
 
@@ -25,6 +25,7 @@ pub fn run(root: &Path, command: &str, arguments: &[String]) -> Result<()> {
         bench.env("WEAVE_BENCH_PEERS", peers.join("release"));
         bench.env("WEAVE_TEST_PYTHON", python::MAIN.provide(root, &folder)?);
         bench.env("WEAVE_TEST_PYTHON_STEPS", python::STEPS.provide(root, &folder)?);
+        bench.env("WEAVE_BENCH_NGINX", nginx::provide(&search_path, &folder)?);
         bench.env("WEAVE_TEST_POSTGRES", postgres::provide(&search_path, &folder)?);
     }
     if command == "soak" {

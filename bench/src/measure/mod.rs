@@ -2,6 +2,7 @@
 
 mod chart;
 mod echo;
+mod egress;
 mod features;
 mod gateway;
 mod growth;
@@ -61,6 +62,7 @@ pub(crate) enum Part {
     Steps,
     Features,
     Gateway,
+    Egress,
 }
 
 pub(crate) async fn run(site: &Site, parts: &[Part], options: &Options) -> Result<()> {
@@ -86,6 +88,7 @@ pub(crate) async fn run(site: &Site, parts: &[Part], options: &Options) -> Resul
             Part::Steps => steps::run(site, rounds).await?,
             Part::Features => features::run(site).await?,
             Part::Gateway => gateway::run(site, rounds).await?,
+            Part::Egress => egress::run(site, options).await?,
             Part::LargeData => large_data::memory(site).await?,
             Part::Disk => large_data::disk(site).await?,
             Part::ManyRules => large_policy::rules(site, rounds).await?,
