@@ -59,7 +59,8 @@ impl Refusal {
         if let Some(id) = decision_id {
             error["decisionId"] = id.as_str().into();
         }
-        json!({"type": "error", "error": error})
+        // Gemini's client sees an error in a stream only if this member comes first.
+        json!({"error": error, "type": "error"})
     }
 }
 

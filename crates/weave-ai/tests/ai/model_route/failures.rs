@@ -38,14 +38,14 @@ async fn an_endless_answer_stream_or_line_ends_at_its_limit() {
 #[tokio::test]
 async fn a_broken_answer_ends_as_an_error_that_the_client_reads() {
     let cut = |text: String| {
-        let error = stream::once(tokio::time::sleep(std::time::Duration::from_millis(200)));
+        let error = stream::once(async { tokio::time::sleep(std::time::Duration::from_millis(200)).await });
         Body::from_stream(stream::iter([Ok(text)]).chain(error.map(|()| Err(io::Error::other("gone")))))
     };
     let at = Setup::start(OPEN, json!({}), []).await;
     for (path, answer, status, words) in [
         (CHAT, cut("{".into()).into_response(), 502, "broke off"),
-        (CHAT, events_of(cut(piece("Hel"))), 200, "\ndata: {\"type\":\"error\""),
-        (CHAT, events_of(piece("Hel") + "data: {\"cho"), 200, "\n\n\ndata: {\"type\":\"error\""),
+        (CHAT, events_of(cut(piece("Hel"))), 200, "\ndata: {\"error\""),
+        (CHAT, events_of(piece("Hel") + "data: {\"cho"), 200, "\n\n\ndata: {\"error\""),
         ("inhouse/responses", events_of(piece("Hel")), 200, "event: error\n"),
         (
             CHAT,
