@@ -76,7 +76,7 @@ impl OutboundGuard {
         let mut live =
             (self.outbound.decision(&self.route.target, request.operation(), subject.as_ref(), scope))
                 .for_user(self.user(None, request).filter(|_| subject.is_none()))
-                .able_to_wait(self.options.parent_task.is_some() && request.operation() != EXCHANGE_TOKEN)
+                .able_to_wait(self.options.parent_task.is_some())
                 .covering(self.possible_skills(subject.as_ref(), request).await?);
         let rights = match subject.as_ref().filter(|_| request.as_send().is_some()) {
             // A follow-up belongs to its task's capability, which the chain allowed at the start.

@@ -15,7 +15,7 @@ use super::{
 pub(super) const GRANT: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
 const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
 
-/// As at Keycloak, the client is the audience of the token that it brings, and the new token expires with that one.
+/// As at Keycloak, the client must be the audience of the token that it brings. The new token expires with that one.
 pub(super) fn exchange(state: &State, authorization: Option<&HeaderValue>, request: &Parameters) -> Answer {
     let expected =
         format!("Basic {}", BASE64_STANDARD.encode(format!("{AUDIENCE}:{}", state.exchange_secret)));

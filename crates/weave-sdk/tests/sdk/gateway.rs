@@ -2,6 +2,7 @@
 
 #[cfg(feature = "console")]
 mod console;
+mod exchange;
 mod people;
 mod settings;
 mod streams;

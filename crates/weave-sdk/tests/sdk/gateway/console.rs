@@ -34,12 +34,12 @@ impl Office {
         (location(&at_issuer), cookie(&begun, "sign-in"))
     }
 
-    async fn sign_in(&self, name: &str) -> String {
+    pub(super) async fn sign_in(&self, name: &str) -> String {
         let (callback, pending) = self.begin(name, "").await;
         cookie(&self.open(&callback, &pending).await, "session")
     }
 
-    async fn api(&self, session: &str, route: &str, body: Value) -> (u16, Value) {
+    pub(super) async fn api(&self, session: &str, route: &str, body: Value) -> (u16, Value) {
         let request =
             self.http.post(self.url(&format!("/_console/api/{route}"))).header("origin", self.url(""));
         let response = request.header("cookie", session).json(&body).send().await.unwrap();
