@@ -94,6 +94,46 @@
   decision: deny
   reason: none of the person's groups may use this action
 
+- name: a listed agent acts for support at an outside service
+  call:
+    caller: "spiffe://example.org/agent/refunds"
+    callee: "spiffe://example.org/agent/gateway"
+    operation: ExchangeToken
+    action: calendar
+    user: {issuer: corp, subject: sam, groups: [support]}
+  decision: allow
+  reason: the caller may use this action
+
+- name: another agent on the way does not
+  call:
+    caller: "spiffe://example.org/agent/orchestrator"
+    callee: "spiffe://example.org/agent/gateway"
+    operation: ExchangeToken
+    action: calendar
+    user: {issuer: corp, subject: sam, groups: [support]}
+  decision: deny
+  reason: this agent may not act for this person at that service
+
+- name: nor does it act there for finance
+  call:
+    caller: "spiffe://example.org/agent/refunds"
+    callee: "spiffe://example.org/agent/gateway"
+    operation: ExchangeToken
+    action: calendar
+    user: {issuer: corp, subject: sam, groups: [finance]}
+  decision: deny
+  reason: this agent may not act for this person at that service
+
+- name: a grant of a capability is none of an audience with its name
+  call:
+    caller: "spiffe://example.org/agent/refunds"
+    callee: "spiffe://example.org/agent/gateway"
+    operation: ExchangeToken
+    action: search
+    user: {issuer: corp, subject: sam, groups: [support]}
+  decision: deny
+  reason: this agent may not act for this person at that service
+
 - name: a person lists their tasks
   input: {caller_trust_domain: a, resource_trust_domain: a, user: {issuer: corp, groups: []}, action: ListTasks}
   decision: allow

@@ -8,8 +8,21 @@ default allow := false
 
 allow if {
 	same_domain
+	not is_exchange
 	entitled
 }
+
+# A person's token for an outside service goes only to listed agents, and only for listed groups.
+allow if {
+	same_domain
+	is_exchange
+	rule := settings.audiences[input.action]
+	input.caller_spiffe_id in rule.agents
+	some group in groups
+	group in rule.groups
+}
+
+is_exchange if input.operation == "ExchangeToken"
 
 same_domain if input.caller_trust_domain == input.resource_trust_domain
 
@@ -60,6 +73,8 @@ reason := "the caller may use this action" if {
 	allow
 } else := "the caller and the callee are not in one trust domain" if {
 	not same_domain
+} else := "this agent may not act for this person at that service" if {
+	is_exchange
 } else := "none of the person's groups may use this action"
 
 # The rest checks data.yaml. Data with any of these errors is refused.
@@ -84,6 +99,19 @@ has_approvals if {
 		is_number(rule.over)
 		is_names(rule.approvers)
 		is_number(rule.quorum)
+	}
+}
+
+data_errors contains "`people.audiences` must map audiences to `agents` and `groups`" if not has_audiences
+
+has_audiences if {
+	audiences := object.get(settings, "audiences", {})
+	is_object(audiences)
+	every rule in audiences {
+		is_object(rule)
+		object.keys(rule) == {"agents", "groups"}
+		is_names(rule.agents)
+		is_names(rule.groups)
 	}
 }
 

@@ -5,8 +5,8 @@ pub(super) const STREAMED_SEND: &str = "SendStreamingMessage";
 /// Marks an operation that a program adds, whose spelling cannot be checked.
 const CUSTOM: &str = "custom:";
 
-/// The operations whose action may be a capability, a model or a tool, each with its names in older dialects.
-const WITH_ACTION: [(&str, &[&str]); 16] = [
+/// The operations whose action may be a capability, a model, a tool or an audience, each with its names in older dialects.
+const WITH_ACTION: [(&str, &[&str]); 17] = [
     (SEND, &["message/send", "tasks/send"]),
     (STREAMED_SEND, &["message/stream"]),
     ("GetTask", &["tasks/get"]),
@@ -23,6 +23,7 @@ const WITH_ACTION: [(&str, &[&str]); 16] = [
     ("ListTools", &["tools/list"]),
     ("CallTool", &["tools/call"]),
     ("DiscoverAgents", &[]),
+    ("ExchangeToken", &[]),
 ];
 
 /// The operations that are their own action.

@@ -51,6 +51,7 @@ pub(crate) const MISTAKES: &[(&str, &str, &str)] = &[
     ("models", "{models: [], tools: [notes]}", "tools"),
     ("people", "{people: {grants: {support: [search]}, approvals: {}}}", "grants"),
     ("people", "{people: {grants: {}, aprovals: {}}}", "approvals"),
+    ("people", "{people: {grants: {}, approvals: {}, audiences: {calendar: {agents: []}}}}", "audiences"),
     (
         "people",
         "{people: {grants: {}, approvals: {refund: {above: 1, approvers: [], quorum: 1}}}}",
