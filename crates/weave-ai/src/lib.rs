@@ -50,7 +50,7 @@ mod web;
 pub use async_trait::async_trait;
 
 #[cfg(feature = "mcp")]
-pub use self::mcp::{McpGateway, McpServer};
+pub use self::mcp::{McpGateway, McpRoute, McpServer};
 pub use self::{
     answer::{Answer, Incomplete, Usage},
     call::ModelCall,

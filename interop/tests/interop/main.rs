@@ -13,6 +13,7 @@ mod go_spiffe;
 mod harness;
 mod ironbook;
 mod mcp;
+mod mcp_routes;
 mod new_project;
 mod opa;
 mod people;

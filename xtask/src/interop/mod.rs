@@ -42,6 +42,9 @@ const API_SERVER: Program = Program {
 };
 const ETCD: Program =
     Program { name: "etcd", package: "etcd", version: "3.4", version_argument: "--version" };
+/// For the MCP conformance suite.
+const NODE_22: Program =
+    Program { name: "node", package: "nodejs", version: "22", version_argument: "--version" };
 const SHELLCHECK: Program =
     Program { name: "shellcheck", package: "shellcheck", version: "0", version_argument: "--version" };
 
@@ -71,6 +74,7 @@ pub fn run(root: &Path, filter: Option<&str>) -> Result<()> {
     variables.push(("WEAVE_TEST_CHROMIUM", chromium::provide(&search_path)?));
     variables.push(("WEAVE_TEST_PROMETHEUS", prometheus::provide(&search_path, &folder)?));
     variables.push(("WEAVE_TEST_NODE", node::provide(root)?));
+    variables.push(("WEAVE_TEST_NODE_22", NODE_22.provide(&search_path, &folder)?));
     variables.push(("WEAVE_TEST_RUST_CLIENT", rust::provide(root, &folder)?));
     variables.push(("WEAVE_TEST_JAVA_PEER", java::provide(root, &folder)?));
     variables.push(("WEAVE_TEST_KEYCLOAK", keycloak::provide(root, &folder)?));

@@ -2,13 +2,16 @@
 
 mod client;
 mod content;
-mod gateway;
-#[expect(dead_code, reason = "the server does not use it yet")]
+mod fleet;
 mod message;
-#[expect(dead_code, reason = "the server does not use it yet")]
 mod relay;
+mod server;
 mod source;
 
-pub use self::{client::McpServer, gateway::McpGateway};
+use self::relay::{Called, ServerTools};
+pub use self::{
+    client::McpServer,
+    server::{McpGateway, McpRoute},
+};
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;

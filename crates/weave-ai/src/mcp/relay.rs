@@ -47,7 +47,7 @@ impl ServerTools {
 
     /// The definitions of the tools that `requester` may call.
     pub(crate) async fn list(&self, requester: &Requester) -> Result<Vec<Map<String, Value>>, AiError> {
-        self.refuse_marks()?;
+        refuse_marks(&self.tools)?;
         let refused = |refusal| AiError::of_guard("listing its tools", refusal);
         let waits = |pending: Pending| AiError::new(AiErrorKind::Unavailable, pending.to_string());
         let call = outside(&*self.server, "ListTools", "ListTools")?;
@@ -78,7 +78,7 @@ impl ServerTools {
         patience: Duration,
         progress: Option<mpsc::Sender<Progress>>,
     ) -> Result<Called, AiError> {
-        self.refuse_marks()?;
+        refuse_marks(&self.tools)?;
         if tool.len() > MAX_NAME_BYTES {
             return Err(no_such_tool());
         }
@@ -154,12 +154,13 @@ impl ServerTools {
         let fetched = fetched.map_err(|refusal| AiError::of_guard("the call", refusal))?;
         Ok(fetched.ok().transpose()?.is_some())
     }
+}
 
-    /// A mark is a step of the tool loop. Passing over it would run the tool with no approval.
-    fn refuse_marks(&self) -> Result<(), AiError> {
-        let problem = "`ai.tools.approvals` holds only in a tool loop; demand approval with `require_approval` in policy";
-        if self.tools.approvals.is_empty() { Ok(()) } else { Err(AiError::new(AiErrorKind::Denied, problem)) }
-    }
+/// A mark is a step of the tool loop. Passing over it would run the tool with no approval.
+pub(super) fn refuse_marks(tools: &Tools) -> Result<(), AiError> {
+    let problem =
+        "`ai.tools.approvals` holds only in a tool loop; demand approval with `require_approval` in policy";
+    if tools.approvals.is_empty() { Ok(()) } else { Err(AiError::new(AiErrorKind::Denied, problem)) }
 }
 
 fn no_such_tool() -> AiError {

@@ -136,7 +136,7 @@ impl Offer {
         paths.chain([name.clone(), capability.clone()]).map(|name| normalized(&name))
     }
 
-    fn new(owner: &str, agent_id: Option<&str>, capability: FoundCapability) -> Self {
+    pub(crate) fn new(owner: &str, agent_id: Option<&str>, capability: FoundCapability) -> Self {
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
         let name = format!("{}__{}", owner.trim_start_matches("spiffe://"), capability.name);
         Self {

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use weave_agent::Result;
 
 #[cfg(feature = "mcp")]
-pub(crate) use self::catalogue::offers_of_agents;
+pub(crate) use self::catalogue::{Offer, offers_of_agents};
 #[cfg(feature = "mcp")]
 pub(crate) use self::servers::{callable, is_searched};
 pub(crate) use self::{catalogue::Catalogue, dispatch::Dispatch};

@@ -123,6 +123,31 @@ async fn a_call_that_the_gateways_client_cancels_is_canceled_at_its_agent() {
     eventually(async || (state().await == weave::a2a::TaskState::Canceled).then_some(())).await;
 }
 
+#[tokio::test]
+async fn the_gateway_refuses_a_line_that_is_too_long_and_reads_on() {
+    let rig = Rig::start(json!({}), ask).await;
+    let mut client = GatewayClient::start(&rig).await;
+    let refused = client.call("worker__shout", json!({"input": "x".repeat(9 << 20)})).await;
+    assert_eq!(refused["error"]["message"], "the message is over 4 MiB");
+    assert_eq!(
+        client.call("worker__shout", json!({"input": "hi"})).await["result"]["content"][0]["text"],
+        "HI"
+    );
+}
+
+#[tokio::test]
+async fn the_gateway_needs_no_operation_but_a_plain_send() {
+    let policy = r#"package test
+allow if input.operation in {"SendMessage", "GetExtendedAgentCard"}
+"#;
+    let rig = Rig::under([OPEN, policy], json!({}), ask).await;
+    let mut client = GatewayClient::start(&rig).await;
+    for meta in [json!({}), json!({"progressToken": 1})] {
+        let params = json!({"name": "worker__shout", "arguments": {"input": "hi"}, "_meta": meta});
+        assert_eq!(client.ask("tools/call", params).await["result"]["content"][0]["text"], "HI");
+    }
+}
+
 async fn notes() -> (McpStandIn, McpServer) {
     let server = McpStandIn::start(json!({"read": {"type": "object"}})).await;
     let client = McpServer::http("notes", &server.url);

@@ -16,7 +16,10 @@ impl Config {
 
     pub(super) async fn bind_gateway(&self) -> Result<Option<Gateway>, SetupError> {
         let Some(settings) = self.gateway() else { return Ok(None) };
-        Gateway::bind(settings).await.map(Some).map_err(|error| match error {
+        let bound = Gateway::bind(settings).await;
+        #[cfg(feature = "ai")]
+        let bound = bound.map(|gateway| gateway.route(std::sync::Arc::new(weave_ai::McpRoute::default())));
+        bound.map(Some).map_err(|error| match error {
             Error::Listen(address, error) => SetupError::Listen(address, error),
             error => self.source.blame(gateway_problem(error)).into(),
         })

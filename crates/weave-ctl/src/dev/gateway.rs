@@ -1,11 +1,12 @@
 //! The issuer and the gateway of one run. Both live in this process.
 
-use std::{error::Error, fs, net::Ipv4Addr};
+use std::{error::Error, fs, net::Ipv4Addr, sync::Arc};
 
 use serde_json::{Value, json};
 use weave::{
     RunningAgent,
     agent::{AgentBuilder, OutboundSettings},
+    ai::McpRoute,
     gateway::{Gateway, GatewaySettings, IssuerSettings},
     hub::{Member, MemberSettings},
     id::SpiffeId,
@@ -69,7 +70,7 @@ impl<'a> DevGateway<'a> {
         let mut settings = GatewaySettings::new((Ipv4Addr::LOCALHOST, 0).into(), [trusted]);
         settings.operators = vec![own.operators.clone()];
         settings.hub = plan.hub.as_ref().map(|hub| hub.id.clone());
-        let gateway = Gateway::bind(settings).await?;
+        let gateway = Gateway::bind(settings).await?.route(Arc::new(McpRoute::default()));
         let url = gateway.url().to_owned();
 
         let gateway = gateway.serve_on(agent(&own.id, plan, session).await?).start().await?;
