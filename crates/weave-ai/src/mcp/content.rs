@@ -25,8 +25,9 @@ pub(super) fn masked(result: &RawValue, mask: &Mask) -> Option<Box<RawValue>> {
     {
         return Some(result.to_owned());
     }
-    let mut result = mask.value(serde_json::from_str(json).ok()?);
-    for block in result.get_mut("content").and_then(Value::as_array_mut).into_iter().flatten() {
+    let parsed: Value = serde_json::from_str(json).ok()?;
+    let mut clean = mask.value(parsed.clone());
+    for block in clean.get_mut("content").and_then(Value::as_array_mut).into_iter().flatten() {
         let pointer = if block["resource"].is_object() { "/resource/blob" } else { "/data" };
         if let Some(encoded) = block.pointer_mut(pointer)
             && let Some(text) = decoded_text(encoded)
@@ -34,7 +35,12 @@ pub(super) fn masked(result: &RawValue, mask: &Mask) -> Option<Box<RawValue>> {
             *encoded = BASE64_STANDARD.encode(mask.text(&text)).into();
         }
     }
-    to_raw_value(&result).ok()
+    // Writing it anew would round a number that is too long for a float.
+    if clean == parsed && mask.text(json) == json {
+        Some(result.to_owned())
+    } else {
+        to_raw_value(&clean).ok()
+    }
 }
 
 /// Text alone is a string, and structured content alone is itself. Anything else keeps MCP's own members.

@@ -7,6 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::{io::AsyncReadExt, net::TcpListener};
 use weave::{
     agent::SecretSource,
     ai::{AiErrorKind, McpServer, ToolServer},
@@ -14,6 +15,7 @@ use weave::{
 
 use crate::{
     mcp_peers::{Era, ScriptedServer, Seen},
+    rig::PATIENCE,
     stand_in::{endless, events_of, ok, stalls_after},
 };
 
@@ -60,6 +62,17 @@ async fn a_program_that_dies_or_writes_without_end_fails_the_call_and_is_started
         assert_eq!(server.call("read", json!({})).await.unwrap_err().kind(), kind);
         assert_eq!(server.tools().await.unwrap()[0].name, "read");
     }
+}
+
+#[tokio::test]
+async fn what_a_program_has_started_ends_with_it() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let holder = format!("exec 3<>/dev/tcp/127.0.0.1/{}; sleep 600", listener.local_addr().unwrap().port());
+    let server = program(&format!("bash -c '{holder}' & give '{{}}'; wait"));
+    server.call("read", json!({})).await.unwrap();
+    let (mut held, _) = listener.accept().await.unwrap();
+    drop(server);
+    assert_eq!(tokio::time::timeout(PATIENCE, held.read(&mut [0])).await.unwrap().unwrap(), 0);
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Value, json};
 use weave::{
     Config,
-    a2a::{Content, Reply, SendMessage, Task, TaskId, TaskState},
+    a2a::{Content, ErrorKind, Reply, SendMessage, Task, TaskId, TaskState},
     agent::{ApprovalDecision, CallError, HealthStatus},
     authz::Rego,
     prelude::*,
@@ -202,7 +202,7 @@ async fn a_server_that_is_down_at_the_start_is_unavailable_until_it_is_up() {
     let sidecar = site.cluster.agent("notes").unwrap();
     assert_eq!(sidecar.health().await.status, HealthStatus::Degraded);
     let send = site.client().send_message(Message::user(json!({})).with_skill("count")).await;
-    assert!(send.unwrap_err().to_string().contains("has not started"));
+    assert_eq!(send.unwrap_err().kind(), ErrorKind::Unavailable);
     std::fs::write(flag, "").unwrap();
     site.card().await;
     assert_eq!(site.call("first", "count", json!({})).await.unwrap(), "1");

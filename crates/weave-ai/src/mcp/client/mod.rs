@@ -6,6 +6,7 @@ mod http;
 mod inbox;
 mod listing;
 mod pins;
+mod program;
 mod session;
 mod sessions;
 mod settings;

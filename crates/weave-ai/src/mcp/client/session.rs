@@ -148,7 +148,7 @@ impl Session {
     fn new(name: &str, way: &Way, credentials: &Credentials, is_stateless: bool) -> Result<Self, AiError> {
         let inbox = Inbox::new(name);
         let transport = match (way, credentials) {
-            (Way::Stdio(program), _) => Transport::Stdio(program.start(inbox.clone())?),
+            (Way::Stdio(program), _) => Transport::Stdio(Process::start(program, inbox.clone())?),
             (Way::Http { url, .. }, Some(line)) => {
                 let mut endpoint = Endpoint::new(url, line, inbox.clone())?;
                 if is_stateless {

@@ -81,10 +81,10 @@ impl Sessions {
         Ok(lease)
     }
 
-    /// Has everybody use this one from now on.
+    /// Has everybody use this one from now on, but for those whom the server has given a session.
     pub(super) fn share(&self, lease: &Lease) {
         let mut table = self.table.lock();
-        table.places.clear();
+        table.places.retain(|_, place| place.lease.get().is_some_and(|session| !session.is_sessionless()));
         table.common = Some(lease.clone());
     }
 
@@ -97,13 +97,13 @@ impl Sessions {
 
 impl Table {
     fn find(&mut self, key: impl FnOnce() -> Key) -> Option<Lease> {
-        self.common.take_if(|common| !is_usable(common));
-        if let Some(common) = &self.common {
-            return Some(common.clone());
+        let place = if self.places.is_empty() { None } else { self.places.get_mut(&key()) };
+        if let Some(place) = place.filter(|place| is_usable(&place.lease)) {
+            place.used_at = Instant::now();
+            return Some(place.lease.clone());
         }
-        let place = self.places.get_mut(&key()).filter(|place| is_usable(&place.lease))?;
-        place.used_at = Instant::now();
-        Some(place.lease.clone())
+        self.common.take_if(|common| !is_usable(common));
+        self.common.clone()
     }
 
     /// An owner has at most a quarter. At a limit an idle session ends: the oldest of the owner that has most.

@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use weave_agent::{Requester, SecretSource};
 
-use super::{listing::Listing, pins::Pins, sessions::Sessions, stdio::Program};
+use super::{listing::Listing, pins::Pins, program::Program, sessions::Sessions};
 use crate::{AiError, Protocol, Provider, settings::token_of_person, web::Line};
 
 const MAX_PROCESSES: usize = 32;

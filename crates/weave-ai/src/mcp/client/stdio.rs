@@ -1,19 +1,19 @@
 //! A server that is a program, with a message on each line of its standard input and output.
 
-use std::{
-    collections::HashMap, env, ffi::OsString, path::PathBuf, process::Stdio, sync::Arc, time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+    process::{Child, ChildStderr, ChildStdin, ChildStdout},
     sync::{mpsc, oneshot},
     time::{sleep, timeout},
 };
-use weave_agent::SecretSource;
 
-use super::inbox::{Answer, Failure, Inbox, Incoming, Request, cancellation, no_answer};
+use super::{
+    inbox::{Answer, Failure, Inbox, Incoming, Request, cancellation, no_answer},
+    program::{ProcessGroup, Program},
+};
 use crate::{
     AiError,
     mask::Mask,
@@ -24,17 +24,6 @@ const MAX_LOG_LINE_BYTES: usize = 16 << 10;
 const MAX_QUEUED_MESSAGES: usize = 64;
 /// A program has this long to end by itself once its input is closed.
 const PARTING_TIME: Duration = Duration::from_secs(2);
-/// Anything else might be a key, or the way to our identity.
-const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "LC_ALL", "TMPDIR"];
-
-#[derive(Default)]
-pub(super) struct Program {
-    pub(super) path: OsString,
-    pub(super) arguments: Vec<OsString>,
-    pub(super) variables: Vec<(String, String)>,
-    pub(super) secrets: Vec<(String, SecretSource)>,
-    pub(super) folder: Option<PathBuf>,
-}
 
 /// Dropping it ends the process.
 pub(super) struct Process {
@@ -63,35 +52,15 @@ struct OpenRequest<'a> {
     is_cancelable: bool,
 }
 
-impl Program {
-    pub(super) fn start(&self, inbox: Arc<Inbox>) -> Result<Process, AiError> {
-        let server = &inbox.server;
-        let read = |(name, source): &(String, SecretSource)| match source.read() {
-            Ok(secret) => Ok((name.clone(), secret)),
-            Err(why) => Err(AiError::invalid(format!("`{server}` cannot be given {name}")).with_detail(why)),
-        };
-        let secrets = self.secrets.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-        let mask = Mask::of(secrets.iter().map(|(_, secret)| secret.clone()));
-        let mut command = Command::new(&self.path);
-        command.args(&self.arguments).env_clear();
-        command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
-        command.envs(self.variables.iter().cloned().chain(secrets));
-        if let Some(folder) = &self.folder {
-            command.current_dir(folder);
-        }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let child = command.spawn().map_err(|error| {
-            AiError::invalid(format!("the tool server `{server}` cannot be started")).with_detail(error)
-        })?;
-
+impl Process {
+    pub(super) fn start(program: &Program, inbox: Arc<Inbox>) -> Result<Self, AiError> {
+        let (child, group, mask) = program.spawn(&inbox.server)?;
         let ((outgoing, queue), (in_use, dropped)) = (mpsc::channel(MAX_QUEUED_MESSAGES), oneshot::channel());
         let pipes = Arc::new(Pipes { inbox, mask, outgoing, waiting: Mutex::new(Some(HashMap::new())) });
-        tokio::spawn(pipes.clone().attend(child, queue, dropped));
-        Ok(Process { pipes, _in_use: in_use })
+        tokio::spawn(pipes.clone().attend(child, group, queue, dropped));
+        Ok(Self { pipes, _in_use: in_use })
     }
-}
 
-impl Process {
     pub(super) fn pipes(&self) -> &Arc<Pipes> {
         &self.pipes
     }
@@ -116,6 +85,7 @@ impl Pipes {
     async fn attend(
         self: Arc<Self>,
         mut child: Child,
+        group: ProcessGroup,
         queue: mpsc::Receiver<Vec<u8>>,
         dropped: oneshot::Receiver<()>,
     ) {
@@ -138,9 +108,9 @@ impl Pipes {
         for (_, waiter) in self.waiting.lock().take().into_iter().flatten() {
             waiter.answer.send(Err(error.clone().into())).ok();
         }
-        if timeout(PARTING_TIME, child.wait()).await.is_err() {
-            child.kill().await.ok();
-        }
+        timeout(PARTING_TIME, child.wait()).await.ok();
+        drop(group);
+        child.kill().await.ok();
         if let Some(mut logging) = logging
             && timeout(PARTING_TIME, &mut logging).await.is_err()
         {
