@@ -12,6 +12,7 @@ mod injection;
 mod mcp;
 mod mcp_client;
 mod mcp_peers;
+mod mcp_people;
 mod mcp_route;
 mod mcp_server;
 mod mcp_sessions;

@@ -4,6 +4,7 @@ mod gateway;
 mod pending;
 mod protocol;
 mod questions;
+mod servers;
 mod tools;
 
 use std::{sync::Arc, time::Duration};
