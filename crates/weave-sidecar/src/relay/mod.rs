@@ -136,17 +136,18 @@ impl Relay<'_> {
                     return ready;
                 }
                 // The link goes with the task's next write, unless that could be long in coming.
+                if !is_link_saved && let Ok(soon) = timeout(QUICK_TASK_TIME, feed.next()).await {
+                    return soon;
+                }
+                // It is open during the write too, or a slow one would have the task park as if it only awaited a message.
+                let listening = self.run.step("listen");
+                listening.attached();
                 if !is_link_saved {
-                    if let Ok(soon) = timeout(QUICK_TASK_TIME, feed.next()).await {
-                        return soon;
-                    }
                     if let Err(error) = Box::pin(self.run.save_link()).await {
                         return Some(Err(stopped(error)));
                     }
                     is_link_saved = true;
                 }
-                let listening = self.run.step("listen");
-                listening.attached();
                 feed.next().await
             };
             tokio::select! {
