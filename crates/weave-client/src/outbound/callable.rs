@@ -24,7 +24,7 @@ impl Outbound {
     ///
     /// Each comes with its schemas, and each agent under the name that policy knows it by.
     pub async fn callable(&self, search: &Search) -> Result<Vec<FoundAgent>, CallError> {
-        self.callable_for(search, &CallOptions::default()).await
+        self.callable_for(search, &CallOptions { signed_in: self.1.clone(), ..CallOptions::default() }).await
     }
 
     /// What `parent` may call, within the rights of its chain.
