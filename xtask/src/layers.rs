@@ -33,7 +33,7 @@ const LAYERS: &[(&str, MayUse)] = &[
     ("handoff", MayUse::Only(AGENT_AND_BELOW)),
     ("sidecar", MayUse::Only(AGENT_AND_BELOW)),
     ("macros", MayUse::Only(&[])),
-    ("ai", MayUse::Only(&["agent"])),
+    ("ai", MayUse::Only(AGENT_AND_BELOW)),
     ("hub", MayUse::Only(AGENT_AND_BELOW)),
     (
         "gateway",

@@ -1,6 +1,6 @@
 """Usage: http_client.py MODE URL TOKEN, or MODE URL ISSUER CLIENT_ID. The official MCP client, over HTTP.
 
-With an issuer it signs in by itself: it reports `sign_in`, the page that it would open, and the test is the browser.
+With an issuer it signs in by itself. It reports the page that it would open, and the test is the browser.
 It answers each question with the next of a command's `answers`.
 """
 

@@ -5,6 +5,7 @@ mod pending;
 mod protocol;
 mod questions;
 mod servers;
+mod slow_store;
 mod tools;
 
 use std::{sync::Arc, time::Duration};

@@ -39,7 +39,17 @@ pub(crate) struct Running {
 
 impl Sidecar {
     /// `sections` are those of its config, such as `ai`. `peers` start beside it.
-    pub(crate) async fn start(policy: &str, mut sections: Value, peers: Vec<Agent>) -> Self {
+    pub(crate) async fn start(policy: &str, sections: Value, peers: Vec<Agent>) -> Self {
+        Self::start_with(policy, sections, peers, |guard| guard).await
+    }
+
+    /// `adjust` has the last word on the sidecar.
+    pub(crate) async fn start_with(
+        policy: &str,
+        mut sections: Value,
+        peers: Vec<Agent>,
+        adjust: impl FnOnce(Agent) -> Agent,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (sender, tokens) = mpsc::unbounded_channel();
@@ -50,7 +60,8 @@ impl Sidecar {
         sections["sidecar"]["egress"] = "127.0.0.1:0".into();
         let policy = Rego::builder().policy_source("policy.rego", policy).load().unwrap();
         let guard = Agent::from_value(config("guard", sections)).unwrap().authorizer(Arc::new(policy));
-        let cluster = Cluster::start(peers.into_iter().chain([guard])).await.unwrap();
+        let mut cluster = Cluster::start(peers).await.unwrap();
+        cluster.add_with(guard, adjust).await.unwrap();
         Self {
             egress: format!("http://{}", cluster.agent("guard").unwrap().egress_addr().unwrap()),
             http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),

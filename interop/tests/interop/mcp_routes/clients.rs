@@ -70,11 +70,10 @@ impl Fleet {
     }
 
     /// A person with an SVID, who knows `agent` as `peer`.
-    async fn person(&self, agent: &RunningAgent) -> Outbound {
+    async fn person(&self, name: &str, agent: &RunningAgent) -> Outbound {
         let peer = json!({"spiffe_id": agent.id(), "address": agent.local_addr()});
-        let sections =
-            json!({"agent": {"spiffe_id": "spiffe://example.org/user/approver"}, "peers": {"peer": peer}});
-        Config::from_file(self.domain.config("approver", sections)).unwrap().outbound().await.unwrap()
+        let sections = json!({"agent": {"spiffe_id": format!("spiffe://example.org/user/{name}")}, "peers": {"peer": peer}});
+        Config::from_file(self.domain.config(name, sections)).unwrap().outbound().await.unwrap()
     }
 
     /// Calls `tool`, has `agent`'s request approved, and gives the text of the result.
@@ -82,7 +81,7 @@ impl Fleet {
         let pending = client.ask(call(tool)).await;
         let is_pending = pending["content"][0]["text"].as_str().is_some_and(|it| it.starts_with("pending"));
         assert!(if mode == "tasks" { pending["status"] == "working" } else { is_pending }, "{pending}");
-        let desk = self.person(agent).await.approvals("peer").unwrap();
+        let desk = self.person("approver", agent).await.approvals("peer").unwrap();
         let request = eventually(async || desk.list("").await.unwrap().approvals.pop()).await;
         desk.decide(ApprovalDecision::approve(request.id)).await.unwrap();
         let mut result = if mode == "tasks" {
@@ -120,10 +119,9 @@ async fn listed(client: &mut Process, mode: &str) -> Value {
 async fn greeted(client: &mut Process) -> Value {
     let mut result = client.ask(call("shop__greet")).await;
     assert_eq!(result["structuredContent"]["name"], json!(["First", "Last"]), "{result}");
-    assert_eq!(
-        (&result["questions"], &result["notes"]),
-        (&json!(["First name?", "Last name?"]), &json!(["asking"]))
-    );
+    assert_eq!(result["questions"], json!(["First name?", "Last name?"]));
+    // The TypeScript client adds a note of its own for each question.
+    assert_eq!(result["notes"][0], "asking");
     result["structuredContent"]["user"].take()
 }
 
@@ -140,14 +138,14 @@ async fn the_official_mcp_clients_use_tools_and_peers_at_an_egress() {
             "peers": fleet.peers(),
         });
         let sidecar = agent(&fleet.domain, "guard", sections).start().await.unwrap();
-        fleet.person(&sidecar).await.call::<_, Value>("peer", "work", "Go").detach().await.unwrap();
+        fleet.person("caller", &sidecar).await.call::<_, Value>("peer", "work", "Go").detach().await.unwrap();
         let (url, token) = (
             format!("http://{}/_mcp", sidecar.egress_addr().unwrap()),
             in_time(tokens.recv()).await.unwrap(),
         );
 
         let mut client = Process::start(script(language, mode, &format!("{url}/fixture")).arg(&token));
-        assert_eq!(listed(&mut client, mode).await[0], "erase");
+        assert_eq!(listed(&mut client, mode).await[1], "erase");
         assert_eq!(fleet.approved(&mut client, mode, "erase", &sidecar).await, "done");
         if mode == "tasks" {
             return;

@@ -43,10 +43,20 @@ const LEFT_OUT: &[(&[&str], &str)] = &[
 ];
 
 /// Checks that do not apply, within scenarios that do.
-const EXCUSED: &[(&[&str], &str)] = &[(
-    &["sep-2575-server-rejects-undeclared-capability", "sep-2575-missing-capability-http-400"],
-    "they need a tool that demands sampling",
-)];
+const EXCUSED: &[(&[&str], &str)] = &[
+    (
+        &["sep-2575-server-rejects-undeclared-capability", "sep-2575-missing-capability-http-400"],
+        "they need a tool that demands sampling",
+    ),
+    (
+        &[
+            "sep-2549-prompts-list-caching-hints",
+            "sep-2549-resources-list-caching-hints",
+            "sep-2549-resources-templates-list-caching-hints",
+        ],
+        "only tools are served",
+    ),
+];
 
 fn suite() -> Command {
     let mut command = provided("WEAVE_TEST_NODE_22");

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 const TOOLS: &[&str] = &[
+    "confirm_delete",
     "erase",
     "failing_job",
     "greet",
