@@ -15,7 +15,21 @@ allow if {
 allow if {
 	input.user.issuer == "corp"
 	"support" in input.user.groups
+	input.operation != "ExchangeToken"
 }
+
+allow if {
+	input.operation == "ExchangeToken"
+	input.action == "calendar"
+	input.source_agent.name == "assistant"
+	"support" in input.user.groups
+}
+
+deny if reason
+
+reason := "orders are never deleted" if input.action == "delete_order"
+
+require_approval contains {"approvers": ["group:corp/finance"]} if input.action == "cancel_order"
 
 require_approval contains {"approvers": ["group:corp/finance"], "quorum": 2, "title": "A large refund"} if {
 	input.direction == "inbound"

@@ -40,6 +40,9 @@ struct Relay {
 }
 
 impl Keycloak {
+    /// Of every confidential client.
+    pub(crate) const CLIENT_SECRET: &str = PASSWORD;
+
     pub(crate) async fn start() -> Self {
         let (address, folder) = (free_address(), TempDir::new().unwrap());
         let mut java = Command::new("java");

@@ -1,4 +1,4 @@
-//! Keycloak, a hub, a gateway, the Rust agent `desk`, and the Python agent `payments` behind a sidecar.
+//! Keycloak, a hub, a gateway, the Rust agent `desk`, and the Python agents `payments` and `assistant` behind sidecars.
 
 use std::{
     collections::HashMap,
@@ -10,12 +10,13 @@ use std::{
 
 use serde_json::{Value, json};
 
+use super::assistant::Assistant;
 use crate::harness::{Browser, Caller, Domain, Keycloak, Process, free_address, id, workspace_root};
 
 /// The client of Keycloak's whose tokens the gateway takes.
 pub(super) const SIGN_IN: &str = "weave-sign-in";
 
-const AGENTS: [&str; 4] = ["hub", "payments", "desk", "gateway"];
+const AGENTS: [&str; 5] = ["hub", "payments", "desk", "gateway", "assistant"];
 
 pub(super) struct Company {
     pub(super) keycloak: Keycloak,
@@ -24,6 +25,7 @@ pub(super) struct Company {
     running: HashMap<&'static str, Process>,
     commands: HashMap<&'static str, Command>,
     _python: Process,
+    pub(super) assistant: Assistant,
     pub(super) domain: Domain,
 }
 
@@ -34,18 +36,24 @@ impl Company {
         let mut python = Process::python("paying_agent.py");
         let mut python = Process::start_logged(python.arg(ledger(&domain)), &log(&domain, "python"));
         let upstream = format!("http://{}", python.report().await["address"].as_str().unwrap());
+        let assistant = Assistant::start(&domain, &keycloak).await;
 
         // An agent that is killed comes back at its address.
         let (addresses, for_people) =
             (HashMap::from(AGENTS.map(|name| (name, free_address()))), free_address());
-        let issuer = json!({"url": keycloak.url, "audience": "weave", "client_id": SIGN_IN});
+        fs::write(domain.folder().join("client-secret"), Keycloak::CLIENT_SECRET).unwrap();
+        fs::write(domain.folder().join("sealing-key"), "only for this test, and so not random at all")
+            .unwrap();
+        let exchange = json!({"client_id": "weave", "client_secret_file": "client-secret", "audiences": {"calendar": {}}});
+        let issuer =
+            json!({"url": keycloak.url, "audience": "weave", "client_id": SIGN_IN, "exchange": exchange});
         let operators = json!(["group:corp/operators"]);
-        let gateway =
-            json!({"listen": for_people, "issuers": {"corp": issuer}, "console": {"operators": operators}});
+        let gateway = json!({"listen": for_people, "sealing_key_file": "sealing-key", "issuers": {"corp": issuer}, "console": {"operators": operators}});
         let commands = [
             ("hub", json!({"hub_server": {"operators": operators}})),
             ("payments", json!({"sidecar": {"upstream": upstream}})),
             ("desk", json!({})),
+            ("assistant", assistant.sections.clone()),
             ("gateway", json!({"gateway": gateway})),
         ]
         .map(|(name, sections)| {
@@ -53,7 +61,8 @@ impl Company {
         });
 
         let (url, commands) = (format!("http://{for_people}"), commands.into());
-        let mut company = Self { keycloak, url, running: HashMap::new(), commands, _python: python, domain };
+        let mut company =
+            Self { keycloak, url, running: HashMap::new(), commands, _python: python, assistant, domain };
         for name in AGENTS {
             company.restart(name).await;
         }
@@ -110,9 +119,12 @@ impl Company {
 
     /// What the Python agent has paid, each with the headers that it was sent.
     pub(super) fn payments(&self) -> Vec<Value> {
-        let ledger = fs::read_to_string(ledger(&self.domain)).unwrap_or_default();
-        ledger.lines().map(|line| line.parse().unwrap()).collect()
+        entries(&ledger(&self.domain))
     }
+}
+
+pub(super) fn entries(ledger: &Path) -> Vec<Value> {
+    fs::read_to_string(ledger).unwrap_or_default().lines().map(|line| line.parse().unwrap()).collect()
 }
 
 fn in_fleet(name: &str, mut sections: Value, addresses: &HashMap<&str, SocketAddr>) -> Value {
@@ -124,7 +136,8 @@ fn in_fleet(name: &str, mut sections: Value, addresses: &HashMap<&str, SocketAdd
         json!({"policy_files": ["policy.rego"], "audit": {"include_arguments": true}});
     if name != "hub" {
         sections["hub"] = json!({"address": addresses["hub"]});
-        for peer in ["desk", "payments"].into_iter().filter(|peer| *peer != name) {
+        // The gateway is left out, so that the hub must tell where it is.
+        for peer in ["desk", "payments", "assistant"].into_iter().filter(|peer| *peer != name) {
             sections["peers"][peer] = json!({"spiffe_id": id(peer), "address": addresses[peer]});
         }
     }
@@ -135,7 +148,7 @@ fn command(name: &str, config: PathBuf) -> Command {
     let mut command = Process::binary(if name == "desk" { "reference-agent" } else { "weave" });
     match name {
         "desk" => command.arg(config),
-        "payments" => command.arg("--config").arg(config).arg("sidecar"),
+        "payments" | "assistant" => command.arg("--config").arg(config).arg("sidecar"),
         _ => command.arg("--config").arg(config).arg(name),
     };
     command
@@ -145,6 +158,6 @@ fn ledger(domain: &Domain) -> PathBuf {
     domain.folder().join("ledger.jsonl")
 }
 
-fn log(domain: &Domain, name: &str) -> PathBuf {
+pub(super) fn log(domain: &Domain, name: &str) -> PathBuf {
     domain.folder().join(format!("{name}.log"))
 }

@@ -1,5 +1,6 @@
 //! People sign in at a real Keycloak, and reach agents through `weave gateway`.
 
+mod assistant;
 mod company;
 
 use std::{
@@ -28,6 +29,7 @@ async fn people_of_keycloak_ask_and_approve_and_leave_no_token_behind() {
     weave_login_signs_in_by_browser_and_by_device_code(&company).await;
     a_refund_is_paid_once_when_two_of_finance_have_approved(&mut company).await;
     an_operator_finds_the_run_and_its_approvers(&company).await;
+    assistant::an_agent_with_no_key_uses_tools_a_model_and_its_persons_calendar(&mut company).await;
     company.stop();
     no_file_holds_a_token(&company);
 }
