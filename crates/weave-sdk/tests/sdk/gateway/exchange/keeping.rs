@@ -189,3 +189,18 @@ async fn after_a_sign_out_every_agent_on_the_way_waits_for_the_person() {
     assert!(firm.output(&later, &task).await["youSent"].is_string());
     assert_eq!(firm.claims_sent("SendMessage")[0]["auth_time"], 1);
 }
+
+#[cfg(feature = "ai")]
+#[tokio::test]
+async fn a_token_that_comes_by_mcp_is_kept_too() {
+    let firm = Firm::new().await;
+    let params = json!({"name": "front__pass", "arguments": {"input": book("calendar")}});
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+    let request =
+        firm.office.http.post(firm.office.url("/_mcp")).bearer_auth(firm.office.issuer.token("support-1"));
+    let request = request.header("accept", "application/json, text/event-stream").json(&call);
+    let answer =
+        request.header("mcp-protocol-version", "2025-11-25").send().await.unwrap().text().await.unwrap();
+    assert!(answer.contains("youSent"), "{answer}");
+    assert_eq!(firm.claims_sent("SendMessage")[0]["sub"], "support-1");
+}
