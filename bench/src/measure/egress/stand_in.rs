@@ -67,7 +67,7 @@ impl Answers {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
         let asked: Asked = serde_json::from_slice(&body).unwrap_or_default();
-        let task = json!({"id": "only", "contextId": "only", "status": {"state": "TASK_STATE_WORKING"}});
+        let task = |id: &Value| json!({"id": id, "contextId": id, "status": {"state": "TASK_STATE_WORKING"}});
         let result = match (head.uri.path(), &*asked.method) {
             ("/v1/chat/completions", _) if asked.stream => return typed("text/event-stream", events()),
             ("/v1/chat/completions", _) => return of_json(completion("message", LAST_WORD, Some("stop"))),
@@ -89,9 +89,9 @@ impl Answers {
             (_, "SendMessage") => {
                 let token = head.headers.get("x-weave-token").and_then(|token| token.to_str().ok());
                 self.token.send_replace(token.unwrap_or_default().to_owned());
-                json!({"task": task}).to_string()
+                json!({"task": task(&asked.params["message"]["messageId"])}).to_string()
             }
-            (_, "GetTask") => task.to_string(),
+            (_, "GetTask") => task(&asked.params["id"]).to_string(),
             _ => {
                 let mut accepted = Response::new(Body::default());
                 *accepted.status_mut() = http::StatusCode::ACCEPTED;
