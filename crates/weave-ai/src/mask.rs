@@ -1,6 +1,7 @@
 //! Keeps secrets out of what a server says back, which goes on to journals, logs and callers.
 
 use bytes::Bytes;
+use memchr::memmem;
 use serde_json::Value;
 
 /// Anything shorter is a placeholder such as `none`, and masking it would garble ordinary text.
@@ -19,7 +20,7 @@ impl Mask {
     }
 
     pub(crate) fn is_in(&self, bytes: &[u8]) -> bool {
-        self.0.iter().any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
+        self.0.iter().any(|secret| memmem::find(bytes, secret.as_bytes()).is_some())
     }
 
     pub(crate) fn bytes(&self, bytes: Bytes) -> Bytes {
@@ -41,9 +42,9 @@ impl Mask {
     #[cfg(feature = "mcp")]
     pub(crate) fn may_be_in_json(&self, json: &str) -> bool {
         let needs_escape = |c: char| c.is_control() || matches!(c, '"' | '\\');
-        json.contains("\\u")
-            || json.contains("\\/")
-            || self.0.iter().any(|secret| json.contains(secret) || secret.contains(needs_escape))
+        ["\\u", "\\/"].iter().any(|escape| memmem::find(json.as_bytes(), escape.as_bytes()).is_some())
+            || self.is_in(json.as_bytes())
+            || self.0.iter().any(|secret| secret.contains(needs_escape))
     }
 
     pub(crate) fn value(&self, value: Value) -> Value {

@@ -6,8 +6,10 @@ use std::{
     net::IpAddr,
     path::PathBuf,
     sync::{Arc, OnceLock},
+    time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use url::{Host, Url};
 use weave_agent::SecretSource;
@@ -15,6 +17,8 @@ use weave_agent::SecretSource;
 use crate::AiError;
 
 const MAX_MODEL_BYTES: usize = 200;
+/// Requests that come this close together share one reading of the key.
+const KEY_LIFETIME: Duration = Duration::from_millis(1);
 
 /// The API that a provider speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,10 +44,15 @@ pub struct Provider {
     /// `base_url`, once it has been checked.
     url: OnceLock<Url>,
     key: Key,
+    latest_key: Arc<LatestKey>,
     allows_http: bool,
     pub(crate) ca_cert_path: Option<PathBuf>,
     pub(crate) client: Arc<OnceCell<reqwest::Client>>,
 }
+
+/// With when it was read.
+#[derive(Default)]
+struct LatestKey(Mutex<Option<(Instant, String)>>);
 
 #[derive(Debug, Clone)]
 enum Key {
@@ -78,6 +87,7 @@ impl Provider {
             base_url: base_url.into(),
             url: OnceLock::new(),
             key: Key::None,
+            latest_key: Arc::default(),
             allows_http: false,
             ca_cert_path: None,
             client: Arc::default(),
@@ -101,12 +111,18 @@ impl Provider {
         if matches!(self.key, Key::Usual(_)) && !is_same {
             self.key = Key::None;
         }
-        Self { base_url: url, url: OnceLock::new(), client: Arc::default(), ..self }
+        Self {
+            base_url: url,
+            url: OnceLock::new(),
+            latest_key: Arc::default(),
+            client: Arc::default(),
+            ..self
+        }
     }
 
     /// Its key, in place of the usual variable.
     pub fn api_key(self, key: SecretSource) -> Self {
-        Self { key: Key::Given(key), ..self }
+        Self { key: Key::Given(key), latest_key: Arc::default(), ..self }
     }
 
     /// Allows a plain `http` address beyond loopback, which exposes the prompts and the key to the network.
@@ -155,6 +171,17 @@ impl Provider {
 
     /// Read for each request, so that it can rotate.
     pub(crate) fn key(&self) -> Result<Option<String>, AiError> {
+        if let Some((_, key)) =
+            self.latest_key.0.lock().as_ref().filter(|(at, _)| at.elapsed() < KEY_LIFETIME)
+        {
+            return Ok(Some(key.clone()));
+        }
+        let (at, key) = (Instant::now(), self.read_key()?);
+        *self.latest_key.0.lock() = key.clone().map(|key| (at, key));
+        Ok(key)
+    }
+
+    fn read_key(&self) -> Result<Option<String>, AiError> {
         let missing = |hint: &str| AiError::invalid(format!("there is no key for `{}`{hint}", self.name));
         let key = match &self.key {
             Key::None => None,
@@ -203,6 +230,12 @@ impl ModelName {
             }
             _ => Err(AiError::invalid("a model is named provider/model, such as openai/gpt-4o-mini")),
         }
+    }
+}
+
+impl fmt::Debug for LatestKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
     }
 }
 

@@ -40,7 +40,7 @@ pub(crate) struct Line {
 impl Provider {
     pub(crate) async fn line(&self) -> Result<Line, AiError> {
         let (base_url, key) = (self.url()?, self.key()?);
-        let client = self.client.get_or_try_init(|| self.new_client(base_url)).await?.clone();
+        let client = self.client.get_or_try_init(|| Box::pin(self.new_client(base_url))).await?.clone();
         Ok(Line {
             base_url: base_url.clone(),
             name: self.name.clone(),

@@ -26,7 +26,7 @@ use crate::{
 };
 
 const TURN: Duration = Duration::from_secs(2);
-const FIRST_TOKENS: usize = 300;
+const FIRST_TOKENS: usize = 50;
 /// The path at the stand-in, and that at the egress.
 const MODEL: [&str; 2] = ["/v1/chat/completions", "/_models/inhouse/chat/completions"];
 const TOOL: [&str; 2] = ["/mcp", "/_mcp/orders"];
@@ -43,7 +43,7 @@ struct Asking {
 pub(super) async fn run(site: &Site, options: &Options) -> Result<()> {
     let (mut stand_in, egress) = (StandIn::start().await?, free_address()?);
     let (nginx, through_nginx) = nginx::start(site, stand_in.address).await?;
-    let sidecar = site.weave("sidecar", "server", sections(site, stand_in.address, egress)?).await?;
+    let sidecar = site.weave("sidecar", "server", sections(site, options, stand_in.address, egress)?).await?;
     let (caller, _data) = site.client("load", json!({"server": {"address": sidecar.address}})).await?;
     let mut token_of_task = async |budget: Option<u64>| {
         let call = caller.call::<_, Value>("server", "work", "Go");
@@ -107,9 +107,10 @@ pub(super) async fn run(site: &Site, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn sections(site: &Site, stand_in: SocketAddr, egress: SocketAddr) -> Result<Value> {
+fn sections(site: &Site, options: &Options, stand_in: SocketAddr, egress: SocketAddr) -> Result<Value> {
     let (policy, key) = (site.path("egress.rego"), site.path("provider.key"));
     fs::write(&policy, include_str!("policy.rego"))?;
+    let policy = options.policy.clone().unwrap_or(policy);
     fs::write(&key, "a-key-of-about-the-usual-length-for-a-provider")?;
     Ok(json!({
         "authorization": {"policy_files": [policy]},

@@ -1,6 +1,6 @@
 //! One server for all that a sidecar talks to: its upstream, a model's provider and an MCP server.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -122,7 +122,7 @@ fn completion(member: &str, text: &str, reason: Option<&str>) -> String {
     )
 }
 
-/// Each event is written by itself, as a model's are.
+/// There is a pause after each event, as after a model's tokens.
 fn events() -> Body {
     let events = stream::iter(1..=EVENTS).then(|number| async move {
         let event = match number {
@@ -130,7 +130,7 @@ fn events() -> Body {
             _ => format!("data: {}\n\n", completion("delta", " word", None)),
         };
         if number > 1 {
-            tokio::task::yield_now().await;
+            tokio::time::sleep(Duration::from_millis(1)).await;
         }
         Ok::<_, Infallible>(Frame::data(Bytes::from(event)))
     });
