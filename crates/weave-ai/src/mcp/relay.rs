@@ -1,6 +1,6 @@
 //! A configured server's tools under outbound policy, for a program outside this process.
 
-use std::{any::Any, sync::Arc, time::Duration};
+use std::{any::Any, pin::pin, sync::Arc, time::Duration};
 
 use serde_json::{Map, Value, value::RawValue};
 use tokio::{sync::mpsc, time::timeout};
@@ -61,7 +61,7 @@ impl ServerTools {
                 false => Err(waits(Pending::Renewal)),
             }
         };
-        let listing = permitted.watch(listing).await.map_err(refused)?;
+        let listing = permitted.watch(pin!(listing)).await.map_err(refused)?;
         permitted.end(listing.is_ok());
         let listing = listing?;
         let found: Vec<_> = listing.tools().map(|tool| &tool.found).collect();
@@ -97,9 +97,9 @@ impl ServerTools {
             Admission::Permitted(permitted) => permitted,
             Admission::Pending(pending) => return Ok(Called::Pending(pending)),
         };
-        let calling = self.server.call_tool(Some(requester), tool, &arguments, progress.as_ref());
-        let result =
-            permitted.watch(within(self.tools.call_timeout, "the call", calling)).await.map_err(refused)?;
+        let calling = pin!(self.server.call_tool(Some(requester), tool, &arguments, progress.as_ref()));
+        let calling = pin!(within(self.tools.call_timeout, "the call", calling));
+        let result = permitted.watch(calling).await.map_err(refused)?;
         permitted.end(result.as_ref().is_ok_and(|result| !result.is_error));
         Ok(Called::Result(result?.json))
     }

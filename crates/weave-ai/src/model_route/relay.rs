@@ -1,6 +1,10 @@
 //! A permitted request, from its sending to the last byte of its answer.
 
-use std::{convert::Infallible, pin::Pin, time::Duration};
+use std::{
+    convert::Infallible,
+    pin::{Pin, pin},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Response, StatusCode, header};
@@ -192,10 +196,10 @@ impl Relay {
     }
 
     async fn next(&mut self, answer: &mut reqwest::Response) -> Result<Option<Bytes>, Refusal> {
-        Ok(self.step(answer.chunk()).await?.map_err(|error| self.line.broken(error))?)
+        Ok(self.step(pin!(answer.chunk())).await?.map_err(|error| self.line.broken(error))?)
     }
 
-    async fn step<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Refusal> {
+    async fn step<T>(&mut self, work: impl Future<Output = T> + Unpin) -> Result<T, Refusal> {
         // A provider that never pauses must not keep the deadline from being looked at.
         let is_late = self.deadline.is_elapsed();
         tokio::select! {

@@ -1,6 +1,6 @@
 //! The outbound guard for what is not an agent: a model, or a server of tools.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use serde_json::{Value, json};
 use weave_a2a::Error;
@@ -125,7 +125,7 @@ impl Outbound {
         if call.is_onward {
             options.confirm().await.map_err(|error| open.exchange.refused(error))?;
         }
-        let answer = open.watch(work).await?;
+        let answer = open.watch(pin!(work)).await?;
         open.end(answer.is_ok());
         Ok(answer)
     }
@@ -210,7 +210,7 @@ impl Outbound {
     ) -> Result<LiveDecision, Error> {
         let mut live = self.non_agent_decision(options, call, scope, true).able_to_wait(approved.is_some());
         if !is_within_rights(options, call) {
-            return Err(live.refuse(CAPABILITY_REFUSAL).await);
+            return Err(Box::pin(live.refuse(CAPABILITY_REFUSAL)).await);
         }
         let permit = Box::pin(patiently(|| live.check())).await?;
         let demands = live.take_demands();

@@ -19,7 +19,7 @@ pub(super) struct OpenCall {
 pub(super) struct Observed(pub(super) Option<Box<Exchange>>);
 
 impl OpenCall {
-    pub(super) async fn watch<T>(&mut self, work: impl Future<Output = T>) -> Result<T, CallError> {
+    pub(super) async fn watch<T>(&mut self, work: impl Future<Output = T> + Unpin) -> Result<T, CallError> {
         // Policy allowed it to this identity, which may have been withdrawn.
         if let Err(error) = self.identity.svid() {
             return Err(self.exchange.refused(Error::new(ErrorKind::Unreachable, error.to_string())));

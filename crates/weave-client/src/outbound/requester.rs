@@ -1,6 +1,6 @@
 //! The outbound guard for a program outside this process, which cannot wait as long as a task can.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -136,8 +136,8 @@ impl Requester {
         let mut approved = Vec::new();
         loop {
             // With no task there is nowhere to keep a request, so a demand refuses the call.
-            let opening = self.outbound.open_non_agent(options, call, self.task().map(|_| &*approved));
-            let withheld = match opening.await {
+            let met = self.task().map(|_| &*approved);
+            let withheld = match self.outbound.open_non_agent(options, call, met).await {
                 Ok(open) if !call.is_onward() || self.is_fresh(options, patience).await? => {
                     return Ok(Admission::Permitted(PermittedCall { open, requester: self.clone() }));
                 }
@@ -199,9 +199,11 @@ impl Requester {
 
 impl PermittedCall {
     /// Runs a part of the call. It is dropped if policy stops allowing the call, or the requester ends.
-    pub async fn watch<T>(&mut self, work: impl Future<Output = T>) -> Result<T, CallError> {
+    ///
+    /// `work` is pinned elsewhere, or each future around it would hold another copy.
+    pub async fn watch<T>(&mut self, work: impl Future<Output = T> + Unpin) -> Result<T, CallError> {
         let Self { open, requester } = self;
-        requester.unless_ended(open.watch(work)).await?
+        requester.unless_ended(pin!(open.watch(work))).await?
     }
 
     /// Ends its span.

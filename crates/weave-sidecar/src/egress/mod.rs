@@ -95,7 +95,7 @@ impl Respond for Router {
         let [tokens, budgets, detaches] =
             [TOKEN_HEADER, BUDGET_HEADER, DETACH_HEADER].map(|name| all(&request, name));
         let caller = EgressCaller { host, path, peer, tokens, budgets, detaches, give_up: None };
-        self.bindings.respond(caller, request).await
+        Box::pin(self.bindings.respond(caller, request)).await
     }
 }
 

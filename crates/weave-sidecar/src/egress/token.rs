@@ -119,7 +119,7 @@ impl Tokens {
             let Secret(secret) = self.0.keys.change("token", |kept| kept.unwrap_or(Secret(fresh))).await?;
             Ok(hmac::Key::new(hmac::HMAC_SHA256, &secret))
         };
-        self.0.key.get_or_try_init(load).await
+        self.0.key.get_or_try_init(|| Box::pin(load())).await
     }
 }
 

@@ -11,7 +11,7 @@ mod stdio;
 mod task_creation;
 mod tasks;
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use serde_json::{Value, json, value::RawValue};
 use tokio::sync::mpsc;
@@ -91,7 +91,8 @@ impl Endpoint {
             let answer = match place {
                 Ok(place) => {
                     let exchange = Exchange { endpoint, server, requester, client, outbox, place };
-                    let answer = exchange.place.unless_canceled(exchange.dispatch(&method, params)).await;
+                    let answer =
+                        exchange.place.unless_canceled(pin!(exchange.dispatch(&method, params))).await;
                     answer.unwrap_or_else(|| Err(RpcError::new(CANCELED, "the request was canceled")))
                 }
                 Err(limit) if method == "tools/call" && params.task.is_none() => {

@@ -73,8 +73,7 @@ impl OpenRequests {
 }
 
 impl OpenRequest {
-    pub(super) async fn unless_canceled<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let work = std::pin::pin!(work);
+    pub(super) async fn unless_canceled<T>(&self, work: impl Future<Output = T> + Unpin) -> Option<T> {
         match &self.canceled {
             Some(canceled) => canceled.run_until_cancelled(work).await,
             None => Some(work.await),

@@ -54,7 +54,7 @@ async fn a_broken_answer_ends_as_an_error_that_the_client_reads() {
             "did not accept the sidecar's key (HTTP 401)\"",
         ),
         (CHAT, (StatusCode::FOUND, [("location", "/v1/other")]).into_response(), 502, "redirect"),
-        (CHAT, ([("content-encoding", "gzip")], "?").into_response(), 502, "compressed"),
+        (CHAT, ([("content-encoding", "compress")], "?").into_response(), 502, "compressed"),
         (CHAT, refuses(429, &format!("slow down, {KEY}")), 429, "slow down, [key]"),
     ] {
         at.model.then([answer]);
