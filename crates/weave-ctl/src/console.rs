@@ -3,7 +3,10 @@
 use std::{net::SocketAddr, time::Duration};
 
 use serde_json::json;
-use weave::hub::{Console, ConsoleError};
+use weave::{
+    client::plain_http::listening_address,
+    hub::{Console, ConsoleError},
+};
 
 use crate::{
     config::ConfigFile,
@@ -41,11 +44,9 @@ pub(crate) async fn run(args: &Args, config: &ConfigFile, out: &mut Output) -> R
     Ok(Status::Done)
 }
 
-/// A wrong address should not have to wait for an identity. No name is looked up.
+/// A wrong address should not have to wait for an identity.
 fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
-    let numeric = text.strip_prefix("localhost:").map(|port| format!("127.0.0.1:{port}"));
-    let address = numeric.as_deref().unwrap_or(text).parse::<SocketAddr>().ok();
-    address.filter(|address| address.ip().is_loopback()).ok_or(
+    listening_address(text).filter(|address| address.ip().is_loopback()).ok_or(
         "the console acts as the operator, so it listens only on a loopback address such as 127.0.0.1:7070",
     )
 }

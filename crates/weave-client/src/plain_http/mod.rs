@@ -5,7 +5,7 @@ mod mask;
 use std::{
     error::Error as StdError,
     io, iter,
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
 };
 
 use reqwest::{Client, ClientBuilder, Url, redirect};
@@ -24,6 +24,19 @@ pub fn client(is_https: bool) -> ClientBuilder {
 pub fn is_private(url: &Url) -> bool {
     let is_unexposed = url.scheme() == "https" || url.scheme() == "http" && loopback_of(url).is_some();
     is_unexposed && url.username().is_empty() && url.password().is_none()
+}
+
+/// Whether `url` ends after its host and port.
+pub fn is_origin(url: &Url) -> bool {
+    url.path() == "/" && url.query().is_none() && url.fragment().is_none()
+}
+
+/// An IP address or `localhost`, and a port. No name is looked up, so none can turn out to be another interface.
+pub fn listening_address(text: &str) -> Option<SocketAddr> {
+    match text.strip_prefix("localhost:") {
+        Some(port) => Some((Ipv4Addr::LOCALHOST, port.parse().ok()?).into()),
+        None => text.parse().ok(),
+    }
 }
 
 /// The address of a URL's host, if that is on loopback.

@@ -2,7 +2,7 @@
 
 use std::{fmt, io, net::SocketAddr, path::PathBuf, str::FromStr};
 
-use weave::agent::LocalListener;
+use weave::{agent::LocalListener, client::plain_http::listening_address};
 
 use super::socket_file::SocketFile;
 
@@ -35,10 +35,8 @@ impl FromStr for Address {
                 _ => Ok(Self::Unix(path.into())),
             };
         }
-        // No name is looked up, so none can turn out to be another interface.
-        let numeric = text.strip_prefix("localhost:").map(|port| format!("127.0.0.1:{port}"));
-        match numeric.as_deref().unwrap_or(text).parse::<SocketAddr>() {
-            Ok(address) if address.ip().is_loopback() => Ok(Self::Loopback(address)),
+        match listening_address(text) {
+            Some(address) if address.ip().is_loopback() => Ok(Self::Loopback(address)),
             _ => Err("whoever reaches the proxy borrows its identity, so it listens only on a loopback \
                 address such as 127.0.0.1:8080, or on a Unix socket given as unix:PATH"),
         }

@@ -36,7 +36,7 @@ impl FromStr for GatewayUrl {
         let url = Url::parse(text).ok().filter(plain_http::is_private).ok_or(
             "a gateway's URL starts with https://, or with http:// on loopback, and holds no password",
         )?;
-        if url.path() != "/" || url.query().is_some() || url.fragment().is_some() {
+        if !plain_http::is_origin(&url) {
             return Err("a gateway's URL has no path, as in https://agents.example.org");
         }
         Ok(Self(url))

@@ -145,9 +145,7 @@ impl GatewaySettings {
         };
         match Url::parse(text).ok().filter(plain_http::is_private) {
             None => wrong("must be an https:// URL, or an http:// one on loopback"),
-            Some(url) if url.path() != "/" || url.query().is_some() || url.fragment().is_some() => {
-                wrong("must end after the host and port")
-            }
+            Some(url) if !plain_http::is_origin(&url) => wrong("must end after the host and port"),
             Some(url) if url.scheme() == "http" && matches!(self.tls, Tls::Files { .. }) => {
                 wrong("must start with https://, since the gateway has a certificate")
             }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::Refusal;
 
-/// From everyone together. It takes less than half a core.
+/// From everyone together.
 const CHECKS: Quota = Quota::per_second(NonZeroU32::new(4000).unwrap());
 /// From one address, so that it cannot use up the rest's share.
 const FORGERIES: Quota =

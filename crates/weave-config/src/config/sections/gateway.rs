@@ -8,6 +8,7 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
+use weave_client::plain_http::listening_address;
 use weave_gateway::{AudienceSettings, ExchangeSettings, GatewaySettings, IssuerSettings, Tls};
 use weave_id::Principal;
 
@@ -146,7 +147,7 @@ impl Gateway {
     fn address(&self) -> Checked<SocketAddr> {
         let Some(text) = &self.listen else { return Ok(DEFAULT_ADDRESS.into()) };
         let rule = "must be an IP address and a port, such as 127.0.0.1:8444";
-        text.replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| Problem::new("gateway.listen", rule))
+        listening_address(text).ok_or_else(|| Problem::new("gateway.listen", rule))
     }
 
     fn tls(&self, directory: &Path) -> Checked<Tls> {

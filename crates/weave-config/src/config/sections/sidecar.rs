@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use weave_a2a::AgentSkill;
 use weave_agent::{AuditLevel, StartError};
+use weave_client::plain_http::listening_address;
 use weave_id::PeerPattern;
 use weave_sidecar::{Skill, Upstream, check_skills};
 
@@ -76,11 +77,7 @@ impl Sidecar {
 
     pub(crate) fn egress(&self) -> Checked<Option<SocketAddr>> {
         let parse = |text: &String| {
-            let address = match text.strip_prefix("localhost:") {
-                Some(port) => format!("127.0.0.1:{port}").parse::<SocketAddr>(),
-                None => text.parse(),
-            };
-            address.ok().filter(|address| address.ip().is_loopback()).ok_or_else(|| {
+            listening_address(text).filter(|address| address.ip().is_loopback()).ok_or_else(|| {
                 let rule = "must be a loopback address and port such as 127.0.0.1:9998, since whoever \
                     reaches it borrows this identity";
                 Problem::new("sidecar.egress", rule)
