@@ -21,7 +21,7 @@ use super::Options;
 use crate::{
     connection::{Connection, Plain},
     load::{CONNECTIONS, median, micros_each},
-    process::{Process, free_address},
+    process::{Process, Server, free_address},
     site::Site,
 };
 
@@ -30,58 +30,66 @@ const FIRST_TOKENS: usize = 50;
 /// The path at the stand-in, and that at the egress.
 const MODEL: [&str; 2] = ["/v1/chat/completions", "/_models/inhouse/chat/completions"];
 const TOOL: [&str; 2] = ["/mcp", "/_mcp/orders"];
+const POLICY: &str = include_str!("policy.rego");
+
+/// A sidecar, with a running task for each connection.
+struct Egress {
+    address: SocketAddr,
+    server: Server,
+    tokens: Vec<String>,
+}
 
 /// The same request again and again, to one address.
 #[derive(Clone)]
 struct Asking {
     address: SocketAddr,
     path: &'static str,
-    token: String,
     body: Bytes,
 }
 
 pub(super) async fn run(site: &Site, options: &Options) -> Result<()> {
-    let (mut stand_in, egress) = (StandIn::start().await?, free_address()?);
+    let mut stand_in = StandIn::start().await?;
     let (nginx, through_nginx) = nginx::start(site, stand_in.address).await?;
-    let sidecar = site.weave("sidecar", "server", sections(site, options, stand_in.address, egress)?).await?;
-    let (caller, _data) = site.client("load", json!({"server": {"address": sidecar.address}})).await?;
-    let mut token_of_task = async |budget: Option<u64>| {
-        let call = caller.call::<_, Value>("server", "work", "Go");
-        budget.into_iter().fold(call, |call, cents| call.budget(cents)).detach().await?;
-        stand_in.token.changed().await?;
-        anyhow::Ok(stand_in.token.borrow_and_update().clone())
-    };
-    let (free, budgeted) = (token_of_task(None).await?, token_of_task(Some(100_000_000)).await?);
+    let without_denials = Vec::from_iter(POLICY.lines().filter(|line| !line.starts_with("deny"))).join("\n");
+    let by_name = Egress::start(site, &mut stand_in, &without_denials, None).await?;
+    let reading = Egress::start(site, &mut stand_in, POLICY, None).await?;
+    let budgeted = Egress::start(site, &mut stand_in, POLICY, Some(100_000_000)).await?;
 
-    let (short, stream) = (&prose(200), chat("small", &prose(200), true));
+    let (answer, stream) = (chat("small", &prose(200), false), chat("priced", &prose(200), true));
     let cases = [
-        ("A model's answer".to_owned(), MODEL, &free, chat("small", short, false)),
+        ("A model's answer, policy by name".to_owned(), MODEL, &by_name, answer.clone()),
+        ("A tool's result, policy by name".into(), TOOL, &by_name, tool_call("A-1042")),
+        ("A model's answer".into(), MODEL, &reading, answer),
+        ("A tool's result".into(), TOOL, &reading, tool_call("A-1042")),
+        (format!("A stream of {EVENTS} events"), MODEL, &reading, stream.clone()),
         (
             format!("A prompt of {} KB", LARGE_BYTES / 1000),
             MODEL,
-            &free,
+            &reading,
             chat("small", &prose(LARGE_BYTES), false),
         ),
-        (format!("A stream of {EVENTS} events"), MODEL, &free, stream.clone()),
+        (format!("A result of {} KB", LARGE_BYTES / 1000), TOOL, &reading, tool_call("large")),
         (
-            "A model's answer, charged to a budget on SQLite".into(),
+            "An answer that is charged to a budget".into(),
             MODEL,
             &budgeted,
-            chat("priced", short, false),
+            chat("priced", &prose(200), false),
         ),
-        ("A tool's result".into(), TOOL, &free, tool_call("A-1042")),
-        (format!("A tool's result of {} KB", LARGE_BYTES / 1000), TOOL, &free, tool_call("large")),
+        ("A stream that is charged to a budget".into(), MODEL, &budgeted, stream.clone()),
     ];
     println!("| CPU for a call, µs | nginx | Weave | Ratio |\n|---|---|---|---|");
-    for (name, [plain, governed], token, body) in cases {
+    for (name, [plain, governed], Egress { address, server, tokens }, body) in cases {
         if !options.only.is_empty() && !options.only.iter().any(|text| name.contains(text)) {
             continue;
         }
-        let theirs = Asking { address: through_nginx, path: plain, token: token.clone(), body };
-        let ours = Asking { address: egress, path: governed, ..theirs.clone() };
+        let theirs = Asking { address: through_nginx, path: plain, body };
+        let ours = Asking { address: *address, path: governed, ..theirs.clone() };
         let mut samples = Vec::new();
         for _ in 0..=options.rounds {
-            samples.push([theirs.cpu_of(Process::of(&nginx)?).await?, ours.cpu_of(sidecar.process).await?]);
+            samples.push([
+                theirs.cpu_of(Process::of(&nginx)?, tokens).await?,
+                ours.cpu_of(server.process, tokens).await?,
+            ]);
         }
         // The first round only warms up.
         let of = |figure: fn(&[f64; 2]) -> f64| median(samples[1..].iter().map(figure));
@@ -95,32 +103,44 @@ pub(super) async fn run(site: &Site, options: &Options) -> Result<()> {
 
     println!("\n| To the first token, one call at a time | Median, µs | Added |\n|---|---|---|");
     let mut direct = None;
-    for (name, address, path) in [
-        ("no proxy", stand_in.address, MODEL[0]),
-        ("nginx", through_nginx, MODEL[0]),
-        ("Weave", egress, MODEL[1]),
+    for (name, address, path, egress) in [
+        ("no proxy", stand_in.address, MODEL[0], &reading),
+        ("nginx", through_nginx, MODEL[0], &reading),
+        ("Weave", reading.address, MODEL[1], &reading),
+        ("Weave, with a budget", budgeted.address, MODEL[1], &budgeted),
     ] {
-        let micros =
-            Asking { address, path, token: free.clone(), body: stream.clone() }.first_token().await?;
+        let micros = Asking { address, path, body: stream.clone() }.first_token(&egress.tokens[0]).await?;
         println!("| {name} | {micros:.0} | {:.0} |", micros - *direct.get_or_insert(micros));
     }
     Ok(())
 }
 
-fn sections(site: &Site, options: &Options, stand_in: SocketAddr, egress: SocketAddr) -> Result<Value> {
-    let (policy, key) = (site.path("egress.rego"), site.path("provider.key"));
-    fs::write(&policy, include_str!("policy.rego"))?;
-    let policy = options.policy.clone().unwrap_or(policy);
-    fs::write(&key, "a-key-of-about-the-usual-length-for-a-provider")?;
-    Ok(json!({
-        "authorization": {"policy_files": [policy]},
-        "sidecar": {"upstream": format!("http://{stand_in}"), "egress": egress},
-        "ai": {
-            "providers": {"inhouse": {"base_url": format!("http://{stand_in}/v1"), "api_key_file": key}},
-            "prices": {"inhouse/priced": {"input": 1, "output": 5}},
-            "mcp_servers": {"orders": {"url": format!("http://{stand_in}/mcp"), "bearer_token_file": key}},
-        },
-    }))
+impl Egress {
+    async fn start(site: &Site, stand_in: &mut StandIn, policy: &str, budget: Option<u64>) -> Result<Self> {
+        let (address, url) = (free_address()?, format!("http://{}", stand_in.address));
+        let (policy_file, key) = (site.path(&format!("{}.rego", address.port())), site.path("provider.key"));
+        fs::write(&policy_file, policy)?;
+        fs::write(&key, "a-key-of-about-the-usual-length-for-a-provider")?;
+        let sections = json!({
+            "authorization": {"policy_files": [policy_file]},
+            "sidecar": {"upstream": url, "egress": address},
+            "ai": {
+                "providers": {"inhouse": {"base_url": format!("{url}/v1"), "api_key_file": key}},
+                "prices": {"inhouse/priced": {"input": 1, "output": 5}},
+                "mcp_servers": {"orders": {"url": format!("{url}/mcp"), "bearer_token_file": key}},
+            },
+        });
+        let server = site.weave("sidecar", "server", sections).await?;
+        let (caller, _data) = site.client("load", json!({"server": {"address": server.address}})).await?;
+        let mut tokens = Vec::new();
+        for _ in 0..CONNECTIONS {
+            let call = caller.call::<_, Value>("server", "work", "Go");
+            budget.into_iter().fold(call, |call, cents| call.budget(cents)).detach().await?;
+            stand_in.token.changed().await?;
+            tokens.push(stand_in.token.borrow_and_update().clone());
+        }
+        Ok(Self { address, server, tokens })
+    }
 }
 
 fn chat(model: &str, question: &str, stream: bool) -> Bytes {
@@ -134,13 +154,13 @@ fn tool_call(order: &str) -> Bytes {
 }
 
 impl Asking {
-    async fn cpu_of(&self, proxy: Process) -> Result<f64> {
+    async fn cpu_of(&self, proxy: Process, tokens: &[String]) -> Result<f64> {
         let (began, before) = (Instant::now(), proxy.cpu()?);
-        let callers = (0..CONNECTIONS).map(|_| self.clone()).map(|asking| {
+        let callers = tokens.iter().map(|token| (self.clone(), token.clone())).map(|(asking, token)| {
             tokio::spawn(async move {
                 let (mut connection, mut calls) = (asking.connect().await?, 0);
                 while began.elapsed() < TURN {
-                    asking.ask(&mut connection).await?;
+                    asking.ask(&mut connection, &token).await?;
                     calls += 1;
                 }
                 anyhow::Ok(calls)
@@ -150,10 +170,10 @@ impl Asking {
         Ok(micros_each(proxy.cpu()? - before, calls))
     }
 
-    async fn first_token(&self) -> Result<f64> {
+    async fn first_token(&self, token: &str) -> Result<f64> {
         let (mut connection, mut waits) = (self.connect().await?, Vec::new());
         for _ in 0..FIRST_TOKENS {
-            waits.push(self.ask(&mut connection).await?.as_secs_f64() * 1e6);
+            waits.push(self.ask(&mut connection, token).await?.as_secs_f64() * 1e6);
         }
         Ok(median(waits))
     }
@@ -163,11 +183,11 @@ impl Asking {
     }
 
     /// Checks the answer, and gives how long its first piece took.
-    async fn ask(&self, connection: &mut Connection) -> Result<Duration> {
+    async fn ask(&self, connection: &mut Connection, token: &str) -> Result<Duration> {
         let Connection::Plain(sender, _) = connection else { anyhow::bail!("the connection is not plain") };
         let request = Request::post(self.path)
             .header("host", self.address.to_string())
-            .header("authorization", format!("Bearer {}", self.token))
+            .header("authorization", format!("Bearer {token}"))
             .header("content-type", "application/json")
             .header("accept", "application/json, text/event-stream")
             .header("mcp-protocol-version", "2025-11-25");

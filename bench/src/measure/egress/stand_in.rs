@@ -67,7 +67,6 @@ impl Answers {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
         let asked: Asked = serde_json::from_slice(&body).unwrap_or_default();
-        let task = |id: &Value| json!({"id": id, "contextId": id, "status": {"state": "TASK_STATE_WORKING"}});
         let result = match (head.uri.path(), &*asked.method) {
             ("/v1/chat/completions", _) if asked.stream => return typed("text/event-stream", events()),
             ("/v1/chat/completions", _) => return of_json(completion("message", LAST_WORD, Some("stop"))),
@@ -86,12 +85,11 @@ impl Answers {
                 json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about})
                     .to_string()
             }
-            (_, "SendMessage") => {
+            (_, "SendStreamingMessage") => {
                 let token = head.headers.get("x-weave-token").and_then(|token| token.to_str().ok());
                 self.token.send_replace(token.unwrap_or_default().to_owned());
-                json!({"task": task(&asked.params["message"]["messageId"])}).to_string()
+                return working(&asked);
             }
-            (_, "GetTask") => task(&asked.params["id"]).to_string(),
             _ => {
                 let mut accepted = Response::new(Body::default());
                 *accepted.status_mut() = http::StatusCode::ACCEPTED;
@@ -104,13 +102,23 @@ impl Answers {
     fn card(&self) -> String {
         let url = format!("http://{}/", self.address);
         let card = json!({
-            "name": "upstream", "description": "Works", "version": "1", "capabilities": {},
+            "name": "upstream", "description": "Works", "version": "1", "capabilities": {"streaming": true},
             "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
             "defaultInputModes": ["text/plain"], "defaultOutputModes": ["text/plain"],
             "skills": [{"id": "work", "name": "work", "description": "Works", "tags": ["work"]}],
         });
         card.to_string()
     }
+}
+
+/// A stream that stays open, so that the sidecar need not ask after its task.
+fn working(Asked { id, params, .. }: &Asked) -> Response<Body> {
+    let name = &params["message"]["messageId"];
+    let task = json!({"id": name, "contextId": name, "status": {"state": "TASK_STATE_WORKING"}});
+    let event = format!("data: {}\n\n", json!({"jsonrpc": "2.0", "id": id, "result": {"task": task}}));
+    let events =
+        stream::iter([Ok::<_, Infallible>(Frame::data(Bytes::from(event)))]).chain(stream::pending());
+    typed("text/event-stream", Body::new(StreamBody::new(events)))
 }
 
 fn completion(member: &str, text: &str, reason: Option<&str>) -> String {

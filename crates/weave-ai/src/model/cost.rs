@@ -117,7 +117,10 @@ impl Tab {
         for (reservation, amount) in
             [(hold.of_task, cents)].into_iter().chain(hold.of_day.map(|it| (it, micros)))
         {
-            if let Err(error) = reservation.settle(amount).await {
+            // Most requests set one cent aside and cost that, and each settlement is a write to disk.
+            if amount != reservation.cents()
+                && let Err(error) = reservation.settle(amount).await
+            {
                 tracing::warn!(%error, "a request was not settled, so its estimate stays charged");
             }
         }
