@@ -135,6 +135,11 @@ impl Provider {
         Self { ca_cert_path: Some(path.into()), client: Arc::default(), ..self }
     }
 
+    /// The variable that a [built-in](Self::built_in) provider's key is usually in.
+    pub fn usual_key_variable(name: &str) -> Option<&'static str> {
+        BUILT_IN.into_iter().find(|(known, ..)| *known == name)?.3
+    }
+
     /// Checks the address and reads the key as a call would, but opens no socket.
     pub fn check(&self) -> Result<(), AiError> {
         self.url().and_then(|_| self.key()).map(drop)

@@ -31,6 +31,12 @@ impl Config {
         Some(skills.into_iter().fold(upstream, weave_sidecar::ToolUpstream::skill))
     }
 
+    /// The variables that hold the keys of its models and MCP servers, which a sidecar's upstream should not have.
+    /// `None` without an `ai` section.
+    pub fn ai_secret_variables(&self) -> Option<Vec<&str>> {
+        self.sections.ai.as_ref().map(|ai| ai.secret_variables())
+    }
+
     /// Where the sidecar is to take its upstream's calls. With port 0 it picks a free one at the start.
     pub fn egress_addr(&self) -> Option<SocketAddr> {
         self.sections.sidecar.as_ref()?.egress().ok()?

@@ -93,10 +93,19 @@ pub(super) fn of_agent(member: &Member, plan: &Plan, workload_api: &str) -> Envi
 }
 
 /// For a plain agent behind a sidecar.
-pub(super) fn of_upstream(member: &Member, upstream: &Upstream) -> Environment {
+pub(super) fn of_upstream(member: &Member, plan: &Plan, upstream: &Upstream) -> Environment {
     let mut environment = common(member, upstream.address);
     environment.extend(upstream.egress.map(|egress| set(("WEAVE_EGRESS_URL", format!("http://{egress}")))));
+    // An agent whose sidecar has no models or tools may need a key itself.
+    if secret_variables(member).is_some() {
+        let secrets = plan.members.iter().filter_map(secret_variables).flatten();
+        environment.extend(secrets.map(|variable| (variable.to_owned(), None)));
+    }
     environment
+}
+
+fn secret_variables(member: &Member) -> Option<Vec<&str>> {
+    member.config.as_ref()?.1.ai_secret_variables()
 }
 
 fn common(member: &Member, address: SocketAddr) -> Environment {

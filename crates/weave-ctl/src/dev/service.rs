@@ -54,7 +54,7 @@ impl<'a> Service<'a> {
             return vec![service(Role::Agent, identified, member.address, &[member.metrics])];
         };
         let plain =
-            service(Role::Upstream, environment::of_upstream(member, upstream), upstream.address, &[]);
+            service(Role::Upstream, environment::of_upstream(member, plan, upstream), upstream.address, &[]);
         let sidecar = Self {
             label: member.sidecar_label(),
             command: vec![weave.into(), "sidecar".into()],

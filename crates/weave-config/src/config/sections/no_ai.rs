@@ -19,6 +19,10 @@ impl Ai {
         match *self {}
     }
 
+    pub(crate) fn secret_variables(&self) -> Vec<&str> {
+        match *self {}
+    }
+
     pub(crate) fn warnings(&self, _: &Path, _: impl Fn(&str) -> bool) -> Vec<Problem> {
         match *self {}
     }

@@ -275,6 +275,23 @@ async fn a_plain_agent_gets_a_sidecar_and_a_way_out_but_no_identity() {
 }
 
 #[tokio::test]
+async fn a_plain_agent_is_not_given_the_keys_of_its_sidecars_models_and_tools() {
+    let (sidecar, _) = sidecar_section();
+    let ai = "ai:\n  providers: {openai: {base_url: 'http://127.0.0.1:1', api_key_env: MODEL_KEY}}\n  \
+              mcp_servers: {notes: {command: [cat], pass_env: [NOTES_KEY]}}\n";
+    let project = Project::new(
+        "trust_domain: corp.example\nagents:\n  planner:\n    config: weave.yaml\n    \
+         run: 'env > told; echo done >> told; sleep 600'\n    \
+         env: {MODEL_KEY: secret, NOTES_KEY: secret, OPENAI_API_KEY: secret, MODEL: small}",
+    );
+    project.write("weave.yaml", &format!("{PLANNER}{sidecar}\n{ai}"));
+    let mut dev = project.start(&[]);
+    let told = dev.shows("told", "done\n").await;
+    assert!(told.contains("MODEL=small") && !told.contains("=secret"), "{told}");
+    dev.stop(Signal::TERM).await.exits(0);
+}
+
+#[tokio::test]
 async fn a_plain_agent_with_no_sidecar_is_told_that_it_needs_one() {
     play_role().await;
     let project = project("plain", PLANNER);

@@ -51,6 +51,10 @@ pub(super) struct Server {
 }
 
 impl Server {
+    pub(super) fn secret_variables(&self) -> impl Iterator<Item = &str> {
+        self.pass_env.iter().chain(&self.bearer_token_env).map(String::as_str)
+    }
+
     pub(super) fn build(&self, name: &str, directory: &Path) -> Checked<McpServer> {
         let section = format!("ai.mcp_servers.{name}");
         let server = match (self.command.split_first(), &self.url) {

@@ -125,6 +125,18 @@ impl Ai {
         )
     }
 
+    pub(crate) fn secret_variables(&self) -> Vec<&str> {
+        let of_model = self.model.iter().filter_map(|model| Some(model.trim().split_once('/')?.0));
+        let providers = self.providers.keys().map(String::as_str).chain(of_model);
+        let named = self.providers.values().map(|provider| &provider.api_key_env).chain([&self.api_key_env]);
+        let mut variables = Vec::from_iter(named.filter_map(Option::as_deref));
+        variables.extend(
+            providers.filter_map(|name| -> Option<&str> { weave_ai::Provider::usual_key_variable(name) }),
+        );
+        variables.extend(self.mcp_servers.values().flat_map(mcp::Server::secret_variables));
+        variables
+    }
+
     /// A key is often there only where the agent runs.
     pub(crate) fn warnings(&self, directory: &Path, may_be_agent: impl Fn(&str) -> bool) -> Vec<Problem> {
         let of_keys =

@@ -25,7 +25,7 @@ pub(super) struct Provider {
     /// The file that holds the key.
     api_key_file: Option<PathBuf>,
     /// The name of the variable that holds the key.
-    api_key_env: Option<String>,
+    pub(super) api_key_env: Option<String>,
     /// Allows plain HTTP beyond loopback, which exposes the prompts and the key. Default: false.
     allow_http: bool,
     /// A PEM file of the only CAs to trust for it. Default: the system's roots.
