@@ -6,7 +6,7 @@ default allow := false
 # What workloads of our own trust domain may ask of us: capabilities, and operations that name none.
 offered := {"greet", "invite", "ListTasks", "GetHealth"}
 
-# What we may ask of others, such as {"archive": {"read"}}.
+# What we may ask of others, such as {"archive": {"read"}, "spiffe://external.invalid/model/openai": {"openai/gpt-4o-mini"}}.
 needed := {}
 
 allow if {
@@ -18,6 +18,12 @@ allow if {
 allow if {
 	input.direction == "outbound"
 	input.action in object.get(needed, input.target_agent.name, set())
+}
+
+# This card lists only what its reader may call. MCP clients and models are offered tools by it.
+allow if {
+	input.operation == "GetExtendedAgentCard"
+	input.caller_trust_domain == input.resource_trust_domain
 }
 
 # We join the hub, find others there and tell it of our calls.
