@@ -99,9 +99,10 @@ impl ServerTools {
         };
         let calling = pin!(self.server.call_tool(Some(requester), tool, &arguments, progress.as_ref()));
         let calling = pin!(within(self.tools.call_timeout, "the call", calling));
-        let result = permitted.watch(calling).await.map_err(refused)?;
+        let cut_off = |why| AiError::new(AiErrorKind::Interrupted, format!("the call was cut off: {why}"));
+        let result = permitted.watch(calling).await.map_err(cut_off).flatten();
         permitted.end(result.as_ref().is_ok_and(|result| !result.is_error));
-        Ok(Called::Result(result?.json))
+        Ok(Called::Result(result.map_err(with_doubt)?.json))
     }
 
     /// Checks a call against a listing that may have to be fetched. Gives false if it waits for the person.
@@ -161,6 +162,17 @@ pub(super) fn refuse_marks(tools: &Tools) -> Result<(), AiError> {
     let problem =
         "`ai.tools.approvals` holds only in a tool loop; demand approval with `require_approval` in policy";
     if tools.approvals.is_empty() { Ok(()) } else { Err(AiError::new(AiErrorKind::Denied, problem)) }
+}
+
+/// A client takes an error for a call that was not made, and repeats it.
+fn with_doubt(error: AiError) -> AiError {
+    use AiErrorKind::*;
+    if !matches!(error.kind(), Interrupted | TimedOut | Unavailable | BadOutput | TooLarge) {
+        return error;
+    }
+    let doubtful =
+        AiError::new(error.kind(), format!("{}; it may or may not have taken effect", error.message()));
+    error.detail().into_iter().fold(doubtful, AiError::with_detail)
 }
 
 fn no_such_tool() -> AiError {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use memchr::memmem;
 use serde_json::Value;
 
+use super::endpoint::Format;
 use crate::{model::Ending, web::Line};
 
 /// Providers send up to three events after the one with the reason for stopping.
@@ -17,11 +18,14 @@ pub(super) struct Events {
     last: VecDeque<Bytes>,
     /// Clients that have not asked for usage read `choices[0]` of every event, and the one with usage has none.
     hides_usage: bool,
+    /// What comes before the JSON in a line that has some.
+    prefix: &'static [u8],
 }
 
 impl Events {
-    pub(super) fn new(hides_usage: bool) -> Self {
-        Self { first: None, last: VecDeque::with_capacity(LAST_EVENTS), hides_usage }
+    pub(super) fn new(format: Format, hides_usage: bool) -> Self {
+        let prefix: &[u8] = if format == Format::Ollama { b"" } else { b"data:" };
+        Self { first: None, last: VecDeque::with_capacity(LAST_EVENTS), hides_usage, prefix }
     }
 
     /// Takes whole lines, and gives what the client is to have of them.
@@ -29,7 +33,8 @@ impl Events {
         let (mut start, mut hidden) = (0, None);
         for end in memchr::memchr_iter(b'\n', &lines).chain([lines.len()]) {
             let range = std::mem::replace(&mut start, end + 1).min(end)..end;
-            let Some(data) = data_of(&lines[range.clone()]) else { continue };
+            let data = lines[range.clone()].strip_prefix(self.prefix).map(<[u8]>::trim_ascii);
+            let Some(data) = data.filter(|data| !data.is_empty()) else { continue };
             if self.hides_usage && is_only_usage(data) {
                 hidden = Some(range);
             }
@@ -62,12 +67,6 @@ impl Events {
         }
         self.last.push_back(data);
     }
-}
-
-/// Of a line of server-sent events, or of JSON lines.
-fn data_of(line: &[u8]) -> Option<&[u8]> {
-    let data = line.strip_prefix(b"data:").or(line.starts_with(b"{").then_some(line))?;
-    Some(data.trim_ascii()).filter(|data| !data.is_empty())
 }
 
 fn is_only_usage(data: &[u8]) -> bool {

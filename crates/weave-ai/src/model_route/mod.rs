@@ -53,6 +53,7 @@ struct Judged {
     body: Bytes,
     /// The most that it is likely to cost, if a budget applies.
     estimate: Option<Tokens>,
+    is_streamed: bool,
     hides_usage: bool,
 }
 
@@ -80,7 +81,7 @@ impl ModelRoute {
     ) -> Result<Response<Body>, Refusal> {
         let (head, body) = request.into_parts();
         let (provider, endpoint) = self.find(&head.method, path)?;
-        let Judged { call, model, body, estimate, hides_usage } =
+        let Judged { call, model, body, estimate, is_streamed, hides_usage } =
             self.read(requester, provider, &endpoint, body).map_err(Refusal::invalid)?;
         let url = endpoint.url(provider.url()?, head.uri.query()).map_err(Refusal::invalid)?;
         let permit = match requester.admit(&call, APPROVAL_PATIENCE).await? {
@@ -101,9 +102,19 @@ impl ModelRoute {
         let limit = if endpoint.kind == Kind::Embedding { MAX_EMBEDDING_BYTES } else { MAX_HELD_BYTES };
         let (held, timeout) = (Held::new(limit, self.room.clone()), self.ai.timeout);
         let deadline = Box::pin(tokio::time::sleep(timeout));
-        Relay { permit, line, format: endpoint.format, held, hides_usage, bill, timeout, deadline }
-            .run(request)
-            .await
+        Relay {
+            permit,
+            line,
+            format: endpoint.format,
+            held,
+            is_streamed,
+            hides_usage,
+            bill,
+            timeout,
+            deadline,
+        }
+        .run(request)
+        .await
     }
 
     fn find<'a>(&self, method: &Method, path: &'a str) -> Result<(&Provider, Endpoint<'a>), Refusal> {
@@ -144,9 +155,11 @@ impl ModelRoute {
         let estimate = is_charged.then(|| request.most_written()).transpose()?;
         let call = model_call(provider, &model, request.arguments()?).map_err(|error| error.to_string())?;
         let is_named = prices.contains_key(&model) || self.ai.models.contains(&model);
+        let sent = request.body(&body)?;
         Ok(Judged {
-            call: call.text(prompt::question(&request.members)).known_action(is_named),
-            body: request.body(&body)?,
+            call: call.text(prompt::question(&request.members)).body(sent.clone()).known_action(is_named),
+            body: sent,
+            is_streamed: request.is_streamed()?,
             estimate: estimate.map(|written| (prompt::tokens_in(&body), written)),
             model,
             hides_usage,

@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderName, Response, StatusCode, header};
 use http_body::Frame;
 use http_body_util::{Full, StreamBody};
 use reqwest::RequestBuilder;
+use serde::de::IgnoredAny;
 use tokio::time::Sleep;
 use weave_agent::{PermittedCall, a2a::Body};
 
@@ -40,6 +41,8 @@ pub(super) struct Relay {
     pub(super) line: Line,
     pub(super) format: Format,
     pub(super) held: Held,
+    /// A client that asked for a stream would take any other answer for an empty one.
+    pub(super) is_streamed: bool,
     pub(super) hides_usage: bool,
     /// `None` if no budget applies.
     pub(super) bill: Option<Box<Bill>>,
@@ -62,7 +65,9 @@ impl Relay {
         };
         let media_type = response.headers().get(header::CONTENT_TYPE).map_or(&[][..], |it| it.as_bytes());
         let is_success = response.status().is_success();
-        if is_success && STREAM_TYPES.iter().any(|it| media_type.starts_with(it.as_bytes())) {
+        let is_stream =
+            self.is_streamed || STREAM_TYPES.iter().any(|it| media_type.starts_with(it.as_bytes()));
+        if is_success && is_stream {
             *response.body_mut() = self.stream(answer);
             return Ok(response);
         }
@@ -70,6 +75,10 @@ impl Relay {
             Ok(body) => body,
             Err(refusal) => return Err(self.fail(refusal)),
         };
+        if is_success && serde_json::from_slice::<IgnoredAny>(&body).is_err() {
+            let broken = AiError::bad_output(format!("the answer of `{}` is not JSON", self.line.name));
+            return Err(self.fail(broken.into()));
+        }
         if self.bill.is_some() {
             let mut ending = Ending::default();
             // Without `alt=sse`, Gemini's stream is one list.
@@ -128,7 +137,7 @@ impl Relay {
 
     fn stream(mut self, mut answer: reqwest::Response) -> Body {
         let pieces = async_stream::stream! {
-            let (mut events, mut size) = (Events::new(self.hides_usage), 0);
+            let (mut events, mut size) = (Events::new(self.format, self.hides_usage), 0);
             let last = loop {
                 match self.next_lines(&mut answer, &mut size).await {
                     Ok((lines, is_over)) => {

@@ -87,14 +87,16 @@ impl<'a> ModelRequest<'a> {
         }
     }
 
+    /// Whether its body asks for a stream. Gemini's path does that, and Ollama streams unless told not to.
+    pub(super) fn is_streamed(&self) -> Result<bool, String> {
+        Ok(self.kind == Kind::Text && self.members.get("stream")? == Some(true))
+    }
+
     /// Has a stream report its usage. Says whether that adds an event which the client has not asked for.
     pub(super) fn ask_for_usage(&mut self) -> Result<bool, String> {
         let is_optional = matches!(self.format, Format::Chat | Format::Completions);
         let options: Members<'_> = self.members.get("stream_options")?.unwrap_or_default();
-        if !is_optional
-            || self.members.get("stream")? != Some(true)
-            || options.get("include_usage")? == Some(true)
-        {
+        if !is_optional || !self.is_streamed()? || options.get("include_usage")? == Some(true) {
             return Ok(false);
         }
         self.is_changed = true;

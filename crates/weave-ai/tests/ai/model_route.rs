@@ -244,6 +244,19 @@ async fn a_call_that_needs_approval_is_pending_until_it_has_one_and_spends_it_on
 }
 
 #[tokio::test]
+async fn an_approval_serves_no_request_that_differs_where_approvers_do_not_look() {
+    let at = Setup::start(MODELS_WAIT, json!({}), [says("Hi")]).await;
+    let after = |earlier: &str| {
+        let turns = json!([{"role": "user", "content": earlier}, {"role": "user", "content": "Yes"}]);
+        chat("", json!({"messages": turns}))
+    };
+    assert_eq!(at.post(CHAT, after("The weather")).await.status(), 409);
+    at.sidecar.answer(true).await;
+    assert_eq!(at.post(CHAT, after("The payroll")).await.status(), 409);
+    assert_eq!(at.post(CHAT, after("The weather")).await.status(), 200);
+}
+
+#[tokio::test]
 async fn a_sidecar_refuses_the_settings_that_only_a_capability_has() {
     let sections =
         json!({"sidecar": {"upstream": "http://127.0.0.1:1", "egress": "127.0.0.1:0"}, "ai": {"retries": 1}});

@@ -2,12 +2,14 @@
 
 use std::{pin::pin, sync::Arc};
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 use weave_a2a::Error;
 use weave_authz::{Demand, Direction, Permit};
 use weave_guard::{
     ExternalPeer, LiveDecision, Subject,
     chain::CAPABILITY_REFUSAL,
+    jws,
     observe::{Exchange, TraceScope},
     patiently,
 };
@@ -32,6 +34,7 @@ pub struct NonAgentCall {
     action: Arc<str>,
     arguments: weave_authz::Arguments,
     text: String,
+    body: Option<Bytes>,
     is_onward: bool,
     is_known: bool,
     /// `None` if nobody would wait for an approval.
@@ -55,6 +58,7 @@ impl NonAgentCall {
             action: action.into(),
             arguments: Default::default(),
             text,
+            body: None,
             is_onward: false,
             is_known: true,
             approved: None,
@@ -74,6 +78,11 @@ impl NonAgentCall {
     /// What the policy's `communication` describes.
     pub fn text(self, text: impl Into<String>) -> Self {
         Self { text: text.into(), ..self }
+    }
+
+    /// All that is sent, if that is more than policy sees. An approval then serves only a call with the same body.
+    pub fn body(self, body: Bytes) -> Self {
+        Self { body: Some(body), ..self }
     }
 
     /// Counts it as acting for the task's caller: the chain must be fresh, and must allow the action.
@@ -101,6 +110,9 @@ impl NonAgentCall {
         if !self.text.is_empty() {
             shown["text"] = self.text.chars().take(MAX_SHOWN_CHARACTERS).collect::<String>().into();
             shown["textLength"] = self.text.chars().count().into();
+        }
+        if let Some(body) = &self.body {
+            shown["requestDigest"] = jws::digest(body).into();
         }
         WithheldCall::new(live.input(), shown, demands, permit)
     }

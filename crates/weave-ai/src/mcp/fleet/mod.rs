@@ -92,7 +92,10 @@ impl Fleet {
     ) -> Result<Target, Answer> {
         let catalogue = match self.listed.get(&scope_of(requester)).filter(|it| it.get(&name).is_some()) {
             Some(catalogue) => catalogue,
-            None => self.gather(requester).await.map_err(Err)?.0,
+            None => match self.of_named_server(requester, &name).await {
+                Some((server, tool)) => return Ok(Target::Server { server, tool, arguments }),
+                None => self.gather(requester).await.map_err(Err)?.0,
+            },
         };
         let of_server = |server: &str, tool: &str| Some((self.server(server)?.clone(), tool.to_owned()));
         let found = match catalogue.get(&name).map(|tool| (&tool.offer, &tool.schema)) {
@@ -145,6 +148,17 @@ impl Fleet {
                 })
             }
         }
+    }
+
+    /// Asks only the server that `name` starts with, so that another which hangs does not hold the call up.
+    async fn of_named_server(&self, requester: &Requester, name: &str) -> Option<(Arc<ServerTools>, String)> {
+        let is_named = |server: &&Arc<ServerTools>| {
+            name.strip_prefix(server.name()).is_some_and(|it| it.starts_with("__"))
+        };
+        let server = self.servers.iter().find(is_named)?;
+        let tools = server.list(requester).await.ok()?;
+        let mut offers = tools.iter().map(|tool| Offer::new(server.name(), None, capability_of(tool)));
+        offers.find(|offer| offer.name == name).map(|offer| (server.clone(), offer.capability))
     }
 
     async fn gather(

@@ -2,6 +2,7 @@
 
 use std::{fmt, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{
     Value, json,
@@ -10,7 +11,7 @@ use serde_json::{
 use tokio::sync::mpsc;
 use weave_agent::{
     CallError,
-    a2a::{Error, ErrorKind, Reply, Task, TaskId, TaskState, TaskStatus},
+    a2a::{Content, Error, ErrorKind, Part, Reply, Task, TaskId, TaskState, TaskStatus},
     awaits_renewal,
 };
 use weave_id::SpiffeId;
@@ -74,7 +75,9 @@ impl Outcome {
     pub(super) fn of(at: &PeerTask, task: Task) -> Self {
         let status = &task.status;
         match status.state {
-            TaskState::Completed => Self::output(task.output()),
+            TaskState::Completed => {
+                Self::with_media(&task.answer()).unwrap_or_else(|| Self::output(task.output()))
+            }
             TaskState::Canceled => Self::Canceled(CallError::Failed(Box::new(task)).to_string()),
             state if state.is_terminal() => Self::error(&CallError::Failed(Box::new(task))),
             TaskState::InputRequired => {
@@ -90,13 +93,39 @@ impl Outcome {
 
     pub(super) fn output(output: Value) -> Self {
         let text = |text: String| json!([{"type": "text", "text": text}]);
-        let result = raw(&match output {
+        Self::result(&match output {
             Value::String(output) => json!({"content": text(output), "isError": false}),
             Value::Object(_) => {
                 json!({"content": text(output.to_string()), "structuredContent": output, "isError": false})
             }
             _ => json!({"content": text(output.to_string()), "isError": false}),
-        });
+        })
+    }
+
+    /// `None` unless a part is a picture or a sound, which a client could not use as text.
+    fn with_media(parts: &[Part]) -> Option<Self> {
+        let media = |part: &Part| {
+            let kind = part.media_type.split('/').next().filter(|kind| matches!(*kind, "image" | "audio"))?;
+            let Content::Raw(bytes) = &part.content else { return None };
+            Some(json!({"type": kind, "mimeType": part.media_type, "data": BASE64_STANDARD.encode(bytes)}))
+        };
+        let blocks = Vec::from_iter(parts.iter().map(media));
+        blocks.iter().any(Option::is_some).then(|| {
+            let text_of = |part: &Part| match part.text() {
+                Some(text) => text.to_owned(),
+                None => part.data().unwrap_or_else(|| json!(part)).to_string(),
+            };
+            let block = |(block, part): (Option<Value>, _)| block.unwrap_or_else(|| json!({"type": "text", "text": text_of(part)}));
+            let mut result = json!({"content": Value::from_iter(blocks.into_iter().zip(parts).map(block)), "isError": false});
+            if let Some(data @ Value::Object(_)) = parts.iter().find_map(Part::data) {
+                result["structuredContent"] = data;
+            }
+            Self::result(&result)
+        })
+    }
+
+    fn result(result: &Value) -> Self {
+        let result = raw(result);
         Self::Over(Ok(match result.get().len() {
             ..=MAX_MESSAGE_BYTES => result,
             size => tool_error(format!("the call was made, but its result of {size} bytes is over 4 MiB")),
@@ -187,4 +216,22 @@ pub(super) fn text_of(status: &TaskStatus) -> String {
         Some(data) => data.to_string(),
     };
     text.chars().take(MAX_TEXT_CHARACTERS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_picture_is_image_content_beside_the_other_parts() {
+        let mut picture = Part::new(Content::Raw("hi".into()));
+        picture.media_type = "image/png".into();
+        let words = Part::new(Content::Text("a cat".into()));
+        assert!(Outcome::with_media(std::slice::from_ref(&words)).is_none());
+        let Some(Outcome::Over(Ok(result))) = Outcome::with_media(&[words, picture]) else {
+            panic!("no result")
+        };
+        let content = json!([{"type": "text", "text": "a cat"}, {"type": "image", "mimeType": "image/png", "data": "aGk="}]);
+        assert_eq!(json!(result)["content"], content);
+    }
 }

@@ -159,6 +159,11 @@ impl Params {
         let Some(json) = json.map(RawValue::get) else { return Ok(Self::default()) };
         // Serde's own words would quote the input.
         let params = serde_json::from_str::<Self>(json).ok().filter(|_| json.starts_with('{'));
+        let arguments = params.iter().flat_map(|params| &params.arguments).flat_map(Map::values);
+        if has_huge_number(arguments) && has_long_integer(json) {
+            let problem = "a whole number is over 64 bits, and would be rounded; send it as a string";
+            return Err(RpcError::new(INVALID_PARAMS, problem));
+        }
         params
             .filter(|params| params.progress_token().is_none_or(|token| token.get().len() <= MAX_ID_BYTES))
             .ok_or_else(|| {
@@ -204,4 +209,23 @@ impl Session<'_> {
 
 pub(super) fn versions() -> Value {
     [STATELESS_VERSION].into_iter().chain(SESSION_VERSIONS).collect()
+}
+
+fn has_huge_number<'a>(mut values: impl Iterator<Item = &'a Value>) -> bool {
+    fn is_huge(value: &Value) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(is_huge),
+            Value::Object(members) => members.values().any(is_huge),
+            number => number.is_f64() && number.as_f64().is_some_and(|it| it.abs() >= i64::MAX as f64),
+        }
+    }
+    values.any(is_huge)
+}
+
+/// Once parsed, such a number cannot be told from one like `1e30`, which loses nothing.
+fn has_long_integer(json: &str) -> bool {
+    let is_integer =
+        |word: &str| word.strip_prefix('-').unwrap_or(word).bytes().all(|it| it.is_ascii_digit());
+    let is_long = |word: &str| word.len() > 1 && word.parse::<i64>().is_err() && word.parse::<u64>().is_err();
+    json.split([' ', '\t', '\r', '\n', ',', ':', '[', ']', '}']).any(|word| is_integer(word) && is_long(word))
 }

@@ -41,6 +41,20 @@ async fn progress_is_passed_on_and_a_closed_request_is_canceled_at_the_server() 
 }
 
 #[tokio::test]
+async fn a_call_by_its_full_name_asks_no_other_server() {
+    let (notes, other) = (
+        McpStandIn::start(json!({"read.page": {"type": "object"}})).await,
+        ScriptedServer::start(Era::Sessions, |_| endless(String::new())).await,
+    );
+    let mut ai = notes.added_to(json!({}));
+    ai["mcp_servers"]["other"] = json!({"url": other.url});
+    let sidecar = Sidecar::start(crate::rig::OPEN, json!({"ai": ai}), Vec::new()).await;
+    let client = Mcp::new(format!("{}/_mcp", sidecar.egress), sidecar.task("ada", None).await.token);
+    assert_eq!(text(&client.call("notes__read_page", json!({})).await), "done");
+    assert!(other.seen("initialize").is_empty());
+}
+
+#[tokio::test]
 async fn a_denied_call_dials_nothing_and_an_endless_result_is_a_tool_error() {
     let server = ScriptedServer::start(Era::Sessions, |_| endless("x".repeat(1 << 16))).await;
     let policy =
@@ -52,5 +66,9 @@ async fn a_denied_call_dials_nothing_and_an_endless_result_is_a_tool_error() {
     assert!(text(&client.call("read", json!({"region": "closed"})).await).contains("not there"));
     assert!(server.seen("initialize").is_empty());
     let answer = client.call("read", json!({})).await;
-    assert!(answer["isError"] == true && text(&answer).contains("is over 4 MiB"), "{answer}");
+    assert!(
+        answer["isError"] == true
+            && text(&answer).ends_with("is over 4 MiB; it may or may not have taken effect"),
+        "{answer}"
+    );
 }

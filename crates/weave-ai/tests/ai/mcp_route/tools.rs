@@ -50,6 +50,27 @@ async fn a_servers_tools_keep_their_names_and_results_at_its_own_path() {
 }
 
 #[tokio::test]
+async fn a_whole_number_that_would_be_rounded_is_refused() {
+    let egress = Egress::start().await;
+    let client = egress.client("ada", "/_mcp/notes").await;
+    for (number, is_refused) in
+        [("18446744073709551616", true), ("18446744073709551615", false), ("1e30", false)]
+    {
+        let call = format!(
+            r#"{{"name": "read.page", "arguments": {{"ids": [{number}], "note": "123456789012345678901"}}}}"#
+        );
+        let body = format!(r#"{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {call}}}"#);
+        let request = client
+            .http
+            .post(&client.url)
+            .bearer_auth(&client.token)
+            .header("content-type", "application/json");
+        let answer = request.body(body).send().await.unwrap().text().await.unwrap();
+        assert_eq!(answer.contains("over 64 bits"), is_refused, "{answer}");
+    }
+}
+
+#[tokio::test]
 async fn a_call_that_is_refused_is_audited_and_reaches_nobody() {
     let egress = Egress::start().await;
     let client = egress.client("ada", "/_mcp").await;

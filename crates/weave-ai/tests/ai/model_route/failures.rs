@@ -44,6 +44,7 @@ async fn a_broken_answer_ends_as_an_error_that_the_client_reads() {
     let at = Setup::start(OPEN, json!({}), []).await;
     for (path, answer, status, words) in [
         (CHAT, cut("{".into()).into_response(), 502, "broke off"),
+        (CHAT, "<html>Sign in to the network</html>".into_response(), 502, "is not JSON"),
         (CHAT, events_of(cut(piece("Hel"))), 200, "\ndata: {\"error\""),
         (CHAT, events_of(piece("Hel") + "data: {\"cho"), 200, "\n\n\ndata: {\"error\""),
         ("inhouse/responses", events_of(piece("Hel")), 200, "event: error\n"),
@@ -59,6 +60,10 @@ async fn a_broken_answer_ends_as_an_error_that_the_client_reads() {
     ] {
         at.model.then([answer]);
         assert_refused(at.post(path, hello()).await, status, words).await;
+    }
+    for no_stream in ["<html></html>".into_response(), says("Hello")] {
+        at.model.then([no_stream]);
+        assert_refused(at.post(CHAT, chat("Hello", json!({"stream": true}))).await, 200, "broke off").await;
     }
 }
 

@@ -284,7 +284,7 @@ async fn a_plain_agent_is_not_given_the_keys_of_its_sidecars_models_and_tools() 
          run: 'env > told; echo done >> told; sleep 600'\n    \
          env: {MODEL_KEY: secret, NOTES_KEY: secret, OPENAI_API_KEY: secret, MODEL: small}",
     );
-    project.write("weave.yaml", &format!("{PLANNER}{sidecar}\n{ai}"));
+    project.write("weave.yaml", format!("{PLANNER}{sidecar}\n{ai}"));
     let mut dev = project.start(&[]);
     let told = dev.shows("told", "done\n").await;
     assert!(told.contains("MODEL=small") && !told.contains("=secret"), "{told}");
