@@ -1,4 +1,4 @@
-"""The official clients of OpenAI, Anthropic and Gemini. Each command makes one request, and reports its pieces."""
+"""The official clients of OpenAI, Anthropic and Gemini. Each command makes one request."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
