@@ -280,14 +280,16 @@ async fn a_plain_agent_is_not_given_the_keys_of_its_sidecars_models_and_tools() 
     let ai = "ai:\n  providers: {openai: {base_url: 'http://127.0.0.1:1', api_key_env: MODEL_KEY}}\n  \
               mcp_servers: {notes: {command: [cat], pass_env: [NOTES_KEY]}}\n";
     let project = Project::new(
-        "trust_domain: corp.example\nagents:\n  planner:\n    config: weave.yaml\n    \
+        "trust_domain: corp.example\nagents:\n  planner:\n    config: planner/weave.yaml\n    dir: .\n    \
          run: 'env > told; echo done >> told; sleep 600'\n    \
          env: {MODEL_KEY: secret, NOTES_KEY: secret, OPENAI_API_KEY: secret, MODEL: small}",
     );
-    project.write("weave.yaml", format!("{PLANNER}{sidecar}\n{ai}"));
+    project.write("policy.rego", POLICY);
+    project.write("planner/weave.yaml", format!("{PLANNER}{sidecar}{ai}"));
     let mut dev = project.start(&[]);
     let told = dev.shows("told", "done\n").await;
-    assert!(told.contains("MODEL=small") && !told.contains("=secret"), "{told}");
+    let given = told.lines().filter(|line| line.ends_with("=small") || line.ends_with("=secret"));
+    assert_eq!(Vec::from_iter(given), ["MODEL=small"]);
     dev.stop(Signal::TERM).await.exits(0);
 }
 
