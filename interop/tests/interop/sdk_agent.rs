@@ -98,9 +98,11 @@ async fn check_behind_sidecar(script: Command) {
     let callee = Callee::at(sidecar, domain).await;
     check_callee(&callee).await;
 
-    // With no skill the agent's code raises, once it has made its task.
-    let raised = callee.send(Message::user("which?")).await;
-    assert_eq!(raised.status.state, TaskState::Failed);
+    // With no skill the agent's code raises, once it has made its task. Go's SDK may report the error before the task.
+    match in_time(callee.client.send_message(Message::user("which?"))).await {
+        Ok(raised) => assert_eq!(raised.into_task().unwrap().status.state, TaskState::Failed),
+        Err(error) => assert_eq!(error.message(), "the agent behind the sidecar failed"),
+    }
 }
 
 async fn check_callee(callee: &Callee) {
